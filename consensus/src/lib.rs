@@ -1,0 +1,1 @@
+//! A replicated state machine on openraft and RocksDB.

@@ -1,0 +1,1 @@
+//! Basalt's data node: replicas on disks and write pipelines.

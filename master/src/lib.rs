@@ -1,0 +1,1 @@
+//! Basalt's master: the table catalog, region assignment and file collection.

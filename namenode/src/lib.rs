@@ -1,0 +1,1 @@
+//! Basalt's name node: the namespace, leases and block placement.

@@ -1,0 +1,41 @@
+//! Where tables keep their files.
+
+use std::time::Duration;
+
+use crate::table::FileId;
+
+/// The root of Basalt's own files. Listing `/` does not show it, and only [`SYSTEM_PRINCIPAL`] may
+/// change anything in it, so that no clean-up of user files can take tables with it.
+pub const SYSTEM_DIR: &str = "/.basalt";
+/// The principal of masters, region servers and data nodes.
+pub const SYSTEM_PRINCIPAL: &str = "basalt:system";
+
+/// Holds one directory, named for the catalog that owns every table file.
+pub const CATALOG_DIR: &str = "/.basalt/catalog";
+pub const STORE_DIR: &str = "/.basalt/store";
+/// Holds a directory of write-ahead logs for each live region server.
+pub const LOG_DIR: &str = "/.basalt/logs";
+/// Where a server's log directory moves when the server is fenced.
+pub const FENCED_DIR: &str = "/.basalt/fenced";
+
+/// How long an acknowledged log write lets a region server answer reads, and so how long a new
+/// owner waits after fencing it.
+pub const READ_LEASE: Duration = Duration::from_millis(750);
+
+pub fn log_dir(server: u64) -> String {
+    format!("{LOG_DIR}/{server}")
+}
+
+pub fn fenced_dir(server: u64) -> String {
+    format!("{FENCED_DIR}/{server}")
+}
+
+pub fn store_file(id: FileId) -> String {
+    format!("{STORE_DIR}/{}-{}", id.epoch, id.number)
+}
+
+/// The id of the store file with this name in [`STORE_DIR`].
+pub fn parse_store_file(name: &str) -> Option<FileId> {
+    let (epoch, number) = name.split_once('-')?;
+    Some(FileId { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
+}

@@ -1,0 +1,15 @@
+//! What crosses a wire in Basalt: the services, the block-transfer codec and the errors.
+//!
+//! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
+
+mod error;
+pub mod layout;
+pub mod rpc;
+mod services;
+pub mod table;
+pub mod time;
+pub mod transfer;
+
+pub use error::{Error, Result};
+pub use rpc::ErrorKind;
+pub use services::{block, datanode, master, namenode, node, regionserver};

@@ -1,0 +1,120 @@
+//! The serving end: hands each call on a stream to the role that it names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use parking_lot::RwLock;
+use prost::Message;
+use tokio::sync::{Semaphore, mpsc};
+use tonic::transport::Server;
+use tonic::{Status, Streaming};
+
+use super::basalt_server::{Basalt, BasaltServer};
+use super::*;
+
+/// A stream is not read further while the requests that it has running add up to this.
+const RUNNING_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
+/// The least that a call counts for, which bounds how many run at once.
+const CALL_BYTES: usize = 32 << 10;
+const QUEUED_ANSWERS: usize = 256;
+
+/// A gRPC server with Basalt's windows, and keep-alives that notice a dead peer. Given a bound
+/// listener, set `TCP_NODELAY` on that: tonic does not.
+pub fn server() -> Server {
+    Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL))
+        .http2_keepalive_timeout(Some(KEEP_ALIVE_TIMEOUT))
+        // A server that thaws finds many calls that their callers have since given up on.
+        .http2_max_pending_accept_reset_streams(Some(4096))
+}
+
+type Handler = Arc<dyn Fn(Header, Bytes) -> BoxFuture<'static, Result<Bytes>> + Send + Sync>;
+
+/// The roles behind one gRPC listener. They may come and go while it serves.
+#[derive(Clone, Default)]
+pub struct Router {
+    handlers: Arc<RwLock<HashMap<Role, Handler>>>,
+    cluster: Arc<AtomicU64>,
+}
+
+impl Router {
+    /// From now on, refuses calls that are meant for another cluster.
+    pub fn set_cluster(&self, cluster: u64) {
+        self.cluster.store(cluster, Ordering::Relaxed);
+    }
+
+    pub fn add<P: Protocol>(&self, service: Arc<dyn Service<P>>) {
+        let handler = move |header, request| {
+            let service = service.clone();
+            async move {
+                let request = P::Request::decode(request)
+                    .map_err(|cause| error!(InvalidArgument, "malformed request: {cause}"))?;
+                encode_within_limit(&service.serve(header, request).await?, "reply")
+            }
+            .boxed()
+        };
+        self.handlers.write().insert(P::ROLE, Arc::new(handler));
+    }
+
+    pub fn remove(&self, role: Role) {
+        self.handlers.write().remove(&role);
+    }
+
+    pub fn grpc_service(&self) -> BasaltServer<Self> {
+        BasaltServer::new(self.clone()).max_decoding_message_size(MAX_FRAME_BYTES)
+    }
+
+    fn dispatch(&self, call: Call) -> Result<BoxFuture<'static, Result<Bytes>>> {
+        let header = call.header.unwrap_or_default();
+        let (ours, theirs) = (self.cluster.load(Ordering::Relaxed), header.cluster);
+        if ours != 0 && theirs != 0 && ours != theirs {
+            bail!(WrongCluster, "the server belongs to cluster {ours:016x}, not {theirs:016x}");
+        }
+        let role = known(Role::try_from(call.role).ok())?;
+        match self.handlers.read().get(&role) {
+            Some(handler) => Ok(handler(header, call.request)),
+            None => bail!(Unavailable, "the server's {role:?} role is not running"),
+        }
+    }
+
+    async fn run(self, mut stream: Streaming<Calls>, answers: mpsc::Sender<Answer>) {
+        let running = Arc::new(Semaphore::new(RUNNING_BYTES));
+        while let Ok(Some(batch)) = stream.message().await {
+            for call in batch.calls {
+                let weight = call.request.len().clamp(CALL_BYTES, RUNNING_BYTES) as u32;
+                let Ok(permit) = running.clone().acquire_many_owned(weight).await else { return };
+                let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call));
+                tokio::spawn(async move {
+                    let answer = match async { work?.await }.await {
+                        Ok(reply) => Answer { tag, reply, failure: None },
+                        Err(error) => Answer { tag, failure: Some(error.into()), ..Answer::default() },
+                    };
+                    let _ = answers.send(answer).await;
+                    drop(permit);
+                });
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Basalt for Router {
+    type ExchangeStream = BoxStream<'static, Result<Answers, Status>>;
+
+    async fn exchange(
+        &self,
+        calls: tonic::Request<Streaming<Calls>>,
+    ) -> Result<tonic::Response<Self::ExchangeStream>, Status> {
+        let (answers, queue) = mpsc::channel(QUEUED_ANSWERS);
+        tokio::spawn(self.clone().run(calls.into_inner(), answers));
+        let answers = batches(queue, Answer::encoded_len).map(|answers| Ok(Answers { answers }));
+        Ok(tonic::Response::new(answers.boxed()))
+    }
+}

@@ -1,0 +1,132 @@
+//! The generated messages of each service, and which reply answers which call.
+
+use crate::{rpc, table};
+
+/// Declares a [`Protocol`](crate::rpc::Protocol) over the module's `Request` and `Reply`.
+macro_rules! protocol {
+    ($protocol:ident { $($method:ident -> $reply:ty;)+ }) => {
+        pub use self::{reply::Value, request::Op};
+
+        pub enum $protocol {}
+
+        impl crate::rpc::Protocol for $protocol {
+            const ROLE: crate::rpc::Role = crate::rpc::Role::$protocol;
+            type Request = Request;
+            type Reply = Reply;
+        }
+
+        impl Reply {
+            pub fn of(value: impl Into<Value>) -> Self {
+                Self { value: Some(value.into()) }
+            }
+        }
+
+        $(impl crate::rpc::Method for $method {
+            type Protocol = $protocol;
+            type Reply = $reply;
+
+            #[allow(clippy::needless_update, reason = "only some requests have other fields")]
+            fn into_request(self) -> Request {
+                Request { op: Some(self.into()), ..Default::default() }
+            }
+
+            fn from_reply(reply: Reply) -> crate::Result<$reply> {
+                let value = reply.value.and_then(|value| value.try_into().ok());
+                value.ok_or_else(|| {
+                    crate::error!(Internal, "the wrong kind of reply to {}", stringify!($method))
+                })
+            }
+        })+
+    };
+}
+
+pub mod block {
+    tonic::include_proto!("basalt.block");
+}
+
+pub mod node {
+    tonic::include_proto!("basalt.node");
+
+    protocol!(Node {
+        Identify -> Identity;
+    });
+}
+
+pub mod datanode {
+    use crate::rpc::Empty;
+
+    tonic::include_proto!("basalt.datanode");
+
+    protocol!(DataNode {
+        GetVisibleLength -> VisibleLength;
+        FenceReplica -> Fenced;
+        SealReplica -> Empty;
+    });
+}
+
+pub mod namenode {
+    use crate::block::LocatedBlock;
+    use crate::rpc::Empty;
+
+    tonic::include_proto!("basalt.namenode");
+
+    protocol!(NameNode {
+        MakeDirectory -> FileStatus;
+        Create -> FileStatus;
+        AddBlock -> LocatedBlock;
+        AbandonBlock -> Empty;
+        Complete -> FileStatus;
+        Abandon -> Empty;
+        Stat -> FileStatus;
+        List -> Listing;
+        Rename -> Empty;
+        Delete -> Empty;
+        LocateBlocks -> FileBlocks;
+        RenewLease -> Empty;
+        RecoverLease -> Recovery;
+        Summarize -> Summary;
+        GetHealth -> Health;
+        Heartbeat -> Orders;
+    });
+}
+
+pub mod master {
+    use crate::rpc::Empty;
+    use crate::table::Schema;
+
+    tonic::include_proto!("basalt.master");
+
+    protocol!(Master {
+        CreateTable -> Schema;
+        AlterTable -> Schema;
+        DropTable -> Empty;
+        ListTables -> Tables;
+        DescribeTable -> Schema;
+        LocateRegions -> Locations;
+        GetHealth -> Health;
+        Register -> Registration;
+        Heartbeat -> Assignments;
+        OpenRegion -> RegionState;
+        CommitFiles -> Empty;
+        CommitSplit -> Empty;
+        Release -> Empty;
+        Retire -> Empty;
+    });
+}
+
+pub mod regionserver {
+    use crate::rpc::Empty;
+    use crate::table::Row;
+
+    tonic::include_proto!("basalt.regionserver");
+
+    protocol!(RegionServer {
+        Get -> Row;
+        Mutate -> Outcomes;
+        Scan -> Page;
+        CloseScanner -> Empty;
+        Flush -> Empty;
+        Compact -> Empty;
+        Split -> Empty;
+    });
+}

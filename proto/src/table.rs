@@ -1,0 +1,139 @@
+//! The table data model and its limits.
+
+use bytes::Bytes;
+
+use crate::{Result, bail, error};
+
+tonic::include_proto!("basalt.table");
+
+pub const MAX_ROW_KEY_BYTES: usize = 32_767;
+pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
+pub const MAX_VALUE_BYTES: usize = 10 << 20;
+/// The encoded size of all changes to one row in one mutation.
+pub const MAX_MUTATION_BYTES: usize = 32 << 20;
+
+pub fn check_row_key(row: &[u8]) -> Result<()> {
+    match row.len() {
+        0 => bail!(InvalidArgument, "a row key cannot be empty"),
+        1..=MAX_ROW_KEY_BYTES => Ok(()),
+        length => bail!(
+            InvalidArgument,
+            "a row key of {length} bytes is over the limit of {MAX_ROW_KEY_BYTES}"
+        ),
+    }
+}
+
+impl Schema {
+    pub fn family(&self, name: &[u8]) -> Result<&Family> {
+        self.families.iter().find(|family| family.name.as_bytes() == name).ok_or_else(|| {
+            let known: Vec<_> = self.families.iter().map(|family| family.name.as_str()).collect();
+            let (table, name, known) = (&self.name, name.escape_ascii(), known.join(", "));
+            error!(FamilyNotFound, "table {table} has no family {name} (it has {known})")
+        })
+    }
+}
+
+impl KeyRange {
+    pub fn contains(&self, row: &[u8]) -> bool {
+        self.start <= row && !self.ends_by(row)
+    }
+
+    /// Whether `row` and every row after it lie beyond the range.
+    pub fn ends_by(&self, row: &[u8]) -> bool {
+        !self.end.is_empty() && self.end <= row
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends_by(&self.start)
+    }
+
+    pub fn intersect(&self, other: &Self) -> Self {
+        let end = if self.end.is_empty() || other.ends_by(&self.end) { other } else { self };
+        Self { start: (&self.start).max(&other.start).clone(), end: end.end.clone() }
+    }
+
+    /// The rows before `row`, and the rest. `None` unless `row` lies strictly inside.
+    pub fn split_at(&self, row: &Bytes) -> Option<[Self; 2]> {
+        (self.contains(row) && *row != self.start).then(|| {
+            let lower = Self { start: self.start.clone(), end: row.clone() };
+            [lower, Self { start: row.clone(), end: self.end.clone() }]
+        })
+    }
+}
+
+impl FileRef {
+    pub fn file_id(&self) -> FileId {
+        self.id.unwrap_or_default()
+    }
+
+    /// This share of the file cut down to `range`, unless nothing is left.
+    pub fn narrowed(&self, range: &KeyRange) -> Option<Self> {
+        let range = self.range.as_ref().map_or_else(|| range.clone(), |own| own.intersect(range));
+        (!range.is_empty()).then(|| Self { range: Some(range), ..self.clone() })
+    }
+}
+
+impl Mutation {
+    /// Checks everything that does not depend on the table.
+    pub fn check(&self) -> Result<()> {
+        check_row_key(&self.row)?;
+        if self.changes.is_empty() {
+            bail!(InvalidArgument, "the mutation of row {} is empty", self.row.escape_ascii());
+        }
+        self.changes.iter().try_for_each(Change::check)?;
+        check_size("mutation", prost::Message::encoded_len(self), MAX_MUTATION_BYTES)
+    }
+}
+
+impl Change {
+    fn check(&self) -> Result<()> {
+        check_size("qualifier", self.qualifier.len(), MAX_QUALIFIER_BYTES)?;
+        check_size("value", self.value.len(), MAX_VALUE_BYTES)?;
+        match (ChangeKind::try_from(self.kind), self.timestamp) {
+            (Err(_), _) => bail!(Unsupported, "unknown kind of change {}", self.kind),
+            (_, Some(time @ ..0)) => bail!(InvalidArgument, "timestamp {time} is negative"),
+            (Ok(ChangeKind::Increment), Some(_)) => {
+                bail!(InvalidArgument, "an increment cannot choose its timestamp")
+            }
+            (Ok(ChangeKind::Increment), _) if self.value.len() != 8 => {
+                bail!(InvalidArgument, "the amount of an increment must be 8 bytes")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        bail!(InvalidArgument, "a {what} of {size} bytes is over the limit of {limit}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(start: &'static str, end: &'static str) -> KeyRange {
+        KeyRange { start: start.into(), end: end.into() }
+    }
+
+    #[test]
+    fn an_empty_end_is_unbounded() {
+        assert!(range("b", "").contains(b"zzz"));
+        assert_eq!(range("b", "").intersect(&range("", "d")), range("b", "d"));
+        assert_eq!(range("", "d").intersect(&range("b", "")), range("b", "d"));
+        assert_eq!(range("a", "c").intersect(&range("b", "d")), range("b", "c"));
+        assert_eq!(range("a", "").intersect(&range("b", "")), range("b", ""));
+        assert!(range("a", "b").intersect(&range("b", "")).is_empty());
+    }
+
+    #[test]
+    fn a_split_leaves_no_empty_half() {
+        let whole = range("b", "d");
+        assert_eq!(whole.split_at(&"c".into()), Some([range("b", "c"), range("c", "d")]));
+        for edge in ["", "a", "b", "d"] {
+            assert_eq!(whole.split_at(&edge.into()), None);
+        }
+    }
+}

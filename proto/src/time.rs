@@ -1,0 +1,31 @@
+//! The wall clock, and pacing for retries.
+
+use std::time::{Duration, SystemTime};
+
+/// Milliseconds since 1970 on this machine's wall clock.
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// Pauses that start short, grow to half a second, and are spread so that callers do not march in
+/// step.
+#[derive(Debug)]
+pub struct Backoff {
+    next: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { next: Duration::from_millis(2) }
+    }
+}
+
+impl Backoff {
+    const LONGEST: Duration = Duration::from_millis(500);
+
+    pub async fn pause(&mut self) {
+        let pause = self.next.mul_f32(rand::random_range(0.5..=1.0));
+        self.next = self.next.mul_f32(1.5).min(Self::LONGEST);
+        tokio::time::sleep(pause).await;
+    }
+}

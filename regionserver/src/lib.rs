@@ -1,0 +1,1 @@
+//! Basalt's region server: regions, the write-ahead log, flushes and recovery.

@@ -1,0 +1,1 @@
+//! Basalt's table engine: memstores, store files and merging.

@@ -1,0 +1,1 @@
+//! Whole-cluster tests, and the harness that starts real clusters.
