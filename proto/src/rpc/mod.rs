@@ -3,11 +3,13 @@
 //! A server implements [`Service`] for its [`Protocol`]. A [`Router`] adapts services to gRPC, and a
 //! [`Connection`] is the same trait at the other end of the wire.
 
+mod address;
 mod connection;
 mod router;
 
 use std::time::Duration;
 
+pub use address::with_port;
 use async_trait::async_trait;
 pub use connection::{Connection, Connections, endpoint};
 use futures::Stream;

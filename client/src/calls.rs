@@ -1,0 +1,197 @@
+//! Retries inside a deadline, and the ids that make a retried change take effect once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use basalt_proto::block::DataNodeInfo;
+use basalt_proto::datanode::DataNode;
+use basalt_proto::master::Master;
+use basalt_proto::namenode::NameNode;
+use basalt_proto::node::Member;
+use basalt_proto::rpc::{CallId, Connection, Header, Method, Protocol, Service};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Error, ErrorKind, Result, bail, datanode};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::Client;
+use crate::client::Shared;
+
+/// How long a first attempt waits on a server that may be frozen. It doubles each time it runs out,
+/// so that a call which is merely slow still finishes.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(4);
+
+/// A protocol that any member of a quorum answers.
+#[doc(hidden)]
+pub trait Quorate: Protocol {
+    fn members(client: &Client) -> &Members;
+}
+
+impl Quorate for NameNode {
+    fn members(client: &Client) -> &Members {
+        &client.shared.name_nodes
+    }
+}
+
+impl Quorate for Master {
+    fn members(client: &Client) -> &Members {
+        &client.shared.masters
+    }
+}
+
+/// The members of a quorum. Calls stay with one until it fails.
+#[doc(hidden)]
+pub struct Members {
+    role: &'static str,
+    connections: Vec<Arc<Connection>>,
+    current: AtomicUsize,
+}
+
+impl Members {
+    pub(crate) fn new(role: &'static str, members: &[Member], local_node: u64) -> Self {
+        let local = members.iter().position(|member| member.id == local_node);
+        let connect = |member: &Member| Arc::new(Connection::new(&member.address));
+        let connections = members.iter().map(connect).collect();
+        Self { role, connections, current: AtomicUsize::new(local.unwrap_or(0)) }
+    }
+
+    async fn call<M: Method>(&self, mut retry: Retry<'_>, method: M) -> Result<M::Reply> {
+        if self.connections.is_empty() {
+            bail!(Unsupported, "the cluster was founded without a {}", self.role);
+        }
+        let request = method.into_request();
+        loop {
+            let current = self.current.load(Ordering::Relaxed);
+            let member = &*self.connections[current];
+            match Service::<M::Protocol>::serve(member, retry.header(), request.clone()).await {
+                Ok(reply) => return M::from_reply(reply),
+                Err(failure) => {
+                    if failure.is_transient() {
+                        self.current.store((current + 1) % self.connections.len(), Ordering::Relaxed);
+                    }
+                    retry.after(failure).await?;
+                }
+            }
+        }
+    }
+}
+
+impl Client {
+    /// Calls a name node or a master with something that is safe to repeat.
+    #[doc(hidden)]
+    pub async fn ask<M: Method<Protocol: Quorate>>(&self, method: M) -> Result<M::Reply> {
+        M::Protocol::members(self).call(Retry::new(self), method).await
+    }
+
+    /// Calls a name node or a master with a change that must take effect once.
+    #[doc(hidden)]
+    pub async fn change<M: Method<Protocol: Quorate>>(&self, method: M) -> Result<M::Reply> {
+        M::Protocol::members(self).call(Retry::once_only(self), method).await
+    }
+
+    /// Makes one attempt at a call to a data node.
+    #[doc(hidden)]
+    pub async fn ask_data_node<M: Method<Protocol = DataNode>>(
+        &self,
+        node: &DataNodeInfo,
+        method: M,
+    ) -> Result<M::Reply> {
+        let request = datanode::Request { recipient: node.id, ..method.into_request() };
+        let connection = self.shared.connections.to(&node.address);
+        let header = Retry::new(self).header();
+        M::from_reply(Service::<DataNode>::serve(&*connection, header, request).await?)
+    }
+}
+
+/// The attempts at one call.
+pub(crate) struct Retry<'a> {
+    shared: &'a Shared,
+    started: Instant,
+    timeout: Duration,
+    attempt: Duration,
+    backoff: Backoff,
+    session: Option<Session>,
+}
+
+impl<'a> Retry<'a> {
+    pub fn new(client: &'a Client) -> Self {
+        Self {
+            shared: &client.shared,
+            started: Instant::now(),
+            timeout: client.timeout(),
+            attempt: FIRST_ATTEMPT,
+            backoff: Backoff::default(),
+            session: None,
+        }
+    }
+
+    /// Every attempt carries the same id.
+    pub fn once_only(client: &'a Client) -> Self {
+        let mut retry = Self::new(client);
+        retry.session = Some(client.shared.sessions.begin());
+        retry
+    }
+
+    /// For work that is slow by nature: one attempt may take all of `timeout`.
+    pub fn patient(client: &'a Client, timeout: Duration) -> Self {
+        let mut retry = Self::new(client);
+        (retry.timeout, retry.attempt) = (timeout, timeout);
+        retry
+    }
+
+    /// The header of the next attempt.
+    pub fn header(&self) -> Header {
+        let age = self.started.elapsed();
+        let id = self.session.as_ref().map(|session| CallId {
+            session: session.id.clone(),
+            serial: session.serial,
+            age_ms: age.as_millis().try_into().unwrap_or(u32::MAX),
+        });
+        let (principal, cluster) = (self.shared.principal.clone(), self.shared.cluster);
+        Header { principal, id, cluster, ..Header::default() }
+            .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))
+    }
+
+    /// Pauses before another attempt, or fails if `failure` is final or the time is up.
+    pub async fn after(&mut self, failure: Error) -> Result<()> {
+        if !failure.is_transient() {
+            return Err(failure);
+        }
+        if failure.kind() == ErrorKind::TimedOut {
+            self.attempt = self.attempt.saturating_mul(2);
+        }
+        let deadline = self.started + self.timeout;
+        let _ = tokio::time::timeout_at(deadline, self.backoff.pause()).await;
+        if Instant::now() >= deadline {
+            bail!(TimedOut, "gave up after {:?}: {failure}", self.timeout);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Retry<'_> {
+    fn drop(&mut self) {
+        self.shared.sessions.0.lock().extend(self.session.take());
+    }
+}
+
+/// Idle sessions. There are only ever as many as there were changes under way at once, and servers
+/// keep one receipt for each.
+#[derive(Default)]
+pub(crate) struct Sessions(Mutex<Vec<Session>>);
+
+struct Session {
+    id: Bytes,
+    serial: u64,
+}
+
+impl Sessions {
+    fn begin(&self) -> Session {
+        match self.0.lock().pop() {
+            Some(Session { id, serial }) => Session { id, serial: serial + 1 },
+            None => Session { id: rand::random::<[u8; 16]>().to_vec().into(), serial: 1 },
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Finding a cluster, and the state that all calls to it share.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::node::{Cluster, Identify};
+use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Result, bail, error};
+use futures::FutureExt;
+use tokio::time::Instant;
+
+use crate::calls::{Members, Sessions};
+use crate::table::RegionMaps;
+
+const DEFAULT_PORT: u16 = 7420;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A connection to a cluster. Clones are cheap and share sockets and caches.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+pub(crate) struct Shared {
+    pub cluster: u64,
+    pub principal: String,
+    /// The node that this client runs on; 0 outside the cluster.
+    pub local_node: u64,
+    /// Names the lease on the files that this client writes.
+    pub holder: String,
+    pub name_nodes: Members,
+    pub masters: Members,
+    pub connections: Connections,
+    pub sessions: Sessions,
+    pub regions: RegionMaps,
+}
+
+impl Client {
+    /// Connects with default settings. See [`ClientBuilder::connect`].
+    pub async fn connect(hosts: &str) -> Result<Self> {
+        Self::builder().connect(hosts).await
+    }
+
+    /// Settings for a new connection.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// A handle on the same connection whose calls have another [timeout](ClientBuilder::timeout).
+    pub fn with_timeout(&self, timeout: Duration) -> Result<Self> {
+        Ok(Self { shared: self.shared.clone(), timeout: check_timeout(timeout)? })
+    }
+
+    /// How long a call may take, retries included.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    fn new(cluster: &Cluster, principal: String, local_node: u64, timeout: Duration) -> Self {
+        let shared = Shared {
+            cluster: cluster.id,
+            principal,
+            local_node,
+            holder: format!("basalt-{:032x}", rand::random::<u128>()),
+            name_nodes: Members::new("name node", &cluster.name_nodes, local_node),
+            masters: Members::new("master", &cluster.masters, local_node),
+            connections: Connections::default(),
+            sessions: Sessions::default(),
+            regions: RegionMaps::default(),
+        };
+        Self { shared: Arc::new(shared), timeout }
+    }
+
+    pub(crate) fn holder(&self) -> &str {
+        &self.shared.holder
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client(cluster {:016x})", self.shared.cluster)
+    }
+}
+
+/// The client of a server that runs on `local_node`.
+pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
+    Client::new(cluster, SYSTEM_PRINCIPAL.to_owned(), local_node, DEFAULT_TIMEOUT)
+}
+
+/// Settings for a [`Client`].
+#[derive(Clone, Debug)]
+pub struct ClientBuilder {
+    timeout: Duration,
+    connect_timeout: Duration,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self { timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
+    }
+}
+
+impl ClientBuilder {
+    /// How long a call may take, retries included: a minute unless set, and at most five.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long [`connect`](Self::connect) keeps trying: two seconds unless set.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// Connects through any of `hosts`, a comma-separated list of `HOST` or `HOST:PORT`. One live
+    /// node of any role is enough: it names the others.
+    pub async fn connect(self, hosts: &str) -> Result<Client> {
+        let timeout = check_timeout(self.timeout)?;
+        let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
+        let user = whoami::username()
+            .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
+        let attempts = seeds.iter().map(|seed| discover(seed, self.connect_timeout).boxed());
+        let (cluster, _) = futures::future::select_ok(attempts)
+            .await
+            .map_err(|cause| error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"))?;
+        Ok(Client::new(&cluster, user, 0, timeout))
+    }
+}
+
+fn check_timeout(timeout: Duration) -> Result<Duration> {
+    if timeout.is_zero() || timeout > RETRY_WINDOW {
+        bail!(InvalidArgument, "a timeout must be above zero and at most {RETRY_WINDOW:?}");
+    }
+    Ok(timeout)
+}
+
+fn seed(host: &str) -> Result<Connection> {
+    let address = rpc::with_port(host.trim(), DEFAULT_PORT)?;
+    Ok(Connection::new(&address))
+}
+
+async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
+    let started = Instant::now();
+    let mut backoff = Backoff::default();
+    loop {
+        let header = Header::default().with_timeout(DEFAULT_CONNECT_TIMEOUT);
+        let failure = match rpc::call(seed, header, Identify {}).await.map(|node| node.cluster) {
+            Ok(Some(cluster)) => return Ok(cluster),
+            Ok(None) => error!(Unavailable, "{} is waiting for its peers", seed.address()),
+            Err(failure) => failure,
+        };
+        if started.elapsed() >= patience {
+            return Err(failure);
+        }
+        backoff.pause().await;
+    }
+}

@@ -1,0 +1,60 @@
+use basalt_proto::table;
+
+/// A row as it was at one instant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row(table::Row);
+
+impl Row {
+    pub(super) fn new(row: table::Row) -> Self {
+        Self(row)
+    }
+
+    /// The row's key.
+    pub fn key(&self) -> &[u8] {
+        &self.0.key
+    }
+
+    /// Its cells by family, then qualifier, then newest first.
+    pub fn cells(&self) -> impl ExactSizeIterator<Item = Cell<'_>> {
+        self.0.cells.iter().map(Cell)
+    }
+
+    /// The newest value of a column.
+    pub fn value(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<&[u8]> {
+        let wanted = (family.as_bytes(), qualifier.as_ref());
+        let cell = self.0.cells.iter().find(|cell| (&*cell.family, &*cell.qualifier) == wanted)?;
+        Some(&cell.value)
+    }
+
+    /// The newest value of a column as a counter, if it is 8 bytes long.
+    pub fn counter(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<i64> {
+        self.value(family, qualifier)?.try_into().ok().map(i64::from_be_bytes)
+    }
+}
+
+/// One version of one column of a [`Row`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cell<'a>(&'a table::Cell);
+
+impl<'a> Cell<'a> {
+    /// The column's family.
+    pub fn family(&self) -> &'a str {
+        // Family names are checked to be ASCII when they are made.
+        str::from_utf8(&self.0.family).unwrap_or_default()
+    }
+
+    /// The column's name within its family.
+    pub fn qualifier(&self) -> &'a [u8] {
+        &self.0.qualifier
+    }
+
+    /// The version: milliseconds since 1970, unless the writer chose its own.
+    pub fn timestamp(&self) -> i64 {
+        self.0.timestamp
+    }
+
+    /// The stored bytes.
+    pub fn value(&self) -> &'a [u8] {
+        &self.0.value
+    }
+}
