@@ -1,7 +1,7 @@
 use std::error::Error;
 
-const FILES: [&str; 8] =
-    ["rpc", "node", "block", "datanode", "namenode", "table", "master", "regionserver"];
+const FILES: [&str; 9] =
+    ["rpc", "node", "block", "transfer", "datanode", "namenode", "table", "master", "regionserver"];
 const SERVICES: [&str; 5] = ["node", "datanode", "namenode", "master", "regionserver"];
 
 fn main() -> Result<(), Box<dyn Error>> {
