@@ -1,1 +1,31 @@
-//! Basalt's table engine: memstores, store files and merging.
+//! The log-structured merge engine of one region, with no network.
+//!
+//! A [`Store`] takes writes into a memstore, flushes it to immutable [store files](StoreFile) and
+//! compacts those. A [`Snapshot`] reads all of them, merged, at one read point. The caller supplies
+//! the files' bytes through [`Source`] and [`Sink`], and decides when to flush and compact.
+//!
+//! This crate is internal. Programs use `basalt-client`.
+
+mod block;
+mod cell;
+mod cursor;
+mod file;
+mod memstore;
+mod merge;
+mod policy;
+mod query;
+mod read;
+mod rewrite;
+mod share;
+mod store;
+#[cfg(test)]
+mod tests;
+mod visibility;
+
+pub use cell::{Kind, Write};
+pub use file::{BlockCache, Sink, Source, StoreFile};
+pub use query::Query;
+pub use read::{Scanner, Snapshot};
+pub use rewrite::{Compaction, Frozen};
+pub use share::Share;
+pub use store::Store;

@@ -1,0 +1,123 @@
+//! Cells, their order, and places to seek to in that order.
+
+use std::cmp::Ordering;
+
+use basalt_proto::table::Sequence;
+use basalt_proto::{Result, bail};
+use bytes::Bytes;
+
+/// What a cell does. A marker hides versions at or before its timestamp that were written before it.
+// At one timestamp, higher codes sort first. 2 and 4 are kept for markers that hide one version of
+// a column and of a family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Put = 1,
+    DeleteColumn = 3,
+    DeleteFamily = 5,
+}
+
+impl Kind {
+    /// The number by which logs and store files know this kind.
+    pub fn code(self) -> u8 {
+        self as u8
+    }
+
+    pub fn from_code(code: u8) -> Result<Self> {
+        match Self::known(code) {
+            Some(kind) => Ok(kind),
+            None => bail!(NewerFormat, "cells of kind {code} need a newer version of Basalt"),
+        }
+    }
+
+    pub(crate) fn known(code: u8) -> Option<Self> {
+        [Self::Put, Self::DeleteColumn, Self::DeleteFamily].into_iter().find(|k| k.code() == code)
+    }
+
+    pub(crate) fn spans_family(self) -> bool {
+        self == Self::DeleteFamily
+    }
+}
+
+/// One change to a row. Markers have no use for `value`, nor family markers for `qualifier`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub family: u32,
+    pub kind: Kind,
+    pub qualifier: Bytes,
+    pub timestamp: i64,
+    pub value: Bytes,
+}
+
+/// All of a cell but its value. Keys sort so that every marker precedes the puts that it can hide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key<'a> {
+    pub row: &'a [u8],
+    pub qualifier: &'a [u8],
+    pub timestamp: i64,
+    pub kind: Kind,
+    pub sequence: Sequence,
+}
+
+impl Key<'_> {
+    /// The order of two keys of the same row.
+    #[inline]
+    pub fn cmp_in_row(&self, other: &Key) -> Ordering {
+        (other.kind.spans_family().cmp(&self.kind.spans_family()))
+            .then_with(|| self.qualifier.cmp(other.qualifier))
+            .then_with(|| other.timestamp.cmp(&self.timestamp))
+            .then_with(|| other.kind.code().cmp(&self.kind.code()))
+            .then_with(|| other.sequence.cmp(&self.sequence))
+    }
+
+    #[inline]
+    pub fn precedes(&self, other: &Key) -> bool {
+        self.row.cmp(other.row).then_with(|| self.cmp_in_row(other)).is_lt()
+    }
+}
+
+/// A gap between cells.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub row: &'a [u8],
+    pub in_row: InRow<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum InRow<'a> {
+    Start,
+    BeforeColumn(&'a [u8]),
+    AfterColumn(&'a [u8]),
+    After(Key<'a>),
+    End,
+}
+
+impl<'a> Place<'a> {
+    pub fn before_row(row: &'a [u8]) -> Self {
+        Self { row, in_row: InRow::Start }
+    }
+
+    pub fn after(key: Key<'a>) -> Self {
+        Self { row: key.row, in_row: InRow::After(key) }
+    }
+
+    #[inline]
+    pub fn follows(&self, key: &Key) -> bool {
+        match key.row.cmp(self.row) {
+            Ordering::Equal => self.in_row.follows(key),
+            order => order.is_lt(),
+        }
+    }
+}
+
+impl InRow<'_> {
+    #[inline]
+    pub fn follows(&self, key: &Key) -> bool {
+        match *self {
+            Self::Start => false,
+            Self::BeforeColumn(column) => key.kind.spans_family() || key.qualifier < column,
+            Self::AfterColumn(column) => key.kind.spans_family() || key.qualifier <= column,
+            Self::After(cell) => key.cmp_in_row(&cell).is_le(),
+            Self::End => true,
+        }
+    }
+}

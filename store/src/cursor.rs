@@ -1,0 +1,130 @@
+//! The cells of one family in one memstore or file, within a range of rows.
+
+use std::sync::Arc;
+
+use basalt_proto::table::KeyRange;
+use basalt_proto::{Error, Result, error};
+
+use crate::block::{BlockCursor, Flaw};
+use crate::cell::Place;
+use crate::file::{Caching, FileFeed};
+use crate::memstore::{MemoryFeed, Memstore};
+use crate::share::Share;
+
+enum Feed {
+    Memory(MemoryFeed),
+    File(FileFeed),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    AtCell,
+    BetweenBlocks,
+    Finished,
+}
+
+pub(crate) struct Cursor {
+    feed: Feed,
+    range: KeyRange,
+    cells: BlockCursor,
+    state: State,
+}
+
+impl Cursor {
+    pub fn of_memstore(memstore: &Arc<Memstore>, family: u32, range: &KeyRange) -> Self {
+        Self::new(Feed::Memory(MemoryFeed::new(memstore.clone(), family)), range.clone())
+    }
+
+    pub fn of_share(share: &Share, range: &KeyRange, caching: Caching) -> Self {
+        let feed = FileFeed::new(share.file.clone(), caching);
+        Self::new(Feed::File(feed), share.range.intersect(range))
+    }
+
+    fn new(feed: Feed, range: KeyRange) -> Self {
+        Self { feed, range, cells: BlockCursor::default(), state: State::BetweenBlocks }
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    #[inline]
+    pub fn cell(&self) -> &BlockCursor {
+        &self.cells
+    }
+
+    /// Moves to the first cell.
+    pub async fn open(&mut self) -> Result<()> {
+        let start = self.range.start.clone();
+        self.fetch(Some(&Place::before_row(&start))).await
+    }
+
+    /// Moves to the next cell, or stops between blocks until it is [refilled](Self::refill).
+    #[inline]
+    pub fn step(&mut self) -> Result<()> {
+        let moved = self.cells.step();
+        self.settle(moved)
+    }
+
+    pub async fn refill(&mut self) -> Result<()> {
+        self.fetch(None).await
+    }
+
+    /// Moves to the first cell after `place`, which must follow the present one.
+    pub async fn seek(&mut self, place: &Place<'_>) -> Result<()> {
+        let moved = self.cells.seek(place);
+        self.settle(moved)?;
+        self.fetch(Some(place)).await
+    }
+
+    async fn fetch(&mut self, place: Option<&Place<'_>>) -> Result<()> {
+        while self.state == State::BetweenBlocks {
+            // Blocks in memory never make a reader wait, and other tasks need this thread too.
+            tokio::task::coop::consume_budget().await;
+            let end = &self.range.end;
+            let block = match (&mut self.feed, place) {
+                (Feed::Memory(feed), None) => feed.next(&Place::after(self.cells.key()), end),
+                (Feed::Memory(feed), Some(place)) => {
+                    feed.note_skip();
+                    feed.next(place, end)
+                }
+                (Feed::File(feed), _) => {
+                    place.inspect(|place| feed.skip_to(place));
+                    feed.next(end).await?
+                }
+            };
+            let Some(block) = block else {
+                self.state = State::Finished;
+                break;
+            };
+            self.cells.load(block);
+            let moved = match place {
+                Some(place) => self.cells.seek(place),
+                None => self.cells.step(),
+            };
+            self.settle(moved)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn settle(&mut self, moved: Result<bool, Flaw>) -> Result<()> {
+        self.state = match moved {
+            Ok(true) if self.cells.row_may_differ() && self.range.ends_by(self.cells.key().row) => {
+                State::Finished
+            }
+            Ok(true) => State::AtCell,
+            Ok(false) => State::BetweenBlocks,
+            Err(flaw) => return Err(self.error(flaw)),
+        };
+        Ok(())
+    }
+
+    #[cold]
+    fn error(&self, flaw: Flaw) -> Error {
+        match &self.feed {
+            Feed::File(feed) => feed.error(flaw),
+            Feed::Memory(_) => error!(Internal, "a memstore made a bad block: {flaw:?}"),
+        }
+    }
+}

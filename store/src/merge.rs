@@ -1,0 +1,81 @@
+//! Many cursors as one, in key order. It knows nothing of versions or deletes.
+
+use basalt_proto::Result;
+use futures::future::try_join_all;
+
+use crate::block::BlockCursor;
+use crate::cell::Place;
+use crate::cursor::{Cursor, State};
+
+pub(crate) struct Merge {
+    cursors: Vec<Cursor>,
+    /// The unfinished cursors, least key first. They are few, and the first tends to stay first,
+    /// so a sorted list beats a heap.
+    order: Vec<usize>,
+}
+
+/// Whether a step reached a cell or the end, or needs [`Merge::refill`] to get there.
+#[must_use]
+#[derive(PartialEq, Eq)]
+pub(crate) enum Step {
+    Done,
+    NeedsBlock,
+}
+
+impl Merge {
+    pub async fn open(mut cursors: Vec<Cursor>) -> Result<Self> {
+        try_join_all(cursors.iter_mut().map(Cursor::open)).await?;
+        let mut merge = Self { order: Vec::with_capacity(cursors.len()), cursors };
+        for index in 0..merge.cursors.len() {
+            merge.order.insert(0, index);
+            merge.place_first();
+        }
+        Ok(merge)
+    }
+
+    #[inline]
+    pub fn cell(&self) -> Option<&BlockCursor> {
+        self.order.first().map(|&first| self.cursors[first].cell())
+    }
+
+    /// Moves past [`cell`](Self::cell), which must exist.
+    #[inline]
+    pub fn step(&mut self) -> Result<Step> {
+        let first = &mut self.cursors[self.order[0]];
+        first.step()?;
+        if first.state() == State::BetweenBlocks {
+            return Ok(Step::NeedsBlock);
+        }
+        self.place_first();
+        Ok(Step::Done)
+    }
+
+    pub async fn refill(&mut self) -> Result<()> {
+        self.cursors[self.order[0]].refill().await?;
+        self.place_first();
+        Ok(())
+    }
+
+    /// Moves past every cell before `place`.
+    pub async fn seek(&mut self, place: &Place<'_>) -> Result<()> {
+        while self.cell().is_some_and(|cell| place.follows(&cell.key())) {
+            self.cursors[self.order[0]].seek(place).await?;
+            self.place_first();
+        }
+        Ok(())
+    }
+
+    /// Restores the order after the first cursor has moved.
+    #[inline]
+    fn place_first(&mut self) {
+        let moved = &self.cursors[self.order[0]];
+        if moved.state() == State::Finished {
+            self.order.remove(0);
+        } else if self.order.len() > 1 {
+            let key = moved.cell().key();
+            let ahead = |&&other: &&usize| self.cursors[other].cell().key().precedes(&key);
+            let place = self.order[1..].iter().take_while(ahead).count();
+            self.order[..=place].rotate_left(1);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+use std::fmt;
+use std::sync::Arc;
+
+use basalt_proto::table::KeyRange;
+use bytes::Bytes;
+
+use crate::file::StoreFile;
+use crate::policy::Candidate;
+
+/// A region's part of a store file. After a split, both halves share the files.
+#[derive(Clone)]
+pub struct Share {
+    pub file: Arc<StoreFile>,
+    pub family: u32,
+    pub range: KeyRange,
+}
+
+impl Share {
+    /// The stored size of the data blocks that may hold rows of the range.
+    pub fn bytes(&self) -> u64 {
+        let index = self.file.index();
+        index.bytes(index.overlapping(&self.range))
+    }
+
+    pub(crate) fn narrowed(&self, range: &KeyRange) -> Self {
+        Self { file: self.file.clone(), family: self.family, range: self.range.intersect(range) }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.file.id() == other.file.id() && self.range == other.range
+    }
+
+    pub(crate) fn candidate(&self) -> Candidate {
+        let index = self.file.index();
+        let edges = [index.first_row(), index.last_row(index.blocks() - 1)];
+        Candidate {
+            owned_bytes: self.bytes(),
+            file_bytes: index.bytes(0..index.blocks()),
+            clean: !self.file.has_markers() && edges.iter().all(|row| self.range.contains(row)),
+        }
+    }
+
+    /// The share's rows that the index names, each with the bytes of the block that it ends.
+    fn landmarks(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        let index = self.file.index();
+        let ends =
+            index.overlapping(&self.range).map(|n| (index.last_row(n), index.bytes(n..n + 1)));
+        [(index.first_row(), 0)].into_iter().chain(ends).filter(|(row, _)| self.range.contains(row))
+    }
+}
+
+impl fmt::Debug for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, family, range } = self;
+        write!(f, "{:?} of family {family} in {range:?}", file.id())
+    }
+}
+
+/// The stored row that best halves the bytes of `shares`, and has another stored row before it.
+pub(crate) fn middle_row(shares: &[Share]) -> Option<Bytes> {
+    let mut landmarks: Vec<_> = shares.iter().flat_map(Share::landmarks).collect();
+    landmarks.sort();
+    let total: u64 = landmarks.iter().map(|(_, bytes)| bytes).sum();
+    let mut below = 0;
+    let rows = landmarks.chunk_by(|a, b| a.0 == b.0).map(|same_row| {
+        // One block that a row ends lies mostly before it; any others are the row itself.
+        let (row, mostly_before) = same_row[0];
+        let imbalance = (2 * (below + mostly_before)).abs_diff(total);
+        below += same_row.iter().map(|(_, bytes)| bytes).sum::<u64>();
+        (imbalance, row)
+    });
+    rows.skip(1).min().map(|(_, row)| Bytes::copy_from_slice(row))
+}

@@ -1,0 +1,175 @@
+//! Tests of the whole engine, on files kept in memory.
+
+mod cost;
+mod damage;
+mod model;
+mod random;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use basalt_proto::Result;
+use basalt_proto::table::{Family, FileId, KeyRange, Row, Schema, Selection, Sequence};
+use bytes::Bytes;
+
+use crate::*;
+
+const LATEST: Sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
+
+/// Ids run against the order of names, which is the order of cells.
+fn schema() -> Arc<Schema> {
+    let family = |id, name: &str, max_versions| Family { id, name: name.into(), max_versions };
+    let families = vec![family(2, "a", 1), family(1, "b", 3)];
+    Arc::new(Schema { id: 1, name: "t".into(), families })
+}
+
+fn everything() -> Query {
+    Query::new(&schema(), &Selection { columns: Vec::new(), versions: u32::MAX }).unwrap()
+}
+
+fn sequence(counter: u64) -> Sequence {
+    Sequence { epoch: 1, counter }
+}
+
+/// A put to family `a`.
+fn put(qualifier: impl Into<Bytes>, timestamp: i64, value: impl Into<Bytes>) -> Write {
+    Write {
+        family: 2,
+        kind: Kind::Put,
+        qualifier: qualifier.into(),
+        timestamp,
+        value: value.into(),
+    }
+}
+
+#[derive(Default)]
+struct Written(Vec<Bytes>);
+
+#[async_trait]
+impl Sink for Written {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.0.push(bytes);
+        Ok(())
+    }
+}
+
+struct Stored {
+    bytes: Bytes,
+    reads: Arc<AtomicU64>,
+}
+
+#[async_trait]
+impl Source for Stored {
+    async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        self.reads.fetch_add(1, Relaxed);
+        let start = self.bytes.len().min(offset as usize);
+        Ok(self.bytes.slice(start..self.bytes.len().min(start + length)))
+    }
+}
+
+/// Does for a store what a region server does, and counts the reads.
+struct Disk {
+    cache: Arc<BlockCache>,
+    files: AtomicU64,
+    reads: Arc<AtomicU64>,
+}
+
+impl Disk {
+    fn new(cache_bytes: u64) -> Self {
+        Self { cache: BlockCache::new(cache_bytes), files: 0.into(), reads: Arc::default() }
+    }
+
+    /// The reads since it was last asked.
+    fn reads(&self) -> u64 {
+        self.reads.swap(0, Relaxed)
+    }
+
+    async fn open(&self, family: u32, bytes: Vec<u8>, length: u64) -> Result<Share> {
+        let id = FileId { epoch: 7, number: self.files.fetch_add(1, Relaxed) };
+        let source = Box::new(Stored { bytes: bytes.into(), reads: self.reads.clone() });
+        let file = StoreFile::open(id, length, source, self.cache.clone()).await?;
+        Ok(Share { file, family, range: KeyRange::default() })
+    }
+
+    async fn finish_flush(&self, store: &Store, frozen: Frozen) {
+        let mut files = Vec::new();
+        for family in frozen.families() {
+            let mut sink = Written::default();
+            let length = frozen.write(family, &mut sink).await.unwrap();
+            files.push(self.open(family, sink.0.concat(), length).await.unwrap());
+        }
+        store.finish_flush(frozen, files);
+    }
+
+    async fn flush(&self, store: &Store) {
+        self.finish_flush(store, store.freeze()).await;
+    }
+
+    async fn compact(&self, store: &Store, compaction: Compaction) {
+        let (mut sink, mut output) = (Written::default(), None);
+        match compaction.write(&mut sink).await.unwrap() {
+            Some(length) => {
+                output =
+                    Some(self.open(compaction.family(), sink.0.concat(), length).await.unwrap());
+            }
+            None => assert!(sink.0.is_empty()),
+        }
+        store.finish_compaction(&compaction, output);
+    }
+}
+
+/// Includes the rows that have no cells.
+async fn drain(mut scanner: Scanner) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    while let Some(row) = scanner.next().await? {
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+async fn scan_all(store: &Store) -> Result<Vec<Row>> {
+    drain(store.snapshot().scan(KeyRange::default(), everything(), LATEST)).await
+}
+
+#[tokio::test]
+async fn a_store_can_be_used_from_any_task() {
+    let store = Arc::new(Store::new(schema(), KeyRange::default(), Vec::new()));
+    store.insert(sequence(1), b"r", &[put("q", 1, "old")]);
+    let task = tokio::spawn(async move {
+        let disk = Disk::new(0);
+        disk.flush(&store).await;
+        store.insert(sequence(2), b"r", &[put("q", 1, "new")]);
+        disk.flush(&store).await;
+        disk.compact(&store, store.plan_compaction(true).unwrap()).await;
+        let row = store.snapshot().get(&"r".into(), &everything(), LATEST).await.unwrap();
+        (row, scan_all(&store).await.unwrap())
+    });
+    let (row, rows) = task.await.unwrap();
+    assert_eq!(row.cells[0].value, "new");
+    assert_eq!(rows, [row]);
+}
+
+#[tokio::test]
+async fn a_row_too_large_to_return_is_refused_but_can_be_read_in_parts() {
+    let store = Store::new(schema(), KeyRange::default(), Vec::new());
+    let value = Bytes::from(vec![7; 10 << 20]);
+    for column in 0..5 {
+        store.insert(sequence(column), b"wide", &[put(column.to_string(), 1, value.clone())]);
+    }
+    let error = scan_all(&store).await.unwrap_err();
+    assert!(error.to_string().starts_with("row wide is over the limit of 48 MiB"), "{error}");
+
+    let columns = basalt_proto::table::Columns { family: "a".into(), qualifiers: vec!["3".into()] };
+    let query = Query::new(&schema(), &Selection { columns: vec![columns], versions: 0 }).unwrap();
+    let row = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
+    assert!(matches!(&row.cells[..], [cell] if cell.value == value));
+}
+
+#[test]
+fn kinds_keep_their_codes() {
+    for (kind, code) in [(Kind::Put, 1), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)] {
+        assert_eq!((kind.code(), Kind::from_code(code)), (code, Ok(kind)));
+    }
+    assert_eq!(Kind::from_code(2).unwrap_err().kind(), basalt_proto::ErrorKind::NewerFormat);
+}
