@@ -1,1 +1,37 @@
-//! A replicated state machine on openraft and RocksDB.
+//! A replicated state machine: openraft, with its log and state in RocksDB and its transport on
+//! tonic.
+//!
+//! A role writes a [`StateMachine`] over a key-value [`Edit`], and opens a [`Quorum`] with it.
+//! Commands and replies are bytes, so that openraft is compiled once for all roles.
+
+mod codec;
+mod config;
+mod database;
+mod log;
+mod machine;
+mod quorum;
+mod state;
+#[cfg(test)]
+mod storage_tests;
+mod transport;
+
+pub use config::Config;
+pub use machine::{Edit, MemoryState, StateMachine, View, Visitor};
+use openraft::BasicNode;
+pub use quorum::{Quorum, Seat};
+pub use transport::Transport;
+
+mod wire {
+    tonic::include_proto!("basalt.raft");
+}
+
+openraft::declare_raft_types!(Types: D = wire::Command, R = basalt_proto::Result<bytes::Bytes>);
+
+type Raft = openraft::Raft<Types, state::Applier>;
+type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
+type LogId = openraft::LogId<LeaderId>;
+type Vote = openraft::Vote<LeaderId>;
+type Entry = openraft::Entry<LeaderId, openraft::EntryPayload<wire::Command, u64, BasicNode>>;
+type Membership = openraft::Membership<u64, BasicNode>;
+type Snapshot = openraft::type_config::alias::SnapshotOf<Types, state::Image>;
+type SnapshotMeta = openraft::type_config::alias::SnapshotMetaOf<Types>;

@@ -1,0 +1,130 @@
+//! What the log's and the state's RocksDB databases have in common.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
+use parking_lot::{RwLock, RwLockWriteGuard};
+use rocksdb::{DB, LogLevel, Options, WriteOptions};
+
+pub const FORMAT_KEY: &[u8] = b"format";
+const FORMAT_VERSION: u32 = 1;
+
+/// A database that can be closed or replaced while others hold a handle to it.
+pub struct Database(RwLock<Option<DB>>);
+
+impl Database {
+    pub fn new(db: DB) -> Self {
+        Self(RwLock::new(Some(db)))
+    }
+
+    pub fn with<T>(&self, work: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
+        work(self.0.read().as_ref().ok_or_else(stopped)?)
+    }
+
+    /// Does nothing if that would mean waiting.
+    pub fn try_with<T>(&self, work: impl FnOnce(&DB) -> Option<T>) -> Option<T> {
+        work(self.0.try_read()?.as_ref()?)
+    }
+
+    /// Waits for everyone else to finish with the database.
+    pub fn exclusive(&self) -> RwLockWriteGuard<'_, Option<DB>> {
+        self.0.write()
+    }
+}
+
+/// Options that keep an idle database small.
+pub fn frugal_options(write_buffer_bytes: usize) -> Options {
+    let mut options = Options::default();
+    options.set_write_buffer_size(write_buffer_bytes);
+    options.set_arena_block_size(256 << 10);
+    options.set_max_background_jobs(2);
+    options.set_max_file_opening_threads(1);
+    options.set_manifest_preallocation_size(64 << 10);
+    options.set_max_manifest_file_size(4 << 20);
+    options.set_log_level(LogLevel::Warn);
+    options.set_max_log_file_size(1 << 20);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options
+}
+
+/// Opens a database whose format is `magic`, and marks an empty one as such.
+pub fn open(dir: &Path, options: &Options, magic: &[u8; 8], marking: &WriteOptions) -> Result<DB> {
+    let open = || {
+        let db = DB::open(options, dir).map_err(failed)?;
+        let mut first = db.raw_iterator();
+        first.seek_to_first();
+        first.status().map_err(failed)?;
+        if !first.valid() {
+            let format = [&magic[..], &FORMAT_VERSION.to_be_bytes()].concat();
+            db.put_opt(FORMAT_KEY, format, marking).map_err(failed)?;
+        }
+        drop(first);
+        check_format(&db, magic)?;
+        Ok(db)
+    };
+    open().map_err(|error: Error| error.context(dir.display()))
+}
+
+pub fn check_format(db: &DB, magic: &[u8; 8]) -> Result<()> {
+    let format = db.get(FORMAT_KEY).map_err(failed)?.unwrap_or_default();
+    match format.strip_prefix(magic).and_then(|rest| rest.first_chunk()) {
+        Some(&version) => match u32::from_be_bytes(version) {
+            ..=FORMAT_VERSION => Ok(()),
+            newer => bail!(
+                NewerFormat,
+                "format version {newer} is newer than this program's {FORMAT_VERSION}"
+            ),
+        },
+        None => bail!(Corrupt, "the database is not Basalt's"),
+    }
+}
+
+pub fn failed(cause: rocksdb::Error) -> Error {
+    let kind = match cause.kind() {
+        rocksdb::ErrorKind::Corruption => ErrorKind::Corrupt,
+        _ if cause.as_ref().contains("No space left") => ErrorKind::NoSpace,
+        _ => ErrorKind::Io,
+    };
+    Error::new(kind, cause.into_string().replace('\n', " "))
+}
+
+pub fn stopped() -> Error {
+    error!(Unavailable, "the quorum member has stopped")
+}
+
+pub fn sync_directory(dir: &Path) -> Result<()> {
+    Ok(File::open(dir)?.sync_all()?)
+}
+
+/// Runs `work` off tokio's workers.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(cause) if cause.is_panic() => bail!(Internal, "{cause}"),
+        Err(_) => Err(stopped()),
+    }
+}
+
+/// The first error to stop a member, kept whole: openraft would hand back only its words.
+#[derive(Clone, Default)]
+pub struct Fault(Arc<OnceLock<Error>>);
+
+impl Fault {
+    pub fn record(&self, error: Error) -> io::Error {
+        if !error.is_transient() {
+            self.0.get_or_init(|| error.clone());
+        }
+        error.into()
+    }
+
+    pub fn get(&self) -> Option<Error> {
+        self.0.get().cloned()
+    }
+}

@@ -1,0 +1,67 @@
+//! What a role implements, and what it sees of the replicated state.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use basalt_proto::Result;
+use bytes::Bytes;
+
+/// Is shown each key and value of a scan, and says whether to go on.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
+
+/// The state at one moment.
+pub trait View {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+
+    /// Keys in `from..to` (an empty `to` has no limit), in order, until `visit` breaks.
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()>;
+}
+
+/// The state as one command changes it. Reads see its own writes.
+pub trait Edit: View {
+    fn put(&mut self, key: Vec<u8>, value: Vec<u8>);
+    fn delete(&mut self, key: Vec<u8>);
+}
+
+/// The rules of a quorum, which every member runs on the same commands in the same order.
+pub trait StateMachine: Send + 'static {
+    /// Must be deterministic. `now_ms` is the leader's clock, and never goes backwards.
+    ///
+    /// An error of kind `Io`, `Corrupt`, `NewerFormat`, `NoSpace` or `Internal` stops the member.
+    /// Any other is a refusal: the command's writes are discarded and the proposer gets it.
+    fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes>;
+
+    /// Rebuilds what is kept in memory, on opening and after a snapshot replaces the state.
+    fn restore(&mut self, _state: &dyn View) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A state that is neither stored nor replicated, for testing a [`StateMachine`] by itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemoryState(BTreeMap<Vec<u8>, Bytes>);
+
+impl View for MemoryState {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(self.0.get(key).cloned())
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()> {
+        for (key, value) in self.0.range(from.to_vec()..) {
+            if (!to.is_empty() && key[..] >= *to) || visit(key, value)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Edit for MemoryState {
+    fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        self.0.insert(key, value.into());
+    }
+
+    fn delete(&mut self, key: Vec<u8>) {
+        self.0.remove(&key);
+    }
+}

@@ -1,0 +1,202 @@
+//! One member of a quorum, as its role uses it.
+
+mod leading;
+mod replace;
+mod route;
+mod startup;
+
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::node::Member;
+use basalt_proto::rpc::{CallId, Connections, MAX_MESSAGE_BYTES};
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
+use bytes::Bytes;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{ClientWriteError, Fatal, RaftError};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::startup::Promise;
+use crate::database::{Fault, blocking, stopped};
+use crate::log::Log;
+use crate::state::State;
+use crate::{Config, Raft, Transport, View, wire};
+
+/// A leader that has lost its quorum cannot learn what became of its last entries.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a role needs to take its place in a quorum.
+#[derive(Clone)]
+pub struct Seat {
+    pub cluster: u64,
+    pub me: Member,
+    /// The members that the quorum began with, in the same order on all of them.
+    pub founders: Vec<Member>,
+    pub dir: PathBuf,
+    pub transport: Transport,
+    pub config: Config,
+}
+
+/// A member of a quorum. It runs until it is [stopped](Self::stop).
+#[derive(Clone)]
+pub struct Quorum(Arc<Inner>);
+
+struct Inner {
+    name: &'static str,
+    seat: Seat,
+    raft: Raft,
+    log: Log,
+    state: Arc<State>,
+    fault: Fault,
+    promise: Option<Promise>,
+    /// For forwarded calls; Raft has its own.
+    connections: Connections,
+    stopping: CancellationToken,
+}
+
+impl Quorum {
+    /// Commits and applies `command`, or fails with `NotLeader` if this member cannot take it.
+    ///
+    /// With an id, a repeat gets the saved reply and is not applied again; a refused command is
+    /// tried again. After `Unavailable` or `TimedOut`, the command may or may not take effect.
+    pub async fn propose(&self, id: Option<CallId>, command: Vec<u8>) -> Result<Bytes> {
+        let (name, size) = (self.0.name, command.len());
+        if size > MAX_MESSAGE_BYTES {
+            bail!(InvalidArgument, "a change of {size} bytes is over {MAX_MESSAGE_BYTES}");
+        }
+        let session = id.as_ref().map(CallId::check).transpose()?;
+        let command = wire::Command {
+            now_ms: basalt_proto::time::now_ms(),
+            session: session.map(|session| Bytes::copy_from_slice(&session)).unwrap_or_default(),
+            serial: id.map_or(0, |id| id.serial),
+            body: command.into(),
+        };
+        match timeout(COMMIT_TIMEOUT, self.0.raft.client_write(command)).await {
+            Ok(Ok(response)) => response.data,
+            Ok(Err(RaftError::Fatal(_))) => Err(stopped()),
+            // Another member may yet commit the entry, so only a receipt makes a repeat safe.
+            Ok(Err(RaftError::APIError(ClientWriteError::LogEntryDiscarded(_))))
+                if session.is_none() =>
+            {
+                bail!(Unavailable, "the {name} leader changed before the outcome was known")
+            }
+            Ok(Err(RaftError::APIError(_))) => Err(self.not_leader()),
+            Err(_) => bail!(TimedOut, "the {name} quorum did not commit within {COMMIT_TIMEOUT:?}"),
+        }
+    }
+
+    /// Reads one consistent view that holds every acknowledged change, or fails with `NotLeader`.
+    /// The closure may run more than once.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.confirm_leadership().await?;
+        self.read_local(read).await
+    }
+
+    /// The same on whatever this member has applied, which on a follower may be behind.
+    pub async fn read_local<T: Send + 'static>(
+        &self,
+        read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.state.read(read).await
+    }
+
+    /// The index of the last readable entry. It changes after each batch.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.0.state.readable()
+    }
+
+    /// The member that led when this one last heard.
+    pub fn leader(&self) -> Option<Member> {
+        let metrics = self.0.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let id = metrics.current_leader?;
+        Some(self.member(id, &metrics.membership_config.get_node(&id)?.addr))
+    }
+
+    /// The voters, or the founders until this member has heard of any.
+    pub fn members(&self) -> Vec<Member> {
+        let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
+        let voters: Vec<_> = (membership.voter_ids())
+            .filter_map(|id| Some(self.member(id, &membership.get_node(&id)?.addr)))
+            .collect();
+        if voters.is_empty() { self.0.seat.founders.clone() } else { voters }
+    }
+
+    /// Resolves if the member stops for good, as on a disk error or a newer format.
+    pub async fn failure(&self) -> Error {
+        let mut metrics = self.0.raft.metrics();
+        let fatal = loop {
+            if let Err(fatal) = &metrics.borrow_watched().running_state {
+                break fatal.clone();
+            }
+            if metrics.changed().await.is_err() {
+                break Fatal::Panicked;
+            }
+        };
+        let cause = match (self.0.fault.get(), fatal) {
+            (Some(cause), _) => cause,
+            (None, _) if self.0.stopping.is_cancelled() => pending().await,
+            (None, fatal) => error!(Internal, "{fatal}"),
+        };
+        cause.context(format_args!("the {} quorum member stopped", self.0.name))
+    }
+
+    /// Hands over the lead if it can do so quickly, then flushes the state and closes the files.
+    pub async fn stop(&self) {
+        self.0.stopping.cancel();
+        let _ = timeout(self.0.seat.config.election_timeout, self.hand_over()).await;
+        self.0.seat.transport.remove(self.0.name);
+        let _ = self.0.raft.shutdown().await;
+        let inner = self.0.clone();
+        let closed = blocking(move || {
+            inner.log.close();
+            inner.state.close()
+        });
+        if let Err(error) = closed.await {
+            tracing::warn!(
+                "cannot flush the {} state, so it will be replayed: {error}",
+                self.0.name
+            );
+        }
+    }
+
+    pub(crate) fn seat(&self) -> &Seat {
+        &self.0.seat
+    }
+
+    pub(crate) fn raft(&self) -> &Raft {
+        &self.0.raft
+    }
+
+    pub(crate) fn state(&self) -> &Arc<State> {
+        &self.0.state
+    }
+
+    /// Notes that something from the leader could not be taken. A newer format never will be.
+    pub(crate) fn refused(&self, error: Error) {
+        if error.kind() == ErrorKind::NewerFormat {
+            self.0.fault.record(error);
+            let raft = self.0.raft.clone();
+            tokio::spawn(async move { raft.shutdown().await });
+        } else {
+            tracing::warn!("refused a message from the {} leader: {error}", self.0.name);
+        }
+    }
+
+    /// A sole member may have moved since its address was logged.
+    fn member(&self, id: u64, logged_address: &str) -> Member {
+        let me = &self.0.seat.me;
+        if id == me.id { me.clone() } else { Member { id, address: logged_address.to_owned() } }
+    }
+
+    fn not_leader(&self) -> Error {
+        error!(NotLeader, "{} does not lead the {} quorum", self.0.seat.me.address, self.0.name)
+    }
+}

@@ -1,0 +1,162 @@
+//! Opening a member, and getting its quorum a leader without waiting out timeouts.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+
+use basalt_proto::{Result, bail, error};
+use openraft::BasicNode;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Inner, Quorum, Seat};
+use crate::database::{Fault, blocking, sync_directory};
+use crate::log::Log;
+use crate::state::{Applier, State};
+use crate::transport::Peers;
+use crate::{Raft, StateMachine};
+
+/// How many times a starting member offers to lead before it leaves that to Raft's timers.
+const EARLY_CAMPAIGNS: usize = 20;
+
+/// A follower promises its leader not to vote for anyone else for a while, and the leader answers
+/// reads on the strength of that. openraft forgets the promise in a restart.
+#[derive(Clone, Copy)]
+pub(super) struct Promise {
+    leader: u64,
+    until: Instant,
+}
+
+impl Quorum {
+    /// Opens or creates this member's files and starts it. It does not wait for a leader.
+    pub async fn open(name: &'static str, seat: Seat, machine: impl StateMachine) -> Result<Self> {
+        Self::open_boxed(name, seat, Box::new(machine)).await
+    }
+
+    async fn open_boxed(
+        name: &'static str,
+        seat: Seat,
+        machine: Box<dyn StateMachine>,
+    ) -> Result<Self> {
+        seat.config.check()?;
+        seat.check(name)?;
+        let config = Arc::new(seat.config.for_raft(name)?);
+        let opened = Instant::now();
+        let fault = Fault::default();
+        let (log, state, applier) = {
+            let (seat, fault) = (seat.clone(), fault.clone());
+            blocking(move || open_storage(&seat, machine, fault)).await?
+        };
+        let followed = log.vote().filter(|v| v.committed && v.leader_id.node_id != seat.me.id);
+        let until = opened + seat.config.read_lease();
+        let promise = followed.map(|vote| Promise { leader: vote.leader_id.node_id, until });
+
+        let peers = Peers::new(seat.cluster, name);
+        let raft = Raft::new(seat.me.id, config, peers.clone(), log.clone(), applier).await;
+        let raft = raft.map_err(|cause| {
+            let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
+            cause.context(seat.dir.display())
+        })?;
+
+        let (connections, stopping) = Default::default();
+        let inner = Inner { name, seat, raft, log, state, fault, promise, connections, stopping };
+        let quorum = Self(Arc::new(inner));
+        quorum.0.seat.transport.add(name, quorum.clone());
+        let member = quorum.clone();
+        tokio::spawn(
+            async move { member.0.stopping.run_until_cancelled(member.join(peers)).await },
+        );
+        Ok(quorum)
+    }
+
+    /// A leader that asks for votes has given up its lease, so the promise to it is no bar.
+    pub(crate) fn may_vote_for(&self, candidate: u64) -> bool {
+        let promise = self.0.promise;
+        promise.is_none_or(|promise| promise.leader == candidate || promise.until <= Instant::now())
+    }
+
+    async fn join(&self, peers: Peers) {
+        if !self.0.seat.is_founder() {
+            return self.replace_former_self(peers).await;
+        }
+        if self.0.raft.is_initialized().await == Ok(false) {
+            self.found().await;
+            self.pause_between_campaigns().await;
+        }
+        if let Some(promise) = self.0.promise {
+            sleep_until(promise.until).await;
+            self.pause_between_campaigns().await;
+        }
+        // These are pre-votes, so they do nothing while the quorum has a leader.
+        for _ in 0..EARLY_CAMPAIGNS {
+            let _ = self.0.raft.trigger().elect(true).await;
+            self.pause_between_campaigns().await;
+        }
+    }
+
+    async fn found(&self) {
+        let Seat { me, founders, config, .. } = &self.0.seat;
+        // Initializing starts an election without a pre-vote, which would depose a leader. So the
+        // others give the first founder time to reach them.
+        if founders.first().is_some_and(|first| first.id != me.id) {
+            sleep(config.election_timeout).await;
+        }
+        let nodes = founders.iter().map(|founder| (founder.id, BasicNode::new(&founder.address)));
+        // This is refused, rightly, if another founder has been in touch meanwhile.
+        let _ = self.0.raft.initialize(nodes.collect::<BTreeMap<_, _>>()).await;
+    }
+
+    async fn pause_between_campaigns(&self) {
+        sleep(self.0.seat.config.heartbeat_interval.mul_f32(rand::random_range(0.5..1.0))).await;
+    }
+}
+
+impl Seat {
+    fn is_founder(&self) -> bool {
+        self.founders.iter().any(|founder| founder.id == self.me.id)
+    }
+
+    fn check(&self, name: &str) -> Result<()> {
+        let address = &self.me.address;
+        if self.is_founder() {
+            Ok(())
+        } else if !self.founders.iter().any(|founder| founder.address == *address) {
+            bail!(InvalidArgument, "{address} has no seat in the {name} quorum")
+        } else if self.founders.len() < 3 {
+            bail!(
+                InvalidArgument,
+                "{address} has lost its data, and the {name} quorum has no majority without it"
+            )
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn open_storage(
+    seat: &Seat,
+    machine: Box<dyn StateMachine>,
+    fault: Fault,
+) -> Result<(Log, Arc<State>, Applier)> {
+    let (dir, log_dir) = (&seat.dir, seat.dir.join("log"));
+    // The log is made first, so a state without one means that votes and entries have been lost.
+    let is_new = !State::exists(dir);
+    if is_new {
+        fs::create_dir_all(dir)?;
+        sync_directory(&dir.join(".."))?;
+    } else if !log_dir.exists() {
+        bail!(Corrupt, "the Raft log {} is missing", log_dir.display());
+    }
+    let log = Log::open(&log_dir, is_new, fault.clone())?;
+    let open_state = || {
+        if is_new {
+            sync_directory(dir)?;
+        }
+        let state = State::open(dir, seat.config.cache_size.as_u64() as usize)?;
+        if state.applied().last_log_id < log.last_purged()? {
+            bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
+        }
+        Ok((state.clone(), Applier::new(state, machine, fault)?))
+    };
+    let (state, applier) = open_state().inspect_err(|_| log.close())?;
+    Ok((log, state, applier))
+}

@@ -1,0 +1,186 @@
+//! Runs committed entries through the role's state machine.
+
+use std::io;
+use std::sync::Arc;
+
+use basalt_proto::{ErrorKind, Result};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use prost::Message;
+
+use super::batch::Batch;
+use super::receipts::Receipts;
+use super::view::{MachineKeys, Reader};
+use super::{Image, PROGRESS_KEY, State};
+use crate::codec::weight;
+use crate::database::{Fault, blocking, failed};
+use crate::log::BATCH_BYTES;
+use crate::wire::{Command, Progress};
+use crate::{Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
+
+#[derive(Clone)]
+pub struct Applier {
+    state: Arc<State>,
+    core: Arc<Mutex<Core>>,
+    fault: Fault,
+}
+
+struct Core {
+    machine: Box<dyn StateMachine>,
+    progress: Progress,
+}
+
+impl Applier {
+    pub fn new(state: Arc<State>, machine: Box<dyn StateMachine>, fault: Fault) -> Result<Self> {
+        let mut core = Core { machine, progress: Progress::default() };
+        core.restore(&state)?;
+        Ok(Self { state, core: Arc::new(Mutex::new(core)), fault })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core, &State) -> Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (core, state) = (self.core.clone(), self.state.clone());
+        let result = blocking(move || work(&mut core.lock(), &state)).await;
+        result.map_err(|error| self.fault.record(error))
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot { meta: self.state.applied().clone(), snapshot: Image::Live(self.state.clone()) }
+    }
+}
+
+impl Core {
+    fn restore(&mut self, state: &State) -> Result<()> {
+        state.database.with(|db| {
+            self.progress = super::progress(db)?;
+            self.machine.restore(&MachineKeys(&Reader::new(db)))
+        })?;
+        state.publish(&self.progress)
+    }
+
+    /// Writes the effects of `entries` and the applied id as one, and only then answers.
+    fn apply(&mut self, state: &State, entries: Vec<EntryResponder<Types>>) -> Result<()> {
+        let mut answers = Vec::new();
+        state.database.with(|db| {
+            let reader = Reader::new(db);
+            let mut batch = Batch::over(&reader);
+            for (entry, responder) in entries {
+                let outcome = self.apply_entry(&mut batch, entry)?;
+                answers.extend(responder.map(|responder| (responder, outcome)));
+            }
+            let mut writes = batch.finish();
+            writes.put(PROGRESS_KEY, self.progress.encode_to_vec());
+            db.write_opt(writes, &super::unlogged()).map_err(failed)
+        })?;
+        state.publish(&self.progress)?;
+        for (responder, outcome) in answers {
+            responder.send(outcome);
+        }
+        Ok(())
+    }
+
+    /// The outer error stops the member; the inner one goes to the proposer.
+    fn apply_entry(&mut self, batch: &mut Batch<&Reader>, entry: Entry) -> Result<Result<Bytes>> {
+        self.progress.applied = Some(entry.log_id.into());
+        match entry.payload {
+            EntryPayload::Normal(command) => return self.apply_command(batch, &command),
+            EntryPayload::Membership(membership) => {
+                self.progress.membership_id = self.progress.applied;
+                self.progress.membership = Some((&membership).into());
+            }
+            EntryPayload::Blank => {}
+        }
+        Ok(Ok(Bytes::new()))
+    }
+
+    fn apply_command(
+        &mut self,
+        batch: &mut Batch<&Reader>,
+        command: &Command,
+    ) -> Result<Result<Bytes>> {
+        use ErrorKind::*;
+
+        let now_ms = self.progress.now_ms.max(command.now_ms);
+        self.progress.now_ms = now_ms;
+        let mut receipts = Receipts { state: batch, progress: &mut self.progress };
+        receipts.expire_some()?;
+        if let Some(outcome) = receipts.earlier_outcome(command)? {
+            return Ok(outcome);
+        }
+        receipts.state.keep();
+        let outcome =
+            self.machine.apply(&mut MachineKeys(&mut *receipts.state), now_ms, &command.body);
+        match &outcome {
+            Ok(reply) => receipts.save(command, reply.clone())?,
+            Err(error) => match error.kind() {
+                Io | Corrupt | NewerFormat | NoSpace | Internal => return Err(error.clone()),
+                _ => receipts.state.discard(),
+            },
+        }
+        Ok(outcome)
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let applied = self.state.applied();
+        Ok((applied.last_log_id, applied.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        loop {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BATCH_BYTES
+                && let Some(next) = entries.try_next().await?
+            {
+                bytes += weight(&next.0);
+                batch.push(next);
+            }
+            if !batch.is_empty() {
+                self.run(move |core, state| core.apply(state, batch)).await?;
+            }
+            if bytes < BATCH_BYTES {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, image: Image) -> io::Result<()> {
+        self.run(move |core, state| {
+            state.install(&image.into_checkpoint()?)?;
+            core.restore(state)
+        })
+        .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(Some(self.snapshot()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = Image;
+
+    /// Raft purges its log up to the snapshot, so all that is needed is to be durable that far.
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (snapshot, state) = (self.snapshot(), self.state.clone());
+        blocking(move || state.flush()).await.map_err(|error| self.fault.record(error))?;
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,71 @@
+//! Snapshots, which are RocksDB checkpoints.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use basalt_proto::Result;
+use rocksdb::DB;
+
+use super::{MAGIC, STAGING, State};
+use crate::database::{check_format, failed, sync_directory};
+use crate::{Snapshot, SnapshotMeta};
+
+/// The data of a snapshot.
+pub enum Image {
+    /// The state itself. A checkpoint is made only for a member that needs one, so it may be
+    /// further on than the snapshot that Raft asked for; it says itself how far.
+    Live(Arc<State>),
+    Received(Checkpoint),
+}
+
+impl Image {
+    pub fn into_checkpoint(self) -> Result<Checkpoint> {
+        match self {
+            Self::Received(checkpoint) => Ok(checkpoint),
+            Self::Live(state) => state.database.with(|db| {
+                let checkpoint = Checkpoint::reserve(&state);
+                let maker = rocksdb::checkpoint::Checkpoint::new(db).map_err(failed)?;
+                maker.create_checkpoint(checkpoint.path()).map_err(failed)?;
+                Ok(checkpoint)
+            }),
+        }
+    }
+}
+
+/// A directory that holds a copy of the state, and is removed when dropped.
+pub struct Checkpoint(PathBuf);
+
+impl Checkpoint {
+    /// Chooses a name, and creates nothing.
+    pub fn reserve(state: &State) -> Self {
+        Self(state.dir.join(STAGING).join(format!("{:016x}", rand::random::<u64>())))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Checks that the synced files in the directory are a state that this program can read.
+    pub fn into_snapshot(self, state: &State) -> Result<Snapshot> {
+        sync_directory(self.path())?;
+        Ok(Snapshot { meta: self.meta(state)?, snapshot: Image::Received(self) })
+    }
+
+    fn meta(&self, state: &State) -> Result<SnapshotMeta> {
+        let mut options = state.options.clone();
+        options.create_if_missing(false);
+        let db = DB::open(&options, self.path()).map_err(failed)?;
+        check_format(&db, MAGIC)?;
+        super::meta(&super::progress(&db)?)
+    }
+}
+
+impl Drop for Checkpoint {
+    fn drop(&mut self) {
+        // Whatever this leaves behind goes at the next start.
+        let dir = std::mem::take(&mut self.0);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn_blocking(move || std::fs::remove_dir_all(dir));
+        }
+    }
+}
