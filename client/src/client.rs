@@ -38,6 +38,8 @@ pub(crate) struct Shared {
     pub connections: Connections,
     pub sessions: Sessions,
     pub regions: RegionMaps,
+    pub block_pool: crate::block::Pool,
+    pub lease: crate::files::Lease,
 }
 
 impl Client {
@@ -61,6 +63,11 @@ impl Client {
         self.timeout
     }
 
+    /// The cluster's files.
+    pub fn files(&self) -> crate::FileSystem {
+        crate::FileSystem::new(self.clone())
+    }
+
     fn new(cluster: &Cluster, principal: String, local_node: u64, timeout: Duration) -> Self {
         let shared = Shared {
             cluster: cluster.id,
@@ -72,6 +79,8 @@ impl Client {
             connections: Connections::default(),
             sessions: Sessions::default(),
             regions: RegionMaps::default(),
+            block_pool: Default::default(),
+            lease: Default::default(),
         };
         Self { shared: Arc::new(shared), timeout }
     }

@@ -1,1 +1,47 @@
 //! The Rust SDK for Basalt's files and tables.
+//!
+//! ```no_run
+//! use basalt_client::{Client, Scan};
+//! use futures::TryStreamExt;
+//!
+//! # async fn tour() -> basalt_client::Result<()> {
+//! let client = Client::connect("127.0.0.1").await?;
+//!
+//! client.files().write("/notes/hello.txt", "hello").await?;
+//! assert_eq!(client.files().read("/notes/hello.txt").await?, "hello");
+//!
+//! let pages = client.create_table("pages", ["stats"]).await?;
+//! pages.increment("/home", "stats", "views", 1).await?;
+//! let mut rows = pages.scan(Scan::all().prefix("/"));
+//! while let Some(row) = rows.try_next().await? {
+//!     println!("{:?}: {:?}", row.key(), row.counter("stats", "views"));
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call rides out restarts and elections by retrying until the client's
+//! [timeout](ClientBuilder::timeout), and a retried change takes effect once.
+
+#![warn(missing_docs)]
+
+mod block;
+mod calls;
+mod client;
+mod files;
+mod status;
+mod table;
+
+pub use basalt_proto::{Error, ErrorKind, Result};
+pub use client::{Client, ClientBuilder};
+pub use files::{CreateOptions, FileReader, FileStatus, FileSystem, FileWriter, Summary};
+pub use status::{DataNodeStatus, QuorumStatus, RegionServerStatus, Status};
+pub use table::{
+    Applied, BatchError, Cell, Family, Mutation, Region, Row, Rows, Scan, Schema, Select, Table,
+};
+
+/// For Basalt's own servers. Not part of the SDK, and free to change.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::client::system_client;
+}

@@ -1,0 +1,111 @@
+//! A socket to a data node, and the frames that arrive on it. Callers bound the waits.
+
+use std::io;
+use std::time::Duration;
+
+use basalt_proto::transfer::{PACKET_PREFIX_BYTES, message_span, packet_length};
+use basalt_proto::{Error, Result, bail, error};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+/// How far past a frame a read may go: enough for a short frame or the next one's length, and too
+/// little to be worth not copying.
+const LOOK_AHEAD: usize = 256;
+
+pub(super) struct Link {
+    pub socket: TcpStream,
+    pub inbox: Inbox,
+}
+
+impl Link {
+    pub async fn connect(address: &str) -> Result<Self> {
+        let socket = TcpStream::connect(address).await.map_err(broken)?;
+        socket.set_nodelay(true).map_err(broken)?;
+        Ok(Self::over(socket))
+    }
+
+    pub fn over(socket: TcpStream) -> Self {
+        Self { socket, inbox: Inbox::default() }
+    }
+
+    /// Sends `request` and takes the first message back, with up to `expected` bytes that follow it.
+    pub async fn ask<M: Message + Default>(
+        &mut self,
+        request: &[u8],
+        expected: usize,
+    ) -> Result<M> {
+        self.socket.write_all(request).await.map_err(broken)?;
+        self.inbox.message(&mut self.socket, expected).await
+    }
+}
+
+/// Bytes that have arrived. Its methods lose nothing when cancelled.
+#[derive(Default)]
+pub(super) struct Inbox(BytesMut);
+
+impl Inbox {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub async fn message<M: Message + Default>(
+        &mut self,
+        socket: &mut (impl AsyncReadExt + Unpin),
+        expected: usize,
+    ) -> Result<M> {
+        loop {
+            match message_span(&self.0)? {
+                Some(span) if span.end <= self.0.len() => {
+                    let message = M::decode(&self.0[span.clone()]);
+                    self.0.advance(span.end);
+                    return message.map_err(|cause| error!(Unavailable, "a bad reply: {cause}"));
+                }
+                _ => self.receive(socket, expected).await?,
+            }
+        }
+    }
+
+    /// The next packet, whole.
+    pub async fn packet(&mut self, socket: &mut TcpStream) -> Result<Bytes> {
+        loop {
+            let length = match self.0.first_chunk() {
+                Some(prefix) => packet_length(*prefix)?,
+                None => PACKET_PREFIX_BYTES,
+            };
+            if length <= self.0.len() {
+                return Ok(self.0.split_to(length).freeze());
+            }
+            self.receive(socket, length - self.0.len()).await?;
+        }
+    }
+
+    async fn receive(
+        &mut self,
+        socket: &mut (impl AsyncReadExt + Unpin),
+        wanted: usize,
+    ) -> Result<()> {
+        self.0.reserve(wanted + LOOK_AHEAD);
+        match socket.read_buf(&mut (&mut self.0).limit(wanted + LOOK_AHEAD)).await {
+            Ok(0) => bail!(Unavailable, "the connection closed"),
+            Ok(_) => Ok(()),
+            Err(cause) => Err(broken(cause)),
+        }
+    }
+}
+
+pub(super) fn broken(cause: io::Error) -> Error {
+    error!(Unavailable, "{cause}")
+}
+
+pub(super) fn silent(patience: Duration) -> Error {
+    error!(TimedOut, "no answer within {patience:.1?}")
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::time::timeout(patience, work).await.unwrap_or_else(|_| Err(silent(patience)))
+}

@@ -1,0 +1,10 @@
+//! Single blocks, over the block-transfer protocol.
+
+mod link;
+mod pipeline;
+mod pool;
+mod reader;
+
+pub(crate) use pipeline::{Fault, PACKET_BYTES, Pipeline};
+pub(crate) use pool::Pool;
+pub(crate) use reader::BlockReader;

@@ -1,0 +1,40 @@
+//! Connections to data nodes, kept between reads.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use basalt_proto::transfer::IDLE_TIMEOUT;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+
+const MAX_IDLE: usize = 64;
+/// Well short of when the data node hangs up.
+const LIFETIME: Duration = IDLE_TIMEOUT.checked_div(2).unwrap();
+
+/// Idle sockets, oldest first. Each has just served a read whose outcome is yet to be sent.
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<VecDeque<Idle>>);
+
+struct Idle {
+    address: String,
+    socket: TcpStream,
+    since: Instant,
+}
+
+impl Pool {
+    /// The socket may have been closed at the other end.
+    pub(super) fn take(&self, address: &str) -> Option<TcpStream> {
+        let mut idle = self.0.lock();
+        while idle.pop_front_if(|oldest| oldest.since.elapsed() > LIFETIME).is_some() {}
+        let newest = idle.iter().rposition(|idle| idle.address == address)?;
+        idle.remove(newest).map(|idle| idle.socket)
+    }
+
+    pub(super) fn put(&self, address: String, socket: TcpStream) {
+        let mut idle = self.0.lock();
+        if idle.len() == MAX_IDLE {
+            idle.pop_front();
+        }
+        idle.push_back(Idle { address, socket, since: Instant::now() });
+    }
+}

@@ -1,0 +1,121 @@
+//! Reads a range of one replica, and verifies it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::transfer::*;
+use basalt_proto::{Error, Result, bail, error};
+use bytes::Bytes;
+
+use super::link::{Link, within};
+use crate::Client;
+
+/// The longest that one node may stall while another might serve.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A range this short is received into one buffer, along with the reply that announces it.
+const SHORT_READ: u64 = 64 << 10;
+
+pub(crate) struct BlockReader {
+    link: Link,
+    address: String,
+    checksum: Checksum,
+    patience: Duration,
+    /// What has yet to be returned.
+    wanted: Range<u64>,
+    /// Where the next packet must start.
+    received: u64,
+    /// Held back so that the good chunks before the damage are returned first.
+    damage: Option<Error>,
+}
+
+impl BlockReader {
+    /// Asks `node` for `wanted`, a range of offsets in the block that is not empty.
+    pub async fn open(
+        client: &Client,
+        located: &LocatedBlock,
+        node: &DataNodeInfo,
+        wanted: Range<u64>,
+    ) -> Result<Self> {
+        let (address, patience) =
+            (node.transfer_address.clone(), PATIENCE.min(client.timeout() / 3));
+        let caller = Caller::new(client.shared.cluster, located, client.holder());
+        let length = wanted.end - wanted.start;
+        let read = ReadBlock { caller, offset: wanted.start, length, send_checksums: None };
+        let (link, response) = within(patience, request(client, &address, &read)).await?;
+        response.check()?;
+
+        let Some(ReadStart { checksum, offset }) = response.read_start else {
+            bail!(Unavailable, "the reply does not say where the data starts");
+        };
+        let checksum = Checksum::try_from(checksum)?;
+        if checksum.algorithm() == Algorithm::Null || offset != checksum.chunk_start(wanted.start) {
+            bail!(Unavailable, "the reply offers data that cannot be verified");
+        }
+        Ok(Self { link, address, checksum, patience, wanted, received: offset, damage: None })
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    /// The next verified bytes of the range; never none.
+    pub async fn next(&mut self) -> Result<Bytes> {
+        if let Some(damage) = &self.damage {
+            return Err(damage.clone());
+        }
+        let frame = self.frame().await?;
+        let packet = Packet::parse(&frame, self.checksum)?;
+        let skipped = (self.wanted.start - self.received) as usize;
+        if packet.offset != self.received || packet.data.len() <= skipped {
+            bail!(Unavailable, "the data stopped at offset {}", self.wanted.start);
+        }
+        let verified = self.checksum.verified_length(packet.data, packet.sums);
+        self.received += verified as u64;
+        if verified < packet.data.len() {
+            let damage = error!(Corrupt, "a checksum is wrong at offset {}", self.received);
+            if verified == 0 {
+                return Err(damage);
+            }
+            self.damage = Some(damage);
+        }
+        self.wanted.start = self.received.min(self.wanted.end);
+        let end = (self.wanted.start - packet.offset) as usize;
+        Ok(frame.slice_ref(&packet.data[skipped..end]))
+    }
+
+    /// Keeps the connection for another read, if the empty packet that ends this one follows.
+    pub async fn release(mut self, client: &Client) {
+        let Ok(frame) = self.frame().await else { return };
+        let ended = Packet::parse(&frame, self.checksum).is_ok_and(|packet| packet.last);
+        if ended && self.link.inbox.is_empty() {
+            client.shared.block_pool.put(self.address, self.link.socket);
+        }
+    }
+
+    async fn frame(&mut self) -> Result<Bytes> {
+        within(self.patience, self.link.inbox.packet(&mut self.link.socket)).await
+    }
+}
+
+async fn request(client: &Client, address: &str, read: &ReadBlock) -> Result<(Link, Response)> {
+    // Allows for the checksums, and for rounding out to whole chunks.
+    let expected = match read.length {
+        length @ ..=SHORT_READ => length as usize * 129 / 128 + 1024,
+        _ => 0,
+    };
+    // The previous read's outcome travels with this request, which saves it a write and a wake-up.
+    let mut bytes = Vec::with_capacity(160);
+    put_message(&ReadOutcome { status: Status::ChecksumOk.into() }, &mut bytes);
+    let outcome_length = bytes.len();
+    Op::Read.put(read, &mut bytes);
+
+    if let Some(mut link) = client.shared.block_pool.take(address).map(Link::over)
+        && let Ok(response) = link.ask(&bytes, expected).await
+    {
+        return Ok((link, response));
+    }
+    let mut link = Link::connect(address).await?;
+    let response = link.ask(&bytes[outcome_length..], expected).await?;
+    Ok((link, response))
+}

@@ -1,0 +1,140 @@
+//! The caller's end of a file being read.
+
+mod cursor;
+mod source;
+
+use std::io::SeekFrom;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use basalt_proto::{Result, error};
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncSeek, ReadBuf};
+use tokio_util::sync::ReusableBoxFuture;
+
+use self::cursor::Cursor;
+use self::source::Source;
+use crate::Client;
+
+/// A file that is open for reading, from [`FileSystem::open`](crate::FileSystem::open).
+///
+/// Every byte is verified against its writer's checksum, and a replica that is damaged or out of reach
+/// is passed over for another. The reader follows its file through renames, and sees the length that it
+/// had when opened: of a file still being written, at least what had been flushed.
+pub struct FileReader {
+    source: Arc<Source>,
+    position: u64,
+    /// The bytes at `position`.
+    buffer: Bytes,
+    /// Fetches what follows `buffer`. It does nothing until polled.
+    fetch: ReusableBoxFuture<'static, (Cursor, Result<Bytes>)>,
+}
+
+impl FileReader {
+    pub(crate) async fn open(client: Client, path: &str) -> Result<Self> {
+        let source = Arc::new(Source::open(client, path).await?);
+        let fetch = ReusableBoxFuture::new(fetch(Cursor::new(source.clone(), 0..source.length)));
+        Ok(Self { source, position: 0, buffer: Bytes::new(), fetch })
+    }
+
+    /// The file's length when it was opened.
+    pub fn len(&self) -> u64 {
+        self.source.length
+    }
+
+    /// Whether the file was empty when it was opened.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Reads `length` bytes at `offset`, or fewer only if the file ends first. It leaves the reader's
+    /// position alone, and any number of calls may run at once.
+    pub async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        let length = self.len().saturating_sub(offset).min(length as u64);
+        let mut cursor = Cursor::new(self.source.clone(), offset..offset + length);
+        let first = cursor.next().await?;
+        if first.len() as u64 == length {
+            return Ok(first);
+        }
+        let mut whole = BytesMut::with_capacity(length as usize);
+        whole.extend_from_slice(&first);
+        drop(first);
+        while (whole.len() as u64) < length {
+            whole.extend_from_slice(&cursor.next().await?);
+        }
+        Ok(whole.freeze())
+    }
+}
+
+async fn fetch(mut cursor: Cursor) -> (Cursor, Result<Bytes>) {
+    let fetched = cursor.next().await;
+    (cursor, fetched)
+}
+
+impl AsyncBufRead for FileReader {
+    fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<&[u8]>> {
+        let this = self.get_mut();
+        if this.buffer.is_empty() {
+            // Letting go of the spent packet lets the next one land in the same memory.
+            this.buffer = Bytes::new();
+            let (cursor, fetched) = ready!(this.fetch.poll(cx));
+            this.fetch.set(fetch(cursor));
+            this.buffer = fetched?;
+        }
+        Poll::Ready(Ok(&this.buffer))
+    }
+
+    fn consume(mut self: Pin<&mut Self>, amount: usize) {
+        let amount = amount.min(self.buffer.len());
+        self.buffer.advance(amount);
+        self.position += amount as u64;
+    }
+}
+
+impl AsyncRead for FileReader {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        out: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let available = ready!(self.as_mut().poll_fill_buf(cx))?;
+        let amount = available.len().min(out.remaining());
+        out.put_slice(&available[..amount]);
+        self.consume(amount);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncSeek for FileReader {
+    fn start_seek(mut self: Pin<&mut Self>, to: SeekFrom) -> io::Result<()> {
+        let target = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(offset) => self.len().checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        let path = &self.source.path;
+        let target =
+            target.ok_or_else(|| error!(InvalidArgument, "cannot seek to {to:?} in {path}"))?;
+        match target.checked_sub(self.position) {
+            Some(ahead) if ahead <= self.buffer.len() as u64 => self.consume(ahead as usize),
+            _ => {
+                let cursor = Cursor::new(self.source.clone(), target..self.len());
+                self.fetch.set(fetch(cursor));
+                (self.position, self.buffer) = (target, Bytes::new());
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_complete(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<u64>> {
+        Poll::Ready(Ok(self.position))
+    }
+}
+
+impl fmt::Debug for FileReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FileReader({} at {} of {})", self.source.path, self.position, self.len())
+    }
+}

@@ -1,0 +1,129 @@
+//! What all reads of one open file share: its length, and where its blocks are.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::datanode::GetVisibleLength;
+use basalt_proto::namenode::{FileBlocks, LocateBlocks};
+use basalt_proto::{ErrorKind, Result, error};
+use parking_lot::Mutex;
+
+use crate::Client;
+use crate::calls::Retry;
+
+const KEPT_BLOCKS: usize = 4096;
+
+pub(super) struct Source {
+    pub client: Client,
+    pub path: String,
+    pub length: u64,
+    file: u64,
+    /// By offset.
+    blocks: Mutex<BTreeMap<u64, Arc<LocatedBlock>>>,
+    /// When each node that has failed a read last did so.
+    failures: Mutex<HashMap<u64, Instant>>,
+}
+
+impl Source {
+    pub async fn open(client: Client, path: &str) -> Result<Self> {
+        let mut retry = Retry::new(&client);
+        let mut locate = LocateBlocks { path: path.to_owned(), file: 0, offset: 0 };
+        let (page, length) = loop {
+            let page = client.ask(locate.clone()).await?;
+            let (file, finished) =
+                page.status.as_ref().map_or((0, 0), |file| (file.id, file.length));
+            locate.file = file;
+            let Some(open) = &page.open_block else { break (page, finished) };
+            match visible_length(&client, open).await {
+                Ok(visible) => {
+                    let length = open.offset + visible;
+                    break (page, length);
+                }
+                Err(failure) => {
+                    let waited = retry.after(failure).await;
+                    waited.map_err(|cause| cause.context(format_args!("cannot open {path}")))?;
+                }
+            }
+        };
+        drop(retry);
+        let LocateBlocks { path, file, .. } = locate;
+        let source =
+            Self { client, path, length, file, blocks: <_>::default(), failures: <_>::default() };
+        source.remember(page);
+        Ok(source)
+    }
+
+    /// The block that holds `offset`, from memory if it is there.
+    pub async fn block_at(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
+        let known = holder_of(&self.blocks.lock(), offset);
+        match known {
+            Some(block) => Ok(block),
+            None => self.locate(offset).await,
+        }
+    }
+
+    /// The block that holds `offset`, as the name node now sees it.
+    pub async fn locate(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
+        let locate = LocateBlocks { path: self.path.clone(), file: self.file, offset };
+        let found = holder_of(&self.remember(self.client.ask(locate).await?), offset);
+        found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))
+    }
+
+    /// The best of `nodes`: those that have not failed, with the local one first, and then whichever
+    /// failed longest ago.
+    pub fn choose<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a DataNodeInfo>,
+    ) -> Option<&'a DataNodeInfo> {
+        let failures = self.failures.lock();
+        nodes.min_by_key(|node| (failures.get(&node.id), node.id != self.client.shared.local_node))
+    }
+
+    pub fn distrust(&self, node: u64) {
+        self.failures.lock().insert(node, Instant::now());
+    }
+
+    fn remember(&self, page: FileBlocks) -> BTreeMap<u64, Arc<LocatedBlock>> {
+        let open = page.open_block.map(|mut open| {
+            open.block.get_or_insert_default().length = self.length.saturating_sub(open.offset);
+            open
+        });
+        let page = page.blocks.into_iter().chain(open);
+        let page: BTreeMap<_, _> = page.map(|block| (block.offset, Arc::new(block))).collect();
+        let mut blocks = self.blocks.lock();
+        if blocks.len() >= KEPT_BLOCKS {
+            blocks.clear();
+        }
+        blocks.extend(page.clone());
+        page
+    }
+}
+
+/// Where a block ends in its file.
+pub(super) fn end_of(located: &LocatedBlock) -> u64 {
+    located.offset + located.block.unwrap_or_default().length
+}
+
+fn holder_of(blocks: &BTreeMap<u64, Arc<LocatedBlock>>, offset: u64) -> Option<Arc<LocatedBlock>> {
+    let (_, block) = blocks.range(..=offset).next_back()?;
+    (offset < end_of(block)).then(|| block.clone())
+}
+
+/// How much of an open block may be read. Any node that has a replica knows of every byte that the
+/// writer saw flushed; the block is empty only if every node says that it has none.
+async fn visible_length(client: &Client, open: &LocatedBlock) -> Result<u64> {
+    let mut doubt = None;
+    for node in &open.nodes {
+        let ask = GetVisibleLength { block: open.block, token: open.token.clone() };
+        match client.ask_data_node(node, ask).await {
+            Ok(visible) => return Ok(visible.length),
+            Err(failure) if failure.kind() == ErrorKind::NotFound => {}
+            Err(failure) => {
+                doubt = Some(failure.context(format_args!("data node {}", node.address)))
+            }
+        }
+    }
+    doubt.map_or(Ok(open.block.unwrap_or_default().length), Err)
+}

@@ -1,0 +1,142 @@
+//! What the name node knows about a file, a directory or a tree.
+
+use std::time::{Duration, SystemTime};
+
+use basalt_proto::namenode;
+
+/// A file or directory as it was at one moment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileStatus {
+    path: String,
+    record: namenode::FileStatus,
+}
+
+impl FileStatus {
+    /// The status of `path`, which the name node has accepted.
+    pub(super) fn of(path: &str, record: namenode::FileStatus) -> Self {
+        Self { path: tidy([path]), record }
+    }
+
+    /// The status of an entry of `directory`.
+    pub(super) fn inside(directory: &str, record: namenode::FileStatus) -> Self {
+        Self { path: tidy([directory, &record.name]), record }
+    }
+
+    /// The absolute path, without repeated or trailing slashes.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The last part of the path, which is empty for the root.
+    pub fn name(&self) -> &str {
+        self.path.rsplit_once('/').map_or("", |(_, name)| name)
+    }
+
+    /// A number that follows the file through renames and is never given to another.
+    pub fn id(&self) -> u64 {
+        self.record.id
+    }
+
+    /// The length in bytes, and 0 for a directory. While a file [is open](Self::is_open), this
+    /// counts its finished blocks only; a reader sees everything that was flushed.
+    #[allow(clippy::len_without_is_empty, reason = "a directory with entries has length 0 too")]
+    pub fn len(&self) -> u64 {
+        self.record.length
+    }
+
+    /// Whether this is a directory.
+    pub fn is_dir(&self) -> bool {
+        self.record.is_directory
+    }
+
+    /// Whether this is a file.
+    pub fn is_file(&self) -> bool {
+        !self.record.is_directory
+    }
+
+    /// Whether this is a file that a writer has yet to close.
+    pub fn is_open(&self) -> bool {
+        self.record.is_open
+    }
+
+    /// How many replicas the file asks for, and 0 for a directory.
+    pub fn replication(&self) -> u32 {
+        self.record.replication
+    }
+
+    /// The most bytes in one of the file's blocks, and 0 for a directory.
+    pub fn block_size(&self) -> u64 {
+        self.record.block_size
+    }
+
+    /// When the file was closed (or created, while it is open), or when the directory last gained
+    /// or lost an entry.
+    pub fn modified(&self) -> SystemTime {
+        time(self.record.modified_ms)
+    }
+
+    /// The recorded access time. Reading does not change it.
+    pub fn accessed(&self) -> SystemTime {
+        time(self.record.accessed_ms)
+    }
+
+    /// The user who made it.
+    pub fn owner(&self) -> &str {
+        &self.record.owner
+    }
+
+    /// The group, taken from the directory in which it was made.
+    pub fn group(&self) -> &str {
+        &self.record.group
+    }
+
+    /// The Unix permission bits, which are recorded but not enforced.
+    pub fn mode(&self) -> u32 {
+        self.record.mode
+    }
+}
+
+/// Totals for a file, or for a directory and everything under it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The number of files.
+    pub files: u64,
+    /// The number of directories, the top one included.
+    pub directories: u64,
+    /// The sum of the files' lengths.
+    pub length: u64,
+    /// The sum of each file's length times the replicas that it asks for.
+    pub replicated_length: u64,
+}
+
+impl Summary {
+    pub(super) fn of(totals: namenode::Summary) -> Self {
+        let namenode::Summary { files, directories, length, replicated_length } = totals;
+        Self { files, directories, length, replicated_length }
+    }
+}
+
+fn time(ms: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(ms.try_into().unwrap_or(0))
+}
+
+fn tidy<const N: usize>(parts: [&str; N]) -> String {
+    let names = parts.iter().flat_map(|part| part.split('/')).filter(|name| !name.is_empty());
+    let path: String = names.flat_map(|name| ["/", name]).collect();
+    if path.is_empty() { "/".to_owned() } else { path }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_lose_their_spare_slashes() {
+        let record = namenode::FileStatus { name: "c".into(), ..Default::default() };
+        let entry = FileStatus::inside("//a//b/", record);
+        assert_eq!((entry.path(), entry.name()), ("/a/b/c", "c"));
+        let root = FileStatus::of("//", Default::default());
+        assert_eq!((root.path(), root.name()), ("/", ""));
+    }
+}
