@@ -69,7 +69,8 @@ impl Members {
                 Ok(reply) => return M::from_reply(reply),
                 Err(failure) => {
                     if failure.is_transient() {
-                        self.current.store((current + 1) % self.connections.len(), Ordering::Relaxed);
+                        self.current
+                            .store((current + 1) % self.connections.len(), Ordering::Relaxed);
                     }
                     retry.after(failure).await?;
                 }

@@ -133,9 +133,9 @@ impl ClientBuilder {
         let user = whoami::username()
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
         let attempts = seeds.iter().map(|seed| discover(seed, self.connect_timeout).boxed());
-        let (cluster, _) = futures::future::select_ok(attempts)
-            .await
-            .map_err(|cause| error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"))?;
+        let (cluster, _) = futures::future::select_ok(attempts).await.map_err(|cause| {
+            error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}")
+        })?;
         Ok(Client::new(&cluster, user, 0, timeout))
     }
 }

@@ -102,10 +102,8 @@ impl Client {
             problem: format!("no master leads: {failure}"),
             ..Default::default()
         });
-        let region_server = |master::ServerHealth { address, regions }| RegionServerStatus {
-            address,
-            regions,
-        };
+        let region_server =
+            |master::ServerHealth { address, regions }| RegionServerStatus { address, regions };
         Ok(Status {
             cluster: format!("{:016x}", self.shared.cluster),
             files_problem: Some(files.problem).filter(|problem| !problem.is_empty()),

@@ -1,1 +1,99 @@
 //! Basalt's master: the table catalog, region assignment and file collection.
+//!
+//! The catalog is a replicated state machine. Whichever member leads also watches the region
+//! servers, fences dead ones, places regions and deletes what nothing needs.
+
+mod catalog;
+mod leader;
+mod service;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_client::Client;
+use basalt_consensus::{Quorum, Seat};
+use basalt_proto::rpc::CallId;
+use basalt_proto::{Error, Result, bail};
+use prost::Message;
+use serde::Deserialize;
+use tokio::sync::{SetOnce, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::{Catalog, Command, Op};
+use crate::leader::Leader;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// How long a region server may be silent before it is fenced and its regions reassigned.
+    #[serde(with = "humantime_serde")]
+    pub server_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { server_timeout: Duration::from_secs(3) }
+    }
+}
+
+impl Config {
+    pub fn check(&self) -> Result<()> {
+        let shortest = 2 * leader::HEARTBEAT_HOLD;
+        if self.server_timeout < shortest {
+            bail!(InvalidArgument, "master.server_timeout must be at least {shortest:?}");
+        }
+        Ok(())
+    }
+}
+
+pub struct Master {
+    quorum: Quorum,
+    /// Present while this member leads.
+    leader: watch::Sender<Option<Arc<Leader>>>,
+    failure: SetOnce<Error>,
+    stopping: CancellationToken,
+}
+
+impl Master {
+    pub async fn start(config: Config, seat: Seat, client: Client) -> Result<Arc<Self>> {
+        config.check()?;
+        let master = Arc::new(Self {
+            quorum: Quorum::open("master", seat, Catalog).await?,
+            leader: watch::Sender::default(),
+            failure: SetOnce::new(),
+            stopping: CancellationToken::new(),
+        });
+        let this = master.clone();
+        tokio::spawn(async move {
+            let lead = || async {
+                let cause = leader::lead(&config, &this.quorum, &client, &this.leader).await;
+                let _ = this.failure.set(cause);
+                std::future::pending().await
+            };
+            this.stopping.run_until_cancelled(this.quorum.while_leading(lead)).await;
+        });
+        Ok(master)
+    }
+
+    /// Resolves if this member can never serve again.
+    pub async fn failure(&self) -> Error {
+        tokio::select! {
+            cause = self.quorum.failure() => cause,
+            cause = self.failure.wait() => cause.clone(),
+        }
+    }
+
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.quorum.stop().await;
+    }
+}
+
+async fn propose<R: Message + Default>(
+    quorum: &Quorum,
+    id: Option<CallId>,
+    op: impl Into<Op>,
+) -> Result<R> {
+    let command = Command { op: Some(op.into()) }.encode_to_vec();
+    Ok(R::decode(quorum.propose(id, command).await?)?)
+}

@@ -11,6 +11,14 @@ pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
 /// The encoded size of all changes to one row in one mutation.
 pub const MAX_MUTATION_BYTES: usize = 32 << 20;
+pub const MAX_BATCH_MUTATIONS: usize = 100_000;
+
+pub fn check_batch_length(mutations: usize) -> Result<()> {
+    if mutations > MAX_BATCH_MUTATIONS {
+        bail!(InvalidArgument, "a batch has at most {MAX_BATCH_MUTATIONS} mutations");
+    }
+    Ok(())
+}
 
 pub fn check_row_key(row: &[u8]) -> Result<()> {
     match row.len() {

@@ -1,1 +1,90 @@
 //! Basalt's region server: regions, the write-ahead log, flushes and recovery.
+//!
+//! A server lives as a series of incarnations. Each has its own log; when that is fenced, the
+//! incarnation drops every region and the next one starts empty.
+
+mod config;
+mod host;
+mod housekeeping;
+mod incarnation;
+mod log;
+mod memory;
+mod region;
+mod scanners;
+mod service;
+mod store_files;
+mod tenure;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_client::Client;
+use basalt_proto::Result;
+use basalt_proto::node::Member;
+use basalt_proto::time::Backoff;
+pub use config::Config;
+use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::incarnation::Incarnation;
+use crate::store_files::StoreFiles;
+
+/// How long a stopping server tries to hand its regions over. What is left is replayed from its log.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
+const RETIRE_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct RegionServer {
+    current: RwLock<Option<Arc<Incarnation>>>,
+    stopping: CancellationToken,
+    life: TaskTracker,
+}
+
+impl RegionServer {
+    pub fn start(config: Config, me: Member, client: Client) -> Result<Arc<Self>> {
+        config.check()?;
+        let server = Arc::new(Self {
+            current: RwLock::default(),
+            stopping: CancellationToken::new(),
+            life: TaskTracker::new(),
+        });
+        server.life.spawn(server.clone().live(config, me, client));
+        server.life.close();
+        Ok(server)
+    }
+
+    /// Hands the regions over and stops.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.life.wait().await;
+    }
+
+    async fn live(self: Arc<Self>, config: Config, me: Member, client: Client) {
+        let files = Arc::new(StoreFiles::new(client.files(), config.block_cache_bytes()));
+        let mut backoff = Backoff::default();
+        let begin =
+            || self.stopping.run_until_cancelled(Incarnation::begin(&config, &me, &client, &files));
+        while let Some(begun) = begin().await {
+            match begun {
+                Ok(incarnation) => self.serve_as(incarnation).await,
+                Err(cause) => tracing::warn!("the region server cannot join yet: {cause}"),
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn serve_as(&self, incarnation: Arc<Incarnation>) {
+        *self.current.write() = Some(incarnation.clone());
+        let leave = async {
+            self.stopping.cancelled().await;
+            tokio::time::timeout(HAND_OVER_PATIENCE, incarnation.hand_over_all()).await
+        };
+        tokio::select! {
+            cause = incarnation.failure() => tracing::warn!("the region server starts afresh: {cause}"),
+            _ = leave => {}
+        }
+        *self.current.write() = None;
+        incarnation.end().await;
+        let _ = tokio::time::timeout(RETIRE_PATIENCE, incarnation.retire()).await;
+    }
+}

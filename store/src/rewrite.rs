@@ -14,6 +14,7 @@ use crate::store::Region;
 use crate::visibility::{Fate, Visibility};
 
 /// A memstore that takes no more writes.
+#[derive(Clone)]
 pub struct Frozen {
     pub(crate) region: Arc<Region>,
     pub(crate) memstore: Arc<Memstore>,

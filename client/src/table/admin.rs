@@ -89,7 +89,8 @@ impl Table {
         let mut regions: Vec<Region> = Vec::new();
         loop {
             let row = regions.last().map(|last| last.end.clone()).unwrap_or_default();
-            let page = self.client.ask(LocateRegions { table: self.name().to_owned(), row }).await?;
+            let page =
+                self.client.ask(LocateRegions { table: self.name().to_owned(), row }).await?;
             regions.extend(page.regions.into_iter().map(|location| {
                 let range = location.range.unwrap_or_default();
                 Region { start: range.start, end: range.end, server: location.server }
@@ -125,7 +126,11 @@ impl Table {
             self.call(Retry::new(&self.client), &region.start, Split::default()).await?;
         }
         if self.regions().await?.len() == before.len() {
-            bail!(InvalidArgument, "table {} is too small to have a middle; name a row", self.name());
+            bail!(
+                InvalidArgument,
+                "table {} is too small to have a middle; name a row",
+                self.name()
+            );
         }
         Ok(())
     }

@@ -62,15 +62,17 @@ type Item<'a> = (u32, &'a table::Mutation);
 type Results = Vec<(u32, Result<Applied>)>;
 
 impl Table {
-    /// Applies many mutations, to all their regions at once. Each is atomic but the batch is not.
-    /// Mutations of one row take effect in the order given.
+    /// Applies up to 100,000 mutations, to all their regions at once. Each is atomic but the batch is
+    /// not. Mutations of one row take effect in the order given.
     pub async fn batch(
         &self,
         mutations: impl IntoIterator<Item = Mutation>,
     ) -> Result<Vec<Applied>, BatchError> {
         let mutations: Vec<_> = mutations.into_iter().map(Mutation::into_proto).collect();
+        let fits = table::check_batch_length(mutations.len());
+        let check = |mutation: &table::Mutation| fits.clone().and_then(|()| mutation.check());
         let mut results: Vec<_> =
-            mutations.iter().map(|mutation| mutation.check().map(|()| Applied::default())).collect();
+            mutations.iter().map(|mutation| check(mutation).map(|()| Applied::default())).collect();
         let mut pending: Vec<Item> = (0..).zip(&mutations).collect();
         pending.retain(|&(index, _)| results[index as usize].is_ok());
 
@@ -86,7 +88,9 @@ impl Table {
             if let Some(failure) = pending.first().and_then(|&(index, _)| transient(index))
                 && let Err(gave_up) = retry.after(failure.clone()).await
             {
-                pending.drain(..).for_each(|(index, _)| results[index as usize] = Err(gave_up.clone()));
+                pending
+                    .drain(..)
+                    .for_each(|(index, _)| results[index as usize] = Err(gave_up.clone()));
             }
         }
         match results.iter().find_map(|result| result.as_ref().err()) {
@@ -102,7 +106,8 @@ impl Table {
         for (position, &item) in pending.iter().enumerate() {
             let row = &item.1.row;
             // The first route that fits, not the freshest, so that one row never takes two ways.
-            if let Some((_, share)) = shares.iter_mut().find(|(route, _)| route.range.contains(row)) {
+            if let Some((_, share)) = shares.iter_mut().find(|(route, _)| route.range.contains(row))
+            {
                 share.push(item);
                 continue;
             }
@@ -126,16 +131,18 @@ impl Table {
             let (items, rest) = share.split_at(request_length(share));
             let (indexes, mutations) =
                 items.iter().map(|&(index, mutation)| (index, mutation.clone())).unzip();
-            let reply = match self.attempt(route, retry.header(), Mutate { mutations, indexes }).await {
-                Ok(reply) => reply,
-                Err(failure) => {
-                    results.extend(all_failed(share, &failure));
-                    break;
-                }
-            };
+            let reply =
+                match self.attempt(route, retry.header(), Mutate { mutations, indexes }).await {
+                    Ok(reply) => reply,
+                    Err(failure) => {
+                        results.extend(all_failed(share, &failure));
+                        break;
+                    }
+                };
             let mut outcomes = reply.outcomes.into_iter().peekable();
             results.extend(items.iter().map(|&(index, _)| {
-                let outcome = outcomes.next_if(|outcome| outcome.index == index).unwrap_or_default();
+                let outcome =
+                    outcomes.next_if(|outcome| outcome.index == index).unwrap_or_default();
                 let applied = Applied { counters: outcome.counters };
                 (index, outcome.failure.map_or(Ok(applied), |failure| Err(failure.into())))
             }));

@@ -138,7 +138,8 @@ impl Table {
         for Location { region, range, server, table } in locations.regions {
             if !server.is_empty() {
                 let server = self.client.shared.connections.to(&server);
-                let route = Arc::new(Route { table, region, range: range.unwrap_or_default(), server });
+                let route =
+                    Arc::new(Route { table, region, range: range.unwrap_or_default(), server });
                 if route.range.contains(row) {
                     wanted = Some(route.clone());
                 }

@@ -66,7 +66,12 @@ pub struct Scan {
 impl Scan {
     /// Every row.
     pub fn all() -> Self {
-        Self { range: KeyRange::default(), select: Select::all(), limit: u64::MAX, keys_only: false }
+        Self {
+            range: KeyRange::default(),
+            select: Select::all(),
+            limit: u64::MAX,
+            keys_only: false,
+        }
     }
 
     /// Only `row` and those after it.

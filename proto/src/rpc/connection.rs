@@ -174,7 +174,8 @@ async fn exchange(
     let channel = endpoint(address)?.connect().await.map_err(|error| unreachable(&error))?;
     let mut client = BasaltClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
     let calls = batches(queue, Call::encoded_len).map(|calls| Calls { calls });
-    let mut stream = client.exchange(calls).await.map_err(|error| unreachable(&error))?.into_inner();
+    let mut stream =
+        client.exchange(calls).await.map_err(|error| unreachable(&error))?.into_inner();
 
     while let Some(batch) = stream.message().await.map_err(|error| unreachable(&error))? {
         let Ok(waiters) = &mut *waiters.lock() else { break };

@@ -94,7 +94,9 @@ impl Router {
                 tokio::spawn(async move {
                     let answer = match async { work?.await }.await {
                         Ok(reply) => Answer { tag, reply, failure: None },
-                        Err(error) => Answer { tag, failure: Some(error.into()), ..Answer::default() },
+                        Err(error) => {
+                            Answer { tag, failure: Some(error.into()), ..Answer::default() }
+                        }
                     };
                     let _ = answers.send(answer).await;
                     drop(permit);

@@ -1,0 +1,81 @@
+//! Which regions hold which store files.
+
+use std::collections::HashSet;
+
+use basalt_proto::master::CommitFiles;
+use basalt_proto::table::{FileId, FileRef, Sequence};
+use basalt_proto::{Result, bail};
+
+use super::{Change, FileRecord, keys, queries};
+
+impl Change<'_> {
+    pub(super) fn commit_files(&mut self, commit: CommitFiles) -> Result<()> {
+        let (mut region, owner) = queries::claimed(self.state, commit.claim)?;
+        let mut held = keys::region_files(region.id).require(self.state)?;
+        let this_commit = Some(Sequence { epoch: owner.epoch, counter: commit.number });
+        if this_commit <= held.last_commit {
+            return Ok(());
+        }
+        held.last_commit = this_commit;
+
+        for id in commit.added.iter().map(FileRef::file_id) {
+            if id.epoch != owner.epoch || queries::knows_file(self.state, id)? {
+                bail!(InvalidArgument, "{id:?} is not a new file of epoch {}", owner.epoch);
+            }
+            self.hold(id)?;
+        }
+        let is_removed = |file: &FileRef| commit.removed.contains(&file.file_id());
+        if held.files.iter().filter(|file| is_removed(file)).count() != commit.removed.len() {
+            bail!(InvalidArgument, "region {} does not hold {:?}", region.id, commit.removed);
+        }
+        let place = held.files.iter().position(is_removed).unwrap_or(held.files.len());
+        held.files.retain(|file| !is_removed(file));
+        held.files.splice(place..place, commit.added);
+        commit.removed.iter().try_for_each(|&id| self.let_go(id))?;
+        keys::region_files(region.id).put(self.state, &held);
+
+        if let Some(checkpoint) = commit.checkpoint {
+            keys::checkpoint(region.id).put(self.state, &checkpoint);
+            // An owner replays every pending log before it can flush.
+            if !std::mem::take(&mut region.pending_logs).is_empty() {
+                self.revise(keys::region(region.id), &region);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn hold(&mut self, id: FileId) -> Result<()> {
+        let holders = keys::file(id).get(self.state)?.unwrap_or_default().holders + 1;
+        keys::file(id).put(self.state, &FileRecord { holders });
+        Ok(())
+    }
+
+    pub(super) fn let_go(&mut self, id: FileId) -> Result<()> {
+        match keys::file(id).require(self.state)?.holders {
+            0 | 1 => {
+                keys::file(id).delete(self.state);
+                keys::condemned(id).put(self.state, &id);
+            }
+            holders => keys::file(id).put(self.state, &FileRecord { holders: holders - 1 }),
+        }
+        Ok(())
+    }
+
+    /// Only the epoch that wrote a file can commit it, so once that has ended no one can.
+    pub(super) fn condemn_orphans(&mut self, files: &[FileId]) -> Result<()> {
+        let regions = queries::all_regions(self.state)?;
+        let live: HashSet<_> =
+            regions.iter().filter_map(|region| Some(region.owner?.epoch)).collect();
+        for &id in files {
+            let ended = id.epoch <= self.root.last_epoch && !live.contains(&id.epoch);
+            if ended && !queries::knows_file(self.state, id)? {
+                keys::condemned(id).put(self.state, &id);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_files(&mut self, files: &[FileId]) {
+        files.iter().for_each(|&id| keys::condemned(id).delete(self.state));
+    }
+}

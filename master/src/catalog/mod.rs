@@ -1,0 +1,108 @@
+//! The catalog: the replicated state machine behind META.
+//!
+//! Every change is one command, so a table's regions have no gap or overlap at any instant. What a
+//! region server commits is conditional on its epoch.
+
+mod files;
+mod keys;
+pub mod queries;
+mod regions;
+mod servers;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use basalt_consensus::{Edit, StateMachine};
+use basalt_proto::{Result, bail};
+use bytes::Bytes;
+pub use command::Op;
+use prost::Message;
+
+include!(concat!(env!("OUT_DIR"), "/basalt.catalog.rs"));
+
+pub struct Catalog;
+
+impl StateMachine for Catalog {
+    fn apply(&mut self, state: &mut dyn Edit, _now_ms: i64, command: &[u8]) -> Result<Bytes> {
+        let Some(op) = Command::decode(command)?.op else {
+            bail!(NewerFormat, "the catalog's log has a command from a newer version of Basalt");
+        };
+        let before = queries::root(state)?;
+        let mut change = Change { root: before, state };
+        let reply = change.apply(op)?;
+        if change.root != before {
+            keys::root().put(change.state, &change.root);
+        }
+        Ok(reply.into())
+    }
+}
+
+/// One command's access to the catalog.
+struct Change<'a> {
+    state: &'a mut dyn Edit,
+    root: Root,
+}
+
+impl Change<'_> {
+    fn apply(&mut self, op: Op) -> Result<Vec<u8>> {
+        match op {
+            Op::CreateTable(create) => return Ok(self.create_table(create)?.encode_to_vec()),
+            Op::AlterTable(alter) => return Ok(self.alter_table(alter)?.encode_to_vec()),
+            Op::DropTable(drop) => return Ok(self.drop_table(&drop.name)?.encode_to_vec()),
+            Op::Register(register) => return Ok(self.register(register)?.encode_to_vec()),
+            Op::Found(Found { id }) if self.root.id == 0 => self.root.id = id,
+            Op::Found(_) => {}
+            Op::Confirm(_) => self.root.confirmed = true,
+            Op::RemoveTable(remove) => self.remove_table(remove.table)?,
+            Op::Retire(retire) => self.end_server(retire.server, ServerState::Retired)?,
+            Op::Expire(expire) => self.end_server(expire.server, ServerState::Expired)?,
+            Op::Fenced(fenced) => self.free_regions_of(fenced.server)?,
+            Op::Forget(forget) => self.forget_server(forget.server)?,
+            Op::Assign(assign) => self.assign(assign)?,
+            Op::Move(request) => self.start_move(request)?,
+            Op::Release(release) => self.release(release.claim)?,
+            Op::CommitFiles(commit) => self.commit_files(commit)?,
+            Op::CommitSplit(split) => self.split(split)?,
+            Op::Condemn(condemn) => self.condemn_orphans(&condemn.files)?,
+            Op::Deleted(deleted) => self.forget_files(&deleted.files),
+        }
+        Ok(Vec::new())
+    }
+
+    /// Stores a table, region or server record, and tells the leader to look again.
+    fn revise<T: Message + Default>(&mut self, key: keys::Key<T>, record: &T) {
+        key.put(self.state, record);
+        self.root.revision += 1;
+    }
+}
+
+fn next(counter: &mut u64) -> u64 {
+    *counter += 1;
+    *counter
+}
+
+impl TableRecord {
+    pub fn id(&self) -> u64 {
+        self.schema.as_ref().map_or(0, |schema| schema.id)
+    }
+}
+
+impl RegionRecord {
+    pub fn rows(&self) -> basalt_proto::table::KeyRange {
+        self.range.clone().unwrap_or_default()
+    }
+
+    pub fn is_owned_by(&self, server: u64) -> bool {
+        self.owner.is_some_and(|owner| owner.server == server)
+    }
+}
+
+impl ServerRecord {
+    pub fn node_id(&self) -> u64 {
+        self.node.as_ref().map_or(0, |node| node.id)
+    }
+
+    pub fn address(&self) -> &str {
+        self.node.as_ref().map_or("", |node| &node.address)
+    }
+}

@@ -1,0 +1,111 @@
+//! Reading the catalog.
+
+use basalt_consensus::View;
+use basalt_proto::master::{Claim, Location, Locations, RegionState, Tables};
+use basalt_proto::table::FileId;
+use basalt_proto::{Result, bail, error};
+
+use super::{Owner, RegionRecord, Root, ServerRecord, TableRecord, keys};
+
+const TABLES_PER_PAGE: usize = 256;
+const LOCATIONS_PER_PAGE: usize = 128;
+
+pub fn root(state: &dyn View) -> Result<Root> {
+    Ok(keys::root().get(state)?.unwrap_or_default())
+}
+
+/// The table of this name, even if it is being dropped.
+pub fn any_table(state: &dyn View, name: &str) -> Result<Option<TableRecord>> {
+    keys::name(name).get(state)?.map(|id| keys::table(id).require(state)).transpose()
+}
+
+pub fn table(state: &dyn View, name: &str) -> Result<TableRecord> {
+    let table = any_table(state, name)?.filter(|table| !table.dropping);
+    table.ok_or_else(|| error!(TableNotFound, "table {name} does not exist"))
+}
+
+pub fn list_tables(state: &dyn View, after: &str) -> Result<Tables> {
+    let mut page = Tables::default();
+    let mut from = format!("{after}\0");
+    // A page of tables that are all being dropped would give the caller no place to resume.
+    loop {
+        let ids = keys::name(&from).list(state, TABLES_PER_PAGE)?;
+        page.more = ids.len() == TABLES_PER_PAGE;
+        for id in ids {
+            let table = keys::table(id).require(state)?;
+            let schema = table.schema.unwrap_or_default();
+            from = format!("{}\0", schema.name);
+            page.tables.extend((!table.dropping).then_some(schema));
+        }
+        if !page.more || !page.tables.is_empty() {
+            return Ok(page);
+        }
+    }
+}
+
+pub fn all_tables(state: &dyn View) -> Result<Vec<TableRecord>> {
+    keys::table(0).all(state)
+}
+
+pub fn all_regions(state: &dyn View) -> Result<Vec<RegionRecord>> {
+    keys::region(0).all(state)
+}
+
+pub fn all_servers(state: &dyn View) -> Result<Vec<ServerRecord>> {
+    keys::server(0).all(state)
+}
+
+/// Up to `limit` of a table's regions in row order, starting with the one that holds `row`.
+pub fn regions(
+    state: &dyn View,
+    table: u64,
+    row: &[u8],
+    limit: usize,
+) -> Result<Vec<RegionRecord>> {
+    let ids = keys::meta_after(table, row).list(state, limit)?;
+    ids.into_iter().map(|id| keys::region(id).require(state)).collect()
+}
+
+pub fn locate(state: &dyn View, name: &str, row: &[u8]) -> Result<Locations> {
+    let table = table(state, name)?.id();
+    let locate = |region: RegionRecord| {
+        let server = match region.owner {
+            Some(owner) => keys::server(owner.server).require(state)?.address().to_owned(),
+            None => String::new(),
+        };
+        Ok(Location { region: region.id, range: region.range, server, table })
+    };
+    let regions = regions(state, table, row, LOCATIONS_PER_PAGE)?;
+    Ok(Locations { regions: regions.into_iter().map(locate).collect::<Result<_>>()? })
+}
+
+/// The region and its owner, if the claim to it still holds.
+pub fn claimed(state: &dyn View, claim: Option<Claim>) -> Result<(RegionRecord, Owner)> {
+    let Claim { region: id, epoch } = claim.unwrap_or_default();
+    match keys::region(id).get(state)? {
+        Some(region @ RegionRecord { owner: Some(owner), .. }) if owner.epoch == epoch => {
+            Ok((region, owner))
+        }
+        _ => bail!(Fenced, "epoch {epoch} of region {id} has ended"),
+    }
+}
+
+pub fn region_state(state: &dyn View, claim: Option<Claim>) -> Result<RegionState> {
+    let (region, _) = claimed(state, claim)?;
+    Ok(RegionState {
+        schema: keys::table(region.table).require(state)?.schema,
+        range: region.range,
+        files: keys::region_files(region.id).require(state)?.files,
+        checkpoint: Some(keys::checkpoint(region.id).require(state)?),
+        pending_logs: region.pending_logs,
+    })
+}
+
+/// Whether the file is held by a region or already condemned.
+pub fn knows_file(state: &dyn View, id: FileId) -> Result<bool> {
+    Ok(keys::file(id).get(state)?.is_some() || keys::condemned(id).get(state)?.is_some())
+}
+
+pub fn condemned(state: &dyn View, limit: usize) -> Result<Vec<FileId>> {
+    keys::condemned(FileId::default()).list(state, limit)
+}

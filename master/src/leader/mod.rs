@@ -1,0 +1,159 @@
+//! What the leading master does on its own.
+
+mod collect;
+mod fence;
+mod founding;
+mod placement;
+mod reports;
+mod supervise;
+mod topology;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_client::Client;
+use basalt_consensus::Quorum;
+use basalt_proto::master::{Assignments, Health, Heartbeat};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Error, ErrorKind, Result, bail};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use self::reports::Reports;
+use self::topology::Topology;
+use crate::catalog::{Op, queries};
+use crate::{Config, propose};
+
+/// How long a heartbeat is held when there is no news, and so how often servers send one.
+pub const HEARTBEAT_HOLD: Duration = Duration::from_millis(500);
+
+/// One term of leadership. Everything here is a hint: what must be true is checked by the catalog.
+pub struct Leader {
+    quorum: Quorum,
+    client: Client,
+    view: watch::Sender<View>,
+}
+
+/// The catalog as last read, and what the servers have said.
+struct View {
+    topology: Arc<Topology>,
+    reports: Reports,
+}
+
+/// Leads until dropped, publishing itself in `slot`. Returns only if the catalog must not be used.
+pub async fn lead(
+    config: &Config,
+    quorum: &Quorum,
+    client: &Client,
+    slot: &watch::Sender<Option<Arc<Leader>>>,
+) -> Error {
+    let mut backoff = Backoff::default();
+    let topology = loop {
+        let opening = async {
+            founding::confirm(quorum, &client.files()).await?;
+            quorum.read(Topology::load).await
+        };
+        match opening.await {
+            Ok(topology) => break Arc::new(topology),
+            Err(cause) if cause.kind() == ErrorKind::WrongCluster => return cause,
+            Err(cause) => tracing::warn!("cannot open the catalog yet: {cause}"),
+        }
+        backoff.pause().await;
+    };
+    let reports = Reports::new(Instant::now(), config.server_timeout);
+    let view = watch::Sender::new(View { topology, reports });
+    let leader = Arc::new(Leader { quorum: quorum.clone(), client: client.clone(), view });
+
+    struct Resign<'a>(&'a watch::Sender<Option<Arc<Leader>>>);
+    impl Drop for Resign<'_> {
+        fn drop(&mut self) {
+            self.0.send_replace(None);
+        }
+    }
+    let _resign = Resign(slot);
+    slot.send_replace(Some(leader.clone()));
+
+    tokio::join!(leader.follow_catalog(), leader.supervise(), leader.fence_all(), leader.collect());
+    std::future::pending().await
+}
+
+impl Leader {
+    pub async fn heartbeat(&self, mut heartbeat: Heartbeat) -> Result<Assignments> {
+        let (server, known) = (heartbeat.server, std::mem::take(&mut heartbeat.known));
+        if server > self.topology().root.last_server {
+            self.refresh().await?;
+        }
+        if self.topology().is_live(server) {
+            self.view.send_if_modified(|view| view.reports.record(heartbeat, Instant::now()));
+        }
+        let has_news = |view: &View| {
+            !view.topology.is_live(server) || view.topology.assignments(server) != known
+        };
+        let _ = timeout(HEARTBEAT_HOLD, self.view.subscribe().wait_for(has_news)).await;
+
+        let view = self.view.borrow();
+        if !view.topology.is_live(server) {
+            bail!(Fenced, "region server {server} has been given up for dead");
+        }
+        let assignments = view.topology.assignments(server).to_vec();
+        Ok(Assignments { assignments, condemned: view.reports.condemned.clone() })
+    }
+
+    /// Waits out the instant in which a region is splitting or moving, which no caller would notice.
+    pub async fn health(&self) -> Result<Health> {
+        self.refresh().await?;
+        let health = |view: &View| view.reports.health(&view.topology, Instant::now());
+        let mut view = self.view.subscribe();
+        let _ =
+            timeout(HEARTBEAT_HOLD, view.wait_for(|view| health(view).problem.is_empty())).await;
+        Ok(health(&self.view.borrow()))
+    }
+
+    /// Waits until the catalog, as of this call or later, satisfies `done`.
+    pub async fn until(&self, done: impl Fn(&Topology) -> bool) -> Result<()> {
+        self.refresh().await?;
+        let _ = self.view.subscribe().wait_for(|view| done(&view.topology)).await;
+        Ok(())
+    }
+
+    fn topology(&self) -> Arc<Topology> {
+        self.view.borrow().topology.clone()
+    }
+
+    async fn follow_catalog(&self) {
+        let mut applied = self.quorum.applied();
+        loop {
+            if let Err(cause) = self.refresh().await {
+                tracing::debug!("cannot read the catalog: {cause}");
+                applied.mark_changed();
+                tokio::time::sleep(HEARTBEAT_HOLD / 10).await;
+            }
+            if applied.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Brings the topology up to date with everything committed so far.
+    async fn refresh(&self) -> Result<()> {
+        let seen = self.topology().root.revision;
+        let load_if_newer = move |state: &dyn basalt_consensus::View| {
+            (queries::root(state)?.revision > seen).then(|| Topology::load(state)).transpose()
+        };
+        if let Some(topology) = self.quorum.read(load_if_newer).await? {
+            self.view.send_if_modified(|view| {
+                let is_newer = topology.root.revision > view.topology.root.revision;
+                if is_newer {
+                    view.reports.follow(&topology, Instant::now());
+                    view.topology = Arc::new(topology);
+                }
+                is_newer
+            });
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, op: impl Into<Op>) -> Result<()> {
+        propose(&self.quorum, None, op).await
+    }
+}

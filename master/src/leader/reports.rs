@@ -1,0 +1,134 @@
+//! What region servers have told this leader.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use basalt_proto::master::{Health, Heartbeat, ServerHealth};
+use basalt_proto::table::FileId;
+use tokio::time::Instant;
+
+use super::topology::Topology;
+use crate::catalog::{RegionRecord, ServerRecord, ServerState};
+
+pub struct Reports {
+    timeout: Duration,
+    /// When this leader took office: the silence of a server that it has no entry for starts here.
+    since: Instant,
+    servers: HashMap<u64, Report>,
+    /// The condemned files that servers are being asked about.
+    pub condemned: Vec<FileId>,
+    /// Why a server cannot be fenced, if one cannot.
+    pub fencing_problem: Option<String>,
+}
+
+struct Report {
+    /// The last heartbeat, or when the server was first known of.
+    heard: Instant,
+    number: u64,
+    said: Option<Said>,
+}
+
+#[derive(PartialEq)]
+struct Said {
+    serving: HashSet<u64>,
+    unused: HashSet<FileId>,
+    leaving: bool,
+    problem: String,
+}
+
+impl Report {
+    fn new(now: Instant) -> Self {
+        Self { heard: now, number: 0, said: None }
+    }
+}
+
+impl Reports {
+    pub fn new(since: Instant, timeout: Duration) -> Self {
+        let servers = HashMap::new();
+        Self { timeout, since, servers, condemned: Vec::new(), fencing_problem: None }
+    }
+
+    /// Starts the clock of each new server, and drops what ended ones said.
+    pub fn follow(&mut self, topology: &Topology, now: Instant) {
+        self.servers.retain(|&server, _| topology.is_live(server));
+        for server in topology.servers_in(ServerState::Live) {
+            self.servers.entry(server.id).or_insert_with(|| Report::new(now));
+        }
+    }
+
+    /// Returns whether the heartbeat says anything new.
+    pub fn record(&mut self, heartbeat: Heartbeat, now: Instant) -> bool {
+        let report = self.servers.entry(heartbeat.server).or_insert_with(|| Report::new(now));
+        if heartbeat.number < report.number {
+            return false;
+        }
+        let Heartbeat { number, serving, unused, leaving, problem, .. } = heartbeat;
+        let (serving, unused) = (serving.into_iter().collect(), unused.into_iter().collect());
+        let said = Some(Said { serving, unused, leaving, problem });
+        let is_news = said != report.said;
+        *report = Report { heard: now, number, said };
+        is_news
+    }
+
+    fn said(&self, server: u64) -> Option<&Said> {
+        self.servers.get(&server)?.said.as_ref()
+    }
+
+    pub fn has_heard(&self, server: u64) -> bool {
+        self.said(server).is_some()
+    }
+
+    pub fn is_overdue(&self, server: u64, now: Instant) -> bool {
+        let heard = self.servers.get(&server).map_or(self.since, |report| report.heard);
+        now.duration_since(heard) > self.timeout
+    }
+
+    /// The servers that can take regions.
+    pub fn takers<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
+        let willing =
+            |id| !self.is_overdue(id, now) && self.said(id).is_some_and(|said| !said.leaving);
+        topology.servers_in(ServerState::Live).filter(|server| willing(server.id)).collect()
+    }
+
+    pub fn is_served(&self, region: &RegionRecord) -> bool {
+        let Some(owner) = region.owner else { return false };
+        self.said(owner.server).is_some_and(|said| said.serving.contains(&owner.epoch))
+    }
+
+    /// The condemned files that every live server has stopped reading.
+    pub fn deletable(&self, topology: &Topology) -> Vec<FileId> {
+        let is_unused = |file: &FileId| {
+            let mut servers = topology.servers_in(ServerState::Live);
+            servers
+                .all(|server| self.said(server.id).is_some_and(|said| said.unused.contains(file)))
+        };
+        self.condemned.iter().copied().filter(is_unused).collect()
+    }
+
+    pub fn health(&self, topology: &Topology, now: Instant) -> Health {
+        let takers = self.takers(topology, now);
+        let regions = topology.wanted_regions().count();
+        let waiting = topology.wanted_regions().filter(|region| !self.is_served(region)).count();
+        let problem = if takers.is_empty() {
+            "no region server is up".to_owned()
+        } else if waiting > 0 {
+            let problems = takers.iter().filter_map(|server| Some(&self.said(server.id)?.problem));
+            let cause = problems.chain(&self.fencing_problem).find(|cause| !cause.is_empty());
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            format!("{waiting} of {regions} regions are not being served{cause}")
+        } else {
+            String::new()
+        };
+        let server_health = |server: &&ServerRecord| ServerHealth {
+            address: server.address().to_owned(),
+            regions: topology.assignments(server.id).len() as u64,
+        };
+        Health {
+            servers: takers.iter().map(server_health).collect(),
+            tables: topology.tables.values().filter(|table| !table.dropping).count() as u64,
+            regions: regions as u64,
+            problem,
+            ..Health::default()
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The master's calls.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use basalt_proto::master::{self, Health, Op, Reply, Request};
+use basalt_proto::rpc::{Empty, Header, Service, known};
+use basalt_proto::table::Schema;
+use basalt_proto::{Result, bail, error};
+use tokio::time::timeout;
+
+use crate::catalog::{self, TableRecord, queries};
+use crate::leader::{HEARTBEAT_HOLD, Leader};
+use crate::{Master, propose};
+
+#[async_trait]
+impl Service<master::Master> for Master {
+    async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
+        let as_leader = |header: Header, request: Request| async move {
+            // Answering early tells the caller that this member is alive, and what it waits for.
+            let patience = header.timeout().mul_f32(0.9);
+            let answer = timeout(patience, self.answer(header, known(request.op)?)).await;
+            answer
+                .unwrap_or_else(|_| bail!(Unavailable, "the master is waiting for region servers"))
+        };
+        self.quorum.route::<master::Master, _>(header, request, as_leader).await
+    }
+}
+
+impl Master {
+    async fn answer(&self, header: Header, op: Op) -> Result<Reply> {
+        let (quorum, id) = (&self.quorum, header.id);
+        let leader = self.leader().await?;
+        let commit =
+            async |op: catalog::Op| propose::<Empty>(quorum, None, op).await.map(Reply::of);
+        Ok(match op {
+            Op::CreateTable(create) => Reply::of(propose::<Schema>(quorum, id, create).await?),
+            Op::AlterTable(alter) => {
+                let table: TableRecord = propose(quorum, id, alter).await?;
+                leader.until(|topology| topology.has_applied_schema(&table)).await?;
+                Reply::of(table.schema.unwrap_or_default())
+            }
+            Op::DropTable(drop) => {
+                let table: TableRecord = propose(quorum, id, drop).await?;
+                leader.until(|topology| topology.has_removed(table.id())).await?;
+                Reply::of(Empty {})
+            }
+            Op::ListTables(list) => {
+                Reply::of(quorum.read(move |state| queries::list_tables(state, &list.after)).await?)
+            }
+            Op::DescribeTable(describe) => {
+                let table = quorum.read(move |state| queries::table(state, &describe.name)).await?;
+                Reply::of(table.schema.unwrap_or_default())
+            }
+            Op::LocateRegions(at) => Reply::of(
+                quorum.read(move |state| queries::locate(state, &at.table, &at.row)).await?,
+            ),
+            Op::OpenRegion(open) => {
+                Reply::of(quorum.read(move |state| queries::region_state(state, open.claim)).await?)
+            }
+            Op::GetHealth(_) => Reply::of(Health {
+                leader: quorum.leader().map_or(0, |member| member.id),
+                members: quorum.members(),
+                ..leader.health().await?
+            }),
+            Op::Register(register) => {
+                Reply::of(propose::<master::Registration>(quorum, id, register).await?)
+            }
+            Op::Heartbeat(heartbeat) => Reply::of(leader.heartbeat(heartbeat).await?),
+            Op::CommitFiles(files) => commit(files.into()).await?,
+            Op::CommitSplit(split) => commit(split.into()).await?,
+            Op::Release(release) => commit(release.into()).await?,
+            Op::Retire(retire) => commit(retire.into()).await?,
+        })
+    }
+
+    /// A member that has just been elected is a moment from having taken up its duties.
+    async fn leader(&self) -> Result<Arc<Leader>> {
+        let mut leader = self.leader.subscribe();
+        let ready = timeout(HEARTBEAT_HOLD, leader.wait_for(Option::is_some)).await;
+        let leader = ready.ok().and_then(|leader| leader.ok()?.clone());
+        leader.ok_or_else(|| error!(Unavailable, "the master has not opened the catalog yet"))
+    }
+}

@@ -1,0 +1,60 @@
+use basalt_proto::{Result, bail};
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The memory for memstores and the block cache, half each. None is taken until it is needed.
+    pub memory: ByteSize,
+    /// A region's memstore is flushed when it reaches this size, or `split_size` if that is less.
+    pub flush_size: ByteSize,
+    /// A region splits when its store files outgrow this.
+    pub split_size: ByteSize,
+    /// Regions are flushed so that a recovery has about this much log to replay, at most.
+    pub log_size: ByteSize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            memory: ByteSize::gib(1),
+            flush_size: ByteSize::mib(128),
+            split_size: ByteSize::gib(1),
+            log_size: ByteSize::mib(256),
+        }
+    }
+}
+
+impl Config {
+    pub fn check(&self) -> Result<()> {
+        for (key, size, least) in [
+            ("memory", self.memory, ByteSize::mib(1)),
+            ("flush_size", self.flush_size, ByteSize::kib(4)),
+            ("split_size", self.split_size, ByteSize::kib(16)),
+            ("log_size", self.log_size, ByteSize::kib(64)),
+        ] {
+            if size < least {
+                bail!(InvalidArgument, "regionserver.{key} must be at least {least}, not {size}");
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn block_cache_bytes(&self) -> u64 {
+        self.memory.as_u64() / 2
+    }
+
+    pub(crate) fn memstore_bytes(&self) -> u64 {
+        self.memory.as_u64() / 2
+    }
+
+    pub(crate) fn flush_bytes(&self) -> u64 {
+        self.flush_size.min(self.split_size).as_u64()
+    }
+
+    /// Logs are deleted whole, so each holds only a small part of `log_size`.
+    pub(crate) fn roll_bytes(&self) -> u64 {
+        self.log_size.as_u64() / 8
+    }
+}

@@ -1,0 +1,74 @@
+//! Keeps memstores within their memory, and the log within its size.
+
+use std::time::Duration;
+
+use crate::incarnation::Incarnation;
+use crate::log::Position;
+use crate::region::Unflushed;
+
+const INTERVAL: Duration = Duration::from_millis(250);
+/// Under pressure every write asks for a round; this spaces them out.
+const PAUSE: Duration = Duration::from_millis(5);
+
+pub async fn run(server: &Incarnation) -> ! {
+    let host = &server.host;
+    loop {
+        let _ = tokio::time::timeout(INTERVAL, host.memory.pressure.notified()).await;
+        // Read first: a record that is durable by now has been counted by its region.
+        let durable = host.log.durable();
+        let regions = server.regions();
+        let unflushed = regions.iter().filter_map(|region| region.unflushed_from());
+        host.log.trim(unflushed.fold(durable, Position::min));
+
+        let memstores: Vec<_> =
+            regions.iter().map(|region| region.active().unwrap_or_default()).collect();
+        let stale_before = durable.saturating_sub(host.config.log_size.as_u64());
+        for chosen in choose_flushes(&memstores, host.memory.comfortable(), stale_before) {
+            regions[chosen].request_flush();
+        }
+        drop(regions);
+        server.scanners.expire();
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+/// Those that pin old log files, then the largest until the rest fit in `room`.
+fn choose_flushes(memstores: &[Unflushed], room: u64, stale_before: Position) -> Vec<usize> {
+    let candidates = (0..memstores.len()).filter(|&index| !memstores[index].flush_wanted);
+    let is_stale = |&index: &usize| memstores[index].from.is_some_and(|from| from < stale_before);
+    let (mut chosen, mut rest): (Vec<_>, Vec<_>) = candidates.partition(is_stale);
+
+    rest.sort_by_key(|&index| memstores[index].bytes);
+    let mut bytes: u64 = rest.iter().map(|&index| memstores[index].bytes).sum();
+    while bytes > room
+        && let Some(largest) = rest.pop()
+    {
+        bytes -= memstores[largest].bytes;
+        chosen.push(largest);
+    }
+    chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn memstore(bytes: u64, from: Position) -> Unflushed {
+        Unflushed { bytes, from: Some(from), flush_wanted: false }
+    }
+
+    #[test]
+    fn the_stale_go_first_and_then_the_largest() {
+        let memstores = [memstore(1, 10), memstore(50, 200), memstore(70, 300), memstore(20, 400)];
+        assert_eq!(choose_flushes(&memstores, 200, 0), [0; 0]);
+        assert_eq!(choose_flushes(&memstores, 200, 100), [0]);
+        assert_eq!(choose_flushes(&memstores, 100, 100), [0, 2]);
+        assert_eq!(choose_flushes(&memstores, 60, 0), [2, 1]);
+    }
+
+    #[test]
+    fn a_flush_under_way_counts_as_room() {
+        let memstores = [Unflushed { flush_wanted: true, ..memstore(90, 0) }, memstore(50, 0)];
+        assert_eq!(choose_flushes(&memstores, 60, 0), [0; 0]);
+    }
+}

@@ -1,0 +1,175 @@
+//! One life of a region server: its log, its regions, and its heartbeats to the master.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use basalt_client::Client;
+use basalt_proto::layout::log_dir;
+use basalt_proto::master::{Assignment, Assignments, Claim, Heartbeat, Intent, Register, Retire};
+use basalt_proto::node::Member;
+use basalt_proto::time::Backoff;
+use basalt_proto::{Error, ErrorKind, Result, error};
+use parking_lot::RwLock;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::host::Host;
+use crate::log::LogWriter;
+use crate::region::{Recovery, Region};
+use crate::scanners::Scanners;
+use crate::store_files::StoreFiles;
+use crate::tenure::Tenure;
+use crate::{Config, housekeeping};
+
+/// Short, so that a frozen master is left for another before this server is thought dead.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(1500);
+
+pub struct Incarnation {
+    id: u64,
+    pub host: Arc<Host>,
+    pub recovery: Recovery,
+    pub scanners: Scanners,
+    /// Prompts a heartbeat.
+    pub news: Notify,
+    /// The latest tenure of each region, by region id.
+    tenures: RwLock<HashMap<u64, Arc<Tenure>>>,
+    leaving: AtomicBool,
+    failure: SetOnce<Error>,
+}
+
+impl Incarnation {
+    pub async fn begin(
+        config: &Config,
+        me: &Member,
+        client: &Client,
+        files: &Arc<StoreFiles>,
+    ) -> Result<Arc<Self>> {
+        let id = client.change(Register { node: Some(me.clone()) }).await?.server;
+        let writer = LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
+        let server = Arc::new(Self {
+            id,
+            host: Arc::new(Host::new(config.clone(), client.clone(), files.clone())),
+            recovery: Recovery::new(client.files()),
+            scanners: Scanners::default(),
+            news: Notify::new(),
+            tenures: RwLock::default(),
+            leaving: AtomicBool::new(false),
+            failure: SetOnce::new(),
+        });
+        server.spawn(async |server| Err(writer.run(&server.host.log).await));
+        server.spawn(async |server| server.recovery.run().await);
+        server.spawn(async |server| housekeeping::run(&server).await);
+        server.spawn(async |server| server.keep_in_touch().await);
+        Ok(server)
+    }
+
+    /// Resolves when the incarnation cannot go on.
+    pub async fn failure(&self) -> Error {
+        self.failure.wait().await.clone()
+    }
+
+    pub async fn hand_over_all(&self) {
+        self.leaving.store(true, Ordering::SeqCst);
+        self.news.notify_one();
+        let tenures = self.tenures();
+        tenures.iter().for_each(|tenure| tenure.obey(Intent::HandOver));
+        for tenure in tenures {
+            tenure.over().await;
+        }
+    }
+
+    /// Stops serving, whatever is unflushed: the log has it.
+    pub async fn end(&self) {
+        self.regions().iter().for_each(|region| region.close());
+        self.host.end().await;
+    }
+
+    /// Spares the master the wait for a silence and for the read lease.
+    pub async fn retire(&self) -> Result<()> {
+        self.host.client.ask(Retire { server: self.id }).await.map(drop)
+    }
+
+    pub fn tenure(&self, region: u64) -> Result<Arc<Tenure>> {
+        let tenure = self.tenures.read().get(&region).cloned();
+        tenure.ok_or_else(|| error!(WrongRegion, "region {region} is not on this server"))
+    }
+
+    pub fn regions(&self) -> Vec<Arc<Region>> {
+        self.tenures.read().values().filter_map(|tenure| tenure.open_region()).collect()
+    }
+
+    fn tenures(&self) -> Vec<Arc<Tenure>> {
+        self.tenures.read().values().cloned().collect()
+    }
+
+    /// The failure of any task ends the incarnation.
+    fn spawn<W: Future<Output = Result<()>> + Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> W,
+    ) {
+        let (server, work) = (self.clone(), work(self.clone()));
+        drop(self.host.spawn(async move {
+            work.await.inspect_err(|cause| drop(server.failure.set(cause.clone())))
+        }));
+    }
+
+    async fn keep_in_touch(self: &Arc<Self>) -> Result<()> {
+        let client = self.host.client.with_timeout(HEARTBEAT_TIMEOUT)?;
+        let mut last = Assignments::default();
+        let mut backoff = Backoff::default();
+        for number in 1.. {
+            let reply = tokio::select! {
+                reply = client.ask(self.heartbeat(number, &last)) => reply,
+                () = self.news.notified() => continue,
+            };
+            match reply {
+                Ok(reply) => {
+                    self.follow(&reply.assignments);
+                    (last, backoff) = (reply, Backoff::default());
+                }
+                Err(cause) if cause.kind() == ErrorKind::Fenced => return Err(cause),
+                // Regions are served on, with or without a master.
+                Err(cause) => {
+                    tracing::debug!("no answer to a heartbeat: {cause}");
+                    backoff.pause().await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn heartbeat(&self, number: u64, last: &Assignments) -> Heartbeat {
+        let problem = self.tenures().iter().find_map(|tenure| tenure.problem());
+        Heartbeat {
+            server: self.id,
+            number,
+            known: last.assignments.clone(),
+            serving: self.regions().iter().map(|region| region.claim.epoch).collect(),
+            unused: self.host.files.unused(&last.condemned),
+            leaving: self.leaving.load(Ordering::SeqCst),
+            problem: problem.map(|cause| cause.to_string()).unwrap_or_default(),
+        }
+    }
+
+    /// An outdated assignment does no harm: the catalog refuses to open it.
+    fn follow(self: &Arc<Self>, assignments: &[Assignment]) {
+        let mut tenures = self.tenures.write();
+        let leaving = self.leaving.load(Ordering::SeqCst);
+        for assignment @ &Assignment { region, epoch, .. } in assignments {
+            // A later epoch proves that the earlier tenure has committed its departure.
+            let is_new = tenures.get(&region).is_none_or(|tenure| tenure.claim.epoch < epoch);
+            if is_new {
+                tenures.insert(region, Arc::new(Tenure::new(Claim { region, epoch })));
+            }
+            let tenure = tenures[&region].clone();
+            if tenure.claim.epoch == epoch {
+                tenure.obey(if leaving { Intent::HandOver } else { assignment.intent() });
+            }
+            if is_new {
+                self.spawn(async move |server| tenure.run(&server).await);
+            }
+        }
+        tenures.retain(|_, tenure| !tenure.is_over());
+    }
+}

@@ -1,0 +1,177 @@
+//! Writes the log's queue to a series of files.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use basalt_client::{CreateOptions, FileSystem, FileWriter};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Error, ErrorKind, Result, bail};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{Log, Position, Preamble, format, since_boot};
+
+/// A pipeline that takes this long is left for another. The wait doubles each time in a row, so a
+/// cluster that is slow everywhere still gets the records written.
+const STALL: Duration = Duration::from_secs(1);
+/// After this long without a working log, another server may do better.
+const GIVE_UP: Duration = Duration::from_secs(60);
+
+pub struct LogWriter {
+    directory: Directory,
+    roll_bytes: u64,
+    current: Option<Current>,
+    /// The latest file with acknowledged bytes, for the next one to name.
+    acknowledged: Preamble,
+}
+
+struct Current {
+    number: u64,
+    file: FileWriter,
+}
+
+/// The files of one log, numbered from 1.
+#[derive(Clone)]
+struct Directory {
+    files: FileSystem,
+    path: String,
+    /// Each file that may exist, oldest first, and the position before which it holds nothing new.
+    starts: std::sync::Arc<Mutex<VecDeque<(u64, Position)>>>,
+}
+
+impl LogWriter {
+    /// Makes the log's directory, which must never be made again, and its first file.
+    pub async fn create(files: FileSystem, path: String, roll_bytes: u64) -> Result<Self> {
+        files.mkdir(&path).await?;
+        let directory = Directory { files, path, starts: Default::default() };
+        let mut writer =
+            Self { directory, roll_bytes, current: None, acknowledged: Preamble::default() };
+        writer.current = Some(writer.start_file(0).await?);
+        Ok(writer)
+    }
+
+    /// Serves `log` until it has been fenced or cannot be written.
+    pub async fn run(mut self, log: &Log) -> Error {
+        let directory = self.directory.clone();
+        let write = async {
+            loop {
+                let (frames, end) = log.next_batch().await;
+                match self.write_somewhere(&frames, log.durable()).await {
+                    Ok(sent) => log.acknowledge(end, sent),
+                    Err(cause) => return cause.context("cannot write the log"),
+                }
+                self.roll_if_full();
+            }
+        };
+        tokio::select! {
+            cause = write => cause,
+            never = directory.delete_flushed(log) => never,
+        }
+    }
+
+    /// Returns when the write that was acknowledged had been sent.
+    async fn write_somewhere(&mut self, frames: &Bytes, start: Position) -> Result<Duration> {
+        let give_up = Instant::now() + GIVE_UP;
+        let (mut stall, mut backoff) = (STALL, Backoff::default());
+        loop {
+            let cause = match self.write(frames, start, &mut stall).await {
+                Ok(sent) => return Ok(sent),
+                Err(cause) => cause,
+            };
+            // The directory is gone when the master has fenced this incarnation.
+            if cause.kind() == ErrorKind::NotFound || Instant::now() > give_up {
+                return Err(cause);
+            }
+            tracing::warn!("moving to a new log file: {cause}");
+            backoff.pause().await;
+        }
+    }
+
+    /// A file that fails is dropped, which abandons it, and is never written again.
+    async fn write(
+        &mut self,
+        frames: &Bytes,
+        start: Position,
+        stall: &mut Duration,
+    ) -> Result<Duration> {
+        let mut current = match self.current.take() {
+            Some(current) => current,
+            None => self.start_file(start).await?,
+        };
+        let sent = since_boot();
+        let round_trip = async {
+            if frames.is_empty() {
+                return current.file.heartbeat().await;
+            }
+            current.file.write_bytes(frames.clone()).await?;
+            current.file.sync().await
+        };
+        let Ok(result) = timeout(*stall, round_trip).await else {
+            *stall *= 2;
+            bail!(TimedOut, "its pipeline has stalled");
+        };
+        result?;
+        if !frames.is_empty() {
+            let predecessor_length = current.file.position();
+            self.acknowledged = Preamble { predecessor: current.number, predecessor_length };
+        }
+        self.current = Some(current);
+        Ok(sent)
+    }
+
+    async fn start_file(&mut self, start: Position) -> Result<Current> {
+        let number = self.directory.reserve(start);
+        let options = CreateOptions::new().parents(false);
+        let mut file =
+            self.directory.files.create_with(&self.directory.file(number), options).await?;
+        // Setting up the pipeline may take longer than a write is allowed to stall.
+        file.heartbeat().await?;
+        file.write_bytes(format::file_start(&self.acknowledged)).await?;
+        Ok(Current { number, file })
+    }
+
+    fn roll_if_full(&mut self) {
+        if let Some(full) = self.current.take_if(|open| open.file.position() >= self.roll_bytes) {
+            // Its records are on disk already, and if closing fails, lease recovery closes it.
+            tokio::spawn(full.file.close());
+        }
+    }
+}
+
+impl Directory {
+    fn file(&self, number: u64) -> String {
+        format!("{}/{number:020}", self.path)
+    }
+
+    fn reserve(&self, start: Position) -> u64 {
+        let mut starts = self.starts.lock();
+        let number = starts.back().map_or(1, |(last, _)| last + 1);
+        starts.push_back((number, start));
+        number
+    }
+
+    /// Oldest first, so that what is left never has a hole.
+    async fn delete_flushed(&self, log: &Log) -> Error {
+        let mut flushed = log.flushed.subscribe();
+        loop {
+            let _ = flushed.changed().await;
+            let position = *flushed.borrow_and_update();
+            while let Some(number) = self.oldest_before(position) {
+                match self.files.remove(&self.file(number)).await {
+                    Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                        tracing::warn!("cannot delete a flushed log file: {cause}");
+                        break;
+                    }
+                    _ => self.starts.lock().pop_front(),
+                };
+            }
+        }
+    }
+
+    /// The oldest file, if the one after it starts by `position`.
+    fn oldest_before(&self, position: Position) -> Option<u64> {
+        let starts = self.starts.lock();
+        (starts.get(1)?.1 <= position).then(|| starts[0].0)
+    }
+}

@@ -1,0 +1,172 @@
+//! Recognising retries.
+//!
+//! A receipt names mutations by their index in the call and not by row, so both halves of a split
+//! can simply keep all of their parent's.
+
+use std::collections::HashMap;
+
+use basalt_proto::rpc::{CallId, RECEIPT_LIFETIME};
+use basalt_proto::table::{self, Outcome};
+use basalt_proto::{Result, bail};
+use prost::Message;
+
+/// Every flush saves the receipts in the catalog, so they must fit in one call.
+const MAX_BYTES: usize = 32 << 20;
+const RECEIPT_BYTES: usize = 64;
+const INDEX_BYTES: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub session: [u8; 16],
+    pub serial: u64,
+}
+
+impl Call {
+    pub fn new(id: &CallId) -> Result<Self> {
+        Ok(Self { session: id.check()?, serial: id.serial })
+    }
+}
+
+pub fn has_result(outcome: &Outcome) -> bool {
+    !outcome.counters.is_empty() || outcome.failure.is_some()
+}
+
+/// Its `applied` and `outcomes` are sorted by index.
+pub struct Receipt(table::Receipt);
+
+impl Receipt {
+    /// What became of the mutation, if it has been seen.
+    pub fn outcome(&self, index: u32) -> Option<Outcome> {
+        self.0.applied.binary_search(&index).ok()?;
+        Some(match self.0.outcomes.binary_search_by_key(&index, |outcome| outcome.index) {
+            Ok(place) => self.0.outcomes[place].clone(),
+            Err(_) => Outcome { index, ..Outcome::default() },
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        let outcomes: usize = self.0.outcomes.iter().map(outcome_bytes).sum();
+        RECEIPT_BYTES + INDEX_BYTES * self.0.applied.len() + outcomes
+    }
+}
+
+fn outcome_bytes(outcome: &Outcome) -> usize {
+    INDEX_BYTES + outcome.encoded_len()
+}
+
+#[derive(Default)]
+pub struct Receipts {
+    by_session: HashMap<[u8; 16], Receipt>,
+    bytes: usize,
+}
+
+impl Receipts {
+    pub fn new(saved: Vec<table::Receipt>) -> Self {
+        let keyed = |receipt: table::Receipt| {
+            let session = (*receipt.session).try_into().ok()?;
+            Some((session, Receipt(table::Receipt { session: Default::default(), ..receipt })))
+        };
+        let by_session: HashMap<_, _> = saved.into_iter().filter_map(keyed).collect();
+        Self { bytes: by_session.values().map(Receipt::bytes).sum(), by_session }
+    }
+
+    /// The receipts still open to retry, for a checkpoint.
+    pub fn save(&mut self, now_ms: i64) -> Vec<table::Receipt> {
+        self.expire(now_ms);
+        let save = |(session, Receipt(receipt)): (&[u8; 16], &Receipt)| table::Receipt {
+            session: session.to_vec().into(),
+            ..receipt.clone()
+        };
+        self.by_session.iter().map(save).collect()
+    }
+
+    /// Checks that `call` may go ahead, and returns what it has done already.
+    pub fn admit(&mut self, call: Call, now_ms: i64) -> Result<Option<&Receipt>> {
+        if self.bytes > MAX_BYTES {
+            self.expire(now_ms);
+        }
+        if self.bytes > MAX_BYTES {
+            bail!(Busy, "the region is remembering too many recent writes");
+        }
+        match self.by_session.get(&call.session) {
+            Some(Receipt(later)) if later.serial > call.serial => {
+                bail!(Expired, "the session has moved on to a later change")
+            }
+            receipt => Ok(receipt.filter(|receipt| receipt.0.serial == call.serial)),
+        }
+    }
+
+    pub fn add(&mut self, call: Call, time_ms: i64, outcome: Outcome) {
+        let receipt = self.by_session.entry(call.session).or_insert_with(|| {
+            self.bytes += RECEIPT_BYTES;
+            Receipt(table::Receipt::default())
+        });
+        if receipt.0.serial != call.serial {
+            self.bytes -= receipt.bytes() - RECEIPT_BYTES;
+            receipt.0 = table::Receipt { serial: call.serial, ..Default::default() };
+        }
+        let table::Receipt { applied, outcomes, .. } = &mut receipt.0;
+        applied.insert(applied.partition_point(|&index| index < outcome.index), outcome.index);
+        self.bytes += INDEX_BYTES;
+        if has_result(&outcome) {
+            self.bytes += outcome_bytes(&outcome);
+            outcomes.insert(outcomes.partition_point(|other| other.index < outcome.index), outcome);
+        }
+        receipt.0.time_ms = time_ms;
+    }
+
+    fn expire(&mut self, now_ms: i64) {
+        let oldest = now_ms.saturating_sub(RECEIPT_LIFETIME.as_millis() as i64);
+        for (_, expired) in self.by_session.extract_if(|_, receipt| receipt.0.time_ms < oldest) {
+            self.bytes -= expired.bytes();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::ErrorKind;
+
+    use super::*;
+
+    fn call(serial: u64) -> Call {
+        Call { session: [1; 16], serial }
+    }
+
+    fn outcome(index: u32, counters: &[i64]) -> Outcome {
+        Outcome { index, counters: counters.to_vec(), failure: None }
+    }
+
+    #[test]
+    fn a_retry_finds_its_results_after_a_checkpoint() {
+        let mut receipts = Receipts::default();
+        receipts.add(call(1), 0, outcome(5, &[42]));
+        receipts.add(call(1), 0, outcome(2, &[]));
+        let mut reopened = Receipts::new(receipts.save(0));
+        assert_eq!(reopened.bytes, receipts.bytes);
+
+        let receipt = reopened.admit(call(1), 0).unwrap().unwrap();
+        assert_eq!(receipt.outcome(5), Some(outcome(5, &[42])));
+        assert_eq!(receipt.outcome(2), Some(outcome(2, &[])));
+        assert_eq!(receipt.outcome(3), None);
+    }
+
+    #[test]
+    fn a_later_call_replaces_the_receipt_and_bars_the_earlier() {
+        let mut receipts = Receipts::default();
+        receipts.add(call(1), 0, outcome(0, &[1]));
+        assert!(receipts.admit(call(2), 0).unwrap().is_none());
+        receipts.add(call(2), 0, outcome(1, &[]));
+        assert_eq!(receipts.admit(call(2), 0).unwrap().unwrap().outcome(0), None);
+        assert_eq!(receipts.admit(call(1), 0).err().unwrap().kind(), ErrorKind::Expired);
+    }
+
+    #[test]
+    fn receipts_last_their_lifetime_and_no_longer() {
+        let lifetime = RECEIPT_LIFETIME.as_millis() as i64;
+        let mut receipts = Receipts::default();
+        receipts.add(call(1), 0, outcome(0, &[1]));
+        assert_eq!(receipts.save(lifetime).len(), 1);
+        assert_eq!((receipts.save(lifetime + 1).len(), receipts.bytes), (0, 0));
+    }
+}

@@ -1,0 +1,208 @@
+//! The write path: lock rows, take a place in the log and the memstore, unlock, wait for the sync.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use basalt_proto::regionserver::{Mutate, Outcomes};
+use basalt_proto::rpc::CallId;
+use basalt_proto::table::{Mutation, Outcome, Sequence, check_batch_length};
+use basalt_proto::time::now_ms;
+use basalt_proto::{Result, bail, error};
+use basalt_store::{Kind, Query, Write};
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::receipts::Call;
+use super::resolve::{self, Counters};
+use super::{Region, Sequencer};
+use crate::log::{Entry, Position, Record};
+
+/// Mutations share a record up to this many, which bounds how long the sequencer is held.
+const RECORD_MUTATIONS: usize = 256;
+/// Writers wait for compaction when a family has this many files.
+const BLOCKING_FILES: usize = 48;
+
+type Item<'a> = (u32, &'a Mutation);
+
+impl Region {
+    /// `patience` bounds only the wait for memory, after which nothing has been written.
+    pub async fn mutate(
+        &self,
+        id: Option<&CallId>,
+        request: &Mutate,
+        patience: Duration,
+    ) -> Result<Outcomes> {
+        let call = id.map(Call::new).transpose()?;
+        self.check_request(request)?;
+        self.wait_for_room(patience).await?;
+
+        let items: Vec<Item> = request.indexes.iter().copied().zip(&request.mutations).collect();
+        let mut outcomes = Vec::new();
+        // An increment reads, so it goes alone: after what precedes it, and with only its row locked.
+        let together = |a: &Item, b: &Item| !resolve::reads(a.1) && !resolve::reads(b.1);
+        for run in items.chunk_by(together).flat_map(|run| run.chunks(RECORD_MUTATIONS)) {
+            let _rows = self.rows.lock(run.iter().map(|(_, mutation)| &*mutation.row)).await;
+            let counters = self.read_counters(run[0].1).await?;
+            self.sequence(call, run, counters, &mut outcomes)?;
+        }
+
+        // The first attempt at a repeated call may itself be waiting for the log.
+        let (latest, logged) = {
+            let sequencer = self.sequencer.lock();
+            (sequencer.latest, sequencer.logged)
+        };
+        self.publish(latest, logged).await?;
+        Ok(Outcomes { outcomes })
+    }
+
+    fn check_request(&self, Mutate { mutations, indexes }: &Mutate) -> Result<()> {
+        if indexes.len() != mutations.len() || !indexes.is_sorted_by(|a, b| a < b) {
+            bail!(InvalidArgument, "each mutation needs an index, in ascending order");
+        }
+        check_batch_length(indexes.last().map_or(0, |&last| last as usize + 1))?;
+        mutations.iter().try_for_each(|mutation| {
+            mutation.check()?;
+            self.check_holds(&mutation.row)
+        })
+    }
+
+    async fn wait_for_room(&self, patience: Duration) -> Result<()> {
+        let host = &self.host;
+        let shortage = || {
+            let bytes = self.sequencer.lock().active.map_or(0, |active| active.bytes);
+            if host.memory.is_full() || bytes >= 2 * host.config.flush_bytes() {
+                return Some("flushes");
+            }
+            (self.store.most_files() >= BLOCKING_FILES).then_some("compaction")
+        };
+        if shortage().is_none() {
+            return Ok(());
+        }
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let relief = host.memory.relief.notified();
+            self.check_open()?;
+            let Some(work) = shortage() else { return Ok(()) };
+            tokio::time::timeout_at(deadline, relief).await.map_err(|_| {
+                error!(Busy, "writes to table {} are waiting for {work}", self.schema.name)
+            })?;
+        }
+    }
+
+    /// Reads past the read point: a counter builds on increments that still wait for their sync.
+    async fn read_counters(&self, mutation: &Mutation) -> Result<Counters> {
+        let Some(selection) = resolve::counters_read_by(&self.schema, mutation) else {
+            return Ok(Counters::default());
+        };
+        let query = Query::new(&self.schema, &selection)?;
+        let everything = Sequence { epoch: self.claim.epoch, counter: u64::MAX };
+        let row = self.store.snapshot().get(&mutation.row, &query, everything).await?;
+        Counters::new(&self.schema, &selection, row)
+    }
+
+    fn sequence(
+        &self,
+        call: Option<Call>,
+        run: &[Item],
+        mut counters: Counters,
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<()> {
+        let mut sequencer = self.sequencer.lock();
+        self.check_open()?;
+        let clock_ms = now_ms().max(sequencer.clock_ms);
+        let earlier =
+            call.map(|call| sequencer.receipts.admit(call, clock_ms)).transpose()?.flatten();
+
+        let mut entries = Vec::with_capacity(run.len());
+        for &(index, mutation) in run {
+            let outcome = earlier.and_then(|receipt| receipt.outcome(index)).unwrap_or_else(|| {
+                let entry = resolve::entry(&self.schema, index, mutation, clock_ms, &mut counters);
+                entries.push_mut(entry).outcome.clone().unwrap_or_default()
+            });
+            outcomes.extend(Some(outcome).filter(super::receipts::has_result));
+        }
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let record = Record {
+            region: self.claim.region,
+            sequence: Some(Sequence { counter: sequencer.latest.counter + 1, ..sequencer.latest }),
+            clock_ms,
+            session: call.map(|call| call.session.to_vec().into()).unwrap_or_default(),
+            serial: call.map_or(0, |call| call.serial),
+            entries,
+        };
+        let place = self.host.log.append(&record);
+        sequencer.logged = place.end;
+        self.apply(&mut sequencer, record, Some(place.start))
+    }
+
+    /// The one way into the memstore, for a new record and a replayed one alike.
+    pub(super) fn apply(
+        &self,
+        sequencer: &mut Sequencer,
+        record: Record,
+        place: Option<Position>,
+    ) -> Result<()> {
+        let call = (*record.session)
+            .try_into()
+            .ok()
+            .map(|session| Call { session, serial: record.serial });
+        let first = record.sequence.unwrap_or_default();
+        let mut writes = Vec::new();
+        let mut bytes = 0;
+        for (counter, Entry { outcome, row, cells }) in (first.counter..).zip(record.entries) {
+            writes.clear();
+            for cell in cells {
+                writes.push(Write {
+                    family: cell.family,
+                    kind: Kind::from_code(cell.kind.try_into().unwrap_or(u8::MAX))?,
+                    qualifier: cell.qualifier,
+                    timestamp: cell.timestamp.unwrap_or(record.clock_ms),
+                    value: cell.value,
+                });
+            }
+            sequencer.latest = Sequence { counter, ..first };
+            bytes += self.store.insert(sequencer.latest, &row, &writes) as u64;
+            if let Some(call) = call {
+                sequencer.receipts.add(call, record.clock_ms, outcome.unwrap_or_default());
+            }
+        }
+        sequencer.clock_ms = sequencer.clock_ms.max(record.clock_ms);
+
+        let active = sequencer.active.get_or_insert_default();
+        active.bytes += bytes;
+        active.from = active.from.or(place);
+        self.host.memory.take(bytes);
+        if active.bytes >= self.host.config.flush_bytes() && !active.flush_wanted {
+            active.flush_wanted = true;
+            self.flush_due.notify_one();
+        }
+        Ok(())
+    }
+}
+
+/// Keeps a write from slipping between an increment's read and its write. Rows share locks by hash.
+pub struct RowLocks {
+    stripes: [Mutex<()>; u64::BITS as usize],
+    hasher: RandomState,
+}
+
+impl Default for RowLocks {
+    fn default() -> Self {
+        Self { stripes: std::array::from_fn(|_| Mutex::default()), hasher: RandomState::new() }
+    }
+}
+
+impl RowLocks {
+    /// Always in ascending order, so that no two callers wait for each other.
+    async fn lock(&self, rows: impl Iterator<Item = &[u8]>) -> Vec<MutexGuard<'_, ()>> {
+        let stripe = |row| 1u64 << (self.hasher.hash_one(row) % u64::from(u64::BITS));
+        let mut wanted = rows.map(stripe).fold(0, |all, one| all | one);
+        let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
+        while wanted != 0 {
+            guards.push(self.stripes[wanted.trailing_zeros() as usize].lock().await);
+            wanted &= wanted - 1;
+        }
+        guards
+    }
+}

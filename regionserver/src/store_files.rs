@@ -1,0 +1,98 @@
+//! Store files in the file system, as the engine sees them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use basalt_client::{CreateOptions, FileReader, FileSystem, FileWriter};
+use basalt_proto::layout::store_file;
+use basalt_proto::table::{FileId, FileRef};
+use basalt_proto::{Error, Result};
+use basalt_store::{BlockCache, Share, Sink, Source, StoreFile};
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+pub struct StoreFiles {
+    files: FileSystem,
+    cache: Arc<BlockCache>,
+    /// A file is open once, however many regions and scanners hold it.
+    open: Mutex<HashMap<FileId, Weak<StoreFile>>>,
+}
+
+impl StoreFiles {
+    pub fn new(files: FileSystem, cache_bytes: u64) -> Self {
+        Self { files, cache: BlockCache::new(cache_bytes), open: Mutex::default() }
+    }
+
+    pub async fn open(&self, share: &FileRef) -> Result<Share> {
+        let id = share.file_id();
+        let already_open = self.open.lock().get(&id).and_then(Weak::upgrade);
+        let file = match already_open {
+            Some(file) => file,
+            None => {
+                let source = Box::new(Reader(self.files.open(&store_file(id)).await?));
+                self.remember(StoreFile::open(id, share.length, source, self.cache.clone()).await?)
+            }
+        };
+        Ok(Share { file, family: share.family, range: share.range.clone().unwrap_or_default() })
+    }
+
+    fn remember(&self, file: Arc<StoreFile>) -> Arc<StoreFile> {
+        let mut open = self.open.lock();
+        let entry = open.entry(file.id()).or_default();
+        entry.upgrade().unwrap_or_else(|| {
+            *entry = Arc::downgrade(&file);
+            file
+        })
+    }
+
+    /// Those of `files` that nothing here holds.
+    pub fn unused(&self, files: &[FileId]) -> Vec<FileId> {
+        let mut open = self.open.lock();
+        open.retain(|_, file| file.strong_count() > 0);
+        files.iter().copied().filter(|id| !open.contains_key(id)).collect()
+    }
+
+    pub fn create(&self, id: FileId) -> NewFile {
+        NewFile { files: self.files.clone(), id, writer: None }
+    }
+}
+
+struct Reader(FileReader);
+
+#[async_trait]
+impl Source for Reader {
+    async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        self.0.read_at(offset, length).await
+    }
+}
+
+/// A store file that exists only once something has been written to it and it is closed.
+pub struct NewFile {
+    files: FileSystem,
+    id: FileId,
+    writer: Option<FileWriter>,
+}
+
+impl NewFile {
+    pub async fn close(self) -> Result<()> {
+        match self.writer {
+            Some(writer) => writer.close().await,
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for NewFile {
+    async fn write(&mut self, bytes: Bytes) -> Result<(), Error> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            none => {
+                let options = CreateOptions::new().parents(false).atomic(true);
+                none.insert(self.files.create_with(&store_file(self.id), options).await?)
+            }
+        };
+        writer.write_bytes(bytes).await
+    }
+}
