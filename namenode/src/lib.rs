@@ -1,1 +1,32 @@
 //! Basalt's name node: the namespace, leases and block placement.
+//!
+//! The namespace is a replicated state machine: `edits` change it and `queries` read it. Every
+//! member also keeps, in memory, who holds which open file (`leases`) and which data node holds
+//! which block (`data_nodes`), so that any of them can lead at once. The leader alone runs the
+//! `duties` and block `recovery`.
+
+mod blocks;
+mod config;
+mod data_nodes;
+mod duties;
+mod edits;
+mod journal;
+mod leases;
+mod machine;
+mod path;
+mod placement;
+mod queries;
+mod recovery;
+mod service;
+mod state;
+
+pub use config::Config;
+pub use service::NameNode;
+
+mod commands {
+    include!(concat!(env!("OUT_DIR"), "/basalt.commands.rs"));
+}
+
+mod records {
+    include!(concat!(env!("OUT_DIR"), "/basalt.records.rs"));
+}

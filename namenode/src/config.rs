@@ -1,0 +1,99 @@
+//! The name node's settings.
+
+use std::time::Duration;
+
+use basalt_proto::{Result, bail};
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+const MAX_REPLICATION: u32 = 512;
+const MIN_BLOCK_SIZE: u64 = 4 << 10;
+const MAX_BLOCK_SIZE: u64 = 16 << 30;
+/// Blocks hold whole checksum chunks.
+const CHUNK_BYTES: u64 = 512;
+/// Twice the interval at which writers renew.
+const MIN_LEASE: Duration = Duration::from_secs(20);
+/// Twice the interval between heartbeats.
+const MIN_DEAD_AFTER: Duration = Duration::from_secs(2);
+
+/// The name node's settings.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The replicas of each block, for a file that does not say.
+    pub replication: u32,
+    /// The most bytes in a block, for a file that does not say.
+    pub block_size: ByteSize,
+    /// How long a silent writer keeps its open files. Writers renew every 10 seconds.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+    /// How long a silent data node still counts as alive, and is given new blocks.
+    #[serde(with = "humantime_serde")]
+    pub dead_after: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            replication: 3,
+            block_size: ByteSize::mib(64),
+            lease: Duration::from_secs(60),
+            dead_after: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Config {
+    /// Refuses a setting that cannot work.
+    pub fn check(&self) -> Result<()> {
+        check_layout(self.replication, self.block_size.as_u64())?;
+        let times =
+            [("lease", self.lease, MIN_LEASE), ("dead_after", self.dead_after, MIN_DEAD_AFTER)];
+        for (key, time, least) in times {
+            if time < least {
+                bail!(InvalidArgument, "{key} must be at least {least:?}, not {time:?}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a replication or block size that no file may have.
+pub(crate) fn check_layout(replication: u32, block_size: u64) -> Result<()> {
+    if !(1..=MAX_REPLICATION).contains(&replication) {
+        bail!(
+            InvalidArgument,
+            "replication must be from 1 to {MAX_REPLICATION}, not {replication}"
+        );
+    }
+    if !(MIN_BLOCK_SIZE..=MAX_BLOCK_SIZE).contains(&block_size)
+        || !block_size.is_multiple_of(CHUNK_BYTES)
+    {
+        let (least, most) = (ByteSize(MIN_BLOCK_SIZE), ByteSize(MAX_BLOCK_SIZE));
+        bail!(
+            InvalidArgument,
+            "block_size must be a multiple of {CHUNK_BYTES} from {least} to {most}, not {block_size}"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn absurd_settings_are_refused_by_name() {
+        let good = Config::default;
+        assert_eq!(good().check(), Ok(()));
+        for (key, config) in [
+            ("replication", Config { replication: 0, ..good() }),
+            ("block_size", Config { block_size: ByteSize(512), ..good() }),
+            ("block_size", Config { block_size: ByteSize(1_000_000), ..good() }),
+            ("lease", Config { lease: Duration::from_secs(10), ..good() }),
+            ("dead_after", Config { dead_after: Duration::ZERO, ..good() }),
+        ] {
+            assert!(config.check().unwrap_err().to_string().starts_with(key));
+        }
+    }
+}

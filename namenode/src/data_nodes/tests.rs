@@ -1,0 +1,155 @@
+//! Heartbeats and edits, in the orders in which they can reach a member.
+
+use std::time::Duration;
+
+use basalt_proto::block::{DataNodeInfo, Replica, ReplicaState};
+use basalt_proto::node::Member;
+
+use super::registry::MAX_QUEUED_DELETIONS;
+use super::*;
+
+const DEAD_AFTER: Duration = Duration::from_secs(10);
+const BLOCK: Block = Block { id: 7, stamp: 5, length: 100 };
+const GONE: Block = Block { id: 7, stamp: u64::MAX, length: 0 };
+
+struct Observer {
+    registry: Registry,
+    now: Instant,
+    now_ms: i64,
+}
+
+fn info(id: u64) -> DataNodeInfo {
+    // Nodes 1 and 11 share an address.
+    DataNodeInfo { id, address: format!("host{}", id % 10), rack: "r".into(), ..Default::default() }
+}
+
+fn change(number: u64, replicas: &[Block]) -> Heartbeat {
+    let replicas = replicas.iter().map(|&block| Replica { block: Some(block), state: 0 }).collect();
+    Heartbeat { run: 1, number, replicas, ..Heartbeat::default() }
+}
+
+fn report(number: u64, replicas: &[Block]) -> Heartbeat {
+    Heartbeat { report_starts: true, report_ends: true, ..change(number, replicas) }
+}
+
+fn unfinished(number: u64, block: Block) -> Heartbeat {
+    let replica = Replica { block: Some(block), state: ReplicaState::BeingWritten.into() };
+    Heartbeat { replicas: vec![replica], ..change(number, &[]) }
+}
+
+impl Observer {
+    fn new() -> Self {
+        let founders = (1..=3).map(|id| Member { id, address: info(id).address }).collect();
+        Self { registry: Registry::new(founders, DEAD_AFTER), now: Instant::now(), now_ms: 1000 }
+    }
+
+    fn hear(&mut self, id: u64, beat: Heartbeat) -> Orders {
+        self.registry.hear(&info(id), &beat, self.now, self.now_ms);
+        self.registry.orders(id)
+    }
+
+    fn holders(&self) -> Vec<u64> {
+        self.registry.holders(&BLOCK, self.now).iter().map(|node| node.id).collect()
+    }
+}
+
+#[test]
+fn only_matching_finalized_replicas_are_offered_and_the_live_ones_first() {
+    let mut member = Observer::new();
+    member.hear(1, report(1, &[BLOCK]));
+    member.now += DEAD_AFTER;
+    member.hear(2, report(1, &[Block { stamp: 4, ..BLOCK }]));
+    member.hear(3, report(1, &[Block { length: 99, ..BLOCK }]));
+    member.hear(4, Heartbeat { report_starts: true, ..unfinished(1, BLOCK) });
+    assert_eq!(member.holders(), [1]);
+    member.hear(4, change(2, &[BLOCK]));
+    assert_eq!(member.holders(), [4, 1]);
+    member.hear(4, Heartbeat { removed: vec![BLOCK.id], ..change(3, &[]) });
+    assert_eq!(member.holders(), [1]);
+}
+
+#[test]
+fn a_repeat_is_ignored_and_a_gap_or_a_new_run_needs_a_full_report() {
+    let mut member = Observer::new();
+    assert!(member.hear(1, change(9, &[])).send_full_report);
+    assert!(
+        !member.hear(1, Heartbeat { report_ends: false, ..report(10, &[BLOCK]) }).send_full_report
+    );
+    assert!(member.registry.awaits_reports(member.now));
+    member.hear(1, Heartbeat { report_ends: true, ..change(11, &[]) });
+    assert!(!member.registry.awaits_reports(member.now));
+
+    assert!(!member.hear(1, report(10, &[])).send_full_report);
+    assert_eq!(member.holders(), [1]);
+    assert!(member.hear(1, change(13, &[])).send_full_report);
+    assert!(member.hear(1, Heartbeat { report_ends: true, ..change(14, &[]) }).send_full_report);
+    assert!(!member.hear(1, report(15, &[])).send_full_report);
+    assert_eq!(member.holders(), []);
+    assert!(member.hear(1, Heartbeat { run: 2, ..change(16, &[]) }).send_full_report);
+}
+
+#[test]
+fn a_late_report_does_not_undo_what_the_log_vouches_for() {
+    let mut member = Observer::new();
+    member.hear(1, report(1, &[]));
+    member.registry.presume(BLOCK, &[1], member.now_ms);
+    member.hear(1, unfinished(2, BLOCK));
+    member.hear(1, change(3, &[Block { stamp: 4, ..BLOCK }]));
+    member.registry.condemn(BLOCK.id, 4, &[]);
+    assert_eq!(member.holders(), [1]);
+    assert_eq!(member.hear(1, change(4, &[])).delete, []);
+}
+
+#[test]
+fn a_replayed_edit_does_not_overrule_a_newer_report() {
+    let mut member = Observer::new();
+    member.hear(1, report(1, &[]));
+    member.registry.presume(BLOCK, &[1], member.now_ms - 1);
+    assert_eq!(member.holders(), []);
+}
+
+#[test]
+fn deletions_reach_holders_and_suspects_and_survive_a_lost_answer() {
+    let mut member = Observer::new();
+    member.hear(1, report(1, &[BLOCK]));
+    member.registry.condemn(BLOCK.id, u64::MAX, &[2]);
+    assert_eq!(member.holders(), []);
+    assert_eq!(member.hear(1, change(2, &[])).delete, [GONE]);
+    assert_eq!(member.hear(1, change(2, &[])).delete, [GONE]);
+    assert_eq!(member.hear(1, change(3, &[])).delete, []);
+    assert_eq!(member.hear(2, report(1, &[])).delete, [GONE]);
+}
+
+#[test]
+fn deletions_past_the_bound_are_found_again_by_a_report() {
+    let mut member = Observer::new();
+    member.hear(1, report(1, &[]));
+    for id in 0..=MAX_QUEUED_DELETIONS as i64 {
+        member.registry.condemn(id, u64::MAX, &[1]);
+    }
+    let answers = (2..).map(|number| member.hear(1, change(number, &[])));
+    let before_report = answers.take(100).take_while(|orders| !orders.send_full_report);
+    assert_eq!(
+        before_report.map(|orders| orders.delete.len()).sum::<usize>(),
+        MAX_QUEUED_DELETIONS
+    );
+    assert!(member.hear(1, change(13, &[])).send_full_report);
+}
+
+#[test]
+fn founders_are_logged_first_and_a_wiped_node_displaces_its_former_self() {
+    let mut member = Observer::new();
+    let to_enrol = |member: &Observer| {
+        member.registry.to_enrol(member.now).iter().map(|node| node.id).collect::<Vec<_>>()
+    };
+    assert_eq!((member.registry.enrolled().len(), to_enrol(&member)), (3, vec![]));
+    member.hear(1, report(1, &[BLOCK]));
+    assert_eq!(to_enrol(&member), [1, 2, 3, 1]);
+    member.registry.set_enrolled((1..=3).map(info).collect());
+    assert_eq!(to_enrol(&member), []);
+
+    member.hear(11, report(1, &[]));
+    assert_eq!((to_enrol(&member), member.holders()), (vec![11], vec![]));
+    member.registry.set_enrolled([2, 3, 11].map(info).into());
+    assert_eq!(to_enrol(&member), []);
+}

@@ -1,0 +1,92 @@
+//! The leader's background work. Each duty starts afresh whenever a member begins to lead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::time::Backoff;
+use futures::{StreamExt, stream};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use crate::commands::{Abandon, Enrol, Reclaim};
+use crate::data_nodes::{DataNodes, Registry};
+use crate::journal::Journal;
+use crate::leases::Leases;
+use crate::machine::Machine;
+use crate::recovery::Recoverer;
+
+/// Small enough that calls queued behind one such edit barely notice it.
+const RECLAIM_BUDGET: u32 = 256;
+const CHECKS_PER_LEASE: u32 = 20;
+const EXPIRIES_AT_ONCE: usize = 64;
+const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
+
+/// Does them all whenever this member leads, until the quorum stops.
+pub async fn run(cluster: u64, journal: Journal, machine: Machine, lease: Duration) {
+    let Machine { leases, data_nodes, garbage_queued } = machine;
+    let recoverer = Recoverer::new(cluster, journal.clone(), leases.clone(), data_nodes.clone());
+    let duties = || async {
+        tokio::join!(
+            recoverer.run(),
+            expire_leases(&journal, &leases, lease),
+            reclaim_garbage(&journal, &garbage_queued),
+            enrol_data_nodes(&journal, &data_nodes),
+        );
+    };
+    journal.quorum.while_leading(duties).await;
+}
+
+async fn expire_leases(journal: &Journal, leases: &Leases, limit: Duration) {
+    leases.renew_all(Instant::now());
+    loop {
+        let slept_from = Instant::now();
+        sleep(limit / CHECKS_PER_LEASE).await;
+        let now = Instant::now();
+        if now - slept_from > limit / 4 {
+            // This process was frozen, and the renewals may be waiting in its sockets.
+            leases.renew_all(now);
+        }
+        let expire = |(file, holder): (u64, Arc<str>)| async move {
+            tracing::info!("the lease of {holder:?} on file {file} has run out");
+            let abandon = Abandon { file, holder: holder.to_string() };
+            if let Err(cause) = journal.edit_as_leader(abandon).await {
+                tracing::debug!("cannot take file {file} from its writer: {cause}");
+            }
+        };
+        stream::iter(leases.expired(now, limit))
+            .for_each_concurrent(EXPIRIES_AT_ONCE, expire)
+            .await;
+    }
+}
+
+async fn reclaim_garbage(journal: &Journal, queued: &Notify) {
+    let mut backoff = Backoff::default();
+    loop {
+        if journal.read(|namespace| namespace.has_garbage()).await == Ok(false) {
+            // The news can come before the garbage is readable, so it is not checked again.
+            queued.notified().await;
+        }
+        if let Err(cause) = journal.edit_as_leader(Reclaim { budget: RECLAIM_BUDGET }).await {
+            tracing::debug!("cannot reclaim deleted files: {cause}");
+            backoff.pause().await;
+        }
+    }
+}
+
+async fn enrol_data_nodes(journal: &Journal, data_nodes: &DataNodes) {
+    let mut backoff = Backoff::default();
+    loop {
+        let mut nodes = Vec::new();
+        let found = |registry: &Registry, now| {
+            nodes = registry.to_enrol(now);
+            !nodes.is_empty()
+        };
+        data_nodes.wait(Instant::now() + ENROLMENT_CHECK, found).await;
+        if !nodes.is_empty()
+            && let Err(cause) = journal.edit_as_leader(Enrol { nodes }).await
+        {
+            tracing::debug!("cannot enrol data nodes: {cause}");
+            backoff.pause().await;
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Every change to the namespace, as a deterministic function of the state and a log entry.
+//!
+//! An edit may fail after it has written: the quorum discards a refused command's writes.
+
+mod blocks;
+mod files;
+mod reclaim;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use basalt_consensus::Edit;
+use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
+use basalt_proto::namenode::Reply;
+use basalt_proto::rpc::Empty;
+use basalt_proto::{Result, bail};
+pub use files::Writing;
+use prost::Message;
+
+use crate::commands::command::Op;
+use crate::commands::{Command, Enrol};
+use crate::path::Path;
+use crate::records::inode::Kind;
+use crate::records::{Inode, Superblock};
+use crate::state::keys::{self, Key};
+use crate::state::{Namespace, Walk};
+
+/// What an edit means for the things that members keep in memory.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Opened {
+        file: u64,
+        holder: String,
+    },
+    RecoveryStarted {
+        file: u64,
+    },
+    /// The file was closed or deleted.
+    Released {
+        file: u64,
+    },
+    /// `holders` are known to have the block as it now is.
+    Finished {
+        block: Block,
+        holders: Vec<u64>,
+    },
+    /// Replicas of block `id` with a stamp up to `stamp` are obsolete. `suspects` may have one
+    /// that they have not reported. `number` counts the namespace's retirements, this one included.
+    Retired {
+        id: i64,
+        stamp: u64,
+        suspects: Vec<u64>,
+        number: u64,
+    },
+    GarbageQueued,
+    /// All the enrolled data nodes.
+    Enrolled(Vec<DataNodeInfo>),
+}
+
+pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Reply, Vec<Effect>)> {
+    let Some(op) = command.op else {
+        bail!(NewerFormat, "the edit log holds a command from a newer version of Basalt");
+    };
+    let before = Namespace(state).superblock()?;
+    let principal = &command.principal;
+    let mut change = Change { state, now_ms, principal, counters: before, effects: Vec::new() };
+    let reply = dispatch(&mut change, op)?;
+    if change.counters != before {
+        change.state.put(keys::superblock(), change.counters.encode_to_vec());
+    }
+    Ok((reply, change.effects))
+}
+
+fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
+    let done = |()| Reply::of(Empty {});
+    match op {
+        Op::MakeDirectory(op) => tree::make_directory(change, op).map(Reply::of),
+        Op::Rename(op) => tree::rename(change, op).map(done),
+        Op::Delete(op) => tree::delete(change, op).map(done),
+        Op::Create(op) => files::create(change, op).map(Reply::of),
+        Op::AddBlock(op) => files::add_block(change, op).map(Reply::of),
+        Op::AbandonBlock(op) => files::abandon_block(change, op).map(done),
+        Op::Complete(op) => files::complete(change, op).map(Reply::of),
+        Op::Abandon(op) => files::abandon(change, op).map(done),
+        Op::StartRecovery(op) => files::start_recovery(change, op).map(done),
+        Op::FinishRecovery(op) => files::finish_recovery(change, op).map(done),
+        Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
+        Op::Enrol(op) => enrol(change, op).map(done),
+    }
+}
+
+/// Refuses `principal` a change among Basalt's own files.
+pub fn check_may_change(principal: &str, is_system: bool) -> Result<()> {
+    if is_system && principal != SYSTEM_PRINCIPAL {
+        bail!(PermissionDenied, "only Basalt itself may change {SYSTEM_DIR}");
+    }
+    Ok(())
+}
+
+fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
+    let mut nodes = change.read().data_nodes()?;
+    for node in op.nodes {
+        for former in nodes.extract_if(.., |old| old.id == node.id || old.address == node.address) {
+            change.delete(keys::data_node(former.id));
+        }
+        change.put(keys::data_node(node.id), &node);
+        nodes.push(node);
+    }
+    change.effects.push(Effect::Enrolled(nodes));
+    Ok(())
+}
+
+/// One command while it is applied.
+struct Change<'a> {
+    state: &'a mut dyn Edit,
+    now_ms: i64,
+    principal: &'a str,
+    /// Stored when the command succeeds.
+    counters: Superblock,
+    effects: Vec<Effect>,
+}
+
+impl Change<'_> {
+    fn read(&self) -> Namespace<'_> {
+        Namespace(self.state)
+    }
+
+    /// Resolves a path that the command means to change.
+    fn walk<'p>(&self, path: &'p Path) -> Result<Walk<'p>> {
+        check_may_change(self.principal, path.is_system()).map_err(|error| error.context(path))?;
+        self.read().walk(path)
+    }
+
+    fn put(&mut self, key: Key, record: &impl Message) {
+        self.state.put(key, record.encode_to_vec());
+    }
+
+    fn delete(&mut self, key: Key) {
+        self.state.delete(key);
+    }
+
+    fn put_inode(&mut self, inode: &Inode) {
+        self.put(keys::inode(inode.id), inode);
+    }
+
+    fn new_inode(&mut self, kind: Kind) -> Inode {
+        let id = take_next(&mut self.counters.next_inode);
+        Inode::new(id, kind, self.principal, self.now_ms)
+    }
+
+    fn new_stamp(&mut self) -> u64 {
+        take_next(&mut self.counters.next_stamp)
+    }
+}
+
+fn take_next(counter: &mut u64) -> u64 {
+    *counter += 1;
+    *counter - 1
+}

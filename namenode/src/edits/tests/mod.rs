@@ -1,0 +1,162 @@
+//! The edits against a state in memory.
+
+mod files;
+mod model;
+mod tree;
+
+use std::ops::ControlFlow;
+
+use basalt_consensus::{MemoryState, View};
+use basalt_proto::ErrorKind;
+use basalt_proto::namenode::{FileStatus, Value};
+
+use super::*;
+use crate::commands::*;
+use crate::queries;
+use crate::records::Destination;
+
+const HOLDER: &str = "writer";
+const BLOCK_SIZE: u64 = 4096;
+
+#[derive(Default)]
+struct Sandbox {
+    state: MemoryState,
+    now_ms: i64,
+    effects: Vec<Effect>,
+}
+
+impl Sandbox {
+    fn edit_as(&mut self, principal: &str, op: impl Into<Op>) -> Result<Value> {
+        self.now_ms += 1;
+        let mut state = self.state.clone();
+        let command = Command { principal: principal.into(), op: Some(op.into()) };
+        let (reply, effects) = apply(&mut state, self.now_ms, command)?;
+        (self.state, self.effects) = (state, effects);
+        Ok(reply.value.unwrap())
+    }
+
+    fn edit(&mut self, op: impl Into<Op>) -> Result<Value> {
+        self.edit_as("ada", op)
+    }
+
+    fn read(&self) -> Namespace<'_> {
+        Namespace(&self.state)
+    }
+
+    fn stat(&self, path: &str) -> Result<FileStatus> {
+        self.read().resolve(&Path::parse(path)?).map(Inode::into_status)
+    }
+
+    fn names(&self, path: &str) -> Vec<String> {
+        let listing = queries::list(self.read(), &Path::parse(path).unwrap(), "", 0).unwrap();
+        listing.entries.into_iter().map(|entry| entry.name).collect()
+    }
+
+    fn mkdirs(&mut self, path: &str) {
+        self.edit(mkdir(path, true)).unwrap();
+    }
+
+    fn open(&mut self, create: Create) -> Result<u64> {
+        Ok(FileStatus::try_from(self.edit(create)?).unwrap().id)
+    }
+
+    /// Adds a block on nodes 1 to 3, and returns it as it will be with `length` bytes.
+    fn add_block(&mut self, file: u64, previous: Option<Block>, length: u64) -> Result<Block> {
+        let pipeline = (1..=3).map(|id| DataNodeInfo { id, ..DataNodeInfo::default() }).collect();
+        let reply = self.edit(AddBlock { file, holder: HOLDER.into(), previous, pipeline })?;
+        let Value::LocatedBlock(located) = reply else { panic!("{reply:?}") };
+        Ok(Block { length, ..located.block.unwrap() })
+    }
+
+    fn complete(&mut self, file: u64, last: Option<Block>) -> Result<Value> {
+        self.edit(Complete { file, holder: HOLDER.into(), last })
+    }
+
+    fn write(&mut self, path: &str, lengths: &[u64]) -> u64 {
+        let file = self.open(create(path)).unwrap();
+        let add = |last, &length| Some(self.add_block(file, last, length).unwrap());
+        let last = lengths.iter().fold(None, add);
+        self.complete(file, last).unwrap();
+        file
+    }
+
+    /// Returns how many edits it took.
+    fn reclaim_all(&mut self, budget: u32) -> usize {
+        let mut edits = 0;
+        while self.read().has_garbage().unwrap() {
+            self.edit(Reclaim { budget }).unwrap();
+            edits += 1;
+        }
+        edits
+    }
+
+    fn count_keys(&self, tag: u8) -> usize {
+        let mut count = 0;
+        let mut visit = |_: &[u8], _: &[u8]| {
+            count += 1;
+            Ok(ControlFlow::Continue(()))
+        };
+        self.state.scan(&[tag], &[tag + 1], &mut visit).unwrap();
+        count
+    }
+
+    #[track_caller]
+    fn assert_only_roots_remain(&self) {
+        assert!(self.count_keys(b'i') <= 1);
+        assert_eq!(b"efbog".map(|tag| self.count_keys(tag)), [0; 5]);
+    }
+}
+
+fn mkdir(path: &str, parents: bool) -> MakeDirectory {
+    MakeDirectory { path: path.into(), parents }
+}
+
+fn rename(from: &str, to: &str, overwrite: bool) -> Rename {
+    Rename { from: from.into(), to: to.into(), overwrite }
+}
+
+fn delete(path: &str, recursive: bool) -> Delete {
+    Delete { path: path.into(), recursive }
+}
+
+fn create(path: &str) -> Create {
+    create_with(path, false, true)
+}
+
+fn create_with(path: &str, overwrite: bool, parents: bool) -> Create {
+    let destination = Some(Destination { path: path.into(), overwrite, parents });
+    Create {
+        destination,
+        holder: HOLDER.into(),
+        replication: 3,
+        block_size: BLOCK_SIZE,
+        atomic: false,
+    }
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
+}
+
+#[test]
+fn what_a_newer_version_wrote_is_refused() {
+    let mut state = MemoryState::default();
+    let unknown_op = Command::decode(&[0xfa, 0x07, 0][..]).unwrap();
+    assert_refused(apply(&mut state, 0, unknown_op), ErrorKind::NewerFormat, "newer version");
+
+    let newer = Superblock { version: 2, ..Namespace(&state).superblock().unwrap() };
+    state.put(keys::superblock(), newer.encode_to_vec());
+    assert_refused(Namespace(&state).superblock(), ErrorKind::NewerFormat, "format 2");
+}
+
+#[test]
+fn a_new_node_at_an_enrolled_address_replaces_the_old() {
+    let node =
+        |id, address: &str| DataNodeInfo { id, address: address.into(), ..Default::default() };
+    let mut sandbox = Sandbox::default();
+    sandbox.edit(Enrol { nodes: vec![node(1, "a"), node(2, "b")] }).unwrap();
+    sandbox.edit(Enrol { nodes: vec![node(2, "c"), node(3, "a")] }).unwrap();
+    assert_eq!(sandbox.read().data_nodes().unwrap(), [node(2, "c"), node(3, "a")]);
+}

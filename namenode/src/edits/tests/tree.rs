@@ -1,0 +1,125 @@
+use ErrorKind::*;
+use basalt_proto::namenode::Summary;
+
+use super::*;
+use crate::queries::Census;
+
+#[test]
+fn errors_name_the_path_and_the_cause() {
+    let mut fs = Sandbox::default();
+    fs.write("/a/file", &[1]);
+    fs.mkdirs("/empty");
+    assert_refused(fs.stat("/a/b"), NotFound, "/a/b: no such file");
+    assert_refused(fs.stat("/a/file/x/y"), NotADirectory, "/a/file/x/y: /a/file is a file");
+    assert_refused(fs.edit(mkdir("/a/b/c/d", false)), NotFound, "directory /a/b does not exist");
+    assert_refused(fs.edit(mkdir("/a/file", true)), AlreadyExists, "/a/file");
+    assert_refused(fs.edit(delete("/a", false)), DirectoryNotEmpty, "/a");
+    assert_refused(fs.edit(delete("/", true)), InvalidArgument, "root");
+    assert_refused(fs.edit(rename("/", "/b", false)), InvalidArgument, "root");
+    assert_refused(fs.edit(rename("/a", "/a/b", false)), InvalidArgument, "inside");
+    assert_refused(fs.edit(rename("/a/file", "/empty", false)), AlreadyExists, "/empty");
+    assert_refused(fs.edit(rename("/a/file", "/a/file/", true)), AlreadyExists, "itself");
+}
+
+#[test]
+fn owner_group_mode_and_times_are_recorded() {
+    let mut fs = Sandbox::default();
+    fs.write("/a/file", &[10]);
+    let file = fs.stat("/a/file").unwrap();
+    assert_eq!((&*file.owner, &*file.group, file.mode), ("ada", "supergroup", 0o644));
+    assert_eq!((file.accessed_ms, file.modified_ms), (1, 3));
+
+    fs.edit(rename("/a/file", "/moved", false)).unwrap();
+    assert_eq!(fs.stat("/moved").unwrap(), FileStatus { name: "moved".into(), ..file });
+    assert_eq!(["/", "/a"].map(|path| fs.stat(path).unwrap().modified_ms), [4, 4]);
+}
+
+#[test]
+fn the_system_directory_is_hidden_and_guarded() {
+    let mut fs = Sandbox::default();
+    assert!(fs.stat(SYSTEM_DIR).unwrap().is_directory);
+    let log = fs.edit_as(SYSTEM_PRINCIPAL, create("/.basalt/logs/1")).unwrap();
+    let file = FileStatus::try_from(log).unwrap().id;
+    fs.mkdirs("/mine/.basalt");
+    assert_eq!(fs.names("/"), ["mine"]);
+    assert_eq!(fs.names("/.basalt"), ["logs"]);
+    assert_eq!(Census::start(fs.read(), &Path::parse("/").unwrap()).unwrap().totals.files, 0);
+
+    let changes: [Op; 8] = [
+        mkdir("/.basalt/x", true).into(),
+        Create { atomic: true, ..create("//.basalt/x") }.into(),
+        delete("/.basalt/logs", true).into(),
+        rename("/.basalt/logs", "/x", false).into(),
+        rename("/mine", "/.basalt", true).into(),
+        StartRecovery { file, replaces: 0 }.into(),
+        Abandon { file, holder: HOLDER.into() }.into(),
+        Complete { file, holder: HOLDER.into(), last: None }.into(),
+    ];
+    for change in changes {
+        assert_refused(fs.edit(change), PermissionDenied, SYSTEM_DIR);
+    }
+    assert_refused(fs.edit_as(SYSTEM_PRINCIPAL, delete(SYSTEM_DIR, true)), InvalidArgument, "root");
+}
+
+#[test]
+fn a_rename_cannot_push_a_path_past_the_limits() {
+    let mut fs = Sandbox::default();
+    let deep = format!("/deep{}", "/d".repeat(999));
+    let long = format!("/long{}", format!("/{}", "n".repeat(204)).repeat(39));
+    assert_eq!(long.len(), 8000);
+    for path in [&deep, &long, "/x"] {
+        fs.mkdirs(path);
+    }
+    assert_refused(fs.edit(rename("/deep", "/x/d", false)), InvalidArgument, "1000 names deep");
+    assert_refused(fs.edit(rename("/long", "/longs", false)), InvalidArgument, "8000 bytes");
+
+    // What counts is what the tree holds now, and the bound travels with it.
+    fs.edit(delete(&deep, false)).unwrap();
+    fs.edit(rename("/deep", "/x/d", false)).unwrap();
+    fs.mkdirs("/y");
+    assert_refused(fs.edit(rename("/x", "/y/x", false)), InvalidArgument, "1000 names deep");
+    fs.edit(delete("/x", true)).unwrap();
+    fs.reclaim_all(500);
+    assert_eq!(fs.count_keys(b'e'), 41);
+}
+
+#[test]
+fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
+    let mut fs = Sandbox::default();
+    let names: Vec<_> = (0..4500).map(|number| format!("{number:04}")).collect();
+    fs.write("/top/big", &[BLOCK_SIZE; 100]);
+    for name in &names {
+        let op = Some(mkdir(&format!("/top/wide/{name}"), true).into());
+        apply(&mut fs.state, 0, Command { principal: "ada".into(), op }).unwrap();
+    }
+
+    let wide = Path::parse("/top/wide").unwrap();
+    let mut listed = Vec::<String>::new();
+    loop {
+        let page =
+            queries::list(fs.read(), &wide, listed.last().map_or("", |name| name), 900).unwrap();
+        assert_eq!(page.entries.len(), 900);
+        listed.extend(page.entries.into_iter().map(|entry| entry.name));
+        if !page.more {
+            break;
+        }
+    }
+    assert_eq!(listed, names);
+
+    let mut census = Census::start(fs.read(), &Path::parse("/top").unwrap()).unwrap();
+    assert!(!census.is_done());
+    while !census.is_done() {
+        census = census.advance(fs.read()).unwrap();
+    }
+    let length = 100 * BLOCK_SIZE;
+    assert_eq!(
+        census.totals,
+        Summary { files: 1, directories: 4502, length, replicated_length: 3 * length }
+    );
+
+    fs.edit(delete("/top", true)).unwrap();
+    assert!(fs.names("/").is_empty() && fs.effects.contains(&Effect::GarbageQueued));
+    assert!(fs.count_keys(b'e') >= 4500 && fs.count_keys(b'f') > 50);
+    assert_eq!(fs.reclaim_all(256), 18);
+    fs.assert_only_roots_remain();
+}

@@ -1,0 +1,61 @@
+//! Applies the edit log, and keeps this member's memory in step with it.
+
+use std::sync::Arc;
+
+use basalt_consensus::{Edit, StateMachine, View};
+use basalt_proto::Result;
+use bytes::Bytes;
+use prost::Message;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::commands::Command;
+use crate::data_nodes::DataNodes;
+use crate::edits::{self, Effect};
+use crate::leases::Leases;
+use crate::state::Namespace;
+
+#[derive(Clone)]
+pub struct Machine {
+    pub leases: Arc<Leases>,
+    pub data_nodes: Arc<DataNodes>,
+    pub garbage_queued: Arc<Notify>,
+}
+
+impl StateMachine for Machine {
+    fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes> {
+        let (reply, effects) = edits::apply(state, now_ms, Command::decode(command)?)?;
+        for effect in effects {
+            match effect {
+                Effect::Opened { file, holder } => self.leases.grant(file, &holder, Instant::now()),
+                Effect::RecoveryStarted { file } => self.leases.revoke(file),
+                Effect::Released { file } => self.leases.release(file),
+                Effect::Finished { block, holders } => {
+                    self.data_nodes.update(|nodes| nodes.presume(block, &holders, now_ms));
+                }
+                Effect::Retired { id, stamp, suspects, number } => {
+                    let mut nodes = self.data_nodes.lock();
+                    nodes.condemn(id, stamp, &suspects);
+                    nodes.retirements = number;
+                }
+                Effect::GarbageQueued => self.garbage_queued.notify_one(),
+                Effect::Enrolled(all) => self.data_nodes.update(|nodes| nodes.set_enrolled(all)),
+            }
+        }
+        Ok(reply.encode_to_vec().into())
+    }
+
+    fn restore(&mut self, state: &dyn View) -> Result<()> {
+        let namespace = Namespace(state);
+        let retirements = namespace.superblock()?.retirements;
+        let enrolled = namespace.data_nodes()?;
+        self.leases.restore(namespace.open_files()?, Instant::now());
+        self.data_nodes.update(|nodes| {
+            nodes.set_enrolled(enrolled);
+            nodes.retirements = retirements;
+            // The edits that a snapshot skips may have removed blocks.
+            nodes.want_all_reports();
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Paths: their syntax and their limits.
+
+use std::fmt::{self, Write};
+
+use basalt_proto::layout::SYSTEM_DIR;
+use basalt_proto::{Result, bail};
+
+use crate::records::Reach;
+
+pub const MAX_NAME_BYTES: usize = 255;
+/// The furthest that a path may extend.
+pub const LIMIT: Reach = Reach { depth: 1000, bytes: 8000 };
+/// How much of a refused path an error repeats.
+const QUOTED_CHARS: usize = 100;
+
+/// An absolute path within the limits. It displays on one line, whatever its names hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path {
+    /// Each name with a slash before it, so the root is empty.
+    text: String,
+}
+
+impl Path {
+    pub fn parse(given: &str) -> Result<Self> {
+        Self::tidy(given).map_err(|error| {
+            let start: String = given.chars().take(QUOTED_CHARS).collect();
+            let rest = if start.len() < given.len() { "..." } else { "" };
+            error.context(format_args!("invalid path {start:?}{rest}"))
+        })
+    }
+
+    fn tidy(given: &str) -> Result<Self> {
+        if !given.starts_with('/') {
+            bail!(InvalidArgument, "it must start with /");
+        }
+        let mut text = String::new();
+        let mut reach = Reach::default();
+        for name in given.split('/').filter(|name| !name.is_empty()) {
+            if name == "." || name == ".." {
+                bail!(InvalidArgument, "{name:?} is not allowed as a name");
+            }
+            if name.contains('\0') {
+                bail!(InvalidArgument, "a name may not hold a NUL");
+            }
+            if name.len() > MAX_NAME_BYTES {
+                bail!(InvalidArgument, "a name may have at most {MAX_NAME_BYTES} bytes");
+            }
+            reach = reach.plus(Reach::of(name));
+            reach.check()?;
+            text.extend(["/", name]);
+        }
+        Ok(Self { text })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.text.split('/').skip(1)
+    }
+
+    /// The last name, which is empty for the root.
+    pub fn name(&self) -> &str {
+        self.text.rsplit_once('/').map_or("", |(_, name)| name)
+    }
+
+    /// The path of the first `depth` names.
+    pub fn prefix(&self, depth: usize) -> Self {
+        Self { text: self.names().take(depth).flat_map(|name| ["/", name]).collect() }
+    }
+
+    /// Whether this is `other` or lies under it.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.starts_with(&other.text)
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.starts_with(SYSTEM_DIR)
+    }
+
+    pub fn reach(&self) -> Reach {
+        self.names().map(Reach::of).fold(Reach::default(), Reach::plus)
+    }
+
+    fn starts_with(&self, directory: &str) -> bool {
+        self.text
+            .strip_prefix(directory)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+impl From<Path> for String {
+    fn from(path: Path) -> Self {
+        if path.text.is_empty() { "/".to_owned() } else { path.text }
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.text.is_empty() {
+            return f.write_char('/');
+        }
+        self.text.chars().try_for_each(|c| match c.is_control() {
+            true => write!(f, "{}", c.escape_default()),
+            false => f.write_char(c),
+        })
+    }
+}
+
+impl Reach {
+    /// What one name adds to a path.
+    pub fn of(name: &str) -> Self {
+        Self { depth: 1, bytes: 1 + name.len() as u32 }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { depth: self.depth + other.depth, bytes: self.bytes + other.bytes }
+    }
+
+    /// The least reach that covers both.
+    pub fn covering(self, other: Self) -> Self {
+        Self { depth: self.depth.max(other.depth), bytes: self.bytes.max(other.bytes) }
+    }
+
+    pub fn check(self) -> Result<()> {
+        if self.depth > LIMIT.depth {
+            bail!(InvalidArgument, "a path may be at most {} names deep", LIMIT.depth);
+        }
+        if self.bytes > LIMIT.bytes {
+            bail!(InvalidArgument, "a path may have at most {} bytes", LIMIT.bytes);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(text: &str) -> Path {
+        Path::parse(text).unwrap()
+    }
+
+    #[test]
+    fn spare_slashes_are_dropped() {
+        assert_eq!(String::from(path("//a///b/")), "/a/b");
+        assert_eq!(String::from(path("///")), "/");
+        assert_eq!(path("/").names().count(), 0);
+        assert_eq!(path("/a\nb/é").to_string(), "/a\\nb/é");
+    }
+
+    #[test]
+    fn only_whole_names_make_a_prefix() {
+        assert!(path("/a/b").is_within(&path("/a")) && path("/a").is_within(&path("/")));
+        assert!(!path("/ab").is_within(&path("/a")));
+        assert!(path("//.basalt/").is_system() && !path("/.basalt2").is_system());
+    }
+
+    #[test]
+    fn limits_are_exact_and_named() {
+        let name = |bytes: usize| format!("/{}", "n".repeat(bytes));
+        for fits in [name(255), "/d".repeat(1000), name(99).repeat(80)] {
+            assert_eq!(String::from(path(&fits)), fits);
+        }
+        for (bad, cause) in [
+            (String::new(), "start with /"),
+            ("a/b".into(), "start with /"),
+            ("/a/./b".into(), "not allowed"),
+            ("/a/..".into(), "not allowed"),
+            ("/a\0".into(), "NUL"),
+            (name(256), "255 bytes"),
+            ("/d".repeat(1001), "1000 names"),
+            (name(99).repeat(80) + "n", "8000 bytes"),
+        ] {
+            let message = Path::parse(&bad).unwrap_err().to_string();
+            assert!(message.contains(cause) && message.len() < 200, "{message}");
+        }
+    }
+}

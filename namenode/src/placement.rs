@@ -1,0 +1,148 @@
+//! Choosing the data nodes for a new block.
+
+use basalt_proto::block::DataNodeInfo;
+use basalt_proto::{Result, bail};
+use bytesize::ByteSize;
+use rand::Rng;
+use rand::seq::SliceRandom;
+
+/// With this many enrolled nodes, a cluster does not write single copies.
+const REDUNDANT_CLUSTER: usize = 3;
+
+/// An enrolled data node.
+pub struct Candidate<'a> {
+    pub node: &'a DataNodeInfo,
+    pub alive: bool,
+    pub available: u64,
+}
+
+#[derive(Default)]
+pub struct Demand<'a> {
+    pub replication: u32,
+    pub block_size: u64,
+    /// The node that the writer runs on; 0 if none.
+    pub local_node: u64,
+    /// Nodes that the writer could not reach.
+    pub excluded: &'a [u64],
+}
+
+/// A pipeline of as many nodes as the demand asks for and the cluster can give: the writer's own
+/// first, then on racks not yet used, and otherwise at random.
+pub fn place(
+    enrolled: &[Candidate],
+    demand: &Demand,
+    rng: &mut impl Rng,
+) -> Result<Vec<DataNodeInfo>> {
+    let mut usable = usable(enrolled, demand)?;
+    usable.shuffle(rng);
+    let mut pipeline: Vec<DataNodeInfo> = Vec::new();
+    while pipeline.len() < demand.replication as usize {
+        let rank = |node: &DataNodeInfo| {
+            let neighbours = pipeline.iter().filter(|chosen| chosen.rack == node.rack).count();
+            (node.id != demand.local_node, neighbours)
+        };
+        let Some(best) = (0..usable.len()).min_by_key(|&index| rank(usable[index])) else { break };
+        pipeline.push(usable.swap_remove(best).clone());
+    }
+    Ok(pipeline)
+}
+
+/// The nodes that could take the block, or why there are too few.
+fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
+    let total = enrolled.len();
+    let (least, need) = match total >= REDUNDANT_CLUSTER && demand.replication > 1 {
+        true => (2, "a block needs two"),
+        false => (1, "a block needs one"),
+    };
+    let mut nodes: Vec<_> = enrolled.iter().filter(|candidate| candidate.alive).collect();
+    if total == 0 {
+        bail!(Unavailable, "no data node has joined the cluster");
+    }
+    if nodes.len() < least {
+        bail!(Unavailable, "too few data nodes are alive: {} of {total}, and {need}", nodes.len());
+    }
+    nodes.retain(|candidate| candidate.available >= demand.block_size);
+    if nodes.len() < least {
+        let (count, size) = (nodes.len(), ByteSize(demand.block_size));
+        bail!(NoSpace, "too few live data nodes have {size} free: {count} of {total}, and {need}");
+    }
+    nodes.retain(|candidate| !demand.excluded.contains(&candidate.node.id));
+    if nodes.len() < least {
+        let count = nodes.len();
+        bail!(Unavailable, "too few data nodes can be reached: {count} of {total}, and {need}");
+    }
+    Ok(nodes.into_iter().map(|candidate| candidate.node).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use basalt_proto::ErrorKind;
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
+
+    use super::*;
+
+    /// Each node is its rack's letter, then `!` if it is dead or `=` if it is full. Ids count from 1.
+    fn choose(cluster: &str, demand: &Demand, seed: u64) -> Result<Vec<u64>> {
+        let info = |(id, node): (u64, &str)| DataNodeInfo {
+            id,
+            rack: node[..1].into(),
+            ..Default::default()
+        };
+        let infos: Vec<_> = (1..).zip(cluster.split_whitespace()).map(info).collect();
+        let candidates =
+            infos.iter().zip(cluster.split_whitespace()).map(|(node, text)| Candidate {
+                node,
+                alive: !text.ends_with('!'),
+                available: if text.ends_with('=') { 99 } else { 100 },
+            });
+        let candidates: Vec<_> = candidates.collect();
+        let pipeline = place(&candidates, demand, &mut StdRng::seed_from_u64(seed))?;
+        Ok(pipeline.iter().map(|node| node.id).collect())
+    }
+
+    fn copies(replication: u32) -> Demand<'static> {
+        Demand { replication, block_size: 100, ..Demand::default() }
+    }
+
+    #[test]
+    fn the_writers_node_leads_and_racks_differ() {
+        for seed in 0..50 {
+            let demand = Demand { local_node: 2, ..copies(3) };
+            let pipeline = choose("a a a a b b! c c=", &demand, seed).unwrap();
+            assert!(pipeline == [2, 5, 7] || pipeline == [2, 7, 5], "{pipeline:?}");
+        }
+    }
+
+    #[test]
+    fn blocks_spread_evenly_over_distinct_nodes() {
+        let mut load = [0; 6];
+        for seed in 0..1000 {
+            let pipeline = BTreeSet::from_iter(choose("a a a a a a", &copies(3), seed).unwrap());
+            assert_eq!(pipeline.len(), 3);
+            pipeline.into_iter().for_each(|id| load[id as usize - 1] += 1);
+        }
+        assert!(load.iter().all(|blocks| (430..570).contains(blocks)), "{load:?}");
+    }
+
+    #[test]
+    fn only_a_small_cluster_or_a_file_that_asks_gets_one_copy() {
+        assert_eq!(choose("a", &copies(3), 0), Ok(vec![1]));
+        assert_eq!(choose("a! a", &copies(3), 0), Ok(vec![2]));
+        assert_eq!(choose("a! a a!", &copies(1), 0), Ok(vec![2]));
+        assert_eq!(choose("a! a a", &copies(3), 0).unwrap().len(), 2);
+
+        let cut_off = Demand { excluded: &[1, 3], ..copies(3) };
+        for (cluster, demand, kind, cause) in [
+            ("", copies(3), ErrorKind::Unavailable, "no data node"),
+            ("a! a a!", copies(3), ErrorKind::Unavailable, "alive: 1 of 3"),
+            ("a a a", cut_off, ErrorKind::Unavailable, "reached: 1 of 3"),
+            ("a= a a=", copies(2), ErrorKind::NoSpace, "free: 1 of 3"),
+        ] {
+            let error = choose(cluster, &demand, 0).unwrap_err();
+            assert!(error.kind() == kind && error.to_string().contains(cause), "{error}");
+        }
+    }
+}

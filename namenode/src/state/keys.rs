@@ -1,0 +1,106 @@
+//! Where each record is stored.
+//!
+//! A key is a tag byte and big-endian numbers, so that keys sort as their numbers do. Values are
+//! the protobuf messages of `protos/records.proto`.
+//!
+//! | Key | Value | Holds |
+//! |---|---|---|
+//! | `s` | `Superblock` | the magic number, format version and counters |
+//! | `i` inode | `Inode` | a file or directory; the two roots are implied until first changed |
+//! | `e` parent, name | `Entry` | a directory's entries, in name order |
+//! | `f` file, end offset | `Block` | a file's finished blocks, in order |
+//! | `b` block | `BlockRecord` | every block that a file has, finished or open |
+//! | `o` file | `OpenFile` | the holder, the open block and its pipeline, any recovery |
+//! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
+//! | `n` node | `DataNodeInfo` | the enrolled data nodes |
+//!
+//! A finished block is keyed by where it ends and is never empty. So the first key past an offset
+//! is the block that holds it, the key of the file's length is its last block, and adding a block
+//! touches none of the others.
+
+use std::ops::Range;
+
+use basalt_proto::{Result, error};
+
+pub type Key = Vec<u8>;
+
+const SUPERBLOCK: u8 = b's';
+const INODE: u8 = b'i';
+const ENTRY: u8 = b'e';
+const FILE_BLOCK: u8 = b'f';
+const BLOCK: u8 = b'b';
+const OPEN_FILE: u8 = b'o';
+const GARBAGE: u8 = b'g';
+const DATA_NODE: u8 = b'n';
+
+fn key(tag: u8, number: u64, rest: &[u8]) -> Key {
+    [&[tag][..], &number.to_be_bytes(), rest].concat()
+}
+
+fn all(tag: u8) -> Range<Key> {
+    vec![tag]..vec![tag + 1]
+}
+
+/// The first number in a key.
+pub fn number(key: &[u8]) -> Result<u64> {
+    let number = key.get(1..).and_then(|rest| rest.first_chunk());
+    number.map(|bytes| u64::from_be_bytes(*bytes)).ok_or_else(|| error!(Corrupt, "bad key {key:?}"))
+}
+
+pub fn superblock() -> Key {
+    vec![SUPERBLOCK]
+}
+
+pub fn inode(id: u64) -> Key {
+    key(INODE, id, &[])
+}
+
+pub fn entry(parent: u64, name: &str) -> Key {
+    key(ENTRY, parent, name.as_bytes())
+}
+
+/// The entries whose names sort after `name`; all of them if it is empty.
+pub fn entries_after(parent: u64, name: &str) -> Range<Key> {
+    let mut start = entry(parent, name);
+    start.push(0);
+    start..entry(parent + 1, "")
+}
+
+pub fn file_block(file: u64, end: u64) -> Key {
+    key(FILE_BLOCK, file, &end.to_be_bytes())
+}
+
+/// The finished blocks from the one that holds `offset` onward.
+pub fn file_blocks_from(file: u64, offset: u64) -> Range<Key> {
+    file_block(file, offset.saturating_add(1))..file_block(file + 1, 0)
+}
+
+/// Where the block under a [`file_block`] key ends.
+pub fn block_end(key: &[u8]) -> Result<u64> {
+    let end = key.last_chunk().ok_or_else(|| error!(Corrupt, "bad key {key:?}"))?;
+    Ok(u64::from_be_bytes(*end))
+}
+
+pub fn block(id: i64) -> Key {
+    key(BLOCK, id.cast_unsigned(), &[])
+}
+
+pub fn open_file(file: u64) -> Key {
+    key(OPEN_FILE, file, &[])
+}
+
+pub fn open_files() -> Range<Key> {
+    all(OPEN_FILE)
+}
+
+pub fn garbage(number: u64) -> Key {
+    key(GARBAGE, number, &[])
+}
+
+pub fn data_node(id: u64) -> Key {
+    key(DATA_NODE, id, &[])
+}
+
+pub fn data_nodes() -> Range<Key> {
+    all(DATA_NODE)
+}

@@ -1,0 +1,125 @@
+//! The stored namespace, read as records.
+
+mod inode;
+pub mod keys;
+mod walk;
+
+use std::ops::{ControlFlow, Range};
+
+use basalt_consensus::View;
+use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::{Result, bail, error};
+pub use inode::{ROOT, SYSTEM_ROOT};
+use keys::Key;
+use prost::Message;
+pub use walk::Walk;
+
+use crate::records::{Entry, Inode, OpenFile, Superblock};
+
+const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
+const VERSION: u32 = 1;
+
+/// Typed reads of one consistent view.
+#[derive(Clone, Copy)]
+pub struct Namespace<'a>(pub &'a dyn View);
+
+impl Namespace<'_> {
+    pub fn get<T: Message + Default>(self, key: &[u8]) -> Result<Option<T>> {
+        self.0.get(key)?.map(|value| Ok(T::decode(value)?)).transpose()
+    }
+
+    /// The first `limit` records in `range`.
+    pub fn page<T: Message + Default>(
+        self,
+        range: Range<Key>,
+        limit: usize,
+    ) -> Result<Vec<(Key, T)>> {
+        let mut page = Vec::new();
+        if limit > 0 {
+            self.0.scan(&range.start, &range.end, &mut |key, value| {
+                page.push((key.to_vec(), T::decode(value)?));
+                Ok(if page.len() < limit {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                })
+            })?;
+        }
+        Ok(page)
+    }
+
+    pub fn superblock(self) -> Result<Superblock> {
+        let Some(stored) = self.get::<Superblock>(&keys::superblock())? else {
+            return Ok(Superblock {
+                magic: MAGIC,
+                version: VERSION,
+                next_inode: SYSTEM_ROOT + 1,
+                next_block: 1,
+                next_stamp: 1,
+                ..Superblock::default()
+            });
+        };
+        if stored.magic != MAGIC {
+            bail!(Corrupt, "the name node's state is not a namespace");
+        }
+        if stored.version > VERSION {
+            let found = stored.version;
+            bail!(NewerFormat, "the namespace has format {found}; this Basalt reads {VERSION}");
+        }
+        Ok(stored)
+    }
+
+    pub fn find_inode(self, id: u64) -> Result<Option<Inode>> {
+        Ok(self.get(&keys::inode(id))?.or_else(|| Inode::implied_root(id)))
+    }
+
+    /// An inode that another record refers to.
+    pub fn inode(self, id: u64) -> Result<Inode> {
+        self.find_inode(id)?.ok_or_else(|| error!(Corrupt, "the namespace has lost inode {id}"))
+    }
+
+    pub fn child(self, parent: u64, name: &str) -> Result<Option<Inode>> {
+        let entry = self.get::<Entry>(&keys::entry(parent, name))?;
+        entry.map(|entry| self.inode(entry.inode)).transpose()
+    }
+
+    /// The first `limit` children whose names sort after `name`.
+    pub fn children_after(self, parent: u64, name: &str, limit: usize) -> Result<Vec<Inode>> {
+        let entries = self.page::<Entry>(keys::entries_after(parent, name), limit)?;
+        entries.into_iter().map(|(_, entry)| self.inode(entry.inode)).collect()
+    }
+
+    /// The root that `inode` hangs from; none if it is unlinked or lies in a deleted tree.
+    pub fn root_of(self, inode: &Inode) -> Result<Option<u64>> {
+        let (mut id, mut parent) = (inode.id, inode.parent);
+        while id != ROOT && id != SYSTEM_ROOT {
+            let Some(above) = self.find_inode(parent)? else { return Ok(None) };
+            (id, parent) = (above.id, above.parent);
+        }
+        Ok(Some(id))
+    }
+
+    pub fn open_file(self, file: u64) -> Result<Option<OpenFile>> {
+        self.get(&keys::open_file(file))
+    }
+
+    pub fn open_files(self) -> Result<Vec<(u64, OpenFile)>> {
+        let files = self.page(keys::open_files(), usize::MAX)?;
+        files.into_iter().map(|(key, open)| Ok((keys::number(&key)?, open))).collect()
+    }
+
+    pub fn last_finished_block(self, file: &Inode) -> Result<Option<Block>> {
+        match file.file().map_or(0, |file| file.length) {
+            0 => Ok(None),
+            length => self.get(&keys::file_block(file.id, length)),
+        }
+    }
+
+    pub fn data_nodes(self) -> Result<Vec<DataNodeInfo>> {
+        Ok(self.page(keys::data_nodes(), usize::MAX)?.into_iter().map(|(_, node)| node).collect())
+    }
+
+    pub fn has_garbage(self) -> Result<bool> {
+        self.superblock().map(|counters| counters.garbage_head < counters.garbage_tail)
+    }
+}
