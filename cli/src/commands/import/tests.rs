@@ -1,0 +1,137 @@
+//! Reading, from text to rows.
+
+use std::io::{self, Read};
+
+use super::rows::Rows;
+
+/// Each row as `key name=value ...`, and then the error if there is one.
+fn read_with(input: impl Read, key: &str, separator: Option<char>) -> Vec<String> {
+    let mut lines = Vec::new();
+    let outcome = Rows::open(input, key, separator).and_then(|mut rows| {
+        while let Some(row) = rows.next()? {
+            let cells = row.cells().map(|(name, value)| format!(" {name}={value}"));
+            lines.push(row.key.to_owned() + &cells.collect::<String>());
+        }
+        Ok(())
+    });
+    lines.extend(outcome.err().map(|error| format!("{error:#}")));
+    lines
+}
+
+fn read(text: impl AsRef<[u8]>, key: &str) -> Vec<String> {
+    read_with(text.as_ref(), key, None)
+}
+
+#[track_caller]
+fn assert_stops(text: impl AsRef<[u8]>, key: &str, rows: usize, cause: &str) {
+    let lines = read(text, key);
+    assert!(lines.len() == rows + 1 && lines[rows].starts_with(cause), "{lines:?}");
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let saved = [
+        "id,name,note\n1,Zoë,\"a,b;c\"\n2,Bo,\n",
+        "id,name,note\n1,Zoë,\"a,b;c\"\n2,Bo,",
+        "\u{feff}\"id\",\"name\",\"note\"\r\n\"1\",\"Zoë\",\"a,b;c\"\r\n\"2\",\"Bo\",\"\"\r\n",
+        "id,name,note\r1,Zoë,\"a,b;c\"\r2,Bo,\r",
+        "id;name;note\n1;Zoë;\"a,b;c\"\n2;Bo;\n",
+        "id\tname\tnote\n1\tZoë\ta,b;c\n2\tBo\t\n",
+        "id|name|note\n1|Zoë|a,b;c\n2|Bo|\n",
+        "\u{feff}sep=:\r\nid:name:note\r\n1:Zoë:a,b;c\r\n2:Bo:\r\n",
+        "\n,,\nid,name,note\n\n1,Zoë,\"a,b;c\"\n,,\n  \n2,Bo,\n\"\",\"\"\n\n",
+        "\"Our\" people, 2024\n\nid,name,note\n1,Zoë,\"a,b;c\"\n2,Bo,\n",
+        "ID;;\nid;name;note\n1;Zoë;\"a,b;c\"\n2;Bo;\n",
+        "# columns, id, name, note\nid,name,note\n1,Zoë,\"a,b;c\"\n2,Bo,\n",
+        " ID , name,note \n1,Zoë,\"a,b;c\"\n2,Bo,\n",
+        ",id,name,note,,\n,1,Zoë,\"a,b;c\",,\n,2,Bo,\n",
+    ];
+    for text in saved {
+        assert_eq!(read(text, "id"), ["1 name=Zoë note=a,b;c", "2 name=Bo note="], "{text:?}");
+    }
+}
+
+#[test]
+fn values_stay_as_typed() {
+    let text = "id,v\n007, 1.50 \n#2,NA\n 3,\"say \"\"hi\"\"\r\nbye\"\n4,5'11\"\nid,x\n";
+    let rows = ["007 v= 1.50 ", "#2 v=NA", " 3 v=say \"hi\"\r\nbye", "4 v=5'11\"", "id v=x"];
+    assert_eq!(read(text, "id"), rows);
+}
+
+#[test]
+fn a_key_of_several_columns_is_joined_and_its_parts_are_kept() {
+    assert_eq!(read("a;b;c\n1;2;3\n;2;\n", "B, a"), ["2,1 a=1 b=2 c=3", "2, a= b=2 c="]);
+    assert_eq!(read("a,b\n1,2\n", "a,b"), ["1,2 a=1 b=2"]);
+    assert_eq!(read("\"a,b\",c\n1,2\n", "a,b"), ["1 c=2"]);
+
+    let text = "a;b\n1,5;2\n";
+    assert_stops(text, "a,b", 0, "line 2: a has a ',', which joins");
+    assert_eq!(read_with(text.as_bytes(), "a,b", Some('/')), ["1,5/2 a=1,5 b=2"]);
+    assert!(read_with(text.as_bytes(), "a", Some('/'))[0].starts_with("--key-separator needs"));
+}
+
+#[test]
+fn a_bad_row_stops_it_with_its_line() {
+    let long_key = "k".repeat(40_000) + ",x";
+    let rows = [
+        ("2", "line 5 has 1 field, but the header has 2"),
+        ("2,x,", "line 5 has 3 fields, but the header has 2"),
+        (" ,x", "line 5: the key (id) is empty"),
+        ("2,\"x", "line 5: the quote that opens field 2 is not closed"),
+        ("2,\"x\n3,\"y\"", "line 5: the quote that opens field 2 is not closed"),
+        ("\"2\"x,y", "line 5: the quote that opens field 1 is not closed"),
+        ("\"", "line 5: the quote that opens field 1 is not closed"),
+        ("\u{feff}id,v", "line 5 repeats the header"),
+        (&long_key, "line 5: a row key of 40000 bytes is over the limit"),
+    ];
+    for (row, cause) in rows {
+        for ending in ["\n", "\r\n", "\r"] {
+            let text = format!("id,v\n1,\"two\nlines\"\n\n{row}\n").replace('\n', ending);
+            assert_stops(text, "id", 1, cause);
+        }
+    }
+    assert_stops(",id,v\n0,1,2\n", "id", 0, "line 2 has a value in column 1, which has no name");
+}
+
+#[test]
+fn a_bad_header_is_named() {
+    assert_stops("\n\n", "id", 0, "it is empty");
+    assert_stops("Title\na;b\n1;2\n", "id", 0, r#"there is no column id; line 2 has "a", "b""#);
+    assert_stops("a,b\n1,2\n", "a,c", 0, "there is no column c;");
+    assert_stops("a,b\n1,2\n", "a,A", 0, "--key names A twice");
+    assert_stops("a,b\n1,2\n", "a,", 0, "--key has an empty column name");
+    assert_stops("id,v, v\n", "id", 0, "line 1 names two columns v");
+    assert_stops("ID,Id,v\n", "id", 0, "--key id could mean ID or Id");
+    assert_stops("id\n1\n", "id", 0, "line 1 has no column but the key");
+    assert_stops("a,b\n1,x\n2,id\n3,y\n", "id", 0, "line 1 looks like the header, but only line 3");
+    assert_stops("{\"id\": 1, \"v\": 2}\n", "id", 0, "JSON and JSON Lines are not supported");
+}
+
+#[test]
+fn text_that_is_not_utf8_is_refused_with_its_line() {
+    assert_stops(b"id,v\n1,a\n2,\"b\ncaf\xe9\"\n", "id", 1, "line 4 is not UTF-8");
+    assert_stops(b"id,caf\xe9\n1,a\n", "id", 0, "line 1 is not UTF-8");
+    let utf16: Vec<_> = "\u{feff}id,v\n1,a\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_stops(&utf16, "id", 0, "line 1 is not UTF-8");
+    assert_stops(&utf16[2..], "id", 0, "line 1 is not UTF-8");
+}
+
+#[test]
+fn sizes_are_bounded() {
+    let field = b"id,v\n1,".chain(io::repeat(b'x').take((10 << 20) + 1));
+    assert_eq!(
+        read_with(field, "id", None),
+        ["line 2: v has 10485761 bytes, over the limit of 10485760"]
+    );
+    let endless = b"id,v\n\n1,\"".chain(io::repeat(b'x'));
+    assert!(read_with(endless, "id", None)[0].starts_with("line 3 starts a row of over 30 MiB"));
+}
+
+#[test]
+fn rows_are_whole_across_buffers() {
+    let row = |number: usize| format!("{number},\"é{}\"\r\n", "x".repeat(number % 200));
+    let text = "id,v\r\n".to_owned() + &(0..12_000).map(row).collect::<String>() + "bad";
+    let lines = read(text, "id");
+    assert!((0..12_000).all(|n| lines[n] == format!("{n} v=é{}", "x".repeat(n % 200))));
+    assert!(lines[12_000].starts_with("line 12002 has 1 field"));
+}

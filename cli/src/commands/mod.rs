@@ -1,0 +1,40 @@
+//! The commands that talk to a cluster. `docs/shell.md` describes them.
+
+mod arguments;
+mod fs;
+mod import;
+mod rows;
+mod status;
+mod table;
+pub mod text;
+
+use anyhow::Result;
+use basalt_client::Client;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum ClientCommand {
+    /// Show the cluster's health; fail unless it can serve files and tables
+    Status(status::StatusArgs),
+    /// Work with files
+    #[command(subcommand)]
+    Fs(fs::FsCommand),
+    /// Make, inspect and maintain tables
+    #[command(subcommand)]
+    Table(table::TableCommand),
+    #[command(flatten)]
+    Rows(rows::RowCommand),
+    /// Load a CSV or TSV file into a table
+    Import(import::ImportArgs),
+}
+
+pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
+    let client = Client::connect(cluster);
+    match command {
+        ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
+        ClientCommand::Fs(command) => fs::run(&client.await?, command).await,
+        ClientCommand::Table(command) => table::run(&client.await?, command).await,
+        ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
+        ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
+    }
+}

@@ -1,0 +1,108 @@
+//! Bytes as output. No two byte strings are spelled alike, in either form.
+
+use std::fmt::{self, Display, Formatter, Write};
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+/// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
+pub struct Plain<'a>(pub &'a [u8]);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let escape = |f: &mut Formatter, bytes: &[u8]| {
+            bytes.iter().try_for_each(|byte| match byte {
+                b'\\' => f.write_str(r"\\"),
+                _ => write!(f, r"\x{byte:02x}"),
+            })
+        };
+        for chunk in self.0.utf8_chunks() {
+            let (text, mut done) = (chunk.valid(), 0);
+            for (at, special) in text.match_indices(|c: char| c.is_control() || c == '\\') {
+                f.write_str(&text[done..at])?;
+                escape(f, special.as_bytes())?;
+                done = at + special.len();
+            }
+            f.write_str(&text[done..])?;
+            escape(f, chunk.invalid())?;
+        }
+        Ok(())
+    }
+}
+
+/// A JSON string if it is UTF-8, and otherwise `{"hex":"00ff"}`.
+pub struct Json<'a>(pub &'a [u8]);
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Ok(text) = str::from_utf8(self.0) {
+            return serializer.serialize_str(text);
+        }
+        let mut object = serializer.serialize_map(Some(1))?;
+        object.serialize_entry("hex", &format_args!("{}", Hex(self.0)))?;
+        object.end()
+    }
+}
+
+/// The key of a JSON object: `FAMILY:QUALIFIER`, or `FAMILY#HEX` if the qualifier is not UTF-8.
+pub struct JsonColumn<'a>(pub &'a str, pub &'a [u8]);
+
+impl Serialize for JsonColumn<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(family, qualifier) = *self;
+        match str::from_utf8(qualifier) {
+            Ok(text) => serializer.collect_str(&format_args!("{family}:{text}")),
+            Err(_) => serializer.collect_str(&format_args!("{family}#{}", Hex(qualifier))),
+        }
+    }
+}
+
+struct Hex<'a>(&'a [u8]);
+
+impl Display for Hex<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+/// Writes `value` as one line of JSON. A failure to write keeps its kind.
+pub fn write_json(out: &mut impl std::io::Write, value: &impl Serialize) -> std::io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}
+
+/// A message with its control characters escaped.
+pub fn one_line(message: &str) -> impl Display {
+    fmt::from_fn(move |f| {
+        message.chars().try_for_each(|character| match character.is_control() {
+            true => character.escape_default().fmt(f),
+            false => f.write_char(character),
+        })
+    })
+}
+
+/// "1 row" or "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::to_string;
+
+    use super::*;
+
+    #[test]
+    fn plain_text_is_kept_and_the_rest_escaped() {
+        assert_eq!(Plain("Zoë \"x\"".as_bytes()).to_string(), "Zoë \"x\"");
+        assert_eq!(Plain(b"a\tb\xff\\x00\xc2\x9b").to_string(), r"a\x09b\xff\\x00\xc2\x9b");
+        assert_eq!(one_line("é\n\x1b[0m").to_string(), r"é\n\u{1b}[0m");
+    }
+
+    #[test]
+    fn json_tells_bytes_from_text_that_looks_like_them() {
+        assert_eq!(to_string(&Json("é\\xff\0".as_bytes())).unwrap(), r#""é\\xff\u0000""#);
+        assert_eq!(to_string(&Json(b"a\xff")).unwrap(), r#"{"hex":"61ff"}"#);
+        assert_eq!(to_string(&JsonColumn("f", b"#ff")).unwrap(), r#""f:#ff""#);
+        assert_eq!(to_string(&JsonColumn("f", b"\xff")).unwrap(), r#""f#ff""#);
+    }
+}
