@@ -166,6 +166,46 @@ async fn a_row_too_large_to_return_is_refused_but_can_be_read_in_parts() {
     assert!(matches!(&row.cells[..], [cell] if cell.value == value));
 }
 
+#[tokio::test]
+async fn a_marker_outlives_a_compaction_that_leaves_out_older_files() {
+    let (disk, store) = (Disk::new(0), Store::new(schema(), KeyRange::default(), Vec::new()));
+    let mut noise = vec![0; 8 << 20];
+    rand::fill(&mut noise[..]);
+    store.insert(sequence(0), b"r", &[put("q", 1, noise)]);
+    for counter in 1..=5 {
+        disk.flush(&store).await;
+        store.insert(
+            sequence(counter),
+            b"r",
+            &[Write { kind: Kind::DeleteFamily, ..put("", 1, "") }],
+        );
+    }
+    let oldest = store.files()[0].file.id();
+    disk.compact(&store, store.plan_compaction(false).unwrap()).await;
+    assert!(matches!(&store.files()[..], [large, _] if large.file.id() == oldest));
+
+    let files_alone = Store::new(schema(), KeyRange::default(), store.files());
+    assert_eq!(scan_all(&files_alone).await.unwrap()[0].cells, []);
+    disk.compact(&files_alone, files_alone.plan_compaction(true).unwrap()).await;
+    assert!(files_alone.files().is_empty());
+}
+
+#[tokio::test]
+async fn rows_outside_a_share_stay_hidden_in_a_wider_region() {
+    let (disk, store) = (Disk::new(0), Store::new(schema(), KeyRange::default(), Vec::new()));
+    for (counter, row) in (1..).zip([b"a", b"b", b"c"]) {
+        store.insert(sequence(counter), row, &[put("q", 1, "v")]);
+    }
+    disk.flush(&store).await;
+    let range = KeyRange { start: "b".into(), end: "c".into() };
+    let store = Store::new(schema(), KeyRange::default(), vec![store.files()[0].narrowed(&range)]);
+    let rows = scan_all(&store).await.unwrap();
+    assert!(matches!(&rows[..], [row] if row.key == "b"));
+    assert_eq!(store.snapshot().get(&"c".into(), &everything(), LATEST).await.unwrap().cells, []);
+    disk.compact(&store, store.plan_compaction(true).unwrap()).await;
+    assert_eq!(scan_all(&store).await.unwrap(), rows);
+}
+
 #[test]
 fn kinds_keep_their_codes() {
     for (kind, code) in [(Kind::Put, 1), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)] {
