@@ -30,6 +30,16 @@ const QUEUED_WRITES: usize = 256;
 pub struct Log {
     shared: Arc<Shared>,
     writes: mpsc::Sender<Write>,
+    _open: Arc<CloseOnDrop>,
+}
+
+/// Left to the sync thread, closing could race with the exit of the process, and RocksDB aborts.
+struct CloseOnDrop(Arc<Shared>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.database.exclusive().take();
+    }
 }
 
 struct Shared {
@@ -53,7 +63,7 @@ impl Log {
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let writer = shared.clone();
         std::thread::Builder::new().name("raft-log".into()).spawn(move || writer.write(queue))?;
-        Ok(Self { shared, writes })
+        Ok(Self { _open: Arc::new(CloseOnDrop(shared.clone())), shared, writes })
     }
 
     /// The latest vote, known here before any other member hears of it.

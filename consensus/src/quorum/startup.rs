@@ -76,12 +76,17 @@ impl Quorum {
 
     async fn join(&self, peers: Peers) {
         if !self.0.seat.is_founder() {
-            return self.replace_former_self(peers).await;
+            tokio::join!(self.replace_former_self(peers), self.campaign());
+            return;
         }
         if self.0.raft.is_initialized().await == Ok(false) {
             self.found().await;
             self.pause_between_campaigns().await;
         }
+        self.campaign().await;
+    }
+
+    async fn campaign(&self) {
         if let Some(promise) = self.0.promise {
             sleep_until(promise.until).await;
             self.pause_between_campaigns().await;
@@ -147,16 +152,12 @@ fn open_storage(
         bail!(Corrupt, "the Raft log {} is missing", log_dir.display());
     }
     let log = Log::open(&log_dir, is_new, fault.clone())?;
-    let open_state = || {
-        if is_new {
-            sync_directory(dir)?;
-        }
-        let state = State::open(dir, seat.config.cache_size.as_u64() as usize)?;
-        if state.applied().last_log_id < log.last_purged()? {
-            bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
-        }
-        Ok((state.clone(), Applier::new(state, machine, fault)?))
-    };
-    let (state, applier) = open_state().inspect_err(|_| log.close())?;
-    Ok((log, state, applier))
+    if is_new {
+        sync_directory(dir)?;
+    }
+    let state = State::open(dir, seat.config.cache_size.as_u64() as usize)?;
+    if state.applied().last_log_id < log.last_purged()? {
+        bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
+    }
+    Ok((log, state.clone(), Applier::new(state, machine, fault)?))
 }
