@@ -1,1 +1,112 @@
-fn main() {}
+//! The `basalt` binary: a node of a cluster, and a shell for one.
+
+mod commands;
+mod node;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::{ClientCommand, text};
+
+/// A distributed file system and wide-column table store.
+#[derive(Parser)]
+#[command(name = "basalt", version)]
+struct Cli {
+    /// Any nodes of the cluster that a client command talks to
+    #[arg(long, global = true, env = "BASALT_CLUSTER", default_value = "127.0.0.1")]
+    #[arg(value_name = "HOST[,HOST]", display_order = 100)]
+    cluster: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node, until it is told to stop
+    Start(node::StartArgs),
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+fn main() -> ExitCode {
+    let arguments = match Cli::command().try_get_matches() {
+        Ok(arguments) => arguments,
+        Err(help) if is_help(&help) => help.exit(),
+        Err(misuse) => return fail(&usage_line(&misuse), 2),
+    };
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => fail(&format!("{error:#}"), 1),
+    }
+}
+
+fn run(arguments: &ArgMatches) -> anyhow::Result<()> {
+    let Cli { cluster, command } = Cli::from_arg_matches(arguments)?;
+    match command {
+        Command::Start(start) => {
+            let typed = arguments.value_source("cluster") == Some(ValueSource::CommandLine);
+            ensure!(!typed, "start takes --join, not --cluster");
+            node::start(start)
+        }
+        Command::Client(command) => {
+            let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+            let result = runtime.block_on(commands::run(&cluster, command));
+            // A thread may be waiting for standard input, and must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        }
+    }
+}
+
+fn is_help(error: &clap::Error) -> bool {
+    !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+}
+
+/// Clap's paragraphs of cause, tip and usage, on one line.
+fn usage_line(error: &clap::Error) -> String {
+    let message = error.to_string();
+    let paragraphs = message.trim_start_matches("error: ").split("\n\n");
+    let useful = paragraphs.filter(|paragraph| !paragraph.starts_with("For more information"));
+    let lines = useful.map(|text| text.lines().map(str::trim).collect::<Vec<_>>().join(" "));
+    lines.collect::<Vec<_>>().join("; ").replace("Usage:", "usage:")
+}
+
+/// As when the output goes to `head`. The cluster's sockets fail with the SDK's errors instead.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.root_cause().downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+fn fail(message: &str, code: u8) -> ExitCode {
+    let _ = writeln!(io::stderr(), "basalt: {}", text::one_line(message));
+    ExitCode::from(code)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn misuse(line: &str) -> String {
+        usage_line(&Cli::command().try_get_matches_from(line.split(' ')).unwrap_err())
+    }
+
+    #[test]
+    fn the_commands_are_well_formed() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_usage_error_is_one_line_that_leads_with_its_cause() {
+        let missing =
+            "the following required arguments were not provided: <ROW>; usage: basalt get";
+        assert!(misuse("basalt get t").starts_with(missing), "{}", misuse("basalt get t"));
+        assert!(misuse("basalt scna t").starts_with("unrecognized subcommand 'scna'; tip: "));
+        assert!(misuse("basalt put t r f:q").ends_with("a cell is FAMILY:QUALIFIER=VALUE"));
+    }
+}
