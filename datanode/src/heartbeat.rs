@@ -1,0 +1,153 @@
+//! Keeps every name node told of what this node holds, and takes their orders.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::namenode::{Heartbeat, Orders};
+use basalt_proto::node::Member;
+use basalt_proto::rpc::{self, Connection, Header};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::blocking;
+use crate::store::{Feed, Store};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const SHORTEST_RETRY: Duration = Duration::from_millis(2);
+/// The most changes in one heartbeat, and the most replicas of a full report.
+const CHUNK: usize = 10_000;
+
+/// What the reporters to all name nodes share.
+pub struct Reporting {
+    pub cluster: u64,
+    pub node: DataNodeInfo,
+    pub store: Arc<Store>,
+    pub deletions: mpsc::Sender<Vec<Block>>,
+    /// The quorum, as a name node last described it.
+    pub members: watch::Sender<Vec<Member>>,
+}
+
+impl Reporting {
+    /// Keeps a reporter running for each member.
+    pub async fn run(self) {
+        let (shared, mut reporters) = (Arc::new(self), HashMap::new());
+        let mut members = shared.members.subscribe();
+        loop {
+            reporters.retain(|_, reporter: &mut AbortOnDropHandle<()>| !reporter.is_finished());
+            for Member { address, .. } in members.borrow_and_update().iter() {
+                reporters.entry(address.clone()).or_insert_with(|| {
+                    AbortOnDropHandle::new(tokio::spawn(
+                        Reporter::new(shared.clone(), address).run(),
+                    ))
+                });
+            }
+            let _ = members.changed().await;
+        }
+    }
+}
+
+struct Reporter {
+    shared: Arc<Reporting>,
+    connection: Connection,
+    feed: Arc<Feed>,
+    report: Report,
+}
+
+/// How far a full report has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Report {
+    Due,
+    From(i64),
+    Done,
+}
+
+impl Reporter {
+    fn new(shared: Arc<Reporting>, address: &str) -> Self {
+        let (connection, feed) = (Connection::new(address), shared.store.subscribe());
+        Self { shared, connection, feed, report: Report::Due }
+    }
+
+    async fn run(mut self) {
+        let run = rand::random();
+        for number in 1.. {
+            let store = self.shared.store.clone();
+            // A disk that cannot tell its free space offers none.
+            let usage = Some(blocking(move || store.usage()).await.unwrap_or_default());
+            let node = Some(self.shared.node.clone());
+            let heartbeat = Heartbeat { node, usage, run, number, ..self.news() };
+            let backlog = heartbeat.removed.len() + heartbeat.replicas.len() >= CHUNK;
+            let Some(orders) = self.deliver(heartbeat).await else { return };
+            // The next order of deletions may be waiting behind this one.
+            let deleting = !orders.delete.is_empty();
+            let pause = if deleting { INTERVAL / 10 } else { INTERVAL };
+            self.obey(orders).await;
+            if self.report == Report::Done && !backlog {
+                let _ = tokio::time::timeout(pause, self.feed.urgent.notified()).await;
+            }
+        }
+    }
+
+    /// Recent changes, and the next part of a full report.
+    fn news(&mut self) -> Heartbeat {
+        let store = &self.shared.store;
+        let mut news = Heartbeat::default();
+        let changed = self.feed.take(CHUNK).unwrap_or_else(|| {
+            self.report = Report::Due;
+            Vec::new()
+        });
+        for id in changed {
+            match store.describe(id) {
+                Some(replica) => news.replicas.push(replica),
+                None => news.removed.push(id),
+            }
+        }
+        let first = match self.report {
+            Report::Due => i64::MIN,
+            Report::From(first) => first,
+            Report::Done => return news,
+        };
+        let mut page = store.page(first, CHUNK + 1);
+        let next = page.split_off(page.len().min(CHUNK)).pop().and_then(|next| next.block);
+        news.replicas.extend(page);
+        (news.report_starts, news.report_ends) = (self.report == Report::Due, next.is_none());
+        self.report = next.map_or(Report::Done, |next| Report::From(next.id));
+        news
+    }
+
+    /// Repeats `heartbeat` until it is answered, or until its name node has left the quorum. The pauses
+    /// grow with the outage, so a name node that is just starting is reached within milliseconds.
+    async fn deliver(&self, heartbeat: Heartbeat) -> Option<Orders> {
+        let (started, address, mut warned) = (Instant::now(), self.connection.address(), false);
+        loop {
+            let header = Header::system(self.shared.cluster, TIMEOUT);
+            let failure = match rpc::call(&self.connection, header, heartbeat.clone()).await {
+                Ok(orders) => return Some(orders),
+                Err(failure) => failure,
+            };
+            if self.shared.members.borrow().iter().all(|member| member.address != address) {
+                return None;
+            }
+            if started.elapsed() > TIMEOUT && !std::mem::replace(&mut warned, true) {
+                tracing::warn!("cannot report to the name node at {address}: {failure}");
+            }
+            tokio::time::sleep((started.elapsed() / 16).clamp(SHORTEST_RETRY, INTERVAL / 4)).await;
+        }
+    }
+
+    async fn obey(&mut self, Orders { send_full_report, delete, members }: Orders) {
+        if send_full_report {
+            self.report = Report::Due;
+        }
+        if !members.is_empty() {
+            self.shared.members.send_replace(members);
+        }
+        // Waiting for a slow disk must not make the node look dead. A full report brings the orders back.
+        if !delete.is_empty() && self.shared.deletions.send_timeout(delete, INTERVAL).await.is_err()
+        {
+            self.report = Report::Due;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Adds to a replica. It never changes a byte of data, or a checksum, that a commit relies on.
+
+use basalt_proto::transfer::{Algorithm, Checksum, Packet, SUM_BYTES};
+use basalt_proto::{Result, bail};
+
+use super::format::{self, Commit, Place, Slot, Span};
+use crate::disk::File;
+
+/// Full segments go to the disk in runs of this size, so that a sync finds little left to do.
+const WRITEBACK_BYTES: u64 = 2 << 20;
+
+/// After any failure it must not be used again.
+pub struct Appender {
+    file: Box<dyn File>,
+    /// As the writer sends them.
+    incoming: Checksum,
+    stored: Checksum,
+    length: u64,
+    /// The bytes of the last chunk, while it is not full.
+    tail: Vec<u8>,
+    synced: Option<u64>,
+    next_sync: Place,
+    /// How much of the file has been sent on its way to the disk.
+    written_back: u64,
+}
+
+impl Appender {
+    pub fn create(file: Box<dyn File>, block: i64, incoming: Checksum) -> Result<Self> {
+        // Recovery depends on checksums, so a writer that sends none gets them made here.
+        let stored = match incoming.algorithm() {
+            Algorithm::Null => incoming.with_algorithm(Algorithm::Crc32c),
+            _ => incoming,
+        };
+        format::write_header(&*file, block, stored)?;
+        Ok(Self {
+            file,
+            incoming,
+            stored,
+            length: 0,
+            tail: Vec::new(),
+            synced: None,
+            next_sync: Place::EvenSync,
+            // The head is rewritten with every packet, so it waits for a sync.
+            written_back: Span::first(stored, 0..0).data_at,
+        })
+    }
+
+    pub fn commit(&self) -> Commit {
+        Commit { length: self.length, tail_sum: self.stored.of(&self.tail) }
+    }
+
+    /// Verifies `packet`, stores whatever it adds, and syncs if it asks for that or ends the block.
+    pub fn append(&mut self, packet: &Packet) -> Result<()> {
+        let verified = self.incoming.verified_length(packet.data, packet.sums);
+        if verified < packet.data.len() {
+            bail!(Corrupt, "a checksum is wrong at offset {}", packet.offset + verified as u64);
+        }
+        let Some(known) = self.length.checked_sub(packet.offset) else {
+            bail!(
+                InvalidArgument,
+                "a packet at offset {} leaves a gap at {}",
+                packet.offset,
+                self.length
+            );
+        };
+        let adds = known < packet.data.len() as u64;
+        if adds {
+            self.store(packet, known as usize)?;
+        }
+        match (packet.sync || packet.last, adds) {
+            (true, _) => self.sync(),
+            (false, true) => self.slot().write(&*self.file, Place::Flush),
+            (false, false) => Ok(()),
+        }
+    }
+
+    /// Writes what follows the `known` bytes of `packet`, and the checksum of each chunk that fills.
+    fn store(&mut self, packet: &Packet, known: usize) -> Result<()> {
+        let chunk = self.stored.chunk_bytes();
+        let mut data = &packet.data[known..];
+        let mut sums = &self.take_sums(packet, known)[..];
+        let end = self.length + data.len() as u64;
+        for span in Span::all(self.stored, self.length..end) {
+            let filled = (span.offset as usize % chunk + span.length) / chunk;
+            let ((span_data, more_data), (span_sums, more_sums)) =
+                (data.split_at(span.length), sums.split_at(filled * SUM_BYTES));
+            self.file.write_at(span_sums, span.sums_at)?;
+            self.file.write_at(span_data, span.data_at)?;
+            (data, sums) = (more_data, more_sums);
+        }
+        self.length = end;
+
+        let settled = Span::first(self.stored, end..end).segment_at;
+        if settled >= self.written_back + WRITEBACK_BYTES {
+            self.file.start_writeback(self.written_back..settled);
+            self.written_back = settled;
+        }
+        Ok(())
+    }
+
+    /// The checksums of the chunks that the new bytes fill. What is left over becomes the tail.
+    fn take_sums(&mut self, packet: &Packet, known: usize) -> Vec<u8> {
+        let chunk = self.stored.chunk_bytes();
+        let new = &packet.data[known..];
+        let (filling, rest) = new.split_at(new.len().min((chunk - self.tail.len()) % chunk));
+        let (whole, remainder) = rest.split_at(rest.len() - rest.len() % chunk);
+
+        let mut sums = Vec::new();
+        self.tail.extend_from_slice(filling);
+        if self.tail.len() == chunk {
+            self.stored.put_sums(&self.tail, &mut sums);
+            self.tail.clear();
+        }
+        let before = known + filling.len();
+        if self.incoming == self.stored && before.is_multiple_of(chunk) {
+            let theirs = &packet.sums[self.stored.sums_length(before)..];
+            sums.extend_from_slice(&theirs[..self.stored.sums_length(whole.len())]);
+        } else {
+            self.stored.put_sums(whole, &mut sums);
+        }
+        self.tail.extend_from_slice(remainder);
+        sums
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        if self.synced == Some(self.length) {
+            return Ok(());
+        }
+        self.slot().write(&*self.file, self.next_sync)?;
+        self.file.sync()?;
+        self.synced = Some(self.length);
+        self.next_sync =
+            if self.next_sync == Place::EvenSync { Place::OddSync } else { Place::EvenSync };
+        Ok(())
+    }
+
+    fn slot(&self) -> Slot {
+        Slot { commit: self.commit(), synced: self.synced.unwrap_or(0) }
+    }
+}

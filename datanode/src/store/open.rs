@@ -1,0 +1,95 @@
+//! A replica that is not finalized, as its writer, its readers and recovery share it.
+
+use std::time::Duration;
+
+use basalt_proto::block::ReplicaState;
+use basalt_proto::{Result, bail};
+use parking_lot::{Condvar, Mutex};
+
+use crate::replica::Commit;
+
+pub struct OpenReplica {
+    pub stamp: u64,
+    /// Held while the writer is at work on the file.
+    writing: Mutex<()>,
+    progress: Mutex<Progress>,
+    changed: Condvar,
+}
+
+struct Progress {
+    state: ReplicaState,
+    /// What the file holds, or why that could not be told.
+    stored: Result<Commit>,
+    /// What this node and all below it have stored.
+    acknowledged: u64,
+}
+
+impl OpenReplica {
+    pub fn new(stamp: u64, state: ReplicaState, stored: Result<Commit>) -> Self {
+        let progress = Mutex::new(Progress { state, stored, acknowledged: 0 });
+        Self { stamp, writing: Mutex::new(()), progress, changed: Condvar::new() }
+    }
+
+    pub fn describe(&self) -> (ReplicaState, u64) {
+        let progress = self.progress.lock();
+        (progress.state, progress.stored.as_ref().map_or(0, |commit| commit.length))
+    }
+
+    /// Runs `work` on the file and publishes the commit that it reaches, unless the writer is barred.
+    pub fn write(&self, work: impl FnOnce() -> Result<Commit>) -> Result<()> {
+        let _writing = self.writing.lock();
+        self.check_writable()?;
+        let commit = work()?;
+        self.progress.lock().stored = Ok(commit);
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.progress.lock().check_writable()
+    }
+
+    /// Makes `length` bytes visible. No ack may be sent unless this passes.
+    pub fn acknowledge(&self, length: u64) -> Result<()> {
+        let mut progress = self.progress.lock();
+        progress.check_writable()?;
+        progress.acknowledged = length;
+        Ok(())
+    }
+
+    /// Bars the writer, and waits for it to leave the file.
+    pub fn stop_writer(&self) {
+        self.progress.lock().state = ReplicaState::UnderRecovery;
+        drop(self.writing.lock());
+        self.changed.notify_all();
+    }
+
+    pub fn visible_length(&self) -> Result<u64> {
+        let progress = self.progress.lock();
+        match progress.state {
+            ReplicaState::BeingWritten => Ok(progress.acknowledged),
+            _ => progress.stored.clone().map(|commit| commit.length),
+        }
+    }
+
+    /// The latest commit, once it has `wanted` bytes or `patience` has run out. A node further down the
+    /// pipeline may show a reader bytes that this one has forwarded and is still writing.
+    pub fn commit(&self, wanted: u64, patience: Duration) -> Result<Commit> {
+        let mut progress = self.progress.lock();
+        let may_reach = |progress: &mut Progress| {
+            let short = progress.stored.as_ref().is_ok_and(|commit| commit.length < wanted);
+            short && progress.state == ReplicaState::BeingWritten
+        };
+        self.changed.wait_while_for(&mut progress, may_reach, patience);
+        progress.stored.clone()
+    }
+}
+
+impl Progress {
+    fn check_writable(&self) -> Result<()> {
+        if self.state != ReplicaState::BeingWritten {
+            bail!(Fenced, "the block has been taken from its writer");
+        }
+        Ok(())
+    }
+}

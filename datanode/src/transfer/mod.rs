@@ -1,0 +1,155 @@
+//! The block-transfer server. Each connection has a thread, so that disk and socket calls can simply
+//! block and a packet is received, forwarded, verified and written while it is in one core's cache.
+
+mod peer;
+mod read;
+mod write;
+
+use std::collections::HashMap;
+use std::net::{Shutdown, TcpStream};
+use std::ops::Deref;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::rpc::Empty;
+use basalt_proto::transfer::{IDLE_TIMEOUT, Op, ReadOutcome, Response};
+use basalt_proto::{ErrorKind, Result, bail, error};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio_util::task::TaskTracker;
+
+use self::peer::{Peer, send_message};
+use crate::store::Store;
+
+const STACK_BYTES: usize = 256 << 10;
+/// Gives descriptors a chance to come free.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+pub struct Server {
+    cluster: u64,
+    store: Arc<Store>,
+    max_connections: usize,
+    /// Every socket that a thread may be blocked on; `None` once stopped.
+    sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
+    threads: TaskTracker,
+}
+
+impl Server {
+    pub fn new(cluster: u64, store: Arc<Store>, max_connections: usize) -> Self {
+        let sockets = Mutex::new(Some(HashMap::new()));
+        Self { cluster, store, max_connections, sockets, threads: TaskTracker::new() }
+    }
+
+    pub async fn listen(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
+            if let Err(failure) = accepted.map_err(Into::into).and_then(|socket| self.admit(socket))
+            {
+                tracing::warn!("cannot take a block-transfer connection: {failure}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+
+    /// Breaks every connection, and refuses any more.
+    pub fn interrupt(&self) {
+        for socket in self.sockets.lock().take().iter().flat_map(HashMap::values) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+        self.threads.close();
+    }
+
+    /// Waits until, after an interruption, no thread can touch the disk.
+    pub async fn finished(&self) {
+        self.threads.wait().await;
+    }
+
+    fn admit(self: &Arc<Self>, socket: TcpStream) -> Result<()> {
+        if self.threads.len() >= self.max_connections {
+            let limit = self.max_connections;
+            let busy = error!(Busy, "it is at its limit of {limit} connections");
+            // The socket does not block yet.
+            let _ = send_message(&socket, &Response::refusal(&busy));
+            return Ok(());
+        }
+        socket.set_nonblocking(false)?;
+        let (server, running) = (self.clone(), self.threads.token());
+        thread("transfer").spawn(move || {
+            match server.track(socket).and_then(|socket| server.converse(&socket)) {
+                // Readers hang up whenever they have had enough.
+                Err(gone) if gone.is_transient() => {
+                    tracing::debug!("a block transfer ended: {gone}")
+                }
+                Err(late) if late.kind() == ErrorKind::NotFound => tracing::debug!("{late}"),
+                Err(failure) => tracing::warn!("a block transfer failed: {failure}"),
+                Ok(()) => {}
+            }
+            drop(running);
+        })?;
+        Ok(())
+    }
+
+    fn converse(&self, socket: &TcpStream) -> Result<()> {
+        let mut peer = Peer::new(socket)?;
+        peer.set_patience(IDLE_TIMEOUT)?;
+        while peer.has_more() {
+            match Op::parse(peer.array()?) {
+                Ok(Op::Write) => return write::serve(self, peer),
+                Ok(Op::Read) => read::serve(self, &mut peer)?,
+                Err(unsupported) => {
+                    let refused = refuse(socket, Err(unsupported));
+                    // Closing on unread input would reset the connection, and could lose the answer.
+                    let _ = socket.shutdown(Shutdown::Write);
+                    let _ = peer.message::<Empty>();
+                    return refused;
+                }
+            }
+            if !peer.has_more() {
+                break;
+            }
+            peer.message::<ReadOutcome>()?;
+        }
+        Ok(())
+    }
+
+    fn track(&self, socket: TcpStream) -> Result<Tracked<'_>> {
+        let socket = Arc::new(socket);
+        match &mut *self.sockets.lock() {
+            Some(sockets) => sockets.insert(socket.as_raw_fd(), socket.clone()),
+            None => bail!(Unavailable, "the data node is stopping"),
+        };
+        Ok(Tracked { server: self, socket })
+    }
+}
+
+/// A socket that the server breaks when it stops.
+struct Tracked<'a> {
+    server: &'a Server,
+    socket: Arc<TcpStream>,
+}
+
+impl Deref for Tracked<'_> {
+    type Target = TcpStream;
+
+    fn deref(&self) -> &TcpStream {
+        &self.socket
+    }
+}
+
+impl Drop for Tracked<'_> {
+    fn drop(&mut self) {
+        if let Some(sockets) = &mut *self.server.sockets.lock() {
+            sockets.remove(&self.socket.as_raw_fd());
+        }
+    }
+}
+
+/// Tells the peer if its operation cannot start.
+fn refuse<T>(socket: &TcpStream, started: Result<T>) -> Result<T> {
+    started.inspect_err(|failure| drop(send_message(socket, &Response::refusal(failure))))
+}
+
+fn thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES)
+}

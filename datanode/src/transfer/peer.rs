@@ -1,0 +1,96 @@
+//! Frames on a blocking socket.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use basalt_proto::transfer::*;
+use basalt_proto::{Error, Result, error};
+use prost::Message;
+
+/// How long a peer may stall in the middle of an operation. Writers send a heartbeat at least every
+/// 30 seconds.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Reads from a socket, which others may write to.
+pub struct Peer<'a> {
+    pub socket: &'a TcpStream,
+    input: BufReader<&'a TcpStream>,
+    patience: Option<Duration>,
+}
+
+impl<'a> Peer<'a> {
+    pub fn new(socket: &'a TcpStream) -> Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(STALL_TIMEOUT))?;
+        Ok(Self { socket, input: BufReader::new(socket), patience: None })
+    }
+
+    /// Bounds each wait for input from now on.
+    pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
+        if self.patience.replace(patience) != Some(patience) {
+            self.socket.set_read_timeout(Some(patience))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for input. False if the peer has hung up or stayed silent.
+    pub fn has_more(&mut self) -> bool {
+        loop {
+            match self.input.fill_buf() {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                filled => return filled.is_ok_and(|input| !input.is_empty()),
+            }
+        }
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.input.read_exact(&mut bytes).map_err(broken)?;
+        Ok(bytes)
+    }
+
+    pub fn message<M: Message + Default>(&mut self) -> Result<M> {
+        let mut bytes = Vec::new();
+        let span = loop {
+            bytes.extend(self.array::<1>()?);
+            if let Some(span) = message_span(&bytes)? {
+                break span;
+            }
+        };
+        bytes.resize(span.len(), 0);
+        self.input.read_exact(&mut bytes).map_err(broken)?;
+        M::decode(&*bytes).map_err(|cause| error!(InvalidArgument, "a malformed message: {cause}"))
+    }
+
+    /// The next packet, whole, in `buffer`.
+    pub fn packet<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
+        self.set_patience(STALL_TIMEOUT)?;
+        let prefix = self.array()?;
+        let length = packet_length(prefix)?;
+        if buffer.len() < length {
+            *buffer = vec![0; length];
+        }
+        buffer[..PACKET_PREFIX_BYTES].copy_from_slice(&prefix);
+        self.input.read_exact(&mut buffer[PACKET_PREFIX_BYTES..length]).map_err(broken)?;
+        Ok(&buffer[..length])
+    }
+}
+
+pub fn send(mut socket: &TcpStream, bytes: &[u8]) -> Result<()> {
+    socket.write_all(bytes).map_err(broken)
+}
+
+pub fn send_message(socket: &TcpStream, message: &impl Message) -> Result<()> {
+    send(socket, &message.encode_length_delimited_to_vec())
+}
+
+pub fn broken(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => error!(Unavailable, "the connection closed"),
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
+            error!(TimedOut, "it stopped answering")
+        }
+        _ => error!(Unavailable, "{cause}"),
+    }
+}

@@ -1,0 +1,61 @@
+//! Serves a range of a replica: one packet for each segment, with the checksums as they were stored.
+
+use std::net::TcpStream;
+use std::ops::Range;
+
+use basalt_proto::Result;
+use basalt_proto::transfer::*;
+use rustix::net::SendFlags;
+
+use super::peer::{Peer, broken, send};
+use super::{Server, refuse};
+use crate::replica::Reader;
+
+/// Up to here, copying the data and answering with one write beats `sendfile` and three.
+const COPIED_BYTES: usize = 64 << 10;
+
+pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
+    let opened = peer.message().and_then(|read: ReadBlock| {
+        let range = read.offset..read.offset.saturating_add(read.length);
+        let reader = server.store.read(read.caller.block(server.cluster)?, range.end)?;
+        Ok((reader, range, read.send_checksums()))
+    });
+    let (reader, range, with_sums) = refuse(peer.socket, opened)?;
+    stream(peer.socket, &reader, range, with_sums)
+}
+
+fn stream(socket: &TcpStream, reader: &Reader, range: Range<u64>, with_sums: bool) -> Result<()> {
+    let stored = reader.checksum();
+    let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
+    let (mut sequence, mut offset) = (0, checksum.chunk_start(range.start));
+    let (mut out, mut sums) = (Vec::new(), Vec::new());
+    let read_start = Some(ReadStart { checksum: checksum.into(), offset });
+    put_message(&Response { read_start, ..Response::default() }, &mut out);
+
+    for span in reader.spans(range) {
+        if with_sums {
+            reader.read_sums(span, &mut sums)?;
+        }
+        Packet { sequence, offset, sums: &sums, ..Packet::default() }.put(span.length, &mut out);
+        if out.len() + span.length <= COPIED_BYTES {
+            reader.read_data(span, &mut out)?;
+        } else {
+            send_ahead(socket, &out)?;
+            out.clear();
+            reader.send_data(span, socket).map_err(broken)?;
+        }
+        (sequence, offset) = (sequence + 1, span.end());
+    }
+    Packet { sequence, offset, last: true, ..Packet::default() }.put(0, &mut out);
+    send(socket, &out)
+}
+
+/// Queues `bytes` to leave with whatever is sent next.
+fn send_ahead(socket: &TcpStream, mut bytes: &[u8]) -> Result<()> {
+    while !bytes.is_empty() {
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        let sent = rustix::io::retry_on_intr(|| rustix::net::send(socket, bytes, flags));
+        bytes = &bytes[sent.map_err(|cause| broken(cause.into()))?..];
+    }
+    Ok(())
+}

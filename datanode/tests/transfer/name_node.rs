@@ -1,0 +1,111 @@
+//! A name node with one file, which places every block on all nodes that are not excluded.
+
+use std::collections::{BTreeMap, HashMap};
+
+use async_trait::async_trait;
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock, Replica};
+use basalt_proto::namenode::*;
+use basalt_proto::rpc::{self, Empty, Header, Service};
+use basalt_proto::{Result, bail};
+use parking_lot::Mutex;
+
+/// Small, so that readers have to page.
+const PAGE_BLOCKS: usize = 2;
+
+#[derive(Default)]
+pub struct MockNameNode(pub Mutex<State>);
+
+#[derive(Default)]
+pub struct State {
+    pub nodes: BTreeMap<u64, DataNodeInfo>,
+    pub blocks: Vec<LocatedBlock>,
+    pub reported: HashMap<u64, BTreeMap<i64, Replica>>,
+    pub orders: HashMap<u64, Orders>,
+    pub abandoned_blocks: usize,
+    pub abandoned: bool,
+    pub lookups: usize,
+    status: FileStatus,
+    last_id: i64,
+}
+
+impl State {
+    fn finish(&mut self, block: Option<Block>) {
+        if let Some(open) = self.blocks.last_mut().filter(|last| last.open) {
+            let block = block.expect("the open block is finished");
+            assert!(block.length > 0 && block.id == open.block.unwrap().id);
+            (open.block, open.open) = (Some(block), false);
+            self.status.length += block.length;
+        }
+    }
+
+    fn hear(&mut self, heartbeat: Heartbeat) -> Orders {
+        let node = heartbeat.node.unwrap();
+        let id = node.id;
+        self.nodes.insert(id, node);
+        let held = self.reported.entry(id).or_default();
+        held.retain(|id, _| !heartbeat.report_starts && !heartbeat.removed.contains(id));
+        held.extend(heartbeat.replicas.iter().map(|replica| (replica.block.unwrap().id, *replica)));
+        self.orders.remove(&id).unwrap_or_default()
+    }
+}
+
+#[async_trait]
+impl Service<NameNode> for MockNameNode {
+    async fn serve(&self, _: Header, request: Request) -> Result<Reply> {
+        let state = &mut *self.0.lock();
+        Ok(match rpc::known(request.op)? {
+            Op::Heartbeat(heartbeat) => Reply::of(state.hear(heartbeat)),
+            Op::Create(Create { block_size, .. }) => {
+                state.blocks.clear();
+                state.status =
+                    FileStatus { id: 1, block_size, replication: 3, ..FileStatus::default() };
+                Reply::of(state.status.clone())
+            }
+            Op::AddBlock(add) => {
+                state.finish(add.previous);
+                state.last_id += 1;
+                let nodes = state.nodes.values().filter(|node| !add.excluded.contains(&node.id));
+                let located = LocatedBlock {
+                    block: Some(Block { id: state.last_id, stamp: 1, length: 0 }),
+                    offset: state.status.length,
+                    nodes: nodes.cloned().collect(),
+                    open: true,
+                    ..LocatedBlock::default()
+                };
+                state.blocks.push(located.clone());
+                Reply::of(located)
+            }
+            Op::AbandonBlock(_) => {
+                assert!(state.blocks.pop().unwrap().open);
+                state.abandoned_blocks += 1;
+                Reply::of(Empty {})
+            }
+            Op::Complete(complete) => {
+                state.finish(complete.last);
+                Reply::of(state.status.clone())
+            }
+            Op::Abandon(_) => {
+                state.abandoned = true;
+                Reply::of(Empty {})
+            }
+            Op::LocateBlocks(locate) => {
+                state.lookups += 1;
+                let wanted = |located: &&LocatedBlock| {
+                    !located.open && located.offset + located.block.unwrap().length > locate.offset
+                };
+                Reply::of(FileBlocks {
+                    status: Some(state.status.clone()),
+                    blocks: state.blocks.iter().filter(wanted).take(PAGE_BLOCKS).cloned().collect(),
+                    open_block: state.blocks.last().filter(|last| last.open).cloned(),
+                })
+            }
+            Op::GetHealth(_) => {
+                let alive = |node| DataNodeHealth { node: Some(node), alive: true, usage: None };
+                let data_nodes = state.nodes.values().cloned().map(alive).collect();
+                Reply::of(Health { data_nodes, ..Health::default() })
+            }
+            Op::RenewLease(_) => Reply::of(Empty {}),
+            other => bail!(Unsupported, "the mock does not take {other:?}"),
+        })
+    }
+}
