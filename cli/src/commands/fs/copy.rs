@@ -1,0 +1,134 @@
+//! Moving bytes between this machine and the cluster.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use basalt_client::{CreateOptions, FileReader, FileSystem, FileWriter};
+use bytes::Bytes;
+use futures::FutureExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::{inside, last_name, means_directory};
+
+const READ_BYTES: usize = 1 << 20;
+const READS_AHEAD: usize = 4;
+
+pub async fn put(fs: &FileSystem, local: &Path, path: &str, force: bool) -> Result<()> {
+    let from_stdin = local == Path::new("-");
+    let name = if from_stdin { "standard input".to_owned() } else { local.display().to_string() };
+    let unreadable = || format!("cannot read {name}");
+    let source = if from_stdin { duplicate(io::stdin()) } else { File::open(local) };
+    let source = source.with_context(unreadable)?;
+    if source.metadata().with_context(unreadable)?.is_dir() {
+        bail!("{name} is a directory, and put stores one file");
+    }
+    let path = match local.file_name().and_then(|name| name.to_str()).filter(|_| !from_stdin) {
+        _ if !means_directory(fs, path).await? => path.to_owned(),
+        Some(file_name) => inside(path, file_name),
+        None => bail!("{path} is a directory, and {name} has no name that a file can take"),
+    };
+
+    let mut writer =
+        fs.create_with(&path, CreateOptions::new().atomic(true).overwrite(force)).await?;
+    let outcome = unless_interrupted(upload(source, &name, &mut writer)).await;
+    if outcome.is_err() {
+        // Its lease would end the file too, so a second interruption need not wait for this.
+        let _ = unless_interrupted(writer.abandon().map(Ok)).await;
+    }
+    outcome
+}
+
+async fn upload(source: File, name: &str, writer: &mut FileWriter) -> Result<()> {
+    let (sender, mut pieces) = mpsc::channel(READS_AHEAD);
+    // Not one of the runtime's threads, which it would wait for while a terminal stays silent.
+    std::thread::spawn(move || {
+        loop {
+            let mut piece = Vec::with_capacity(READ_BYTES);
+            let read = (&source).take(READ_BYTES as u64).read_to_end(&mut piece);
+            let last = !matches!(read, Ok(READ_BYTES));
+            if sender.blocking_send(read.map(|_| Bytes::from(piece))).is_err() || last {
+                break;
+            }
+        }
+    });
+    while let Some(piece) = pieces.recv().await {
+        writer.write_bytes(piece.with_context(|| format!("cannot read {name}"))?).await?;
+    }
+    Ok(writer.shutdown().await?)
+}
+
+pub async fn cat(fs: &FileSystem, path: &str) -> Result<()> {
+    // The standard library's handle would search all the bytes for line ends.
+    download(fs.open(path).await?, &duplicate(io::stdout())?, "standard output").await
+}
+
+pub async fn get(fs: &FileSystem, path: &str, local: &Path, force: bool) -> Result<()> {
+    if local == Path::new("-") {
+        return cat(fs, path).await;
+    }
+    let reader = fs.open(path).await?;
+    let is_directory = local.is_dir() || local.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let local = if is_directory { local.join(last_name(path)) } else { local.to_owned() };
+    let name = local.display().to_string();
+    let unwritable = |cause: io::Error| anyhow!("cannot write {name}: {cause}");
+
+    let (target, permissions) = match local.metadata() {
+        Ok(existing) if existing.is_dir() => bail!("{name} is a directory"),
+        Ok(existing) if !existing.is_file() => {
+            let device = File::options().write(true).open(&local).map_err(unwritable)?;
+            return download(reader, &device, &name).await;
+        }
+        Ok(_) if !force => bail!("{name} already exists; -f replaces it"),
+        // A symbolic link stays, and what it points to is replaced.
+        Ok(existing) => (local.canonicalize().map_err(unwritable)?, existing.permissions()),
+        Err(_) => (std::path::absolute(&local).map_err(unwritable)?, Permissions::from_mode(0o666)),
+    };
+    let fetch = async {
+        let temporary = tempfile::Builder::new()
+            .prefix(".basalt-get-")
+            .permissions(permissions)
+            .tempfile_in(target.parent().unwrap_or(&target))
+            // The whole error would name the temporary file.
+            .map_err(|cause| unwritable(cause.kind().into()))?;
+        download(reader, temporary.as_file(), &name).await?;
+        let kept =
+            if force { temporary.persist(&target) } else { temporary.persist_noclobber(&target) };
+        kept.map(drop).map_err(|failure| unwritable(failure.error))
+    };
+    unless_interrupted(fetch).await
+}
+
+/// The writes block. That holds up only the command's own thread, and saves a copy of every byte.
+async fn download(mut reader: FileReader, mut sink: &File, name: &str) -> Result<()> {
+    loop {
+        let piece = reader.fill_buf().await?;
+        if piece.is_empty() {
+            return Ok(());
+        }
+        sink.write_all(piece).with_context(|| format!("cannot write {name}"))?;
+        let length = piece.len();
+        reader.consume(length);
+    }
+}
+
+/// Turns Ctrl-C and SIGTERM into an error, so that what `work` has begun is cleared away.
+async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+        outcome = work => outcome,
+    }
+}
+
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    stream.as_fd().try_clone_to_owned().map(File::from)
+}
