@@ -1,1 +1,25 @@
-//! Whole-cluster tests, and the harness that starts real clusters.
+//! Starts real clusters of `basalt start` processes on loopback addresses.
+//!
+//! Whatever goes wrong here is a panic, and a panic prints every node's output.
+//!
+//! ```no_run
+//! # async fn example() {
+//! let mut cluster = basalt_tests::Cluster::start(3).await;
+//! cluster.client().await.files().write("/kept", "bytes").await.unwrap();
+//! cluster.kill_all();
+//! cluster.start_all().await;
+//! assert_eq!(cluster.cli(["fs", "cat", "/kept"]).await.text(), "bytes");
+//! # }
+//! ```
+
+mod cli;
+mod cluster;
+mod node;
+mod process;
+mod wait;
+
+pub use cli::Output;
+pub use cluster::Cluster;
+pub use node::Node;
+pub use process::binary;
+pub use wait::{PATIENCE, eventually};

@@ -1,0 +1,87 @@
+//! What `basalt start` tells the person who ran it.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use basalt_proto::time::Backoff;
+
+use super::roles::{Launch, Role};
+use super::settings::Ports;
+
+/// A wait shorter than this is not worth a line.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// Says what a long wait is for, whenever that changes.
+pub struct Waiting {
+    quiet_until: Instant,
+    said: String,
+}
+
+impl Default for Waiting {
+    fn default() -> Self {
+        Self { quiet_until: Instant::now() + QUIET, said: String::new() }
+    }
+}
+
+impl Waiting {
+    pub fn because(&mut self, reason: String) {
+        if reason != self.said && Instant::now() >= self.quiet_until {
+            say(&format!("Waiting: {reason}\n"));
+            *self = Self { said: reason, ..Self::default() };
+        }
+    }
+}
+
+/// Prints the banner once the cluster serves.
+pub async fn when_ready(launch: &Launch, dir: &Path, transfer_address: &str) -> Infallible {
+    let (client, has_tables) = (launch.client(), !launch.cluster.masters.is_empty());
+    let (mut waiting, mut backoff) = (Waiting::default(), Backoff::default());
+    while let Some(problem) = match client.status().await {
+        Ok(status) => status.files_problem.or(status.tables_problem.filter(|_| has_tables)),
+        Err(failure) => Some(failure.to_string()),
+    } {
+        waiting.because(problem);
+        backoff.pause().await;
+    }
+    say(&banner(launch, dir, transfer_address));
+    std::future::pending().await
+}
+
+fn banner(
+    Launch { cluster, me, roles, .. }: &Launch,
+    dir: &Path,
+    transfer_address: &str,
+) -> String {
+    let has_tables = !cluster.masters.is_empty();
+    let names: Vec<_> = roles.iter().map(|role| role.name()).collect();
+    let mut lines = vec![
+        format!("Basalt is serving {}.", if has_tables { "files and tables" } else { "files" }),
+        format!("  cluster  {:016x}", cluster.id),
+        format!("  roles    {}", names.join(", ")),
+        format!("  data     {}", dir.display()),
+        format!("  calls    {}", me.address),
+    ];
+    if roles.contains(&Role::DataNode) {
+        lines.push(format!("  blocks   {transfer_address}"));
+    }
+    lines.push("Try, in another terminal:".into());
+    let host = me.address.strip_suffix(&format!(":{}", Ports::default().grpc));
+    if host != Some("127.0.0.1") {
+        lines.push(format!("  export BASALT_CLUSTER={}", host.unwrap_or(&me.address)));
+    }
+    lines.push("  basalt status".into());
+    lines.push("  echo hello | basalt fs put - /hello.txt && basalt fs cat /hello.txt".into());
+    if has_tables {
+        lines.push("  basalt table create pets f && basalt put pets rex f:kind=dog".into());
+        lines.push("  basalt scan pets".into());
+    }
+    lines.push("Ctrl-C stops it.\n".into());
+    lines.join("\n")
+}
+
+/// A server outlives whoever reads its output.
+fn say(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}

@@ -1,0 +1,205 @@
+//! The data directory: its lock, and the identity file that says whose it is.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use basalt_proto::node::{Cluster, Member};
+use prost::Message;
+
+use super::roles::Role;
+
+const IDENTITY: &str = "identity";
+const NEW_IDENTITY: &str = "identity.new";
+const MAGIC: &[u8; 8] = b"BSLTNODE";
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    /// Where the node last ran in its cluster.
+    #[prost(string, tag = "2")]
+    pub address: String,
+    #[prost(message, tag = "3")]
+    pub cluster: Option<Cluster>,
+    /// The node founded its cluster with no other.
+    #[prost(bool, tag = "4")]
+    pub founded_alone: bool,
+    /// The roles that have data here.
+    #[prost(string, repeated, tag = "5")]
+    stored_roles: Vec<String>,
+}
+
+impl Record {
+    pub fn has_data_of(&self, role: Role) -> bool {
+        self.stored_roles.iter().any(|stored| stored == role.name())
+    }
+
+    fn to_file(&self) -> Vec<u8> {
+        let mut file = [&MAGIC[..], &VERSION.to_be_bytes(), &self.encode_to_vec()].concat();
+        file.extend(crc32fast::hash(&file).to_be_bytes());
+        file
+    }
+
+    fn from_file(file: &[u8]) -> Result<Self> {
+        let after_magic = file.strip_prefix(MAGIC).context("its identity file is not Basalt's")?;
+        let damaged = "its identity file is damaged";
+        let (&version, rest) = after_magic.split_first_chunk().context(damaged)?;
+        let version = u32::from_be_bytes(version);
+        if version > VERSION {
+            bail!("its format version {version} is newer than this program's {VERSION}");
+        }
+        let (record, checksum) = rest.split_last_chunk::<4>().context(damaged)?;
+        if crc32fast::hash(&file[..file.len() - checksum.len()]).to_be_bytes() != *checksum {
+            bail!(damaged);
+        }
+        Self::decode(record).context(damaged)
+    }
+}
+
+/// A data directory that this process has locked.
+pub struct DataDirectory {
+    path: PathBuf,
+    locked: File,
+    record: Record,
+}
+
+impl DataDirectory {
+    /// Gives an empty or absent directory a new node id.
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::lock_and_read(path).with_context(|| format!("data directory {}", path.display()))
+    }
+
+    fn lock_and_read(path: &Path) -> Result<Self> {
+        create_durably(path)?;
+        let locked = File::open(path)?;
+        match locked.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("it is in use by another process"),
+            other => other?,
+        }
+        let mut directory = Self { path: path.to_owned(), locked, record: Record::default() };
+        match fs::read(path.join(IDENTITY)) {
+            Ok(file) => directory.record = Record::from_file(&file)?,
+            Err(absent) if absent.kind() == io::ErrorKind::NotFound => {
+                for entry in fs::read_dir(path)? {
+                    let name = entry?.file_name();
+                    if name != NEW_IDENTITY && name != "lost+found" {
+                        bail!("it is not empty, and has no Basalt identity file");
+                    }
+                }
+                directory.update(|record| record.id = new_id())?;
+            }
+            Err(cause) => return Err(cause.into()),
+        }
+        Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    pub fn member_at(&self, address: &str) -> Member {
+        Member { id: self.record.id, address: address.to_owned() }
+    }
+
+    pub fn cluster(&self) -> Option<Cluster> {
+        self.record.cluster.clone()
+    }
+
+    pub fn of(&self, role: Role) -> PathBuf {
+        self.path.join(role.name())
+    }
+
+    /// Records that this is `me`, in `cluster`.
+    pub fn enter(&mut self, cluster: &Cluster, me: &Member, alone: bool) -> Result<()> {
+        self.update(|record| {
+            record.founded_alone |= alone && record.cluster.is_none();
+            record.cluster = Some(cluster.clone());
+            record.address = me.address.clone();
+        })
+    }
+
+    /// A role that came back empty under its old id would deny votes and replicas that the
+    /// cluster counts on.
+    pub fn check_data_of(&self, roles: &[Role]) -> Result<()> {
+        for &role in roles.iter().filter(|&&role| self.record.has_data_of(role)) {
+            let dir = self.of(role);
+            if !fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some()) {
+                bail!(
+                    "{} is missing or empty: restore it, or empty {} to start as a new node",
+                    dir.display(),
+                    self.path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn note_data_of(&mut self, roles: &[Role]) -> Result<()> {
+        self.update(|record| {
+            for &role in roles.iter().filter(|role| role.keeps_data()) {
+                if !record.has_data_of(role) {
+                    record.stored_roles.push(role.name().to_owned());
+                }
+            }
+        })
+    }
+
+    fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.record.clone();
+        change(&mut record);
+        if record != self.record {
+            let path = self.path.join(IDENTITY);
+            self.replace(&path, &record).with_context(|| format!("writing {}", path.display()))?;
+            self.record = record;
+        }
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, record: &Record) -> io::Result<()> {
+        let new = self.path.join(NEW_IDENTITY);
+        let mut file = File::create(&new)?;
+        file.write_all(&record.to_file())?;
+        file.sync_all()?;
+        fs::rename(new, path)?;
+        self.locked.sync_all()
+    }
+}
+
+/// Random, and never 0.
+pub fn new_id() -> u64 {
+    rand::random_range(1..=u64::MAX)
+}
+
+fn create_durably(dir: &Path) -> io::Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let missing = dir.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    if missing > 0 {
+        fs::create_dir_all(&dir)?;
+    }
+    dir.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_damage_to_an_identity_file_is_noticed() {
+        let record = Record { id: 7, address: "a:1".into(), ..Record::default() };
+        let file = record.to_file();
+        assert_eq!(Record::from_file(&file).unwrap(), record);
+        for position in 0..file.len() {
+            let mut flipped = file.clone();
+            flipped[position] ^= 1;
+            assert!(Record::from_file(&flipped).is_err(), "a flip at {position}");
+            assert!(Record::from_file(&file[..position]).is_err(), "a cut at {position}");
+        }
+    }
+}

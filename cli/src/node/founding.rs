@@ -1,0 +1,218 @@
+//! Which cluster a node belongs to: the one it has, one that it is told of, or a new one.
+
+use std::future::pending;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use basalt_proto::node::{Cluster, Identity, Member};
+use basalt_proto::time::Backoff;
+
+use super::announce::Waiting;
+use super::directory::{DataDirectory, Record, new_id};
+use super::peers::{Answer, Peers};
+use super::roles::Role;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub async fn find_cluster(
+    directory: &DataDirectory,
+    me: Identity,
+    peers: &Peers,
+) -> Result<Cluster> {
+    let mut waiting = Waiting::default();
+    loop {
+        let answers = peers.ask().await;
+        if let Some(cluster) = &me.cluster {
+            check_same_cluster(directory, &answers)?;
+            let member = me.member.clone().unwrap_or_default();
+            return resume(directory.record(), cluster.clone(), &member, &answers);
+        }
+        match decide(&me, &answers)? {
+            Decision::Enter(cluster) => return Ok(cluster),
+            Decision::Wait(reason) => waiting.because(reason),
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// The listed hosts may start after this one, so the check goes on until enough have agreed.
+pub async fn watch_for_another_cluster(directory: &DataDirectory, peers: &Peers) -> anyhow::Error {
+    let ours = directory.cluster().map(|cluster| cluster.id);
+    let mut backoff = Backoff::default();
+    loop {
+        let answers = peers.ask().await;
+        if let Err(error) = check_same_cluster(directory, &answers) {
+            return error;
+        }
+        let agreeing = answers.iter().filter(|answer| answer.cluster().map(|c| c.id) == ours);
+        if 2 * agreeing.count() >= answers.len() {
+            return pending().await;
+        }
+        backoff.pause().await;
+    }
+}
+
+fn check_same_cluster(directory: &DataDirectory, answers: &[Answer]) -> Result<()> {
+    match (&directory.record().cluster, cluster_of_most(answers)) {
+        (Some(ours), Some(theirs)) if ours.id != theirs.id => bail!(
+            "data directory {} belongs to cluster {:016x}, but --join names cluster {:016x}",
+            directory.path().display(),
+            ours.id,
+            theirs.id
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn cluster_of_most(answers: &[Answer]) -> Option<&Cluster> {
+    let clusters = answers.iter().filter_map(Answer::cluster);
+    let holders = |id| clusters.clone().filter(|cluster| cluster.id == id).count();
+    clusters.clone().find(|cluster| 2 * holders(cluster.id) > answers.len())
+}
+
+/// The cluster of a directory that has one, with the addresses that hold now.
+fn resume(
+    record: &Record,
+    mut cluster: Cluster,
+    me: &Member,
+    answers: &[Answer],
+) -> Result<Cluster> {
+    let id = cluster.id;
+    if record.founded_alone {
+        if !answers.is_empty() {
+            bail!(
+                "the data directory holds the one-node cluster {id:016x}, which cannot join other \
+                 hosts: start it without --join, and they can join it as workers"
+            );
+        }
+        let Cluster { name_nodes, masters, data_nodes, .. } = &mut cluster;
+        for member in [name_nodes, masters, data_nodes].into_iter().flatten() {
+            member.clone_from(me);
+        }
+        return Ok(cluster);
+    }
+
+    let mut seats = cluster.name_nodes.iter().chain(&cluster.masters);
+    let has_seat = seats.any(|founder| founder.id == me.id)
+        || record.has_data_of(Role::NameNode)
+        || record.has_data_of(Role::Master);
+    if has_seat && record.address != me.address {
+        bail!(
+            "the data directory holds a quorum member that cluster {id:016x} knows at {}, \
+             and it cannot move to {}",
+            record.address,
+            me.address
+        );
+    }
+    // A worker learns here that its sole founder has moved.
+    let told = answers.iter().filter_map(Answer::cluster).find(|told| told.id == id && !has_seat);
+    Ok(told.cloned().unwrap_or(cluster))
+}
+
+#[derive(Debug, PartialEq)]
+enum Decision {
+    Enter(Cluster),
+    Wait(String),
+}
+
+/// What a node with no cluster does, given what the other listed hosts say.
+fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
+    let own = me.member.clone().unwrap_or_default();
+    let mut clusters = answers.iter().filter_map(Answer::cluster);
+    if let Some(first) = clusters.next() {
+        let agreed = clusters.all(|other| other.id == first.id).then_some(first);
+        return Ok(match agreed.or_else(|| cluster_of_most(answers)) {
+            Some(cluster) => Decision::Enter(cluster.clone()),
+            None => Decision::Wait("the hosts of --join belong to different clusters".into()),
+        });
+    }
+
+    let mut founders = vec![me];
+    let mut silent = Vec::new();
+    for Answer { address, identity } in answers {
+        let Some(identity) = identity else {
+            silent.push(address.as_str());
+            continue;
+        };
+        let known_as = identity.member.as_ref().map_or("", |member| &member.address);
+        if known_as != address {
+            bail!("--join lists {address}, but that node's --host makes it {known_as}");
+        }
+        founders.push(identity);
+    }
+    if !silent.is_empty() {
+        return Ok(Decision::Wait(format!("no answer yet from {}", silent.join(", "))));
+    }
+    founders.sort_by_key(|founder| founder.member.as_ref().map(|member| &member.address));
+    let lowest = me.join.first().unwrap_or(&own.address);
+    if !me.join.contains(&own.address) {
+        return Ok(Decision::Wait(format!("{lowest} has not founded the cluster yet")));
+    }
+    if let Some(other) = founders.iter().find(|founder| founder.join != me.join) {
+        let (address, join) =
+            (other.member.clone().unwrap_or_default().address, other.join.join(","));
+        return Ok(Decision::Wait(format!("{address} has a different --join: {join}")));
+    }
+
+    let running = |role: Role| -> Vec<Member> {
+        let hosts = founders.iter().filter(|host| host.roles.iter().any(|r| r == role.name()));
+        hosts.filter_map(|host| host.member.clone()).collect()
+    };
+    let name_nodes = running(Role::NameNode);
+    if name_nodes.is_empty() {
+        bail!("a cluster needs a namenode, and the --roles of its founders leave it none");
+    }
+    if *lowest != own.address {
+        return Ok(Decision::Wait(format!("{lowest} has not founded the cluster yet")));
+    }
+    let (masters, data_nodes) = (running(Role::Master), running(Role::DataNode));
+    Ok(Decision::Enter(Cluster { id: new_id(), name_nodes, masters, data_nodes }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn empty(address: &str) -> Identity {
+        Identity {
+            member: Some(Member { id: new_id(), address: address.into() }),
+            cluster: None,
+            roles: vec!["namenode".into()],
+            join: vec!["a".into(), "b".into(), "c".into()],
+        }
+    }
+
+    fn within(id: u64, address: &str) -> Identity {
+        Identity { cluster: Some(Cluster { id, ..Cluster::default() }), ..empty(address) }
+    }
+
+    fn entered(me: &str, others: &[Option<Identity>]) -> Option<Cluster> {
+        let addresses = ["a", "b", "c"].into_iter().filter(|address| *address != me);
+        let answer = |(address, identity): (&str, _)| Answer { address: address.into(), identity };
+        let answers: Vec<_> = addresses.zip(others.iter().cloned()).map(answer).collect();
+        match decide(&empty(me), &answers).unwrap() {
+            Decision::Enter(cluster) => Some(cluster),
+            Decision::Wait(_) => None,
+        }
+    }
+
+    #[test]
+    fn only_the_lowest_founds_and_only_when_all_are_empty_and_agree() {
+        let [a, b, c] = ["a", "b", "c"].map(|address| Some(empty(address)));
+        assert_eq!(entered("a", &[b.clone(), c.clone()]).unwrap().name_nodes.len(), 3);
+        assert_eq!(entered("b", &[a.clone(), c.clone()]), None);
+        assert_eq!(entered("0", &[a, b.clone(), c]), None);
+        assert_eq!(entered("a", &[b.clone(), None]), None);
+        let dissenter = Identity { join: vec!["c".into()], ..empty("c") };
+        assert_eq!(entered("a", &[b, Some(dissenter)]), None);
+    }
+
+    #[test]
+    fn an_existing_cluster_is_adopted_unless_it_is_in_doubt() {
+        let adopted = |me, others: &[_]| entered(me, others).map(|cluster| cluster.id);
+        assert_eq!(adopted("a", &[None, Some(within(7, "c"))]), Some(7));
+        assert_eq!(adopted("a", &[Some(within(8, "b")), Some(within(7, "c"))]), None);
+        let most = [within(8, "a"), within(7, "b"), within(7, "c")].map(Some);
+        assert_eq!(adopted("worker", &most), Some(7));
+    }
+}

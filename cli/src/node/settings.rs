@@ -1,0 +1,128 @@
+//! `--config` and `--set`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+use toml::{Table, Value};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub ports: Ports,
+    pub consensus: basalt_consensus::Config,
+    pub namenode: basalt_namenode::Config,
+    pub datanode: basalt_datanode::Config,
+    pub master: basalt_master::Config,
+    pub regionserver: basalt_regionserver::Config,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ports {
+    /// Calls from clients and other nodes, and Raft.
+    pub grpc: u16,
+    /// Block data.
+    pub transfer: u16,
+}
+
+impl Default for Ports {
+    fn default() -> Self {
+        Self { grpc: 7420, transfer: 9866 }
+    }
+}
+
+impl Settings {
+    pub fn load(file: Option<&Path>, assignments: &[String]) -> Result<Self> {
+        let mut table = match file {
+            Some(file) => read(file).with_context(|| file.display().to_string())?,
+            None => Table::new(),
+        };
+        for assignment in assignments {
+            assign(&mut table, assignment).with_context(|| format!("--set {assignment}"))?;
+        }
+        let settings = Self::from_table(table)?;
+        settings.check()?;
+        Ok(settings)
+    }
+
+    fn from_table(table: Table) -> Result<Self> {
+        table.try_into().map_err(|error: toml::de::Error| {
+            let words = error.to_string().replace("unknown field", "unknown setting");
+            anyhow!("{}", words.trim().replace('\n', " "))
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Ports { grpc, transfer } = self.ports;
+        if grpc == 0 || transfer == 0 || grpc == transfer {
+            bail!("ports.grpc and ports.transfer must differ from each other and from 0");
+        }
+        self.consensus.check()?;
+        self.namenode.check()?;
+        self.datanode.check()?;
+        self.master.check()?;
+        Ok(self.regionserver.check()?)
+    }
+}
+
+fn read(file: &Path) -> Result<Table> {
+    let text = std::fs::read_to_string(file)?;
+    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+        anyhow!("line {line}: {}", error.message().replace('\n', " "))
+    })?;
+    Settings::from_table(table.clone())?;
+    Ok(table)
+}
+
+fn assign(table: &mut Table, assignment: &str) -> Result<()> {
+    let parts = assignment.split_once('=').and_then(|(key, v)| Some((key.split_once('.')?, v)));
+    let ((section, key), value) = parts.context("expected SECTION.KEY=VALUE")?;
+    // Sizes and times need no quotes.
+    let value = value.parse().unwrap_or_else(|_| Value::from(value));
+    let section = table.entry(section).or_insert_with(|| Table::new().into());
+    section.as_table_mut().context("that is not a section")?.insert(key.to_owned(), value);
+    Settings::from_table(table.clone()).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn load(file: &str, assignments: &[&str]) -> Result<Settings, String> {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&config, file).unwrap();
+        let assignments: Vec<_> = assignments.iter().map(ToString::to_string).collect();
+        Settings::load(Some(config.path()), &assignments).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn assignments_override_the_file() {
+        let sets = ["ports.grpc=3", "consensus.election_timeout=2s", "consensus.cache_size=2MiB"];
+        let settings = load("[ports]\ngrpc = 1\ntransfer = 2", &sets).unwrap();
+        assert_eq!((settings.ports.grpc, settings.ports.transfer), (3, 2));
+        assert_eq!(settings.consensus.election_timeout, Duration::from_secs(2));
+        assert_eq!(settings.consensus.cache_size.as_u64(), 2 << 20);
+    }
+
+    #[test]
+    fn a_mistake_is_named_in_one_line() {
+        for (file, assignment, named) in [
+            ("", "ports.http=1", "unknown setting `http`"),
+            ("", "gateway.port=1", "unknown setting `gateway`"),
+            ("", "ports.grpc=many", "ports.grpc"),
+            ("", "ports.grpc=0", "ports.grpc"),
+            ("", "grpc", "SECTION.KEY=VALUE"),
+            ("", "consensus.heartbeat_interval=1ms", "heartbeat_interval"),
+            ("[master]\ncolour = 1", "ports.grpc=1", "unknown setting `colour`"),
+            ("[ports]\ngrpc", "ports.grpc=1", "line 2"),
+        ] {
+            let error = load(file, &[assignment]).err().unwrap();
+            assert!(error.contains(named) && !error.contains('\n'), "{error}");
+        }
+    }
+}

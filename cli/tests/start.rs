@@ -1,0 +1,24 @@
+//! Command lines that `basalt start` refuses before it listens or writes.
+
+use std::process::Command;
+
+#[test]
+fn a_bad_command_line_is_refused_in_one_line_and_leaves_nothing() {
+    for (option, value, named) in [
+        ("--set", "namenode.colour=red", "unknown setting `colour`"),
+        ("--config", "absent.toml", "absent.toml"),
+        ("--roles", "datanode,gateway", "no gateway role"),
+        ("--roles", "janitor", "unknown role \"janitor\""),
+        ("--host", "0.0.0.0", "wildcard"),
+        ("--host", "127.0.0.1:7421", "ports.grpc"),
+        ("--join", "not a host", "--join"),
+    ] {
+        let cwd = tempfile::tempdir().unwrap();
+        let mut start = Command::new(env!("CARGO_BIN_EXE_basalt"));
+        let output = start.args(["start", option, value]).current_dir(&cwd).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success(), "{option} {value}");
+        assert!(error.contains(named) && error.lines().count() == 1, "{error}");
+        assert_eq!(cwd.path().read_dir().unwrap().count(), 0);
+    }
+}

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
+set -euo pipefail
+
+found() { compgen -G "$1" >/dev/null; }
+
+has_libclang() {
+    [[ -n ${LIBCLANG_PATH:-} ]] && return
+    # Debian packages the library and its own headers apart.
+    for llvm in /usr/lib/llvm-*; do
+        found "$llvm/lib/libclang-[0-9]*.so*" && found "$llvm/lib/clang/*/include/stddef.h" && return
+    done
+    ! command -v apt-get >/dev/null && found '/usr/lib*/libclang.so*'
+}
+
+missing=()
+command -v "${CXX:-c++}" >/dev/null || missing+=(g++)
+command -v make >/dev/null || missing+=(make)
+has_libclang || missing+=(libclang)
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+    echo "Basalt needs ${missing[*]}: install that with your system's package manager" \
+        "(libclang is in clang-devel on Fedora, and in clang on Arch)." >&2
+    exit 1
+fi
+
+as_root=()
+if ((EUID != 0)); then
+    command -v sudo >/dev/null || {
+        echo "Basalt needs ${missing[*]}: run $0 as root." >&2
+        exit 1
+    }
+    as_root=(sudo)
+fi
+
+echo "Installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+packages=()
+for package in "${missing[@]}"; do
+    if [[ $package == libclang ]]; then
+        # The distribution's default version, without the much larger libclang-dev itself.
+        version=$(apt-cache depends libclang-dev | sed -n 's/.*Depends: libclang-\([0-9]*\)-dev.*/\1/p')
+        packages+=("libclang1-$version" "libclang-common-$version-dev")
+    else
+        packages+=("$package")
+    fi
+done
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${packages[@]}"

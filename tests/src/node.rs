@@ -1,0 +1,145 @@
+//! One `basalt start` process, through all its restarts.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{Output, binary, eventually, process};
+
+/// Changes to the public fields take effect at the next start.
+pub struct Node {
+    pub host: String,
+    pub dir: PathBuf,
+    /// The value of `--join`, which is left out if this is empty.
+    pub join: String,
+    /// Further arguments, such as `--roles` and `--set`.
+    pub args: Vec<String>,
+    logs: PathBuf,
+    runs: usize,
+    child: Option<Child>,
+}
+
+impl Node {
+    pub(crate) fn new(root: &Path, host: String, join: String, args: Vec<String>) -> Self {
+        let logs = root.join(&host);
+        fs::create_dir(&logs).expect("the cluster's directory is writable");
+        Self { dir: logs.join("data"), host, join, args, logs, runs: 0, child: None }
+    }
+
+    /// Launches the process, and does not wait for it to serve.
+    pub fn start(&mut self) {
+        assert!(!self.is_running(), "{} is running already", self.host);
+        self.runs += 1;
+        let log = |stream| File::create(self.log(self.runs, stream)).expect("a log can be made");
+        let mut command = Command::new(binary());
+        command.args(["start", "--host", &self.host, "--dir"]).arg(&self.dir).args(&self.args);
+        if !self.join.is_empty() {
+            command.args(["--join", &self.join]);
+        }
+        command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"));
+        self.child = Some(process::spawn(command));
+    }
+
+    /// Waits until the process says that its cluster serves.
+    pub async fn serving(&mut self) {
+        self.says("Basalt is serving").await;
+    }
+
+    /// Waits for `words` on the standard output of this run.
+    pub async fn says(&mut self, words: &str) {
+        eventually(&format!("{} says {words:?}", self.host), async || {
+            let alive = self.is_running();
+            let said = self.stdout().contains(words);
+            assert!(said || alive, "{} exited: {}", self.host, self.stderr());
+            said.then_some(())
+        })
+        .await;
+    }
+
+    /// SIGKILL, if it is running.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    /// SIGTERM, after which it must exit with 0.
+    pub async fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        self.exit().await.bytes();
+    }
+
+    /// SIGKILL, then a start that waits until the cluster serves.
+    pub async fn restart(&mut self) {
+        self.kill();
+        self.start();
+        self.serving().await;
+    }
+
+    /// SIGKILL, and the loss of the data directory.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(&self.dir).expect("the data directory can be removed");
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let child = self.child.as_ref().expect("the node is running");
+        kill_process(Pid::from_child(child), signal).expect("a child can be signalled");
+    }
+
+    /// Waits for the process to end.
+    pub async fn exit(&mut self) -> Output {
+        let child = self.child.as_mut().expect("the node was started");
+        let ended = async || child.try_wait().expect("a child can be waited for");
+        let status = eventually(&format!("{} exits", self.host), ended).await;
+        self.child = None;
+        Output { status, stdout: self.stdout().into_bytes(), stderr: self.stderr() }
+    }
+
+    /// Starts a process that must refuse to run, and gives its one line.
+    pub async fn refusal(&mut self) -> String {
+        self.start();
+        self.exit().await.error()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("the node is running").id()
+    }
+
+    /// What the latest run has printed.
+    pub fn stdout(&self) -> String {
+        self.read_log(self.runs, "stdout")
+    }
+
+    /// What the latest run has logged.
+    pub fn stderr(&self) -> String {
+        self.read_log(self.runs, "stderr")
+    }
+
+    fn log(&self, run: usize, stream: &str) -> PathBuf {
+        self.logs.join(format!("{run}.{stream}"))
+    }
+
+    fn read_log(&self, run: usize, stream: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.log(run, stream)).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            for run in 1..=self.runs {
+                let (stdout, stderr) = (self.read_log(run, "stdout"), self.read_log(run, "stderr"));
+                eprintln!("---- {}, run {run} ----\n{stdout}{stderr}", self.host);
+            }
+        }
+    }
+}

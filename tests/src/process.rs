@@ -1,0 +1,42 @@
+//! Child processes that cannot outlive this one.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::sync::mpsc::{self, SyncSender};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+/// `BASALT_BIN`, or the `basalt` that was built with the same profile as the running program.
+pub fn binary() -> PathBuf {
+    if let Some(chosen) = std::env::var_os("BASALT_BIN") {
+        return chosen.into();
+    }
+    let this = std::env::current_exe().expect("the running program has a path");
+    let mut nearby = this.ancestors().skip(1).take(2).map(|dir| dir.join("basalt"));
+    nearby.find(|path| path.is_file()).expect("run `cargo build -p basalt`, or set BASALT_BIN")
+}
+
+type Order = (Command, SyncSender<io::Result<Child>>);
+
+/// The kernel signals a child when the thread that made it ends, so one lasting thread makes all.
+static PARENT: LazyLock<SyncSender<Order>> = LazyLock::new(|| {
+    let (orders, queue) = mpsc::sync_channel::<Order>(0);
+    std::thread::spawn(move || {
+        for (mut command, child) in queue {
+            let _ = child.send(command.spawn());
+        }
+    });
+    orders
+});
+
+#[allow(unsafe_code, reason = "a child's death signal can only be set from inside it")]
+pub fn spawn(mut command: Command) -> Child {
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    let (sender, child) = mpsc::sync_channel(1);
+    PARENT.send((command, sender)).expect("the parent thread never ends");
+    child.recv().expect("the parent thread answers").expect("basalt can be run")
+}
