@@ -93,8 +93,5 @@ fn feed(mut rows: Rows<impl Read>, family: &str, mut batcher: Batcher) -> Result
             break;
         }
     }
-    let titles = Some(rows.titles()).filter(|&titles| titles > 0);
-    let titles =
-        titles.map(|titles| format!("skipped {} above the header", counted(titles, "line")));
-    Ok(titles.into_iter().chain(repeats.report()).collect())
+    Ok(rows.into_notes().into_iter().chain(repeats.report()).collect())
 }

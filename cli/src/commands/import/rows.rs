@@ -16,7 +16,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Rows<R> {
     records: Records<Chain<Cursor<Vec<u8>>, R>>,
     header: Header,
-    titles: u64,
+    notes: Vec<String>,
     key_separator: char,
     key: String,
 }
@@ -39,10 +39,11 @@ impl<R: Read> Rows<R> {
 
         let mut records = Records::new(Cursor::new(sample).chain(input), layout.separator);
         let mut titles = 0;
-        let header = loop {
+        let (header, spaced) = loop {
             let record = records.next()?.context("it has no header")?;
             if record.line >= layout.header_line {
-                break Header::new(&record, key)?;
+                let spaced = record.fields().skip(1).all(|name| name.starts_with(' '));
+                break (Header::new(&record, key)?, spaced);
             }
             titles += u64::from(!(layout.declared && record.line == 1));
         };
@@ -51,12 +52,19 @@ impl<R: Read> Rows<R> {
             "--key-separator needs a --key of several columns"
         );
         let key_separator = key_separator.unwrap_or(',');
-        Ok(Self { records, header, titles, key_separator, key: String::new() })
+        let mut notes = Vec::new();
+        if titles > 0 {
+            notes.push(format!("skipped {} above the header", counted(titles, "line")));
+        }
+        if spaced {
+            notes.push("spaces follow the header's separators; keys and values keep theirs".into());
+        }
+        Ok(Self { records, header, notes, key_separator, key: String::new() })
     }
 
-    /// How many rows of text were skipped above the header.
-    pub fn titles(&self) -> u64 {
-        self.titles
+    /// What the user may not expect of the way the file is read.
+    pub fn into_notes(self) -> Vec<String> {
+        self.notes
     }
 
     pub fn next(&mut self) -> Result<Option<Row<'_>>> {

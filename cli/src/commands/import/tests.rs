@@ -59,6 +59,14 @@ fn values_stay_as_typed() {
 }
 
 #[test]
+fn skipped_titles_and_kept_spaces_are_pointed_out() {
+    let notes = |text: &str| Rows::open(text.as_bytes(), "id", None).unwrap().into_notes();
+    assert!(notes("sep=;\n\nid;v\n").is_empty());
+    assert_eq!(notes("Title\n\nid,v\n"), ["skipped 1 line above the header"]);
+    assert!(notes("id, a, b\n")[0].starts_with("spaces follow the header's separators"));
+}
+
+#[test]
 fn a_key_of_several_columns_is_joined_and_its_parts_are_kept() {
     assert_eq!(read("a;b;c\n1;2;3\n;2;\n", "B, a"), ["2,1 a=1 b=2 c=3", "2, a= b=2 c="]);
     assert_eq!(read("a,b\n1,2\n", "a,b"), ["1,2 a=1 b=2"]);

@@ -1,0 +1,180 @@
+//! The shell's table, row and import commands.
+
+use std::fmt::Write;
+
+use basalt_tests::{Cluster, Output};
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+
+struct Shell(Cluster);
+
+impl Shell {
+    /// One node, with a table `t` of one family `f`.
+    async fn start() -> Self {
+        let shell = Self(Cluster::start(1).await);
+        shell.ok("table create t f").await;
+        shell
+    }
+
+    async fn ok(&self, line: &str) -> String {
+        self.0.cli(line.split(' ')).await.text()
+    }
+
+    async fn json(&self, line: &str) -> Vec<Value> {
+        let output = self.ok(&format!("{line} --json")).await;
+        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    async fn fails(&self, line: &str, cause: &str) {
+        let error = self.0.cli(line.split(' ')).await.error();
+        assert!(error.starts_with("basalt: ") && error.contains(cause), "{line}: {error}");
+    }
+
+    async fn import(&self, key: &str, text: &str) -> Output {
+        self.0.cli_with_input(["import", "t", "-", "--key", key], text.as_bytes()).await
+    }
+}
+
+#[tokio::test]
+async fn tables_are_made_changed_split_and_dropped() {
+    let shell = Shell::start().await;
+    shell.ok("table create people info history --versions 3").await;
+    shell.ok("table alter people --add extra more").await;
+    assert_eq!(shell.ok("table list").await, "people\nt\n");
+    let families = "extra\t1 version\nhistory\t3 versions\ninfo\t3 versions\nmore\t1 version\n";
+    assert_eq!(shell.ok("table describe people").await, families);
+
+    for row in ["a", "m", "z"] {
+        shell.ok(&format!("put people {row} info:n=1 extra:n=2")).await;
+    }
+    let rows = shell.ok("scan people").await;
+    for step in ["flush people", "split people", "split people m", "compact people"] {
+        shell.ok(&format!("table {step}")).await;
+        assert_eq!(shell.ok("scan people").await, rows, "after {step}");
+    }
+    let server = format!("{}:7420", shell.0.hosts());
+    let region = |(start, end)| json!({"start": start, "end": end, "server": server});
+    let regions = [("", "m"), ("m", "z"), ("z", "")].map(region);
+    assert_eq!(shell.json("table regions people").await, regions);
+
+    let status = &shell.json("status --wait 60").await[0];
+    assert_eq!(json!([status["ready"], status["tables"], status["regions"]]), json!([true, 2, 4]));
+    shell.ok("table drop people").await;
+    assert_eq!(shell.ok("table list").await, "t\n");
+}
+
+#[tokio::test]
+async fn rows_are_written_read_and_deleted() {
+    let shell = Shell::start().await;
+    shell.ok("table alter t --add g --versions 2").await;
+    shell.ok("put t r1 f:name=Zoë f:sum=1+1=2 g:=a\tb").await;
+    assert_eq!(shell.ok("get t r1").await, "r1\tf:name\tZoë\nr1\tf:sum\t1+1=2\nr1\tg:\ta\\x09b\n");
+    let object = r#"{"row":"r1","cells":{"f:name":"Zoë","f:sum":"1+1=2","g:":"a\tb"}}"#;
+    assert_eq!(shell.ok("get t r1 --json").await.trim_end(), object);
+
+    let table = shell.0.client().await.table("t");
+    for (time, value) in [(1, "first"), (2, "second"), (3, "third")] {
+        table
+            .mutate(basalt_client::Mutation::new("r2").at(time).put("g", "v", value))
+            .await
+            .unwrap();
+    }
+    assert_eq!(shell.ok("get t r2 --versions 9").await, "r2\tg:v\t3\tthird\nr2\tg:v\t2\tsecond\n");
+    table.put(b"\xff", "f", b"\xfe", b"\xfd").await.unwrap();
+    let binary = json!({"row": {"hex": "ff"}, "cells": {"f#fe": {"hex": "fd"}}});
+    assert_eq!(shell.json("scan t --start z").await, [binary]);
+
+    assert_eq!(shell.ok("incr t s f:n").await, "1\n");
+    assert_eq!(shell.ok("incr t s f:n -3").await, "-2\n");
+    assert_eq!(table.get("s").await.unwrap().unwrap().counter("f", "n"), Some(-2));
+
+    let keys = async |options: &str| {
+        let rows = shell.json(&format!("scan t {options}")).await;
+        Value::from_iter(rows.iter().map(|row| row["row"].clone()))
+    };
+    assert_eq!(keys("--prefix r").await, json!(["r1", "r2"]));
+    assert_eq!(keys("--start r2 --stop s").await, json!(["r2"]));
+    assert_eq!(keys("--column f --limit 2").await, json!(["r1", "s"]));
+
+    shell.ok("delete t r1 f:sum g").await;
+    assert_eq!(shell.ok("get t r1").await, "r1\tf:name\tZoë\n");
+    assert_eq!(shell.ok("count t").await, "4\n");
+    shell.ok("delete t r1").await;
+    assert_eq!(shell.ok("count t").await, "3\n");
+}
+
+#[tokio::test]
+async fn a_failure_is_one_line_that_names_its_cause() {
+    let shell = Shell::start().await;
+    let on_missing_table = [
+        "get nope r",
+        "put nope r f:q=v",
+        "scan nope",
+        "count nope",
+        "import nope - --key k",
+        "table describe nope",
+        "table drop nope",
+        "table regions nope",
+    ];
+    for line in on_missing_table {
+        shell.fails(line, "table nope").await;
+    }
+    for line in ["put t r g:q=v", "incr t r g:q", "delete t r g", "import t - --key k --family g"] {
+        shell.fails(line, "table t has no family g").await;
+    }
+    shell.fails("get t two\nlines", r"table t has no row two\x0alines").await;
+    shell.fails("import t two\nlines --key k", r"cannot open two\nlines").await;
+    shell.fails("table create t f", "exists").await;
+    shell.fails("put t r", "required arguments were not provided").await;
+    shell.ok("put t r f:q=text").await;
+    shell.fails("incr t r f:q", "8").await;
+    shell.ok("table alter t --add g").await;
+    shell.fails("import t - --key k", "choose one with --family").await;
+}
+
+#[tokio::test]
+async fn an_unreachable_cluster_is_named_wherever_the_option_stands() {
+    let shell = Shell(Cluster::plan(2, &[]));
+    let host = &shell.0.nodes[1].host;
+    let lines =
+        [format!("--cluster {host} table list"), format!("status --cluster {host} --wait 0")];
+    for line in lines {
+        shell.fails(&line, &format!("no Basalt cluster answers at {host}: ")).await;
+    }
+}
+
+#[tokio::test]
+async fn the_last_row_of_each_key_wins_across_many_batches() {
+    let shell = Shell::start().await;
+    let (mut text, padding) = ("id;round;padding\r\n".to_owned(), "x".repeat(2000));
+    for number in 0..8000 {
+        write!(text, "k{};{};{padding}\r\n", number % 200, number / 200).unwrap();
+    }
+    std::fs::write(shell.0.scratch().join("rounds.csv"), text).unwrap();
+    let output = shell.0.cli("import t rounds.csv --key ID".split(' ')).await;
+    let note = "note: 7800 rows replaced an earlier one with the same key, first on line 202 (k0)";
+    assert!(output.stderr.starts_with(note), "{}", output.stderr);
+    assert_eq!(output.text(), "imported 8000 rows into t\n");
+
+    let rows = shell.json("scan t").await;
+    assert_eq!(rows.len(), 200);
+    assert!(rows.iter().all(|row| row["cells"] == json!({"f:round": "39", "f:padding": padding})));
+
+    let mut scan = shell.0.command(["scan", "t"]).spawn().unwrap();
+    scan.stdout.take().unwrap().read_u8().await.unwrap();
+    let ended = scan.wait_with_output().await.unwrap();
+    assert!(ended.status.success() && ended.stderr.is_empty(), "a closed pipe gave {ended:?}");
+}
+
+#[tokio::test]
+async fn an_import_keeps_exactly_the_rows_before_a_bad_line() {
+    let shell = Shell::start().await;
+    let error = shell.import("a,b", "a,b,c\n1,x,\n2,y,007\n3,z\n4,w,v\n").await.error();
+    let cause = "line 4 has 2 fields, but the header has 3 (2 rows written)";
+    assert_eq!(error, format!("basalt: standard input: {cause}"));
+    let rows = [
+        json!({"row": "1,x", "cells": {"f:a": "1", "f:b": "x", "f:c": ""}}),
+        json!({"row": "2,y", "cells": {"f:a": "2", "f:b": "y", "f:c": "007"}}),
+    ];
+    assert_eq!(shell.json("scan t").await, rows);
+}
