@@ -241,6 +241,10 @@ impl Registry {
         self.candidates(now).into_iter().map(describe).collect()
     }
 
+    pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {
+        self.contact(id).is_some_and(|contact| now - contact.at < period)
+    }
+
     pub fn has_heard_from_all(&self) -> bool {
         self.enrolled().iter().all(|info| self.contact(info.id).is_some())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use basalt_proto::block::Block;
 
-/// How long unreachable members are tried again once there is good evidence.
+/// How long absent members are waited for once there is good evidence.
 pub const SHORT_PATIENCE: Duration = Duration::from_millis(200);
 /// The same while there is but one witness, or no sign of a replica.
 const LONG_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ pub fn choose(stamp: u64, answers: &[Answer]) -> Choice {
     }
 }
 
-/// How long after the first answer to keep trying the members that cannot be reached.
+/// How long after the first answer to wait for members that seem to be down.
 pub fn patience(answers: &[Answer]) -> Duration {
     let corroborated = answers.len() > 1 && answers.iter().any(|(_, replica)| replica.is_some());
     if corroborated { SHORT_PATIENCE } else { LONG_PATIENCE }

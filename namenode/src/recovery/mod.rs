@@ -8,6 +8,7 @@
 //! A stamp is used for one round of sealing at most, so it never stands for two lengths.
 
 mod choice;
+mod gather;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,8 +22,9 @@ use basalt_proto::{Result, bail, error};
 use choice::Choice;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use gather::gather;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::commands::{FinishRecovery, StartRecovery};
 use crate::data_nodes::DataNodes;
@@ -32,8 +34,8 @@ use crate::records::OpenBlock;
 
 const ATTEMPTS_AT_ONCE: usize = 64;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long after one member has answered a call the others may still be working on it.
-const SLOW_MEMBER_WAIT: Duration = Duration::from_secs(1);
+/// A node that was heard from this recently is slow, not dead.
+const RECENTLY: Duration = Duration::from_secs(2);
 
 pub struct Recoverer {
     cluster: u64,
@@ -100,13 +102,15 @@ impl Recoverer {
         }
         self.data_nodes.lock().refresh(&mut open.pipeline);
 
+        let is_up = |node| self.data_nodes.lock().heard_within(node, RECENTLY, Instant::now());
         let block = Some(open.with_length(0));
         let fence = FenceReplica { block, recovery_stamp: stamp, ..FenceReplica::default() };
         let fence = |node| {
             let fenced = self.call(node, fence.clone());
             async { Ok(fenced.await?.replica.and_then(|replica| replica.block)) }
         };
-        let answers = gather(open.pipeline.iter().collect(), fence, choice::patience).await?;
+        let answers =
+            gather(open.pipeline.iter().collect(), fence, choice::patience, is_up).await?;
         let (length, mut sealed) = match choice::choose(open.stamp, &answers) {
             Choice::Seal { length, nodes } => (length, nodes),
             Choice::Drop => (0, Vec::new()),
@@ -120,7 +124,7 @@ impl Recoverer {
         if length > 0 {
             let longest = open.pipeline.iter().filter(|node| sealed.contains(&node.id)).collect();
             let seal = |node| self.call(node, SealReplica { block, ..SealReplica::default() });
-            let answers = gather(longest, seal, |_| choice::SHORT_PATIENCE).await?;
+            let answers = gather(longest, seal, |_| choice::SHORT_PATIENCE, is_up).await?;
             sealed = answers.into_iter().map(|(node, _)| node).collect();
         }
         let replicas = sealed.len();
@@ -149,52 +153,5 @@ impl Recoverer {
         let header = Header::system(self.cluster, CALL_TIMEOUT);
         let connection = self.connections.to(&node.address);
         M::from_reply(Service::<DataNode>::serve(&*connection, header, request).await?)
-    }
-}
-
-/// Calls all of `nodes` and returns the answers by node id, or fails if there is none. After the
-/// first answer, nodes that fail are tried again for as long as `patience` says.
-async fn gather<'a, T, F: Future<Output = Result<T>>>(
-    mut nodes: Vec<&'a DataNodeInfo>,
-    call: impl Fn(&'a DataNodeInfo) -> F,
-    patience: impl Fn(&[(u64, T)]) -> Duration,
-) -> Result<Vec<(u64, T)>> {
-    let mut answers = Vec::new();
-    let mut first_answer: Option<Instant> = None;
-    let mut failure = error!(Unavailable, "the block has no pipeline");
-    let mut backoff = Backoff::default();
-    loop {
-        let mut calls = FuturesUnordered::new();
-        for node in nodes.drain(..) {
-            let answer = call(node);
-            calls.push(async move { (node, answer.await) });
-        }
-        loop {
-            let next = match first_answer {
-                None => calls.next().await,
-                Some(first) => {
-                    let limit = first + patience(&answers).max(SLOW_MEMBER_WAIT);
-                    timeout_at(limit, calls.next()).await.unwrap_or(None)
-                }
-            };
-            match next {
-                Some((node, Ok(answer))) => {
-                    first_answer.get_or_insert_with(Instant::now);
-                    answers.push((node.id, answer));
-                }
-                Some((node, Err(cause))) => {
-                    nodes.push(node);
-                    failure = cause;
-                }
-                None => break,
-            }
-        }
-        match first_answer {
-            None => return Err(failure),
-            Some(first) if nodes.is_empty() || first.elapsed() >= patience(&answers) => {
-                return Ok(answers);
-            }
-            Some(_) => backoff.pause().await,
-        }
     }
 }

@@ -279,6 +279,22 @@ async fn a_lapsed_lease_closes_a_file_and_discards_an_atomic_one() {
 }
 
 #[tokio::test]
+async fn one_node_of_three_is_given_no_block() {
+    let mut rig = Rig::start(3, Config { dead_after: PATIENCE * 10, ..Config::default() }).await;
+    rig.report(2, &[]).await;
+    let create = Create { path: "/f".into(), holder: "w".into(), ..Create::default() };
+    let add = AddBlock {
+        file: rig.call(create).await.unwrap().id,
+        holder: "w".into(),
+        ..AddBlock::default()
+    };
+    let error = rig.call_within(Duration::from_millis(50), add).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert_eq!(error.to_string(), rig.call(GetHealth {}).await.unwrap().problem);
+    rig.name_node.stop().await;
+}
+
+#[tokio::test]
 async fn bad_calls_are_refused_by_name() {
     let mut rig = Rig::start(1, Config::default()).await;
     let good = Create { path: "/f".into(), holder: "w".into(), ..Create::default() };
