@@ -96,7 +96,8 @@ impl Log {
 
     /// Says that store files hold every record before `position`.
     pub fn trim(&self, position: Position) {
-        self.flushed.send_if_modified(|flushed| std::mem::replace(flushed, position) != position);
+        // Announced even if unchanged: a new file may have made the one before it deletable.
+        self.flushed.send_replace(position);
     }
 
     pub fn close(&self) {
