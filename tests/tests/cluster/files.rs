@@ -361,7 +361,7 @@ async fn the_shell_fails_in_one_line_that_names_the_cause() {
         ("put absent /x", "cannot read absent"),
         ("put - /dir", "standard input has no name"),
         ("get /dir/file out/local", "out/local already exists"),
-        ("get /dir/file absent/x", "cannot write absent/x"),
+        ("get /dir/file absent/x", "cannot write absent/x: No such file"),
         ("rm -r /.basalt/logs", "only Basalt itself"),
     ] {
         let error = cluster.cli(["fs"].into_iter().chain(line.split(' '))).await.error();

@@ -89,11 +89,13 @@ pub async fn get(fs: &FileSystem, path: &str, local: &Path, force: bool) -> Resu
         Ok(existing) => (local.canonicalize().map_err(unwritable)?, existing.permissions()),
         Err(_) => (std::path::absolute(&local).map_err(unwritable)?, Permissions::from_mode(0o666)),
     };
+    let directory = target.parent().unwrap_or(&target);
+    directory.metadata().map_err(unwritable)?;
     let fetch = async {
         let temporary = tempfile::Builder::new()
             .prefix(".basalt-get-")
             .permissions(permissions)
-            .tempfile_in(target.parent().unwrap_or(&target))
+            .tempfile_in(directory)
             // The whole error would name the temporary file.
             .map_err(|cause| unwritable(cause.kind().into()))?;
         download(reader, temporary.as_file(), &name).await?;
