@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode::DataNode;
@@ -110,10 +110,14 @@ impl Client {
 pub(crate) struct Retry<'a> {
     shared: &'a Shared,
     started: Instant,
+    /// Unlike `started`, this counts time for which the machine was suspended.
+    started_wall: SystemTime,
     timeout: Duration,
     attempt: Duration,
     backoff: Backoff,
     session: Option<Session>,
+    /// The latest failure that was more than a silence.
+    cause: Option<Error>,
 }
 
 impl<'a> Retry<'a> {
@@ -121,10 +125,12 @@ impl<'a> Retry<'a> {
         Self {
             shared: &client.shared,
             started: Instant::now(),
+            started_wall: SystemTime::now(),
             timeout: client.timeout(),
             attempt: FIRST_ATTEMPT,
             backoff: Backoff::default(),
             session: None,
+            cause: None,
         }
     }
 
@@ -145,10 +151,11 @@ impl<'a> Retry<'a> {
     /// The header of the next attempt.
     pub fn header(&self) -> Header {
         let age = self.started.elapsed();
+        let true_age = || age.max(self.started_wall.elapsed().unwrap_or_default());
         let id = self.session.as_ref().map(|session| CallId {
             session: session.id.clone(),
             serial: session.serial,
-            age_ms: age.as_millis().try_into().unwrap_or(u32::MAX),
+            age_ms: true_age().as_millis().try_into().unwrap_or(u32::MAX),
         });
         let (principal, cluster) = (self.shared.principal.clone(), self.shared.cluster);
         Header { principal, id, cluster, ..Header::default() }
@@ -162,11 +169,15 @@ impl<'a> Retry<'a> {
         }
         if failure.kind() == ErrorKind::TimedOut {
             self.attempt = self.attempt.saturating_mul(2);
+        } else {
+            self.cause = Some(failure.clone());
         }
         let deadline = self.started + self.timeout;
         let _ = tokio::time::timeout_at(deadline, self.backoff.pause()).await;
         if Instant::now() >= deadline {
-            bail!(TimedOut, "gave up after {:?}: {failure}", self.timeout);
+            // The last attempt may have had too little time to learn anything.
+            let cause = self.cause.take().unwrap_or(failure);
+            bail!(TimedOut, "gave up after {:?}: {cause}", self.timeout);
         }
         Ok(())
     }
@@ -194,5 +205,32 @@ impl Sessions {
             Some(Session { id, serial }) => Session { id, serial: serial + 1 },
             None => Session { id: rand::random::<[u8; 16]>().to_vec().into(), serial: 1 },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::error;
+
+    use super::*;
+
+    #[test]
+    fn a_change_ages_while_the_machine_is_suspended() {
+        let client = crate::client::system_client(&Default::default(), 0);
+        let mut retry = Retry::once_only(&client);
+        retry.started_wall -= Duration::from_secs(3600);
+        assert_eq!(retry.header().id.unwrap().check().unwrap_err().kind(), ErrorKind::Expired);
+    }
+
+    #[tokio::test]
+    async fn giving_up_names_the_cause_and_not_the_last_silence() {
+        let client = crate::client::system_client(&Default::default(), 0);
+        let client = client.with_timeout(Duration::from_millis(20)).unwrap();
+        let mut retry = Retry::new(&client);
+        let mut outcome = retry.after(error!(Unavailable, "too few data nodes")).await;
+        while outcome.is_ok() {
+            outcome = retry.after(error!(TimedOut, "no answer")).await;
+        }
+        assert_eq!(outcome, Err(error!(TimedOut, "gave up after 20ms: too few data nodes")));
     }
 }

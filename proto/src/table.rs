@@ -7,6 +7,7 @@ use crate::{Result, bail, error};
 tonic::include_proto!("basalt.table");
 
 pub const MAX_ROW_KEY_BYTES: usize = 32_767;
+pub const MAX_FAMILY_NAME_BYTES: usize = 127;
 pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
 /// The encoded size of all changes to one row in one mutation.
@@ -89,12 +90,17 @@ impl Mutation {
             bail!(InvalidArgument, "the mutation of row {} is empty", self.row.escape_ascii());
         }
         self.changes.iter().try_for_each(Change::check)?;
+        // Each costs a marker in every family, however few bytes it takes to ask for.
+        if self.changes.iter().filter(|change| change.kind() == ChangeKind::DeleteRow).count() > 1 {
+            bail!(InvalidArgument, "a mutation can delete its row only once");
+        }
         check_size("mutation", prost::Message::encoded_len(self), MAX_MUTATION_BYTES)
     }
 }
 
 impl Change {
     fn check(&self) -> Result<()> {
+        check_size("family name", self.family.len(), MAX_FAMILY_NAME_BYTES)?;
         check_size("qualifier", self.qualifier.len(), MAX_QUALIFIER_BYTES)?;
         check_size("value", self.value.len(), MAX_VALUE_BYTES)?;
         match (ChangeKind::try_from(self.kind), self.timestamp) {
@@ -134,6 +140,16 @@ mod tests {
         assert_eq!(range("a", "c").intersect(&range("b", "d")), range("b", "c"));
         assert_eq!(range("a", "").intersect(&range("b", "")), range("b", ""));
         assert!(range("a", "b").intersect(&range("b", "")).is_empty());
+    }
+
+    #[test]
+    fn a_mutation_cannot_cost_far_more_than_its_size() {
+        let check = |changes| Mutation { row: "r".into(), changes }.check().is_ok();
+        let put = |length| Change { family: vec![b'f'; length].into(), ..Change::default() };
+        let delete = Change { kind: ChangeKind::DeleteRow.into(), ..Change::default() };
+        assert!(check(vec![put(127), delete.clone()]));
+        assert!(!check(vec![put(128)]));
+        assert!(!check(vec![delete.clone(), delete]));
     }
 
     #[test]

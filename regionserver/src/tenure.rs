@@ -20,15 +20,16 @@ pub struct Tenure {
     pub claim: Claim,
     /// The first order to leave is the one that counts.
     departure: SetOnce<Departure>,
+    /// The table is being dropped, which overtakes any departure.
+    discard: SetOnce<()>,
     /// The region while it is open, or why it is not.
     region: Mutex<Result<Arc<Region>, Option<Error>>>,
     over: SetOnce<()>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 enum Departure {
     HandOver,
-    Discard,
     Split(Bytes),
 }
 
@@ -37,6 +38,7 @@ impl Tenure {
         Self {
             claim,
             departure: SetOnce::new(),
+            discard: SetOnce::new(),
             region: Mutex::new(Err(None)),
             over: SetOnce::new(),
         }
@@ -58,30 +60,33 @@ impl Tenure {
     }
 
     pub fn obey(&self, intent: Intent) {
-        let _ = match intent {
-            Intent::Serve => return,
-            Intent::HandOver => self.departure.set(Departure::HandOver),
-            Intent::Discard => self.departure.set(Departure::Discard),
-        };
+        if intent == Intent::Discard {
+            let _ = self.discard.set(());
+        }
+        if intent != Intent::Serve {
+            let _ = self.departure.set(Departure::HandOver);
+        }
     }
 
     /// Splits at `row`, or near the middle if it is empty.
     pub async fn split(&self, row: Bytes) -> Result<()> {
         let region = self.region()?;
-        let row = if row.is_empty() {
+        let at = if row.is_empty() {
             region.flush().await?;
             region.split_row().unwrap_or_else(|| region.range.start.clone())
         } else {
-            row
+            row.clone()
         };
-        region.check_holds(&row)?;
-        if row == region.range.start {
+        region.check_holds(&at)?;
+        if at == region.range.start {
             return region.check_open();
         }
-        if self.departure.set(Departure::Split(row)).is_err() {
-            bail!(WrongRegion, "region {} is already moving or splitting", self.claim.region);
-        }
+        let is_ours = self.departure.set(Departure::Split(at)).is_ok();
         self.over().await;
+        // A caller that named the row learns the outcome from whichever region has it now.
+        if !is_ours || !row.is_empty() {
+            bail!(WrongRegion, "region {} has moved or split", self.claim.region);
+        }
         Ok(())
     }
 
@@ -107,7 +112,7 @@ impl Tenure {
         let claim = Some(self.claim);
         let committed = match departure {
             Departure::Split(row) => server.host.insist(CommitSplit { claim, row }).await,
-            _ => server.host.insist(Release { claim }).await,
+            Departure::HandOver => server.host.insist(Release { claim }).await,
         };
         match committed {
             // An earlier attempt went through, or the server has been fenced.
@@ -141,19 +146,21 @@ impl Tenure {
     async fn serve(&self, server: &Incarnation, region: Arc<Region>) -> Result<Departure> {
         *self.region.lock() = Ok(region.clone());
         server.news.notify_one();
-        tokio::select! {
-            _ = self.departure.wait() => {}
-            row = region.keep_compacting() => drop(self.departure.set(Departure::Split(row))),
-            Err(cause) = region.keep_flushing() => return Err(cause),
-        }
-        let departure = self.departure.wait().await.clone();
-        if departure != Departure::Discard {
-            // Most of the work is done while still serving, so the pause is short.
-            region.flush().await?;
-            region.close();
-            region.flush().await?;
-        }
-        region.close();
+        let serve_and_flush = async {
+            tokio::select! {
+                _ = self.departure.wait() => {}
+                row = region.keep_compacting() => drop(self.departure.set(Departure::Split(row))),
+                Err(cause) = region.keep_flushing() => return Err(cause),
+            }
+            region.close_flushed().await?;
+            Ok(self.departure.wait().await.clone())
+        };
+        let departure = tokio::select! {
+            biased;
+            _ = self.discard.wait() => Departure::HandOver,
+            departure = serve_and_flush => departure?,
+        };
+        region.discard();
         server.scanners.close_all(self.claim.epoch);
         Ok(departure)
     }

@@ -25,7 +25,8 @@ impl Quorum {
         local: impl Fn(Header, P::Request) -> F + Send + Sync,
     ) -> Result<P::Reply> {
         let arrived = Instant::now();
-        let deadline = arrived + header.timeout();
+        // The caller should hear why the call is held before it gives up.
+        let deadline = arrived + header.timeout().mul_f32(0.9);
         let mut backoff = Backoff::default();
         let mut attempts = 0;
         loop {

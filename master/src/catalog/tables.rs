@@ -1,13 +1,12 @@
 //! Making, altering and dropping tables.
 
 use basalt_proto::master::{AlterTable, Checkpoint, CreateTable, Intent};
-use basalt_proto::table::{Family, Schema};
+use basalt_proto::table::{Family, MAX_FAMILY_NAME_BYTES, Schema};
 use basalt_proto::{Result, bail};
 
 use super::{Change, RegionRecord, TableRecord, keys, next, queries};
 
 const MAX_TABLE_NAME_BYTES: usize = 255;
-const MAX_FAMILY_NAME_BYTES: usize = 127;
 const MAX_FAMILIES: usize = 256;
 
 impl Change<'_> {

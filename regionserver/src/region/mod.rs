@@ -11,13 +11,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use basalt_proto::master::Claim;
 use basalt_proto::table::{KeyRange, Row, Schema, Selection, Sequence, check_row_key};
-use basalt_proto::{Result, bail};
+use basalt_proto::{Error, Result, bail, error};
 use basalt_store::{Query, Scanner, Snapshot, Store};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 pub use recovery::Recovery;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use self::receipts::Receipts;
 use self::write::RowLocks;
@@ -36,6 +37,10 @@ pub struct Region {
     visible: AtomicU64,
     /// Changed only under the sequencer's lock.
     closed: AtomicBool,
+    /// Ends compactions, after which the engine's list of files may be behind the catalog's.
+    departing: CancellationToken,
+    /// Ends flushes too.
+    discarded: CancellationToken,
     flush_due: Notify,
     compaction_due: Notify,
     flushing: tokio::sync::Mutex<()>,
@@ -89,6 +94,8 @@ impl Region {
             sequencer: Mutex::new(sequencer),
             visible: AtomicU64::new(0),
             closed: AtomicBool::new(false),
+            departing: CancellationToken::new(),
+            discarded: CancellationToken::new(),
             flush_due: Notify::new(),
             compaction_due: Notify::new(),
             flushing: Default::default(),
@@ -113,11 +120,28 @@ impl Region {
         self.host.memory.relief.notify_waiters();
     }
 
+    /// Closes the region with everything in committed files.
+    pub async fn close_flushed(self: &Arc<Self>) -> Result<()> {
+        self.departing.cancel();
+        // Most of the work is done while still serving, so the pause is short.
+        self.flush().await?;
+        self.close();
+        self.flush().await
+    }
+
+    /// Closes the region and stops its work, which might be waiting for the space that it holds.
+    pub fn discard(&self) {
+        self.close();
+        self.departing.cancel();
+        self.discarded.cancel();
+    }
+
     pub fn check_open(&self) -> Result<()> {
-        if self.closed.load(Ordering::SeqCst) {
-            bail!(WrongRegion, "a region of table {} is moving or splitting", self.schema.name);
-        }
-        Ok(())
+        if self.closed.load(Ordering::SeqCst) { Err(self.moving()) } else { Ok(()) }
+    }
+
+    fn moving(&self) -> Error {
+        error!(WrongRegion, "a region of table {} is moving or splitting", self.schema.name)
     }
 
     pub fn check_holds(&self, row: &[u8]) -> Result<()> {

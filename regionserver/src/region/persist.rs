@@ -77,7 +77,11 @@ impl Region {
     pub async fn flush(self: &Arc<Self>) -> Result<()> {
         let region = self.clone();
         // A frozen memstore must be seen through, even if the caller goes away.
-        self.host.spawn(async move { region.flush_now().await }).await
+        let flush = async move {
+            let flushed = region.discarded.run_until_cancelled(region.flush_now()).await;
+            flushed.unwrap_or_else(|| Err(region.moving()))
+        };
+        self.host.spawn(flush).await
     }
 
     async fn flush_now(self: &Arc<Self>) -> Result<()> {
@@ -144,22 +148,21 @@ impl Region {
         let compact = async move {
             // Bounded, since new flushes can keep giving it more to do.
             for _ in &region.schema.families {
-                region.compact(true).await?;
+                let compacted = region.departing.run_until_cancelled(region.compact(true)).await;
+                compacted.ok_or_else(|| region.moving())??;
             }
             Ok(())
         };
-        self.host.spawn(compact).await?;
-        self.check_open()
+        self.host.spawn(compact).await
     }
 
-    /// Returns whether there was anything to do. Cancel it only when the region is closing.
+    /// Returns whether there was anything to do. Cancel it only when the region is departing.
     async fn compact(self: &Arc<Self>, major: bool) -> Result<bool> {
         let _alone = self.compacting.lock().await;
         if self.store.plan_compaction(major).is_none() {
             return Ok(false);
         }
         let _slot = self.host.compactions.acquire().await;
-        self.check_open()?;
         // Flushes may have added files during the wait.
         let Some(compaction) = self.store.plan_compaction(major).map(Arc::new) else {
             return Ok(false);

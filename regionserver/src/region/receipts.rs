@@ -14,6 +14,8 @@ use prost::Message;
 const MAX_BYTES: usize = 32 << 20;
 const RECEIPT_BYTES: usize = 64;
 const INDEX_BYTES: usize = 4;
+/// Past this many outcomes, a receipt keeps only the kind of a refusal.
+const WORDED_OUTCOMES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Call {
@@ -38,10 +40,14 @@ impl Receipt {
     /// What became of the mutation, if it has been seen.
     pub fn outcome(&self, index: u32) -> Option<Outcome> {
         self.0.applied.binary_search(&index).ok()?;
-        Some(match self.0.outcomes.binary_search_by_key(&index, |outcome| outcome.index) {
-            Ok(place) => self.0.outcomes[place].clone(),
-            Err(_) => Outcome { index, ..Outcome::default() },
-        })
+        let place = self.0.outcomes.binary_search_by_key(&index, |outcome| outcome.index);
+        let Ok(place) = place else { return Some(Outcome { index, ..Outcome::default() }) };
+        let mut outcome = self.0.outcomes[place].clone();
+        if let Some(failure) = outcome.failure.as_mut().filter(|failure| failure.message.is_empty())
+        {
+            failure.message = format!("refused as {:?} when it was first sent", failure.kind());
+        }
+        Some(outcome)
     }
 
     fn bytes(&self) -> usize {
@@ -80,14 +86,8 @@ impl Receipts {
         self.by_session.iter().map(save).collect()
     }
 
-    /// Checks that `call` may go ahead, and returns what it has done already.
-    pub fn admit(&mut self, call: Call, now_ms: i64) -> Result<Option<&Receipt>> {
-        if self.bytes > MAX_BYTES {
-            self.expire(now_ms);
-        }
-        if self.bytes > MAX_BYTES {
-            bail!(Busy, "the region is remembering too many recent writes");
-        }
+    /// What `call` has done already.
+    pub fn find(&self, call: Call) -> Result<Option<&Receipt>> {
         match self.by_session.get(&call.session) {
             Some(Receipt(later)) if later.serial > call.serial => {
                 bail!(Expired, "the session has moved on to a later change")
@@ -96,7 +96,26 @@ impl Receipts {
         }
     }
 
-    pub fn add(&mut self, call: Call, time_ms: i64, outcome: Outcome) {
+    /// Fails unless `outcomes` can be remembered too.
+    pub fn make_room<'a>(
+        &mut self,
+        call: Call,
+        outcomes: impl Iterator<Item = &'a Outcome>,
+        now_ms: i64,
+    ) -> Result<()> {
+        let added: usize = outcomes.map(|outcome| INDEX_BYTES + outcome_bytes(outcome)).sum();
+        if self.bytes + added > MAX_BYTES {
+            self.expire(now_ms);
+            let replaced =
+                self.by_session.get(&call.session).filter(|old| old.0.serial < call.serial);
+            if self.bytes + added - replaced.map_or(0, Receipt::bytes) > MAX_BYTES {
+                bail!(Busy, "the region is remembering too many recent writes");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, call: Call, time_ms: i64, mut outcome: Outcome) {
         let receipt = self.by_session.entry(call.session).or_insert_with(|| {
             self.bytes += RECEIPT_BYTES;
             Receipt(table::Receipt::default())
@@ -109,6 +128,12 @@ impl Receipts {
         applied.insert(applied.partition_point(|&index| index < outcome.index), outcome.index);
         self.bytes += INDEX_BYTES;
         if has_result(&outcome) {
+            // A batch that is refused throughout would otherwise keep its one cause many times.
+            if let Some(failure) = &mut outcome.failure
+                && outcomes.len() >= WORDED_OUTCOMES
+            {
+                failure.message = String::new();
+            }
             self.bytes += outcome_bytes(&outcome);
             outcomes.insert(outcomes.partition_point(|other| other.index < outcome.index), outcome);
         }
@@ -142,10 +167,10 @@ mod tests {
         let mut receipts = Receipts::default();
         receipts.add(call(1), 0, outcome(5, &[42]));
         receipts.add(call(1), 0, outcome(2, &[]));
-        let mut reopened = Receipts::new(receipts.save(0));
+        let reopened = Receipts::new(receipts.save(0));
         assert_eq!(reopened.bytes, receipts.bytes);
 
-        let receipt = reopened.admit(call(1), 0).unwrap().unwrap();
+        let receipt = reopened.find(call(1)).unwrap().unwrap();
         assert_eq!(receipt.outcome(5), Some(outcome(5, &[42])));
         assert_eq!(receipt.outcome(2), Some(outcome(2, &[])));
         assert_eq!(receipt.outcome(3), None);
@@ -155,10 +180,39 @@ mod tests {
     fn a_later_call_replaces_the_receipt_and_bars_the_earlier() {
         let mut receipts = Receipts::default();
         receipts.add(call(1), 0, outcome(0, &[1]));
-        assert!(receipts.admit(call(2), 0).unwrap().is_none());
+        assert!(receipts.find(call(2)).unwrap().is_none());
         receipts.add(call(2), 0, outcome(1, &[]));
-        assert_eq!(receipts.admit(call(2), 0).unwrap().unwrap().outcome(0), None);
-        assert_eq!(receipts.admit(call(1), 0).err().unwrap().kind(), ErrorKind::Expired);
+        assert_eq!(receipts.find(call(2)).unwrap().unwrap().outcome(0), None);
+        assert_eq!(receipts.find(call(1)).err().unwrap().kind(), ErrorKind::Expired);
+    }
+
+    #[test]
+    fn a_batch_of_refusals_takes_little_room_and_keeps_their_kind() {
+        let failure = Some(basalt_proto::error!(FamilyNotFound, "{}", "x".repeat(300)).into());
+        let mut receipts = Receipts::default();
+        for index in 0..1000 {
+            receipts.add(call(1), 0, Outcome { failure: failure.clone(), ..outcome(index, &[]) });
+        }
+        assert!(receipts.bytes < 20_000, "{}", receipts.bytes);
+        let receipt = receipts.find(call(1)).unwrap().unwrap();
+        assert_eq!(receipt.outcome(0).unwrap().failure, failure);
+        assert_eq!(
+            receipt.outcome(999).unwrap().failure.unwrap().kind(),
+            ErrorKind::FamilyNotFound
+        );
+    }
+
+    #[test]
+    fn when_full_only_growth_is_refused() {
+        let half = outcome(0, &vec![i64::MIN; MAX_BYTES / 20]);
+        let mut receipts = Receipts::default();
+        receipts.add(call(1), 0, half.clone());
+        let other = Call { session: [2; 16], serial: 1 };
+        assert_eq!(
+            receipts.make_room(other, [&half].into_iter(), 0).unwrap_err().kind(),
+            ErrorKind::Busy
+        );
+        assert_eq!(receipts.make_room(call(2), [&half].into_iter(), 0), Ok(()));
     }
 
     #[test]

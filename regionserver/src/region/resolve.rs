@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
+use basalt_proto::rpc::Failure;
 use basalt_proto::table::{Change, ChangeKind, Columns, Mutation, Outcome, Row, Schema, Selection};
 use basalt_proto::{Result, bail};
 use basalt_store::Kind;
 use bytes::Bytes;
 
 use crate::log::{Cell, Entry};
+
+/// Refusals are logged and answered by the thousand, and quote what the caller sent.
+const REFUSAL_BYTES: usize = 300;
 
 /// The newest timestamp and value of each column that a mutation increments.
 #[derive(Default)]
@@ -84,15 +88,18 @@ pub fn entry(
     index: u32,
     mutation: &Mutation,
     clock_ms: i64,
-    counters: &mut Counters,
+    counters: &mut Result<Counters>,
 ) -> Entry {
-    match cells(schema, mutation, clock_ms, counters) {
+    let counters = counters.as_mut().map_err(|unreadable| unreadable.clone());
+    match counters.and_then(|counters| cells(schema, mutation, clock_ms, counters)) {
         Ok((cells, counters)) => {
             let outcome = Outcome { index, counters, failure: None };
             Entry { outcome: Some(outcome), row: mutation.row.clone(), cells }
         }
         Err(cause) => {
-            let outcome = Outcome { index, counters: Vec::new(), failure: Some(cause.into()) };
+            let mut failure = Failure::from(cause);
+            failure.message.truncate(failure.message.floor_char_boundary(REFUSAL_BYTES));
+            let outcome = Outcome { index, counters: Vec::new(), failure: Some(failure) };
             Entry { outcome: Some(outcome), row: mutation.row.clone(), cells: Vec::new() }
         }
     }

@@ -41,7 +41,11 @@ impl Region {
         let together = |a: &Item, b: &Item| !resolve::reads(a.1) && !resolve::reads(b.1);
         for run in items.chunk_by(together).flat_map(|run| run.chunks(RECORD_MUTATIONS)) {
             let _rows = self.rows.lock(run.iter().map(|(_, mutation)| &*mutation.row)).await;
-            let counters = self.read_counters(run[0].1).await?;
+            // A lasting failure is this mutation's alone: those before it have taken effect.
+            let counters = match self.read_counters(run[0].1).await {
+                Err(cause) if cause.is_transient() => return Err(cause),
+                counters => counters,
+            };
             self.sequence(call, run, counters, &mut outcomes)?;
         }
 
@@ -103,14 +107,13 @@ impl Region {
         &self,
         call: Option<Call>,
         run: &[Item],
-        mut counters: Counters,
+        mut counters: Result<Counters>,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<()> {
         let mut sequencer = self.sequencer.lock();
         self.check_open()?;
         let clock_ms = now_ms().max(sequencer.clock_ms);
-        let earlier =
-            call.map(|call| sequencer.receipts.admit(call, clock_ms)).transpose()?.flatten();
+        let earlier = call.map(|call| sequencer.receipts.find(call)).transpose()?.flatten();
 
         let mut entries = Vec::with_capacity(run.len());
         for &(index, mutation) in run {
@@ -122,6 +125,10 @@ impl Region {
         }
         if entries.is_empty() {
             return Ok(());
+        }
+        if let Some(call) = call {
+            let outcomes = entries.iter().filter_map(|entry| entry.outcome.as_ref());
+            sequencer.receipts.make_room(call, outcomes, clock_ms)?;
         }
         let record = Record {
             region: self.claim.region,
