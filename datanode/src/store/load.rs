@@ -15,6 +15,8 @@ use crate::replica;
 
 /// The index, and the directories that exist.
 pub fn load(disk: &dyn Disk) -> Result<(Index, Vec<String>)> {
+    // A root that has been used is never empty, so an empty one shows that the data has been lost.
+    disk.make_dir(&names::dir_of(0))?;
     // A killed process may have left names that are not yet on the disk, and they are about to be
     // reported.
     disk.sync_dir("")?;

@@ -213,6 +213,15 @@ async fn a_host_outside_the_founders_joins_as_a_worker() {
 }
 
 #[tokio::test]
+async fn a_data_node_that_has_stored_nothing_starts_again() {
+    let mut cluster = Cluster::plan(1, &[]);
+    cluster.nodes[0].args.push("--roles=namenode,datanode".into());
+    cluster.nodes[0].restart().await;
+    cluster.nodes[0].restart().await;
+    assert_eq!(announced(&cluster.nodes[0], "roles"), "namenode, datanode");
+}
+
+#[tokio::test]
 async fn roles_can_be_spread_over_hosts() {
     let mut cluster = Cluster::plan(3, &[]);
     let roles = ["regionserver", "namenode,master", "datanode"];
