@@ -15,8 +15,10 @@ use rand::Rng;
 use tokio::io::AsyncReadExt;
 
 const FILE_BYTES: usize = 1 << 30;
-/// Every writer and reader moves this much at a time.
+/// The SDK is given, and asked for, this much at a time.
 const PIECE_BYTES: usize = 1 << 20;
+/// A bare socket's speed depends on how much is received at a time, so it gets the best of these.
+const RECEIVE_BYTES: [usize; 3] = [64 << 10, 256 << 10, 1 << 20];
 /// The file repeats a random pattern that is too large for the processor's caches.
 const PATTERN_BYTES: usize = 64 << 20;
 const ROUNDS: usize = 3;
@@ -42,7 +44,7 @@ pub async fn run(client: &Client, dir: &Path) -> Result<()> {
     // The first round warms the machine and compares every byte; its times are not counted.
     let mut rounds = Vec::new();
     for round in 0..=ROUNDS {
-        let bare = tokio::task::block_in_place(|| bare(&dir.join("bare"), &pattern))?;
+        let bare = tokio::task::block_in_place(|| best_bare(&dir.join("bare"), &pattern))?;
         let write = tokio::spawn(write(client.clone(), pattern.clone())).await??;
         let read =
             tokio::spawn(read(client.clone(), (round == 0).then(|| pattern.clone()))).await??;
@@ -106,9 +108,21 @@ async fn remove(client: &Client) -> Result<()> {
     Ok(())
 }
 
-fn bare(path: &Path, pattern: &Bytes) -> Result<Bare> {
+fn best_bare(path: &Path, pattern: &Bytes) -> Result<Bare> {
+    let mut best = Bare { write: Duration::MAX, synced_write: Duration::MAX, read: Duration::MAX };
+    for receive_bytes in RECEIVE_BYTES {
+        let Bare { write, synced_write, read } = bare(path, pattern, receive_bytes)?;
+        best.write = best.write.min(write);
+        best.synced_write = best.synced_write.min(synced_write);
+        best.read = best.read.min(read);
+    }
+    Ok(best)
+}
+
+fn bare(path: &Path, pattern: &Bytes, receive_bytes: usize) -> Result<Bare> {
     let file = File::create_new(path)?;
     let write = over_loopback(
+        receive_bytes,
         |mut socket| pieces(pattern).try_for_each(|piece| socket.write_all(&piece)),
         |piece| (&file).write_all(piece),
     )?;
@@ -123,7 +137,7 @@ fn bare(path: &Path, pattern: &Bytes) -> Result<Bare> {
         {}
         Ok(())
     };
-    let read = over_loopback(send_file, |_| Ok(()))?;
+    let read = over_loopback(receive_bytes, send_file, |_| Ok(()))?;
     fs::remove_file(path)?;
     drop(file);
     File::open(path.with_file_name("."))?.sync_all()?;
@@ -132,16 +146,17 @@ fn bare(path: &Path, pattern: &Bytes) -> Result<Bare> {
 
 /// How long one thread takes to `send` a file's worth to another, which gives each piece to `take`.
 fn over_loopback(
+    receive_bytes: usize,
     send: impl FnOnce(TcpStream) -> io::Result<()> + Send,
     mut take: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> Result<Duration> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let sending = TcpStream::connect(listener.local_addr()?)?;
-    let (mut receiving, mut buffer) = (listener.accept()?.0, vec![0; PIECE_BYTES]);
+    let (mut receiving, mut buffer) = (listener.accept()?.0, vec![0; receive_bytes]);
     let started = Instant::now();
     thread::scope(move |scope| {
         let sender = scope.spawn(|| send(sending));
-        let received = (0..FILE_BYTES / PIECE_BYTES)
+        let received = (0..FILE_BYTES / receive_bytes)
             .try_for_each(|_| receiving.read_exact(&mut buffer).and_then(|()| take(&buffer)));
         // Frees a sender that would otherwise wait for ever on a receiver that failed.
         drop(receiving);
