@@ -1,6 +1,7 @@
 //! Measures a real one-node cluster, beside what this machine can do without Basalt.
 
 mod files;
+mod tables;
 
 use std::path::PathBuf;
 
@@ -28,5 +29,5 @@ async fn main() -> Result<()> {
     let client = cluster.client().await;
 
     files::run(&client, scratch.path()).await?;
-    Ok(())
+    tables::run(&client).await
 }
