@@ -64,8 +64,13 @@ impl DataNode {
             Arc::new(transfer::Server::new(cluster, store.clone(), config.max_connections));
 
         let transfer_address = transfer.local_addr()?.to_string();
-        let node =
-            DataNodeInfo { id: me.id, address: me.address, transfer_address, rack: String::new() };
+        let node = DataNodeInfo {
+            id: me.id,
+            address: me.address,
+            transfer_address,
+            rack: String::new(),
+            ..Default::default()
+        };
         let (deletions, doomed) = mpsc::channel(QUEUED_DELETION_ORDERS);
         let members = watch::Sender::new(name_nodes);
         let reporting = Reporting { cluster, node, store: store.clone(), deletions, members };

@@ -57,7 +57,7 @@ impl Blocks {
     }
 
     pub async fn locate(&self, call: LocateBlocks, deadline: Instant) -> Result<FileBlocks> {
-        let LocateBlocks { path, file, offset } = call;
+        let LocateBlocks { path, file, offset, .. } = call;
         let path =
             if file != 0 && path.is_empty() { Path::parse("/") } else { Path::parse(&path) }?;
         let look = self.journal.read(move |namespace| {

@@ -91,7 +91,11 @@ impl From<io::Error> for Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match error.kind {
-            ErrorKind::InvalidArgument => io::ErrorKind::InvalidInput,
+            ErrorKind::InvalidArgument | ErrorKind::InvalidAcl => io::ErrorKind::InvalidInput,
+            ErrorKind::InvalidPath | ErrorKind::NameTooLong => io::ErrorKind::InvalidFilename,
+            ErrorKind::NameQuotaExceeded | ErrorKind::SpaceQuotaExceeded => {
+                io::ErrorKind::QuotaExceeded
+            }
             ErrorKind::Unsupported => io::ErrorKind::Unsupported,
             ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
             ErrorKind::NotFound => io::ErrorKind::NotFound,

@@ -87,6 +87,22 @@ pub mod namenode {
         Summarize -> Summary;
         GetHealth -> Health;
         Heartbeat -> Orders;
+        Append -> Appending;
+        SetOpenLength -> Empty;
+        NewStamp -> LocatedBlock;
+        UpdatePipeline -> Empty;
+        ChooseReplacements -> LocatedBlock;
+        Truncate -> Recovery;
+        Concat -> Empty;
+        SetAttributes -> Empty;
+        SetQuota -> Empty;
+        GetAcl -> Acl;
+        ChangeAcl -> Empty;
+        SetXattr -> Empty;
+        GetXattrs -> Xattrs;
+        RemoveXattr -> Empty;
+        CheckAccess -> Empty;
+        GetDefaults -> Defaults;
     });
 }
 

@@ -35,7 +35,10 @@ async fn renew(client: Client) {
     loop {
         tokio::time::sleep_until(due + RENEW_EVERY).await;
         due = tokio::time::Instant::now();
-        if let Err(failure) = client.ask(RenewLease { holder: client.holder().to_owned() }).await {
+        if let Err(failure) = client
+            .ask(RenewLease { holder: client.holder().to_owned(), ..Default::default() })
+            .await
+        {
             tracing::warn!("cannot renew the lease on open files: {failure}");
         }
     }

@@ -35,12 +35,18 @@ impl FileSystem {
 
     /// Makes a directory, whose parent must exist and which itself must not.
     pub async fn mkdir(&self, path: &str) -> Result<()> {
-        self.client.change(MakeDirectory { path: path.into(), parents: false }).await.map(drop)
+        self.client
+            .change(MakeDirectory { path: path.into(), parents: false, ..Default::default() })
+            .await
+            .map(drop)
     }
 
     /// Makes a directory and its missing parents. The directory may exist already.
     pub async fn mkdir_all(&self, path: &str) -> Result<()> {
-        self.client.change(MakeDirectory { path: path.into(), parents: true }).await.map(drop)
+        self.client
+            .change(MakeDirectory { path: path.into(), parents: true, ..Default::default() })
+            .await
+            .map(drop)
     }
 
     /// Describes a file or directory.
@@ -76,14 +82,16 @@ impl FileSystem {
     /// Gives a file or directory the exact path `to`, which must be free and whose parent must
     /// exist. Open readers and writers follow it.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
-        let rename = Rename { from: from.into(), to: to.into(), overwrite: false };
+        let rename =
+            Rename { from: from.into(), to: to.into(), overwrite: false, ..Default::default() };
         self.client.change(rename).await.map(drop)
     }
 
     /// Like [`rename`](Self::rename), but a file may replace a file, and a directory may replace
     /// an empty directory.
     pub async fn rename_over(&self, from: &str, to: &str) -> Result<()> {
-        let rename = Rename { from: from.into(), to: to.into(), overwrite: true };
+        let rename =
+            Rename { from: from.into(), to: to.into(), overwrite: true, ..Default::default() };
         self.client.change(rename).await.map(drop)
     }
 
@@ -109,7 +117,12 @@ impl FileSystem {
     /// After `TimedOut` the cluster keeps trying, and the call may be repeated.
     pub async fn recover_lease(&self, path: &str) -> Result<()> {
         let deadline = Instant::now() + self.client.timeout();
-        while !self.client.ask(RecoverLease { path: path.into() }).await?.closed {
+        while !self
+            .client
+            .ask(RecoverLease { path: path.into(), ..Default::default() })
+            .await?
+            .closed
+        {
             if Instant::now() >= deadline {
                 bail!(TimedOut, "{path} is still open: the data nodes of its last block are away");
             }
@@ -136,6 +149,7 @@ impl FileSystem {
             atomic,
             replication: replication.unwrap_or(0),
             block_size: block_size.unwrap_or(0),
+            ..Default::default()
         };
         let status = self.client.change(create).await?;
         Ok(FileWriter::new(self.client.clone(), path.into(), status))

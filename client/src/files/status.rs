@@ -112,7 +112,7 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn of(totals: namenode::Summary) -> Self {
-        let namenode::Summary { files, directories, length, replicated_length } = totals;
+        let namenode::Summary { files, directories, length, replicated_length, .. } = totals;
         Self { files, directories, length, replicated_length }
     }
 }

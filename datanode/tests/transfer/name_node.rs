@@ -100,7 +100,12 @@ impl Service<NameNode> for MockNameNode {
                 })
             }
             Op::GetHealth(_) => {
-                let alive = |node| DataNodeHealth { node: Some(node), alive: true, usage: None };
+                let alive = |node| DataNodeHealth {
+                    node: Some(node),
+                    alive: true,
+                    usage: None,
+                    ..Default::default()
+                };
                 let data_nodes = state.nodes.values().cloned().map(alive).collect();
                 Reply::of(Health { data_nodes, ..Health::default() })
             }

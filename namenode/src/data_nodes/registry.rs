@@ -236,7 +236,7 @@ impl Registry {
     pub fn health(&self, now: Instant) -> Vec<DataNodeHealth> {
         let describe = |Candidate { node, alive, .. }| {
             let usage = self.contact(node.id).map(|contact| contact.usage);
-            DataNodeHealth { node: Some(node.clone()), alive, usage }
+            DataNodeHealth { node: Some(node.clone()), alive, usage, last_heard_ms: 0 }
         };
         self.candidates(now).into_iter().map(describe).collect()
     }

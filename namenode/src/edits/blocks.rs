@@ -10,7 +10,7 @@ pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> Open
     let id = change.counters.next_block;
     change.counters.next_block += 1;
     change.put(keys::block(id), &BlockRecord { file, stamp: 0, length: 0 });
-    OpenBlock { id, stamp: change.new_stamp(), pipeline }
+    OpenBlock { id, stamp: change.new_stamp(), pipeline, ..OpenBlock::default() }
 }
 
 /// Adds `block`, which is not empty, to the end of a file.

@@ -83,10 +83,10 @@ impl NameNode {
     async fn answer(&self, caller: Header, request: Request, deadline: Instant) -> Result<Reply> {
         let journal = &self.journal;
         match rpc::known(request.op)? {
-            Op::MakeDirectory(namenode::MakeDirectory { path, parents }) => {
+            Op::MakeDirectory(namenode::MakeDirectory { path, parents, .. }) => {
                 journal.edit(&caller, commands::MakeDirectory { path: tidy(&path)?, parents }).await
             }
-            Op::Rename(namenode::Rename { from, to, overwrite }) => {
+            Op::Rename(namenode::Rename { from, to, overwrite, .. }) => {
                 let (from, to) = (tidy(&from)?, tidy(&to)?);
                 journal.edit(&caller, commands::Rename { from, to, overwrite }).await
             }
@@ -141,6 +141,7 @@ impl NameNode {
             Op::Heartbeat(beat) => {
                 self.blocks.data_nodes.heartbeat(journal, beat, deadline).await.map(Reply::of)
             }
+            _ => bail!(Unsupported, "the name node does not answer that call"),
         }
     }
 
@@ -201,7 +202,7 @@ impl Service<namenode::NameNode> for NameNode {
 }
 
 fn creation(call: Create, defaults: &Config) -> Result<commands::Create> {
-    let Create { path, holder, overwrite, parents, replication, block_size, atomic } = call;
+    let Create { path, holder, overwrite, parents, replication, block_size, atomic, .. } = call;
     let path = Path::parse(&path)?;
     let replication = if replication == 0 { defaults.replication } else { replication };
     let block_size = if block_size == 0 { defaults.block_size.as_u64() } else { block_size };

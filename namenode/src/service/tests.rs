@@ -185,7 +185,8 @@ async fn files_and_receipts_survive_a_reopening_and_locations_are_awaited() {
 
     let id = Some(CallId { session: vec![1; 16].into(), serial: 1, age_ms: 0 });
     let once = Header { id, ..Header::system(CLUSTER, PATIENCE) };
-    let rename = Rename { from: "/a".into(), to: "/b".into(), overwrite: false };
+    let rename =
+        Rename { from: "/a".into(), to: "/b".into(), overwrite: false, ..Default::default() };
     rpc::call(&*rig.name_node, once.clone(), rename.clone()).await.unwrap();
     rig.reopen().await;
     rpc::call(&*rig.name_node, once, rename.clone()).await.unwrap();
@@ -193,7 +194,9 @@ async fn files_and_receipts_survive_a_reopening_and_locations_are_awaited() {
 
     let report = rig.full_report(1, &[block]);
     let late = async {
-        rig.call(MakeDirectory { path: "/c".into(), parents: false }).await.unwrap();
+        rig.call(MakeDirectory { path: "/c".into(), parents: false, ..Default::default() })
+            .await
+            .unwrap();
         rig.call(report).await.unwrap()
     };
     let (found, orders) = tokio::join!(rig.first_block("/b/f"), late);
@@ -230,7 +233,7 @@ async fn recovery_waits_for_a_witness_and_resumes_under_a_new_leader() {
         *rig.node(id).replica.lock() = Some(Block { length, ..block });
         *rig.node(id).refuses.lock() = |_| true;
     }
-    let recover = RecoverLease { path: "/log".into() };
+    let recover = RecoverLease { path: "/log".into(), ..Default::default() };
     let unfinished = rig.call_within(Duration::from_millis(100), recover.clone()).await;
     assert!(!unfinished.is_ok_and(|recovery| recovery.closed));
     until(async || *rig.node(1).refusals.lock() > 1).await;
@@ -303,8 +306,11 @@ async fn bad_calls_are_refused_by_name() {
         (Create { block_size: 5000, ..good.clone() }.into_request(), "block_size"),
         (Create { replication: 513, ..good.clone() }.into_request(), "replication"),
         (Create { holder: String::new(), ..good }.into_request(), "holder"),
-        (RecoverLease { path: "/.basalt/logs/1".into() }.into_request(), "only Basalt itself"),
-        (RecoverLease { path: "/".into() }.into_request(), "is a directory"),
+        (
+            RecoverLease { path: "/.basalt/logs/1".into(), ..Default::default() }.into_request(),
+            "only Basalt itself",
+        ),
+        (RecoverLease { path: "/".into(), ..Default::default() }.into_request(), "is a directory"),
         (rig.full_report(1, &[]).into_request(), "only a data node"),
         (Request::default(), "does not know that call"),
     ];

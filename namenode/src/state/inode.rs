@@ -79,6 +79,7 @@ impl Inode {
             group: self.group,
             mode: self.mode,
             is_open: file.open,
+            ..FileStatus::default()
         }
     }
 }

@@ -29,7 +29,8 @@ pub(super) struct Source {
 impl Source {
     pub async fn open(client: Client, path: &str) -> Result<Self> {
         let mut retry = Retry::new(&client);
-        let mut locate = LocateBlocks { path: path.to_owned(), file: 0, offset: 0 };
+        let mut locate =
+            LocateBlocks { path: path.to_owned(), file: 0, offset: 0, ..Default::default() };
         let (page, length) = loop {
             let page = client.ask(locate.clone()).await?;
             let (file, finished) =
@@ -66,7 +67,8 @@ impl Source {
 
     /// The block that holds `offset`, as the name node now sees it.
     pub async fn locate(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
-        let locate = LocateBlocks { path: self.path.clone(), file: self.file, offset };
+        let locate =
+            LocateBlocks { path: self.path.clone(), file: self.file, offset, ..Default::default() };
         let found = holder_of(&self.remember(self.client.ask(locate).await?), offset);
         found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))
     }

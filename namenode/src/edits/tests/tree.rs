@@ -114,7 +114,13 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     let length = 100 * BLOCK_SIZE;
     assert_eq!(
         census.totals,
-        Summary { files: 1, directories: 4502, length, replicated_length: 3 * length }
+        Summary {
+            files: 1,
+            directories: 4502,
+            length,
+            replicated_length: 3 * length,
+            ..Default::default()
+        }
     );
 
     fs.edit(delete("/top", true)).unwrap();
