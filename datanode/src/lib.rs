@@ -41,6 +41,9 @@ pub struct Options {
     pub name_nodes: Vec<Member>,
     /// Bound to the address that clients are to be given.
     pub transfer: TcpListener,
+    /// The ports on which this machine serves Hadoop RPC for the data node, and HTTP; 0 if it does not.
+    pub rpc_port: u16,
+    pub http_port: u16,
 }
 
 pub struct DataNode {
@@ -55,7 +58,7 @@ impl DataNode {
     /// Finds the replicas in the directory and starts serving, whether or not a name node is up.
     pub async fn start(config: Config, options: Options) -> Result<Arc<Self>> {
         config.check()?;
-        let Options { cluster, me, dir, name_nodes, transfer } = options;
+        let Options { cluster, me, dir, name_nodes, transfer, rpc_port, http_port } = options;
         let context = format!("cannot open {}", dir.display());
         let reserved = config.reserved_space.as_u64();
         let opened = blocking(move || Store::open(Arc::new(LocalDisk::open(dir)?), reserved)).await;
@@ -69,7 +72,8 @@ impl DataNode {
             address: me.address,
             transfer_address,
             rack: String::new(),
-            ..Default::default()
+            rpc_port: rpc_port.into(),
+            http_port: http_port.into(),
         };
         let (deletions, doomed) = mpsc::channel(QUEUED_DELETION_ORDERS);
         let members = watch::Sender::new(name_nodes);
@@ -139,7 +143,7 @@ impl Service<datanode::DataNode> for DataNode {
             Op::FenceReplica(fence) => {
                 let (id, stamp) = (named(fence.block)?.id, fence.recovery_stamp);
                 let replica = self.recover(&header, move |store| store.fence(id, stamp)).await?;
-                Reply::of(Fenced { replica })
+                Reply::of(Fenced { replica, doubtful: false })
             }
             Op::SealReplica(seal) => {
                 let block = named(seal.block)?;

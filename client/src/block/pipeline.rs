@@ -57,7 +57,8 @@ pub(crate) struct Pipeline {
     /// Its length counts what has been sent.
     block: Block,
     checksum: Checksum,
-    /// The bytes of a last chunk that is not full. Packets start on a chunk, so they are sent again.
+    /// The bytes of a last chunk that is not full, but for any that came before an append. Packets
+    /// start on a chunk if they can, so these are sent again.
     partial: Vec<u8>,
     next_sequence: i64,
     unacknowledged: VecDeque<InFlight>,
@@ -69,22 +70,47 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     /// Creates the block's replicas on its nodes, of which there must be at least one.
-    pub async fn open(client: &Client, located: &LocatedBlock) -> Result<Self, Fault> {
+    pub async fn create(client: &Client, located: &LocatedBlock) -> Result<Self, Fault> {
+        let block = Block { length: 0, ..located.block.unwrap_or_default() };
+        Self::open(client, located, Stage::Create, block, setup_timeout(located.nodes.len())).await
+    }
+
+    /// Opens the replicas that the block's nodes have, and gives them `stamp`.
+    pub async fn append(
+        client: &Client,
+        located: &LocatedBlock,
+        stamp: u64,
+    ) -> Result<Self, Fault> {
+        let block = Block { stamp, ..located.block.unwrap_or_default() };
+        let patience = resume_timeout(located.nodes.len());
+        // Unlike a plain append, this stage also takes a replica that an earlier attempt has opened.
+        Self::open(client, located, Stage::AppendRecovery, block, patience).await
+    }
+
+    async fn open(
+        client: &Client,
+        located: &LocatedBlock,
+        stage: Stage,
+        block: Block,
+        patience: Duration,
+    ) -> Result<Self, Fault> {
         let nodes = located.nodes.clone();
         let target = |node| Target::new(node).map_err(|cause| Fault::at(node, cause));
         let checksum = Checksum::default();
         let write = WriteBlock {
             caller: Caller::new(client.shared.cluster, located, client.holder()),
             targets: nodes[1..].iter().map(target).collect::<Result<_, _>>()?,
-            stage: Stage::Create.into(),
+            stage: stage.into(),
             pipeline_size: nodes.len() as u32,
+            min_length: block.length,
+            max_length: block.length,
+            new_stamp: block.stamp,
             checksum: checksum.into(),
-            ..WriteBlock::default()
         };
         let mut request = Vec::new();
         Op::Write.put(&write, &mut request);
 
-        let setup = within(setup_timeout(nodes.len()).min(client.timeout()), async {
+        let setup = within(patience.min(client.timeout()), async {
             let mut link = Link::connect(&nodes[0].transfer_address).await?;
             let response: Response = link.ask(&request, 0).await?;
             Ok((link, response))
@@ -98,7 +124,7 @@ impl Pipeline {
         Ok(Self {
             link,
             nodes,
-            block: Block { length: 0, ..located.block.unwrap_or_default() },
+            block,
             checksum,
             partial: Vec::new(),
             next_sequence: 0,
@@ -113,6 +139,15 @@ impl Pipeline {
         self.block
     }
 
+    /// The most bytes that the next packet may add. An append first fills the chunk that it found.
+    pub fn packet_room(&self) -> usize {
+        let chunk = self.checksum.chunk_bytes();
+        match (self.block.length % chunk as u64) as usize {
+            used if used == self.partial.len() => PACKET_BYTES,
+            used => chunk - used,
+        }
+    }
+
     /// Sends `data` as one packet, without copying it or waiting for its ack.
     pub async fn write(&mut self, data: Vec<Bytes>, sync: bool) -> Result<(), Fault> {
         let length = data.iter().map(Bytes::len).sum();
@@ -121,6 +156,9 @@ impl Pipeline {
         let sums = if length == 0 { Vec::new() } else { self.sum(&data, length) };
         let offset = self.block.length - resent.len() as u64;
         self.block.length += length as u64;
+        if self.checksum.chunk_start(self.block.length) == self.block.length {
+            self.partial.clear();
+        }
         self.enqueue(
             Packet { sequence, offset, last: false, sync, sums: &sums, data: &resent },
             data,

@@ -1,6 +1,6 @@
-//! Keeps a client's lease alive while it has files open.
+//! Keeps a client's lease alive on the files that it is writing. One that it has lost track of, as
+//! after a create that timed out, is left to run out.
 
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use basalt_proto::namenode::RenewLease;
@@ -11,20 +11,47 @@ use crate::Client;
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 
-/// The task that renews the lease. Each open file holds it, and it ends with the last of them.
-pub(super) type Renewal = Arc<AbortOnDropHandle<()>>;
+#[derive(Default)]
+pub(crate) struct Lease(Mutex<Held>);
 
 #[derive(Default)]
-pub(crate) struct Lease(Mutex<Weak<AbortOnDropHandle<()>>>);
+struct Held {
+    /// An id appears twice if a file is reopened before its former writer has gone.
+    files: Vec<u64>,
+    /// Runs while there are files.
+    renewer: Option<AbortOnDropHandle<()>>,
+}
+
+/// Has one file's lease renewed until it is dropped.
+pub(super) struct Renewal {
+    client: Client,
+    file: u64,
+}
 
 impl Lease {
-    pub(super) fn hold(client: &Client) -> Renewal {
-        let mut current = client.shared.lease.0.lock();
-        current.upgrade().filter(|renewal| !renewal.is_finished()).unwrap_or_else(|| {
-            let renewal = Arc::new(AbortOnDropHandle::new(tokio::spawn(renew(client.clone()))));
-            *current = Arc::downgrade(&renewal);
-            renewal
-        })
+    pub(super) fn hold(client: &Client, file: u64) -> Renewal {
+        let mut held = client.shared.lease.0.lock();
+        held.files.push(file);
+        if held.renewer.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
+            held.renewer = Some(AbortOnDropHandle::new(tokio::spawn(renew(client.clone()))));
+        }
+        Renewal { client: client.clone(), file }
+    }
+
+    fn files(&self) -> Vec<u64> {
+        self.0.lock().files.clone()
+    }
+}
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        let mut held = self.client.shared.lease.0.lock();
+        if let Some(place) = held.files.iter().position(|file| *file == self.file) {
+            held.files.swap_remove(place);
+        }
+        if held.files.is_empty() {
+            held.renewer = None;
+        }
     }
 }
 
@@ -35,11 +62,28 @@ async fn renew(client: Client) {
     loop {
         tokio::time::sleep_until(due + RENEW_EVERY).await;
         due = tokio::time::Instant::now();
-        if let Err(failure) = client
-            .ask(RenewLease { holder: client.holder().to_owned(), ..Default::default() })
-            .await
+        let (holder, files) = (client.holder().to_owned(), client.shared.lease.files());
+        // To name no file would renew them all.
+        if !files.is_empty()
+            && let Err(failure) = client.ask(RenewLease { holder, files }).await
         {
             tracing::warn!("cannot renew the lease on open files: {failure}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_files_that_have_a_writer_are_renewed() {
+        let client = crate::client::system_client(&Default::default(), 0);
+        let lease = &client.shared.lease;
+        let [first, other, again] = [7, 8, 7].map(|file| Lease::hold(&client, file));
+        drop((first, other));
+        assert_eq!(lease.files(), [7]);
+        drop(again);
+        assert!(lease.files().is_empty() && lease.0.lock().renewer.is_none());
     }
 }

@@ -1,5 +1,6 @@
 //! Files and directories.
 
+mod checksum;
 mod lease;
 mod reader;
 mod status;

@@ -1,5 +1,6 @@
 //! The caller's end of a file being written. It gathers bytes into packets for a [`Streamer`].
 
+mod reopen;
 mod streamer;
 
 use std::future::poll_fn;
@@ -8,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
-use basalt_proto::namenode::FileStatus;
+use basalt_proto::namenode::{Appending, FileStatus};
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
@@ -25,7 +26,8 @@ const QUEUED_ORDERS: usize = 8;
 /// Smaller buffers are cheaper to copy than to send as pieces of their own.
 const SHARED_FROM: usize = 4 << 10;
 
-/// A file that is open for writing, from [`FileSystem::create`](crate::FileSystem::create).
+/// A file that is open for writing, from [`FileSystem::create`](crate::FileSystem::create) or
+/// [`append`](crate::FileSystem::append).
 ///
 /// Writes are buffered and sent in the background, so a failure may show at a later call; every call
 /// after that fails too. Only [`close`](Self::close) says that the whole file is stored. Dropping the
@@ -56,13 +58,18 @@ struct Awaited {
 
 impl FileWriter {
     pub(crate) fn new(client: Client, path: String, status: FileStatus) -> Self {
+        Self::append(client, path, Appending { status: Some(status), ..Appending::default() })
+    }
+
+    pub(crate) fn append(client: Client, path: String, appending: Appending) -> Self {
+        let position = appending.status.as_ref().map_or(0, |status| status.length);
         let (orders, queue) = mpsc::channel(QUEUED_ORDERS);
         let (outcome, abandoned) = (Arc::new(OnceLock::new()), CancellationToken::new());
         let streamer =
-            Streamer::new(client, &status).run(queue, abandoned.clone(), outcome.clone());
+            Streamer::new(client, appending).run(queue, abandoned.clone(), outcome.clone());
         Self {
             path,
-            position: 0,
+            position,
             pieces: Vec::new(),
             buffer: BytesMut::new(),
             held: 0,
@@ -75,7 +82,7 @@ impl FileWriter {
         }
     }
 
-    /// How many bytes have been written.
+    /// The file's length, with everything that has been written.
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -95,7 +102,7 @@ impl FileWriter {
     }
 
     /// Makes everything written so far visible to new readers. It then survives the death of any
-    /// process, but not a power cut.
+    /// process, but not a power cut. The name node is not told, so the length in a listing lags.
     pub async fn flush(&mut self) -> Result<()> {
         self.pass(Barrier::Flush).await
     }

@@ -97,6 +97,7 @@ impl Server {
             match Op::parse(peer.array()?) {
                 Ok(Op::Write) => return write::serve(self, peer),
                 Ok(Op::Read) => read::serve(self, &mut peer)?,
+                Ok(Op::Digest | Op::Transfer) => return Ok(()),
                 Err(unsupported) => {
                     let refused = refuse(socket, Err(unsupported));
                     // Closing on unread input would reset the connection, and could lose the answer.

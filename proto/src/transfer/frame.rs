@@ -26,6 +26,8 @@ const PAYLOAD_LENGTH_BYTES: usize = 4;
 pub enum Op {
     Write = 80,
     Read = 81,
+    Digest = 85,
+    Transfer = 86,
 }
 
 impl Op {
@@ -47,8 +49,8 @@ impl Op {
             81 => return Ok(Self::Read),
             83 => "replace block",
             84 => "copy block",
-            85 => "block checksum",
-            86 => "transfer block",
+            85 => return Ok(Self::Digest),
+            86 => return Ok(Self::Transfer),
             87..=89 => "short-circuit read",
             90 => "striped checksum",
             _ => "unknown",

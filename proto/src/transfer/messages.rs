@@ -19,9 +19,15 @@ impl Caller {
         Self { access: Access { block, token: Some(token) }, name: name.to_owned() }
     }
 
-    /// The block that the caller names, with no length, unless it is another cluster's.
     pub fn block(&self, cluster: u64) -> Result<Block> {
-        let PoolBlock { pool, id, stamp, .. } = &self.access.block;
+        self.access.block(cluster)
+    }
+}
+
+impl Access {
+    /// The block that is named, with no length, unless it is another cluster's.
+    pub fn block(&self, cluster: u64) -> Result<Block> {
+        let PoolBlock { pool, id, stamp, .. } = &self.block;
         let ours = pool_id(cluster);
         if *pool != ours {
             bail!(WrongCluster, "the data node belongs to pool {ours}, not {pool:?}");

@@ -4,6 +4,7 @@
 //! then travels in [`Packet`]s, guarded by a [`Checksum`] of each chunk. Nothing here does I/O.
 
 mod checksum;
+mod compose;
 mod frame;
 mod messages;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::time::Duration;
 
 pub use checksum::{Checksum, SUM_BYTES};
+pub use compose::Joiner;
 pub use frame::{
     OP_PREFIX_BYTES, Op, PACKET_PREFIX_BYTES, Packet, message_span, packet_length, put_message,
 };
@@ -39,4 +41,9 @@ pub fn setup_timeout(nodes: usize) -> Duration {
 /// How long a data node waits for an ack from the `nodes` below it, staggered likewise.
 pub fn ack_timeout(nodes: usize) -> Duration {
     Duration::from_secs(15 + 5 * nodes as u64)
+}
+
+/// The same as [`setup_timeout`], when each node in turn must first sync a replica that it has.
+pub fn resume_timeout(nodes: usize) -> Duration {
+    Duration::from_secs(5 + 10 * nodes as u64)
 }

@@ -150,3 +150,16 @@ fn bad_input_is_refused() {
         assert!(Packet::parse(&bytes[..length], Checksum::default()).is_err());
     }
 }
+
+#[test]
+fn joined_crcs_are_the_crc_of_the_joined_bytes() {
+    let bytes: Vec<u8> = (0..70_000_u32).map(|index| (index * 7 % 251) as u8).collect();
+    for algorithm in [Algorithm::Crc32, Algorithm::Crc32c] {
+        let checksum = Checksum::default().with_algorithm(algorithm);
+        for cut in [0, 1, 512, 4464, 69_999, 70_000] {
+            let (before, run) = bytes.split_at(cut);
+            let joiner = Joiner::new(checksum, run.len() as u64);
+            assert_eq!(joiner.join(checksum.of(before), checksum.of(run)), checksum.of(&bytes));
+        }
+    }
+}

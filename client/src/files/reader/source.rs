@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::GetVisibleLength;
 use basalt_proto::namenode::{FileBlocks, LocateBlocks};
 use basalt_proto::{ErrorKind, Result, error};
@@ -29,19 +29,28 @@ pub(super) struct Source {
 impl Source {
     pub async fn open(client: Client, path: &str) -> Result<Self> {
         let mut retry = Retry::new(&client);
-        let mut locate =
-            LocateBlocks { path: path.to_owned(), file: 0, offset: 0, ..Default::default() };
+        let mut locate = LocateBlocks { path: path.to_owned(), ..LocateBlocks::default() };
+        // An open block of which no node had a replica.
+        let mut absent = None;
         let (page, length) = loop {
             let page = client.ask(locate.clone()).await?;
             let (file, finished) =
                 page.status.as_ref().map_or((0, 0), |file| (file.id, file.length));
             locate.file = file;
             let Some(open) = &page.open_block else { break (page, finished) };
-            match visible_length(&client, open).await {
-                Ok(visible) => {
+            let Block { id, stamp, length: vouched } = open.block.unwrap_or_default();
+            // Replicas are deleted only once their block has gone or has another stamp. So if it is
+            // still open, they were yet to be made.
+            let visible = match absent.take() == Some((id, stamp)) {
+                true => Ok(Some(vouched)),
+                false => visible_length(&client, open).await,
+            };
+            match visible {
+                Ok(Some(visible)) => {
                     let length = open.offset + visible;
                     break (page, length);
                 }
+                Ok(None) => absent = Some((id, stamp)),
                 Err(failure) => {
                     let waited = retry.after(failure).await;
                     waited.map_err(|cause| cause.context(format_args!("cannot open {path}")))?;
@@ -114,18 +123,18 @@ fn holder_of(blocks: &BTreeMap<u64, Arc<LocatedBlock>>, offset: u64) -> Option<A
 }
 
 /// How much of an open block may be read. Any node that has a replica knows of every byte that the
-/// writer saw flushed; the block is empty only if every node says that it has none.
-async fn visible_length(client: &Client, open: &LocatedBlock) -> Result<u64> {
+/// writer saw flushed. `None` if every node says that it has none.
+async fn visible_length(client: &Client, open: &LocatedBlock) -> Result<Option<u64>> {
     let mut doubt = None;
     for node in &open.nodes {
         let ask = GetVisibleLength { block: open.block, token: open.token.clone() };
         match client.ask_data_node(node, ask).await {
-            Ok(visible) => return Ok(visible.length),
+            Ok(visible) => return Ok(Some(visible.length)),
             Err(failure) if failure.kind() == ErrorKind::NotFound => {}
             Err(failure) => {
                 doubt = Some(failure.context(format_args!("data node {}", node.address)))
             }
         }
     }
-    doubt.map_or(Ok(open.block.unwrap_or_default().length), Err)
+    doubt.map_or(Ok(None), Err)
 }

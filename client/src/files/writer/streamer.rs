@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use basalt_proto::block::Block;
-use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth};
+use basalt_proto::block::{Block, LocatedBlock};
+use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Appending, Complete, GetHealth};
 use basalt_proto::time::Backoff;
 use basalt_proto::transfer::FENCE_LIFETIME;
 use basalt_proto::{ErrorKind, Result, bail};
@@ -14,8 +14,9 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::reopen::Reopened;
 use crate::Client;
-use crate::block::{Fault, PACKET_BYTES, Pipeline};
+use crate::block::{Fault, Pipeline};
 use crate::files::lease::{Lease, Renewal};
 
 /// How long a node that failed is kept out of this file's pipelines.
@@ -42,6 +43,8 @@ pub(super) struct Streamer {
     replication: u32,
     /// The last block that was finished.
     previous: Option<Block>,
+    /// The partly filled block that an append found, until there is something to add to it.
+    reopened: Option<LocatedBlock>,
     pipeline: Option<Pipeline>,
     /// Oldest first.
     excluded: VecDeque<(Fault, Instant)>,
@@ -49,15 +52,17 @@ pub(super) struct Streamer {
 }
 
 impl Streamer {
-    pub fn new(client: Client, status: &FileStatus) -> Self {
+    pub fn new(client: Client, Appending { status, reopened, last }: Appending) -> Self {
+        let status = status.unwrap_or_default();
         Self {
             file: status.id,
             block_size: status.block_size.max(1),
             replication: status.replication,
-            previous: None,
+            previous: reopened.as_ref().map_or(last, |reopened| reopened.block),
+            reopened,
             pipeline: None,
             excluded: VecDeque::new(),
-            _renewal: Lease::hold(&client),
+            _renewal: Lease::hold(&client, status.id),
             client,
         }
     }
@@ -138,10 +143,10 @@ impl Streamer {
         while !data.is_empty() {
             let block_size = self.block_size;
             let pipeline = self.pipeline().await?;
-            let room = block_size - pipeline.block().length;
-            let packet = take(&mut data, room.min(PACKET_BYTES as u64) as usize);
+            let room = block_size.saturating_sub(pipeline.block().length);
+            let packet = take(&mut data, room.min(pipeline.packet_room() as u64) as usize);
             pipeline.write(packet, sync && data.is_empty()).await?;
-            if let Some(full) = self.pipeline.take_if(|open| open.block().length == block_size) {
+            if let Some(full) = self.pipeline.take_if(|open| open.block().length >= block_size) {
                 // The name node takes a block's length on trust, so it hears of it only once it is safe.
                 self.previous = Some(full.finish().await?);
             }
@@ -160,9 +165,13 @@ impl Streamer {
     }
 
     async fn pipeline(&mut self) -> Result<&mut Pipeline> {
-        let pipeline = match self.pipeline.take() {
-            Some(pipeline) => pipeline,
-            None => self.open_block().await?,
+        let pipeline = match (self.pipeline.take(), self.reopened.take()) {
+            (Some(pipeline), _) => pipeline,
+            (None, Some(located)) => {
+                let Self { ref client, file, replication, .. } = *self;
+                Reopened { client, file, replication, located }.pipeline().await?
+            }
+            (None, None) => self.open_block().await?,
         };
         Ok(self.pipeline.insert(pipeline))
     }
@@ -185,7 +194,7 @@ impl Streamer {
             let (Some(block), false) = (located.block, located.nodes.is_empty()) else {
                 bail!(Internal, "the name node placed a block nowhere");
             };
-            let fault = match Pipeline::open(&self.client, &located).await {
+            let fault = match Pipeline::create(&self.client, &located).await {
                 Ok(_) if asked.elapsed().is_ok_and(|took| took > FENCE_LIFETIME / 2) => {
                     bail!(Fenced, "the writer was stopped for too long to trust its lease");
                 }
@@ -209,7 +218,7 @@ impl Streamer {
             return Ok(());
         }
         let nodes = self.client.ask(GetHealth {}).await?.data_nodes;
-        let needed = if nodes.len() >= 3 && self.replication > 1 { 2 } else { 1 };
+        let needed = fewest_nodes(nodes.len(), self.replication);
         let alive = nodes.iter().filter(|node| node.alive).filter_map(|node| node.node.as_ref());
         let is_excluded = |id| self.excluded.iter().any(|(fault, _)| fault.node == id);
         let usable = alive.filter(|node| !is_excluded(node.id)).count();
@@ -231,6 +240,11 @@ impl Streamer {
     fn holder(&self) -> String {
         self.client.holder().to_owned()
     }
+}
+
+/// How many nodes a pipeline must have in a cluster of `enrolled` data nodes.
+pub(super) fn fewest_nodes(enrolled: usize, replication: u32) -> usize {
+    if enrolled >= 3 && replication > 1 { 2 } else { 1 }
 }
 
 /// Up to `limit` bytes from the front of `data`.
