@@ -1,6 +1,7 @@
 //! The commands that talk to a cluster. `docs/shell.md` describes them.
 
 mod arguments;
+mod config;
 mod fs;
 mod import;
 mod rows;
@@ -26,12 +27,16 @@ pub enum ClientCommand {
     Rows(rows::RowCommand),
     /// Load a CSV or TSV file into a table
     Import(import::ImportArgs),
+    /// Print the settings that other systems' clients need
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
 }
 
 pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
     let client = Client::connect(cluster);
     match command {
         ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
+        ClientCommand::Config(command) => config::run(cluster, command).await,
         ClientCommand::Fs(command) => fs::run(&client.await?, command).await,
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use basalt_proto::time::Backoff;
 
-use super::roles::{Launch, Role};
+use super::roles::Role;
+use super::running::Launch;
 use super::settings::Ports;
 
 /// A wait shorter than this is not worth a line.
@@ -35,7 +36,7 @@ impl Waiting {
 }
 
 /// Prints the banner once the cluster serves.
-pub async fn when_ready(launch: &Launch, dir: &Path, transfer_address: &str) -> Infallible {
+pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
     let (client, has_tables) = (launch.client(), !launch.cluster.masters.is_empty());
     let (mut waiting, mut backoff) = (Waiting::default(), Backoff::default());
     while let Some(problem) = match client.status().await {
@@ -45,15 +46,11 @@ pub async fn when_ready(launch: &Launch, dir: &Path, transfer_address: &str) -> 
         waiting.because(problem);
         backoff.pause().await;
     }
-    say(&banner(launch, dir, transfer_address));
+    say(&banner(launch, dir));
     std::future::pending().await
 }
 
-fn banner(
-    Launch { cluster, me, roles, .. }: &Launch,
-    dir: &Path,
-    transfer_address: &str,
-) -> String {
+fn banner(Launch { cluster, me, roles, settings, .. }: &Launch, dir: &Path) -> String {
     let has_tables = !cluster.masters.is_empty();
     let names: Vec<_> = roles.iter().map(|role| role.name()).collect();
     let mut lines = vec![
@@ -63,13 +60,20 @@ fn banner(
         format!("  data     {}", dir.display()),
         format!("  calls    {}", me.address),
     ];
-    if roles.contains(&Role::DataNode) {
-        lines.push(format!("  blocks   {transfer_address}"));
-    }
+    let (host, _) = me.address.rsplit_once(':').unwrap_or_default();
+    let Ports { grpc, transfer, hadoop, datanode_rpc, http } = settings.ports;
+    let listeners = [
+        (Role::DataNode, format!("  blocks   {host}:{transfer} (Hadoop RPC on {datanode_rpc})")),
+        (Role::NameNode, format!("  hadoop   hdfs://{host}:{hadoop}")),
+        (Role::Gateway, format!("  webhdfs  http://{host}:{http}")),
+    ];
+    lines.extend(
+        listeners.into_iter().filter(|(role, _)| roles.contains(role)).map(|(_, line)| line),
+    );
     lines.push("Try, in another terminal:".into());
-    let host = me.address.strip_suffix(&format!(":{}", Ports::default().grpc));
-    if host != Some("127.0.0.1") {
-        lines.push(format!("  export BASALT_CLUSTER={}", host.unwrap_or(&me.address)));
+    let shortest = if grpc == Ports::default().grpc { host } else { &me.address };
+    if shortest != "127.0.0.1" {
+        lines.push(format!("  export BASALT_CLUSTER={shortest}"));
     }
     lines.push("  basalt status".into());
     lines.push("  echo hello | basalt fs put - /hello.txt && basalt fs cat /hello.txt".into());

@@ -175,6 +175,7 @@ mod tests {
 
     fn empty(address: &str) -> Identity {
         Identity {
+            hadoop_port: 0,
             member: Some(Member { id: new_id(), address: address.into() }),
             cluster: None,
             roles: vec!["namenode".into()],

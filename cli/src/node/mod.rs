@@ -3,8 +3,10 @@
 mod announce;
 mod directory;
 mod founding;
+mod listeners;
 mod peers;
 mod roles;
+mod running;
 mod settings;
 
 use std::io::{self, IsTerminal};
@@ -12,19 +14,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use basalt_consensus::Transport;
 use basalt_proto::node::{Identity, Node};
 use basalt_proto::rpc::{self, Router};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::server::TcpIncoming;
 use tracing_subscriber::EnvFilter;
 
 use self::directory::DataDirectory;
+use self::listeners::{Listeners, address_on, listen};
 use self::peers::{Introduction, Peers};
-use self::roles::{Launch, Role, Running};
+use self::running::{Launch, Running};
+pub use self::settings::Ports;
 use self::settings::Settings;
 
 /// How long disk work that is still running may delay the exit.
@@ -41,7 +44,7 @@ pub struct StartArgs {
     /// The hosts that found the cluster, each as HOST or HOST:PORT; any other joins as a worker
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     join: Vec<String>,
-    /// Run only these: namenode, datanode, master, regionserver
+    /// Run only these: namenode, datanode, master, regionserver, gateway
     #[arg(long, value_delimiter = ',')]
     roles: Vec<String>,
     /// A TOML file of settings
@@ -70,17 +73,21 @@ async fn run(args: StartArgs) -> Result<()> {
     let peers = Peers::new(&address, &args.join, settings.ports.grpc)?;
 
     let grpc = listen(&address, "ports.grpc").await?;
-    let transfer_address = address_on(&args.host, settings.ports.transfer)?;
-    let transfer = match wanted.includes(Role::DataNode) {
-        true => Some(listen(&transfer_address, "ports.transfer").await?),
-        false => None,
-    };
+    let listeners =
+        Listeners::bind(&args.host, &settings.ports, |role| wanted.includes(role)).await?;
     let mut directory = DataDirectory::open(&args.dir)?;
     let me = directory.member_at(&address);
 
     let (router, transport) = (Router::default(), Transport::default());
     let (roles, join) = (wanted.names(), peers.listed().to_vec());
-    let identity = Identity { member: Some(me.clone()), cluster: directory.cluster(), roles, join };
+    let hadoop_port = settings.ports.hadoop.into();
+    let identity = Identity {
+        member: Some(me.clone()),
+        cluster: directory.cluster(),
+        roles,
+        join,
+        hadoop_port,
+    };
     let introduction = Arc::new(Introduction::new(identity));
     router.add::<Node>(introduction.clone());
     let server = rpc::server()
@@ -100,7 +107,7 @@ async fn run(args: StartArgs) -> Result<()> {
     introduction.set_cluster(cluster.clone());
 
     let launch = Launch { settings, cluster, me, roles, router, transport };
-    let running = Running::start(&launch, &directory, transfer).await?;
+    let running = Running::start(&launch, &directory, listeners).await?;
     let outcome = async {
         directory.note_data_of(&launch.roles)?;
         tokio::select! {
@@ -108,36 +115,12 @@ async fn run(args: StartArgs) -> Result<()> {
             failure = running.failure() => Err(failure.into()),
             stranger = founding::watch_for_another_cluster(&directory, &peers) => Err(stranger),
             ended = server => Err(anyhow!("the listener on {address} stopped: {ended:?}")),
-            never = announce::when_ready(&launch, &args.dir, &transfer_address) => match never {},
+            never = announce::when_ready(&launch, &args.dir) => match never {},
         }
     };
     let outcome = outcome.await;
     running.stop().await;
     outcome
-}
-
-fn address_on(host: &str, port: u16) -> Result<String> {
-    let address = rpc::with_port(host, port).context("--host")?;
-    if address == host {
-        bail!("--host takes no port: use --set ports.grpc=PORT");
-    }
-    Ok(address)
-}
-
-async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
-    let cannot = |cause: io::Error| match cause.kind() {
-        io::ErrorKind::AddrInUse => {
-            anyhow!("{address} is already in use: stop its owner, or --set {setting}=PORT")
-        }
-        _ => anyhow!("cannot listen on {address}: {cause}"),
-    };
-    let resolved: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
-    if resolved.iter().any(|socket| socket.ip().to_canonical().is_unspecified()) {
-        bail!("--host must be an address that others can reach, and {address} is a wildcard");
-    }
-    // Falling back to a name's other addresses would hide a port that is in use.
-    let socket = resolved.iter().min().with_context(|| format!("{address} does not resolve"))?;
-    TcpListener::bind(socket).await.map_err(cannot)
 }
 
 /// The signals are caught from this call on, not from when the future is first polled.

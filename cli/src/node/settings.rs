@@ -24,11 +24,38 @@ pub struct Ports {
     pub grpc: u16,
     /// Block data.
     pub transfer: u16,
+    /// Hadoop RPC to the name node: the port of `hdfs://` addresses.
+    pub hadoop: u16,
+    /// Hadoop RPC to the data node.
+    pub datanode_rpc: u16,
+    /// WebHDFS.
+    pub http: u16,
 }
 
 impl Default for Ports {
     fn default() -> Self {
-        Self { grpc: 7420, transfer: 9866 }
+        Self { grpc: 7420, transfer: 9866, hadoop: 8020, datanode_rpc: 9867, http: 9870 }
+    }
+}
+
+impl Ports {
+    fn check(&self) -> Result<()> {
+        let ports = [
+            ("grpc", self.grpc),
+            ("transfer", self.transfer),
+            ("hadoop", self.hadoop),
+            ("datanode_rpc", self.datanode_rpc),
+            ("http", self.http),
+        ];
+        for (place, &(name, port)) in ports.iter().enumerate() {
+            if port == 0 {
+                bail!("ports.{name} must not be 0");
+            }
+            if let Some((other, _)) = ports[..place].iter().find(|(_, taken)| *taken == port) {
+                bail!("ports.{other} and ports.{name} must differ, but both are {port}");
+            }
+        }
+        Ok(())
     }
 }
 
@@ -54,10 +81,7 @@ impl Settings {
     }
 
     fn check(&self) -> Result<()> {
-        let Ports { grpc, transfer } = self.ports;
-        if grpc == 0 || transfer == 0 || grpc == transfer {
-            bail!("ports.grpc and ports.transfer must differ from each other and from 0");
-        }
+        self.ports.check()?;
         self.consensus.check()?;
         self.namenode.check()?;
         self.datanode.check()?;
@@ -112,7 +136,8 @@ mod tests {
     #[test]
     fn a_mistake_is_named_in_one_line() {
         for (file, assignment, named) in [
-            ("", "ports.http=1", "unknown setting `http`"),
+            ("", "ports.ftp=1", "unknown setting `ftp`"),
+            ("", "ports.http=8020", "ports.hadoop and ports.http"),
             ("", "gateway.port=1", "unknown setting `gateway`"),
             ("", "ports.grpc=many", "ports.grpc"),
             ("", "ports.grpc=0", "ports.grpc"),

@@ -40,7 +40,7 @@ impl Service<datanode::DataNode> for StandIn {
         }
         let state = ReplicaState::UnderRecovery.into();
         let replica = held.map(|block| Replica { block: Some(block), state });
-        Ok(datanode::Reply::of(datanode::Fenced { replica }))
+        Ok(datanode::Reply::of(datanode::Fenced { replica, doubtful: false }))
     }
 }
 

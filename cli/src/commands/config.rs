@@ -1,0 +1,143 @@
+//! `basalt config`: settings for other systems' clients.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use basalt_proto::node::{Cluster, Identify, Identity};
+use basalt_proto::rpc::{self, Connection, Header};
+use clap::Subcommand;
+use futures::future::{join_all, select_ok};
+
+use crate::node::Ports;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+/// What `hdfs://` addresses call a cluster that has several name nodes.
+const NAME_SERVICE: &str = "basalt";
+const FAILOVER_PROVIDER: &str =
+    "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
+
+type Properties = Vec<(String, String)>;
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Print the core-site.xml and hdfs-site.xml that point Hadoop's clients at the cluster
+    Hadoop {
+        /// Write the two files into this directory, for use as HADOOP_CONF_DIR
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+}
+
+pub async fn run(hosts: &str, ConfigCommand::Hadoop { out }: ConfigCommand) -> Result<()> {
+    let name_nodes = hadoop_addresses(&find_cluster(hosts).await?).await?;
+    let files = hadoop_files(&name_nodes).map(|(name, properties)| (name, xml(name, &properties)));
+    match out {
+        Some(dir) => write_files(&dir, &files),
+        None => Ok(io::stdout().write_all(files.map(|(_, text)| text).join("\n").as_bytes())?),
+    }
+}
+
+async fn identify(address: &str, cluster: u64) -> Result<Identity> {
+    let header = Header { cluster, ..Header::default() }.with_timeout(PATIENCE);
+    Ok(rpc::call(&Connection::new(address), header, Identify {}).await?)
+}
+
+async fn find_cluster(hosts: &str) -> Result<Cluster> {
+    let addresses = hosts.split(',').map(|host| rpc::with_port(host.trim(), Ports::default().grpc));
+    let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+    let answers = addresses.iter().map(|address| {
+        Box::pin(async move {
+            let cluster = identify(address, 0).await?.cluster;
+            cluster.ok_or_else(|| anyhow!("{address} has not joined a cluster yet"))
+        })
+    });
+    Ok(select_ok(answers).await.with_context(|| format!("no cluster answers at {hosts}"))?.0)
+}
+
+/// Each name node's Hadoop RPC listener. One that is down is taken to use the port of the others.
+async fn hadoop_addresses(cluster: &Cluster) -> Result<Vec<String>> {
+    let members = &cluster.name_nodes;
+    let answers =
+        join_all(members.iter().map(|member| identify(&member.address, cluster.id))).await;
+    let Some(usual) = answers.iter().flatten().map(|identity| identity.hadoop_port).next() else {
+        bail!("no name node answers, so their Hadoop ports are unknown");
+    };
+    let addresses = members.iter().zip(answers).map(|(member, answer)| {
+        let (host, _) = member.address.rsplit_once(':').unwrap_or_default();
+        let port = answer.map(|identity| identity.hadoop_port).unwrap_or_else(|_| {
+            let _ = writeln!(io::stderr(), "basalt: {host} does not answer; assuming port {usual}");
+            usual
+        });
+        format!("{host}:{port}")
+    });
+    Ok(addresses.collect())
+}
+
+fn hadoop_files(name_nodes: &[String]) -> [(&'static str, Properties); 2] {
+    let (authority, hdfs) = match name_nodes {
+        [only] => (only.as_str(), Properties::new()),
+        several => (NAME_SERVICE, name_service(several)),
+    };
+    let core = vec![("fs.defaultFS".to_owned(), format!("hdfs://{authority}"))];
+    [("core-site.xml", core), ("hdfs-site.xml", hdfs)]
+}
+
+fn name_service(name_nodes: &[String]) -> Properties {
+    let ids: Vec<_> = (1..=name_nodes.len()).map(|number| format!("nn{number}")).collect();
+    let mut properties = vec![
+        ("dfs.nameservices".to_owned(), NAME_SERVICE.to_owned()),
+        (format!("dfs.ha.namenodes.{NAME_SERVICE}"), ids.join(",")),
+        (
+            format!("dfs.client.failover.proxy.provider.{NAME_SERVICE}"),
+            FAILOVER_PROVIDER.to_owned(),
+        ),
+    ];
+    properties.extend(ids.iter().zip(name_nodes).map(|(id, address)| {
+        (format!("dfs.namenode.rpc-address.{NAME_SERVICE}.{id}"), address.clone())
+    }));
+    properties
+}
+
+fn xml(file: &str, properties: &Properties) -> String {
+    let mut text =
+        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!-- {file} -->\n<configuration>\n");
+    for (name, value) in properties {
+        let (name, value) = (escape(name), escape(value));
+        text += &format!(
+            "  <property>\n    <name>{name}</name>\n    <value>{value}</value>\n  </property>\n"
+        );
+    }
+    text + "</configuration>\n"
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Somebody's own settings are never overwritten.
+fn write_files(dir: &Path, files: &[(&str, String)]) -> Result<()> {
+    for (name, text) in files {
+        let path = dir.join(name);
+        if std::fs::read(&path).is_ok_and(|present| present != text.as_bytes()) {
+            bail!("{} exists and differs: remove it, or choose another directory", path.display());
+        }
+    }
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    files.iter().try_for_each(|(name, text)| {
+        let path = dir.join(name);
+        std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_escaped() {
+        let [(name, core), _] = hadoop_files(&["a&b<c>:8020".to_owned()]);
+        assert!(xml(name, &core).contains("<value>hdfs://a&amp;b&lt;c&gt;:8020</value>"));
+    }
+}

@@ -1,0 +1,96 @@
+//! Statuses, blocks and nodes, between Basalt's messages and Hadoop's.
+
+use std::net::{IpAddr, SocketAddr};
+
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::namenode::FileStatus;
+use basalt_proto::transfer::{Endpoint, PoolBlock, Target, Token, pool_id};
+use basalt_proto::{Result, bail, error};
+
+use super::wire;
+
+const HAS_ACL: u32 = 1;
+/// Where clients older than Hadoop 3 look for the same fact.
+const MODE_HAS_ACL: u32 = 1 << 12;
+
+/// A status with no name, as all but a directory's entries have.
+pub fn status(status: FileStatus) -> wire::Status {
+    let kind = if status.is_directory { wire::Kind::Directory } else { wire::Kind::File };
+    wire::Status {
+        kind: kind.into(),
+        name: Default::default(),
+        length: status.length,
+        mode: mode(&status),
+        owner: status.owner,
+        group: status.group,
+        modified_ms: status.modified_ms,
+        accessed_ms: status.accessed_ms,
+        replication: Some(status.replication),
+        block_size: Some(status.block_size),
+        blocks: None,
+        id: Some(status.id),
+        entries: Some(status.entries.try_into().unwrap_or(i32::MAX)),
+        flags: Some(if status.has_acl { HAS_ACL } else { 0 }),
+    }
+}
+
+fn mode(status: &FileStatus) -> wire::Mode {
+    wire::Mode { bits: status.mode | if status.has_acl { MODE_HAS_ACL } else { 0 } }
+}
+
+/// The permissions and the sticky bit, which are all that HDFS keeps of a mode.
+pub fn mode_from(mode: wire::Mode) -> u32 {
+    mode.bits & 0o1777
+}
+
+pub fn located_block(located: LocatedBlock, cluster: u64) -> Result<wire::LocatedBlock> {
+    let LocatedBlock { block, offset, nodes, token, .. } = located;
+    let Block { id, stamp, length } = block.unwrap_or_default();
+    Ok(wire::LocatedBlock {
+        block: PoolBlock { pool: pool_id(cluster), id, stamp, length: Some(length) },
+        offset,
+        corrupt: false,
+        token: Token { identifier: token, ..Token::default() },
+        cached: vec![false; nodes.len()],
+        media: vec![wire::Medium::Disk.into(); nodes.len()],
+        storages: nodes.iter().map(|node| format!("DS-{:016x}", node.id)).collect(),
+        nodes: nodes.iter().map(node).collect::<Result<_>>()?,
+    })
+}
+
+pub fn block_from(block: &PoolBlock, cluster: u64) -> Result<Block> {
+    let ours = pool_id(cluster);
+    if block.pool != ours {
+        bail!(WrongCluster, "this cluster's block pool is {ours}, not {:?}", block.pool);
+    }
+    Ok(Block { id: block.id, stamp: block.stamp, length: block.length() })
+}
+
+pub fn node(node: &DataNodeInfo) -> Result<wire::Node> {
+    // Schedulers match this against their own hosts' names.
+    let host = node.address.rsplit_once(':').map_or(&*node.address, |(host, _)| host);
+    let endpoint = Endpoint {
+        host: host.trim_matches(['[', ']']).to_owned(),
+        rpc_port: node.rpc_port,
+        http_port: node.http_port,
+        ..Target::new(node)?.endpoint
+    };
+    let rack = match node.rack.trim_matches('/') {
+        "" => "/default-rack".to_owned(),
+        rack => format!("/{rack}"),
+    };
+    Ok(wire::Node { endpoint, rack: Some(rack), ..wire::Node::default() })
+}
+
+pub fn node_id_from(endpoint: &Endpoint) -> Result<u64> {
+    u64::from_str_radix(&endpoint.uuid, 16)
+        .map_err(|_| error!(InvalidArgument, "{:?} is not the id of a data node", endpoint.uuid))
+}
+
+pub fn node_ids_from(targets: &[Target]) -> Result<Vec<u64>> {
+    targets.iter().map(|target| node_id_from(&target.endpoint)).collect()
+}
+
+pub fn runs_at(node: &DataNodeInfo, ip: IpAddr) -> bool {
+    node.transfer_address.parse().is_ok_and(|address: SocketAddr| address.ip() == ip)
+}

@@ -1,0 +1,264 @@
+//! One connection: its greeting, then calls that run side by side and are answered in any order.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::frame::{MAGIC, Reply, VERSION, bad_header, take_message};
+use super::{Protocol, Request, Server, identity};
+use crate::hadoop::exception::{Exception, Outcome, class};
+use crate::hadoop::wire::{Encoding, Fault, MethodHeader, RequestHeader, Sasl, SaslStep};
+
+const AUTH_NONE: u8 = 0;
+const AUTH_SASL: u8 = 0xDF;
+
+/// Call ids that mark a frame as something other than a call.
+const NO_CALL: i32 = -1;
+const CONTEXT: i32 = -3;
+const PING: i32 = -4;
+const SASL: i32 = -33;
+
+/// The least that a call counts for, which bounds how many run at once.
+const CALL_BYTES: usize = 8 << 10;
+/// Waiting replies are written together until they pass this size.
+const BATCH_BYTES: usize = 64 << 10;
+/// Closing a socket with unread input resets it, which can destroy the reply that says why.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why no more frames are read.
+enum End {
+    Socket(io::Error),
+    Refused(Reply),
+}
+
+impl<E: Into<io::Error>> From<E> for End {
+    fn from(error: E) -> Self {
+        Self::Socket(error.into())
+    }
+}
+
+pub async fn run<P: Protocol>(
+    server: Arc<Server<P>>,
+    mut socket: TcpStream,
+    peer: IpAddr,
+) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
+    let limits = server.limits;
+    let (input, output) = socket.split();
+    let (replies, queue) = mpsc::channel(limits.calls_per_connection);
+    let reader = Reader { server, input: BufReader::new(input), peer, replies };
+    {
+        let mut writing = std::pin::pin!(write_replies(output, queue, limits.stall));
+        tokio::select! {
+            written = &mut writing => written?,
+            read = reader.run() => {
+                read?;
+                writing.await?;
+            }
+        }
+    }
+    socket.shutdown().await?;
+    timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await?.map(drop)
+}
+
+async fn write_replies(
+    mut output: WriteHalf<'_>,
+    mut queue: mpsc::Receiver<Reply>,
+    stall: Duration,
+) -> io::Result<()> {
+    while let Some(mut batch) = queue.recv().await {
+        while !batch.is_last
+            && batch.bytes.len() < BATCH_BYTES
+            && let Ok(next) = queue.try_recv()
+        {
+            batch.bytes.extend(next.bytes);
+            batch.is_last = next.is_last;
+        }
+        timeout(stall, output.write_all(&batch.bytes)).await??;
+        if batch.is_last {
+            break;
+        }
+    }
+    Ok(())
+}
+
+struct Reader<'a, P> {
+    server: Arc<Server<P>>,
+    input: BufReader<ReadHalf<'a>>,
+    peer: IpAddr,
+    /// A call takes its place in this queue before it starts.
+    replies: mpsc::Sender<Reply>,
+}
+
+impl<P: Protocol> Reader<'_, P> {
+    async fn run(mut self) -> io::Result<()> {
+        match self.read_calls().await {
+            Ok(()) => Ok(()),
+            Err(End::Socket(cause)) => Err(cause),
+            Err(End::Refused(reply)) => self.replies.send(reply).await.map_err(closed),
+        }
+    }
+
+    async fn read_calls(&mut self) -> Result<(), End> {
+        let stall = self.server.limits.stall;
+        let user: Arc<str> = timeout(stall, self.read_greeting()).await??.into();
+        while self.has_more().await? {
+            let (header, rest) = timeout(stall, self.read_frame()).await??;
+            match header.call {
+                PING => {}
+                0.. => self.start(header, rest, user.clone()).await?,
+                other => {
+                    let message = format!("a frame of kind {other} cannot follow the context");
+                    return Err(refuse(&header, bad_header(message)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads all that comes before the first call, and says who is calling.
+    async fn read_greeting(&mut self) -> Result<String, End> {
+        let may_negotiate = self.read_preamble().await? == AUTH_SASL;
+        loop {
+            let (header, mut rest) = self.read_frame().await?;
+            let refused = |exception| refuse(&header, exception);
+            match header.call {
+                PING => {}
+                CONTEXT => {
+                    let context = take_message(&mut rest, "context").map_err(refused)?;
+                    return identity::user_of(context, &self.server.superuser).map_err(refused);
+                }
+                SASL if may_negotiate => {
+                    let sasl: Sasl = take_message(&mut rest, "SASL message").map_err(refused)?;
+                    if sasl.step != SaslStep::Negotiate as i32 {
+                        let message = "Basalt offers no SASL mechanism: use simple authentication";
+                        let (fault, class) = (Fault::Unauthorized, class::ACCESS_CONTROL);
+                        return Err(refused(Exception::of_rpc(fault, class, message)));
+                    }
+                    // Success at once tells the client to go on without SASL.
+                    let done = Sasl { step: SaslStep::Success.into() };
+                    let reply = Reply::new(&header, Ok(done.encode_length_delimited_to_vec()));
+                    self.replies.send(reply).await.map_err(closed)?;
+                }
+                _ => return Err(refused(bad_header("the connection's context must come first"))),
+            }
+        }
+    }
+
+    /// Gives the kind of authentication that the client asks for.
+    async fn read_preamble(&mut self) -> Result<u8, End> {
+        let mut preamble = [0; 7];
+        self.input.read_exact(&mut preamble).await?;
+        let [magic @ .., version, _service_class, auth] = preamble;
+        let exception = if matches!(&magic, b"GET " | b"PUT " | b"POST" | b"HEAD" | b"DELE") {
+            return Err(End::Refused(Reply::to_http()));
+        } else if magic != *MAGIC {
+            bad_header("this port speaks Hadoop RPC")
+        } else if version != VERSION {
+            let message = format!("Basalt speaks version {VERSION} of Hadoop RPC, not {version}");
+            Exception::of_rpc(Fault::RpcVersion, class::VERSION_MISMATCH, message)
+        } else if auth != AUTH_NONE && auth != AUTH_SASL {
+            bad_header(format!("unknown kind of authentication {auth}"))
+        } else {
+            return Ok(auth);
+        };
+        Err(refuse_unread(exception))
+    }
+
+    /// Waits for a frame to begin. False if the peer has finished, or is idle while others may need
+    /// its place.
+    async fn has_more(&mut self) -> io::Result<bool> {
+        let limits = self.server.limits;
+        loop {
+            if let Ok(input) = timeout(limits.stall, self.input.fill_buf()).await {
+                return Ok(!input?.is_empty());
+            }
+            let is_idle = self.replies.capacity() == self.replies.max_capacity();
+            if is_idle && self.server.connections.available_permits() < limits.connections / 2 {
+                return Ok(false);
+            }
+        }
+    }
+
+    async fn read_frame(&mut self) -> Result<(RequestHeader, Bytes), End> {
+        let (length, limit) =
+            (self.input.read_u32().await? as usize, self.server.limits.frame_bytes);
+        if length > limit {
+            let message = format!("a frame of {length} bytes is over the limit of {limit}");
+            return Err(refuse_unread(bad_header(message)));
+        }
+        // The buffer grows with what arrives, not with what is announced.
+        let mut frame = Vec::with_capacity(length.min(CALL_BYTES));
+        if (&mut self.input).take(length as u64).read_to_end(&mut frame).await? < length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let mut frame = Bytes::from(frame);
+        let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
+        Ok((header, frame))
+    }
+
+    async fn start(
+        &mut self,
+        header: RequestHeader,
+        mut body: Bytes,
+        user: Arc<str>,
+    ) -> Result<(), End> {
+        if header.encoding != Some(Encoding::Protobuf.into()) {
+            return Err(refuse(&header, bad_header("calls must be encoded as protocol buffers")));
+        }
+        let weight = (header.client.len() + body.len()).max(CALL_BYTES) as u32;
+        let named: MethodHeader =
+            take_message(&mut body, "method header").map_err(|bad| refuse(&header, bad))?;
+        let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
+        let server = self.server.clone();
+        let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
+
+        let (peer, client, call) = (self.peer, header.client.clone(), header.call);
+        tokio::spawn(async move {
+            let outcome = async {
+                check_protocol::<P>(&named)?;
+                let request = Request { user, peer, client, call, method: named.method, body };
+                server.protocol.answer(&request).await
+            };
+            place.send(Reply::new(&header, outcome.await));
+            drop(room);
+        });
+        Ok(())
+    }
+}
+
+fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {
+    let MethodHeader { protocol, version, .. } = named;
+    if protocol != P::NAME {
+        let message = format!("this port serves {}, not {protocol:?}", P::NAME);
+        return Err(Exception::of_rpc(Fault::NoSuchProtocol, class::NO_SUCH_PROTOCOL, message));
+    }
+    if *version != 1 {
+        let message = format!("Basalt serves version 1 of {protocol}, not {version}");
+        return Err(Exception::of_rpc(Fault::ProtocolVersion, class::VERSION_MISMATCH, message));
+    }
+    Ok(())
+}
+
+fn refuse(header: &RequestHeader, exception: Exception) -> End {
+    End::Refused(Reply::new(header, Err(exception)))
+}
+
+/// A refusal that comes before any header could be read.
+fn refuse_unread(exception: Exception) -> End {
+    refuse(&RequestHeader { call: NO_CALL, ..RequestHeader::default() }, exception)
+}
+
+fn closed<E>(_: E) -> io::Error {
+    io::ErrorKind::BrokenPipe.into()
+}
