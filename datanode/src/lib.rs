@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use basalt_proto::block::{Block, DataNodeInfo};
-use basalt_proto::datanode::{self, Fenced, Op, Reply, Request, VisibleLength};
+use basalt_proto::datanode::{self, Op, Reply, Request, VisibleLength};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Empty, Header, Service};
@@ -142,12 +142,15 @@ impl Service<datanode::DataNode> for DataNode {
             }
             Op::FenceReplica(fence) => {
                 let (id, stamp) = (named(fence.block)?.id, fence.recovery_stamp);
-                let replica = self.recover(&header, move |store| store.fence(id, stamp)).await?;
-                Reply::of(Fenced { replica, doubtful: false })
+                Reply::of(self.recover(&header, move |store| store.fence(id, stamp)).await?)
             }
             Op::SealReplica(seal) => {
-                let block = named(seal.block)?;
-                self.recover(&header, move |store| store.seal(block)).await?;
+                let (block, server) = (named(seal.block)?, self.server.clone());
+                let step = move |store: &Store| {
+                    transfer::catch_up(&server, block, &seal)?;
+                    store.seal(block)
+                };
+                self.recover(&header, step).await?;
                 Reply::of(Empty {})
             }
         })

@@ -4,6 +4,7 @@ use basalt_proto::transfer::{Algorithm, Checksum, Packet, SUM_BYTES};
 use basalt_proto::{Result, bail};
 
 use super::format::{self, Commit, Place, Slot, Span};
+use super::{Reader, recovery};
 use crate::disk::File;
 
 /// Full segments go to the disk in runs of this size, so that a sync finds little left to do.
@@ -45,6 +46,23 @@ impl Appender {
         })
     }
 
+    /// Carries on from a durable replica, which keeps its kind of checksum.
+    pub fn resume(reader: Reader, incoming: Checksum) -> Result<Self> {
+        let tail = reader.partial_chunk(reader.length())?;
+        recovery::forget_the_rest(&reader)?;
+        let Reader { file, checksum: stored, commit: Commit { length, .. } } = reader;
+        Ok(Self {
+            file,
+            incoming,
+            stored,
+            length,
+            tail,
+            synced: Some(length),
+            next_sync: Place::EvenSync,
+            written_back: Span::first(stored, length..length).data_at,
+        })
+    }
+
     pub fn commit(&self) -> Commit {
         Commit { length: self.length, tail_sum: self.stored.of(&self.tail) }
     }
@@ -63,6 +81,9 @@ impl Appender {
                 self.length
             );
         };
+        if packet.last && known > packet.data.len() as u64 {
+            bail!(InvalidArgument, "the block is ended before the {} bytes it has", self.length);
+        }
         let adds = known < packet.data.len() as u64;
         if adds {
             self.store(packet, known as usize)?;
@@ -122,7 +143,7 @@ impl Appender {
         sums
     }
 
-    fn sync(&mut self) -> Result<()> {
+    pub fn sync(&mut self) -> Result<()> {
         if self.synced == Some(self.length) {
             return Ok(());
         }

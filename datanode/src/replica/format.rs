@@ -39,6 +39,10 @@ pub enum Place {
     Flush = 3,
 }
 
+impl Place {
+    pub const ALL: [Self; 3] = [Self::EvenSync, Self::OddSync, Self::Flush];
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
     pub commit: Commit,
@@ -60,6 +64,12 @@ pub fn write_header(file: &dyn File, block: i64, checksum: Checksum) -> Result<(
     let fields =
         [&MAGIC[..], &version, &block, &algorithm.to_be_bytes(), &chunk_bytes.to_be_bytes()];
     Ok(file.write_at(&guarded(&fields), 0)?)
+}
+
+/// Zeroes the rest of a page of checksums, from that of the chunk that holds `offset`.
+pub fn clear_sums(file: &dyn File, checksum: Checksum, offset: u64) -> Result<()> {
+    let Span { sums_at, segment_at, .. } = Span::first(checksum, offset..offset);
+    Ok(file.write_at(&vec![0; (segment_at + PAGE_BYTES - sums_at) as usize], sums_at)?)
 }
 
 /// The header and the slots, as read.
@@ -97,8 +107,12 @@ impl Head {
         ChecksumSpec { algorithm, chunk_bytes: u32::from_be_bytes(field(header, 24)) }.try_into()
     }
 
+    pub fn lacks_slot(&self, place: Place) -> bool {
+        self.slot_bytes(place) == [0; SLOT_BYTES]
+    }
+
     pub fn slot(&self, place: Place) -> Option<Slot> {
-        let slot = &self.0[place as usize * SECTOR_BYTES..][..SLOT_BYTES];
+        let slot = self.slot_bytes(place);
         is_intact(slot).then(|| {
             let [length, synced] = [0, 8].map(|at| u64::from_be_bytes(field(slot, at)));
             Slot {
@@ -109,7 +123,11 @@ impl Head {
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        [Place::EvenSync, Place::OddSync, Place::Flush].into_iter().filter_map(|at| self.slot(at))
+        Place::ALL.into_iter().filter_map(|at| self.slot(at))
+    }
+
+    fn slot_bytes(&self, place: Place) -> &[u8] {
+        &self.0[place as usize * SECTOR_BYTES..][..SLOT_BYTES]
     }
 }
 

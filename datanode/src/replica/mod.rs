@@ -9,4 +9,4 @@ mod recovery;
 pub use appender::Appender;
 pub use format::Commit;
 pub use reader::Reader;
-pub use recovery::{recover, settle, shorten, trim, verify};
+pub use recovery::{Remains, recover, settle, shorten, trim, verify};

@@ -69,6 +69,16 @@ impl Reader {
         self.file.send(span.data_at..span.data_at + span.length as u64, socket)
     }
 
+    /// The verified bytes from the start of the chunk that holds `end`, up to there.
+    pub fn partial_chunk(&self, end: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.scan(end..end, |span, _, chunk| {
+            bytes.extend_from_slice(&chunk[..(end - span.offset) as usize]);
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
     /// Verifies `range`, and shows `visit` each span of it with its checksums and data.
     pub(super) fn scan(
         &self,
@@ -77,8 +87,8 @@ impl Reader {
     ) -> Result<()> {
         let (mut sums, mut data) = (Vec::new(), Vec::new());
         for span in self.spans(range) {
-            data.resize(span.length, 0);
-            self.file.read_at(&mut data, span.data_at)?;
+            data.clear();
+            self.read_data(span, &mut data)?;
             self.read_sums(span, &mut sums)?;
             let verified = self.checksum.verified_length(&data, &sums);
             if verified < span.length {

@@ -1,4 +1,4 @@
-//! Finds what an unfinished replica holds, and settles it at a length.
+//! Finds what an unfinished replica holds, settles it at a length, and readies it for more.
 
 use basalt_proto::transfer::{Checksum, SUM_BYTES};
 use basalt_proto::{ErrorKind, Result, bail};
@@ -7,15 +7,22 @@ use super::Reader;
 use super::format::{self, Commit, Head, Place, Slot, Span};
 use crate::disk::File;
 
-/// The longest commit whose bytes check out. Only what a crash could have torn is read.
-pub fn recover(file: Box<dyn File>, block: i64) -> Result<Commit> {
-    let head = Head::read(&*file)?;
+/// What a crash has left of a replica.
+#[derive(Clone, Copy)]
+pub struct Remains {
+    pub commit: Commit,
+    /// A sync may have gone further. It was torn, or else it was completed and has been damaged.
+    pub doubtful: bool,
+}
+
+/// Finds the longest commit whose bytes check out. Only what a crash could have torn is read.
+pub fn recover(file: Box<dyn File>, block: i64) -> Result<Remains> {
+    let mut head = Head::read(&*file)?;
     let synced = synced_length(&head);
     if head.lacks_header() && synced == 0 {
-        // No sync ever finished. Slots may have reached the disk, and must not outlive their header.
-        file.truncate(0)?;
+        // At most the first sync was under way. If this guess is wrong, no byte will check out.
         format::write_header(&*file, block, Checksum::default())?;
-        return Ok(Commit::default());
+        head = Head::read(&*file)?;
     }
     let mut commits: Vec<_> = head.slots().map(|slot| slot.commit).collect();
     commits.retain(|commit| commit.length >= synced);
@@ -34,7 +41,14 @@ pub fn recover(file: Box<dyn File>, block: i64) -> Result<Commit> {
     if best.length < synced {
         bail!(Corrupt, "it is damaged within the {synced} bytes that were synced");
     }
-    Ok(best)
+    let is_rejected = |place| match head.slot(place) {
+        Some(slot) => slot.commit.length > best.length,
+        None => !head.lacks_slot(place),
+    };
+    Ok(Remains {
+        commit: best,
+        doubtful: is_rejected(Place::EvenSync) || is_rejected(Place::OddSync),
+    })
 }
 
 /// Checks every byte.
@@ -61,18 +75,11 @@ pub fn settle(reader: &Reader, block: i64) -> Result<()> {
 /// since it keeps its present length until it is renamed.
 pub fn shorten(reader: &Reader, length: u64) -> Result<()> {
     let Reader { file, checksum, commit } = reader;
-    let mut tail_sum = checksum.of(&[]);
-    reader.scan(length..length, |span, _, chunk| {
-        tail_sum = checksum.of(&chunk[..(length - span.offset) as usize]);
-        Ok(())
-    })?;
-    let flush = Head::read(&**file)?.slot(Place::Flush);
-    let spare = if flush.is_some_and(|slot| slot.commit == *commit) {
-        Place::EvenSync
-    } else {
-        Place::Flush
-    };
-    Slot { commit: Commit { length, tail_sum }, synced: length }.write(&**file, spare)?;
+    let tail_sum = checksum.of(&reader.partial_chunk(length)?);
+    // Any slot may be the only one on the disk that has the present commit.
+    Slot { commit: *commit, synced: commit.length }.write(&**file, Place::Flush)?;
+    file.sync()?;
+    Slot { commit: Commit { length, tail_sum }, synced: length }.write(&**file, Place::EvenSync)?;
     Ok(file.sync()?)
 }
 
@@ -80,6 +87,18 @@ pub fn shorten(reader: &Reader, length: u64) -> Result<()> {
 pub fn trim(reader: &Reader, length: u64) -> Result<()> {
     let last = length.saturating_sub(1);
     Ok(reader.file.truncate(Span::first(reader.checksum, last..last).data_at + length.min(1))?)
+}
+
+/// Durably rids a durable replica of all but its present commit. Bytes that were cut off, with their
+/// checksums and slots, could otherwise pass for those of a torn append.
+pub(super) fn forget_the_rest(reader: &Reader) -> Result<()> {
+    let Reader { file, checksum, commit } = reader;
+    format::clear_sums(&**file, *checksum, commit.length)?;
+    trim(reader, commit.length)?;
+    for place in Place::ALL {
+        Slot { commit: *commit, synced: commit.length }.write(&**file, place)?;
+    }
+    Ok(file.sync()?)
 }
 
 fn synced_length(head: &Head) -> u64 {

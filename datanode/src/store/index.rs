@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
+use basalt_proto::Result;
 use basalt_proto::block::{Block, Replica, ReplicaState};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -36,11 +37,36 @@ impl Entry {
     }
 
     pub fn describe(&self, id: i64) -> Replica {
-        let (state, length) = match self {
+        let (state, length) = self.progress();
+        Replica { block: Some(Block { id, stamp: self.stamp(), length }), state: state.into() }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.progress().1
+    }
+
+    pub fn visible_length(&self) -> Result<u64> {
+        match self {
+            Self::Open(open) => open.visible_length(),
+            Self::Finalized { length, .. } => Ok(*length),
+        }
+    }
+
+    pub fn is_doubtful(&self) -> bool {
+        matches!(self, Self::Open(open) if open.doubtful)
+    }
+
+    pub fn stop_writer(&self) {
+        if let Self::Open(open) = self {
+            open.stop_writer();
+        }
+    }
+
+    fn progress(&self) -> (ReplicaState, u64) {
+        match self {
             Self::Open(open) => open.describe(),
             Self::Finalized { length, .. } => (ReplicaState::Finalized, *length),
-        };
-        Replica { block: Some(Block { id, stamp: self.stamp(), length }), state: state.into() }
+        }
     }
 
     fn finalized_bytes(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use basalt_proto::block::{Block, ReplicaState};
+use basalt_proto::block::Block;
 use basalt_proto::{ErrorKind, Result};
 
 use super::about;
@@ -34,6 +34,7 @@ pub fn load(disk: &dyn Disk) -> Result<(Index, Vec<String>)> {
                     admit(disk, &mut index, id, recover(disk, id, stamp)?)?
                 }
                 Some(Name::Fence { id, stamp }) => fences.push((stamp, id)),
+                Some(unfinished @ Name::Copy { .. }) => disk.remove(&unfinished.path())?,
                 None => tracing::warn!("{dir}/{file} is not a replica, and is left alone"),
             }
         }
@@ -49,9 +50,7 @@ pub fn load(disk: &dyn Disk) -> Result<(Index, Vec<String>)> {
             continue;
         }
         index.fences.insert(id, Fence { stamp, since: Instant::now() });
-        if let Some(Entry::Open(open)) = entry {
-            open.stop_writer();
-        }
+        entry.iter().for_each(Entry::stop_writer);
     }
     Ok((index, dirs))
 }
@@ -64,7 +63,7 @@ fn recover(disk: &dyn Disk, id: i64, stamp: u64) -> Result<Entry> {
         Err(damage) => tracing::error!("{damage}"),
         Ok(_) => {}
     }
-    Ok(Entry::Open(Arc::new(OpenReplica::new(stamp, ReplicaState::AwaitingRecovery, stored))))
+    Ok(Entry::Open(Arc::new(OpenReplica::awaiting_recovery(stamp, stored))))
 }
 
 /// A deletion is not synced, so a power cut can bring a replica back beside its successor.

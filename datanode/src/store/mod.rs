@@ -1,9 +1,12 @@
 //! The replicas on one disk, and the rules by which they change state.
 
+mod copy;
 mod index;
 mod load;
 mod names;
 mod open;
+mod recovery;
+mod resume;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -11,25 +14,28 @@ mod writer;
 use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use basalt_proto::block::{Block, Replica, ReplicaState};
+use basalt_proto::block::{Block, Replica};
 use basalt_proto::namenode::Usage;
-use basalt_proto::transfer::{Checksum, FENCE_LIFETIME};
+use basalt_proto::transfer::{Checksum, Packet};
 use basalt_proto::{Error, Result, bail};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::index::Feed;
-use self::index::{Entry, Fence, Index};
+use self::index::{Entry, Index};
 use self::names::{Name, dir_of};
 pub use self::open::OpenReplica;
 pub use self::writer::Writer;
 use crate::disk::Disk;
-use crate::replica::{self, Appender, Commit, Reader};
+use crate::replica::{Appender, Commit, Reader};
 
 const TURNS: usize = 256;
 /// How long a read waits for bytes that are still being written.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How often a writer looks at the disk's free space again.
+const SPACE_CHECK_BYTES: u64 = 8 << 20;
 
 /// Methods that touch the disk block.
 pub struct Store {
@@ -54,22 +60,20 @@ impl Store {
     pub fn create(&self, Block { id, stamp, .. }: Block, checksum: Checksum) -> Result<Writer<'_>> {
         let _turn = self.turn(id);
         match self.find(id) {
-            (None, None) => self.check_space()?,
+            (None, None) => {}
+            // Java may try a pipeline that it could not set up again, under a new stamp.
+            (Some(held), None) if held.stamp() < stamp && held.length() == 0 => {
+                return self.take_over(id, &held, stamp, 0..=0, checksum);
+            }
             (Some(held), None) if held.stamp() <= stamp => {
                 bail!(AlreadyExists, "block {id} has a replica here already");
             }
             _ => bail!(Fenced, "block {id} has been taken from its writer"),
         }
-        self.make_dir(id)?;
-        let path = Name::Open { id, stamp }.path();
-        let appender =
-            Appender::create(self.disk.create(&path)?, id, checksum).inspect_err(|_| {
-                let _ = self.disk.remove(&path);
-            })?;
-        let open =
-            Arc::new(OpenReplica::new(stamp, ReplicaState::BeingWritten, Ok(Commit::default())));
+        let appender = self.start_file(id, Name::Open { id, stamp }, checksum)?;
+        let open = Arc::new(OpenReplica::being_written(stamp, Commit::default(), 0));
         self.index.lock().set(id, Some(Entry::Open(open.clone())));
-        Ok(Writer::new(self, id, open, appender))
+        Ok(Writer::new(self, id, open, appender, false))
     }
 
     /// Opens a replica of `block`'s stamp or a later one, which must reach offset `end`.
@@ -89,70 +93,11 @@ impl Store {
 
     /// Does not block.
     pub fn visible_length(&self, block: Block) -> Result<u64> {
-        match self.current(block)? {
-            Entry::Open(open) => open.visible_length(),
-            Entry::Finalized { length, .. } => Ok(length),
+        let entry = self.current(block)?;
+        if entry.is_doubtful() {
+            bail!(Unavailable, "the length of block {} is in doubt until its recovery", block.id);
         }
-    }
-
-    /// Durably bars every writer of the block, and describes its replica if there is one.
-    pub fn fence(&self, id: i64, stamp: u64) -> Result<Option<Replica>> {
-        let _turn = self.turn(id);
-        let (entry, fence) = self.claim(id, stamp)?;
-        if let Some(Entry::Open(open)) = &entry {
-            open.stop_writer();
-        }
-        self.make_dir(id)?;
-        if fence != Some(stamp) {
-            let path = Name::Fence { id, stamp }.path();
-            match fence {
-                Some(former) => {
-                    self.disk.rename(&Name::Fence { id, stamp: former }.path(), &path)?
-                }
-                None => drop(self.disk.create(&path)?),
-            }
-            self.index.lock().fences.insert(id, Fence { stamp, since: Instant::now() });
-        }
-        self.disk.sync_dir(&dir_of(id))?;
-
-        let Some(entry) = entry else { return Ok(None) };
-        if let Entry::Open(_) = entry {
-            self.index.lock().set(id, Some(entry.clone()));
-            replica::verify(&self.reader(id, &entry, 0)?).map_err(about(id))?;
-        }
-        Ok(Some(entry.describe(id)))
-    }
-
-    /// Durably finalizes a replica that was fenced with `block`'s stamp, at `block`'s length.
-    pub fn seal(&self, block: Block) -> Result<()> {
-        let Block { id, stamp, length } = block;
-        let _turn = self.turn(id);
-        let (Some(entry), fence) = self.claim(id, stamp)? else {
-            bail!(NotFound, "block {id} has no replica here");
-        };
-        if entry.name(id) != Name::Finalized(block) {
-            if fence != Some(stamp) || entry.stamp() == stamp {
-                bail!(InvalidArgument, "block {id} is not under recovery with stamp {stamp}");
-            }
-            let reader = self.reader(id, &entry, 0)?;
-            if reader.length() < length {
-                bail!(
-                    InvalidArgument,
-                    "block {id} has {} bytes here, not {length}",
-                    reader.length()
-                );
-            }
-            if let Entry::Open(_) = entry {
-                replica::settle(&reader, id).map_err(about(id))?;
-            }
-            if length < reader.length() {
-                replica::shorten(&reader, length).map_err(about(id))?;
-            }
-            self.finalize(entry.name(id), block)?;
-            replica::trim(&reader, length)?;
-        }
-        // The new stamp now does the fence's job.
-        self.remove_fence(id)
+        entry.visible_length()
     }
 
     /// Deletes the block's replica and its fence, unless the replica has a later stamp. A fence with no
@@ -162,25 +107,10 @@ impl Store {
         let Some(entry) = self.find(id).0.filter(|held| held.stamp() <= stamp) else {
             return Ok(());
         };
-        if let Entry::Open(open) = &entry {
-            open.stop_writer();
-        }
+        entry.stop_writer();
         self.remove(entry.name(id))?;
         self.index.lock().set(id, None);
         self.remove_fence(id)
-    }
-
-    pub fn expire_fences(&self, now: Instant) -> Result<()> {
-        let is_expired = |fence: &Fence| now.duration_since(fence.since) > FENCE_LIFETIME;
-        let fenced: Vec<i64> = self.index.lock().fences.keys().copied().collect();
-        for id in fenced {
-            let _turn = self.turn(id);
-            let expired = self.index.lock().fences.get(&id).is_some_and(is_expired);
-            if expired && self.find(id).0.is_none() {
-                self.remove_fence(id)?;
-            }
-        }
-        Ok(())
     }
 
     pub fn usage(&self) -> Result<Usage> {
@@ -212,15 +142,6 @@ impl Store {
         (index.get(id), index.fences.get(&id).map(|fence| fence.stamp))
     }
 
-    /// The same, for a recovery that no later one has overtaken.
-    fn claim(&self, id: i64, stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
-        let (entry, fence) = self.find(id);
-        if let Some(latest) = entry.as_ref().map(Entry::stamp).max(fence).filter(|at| *at > stamp) {
-            bail!(Fenced, "recovery {stamp} of block {id} has been overtaken by {latest}");
-        }
-        Ok((entry, fence))
-    }
-
     fn current(&self, Block { id, stamp, .. }: Block) -> Result<Entry> {
         match self.find(id).0 {
             Some(entry) if entry.stamp() >= stamp => Ok(entry),
@@ -242,16 +163,22 @@ impl Store {
         reader.map_err(about(id))
     }
 
-    /// Gives a synced file its final name, durably.
-    fn finalize(&self, former: Name, block: Block) -> Result<()> {
-        let (from, to) = (former.path(), Name::Finalized(block).path());
+    fn start_file(&self, id: i64, name: Name, checksum: Checksum) -> Result<Appender> {
+        self.check_space()?;
+        self.make_dir(id)?;
+        Appender::create(self.disk.create(&name.path())?, id, checksum)
+            .inspect_err(|_| drop(self.remove(name)))
+    }
+
+    /// Durably makes a synced file the block's replica, as `entry` describes it.
+    fn rename(&self, id: i64, former: Name, entry: Entry) -> Result<()> {
+        let (from, to) = (former.path(), entry.name(id).path());
         self.disk.rename(&from, &to)?;
-        if let Err(failure) = self.disk.sync_dir(&dir_of(block.id)) {
+        if let Err(failure) = self.disk.sync_dir(&dir_of(id)) {
             self.disk.rename(&to, &from)?;
             return Err(failure.into());
         }
-        let Block { id, stamp, length } = block;
-        self.index.lock().set(id, Some(Entry::Finalized { stamp, length }));
+        self.index.lock().set(id, Some(entry));
         Ok(())
     }
 
@@ -280,7 +207,13 @@ impl Store {
         }
     }
 
-    fn check_space(&self) -> Result<()> {
+    /// Checks the space now and then, as packets are added to `length` bytes.
+    fn check_room(&self, length: u64, packet: &Packet) -> Result<()> {
+        let is_due = length % SPACE_CHECK_BYTES + packet.data.len() as u64 >= SPACE_CHECK_BYTES;
+        if is_due { self.check_space() } else { Ok(()) }
+    }
+
+    pub fn check_space(&self) -> Result<()> {
         let (free, reserved) = (self.disk.space()?.free, self.reserved);
         if free <= reserved {
             bail!(NoSpace, "the disk has {free} bytes free, and {reserved} are reserved");

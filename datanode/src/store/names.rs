@@ -11,6 +11,7 @@ pub enum Name {
     Open { id: i64, stamp: u64 },
     Finalized(Block),
     Fence { id: i64, stamp: u64 },
+    Copy { id: i64, number: u64 },
 }
 
 impl Name {
@@ -21,6 +22,7 @@ impl Name {
         let name = match kind {
             "open" => Self::Open { id, stamp },
             "fence" => Self::Fence { id, stamp },
+            "copy" => Self::Copy { id, number: stamp },
             _ => Self::Finalized(Block { id, stamp, length: fields.next()?.parse().ok()? }),
         };
         (name.path() == format!("{dir}/{file}")).then_some(name)
@@ -30,6 +32,7 @@ impl Name {
         match self {
             Self::Open { id, stamp } => format!("{}/{id}_{stamp}.open", dir_of(id)),
             Self::Fence { id, stamp } => format!("{}/{id}_{stamp}.fence", dir_of(id)),
+            Self::Copy { id, number } => format!("{}/{id}_{number}.copy", dir_of(id)),
             Self::Finalized(Block { id, stamp, length }) => {
                 format!("{}/{id}_{stamp}_{length}.block", dir_of(id))
             }

@@ -6,10 +6,12 @@ use basalt_proto::block::ReplicaState;
 use basalt_proto::{Result, bail};
 use parking_lot::{Condvar, Mutex};
 
-use crate::replica::Commit;
+use crate::replica::{Commit, Remains};
 
 pub struct OpenReplica {
     pub stamp: u64,
+    /// See [`Remains::doubtful`].
+    pub doubtful: bool,
     /// Held while the writer is at work on the file.
     writing: Mutex<()>,
     progress: Mutex<Progress>,
@@ -25,9 +27,20 @@ struct Progress {
 }
 
 impl OpenReplica {
-    pub fn new(stamp: u64, state: ReplicaState, stored: Result<Commit>) -> Self {
-        let progress = Mutex::new(Progress { state, stored, acknowledged: 0 });
-        Self { stamp, writing: Mutex::new(()), progress, changed: Condvar::new() }
+    pub fn being_written(stamp: u64, commit: Commit, acknowledged: u64) -> Self {
+        let state = ReplicaState::BeingWritten;
+        Self::new(stamp, false, Progress { state, stored: Ok(commit), acknowledged })
+    }
+
+    pub fn awaiting_recovery(stamp: u64, remains: Result<Remains>) -> Self {
+        let doubtful = remains.as_ref().is_ok_and(|remains| remains.doubtful);
+        let (state, stored) = (ReplicaState::AwaitingRecovery, remains.map(|found| found.commit));
+        Self::new(stamp, doubtful, Progress { state, stored, acknowledged: 0 })
+    }
+
+    fn new(stamp: u64, doubtful: bool, progress: Progress) -> Self {
+        let (writing, progress) = (Mutex::new(()), Mutex::new(progress));
+        Self { stamp, doubtful, writing, progress, changed: Condvar::new() }
     }
 
     pub fn describe(&self) -> (ReplicaState, u64) {
@@ -49,11 +62,11 @@ impl OpenReplica {
         self.progress.lock().check_writable()
     }
 
-    /// Makes `length` bytes visible. No ack may be sent unless this passes.
+    /// Makes at least `length` bytes visible. No ack may be sent unless this passes.
     pub fn acknowledge(&self, length: u64) -> Result<()> {
         let mut progress = self.progress.lock();
         progress.check_writable()?;
-        progress.acknowledged = length;
+        progress.acknowledged = progress.acknowledged.max(length);
         Ok(())
     }
 

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use basalt_proto::block::Block;
 use basalt_proto::transfer::Packet;
 use basalt_proto::{Result, bail};
 
+use super::index::Entry;
 use super::names::{Name, dir_of};
 use super::open::OpenReplica;
 use super::{Store, about};
 use crate::replica::Appender;
-
-/// How often the disk's free space is looked at again.
-const SPACE_CHECK_BYTES: u64 = 8 << 20;
 
 pub struct Writer<'a> {
     store: &'a Store,
@@ -31,8 +28,10 @@ impl<'a> Writer<'a> {
         id: i64,
         replica: Arc<OpenReplica>,
         appender: Appender,
+        name_is_synced: bool,
     ) -> Self {
-        Self { store, id, replica, appender: Some(appender), length: 0, name_is_synced: false }
+        let length = appender.commit().length;
+        Self { store, id, replica, appender: Some(appender), length, name_is_synced }
     }
 
     pub fn replica(&self) -> Arc<OpenReplica> {
@@ -52,9 +51,7 @@ impl<'a> Writer<'a> {
         let Some(mut appender) = self.appender.take() else {
             bail!(Io, "it takes no more packets");
         };
-        if self.length % SPACE_CHECK_BYTES + packet.data.len() as u64 >= SPACE_CHECK_BYTES {
-            self.store.check_space()?;
-        }
+        self.store.check_room(self.length, packet)?;
         self.replica.write(|| appender.append(packet).map(|()| appender.commit()))?;
         self.length = appender.commit().length;
         if packet.last {
@@ -72,6 +69,7 @@ impl<'a> Writer<'a> {
         let (id, stamp) = (self.id, self.replica.stamp);
         let _turn = self.store.turn(id);
         self.replica.check_writable()?;
-        self.store.finalize(Name::Open { id, stamp }, Block { id, stamp, length: self.length })
+        let finalized = Entry::Finalized { stamp, length: self.length };
+        self.store.rename(id, Name::Open { id, stamp }, finalized)
     }
 }

@@ -1,6 +1,8 @@
 //! The block-transfer server. Each connection has a thread, so that disk and socket calls can simply
 //! block and a packet is received, forwarded, verified and written while it is in one core's cache.
 
+mod copy;
+mod digest;
 mod peer;
 mod read;
 mod write;
@@ -12,17 +14,19 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::rpc::Empty;
-use basalt_proto::transfer::{IDLE_TIMEOUT, Op, ReadOutcome, Response};
+use basalt_proto::transfer::{IDLE_TIMEOUT, Op, ReadOutcome, Response, Target};
 use basalt_proto::{ErrorKind, Result, bail, error};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
-use self::peer::{Peer, send_message};
+pub use self::copy::catch_up;
+use self::peer::{Peer, broken, send, send_message};
 use crate::store::Store;
 
 const STACK_BYTES: usize = 256 << 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -92,19 +96,17 @@ impl Server {
 
     fn converse(&self, socket: &TcpStream) -> Result<()> {
         let mut peer = Peer::new(socket)?;
+        self.serve(&mut peer).inspect_err(|_| peer.linger())
+    }
+
+    fn serve(&self, peer: &mut Peer) -> Result<()> {
         peer.set_patience(IDLE_TIMEOUT)?;
         while peer.has_more() {
-            match Op::parse(peer.array()?) {
-                Ok(Op::Write) => return write::serve(self, peer),
-                Ok(Op::Read) => read::serve(self, &mut peer)?,
-                Ok(Op::Digest | Op::Transfer) => return Ok(()),
-                Err(unsupported) => {
-                    let refused = refuse(socket, Err(unsupported));
-                    // Closing on unread input would reset the connection, and could lose the answer.
-                    let _ = socket.shutdown(Shutdown::Write);
-                    let _ = peer.message::<Empty>();
-                    return refused;
-                }
+            match refuse(peer.socket, Op::parse(peer.array()?))? {
+                Op::Write => return write::serve(self, peer),
+                Op::Digest => return digest::serve(self, peer),
+                Op::Transfer => return copy::serve_transfer(self, peer),
+                Op::Read => read::serve(self, peer)?,
             }
             if !peer.has_more() {
                 break;
@@ -112,6 +114,16 @@ impl Server {
             peer.message::<ReadOutcome>()?;
         }
         Ok(())
+    }
+
+    /// Starts an operation on another node.
+    fn dial(&self, node: &Target, op: Op, message: &impl Message) -> Result<Tracked<'_>> {
+        let socket =
+            TcpStream::connect_timeout(&node.address()?, CONNECT_TIMEOUT).map_err(broken)?;
+        let (socket, mut request) = (self.track(socket)?, Vec::new());
+        op.put(message, &mut request);
+        send(&socket, &request)?;
+        Ok(socket)
     }
 
     fn track(&self, socket: TcpStream) -> Result<Tracked<'_>> {

@@ -1,8 +1,8 @@
 //! Frames on a blocking socket.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
+use std::net::{Shutdown, TcpStream};
+use std::time::{Duration, Instant};
 
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
@@ -10,7 +10,9 @@ use prost::Message;
 
 /// How long a peer may stall in the middle of an operation. Writers send a heartbeat at least every
 /// 30 seconds.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a peer that has been told of a failure has to hang up.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// Reads from a socket, which others may write to.
 pub struct Peer<'a> {
@@ -44,6 +46,16 @@ impl<'a> Peer<'a> {
         }
     }
 
+    /// Says no more, and discards input until the peer hangs up. Closing at once would reset the
+    /// connection, and a writer that met the reset before the last ack would blame this node.
+    pub fn linger(&mut self) {
+        let started = Instant::now();
+        let _ = (self.socket.shutdown(Shutdown::Write), self.set_patience(LINGER));
+        while started.elapsed() < LINGER && self.has_more() {
+            self.input.consume(self.input.buffer().len());
+        }
+    }
+
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.input.read_exact(&mut bytes).map_err(broken)?;
@@ -65,7 +77,6 @@ impl<'a> Peer<'a> {
 
     /// The next packet, whole, in `buffer`.
     pub fn packet<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
-        self.set_patience(STALL_TIMEOUT)?;
         let prefix = self.array()?;
         let length = packet_length(prefix)?;
         if buffer.len() < length {

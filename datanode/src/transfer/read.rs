@@ -21,17 +21,24 @@ pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
         Ok((reader, range, read.send_checksums()))
     });
     let (reader, range, with_sums) = refuse(peer.socket, opened)?;
-    stream(peer.socket, &reader, range, with_sums)
-}
-
-fn stream(socket: &TcpStream, reader: &Reader, range: Range<u64>, with_sums: bool) -> Result<()> {
     let stored = reader.checksum();
     let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
-    let (mut sequence, mut offset) = (0, checksum.chunk_start(range.start));
-    let (mut out, mut sums) = (Vec::new(), Vec::new());
-    let read_start = Some(ReadStart { checksum: checksum.into(), offset });
+    let offset = checksum.chunk_start(range.start);
+    let (read_start, mut out) = (Some(ReadStart { checksum: checksum.into(), offset }), Vec::new());
     put_message(&Response { read_start, ..Response::default() }, &mut out);
+    send_packets(peer.socket, &reader, range, with_sums, out)
+}
 
+/// Sends `out`, and then `range` in whole chunks, and then the packet that ends it.
+pub fn send_packets(
+    socket: &TcpStream,
+    reader: &Reader,
+    range: Range<u64>,
+    with_sums: bool,
+    mut out: Vec<u8>,
+) -> Result<()> {
+    let (mut sequence, mut offset) = (0, reader.checksum().chunk_start(range.start));
+    let mut sums = Vec::new();
     for span in reader.spans(range) {
         if with_sums {
             reader.read_sums(span, &mut sums)?;

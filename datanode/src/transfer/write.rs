@@ -3,16 +3,14 @@
 
 use std::net::{Shutdown, TcpStream};
 use std::sync::mpsc;
-use std::time::Duration;
 
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, bail, error};
 
-use super::peer::{Peer, broken, send, send_message};
-use super::{Server, Tracked, refuse, thread};
+use super::peer::{Peer, STALL_TIMEOUT, send, send_message};
+use super::{Server, copy, refuse, thread};
 use crate::store::{OpenReplica, Writer};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The most replicas that a file can ask for.
 const MAX_NODES: usize = 512;
 /// How many stored packets may await their acks from below.
@@ -21,19 +19,31 @@ const MAX_PENDING: usize = 1024;
 /// A packet that this node has stored.
 struct Stored {
     sequence: i64,
-    /// The replica's length after it.
-    length: u64,
+    /// Where it ends in the block. A packet that is sent again may end before the replica does.
+    end: u64,
 }
 
-pub fn serve(server: &Server, mut upstream: Peer) -> Result<()> {
+pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
     let socket = upstream.socket;
     let mut write: WriteBlock = refuse(socket, upstream.message())?;
-    let (writer, checksum) = refuse(socket, create(server, &write))?;
+    let stage = Stage::try_from(write.stage)
+        .map_err(|_| error!(Unsupported, "write stage {} is not supported", write.stage));
+    let stage = refuse(socket, stage)?;
+    if let Stage::CopyOpen | Stage::CopyFinalized = stage {
+        refuse(socket, copy::receive(server, upstream, &write))?;
+        return send_message(socket, &Response::default());
+    }
+    let (writer, checksum) = refuse(socket, open(server, &write, stage))?;
+    let has_packets = stage != Stage::CloseRecovery;
+    upstream.set_patience(STALL_TIMEOUT)?;
     let replica = writer.replica();
     let mut receiver = Receiver { upstream, writer, checksum };
 
     if write.targets.is_empty() {
         send_message(socket, &Response::default())?;
+        if !has_packets {
+            return Ok(());
+        }
         let mut outcome = Ok(());
         receiver.run(None, |stored| {
             let ack =
@@ -51,11 +61,15 @@ pub fn serve(server: &Server, mut upstream: Peer) -> Result<()> {
         let _ = send_message(socket, &Response { bad_node, ..Response::refusal(&cause) });
         cause.context(format_args!("data node {}", next.name()))
     };
-    let below = connect(server, &next, &write).map_err(|cause| blame(cause, ""))?;
+    let below = server.dial(&next, Op::Write, &write).map_err(|cause| blame(cause, ""))?;
     let mut downstream = Peer::new(&below)?;
-    downstream.set_patience(setup_timeout(nodes_below))?;
+    let timeout = if stage == Stage::Create { setup_timeout } else { resume_timeout };
+    downstream.set_patience(timeout(nodes_below))?;
     let response: Response = downstream.message().map_err(|cause| blame(cause, ""))?;
     response.check().map_err(|cause| blame(cause, response.bad_node()))?;
+    if !has_packets {
+        return send_message(socket, &Response::default());
+    }
     downstream.set_patience(ack_timeout(nodes_below))?;
     below.set_write_timeout(Some(ack_timeout(nodes_below)))?;
 
@@ -63,8 +77,8 @@ pub fn serve(server: &Server, mut upstream: Peer) -> Result<()> {
         let (pending, queue) = mpsc::sync_channel(MAX_PENDING);
         let relay = thread("acks").spawn_scoped(scope, || {
             let outcome = relay_acks(queue, &mut downstream, nodes_below, &replica, socket);
-            // Wakes the receiver, wherever it waits.
-            let _ = (socket.shutdown(Shutdown::Read), below.shutdown(Shutdown::Both));
+            // The receiver stops at its next packet, or when the writer hangs up in turn.
+            let _ = (socket.shutdown(Shutdown::Write), below.shutdown(Shutdown::Both));
             outcome
         });
         let relay = refuse(socket, relay.map_err(Error::from))?;
@@ -74,36 +88,42 @@ pub fn serve(server: &Server, mut upstream: Peer) -> Result<()> {
     })
 }
 
-fn create<'a>(server: &'a Server, write: &WriteBlock) -> Result<(Writer<'a>, Checksum)> {
-    let block = write.caller.block(server.cluster)?;
-    match Stage::try_from(write.stage) {
-        Ok(Stage::Create) => {}
-        Ok(stage) => bail!(Unsupported, "write stage {} ({stage:?}) is not supported", write.stage),
-        Err(_) => bail!(Unsupported, "write stage {} is not supported", write.stage),
-    }
+/// Readies this node's replica as `stage` asks.
+fn open<'a>(
+    server: &'a Server,
+    write: &WriteBlock,
+    stage: Stage,
+) -> Result<(Writer<'a>, Checksum)> {
+    let (block, checksum) = (write.caller.block(server.cluster)?, write.checksum.try_into()?);
     if write.targets.len() >= MAX_NODES {
         bail!(InvalidArgument, "a pipeline has at most {MAX_NODES} nodes");
     }
-    let checksum = write.checksum.try_into()?;
-    Ok((server.store.create(block, checksum)?, checksum))
+    let least = write.min_length;
+    let resume = |most| server.store.resume(block, write.new_stamp, least..=most, checksum);
+    let writer = match stage {
+        Stage::Create => server.store.create(block, checksum)?,
+        Stage::Append | Stage::AppendRecovery => {
+            server.store.check_space()?;
+            resume(least)?
+        }
+        Stage::StreamingRecovery => resume(write.max_length)?,
+        Stage::CloseRecovery => {
+            let mut writer = resume(least)?;
+            writer.write(&Packet { offset: writer.length(), last: true, ..Packet::default() })?;
+            writer
+        }
+        _ => bail!(InvalidArgument, "no pipeline starts at stage {} ({stage:?})", write.stage),
+    };
+    Ok((writer, checksum))
 }
 
-fn connect<'a>(server: &'a Server, next: &Target, write: &WriteBlock) -> Result<Tracked<'a>> {
-    let socket = TcpStream::connect_timeout(&next.address()?, CONNECT_TIMEOUT).map_err(broken)?;
-    let socket = server.track(socket)?;
-    let mut request = Vec::new();
-    Op::Write.put(write, &mut request);
-    send(&socket, &request)?;
-    Ok(socket)
-}
-
-struct Receiver<'a> {
-    upstream: Peer<'a>,
+struct Receiver<'a, 'b> {
+    upstream: &'a mut Peer<'b>,
     writer: Writer<'a>,
     checksum: Checksum,
 }
 
-impl Receiver<'_> {
+impl Receiver<'_, '_> {
     /// Shows `report` the fate of each packet, until the last one, a failure, or `report` says to stop.
     fn run(&mut self, below: Option<&TcpStream>, mut report: impl FnMut(Result<Stored>) -> bool) {
         let mut buffer = Vec::new();
@@ -133,10 +153,8 @@ impl Receiver<'_> {
         if forwarded && !is_heartbeat {
             self.writer.write(&packet)?;
         }
-        Ok((
-            Stored { sequence: packet.sequence, length: self.writer.length() },
-            forwarded && !packet.last,
-        ))
+        let end = if is_heartbeat { 0 } else { packet.offset + packet.data.len() as u64 };
+        Ok((Stored { sequence: packet.sequence, end }, forwarded && !packet.last))
     }
 }
 
@@ -166,7 +184,7 @@ fn relay_acks(
 
 /// Lets `ack` go unless the replica has been fenced. Region servers' read leases rest on this.
 fn approve(replica: &OpenReplica, stored: &Stored, ack: Ack) -> Result<Ack> {
-    replica.acknowledge(stored.length).map(|()| ack)
+    replica.acknowledge(stored.end).map(|()| ack)
 }
 
 /// Sends the ack, or this node's own failure.

@@ -4,7 +4,7 @@ use std::io::SeekFrom;
 use std::time::Duration;
 
 use basalt_client::ErrorKind;
-use basalt_proto::block::Block;
+use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::datanode::{FenceReplica, SealReplica};
 use bytesize::ByteSize;
 use futures::FutureExt;
@@ -247,4 +247,18 @@ async fn an_empty_block_is_given_back_and_a_dropped_writer_abandons() {
 
     drop(cluster.create(BLOCK).await);
     cluster.until(|state| state.abandoned).await;
+}
+
+#[tokio::test]
+async fn an_open_block_with_no_replicas_is_empty_only_if_its_file_still_has_it() {
+    let cluster = Cluster::start(2).await;
+    let nodes = vec![cluster.node(1), cluster.node(2)];
+    let block = Some(Block { id: 1, stamp: 1, length: 0 });
+    let open = LocatedBlock { block, nodes, open: true, ..LocatedBlock::default() };
+    cluster.name_node.0.lock().blocks.push(open);
+    assert_eq!(cluster.files.read(PATH).await.unwrap(), "");
+
+    let lookups = cluster.name_node.0.lock().lookups;
+    cluster.name_node.0.lock().last_lookup = Some(lookups + 1);
+    assert_eq!(cluster.files.read(PATH).await.unwrap_err().kind(), ErrorKind::NotFound);
 }

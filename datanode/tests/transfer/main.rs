@@ -1,7 +1,11 @@
 //! Real data nodes on loopback, driven by the SDK and by hand, under a mock name node.
 
 mod cluster;
+mod digests;
 mod files;
 mod name_node;
+mod recovery;
 mod reports;
+mod stages;
+mod strangers;
 mod wire;

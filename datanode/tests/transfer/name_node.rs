@@ -24,6 +24,8 @@ pub struct State {
     pub abandoned_blocks: usize,
     pub abandoned: bool,
     pub lookups: usize,
+    /// The file is deleted once it has been looked up this often.
+    pub last_lookup: Option<usize>,
     status: FileStatus,
     last_id: i64,
 }
@@ -89,6 +91,9 @@ impl Service<NameNode> for MockNameNode {
                 Reply::of(Empty {})
             }
             Op::LocateBlocks(locate) => {
+                if state.last_lookup == Some(state.lookups) {
+                    bail!(NotFound, "the file has been deleted");
+                }
                 state.lookups += 1;
                 let wanted = |located: &&LocatedBlock| {
                     !located.open && located.offset + located.block.unwrap().length > locate.offset

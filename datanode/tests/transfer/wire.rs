@@ -1,24 +1,26 @@
-//! The protocol as other clients speak it, and as no client should.
+//! A bare client of the block-transfer protocol.
 
-use basalt_proto::ErrorKind;
+use std::ops::Range;
+
+use basalt_proto::Result;
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::transfer::*;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::cluster::{CLUSTER, Cluster, PATH, noise};
+use crate::cluster::{CLUSTER, Cluster};
 
-struct Wire(TcpStream);
+pub struct Wire(pub TcpStream);
 
 impl Wire {
-    async fn open(cluster: &Cluster, first_bytes: &[u8]) -> Self {
-        let mut socket = TcpStream::connect(cluster.node(1).transfer_address).await.unwrap();
+    pub async fn open(cluster: &Cluster, node: u64, first_bytes: &[u8]) -> Self {
+        let mut socket = TcpStream::connect(cluster.node(node).transfer_address).await.unwrap();
         socket.write_all(first_bytes).await.unwrap();
         Self(socket)
     }
 
-    async fn message<M: Message + Default>(&mut self) -> M {
+    pub async fn message<M: Message + Default>(&mut self) -> M {
         let mut bytes = Vec::new();
         while message_span(&bytes).unwrap().is_none_or(|span| span.end > bytes.len()) {
             bytes.push(self.0.read_u8().await.unwrap());
@@ -26,7 +28,7 @@ impl Wire {
         M::decode_length_delimited(&*bytes).unwrap()
     }
 
-    async fn frame(&mut self) -> Vec<u8> {
+    pub async fn frame(&mut self) -> Vec<u8> {
         let mut frame = vec![0; PACKET_PREFIX_BYTES];
         self.0.read_exact(&mut frame).await.unwrap();
         frame.resize(packet_length(*frame.first_chunk().unwrap()).unwrap(), 0);
@@ -34,156 +36,94 @@ impl Wire {
         frame
     }
 
-    async fn exchange(&mut self, packet: Packet<'_>) -> Ack {
-        let mut bytes = Vec::new();
-        packet.put(0, &mut bytes);
-        self.0.write_all(&bytes).await.unwrap();
+    /// Sends `range` of `bytes` as one packet.
+    pub async fn exchange(
+        &mut self,
+        sequence: i64,
+        checksum: Checksum,
+        bytes: &[u8],
+        range: Range<usize>,
+        last: bool,
+    ) -> Ack {
+        let (offset, data, mut sums, mut out) = (range.start as u64, &bytes[range], vec![], vec![]);
+        checksum.put_sums(data, &mut sums);
+        Packet { sequence, offset, last, sync: false, sums: &sums, data }.put(0, &mut out);
+        self.0.write_all(&out).await.unwrap();
         self.message().await
     }
 
-    async fn is_closed(&mut self) -> bool {
+    pub async fn is_closed(&mut self) -> bool {
         !matches!(self.0.read(&mut [0]).await, Ok(1))
     }
 }
 
-fn caller(cluster: u64, id: i64) -> Caller {
+pub fn caller(cluster: u64, id: i64) -> Caller {
     let block = Some(Block { id, stamp: 1, length: 0 });
     Caller::new(cluster, &LocatedBlock { block, ..LocatedBlock::default() }, "test")
 }
 
-fn write(id: i64) -> WriteBlock {
+pub fn write(id: i64) -> WriteBlock {
     let (stage, checksum) = (Stage::Create.into(), Checksum::default().into());
     WriteBlock { caller: caller(CLUSTER, id), stage, checksum, ..WriteBlock::default() }
 }
 
-fn op(op: Op, message: &impl Message) -> Vec<u8> {
+pub fn op(op: Op, message: &impl Message) -> Vec<u8> {
     let mut bytes = Vec::new();
     op.put(message, &mut bytes);
     bytes
 }
 
-#[tokio::test]
-async fn a_foreign_writer_and_reader_get_what_they_insist_on() {
-    let (cluster, bytes) = (Cluster::start(2).await, noise(300_001));
-    for (id, algorithm) in [(1, Algorithm::Crc32), (2, Algorithm::Null)] {
-        let checksum = Checksum::default().with_algorithm(algorithm);
-        let targets = vec![Target::new(&cluster.node(2)).unwrap()];
-        let write = WriteBlock { targets, checksum: checksum.into(), ..write(id) };
-        let mut wire = Wire::open(&cluster, &op(Op::Write, &write)).await;
-        assert_eq!(wire.message::<Response>().await, Response::default());
-        // An overlap, a heartbeat, a start in mid-chunk, a replay, and the end.
-        let steps =
-            [(41, 0..700), (42, 512..900), (HEARTBEAT, 0..0), (43, 900..1024), (44, 512..300_001)];
-        for (sequence, range) in steps.into_iter().chain([(45, 300_001..300_001)]) {
-            let (offset, data, mut sums) = (range.start as u64, &bytes[range], Vec::new());
-            checksum.put_sums(data, &mut sums);
-            let packet =
-                Packet { sequence, offset, last: sequence == 45, sync: false, sums: &sums, data };
-            assert_eq!(
-                wire.exchange(packet).await,
-                Ack { sequence, statuses: vec![0, 0], failure: None }
-            );
-        }
-
-        let mut wire = Wire::open(&cluster, &[]).await;
-        for (send_checksums, offset, length, end) in
-            [(true, 600, 299_400, 300_001), (false, 700, 400, 1536)]
-        {
-            let read = ReadBlock {
-                caller: write.caller.clone(),
-                offset,
-                length,
-                send_checksums: Some(send_checksums),
-            };
-            wire.0.write_all(&op(Op::Read, &read)).await.unwrap();
-            let start = wire.message::<Response>().await.read_start.unwrap();
-            let announced = Checksum::try_from(start.checksum).unwrap();
-            let stored = if algorithm == Algorithm::Null { Algorithm::Crc32c } else { algorithm };
-            assert_eq!(
-                announced.algorithm(),
-                if send_checksums { stored } else { Algorithm::Null }
-            );
-
-            let mut position = start.offset as usize;
-            assert_eq!(position, 512);
-            for sequence in 0.. {
-                let frame = wire.frame().await;
-                let packet = Packet::parse(&frame, announced).unwrap();
-                assert_eq!((packet.sequence, packet.offset), (sequence, position as u64));
-                assert_eq!(
-                    (packet.last, packet.data.is_empty()),
-                    (position == end, position == end)
-                );
-                assert_eq!(announced.verified_length(packet.data, packet.sums), packet.data.len());
-                assert!(bytes[position..].starts_with(packet.data));
-                position += packet.data.len();
-                if packet.last {
-                    break;
-                }
-            }
-            wire.0.write_all(&[2, 0x08, 6]).await.unwrap();
-        }
-    }
+/// A writer of block 1.
+pub struct Pipeline {
+    wire: Wire,
+    nodes: usize,
+    checksum: Checksum,
 }
 
-#[tokio::test]
-async fn what_is_not_served_is_refused_by_name() {
-    let cluster = Cluster::start(1).await;
-    cluster.write(4096, &noise(100)).await;
-    let read = |caller, length| op(Op::Read, &ReadBlock { caller, length, ..ReadBlock::default() });
-    let refusals = [
-        (vec![0, 28, 85, 0], Status::Unsupported, "block checksum"),
-        (vec![0, 28, 89, 0], Status::Unsupported, "short-circuit"),
-        (vec![0, 27, 81, 0], Status::Unsupported, "version 27"),
-        (op(Op::Write, &WriteBlock { stage: 0, ..write(9) }), Status::Unsupported, "Append"),
-        (op(Op::Write, &write(1)), Status::Exists, "block 1"),
-        (read(caller(CLUSTER + 1, 1), 1), Status::Error, "pool"),
-        (read(caller(CLUSTER, 2), 1), Status::Error, "no replica"),
-        (read(caller(CLUSTER, 1), u64::MAX), Status::Invalid, "has 100 bytes"),
-        (vec![0, 28, 80, 0xff, 0xff, 0x7f], Status::Invalid, "over the limit"),
-        (vec![0, 28, 81, 2, 0xff, 0xff], Status::Invalid, "malformed"),
-    ];
-    for (request, status, words) in refusals {
-        let mut wire = Wire::open(&cluster, &request).await;
-        let response: Response = wire.message().await;
-        assert!(response.status() == status && response.message().contains(words), "{response:?}");
-        assert!(wire.is_closed().await);
-    }
-}
-
-#[tokio::test]
-async fn a_malformed_packet_closes_only_its_connection() {
-    let (cluster, bytes) = (Cluster::start(1).await, noise(1000));
-    let mut bystander = cluster.create(4096).await;
-    bystander.heartbeat().await.unwrap();
-
-    let mut bad_sum = Vec::new();
-    Packet { sums: &[0; 4], data: b"data", ..Packet::default() }.put(0, &mut bad_sum);
-    let packets = [
-        (vec![0x7f, 0xff, 0xff, 0xff, 0, 25], Status::Invalid),
-        (vec![0, 0, 0, 0, 0, 0], Status::Invalid),
-        (vec![0, 0, 0, 4, 0, 2, 0xff, 0xff], Status::Invalid),
-        (bad_sum, Status::ChecksumError),
-    ];
-    for (id, (packet, status)) in (10..).zip(packets) {
-        let mut wire = Wire::open(&cluster, &[op(Op::Write, &write(id)), packet].concat()).await;
+impl Pipeline {
+    pub async fn open(cluster: &Cluster, nodes: &[u64], write: WriteBlock) -> Self {
+        let targets = nodes[1..].iter().map(|&id| Target::new(&cluster.node(id)).unwrap());
+        let write = WriteBlock { targets: targets.collect(), ..write };
+        let mut wire = Wire::open(cluster, nodes[0], &op(Op::Write, &write)).await;
         wire.message::<Response>().await.check().unwrap();
-        assert_eq!(wire.message::<Ack>().await.statuses, [status as i32]);
-        assert!(wire.is_closed().await);
+        Self { wire, nodes: nodes.len(), checksum: write.checksum.try_into().unwrap() }
     }
-    bystander.write_bytes(bytes.clone()).await.unwrap();
-    bystander.close().await.unwrap();
-    assert_eq!(cluster.files.read(PATH).await.unwrap(), bytes);
+
+    /// A new replica of `bytes` on each of `nodes`, not finalized.
+    pub async fn create(cluster: &Cluster, nodes: &[u64], bytes: &[u8]) -> Self {
+        let mut pipeline = Self::open(cluster, nodes, write(1)).await;
+        pipeline.send(bytes, 0..bytes.len()).await.unwrap();
+        pipeline
+    }
+
+    pub async fn send(&mut self, bytes: &[u8], range: Range<usize>) -> Result<()> {
+        let ack = self.wire.exchange(7, self.checksum, bytes, range, false).await;
+        ack.check(7, self.nodes).map_err(|(_, cause)| cause)
+    }
+
+    pub async fn finish(mut self, bytes: &[u8]) {
+        let ack = self.wire.exchange(8, self.checksum, bytes, bytes.len()..bytes.len(), true).await;
+        ack.check(8, self.nodes).unwrap();
+    }
 }
 
-#[tokio::test]
-async fn connections_past_the_limit_are_refused() {
-    let mut cluster = Cluster::start(1).await;
-    cluster.stop(1).await;
-    cluster.config.max_connections = 1;
-    cluster.launch(1).await;
-    let mut first = Wire::open(&cluster, &op(Op::Write, &write(1))).await;
-    first.message::<Response>().await.check().unwrap();
-    let second: Response = Wire::open(&cluster, &[]).await.message().await;
-    assert_eq!(second.check().unwrap_err().kind(), ErrorKind::Busy);
+/// Checks that each of `nodes` has exactly `bytes` as block 1, finalized under `stamp`.
+pub async fn assert_finalized(cluster: &Cluster, nodes: &[u64], stamp: u64, bytes: &[u8]) {
+    for &node in nodes {
+        let (files, length) = (cluster.replica_files(node), bytes.len() as u64);
+        let name = format!("1_{stamp}_{length}.block");
+        assert!(files.len() == 1 && files[0].ends_with(name), "node {node} has {files:?}");
+
+        let read = ReadBlock { caller: caller(CLUSTER, 1), length, ..ReadBlock::default() };
+        let mut wire = Wire::open(cluster, node, &op(Op::Read, &read)).await;
+        let start = wire.message::<Response>().await.read_start.unwrap();
+        let (checksum, mut read) = (Checksum::try_from(start.checksum).unwrap(), Vec::new());
+        while read.len() < bytes.len() {
+            let frame = wire.frame().await;
+            let Packet { data, sums, .. } = Packet::parse(&frame, checksum).unwrap();
+            assert_eq!(checksum.verified_length(data, sums), data.len(), "node {node}");
+            read.extend_from_slice(data);
+        }
+        assert!(read == bytes, "node {node}");
+    }
 }

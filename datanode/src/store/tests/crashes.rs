@@ -1,76 +1,134 @@
-//! Writes and recovers a replica while the disk fails, the process dies and the power goes.
+//! Writes, recovers, truncates and appends to a replica while the disk fails, the process dies and
+//! the power goes.
 
 use basalt_proto::transfer::ChecksumSpec;
 use rand::RngExt;
 
 use super::*;
 
+const MOST_BYTES: usize = 16_000;
+
 struct Trial {
     seed: u64,
     rng: StdRng,
     disk: FragileDisk,
     bytes: Vec<u8>,
-    /// What has been acknowledged under the writer's stamp.
-    flushed: u64,
-    synced: u64,
-    /// The latest fence and the latest finalized replica that were acknowledged.
+    last_stamp: u64,
+    /// The latest stamp, fence and finalized replica that were acknowledged.
+    stamp: u64,
     fenced: u64,
     finalized: Option<Block>,
-    /// Every seal that was attempted.
+    /// What has been acknowledged to the writer.
+    flushed: u64,
+    synced: u64,
+    /// Every seal that was attempted since the block was opened.
     seals: Vec<Block>,
 }
 
 #[test]
 fn no_crash_loses_what_was_acknowledged() {
-    for seed in 0..2500 {
-        let (rng, disk, bytes) =
-            (StdRng::seed_from_u64(seed), FragileDisk::default(), noise(seed, 24_000));
+    for seed in 0..1500 {
         let mut trial = Trial {
             seed,
-            rng,
-            disk,
-            bytes,
-            flushed: 0,
-            synced: 0,
+            rng: StdRng::seed_from_u64(seed),
+            disk: FragileDisk::default(),
+            bytes: vec![],
+            last_stamp: BLOCK.stamp,
+            stamp: BLOCK.stamp,
             fenced: 0,
             finalized: None,
+            flushed: 0,
+            synced: 0,
             seals: vec![],
         };
-        let mut store = open(&trial.disk);
-        trial.plan_fault(60);
-        let _ = trial.write(&store);
-        for stamp in 10..14 {
-            store = trial.interrupt(store);
-            trial.check(&store);
-            trial.plan_fault(14);
-            let _ = trial.recover(&store, stamp);
+        trial.open_and_close(Trial::create);
+        for _ in 0..2 {
+            if trial.finalized.is_some() {
+                trial.open_and_close(Trial::append);
+            }
         }
-        store = trial.interrupt(store);
-        trial.recover(&store, 20).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
-        trial.disk.cut_power(&mut trial.rng);
-        trial.check(&open(&trial.disk));
     }
 }
 
+type Step = fn(&mut Trial, &Store) -> Result<()>;
+
 impl Trial {
-    fn plan_fault(&mut self, within: usize) {
-        let fault = if self.rng.random() { Fault::Error } else { Fault::Death };
-        self.disk.plan(Some((self.rng.random_range(0..within), fault)));
+    /// Takes the block from a writer's first step to the end of its recovery.
+    fn open_and_close(&mut self, first: Step) {
+        let kept = self.finalized.map_or(0, |block| block.length);
+        (self.flushed, self.synced, self.seals) = (kept, kept, vec![]);
+        self.bytes.truncate(kept as usize);
+        // A checksum that is left over from zeros would match the hole of a torn write.
+        let more = noise(self.rng.random(), MOST_BYTES - kept as usize);
+        let mask = if self.rng.random_bool(0.3) { 0 } else { u8::MAX };
+        self.bytes.extend(more.iter().map(|byte| byte & mask));
+
+        let mut store = self.endure(open(&self.disk), first, 50);
+        for _ in 0..self.rng.random_range(0..3) {
+            store = self.endure(store, Self::recover_pipeline, 50);
+        }
+        for _ in 0..self.rng.random_range(0..4) {
+            store = self.endure(store, Self::recover, 24);
+        }
+        let seed = self.seed;
+        self.recover(&store).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
+        self.disk.cut_power(&mut self.rng);
+        self.check(&open(&self.disk));
     }
 
-    fn write(&mut self, store: &Store) -> Result<()> {
-        // Small chunks make small segments, so that writes cross them.
-        let chunk_bytes = [3, 8, 512][self.rng.random_range(0..3)];
-        let algorithm = self.rng.random_range(0..3);
-        let checksum = Checksum::try_from(ChecksumSpec { algorithm, chunk_bytes })?;
-        let mut writer = store.create(BLOCK, checksum)?;
-        for _ in 0..self.rng.random_range(0..12) {
+    /// Takes `step`, with a fault `within` that many changes to the disk. Then it carries on, restarts
+    /// the process, or cuts the power.
+    fn endure(&mut self, mut store: Store, step: Step, within: usize) -> Store {
+        let fault = if self.rng.random() { Fault::Error } else { Fault::Death };
+        self.disk.plan(Some((self.rng.random_range(0..within), fault)));
+        if let Err(failure) = step(self, &store) {
+            assert_eq!(failure.kind(), ErrorKind::Io, "seed {}: {failure}", self.seed);
+        }
+        let is_alive = self.disk.make_dir("00").is_ok();
+        self.disk.plan(None);
+        match self.rng.random_range(0..3) {
+            0 if is_alive => {}
+            0 | 1 => store = open(&self.disk),
+            _ => {
+                self.disk.cut_power(&mut self.rng);
+                self.flushed = self.synced;
+                store = open(&self.disk);
+            }
+        }
+        self.check(&store);
+        store
+    }
+
+    fn create(&mut self, store: &Store) -> Result<()> {
+        let checksum = self.any_checksum();
+        self.write(store.create(BLOCK, checksum)?, checksum)
+    }
+
+    fn append(&mut self, store: &Store) -> Result<()> {
+        let stamp = if self.rng.random() { self.stamp } else { self.new_stamp() };
+        self.resume(store, stamp)
+    }
+
+    fn recover_pipeline(&mut self, store: &Store) -> Result<()> {
+        let stamp = self.new_stamp();
+        store.describe(BLOCK.id).map_or(Ok(()), |_| self.resume(store, stamp))
+    }
+
+    fn resume(&mut self, store: &Store, stamp: u64) -> Result<()> {
+        let (known, checksum) = (Block { stamp: self.stamp, ..BLOCK }, self.any_checksum());
+        self.finalized = None;
+        let writer = store.resume(known, stamp, self.flushed..=u64::MAX, checksum)?;
+        (self.stamp, self.flushed, self.synced) = (stamp, writer.length(), writer.length());
+        self.write(writer, checksum)
+    }
+
+    fn write(&mut self, mut writer: Writer, checksum: Checksum) -> Result<()> {
+        for _ in 0..self.rng.random_range(0..8) {
             let length = writer.length();
             // Java resends a partial chunk and may replay packets; Go carries on from mid-chunk.
             let replay = checksum.chunk_start(self.rng.random_range(0..=length));
             let start = [checksum.chunk_start(length), length, replay][self.rng.random_range(0..3)];
-            let most = [1, 20, 2000][self.rng.random_range(0..3)];
-            let end = length + self.rng.random_range(0..most);
+            let end = self.beyond(length);
             let then = if self.rng.random_bool(0.3) { Then::Sync } else { Then::Flush };
             send(&mut writer, checksum, &self.bytes, start as usize..end as usize, then)?;
             self.flushed = end;
@@ -78,67 +136,76 @@ impl Trial {
         }
         if self.rng.random_bool(0.3) {
             let length = writer.length();
-            send(
-                &mut writer,
-                checksum,
-                &self.bytes,
-                length as usize..length as usize,
-                Then::Finish,
-            )?;
-            (self.synced, self.finalized) = (length, Some(Block { length, ..BLOCK }));
+            writer.write(&Packet { offset: length, last: true, ..Packet::default() })?;
+            self.synced = length;
+            self.finalized = Some(Block { stamp: self.stamp, length, ..BLOCK });
         }
         Ok(())
     }
 
-    fn recover(&mut self, store: &Store, stamp: u64) -> Result<()> {
-        let replica = store.fence(BLOCK.id, stamp)?;
+    /// Seals the replica as it is, cut short, caught up with a longer one, or copied afresh.
+    fn recover(&mut self, store: &Store) -> Result<()> {
+        let (stamp, checksum) = (self.new_stamp(), self.any_checksum());
+        let replica = store.fence(BLOCK.id, stamp)?.replica;
         self.fenced = stamp;
         let Some(held) = replica.and_then(|replica| replica.block) else { return Ok(()) };
-        let length = if self.rng.random_bool(0.7) {
-            held.length
-        } else {
-            self.rng.random_range(0..=held.length)
-        };
-        let sealed = Block { stamp, length, ..BLOCK };
+        let lengths =
+            [held.length, self.rng.random_range(0..=held.length), self.beyond(held.length)];
+        let sealed = Block { stamp, length: lengths[self.rng.random_range(0..3)], ..BLOCK };
         self.seals.push(sealed);
+
+        let (start, end) = (checksum.chunk_start(held.length) as usize, sealed.length as usize);
+        if self.rng.random_bool(0.1) {
+            let mut copy = store.copy(sealed, checksum)?;
+            with_packet(checksum, &self.bytes, 0..end, Then::Flush, |packet| copy.write(packet))?;
+            copy.finish(true)?;
+        } else if sealed.length > held.length {
+            self.finalized = None;
+            let mut writer = store.catch_up(BLOCK.id, stamp, checksum)?;
+            send(&mut writer, checksum, &self.bytes, start..end, Then::Flush)?;
+        }
         store.seal(sealed)?;
-        self.finalized = Some(sealed);
+        (self.stamp, self.finalized) = (stamp, Some(sealed));
         Ok(())
     }
 
-    /// Carries on, restarts the process, or cuts the power.
-    fn interrupt(&mut self, store: Store) -> Store {
-        let is_alive = self.disk.make_dir("00").is_ok();
-        self.disk.plan(None);
-        match self.rng.random_range(0..3) {
-            0 if is_alive => return store,
-            0 | 1 => {}
-            _ => {
-                self.disk.cut_power(&mut self.rng);
-                self.flushed = self.synced;
-            }
-        }
-        open(&self.disk)
+    fn new_stamp(&mut self) -> u64 {
+        self.last_stamp += 1;
+        self.last_stamp
+    }
+
+    /// Small chunks make small segments, so that writes cross them.
+    fn any_checksum(&mut self) -> Checksum {
+        let chunk_bytes = [3, 8, 512][self.rng.random_range(0..3)];
+        ChecksumSpec { algorithm: self.rng.random_range(0..3), chunk_bytes }.try_into().unwrap()
+    }
+
+    fn beyond(&mut self, length: u64) -> u64 {
+        let most = [1, 20, 2000][self.rng.random_range(0..3)];
+        (length + self.rng.random_range(0..most)).min(MOST_BYTES as u64)
     }
 
     fn check(&self, store: &Store) {
         let seed = self.seed;
         if self.fenced > 0 {
             let late = store.fence(BLOCK.id, self.fenced - 1).map_err(|refusal| refusal.kind());
-            assert_eq!(late, Err(basalt_proto::ErrorKind::Fenced), "seed {seed}");
+            assert_eq!(late, Err(ErrorKind::Fenced), "seed {seed}");
         }
         let Some(replica) = store.describe(BLOCK.id) else {
-            return assert_eq!((self.flushed, self.finalized), (0, None), "seed {seed}");
+            let promised = (self.stamp, self.flushed, self.finalized);
+            return assert_eq!(promised, (BLOCK.stamp, 0, None), "seed {seed}");
         };
-        let held = replica.block.unwrap();
+        let (held, is_finalized) =
+            (replica.block.unwrap(), replica.state() == ReplicaState::Finalized);
         assert!(contents(store) == self.bytes[..held.length as usize], "seed {seed}");
-        if held.stamp == BLOCK.stamp {
-            assert!(held.length >= self.flushed, "seed {seed}: {held:?} lacks {}", self.flushed);
-        } else {
-            assert!(self.seals.contains(&held), "seed {seed}");
+        assert!(held.stamp >= self.stamp, "seed {seed}");
+        match self.seals.iter().find(|sealed| sealed.stamp == held.stamp) {
+            Some(sealed) if is_finalized => assert_eq!(held, *sealed, "seed {seed}"),
+            Some(sealed) => assert!(held.length >= sealed.length, "seed {seed}"),
+            None => assert!(held.length >= self.flushed, "seed {seed}: {held:?} is short"),
         }
         if let Some(finalized) = self.finalized {
-            assert_eq!(replica.state(), ReplicaState::Finalized, "seed {seed}");
+            assert!(is_finalized, "seed {seed}");
             assert!(held == finalized || held.stamp > finalized.stamp, "seed {seed}");
         }
     }

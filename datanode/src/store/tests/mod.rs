@@ -3,7 +3,8 @@ mod rules;
 
 use std::ops::Range;
 
-use basalt_proto::transfer::Packet;
+use basalt_proto::ErrorKind;
+use basalt_proto::block::ReplicaState;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -37,15 +38,28 @@ fn send(
     range: Range<usize>,
     then: Then,
 ) -> Result<()> {
+    with_packet(checksum, bytes, range, then, |packet| writer.write(packet))
+}
+
+fn with_packet(
+    checksum: Checksum,
+    bytes: &[u8],
+    range: Range<usize>,
+    then: Then,
+    take: impl FnOnce(&Packet) -> Result<()>,
+) -> Result<()> {
     let (offset, data, mut sums) = (range.start as u64, &bytes[range], Vec::new());
     checksum.put_sums(data, &mut sums);
     let (sync, last) = (then == Then::Sync, then == Then::Finish);
-    writer.write(&Packet { sequence: 0, offset, last, sync, sums: &sums, data })
+    take(&Packet { sequence: 0, offset, last, sync, sums: &sums, data })
 }
 
 /// All of the replica, verified as a reader would.
 fn contents(store: &Store) -> Vec<u8> {
-    let reader = store.read(BLOCK, 0).unwrap();
+    verified(&store.read(BLOCK, 0).unwrap())
+}
+
+fn verified(reader: &Reader) -> Vec<u8> {
     let (mut bytes, mut sums) = (Vec::new(), Vec::new());
     for span in reader.spans(0..reader.length()) {
         reader.read_sums(span, &mut sums).unwrap();

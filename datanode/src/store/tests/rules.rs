@@ -1,4 +1,7 @@
-use basalt_proto::ErrorKind::{self, *};
+use std::time::Instant;
+
+use basalt_proto::ErrorKind::*;
+use basalt_proto::transfer::FENCE_LIFETIME;
 
 use super::*;
 
@@ -88,7 +91,7 @@ fn only_acknowledged_bytes_are_visible_until_a_fence() {
     assert_eq!(store.visible_length(BLOCK), Ok(1000));
     assert_eq!(kind(store.visible_length(at(6, 0))), Some(NotFound));
 
-    assert_eq!(store.fence(BLOCK.id, 6).unwrap().unwrap().block, Some(at(5, 2000)));
+    assert_eq!(store.fence(BLOCK.id, 6).unwrap().replica.unwrap().block, Some(at(5, 2000)));
     assert_eq!(store.visible_length(BLOCK), Ok(2000));
     assert_eq!(kind(writer.replica().acknowledge(2000)), Some(Fenced));
     assert_eq!(kind(more(&mut writer, Then::Finish)), Some(Fenced));
@@ -113,7 +116,7 @@ fn a_seal_is_idempotent_and_yields_to_a_later_fence() {
 #[test]
 fn a_fence_with_no_replica_outlasts_a_power_cut_and_a_deletion() {
     let disk = FragileDisk::default();
-    assert_eq!(open(&disk).fence(BLOCK.id, 6), Ok(None));
+    assert_eq!(open(&disk).fence(BLOCK.id, 6).unwrap().replica, None);
     disk.cut_power(&mut StdRng::seed_from_u64(0));
     let store = open(&disk);
     store.delete(at(u64::MAX, 0)).unwrap();
@@ -144,6 +147,87 @@ fn damage_to_synced_bytes_is_an_error_and_not_a_shorter_replica() {
         disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
         assert_eq!(kind(open(&disk).fence(BLOCK.id, 6)), Some(Corrupt), "at {position}");
     }
+}
+
+#[test]
+fn damage_to_the_last_sync_is_flagged_and_a_torn_flush_is_not() {
+    let (data, slot) = (4096 + 1990, 1024);
+    for (last, position, doubtful) in
+        [(Then::Sync, data, true), (Then::Sync, slot, true), (Then::Flush, data, false)]
+    {
+        let disk = FragileDisk::default();
+        written(&open(&disk), &[Then::Sync, last]);
+        disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
+        let store = open(&disk);
+        assert_eq!(store.visible_length(BLOCK).ok(), (!doubtful).then_some(1000));
+        let fenced = store.fence(BLOCK.id, 6).unwrap();
+        assert_eq!((fenced.replica.unwrap().block, fenced.doubtful), (Some(at(5, 1000)), doubtful));
+    }
+}
+
+#[test]
+fn a_fence_verifies_a_finalized_replica() {
+    let disk = FragileDisk::default();
+    let store = open(&disk);
+    written(&store, &[Then::Finish]);
+    disk.open("01/300_5_1000.block").unwrap().write_at(b"rot", 4096 + 10).unwrap();
+    assert_eq!(kind(store.fence(BLOCK.id, 6)), Some(Corrupt));
+    assert_eq!(kind(store.resume(BLOCK, 5, 1000..=1000, Checksum::default())), Some(Fenced));
+}
+
+#[test]
+fn a_replica_is_resumed_only_as_its_writer_knows_it() {
+    let store = open(&FragileDisk::default());
+    let resume = |old, new, lengths| store.resume(at(old, 0), new, lengths, Checksum::default());
+    assert_eq!(kind(resume(5, 5, 0..=0)), Some(NotFound));
+    written(&store, &[Then::Finish]);
+    assert_eq!(kind(resume(6, 7, 1000..=1000)), Some(NotFound));
+    assert_eq!(kind(resume(4, 4, 1000..=1000)), Some(Fenced));
+    assert_eq!(kind(resume(5, 5, 999..=999)), Some(InvalidArgument));
+    assert_eq!(kind(resume(5, 5, 1001..=2000)), Some(InvalidArgument));
+
+    let mut first = resume(5, 5, 1000..=1000).unwrap();
+    assert_eq!(kind(resume(5, 5, 1000..=1000)), Some(AlreadyExists));
+    more(&mut first, Then::Flush).unwrap();
+    let mut second = resume(5, 6, 1000..=2000).unwrap();
+    assert_eq!(kind(more(&mut first, Then::Flush)), Some(Fenced));
+    assert_eq!(store.visible_length(at(6, 0)), Ok(1000));
+    more(&mut second, Then::Finish).unwrap();
+    assert_eq!(contents(&store), noise(0, 10_000)[..3000]);
+}
+
+#[test]
+fn readers_keep_their_bytes_through_an_append() {
+    let (store, bytes) = (open(&FragileDisk::default()), noise(0, 10_000));
+    written(&store, &[Then::Finish]);
+    let mut readers = vec![store.read(BLOCK, 1000).unwrap()];
+    let mut writer = store.resume(BLOCK, 6, 1000..=1000, Checksum::default()).unwrap();
+    for then in [Then::Flush, Then::Sync, Then::Finish] {
+        readers.push(store.read(BLOCK, 1000).unwrap());
+        more(&mut writer, then).unwrap();
+    }
+    let read: Vec<_> = readers.iter().map(verified).collect();
+    assert!(read == [1000, 1000, 2000, 3000].map(|length| &bytes[..length]));
+}
+
+#[test]
+fn a_copy_replaces_only_a_stale_replica_and_only_when_whole() {
+    let (disk, bytes) = (FragileDisk::default(), noise(1, 700));
+    let store = open(&disk);
+    written(&store, &[Then::Finish]);
+    let copy = |block| {
+        let (checksum, mut copy) = (Checksum::default(), store.copy(block, Checksum::default())?);
+        with_packet(checksum, &bytes, 0..700, Then::Flush, |packet| copy.write(packet))?;
+        copy.finish(true)
+    };
+    assert_eq!(kind(copy(at(5, 700))), Some(AlreadyExists));
+    assert_eq!(kind(copy(at(6, 701))), Some(InvalidArgument));
+    assert_eq!(disk.list("01").unwrap(), ["300_5_1000.block"]);
+    store.fence(BLOCK.id, 7).unwrap();
+    assert_eq!(kind(copy(at(6, 700))), Some(Fenced));
+    copy(at(7, 700)).unwrap();
+    assert_eq!(disk.list("01").unwrap(), ["300_7_700.block"]);
+    assert_eq!(contents(&store), bytes);
 }
 
 #[test]
