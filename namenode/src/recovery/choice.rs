@@ -1,94 +1,210 @@
 //! What the fenced members of a pipeline say, and what follows from it.
 //!
 //! A write is acknowledged only by the whole pipeline, so one fenced member stops the writer, and
-//! any member that is whole holds every synced byte. But a member may have lost unsynced bytes in a
-//! power cut, or have a damaged replica, so more witnesses are better and the longest one wins.
+//! any member that is sound holds every synced byte. But a member may have lost unsynced bytes in a
+//! power cut, so more witnesses are better and the longest one wins. The others catch up with it.
 
 use std::time::Duration;
 
 use basalt_proto::block::Block;
+
+use crate::records::OpenBlock;
 
 /// How long absent members are waited for once there is good evidence.
 pub const SHORT_PATIENCE: Duration = Duration::from_millis(200);
 /// The same while there is but one witness, or no sign of a replica.
 const LONG_PATIENCE: Duration = Duration::from_secs(2);
 
-/// A fenced member's id, and its replica unless it never had one.
-pub type Answer = (u64, Option<Block>);
+/// A fenced member's id, and what it has.
+pub type Answer = (u64, Holding);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Holding {
+    /// It never had a replica.
+    Nothing,
+    Sound(Block),
+    /// These bytes check out, but those of a later sync do not. It may have been acknowledged.
+    Doubtful(Block),
+    Damaged,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Choice {
-    /// Seal the replicas on `nodes`, which have `length` bytes.
-    Seal { length: u64, nodes: Vec<u64> },
+    Seal(Plan),
     /// No byte of the block was ever acknowledged as synced.
     Drop,
-    /// The answers prove nothing.
-    Undecided,
+    /// The answers prove too little, for this reason.
+    Undecided(&'static str),
 }
 
-/// Decides for a block that was written under `stamp`.
-pub fn choose(stamp: u64, answers: &[Answer]) -> Choice {
-    // A later stamp is that of a recovery which sealed the replica and got no further. It holds
-    // the same bytes, though perhaps not the most.
-    let current = answers.iter().filter_map(|&(node, replica)| {
-        replica.filter(|replica| replica.stamp >= stamp).map(|replica| (node, replica.length))
-    });
-    match current.clone().map(|(_, length)| length).max() {
-        Some(0) => Choice::Drop,
-        Some(length) => {
-            let nodes = current.filter(|&(_, held)| held == length).map(|(node, _)| node).collect();
-            Choice::Seal { length, nodes }
-        }
+/// How each member comes to hold `length` bytes.
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    pub length: u64,
+    /// They have them.
+    pub sources: Vec<u64>,
+    /// They copy the rest.
+    pub behind: Vec<u64>,
+    /// They copy everything.
+    pub rebuilt: Vec<u64>,
+}
+
+/// Decides for `open`. The `unsealable` members do not set the length if a sound one can.
+pub fn choose(open: &OpenBlock, answers: &[Answer], unsealable: &[u64]) -> Choice {
+    let is_sound = |&(_, holding): &Answer| {
+        witnessed(open, holding).is_some() && !matches!(holding, Holding::Doubtful(_))
+    };
+    // A truncation would cut a later sync off anyway.
+    let may_be_outdone = answers.len() < open.pipeline.len() && open.truncate_to.is_none();
+    if may_be_outdone && !answers.iter().any(is_sound) {
+        return Choice::Undecided("a node that is away may have the only sound replica");
+    }
+    let mut able = answers.to_vec();
+    able.retain(|(node, _)| !unsealable.contains(node));
+    let witnesses = if able.iter().any(is_sound) { &able } else { answers };
+    let Some(longest) = witnesses.iter().filter_map(|&(_, holding)| witnessed(open, holding)).max()
+    else {
+        return Choice::Undecided("its replicas are damaged, stale or short");
+    };
+    let mut plan = Plan { length: open.truncate_to.unwrap_or(longest), ..Plan::default() };
+    if plan.length == 0 {
+        return Choice::Drop;
+    }
+    for &(node, holding) in answers {
+        let group = match (witnessed(open, holding), holding) {
+            (Some(held), _) if held >= plan.length => &mut plan.sources,
+            // Adding to a doubtful replica would clear its doubt before it was whole.
+            (Some(1..), Holding::Sound(_)) => &mut plan.behind,
+            _ => &mut plan.rebuilt,
+        };
+        group.push(node);
+    }
+    Choice::Seal(plan)
+}
+
+/// How long the block is by this member's word, if that counts.
+fn witnessed(open: &OpenBlock, holding: Holding) -> Option<u64> {
+    let length = match holding {
         // A member syncs its replica's directory entry before it acknowledges a sync, and a wiped
         // machine has a new id, so it cannot answer for its former self.
-        None if answers.iter().any(|(_, replica)| replica.is_none()) => Choice::Drop,
-        None => Choice::Undecided,
-    }
+        Holding::Nothing => 0,
+        // A later stamp is that of a writer or a recovery that got no further than this member. It
+        // stands for the same bytes, though perhaps not the most.
+        Holding::Sound(held) | Holding::Doubtful(held) if held.stamp >= open.stamp => held.length,
+        _ => return None,
+    };
+    (length >= open.truncate_to.unwrap_or(open.min_length)).then_some(length)
 }
 
 /// How long after the first answer to wait for members that seem to be down.
 pub fn patience(answers: &[Answer]) -> Duration {
-    let corroborated = answers.len() > 1 && answers.iter().any(|(_, replica)| replica.is_some());
+    let mut witnesses = answers.iter().filter(|(_, holding)| *holding != Holding::Damaged);
+    let corroborated = witnesses.clone().count() > 1
+        && witnesses.any(|(_, holding)| matches!(holding, Holding::Sound(_)));
     if corroborated { SHORT_PATIENCE } else { LONG_PATIENCE }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Holding::{Damaged, Nothing};
     use super::*;
 
-    fn has(node: u64, stamp: u64, length: u64) -> Answer {
-        (node, Some(Block { id: 1, stamp, length }))
+    fn has(stamp: u64, length: u64) -> Holding {
+        Holding::Sound(Block { id: 1, stamp, length })
     }
 
-    fn seal(length: u64, nodes: &[u64]) -> Choice {
-        Choice::Seal { length, nodes: nodes.to_vec() }
+    fn doubts(length: u64) -> Holding {
+        Holding::Doubtful(Block { id: 1, stamp: 5, length })
+    }
+
+    /// A block of stamp 5 on three nodes.
+    fn new_block() -> OpenBlock {
+        OpenBlock { id: 1, stamp: 5, pipeline: vec![Default::default(); 3], ..Default::default() }
+    }
+
+    /// Members are numbered from 1.
+    fn answers(holdings: &[Holding]) -> Vec<Answer> {
+        (1..).zip(holdings.iter().copied()).collect()
+    }
+
+    /// `None` if undecided.
+    fn decide(open: &OpenBlock, holdings: &[Holding], unsealable: &[u64]) -> Option<Choice> {
+        let choice = choose(open, &answers(holdings), unsealable);
+        (!matches!(choice, Choice::Undecided(_))).then_some(choice)
+    }
+
+    fn seal(length: u64, sources: &[u64], behind: &[u64], rebuilt: &[u64]) -> Option<Choice> {
+        let [sources, behind, rebuilt] = [sources, behind, rebuilt].map(<[u64]>::to_vec);
+        Some(Choice::Seal(Plan { length, sources, behind, rebuilt }))
     }
 
     #[test]
-    fn the_longest_replica_wins() {
-        assert_eq!(choose(5, &[has(1, 5, 90), has(2, 5, 40), has(3, 5, 90)]), seal(90, &[1, 3]));
-        assert_eq!(choose(5, &[(1, None), has(2, 5, 0), has(3, 5, 7)]), seal(7, &[3]));
+    fn the_longest_replica_wins_and_the_others_catch_up() {
+        let decide = |holdings: &[_]| decide(&new_block(), holdings, &[]);
+        assert_eq!(decide(&[has(5, 90), has(5, 40), has(5, 90)]), seal(90, &[1, 3], &[2], &[]));
+        assert_eq!(decide(&[Nothing, has(5, 0), has(5, 7)]), seal(7, &[3], &[], &[1, 2]));
+        assert_eq!(decide(&[Damaged, has(4, 9), has(5, 7)]), seal(7, &[3], &[], &[1, 2]));
     }
 
     #[test]
-    fn a_half_finished_recovery_neither_wins_nor_loses_by_its_stamp() {
-        assert_eq!(choose(5, &[has(1, 8, 40), has(2, 5, 90)]), seal(90, &[2]));
-        assert_eq!(choose(5, &[has(1, 8, 90), has(2, 5, 90), has(3, 5, 1)]), seal(90, &[1, 2]));
+    fn a_later_stamp_neither_wins_nor_loses() {
+        let open = new_block();
+        assert_eq!(decide(&open, &[has(8, 40), has(5, 90)], &[]), seal(90, &[2], &[1], &[]));
+        assert_eq!(decide(&open, &[has(8, 90), has(5, 90)], &[]), seal(90, &[1, 2], &[], &[]));
     }
 
     #[test]
     fn only_a_members_word_proves_a_block_empty() {
-        assert_eq!(choose(5, &[]), Choice::Undecided);
-        assert_eq!(choose(5, &[has(1, 4, 90)]), Choice::Undecided);
-        assert_eq!(choose(5, &[has(1, 4, 90), has(2, 5, 10)]), seal(10, &[2]));
-        assert_eq!(choose(5, &[(1, None)]), Choice::Drop);
-        assert_eq!(choose(5, &[has(1, 5, 0), (2, None)]), Choice::Drop);
+        let open = new_block();
+        assert_eq!(decide(&open, &[], &[]), None);
+        assert_eq!(decide(&open, &[has(4, 90)], &[]), None);
+        assert_eq!(decide(&open, &[Damaged, Damaged, Damaged], &[]), None);
+        assert_eq!(decide(&open, &[Nothing], &[]), Some(Choice::Drop));
+        assert_eq!(decide(&open, &[has(5, 0), Nothing], &[]), Some(Choice::Drop));
+    }
+
+    #[test]
+    fn doubtful_replicas_decide_only_when_every_member_has_answered() {
+        let open = new_block();
+        assert_eq!(decide(&open, &[doubts(0)], &[]), None);
+        assert_eq!(decide(&open, &[doubts(40), doubts(40)], &[]), None);
+        assert_eq!(decide(&open, &[doubts(40), Damaged], &[]), None);
+        assert_eq!(decide(&open, &[doubts(40), has(5, 90)], &[]), seal(90, &[2], &[], &[1]));
+        let everyone = [doubts(40), doubts(50), Damaged];
+        assert_eq!(decide(&open, &everyone, &[]), seal(50, &[2], &[], &[1, 3]));
+    }
+
+    #[test]
+    fn a_member_that_cannot_seal_gives_way_only_to_a_sound_one() {
+        let open = new_block();
+        assert_eq!(decide(&open, &[has(5, 90), has(5, 40)], &[1]), seal(40, &[1, 2], &[], &[]));
+        assert_eq!(decide(&open, &[has(5, 90), doubts(40)], &[1]), seal(90, &[1], &[], &[2]));
+        assert_eq!(decide(&open, &[has(5, 90)], &[1]), seal(90, &[1], &[], &[]));
+    }
+
+    #[test]
+    fn a_reopened_block_never_loses_what_it_had() {
+        let open = OpenBlock { min_length: 50, ..new_block() };
+        assert_eq!(decide(&open, &[Nothing, has(5, 49), has(4, 50)], &[]), None);
+        assert_eq!(decide(&open, &[Nothing, doubts(50)], &[]), None);
+        assert_eq!(decide(&open, &[has(5, 50), has(6, 50)], &[]), seal(50, &[1, 2], &[], &[]));
+        let holdings = [has(5, 49), has(5, 50), has(5, 70)];
+        assert_eq!(decide(&open, &holdings, &[]), seal(70, &[3], &[2], &[1]));
+    }
+
+    #[test]
+    fn a_truncation_is_exact() {
+        let open = OpenBlock { min_length: 50, truncate_to: Some(50), ..new_block() };
+        assert_eq!(decide(&open, &[Nothing, has(5, 49)], &[]), None);
+        let holdings = [has(5, 90), has(6, 50), Damaged];
+        assert_eq!(decide(&open, &holdings, &[]), seal(50, &[1, 2], &[], &[3]));
     }
 
     #[test]
     fn thin_evidence_earns_the_absent_more_time() {
-        assert_eq!(patience(&[has(1, 5, 90)]), LONG_PATIENCE);
-        assert_eq!(patience(&[(1, None), (2, None)]), LONG_PATIENCE);
-        assert_eq!(patience(&[has(1, 5, 90), has(2, 5, 80)]), SHORT_PATIENCE);
+        for thin in [&[has(5, 90)][..], &[Nothing, Nothing], &[has(5, 90), Damaged]] {
+            assert_eq!(patience(&answers(thin)), LONG_PATIENCE);
+        }
+        assert_eq!(patience(&answers(&[has(5, 90), has(5, 80)])), SHORT_PATIENCE);
     }
 }

@@ -30,7 +30,7 @@ pub async fn gather<'a, T, F: Future<Output = Result<T>>>(
     let mut working: Vec<_> = nodes.iter().map(|node| node.id).collect();
     let (mut answers, mut failed) = (Vec::new(), Vec::new());
     let mut first_answer = None;
-    let mut failure = error!(Unavailable, "the block has no pipeline");
+    let mut failure = error!(Unavailable, "none of the block's nodes is left");
     let mut backoff = Backoff::default();
     loop {
         match timeout(RECONSIDER_EVERY, calls.next()).await {

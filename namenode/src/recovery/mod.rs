@@ -2,27 +2,29 @@
 //!
 //! 1. An edit gives the file a recovery stamp, which shuts its writer out of the name node.
 //! 2. The members of the logged pipeline are fenced, and say what they hold.
-//! 3. The longest replicas are sealed under the recovery stamp.
+//! 3. Each is sealed under the recovery stamp, at the length of the longest or of a truncation. One
+//!    that has less first copies from the others.
 //! 4. An edit finishes the block and closes the file, if that stamp is still the file's.
 //!
 //! A stamp is used for one round of sealing at most, so it never stands for two lengths.
 
 mod choice;
 mod gather;
+mod round;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::block::{Block, DataNodeInfo};
-use basalt_proto::datanode::{self, DataNode, FenceReplica, SealReplica};
-use basalt_proto::rpc::{Connections, Header, Method, Service};
+use async_trait::async_trait;
+use basalt_proto::block::DataNodeInfo;
+use basalt_proto::datanode::{self, DataNode};
+use basalt_proto::rpc::{Connections, Header, Service};
 use basalt_proto::time::Backoff;
-use basalt_proto::{Result, bail, error};
-use choice::Choice;
+use basalt_proto::{Result, error};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use gather::gather;
+use round::{Members, Rounds};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -77,11 +79,12 @@ impl Recoverer {
     }
 
     /// Returns `file` once it is closed or deleted. Stamps up to `spent` cannot be used.
-    async fn recover(&self, file: u64, mut spent: u64) -> u64 {
+    async fn recover(&self, file: u64, spent: u64) -> u64 {
+        let mut rounds = Rounds::after(spent);
         let mut backoff = Backoff::default();
         let mut complaint = Instant::now() + Duration::from_secs(5);
         while self.leases.is_recovering(file) {
-            if let Err(cause) = self.attempt(file, &mut spent).await {
+            if let Err(cause) = self.attempt(file, &mut rounds).await {
                 if Instant::now() >= complaint {
                     tracing::warn!("file {file} cannot be recovered yet: {cause}");
                     complaint = Instant::now() + Duration::from_secs(300);
@@ -92,48 +95,26 @@ impl Recoverer {
         file
     }
 
-    async fn attempt(&self, file: u64, spent: &mut u64) -> Result<()> {
+    async fn attempt(&self, file: u64, rounds: &mut Rounds) -> Result<()> {
         let _permit = self.attempts.acquire().await;
         let (mut open, mut stamp) = self.look_up(file).await?;
-        if stamp <= *spent {
+        if rounds.has_spent(stamp) {
             self.journal.edit_as_leader(StartRecovery { file, replaces: stamp }).await?;
-            *spent = stamp;
             (open, stamp) = self.look_up(file).await?;
         }
-        self.data_nodes.lock().refresh(&mut open.pipeline);
-
-        let is_up = |node| self.data_nodes.lock().heard_within(node, RECENTLY, Instant::now());
-        let block = Some(open.with_length(0));
-        let fence = FenceReplica { block, recovery_stamp: stamp, ..FenceReplica::default() };
-        let fence = |node| {
-            let fenced = self.call(node, fence.clone());
-            async { Ok(fenced.await?.replica.and_then(|replica| replica.block)) }
-        };
-        let answers =
-            gather(open.pipeline.iter().collect(), fence, choice::patience, is_up).await?;
-        let (length, mut sealed) = match choice::choose(open.stamp, &answers) {
-            Choice::Seal { length, nodes } => (length, nodes),
-            Choice::Drop => (0, Vec::new()),
-            Choice::Undecided => {
-                bail!(Unavailable, "only stale replicas of block {} answer", open.id)
-            }
-        };
-
-        *spent = stamp;
-        let block = Some(Block { id: open.id, stamp, length });
-        if length > 0 {
-            let longest = open.pipeline.iter().filter(|node| sealed.contains(&node.id)).collect();
-            let seal = |node| self.call(node, SealReplica { block, ..SealReplica::default() });
-            let answers = gather(longest, seal, |_| choice::SHORT_PATIENCE, is_up).await?;
-            sealed = answers.into_iter().map(|(node, _)| node).collect();
-        }
+        self.update(&mut open.pipeline);
+        let (block, sealed) = rounds.run(self, &open, stamp).await?;
         let replicas = sealed.len();
-        self.journal.edit_as_leader(FinishRecovery { file, block, sealed }).await?;
-        tracing::debug!(
-            "file {file} recovered: block {} has {length} bytes on {replicas} nodes",
-            open.id
-        );
+        self.journal.edit_as_leader(FinishRecovery { file, block: Some(block), sealed }).await?;
+        tracing::debug!("file {file} recovered: {block:?} is on {replicas} nodes");
         Ok(())
+    }
+
+    /// A member that a wiped machine has replaced will never answer, so it is not waited for.
+    fn update(&self, pipeline: &mut Vec<DataNodeInfo>) {
+        let registry = self.data_nodes.lock();
+        pipeline.retain(|member| registry.enrolled().iter().any(|node| node.id == member.id));
+        registry.refresh(pipeline);
     }
 
     /// The file's open block and recovery stamp.
@@ -143,15 +124,17 @@ impl Recoverer {
         open.and_then(|open| Some((open.block?, open.recovery_stamp)))
             .ok_or_else(|| error!(Unavailable, "the file is not under recovery"))
     }
+}
 
-    async fn call<M: Method<Protocol = DataNode>>(
-        &self,
-        node: &DataNodeInfo,
-        method: M,
-    ) -> Result<M::Reply> {
-        let request = datanode::Request { recipient: node.id, ..method.into_request() };
+#[async_trait]
+impl Members for Recoverer {
+    async fn serve(&self, node: &DataNodeInfo, op: datanode::Op) -> Result<datanode::Reply> {
+        let request = datanode::Request { recipient: node.id, op: Some(op) };
         let header = Header::system(self.cluster, CALL_TIMEOUT);
-        let connection = self.connections.to(&node.address);
-        M::from_reply(Service::<DataNode>::serve(&*connection, header, request).await?)
+        Service::<DataNode>::serve(&*self.connections.to(&node.address), header, request).await
+    }
+
+    fn is_up(&self, node: u64) -> bool {
+        self.data_nodes.lock().heard_within(node, RECENTLY, Instant::now())
     }
 }
