@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::Result;
 use basalt_proto::block::{DataNodeInfo, LocatedBlock};
-use basalt_proto::namenode::{AddBlock, FileBlocks, Health, LocateBlocks, Reply};
-use basalt_proto::rpc::Header;
+use basalt_proto::namenode::{
+    AddBlock, ChooseReplacements, FileBlocks, Health, LocateBlocks, Reply, UpdatePipeline,
+};
+use basalt_proto::time::now_ms;
+use basalt_proto::{Result, bail, error};
 use tokio::time::Instant;
 
+use crate::commands::Sighting;
 use crate::data_nodes::{DataNodes, Registry};
 use crate::edits::Writing;
-use crate::journal::Journal;
-use crate::path::Path;
+use crate::journal::{Call, Journal};
 use crate::placement::{self, Demand};
 use crate::{Config, commands, queries};
 
@@ -27,11 +29,11 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub async fn add(&self, caller: &Header, call: AddBlock, deadline: Instant) -> Result<Reply> {
-        let AddBlock { file, holder, previous, excluded, local_node } = call;
-        let (writer, principal) = (holder.clone(), caller.principal.clone());
+    pub async fn add(&self, call: &Call, add: AddBlock) -> Result<Reply> {
+        let AddBlock { file, holder, previous, excluded, local_node } = add;
+        let (writer, caller) = (holder.clone(), call.caller.clone());
         let look = self.journal.read(move |namespace| {
-            let writing = Writing::held(namespace, file, &writer, &principal)?;
+            let writing = Writing::held(namespace, file, &writer, &caller)?;
             Ok((writing.file, writing.block_after(namespace, previous)?))
         });
         let (layout, added) = look.await?;
@@ -40,8 +42,8 @@ impl Blocks {
         }
         let (replication, block_size) = (layout.replication, layout.block_size);
         let demand = Demand { replication, block_size, local_node, excluded: &excluded };
-        let pipeline = self.place(&demand, deadline).await?;
-        self.journal.edit(caller, commands::AddBlock { file, holder, previous, pipeline }).await
+        let pipeline = self.place(&demand, call.deadline).await?;
+        self.journal.edit(call, commands::AddBlock { file, holder, previous, pipeline }).await
     }
 
     async fn place(&self, demand: &Demand<'_>, deadline: Instant) -> Result<Vec<DataNodeInfo>> {
@@ -56,28 +58,110 @@ impl Blocks {
         choose(&self.data_nodes.lock(), demand, Instant::now())
     }
 
-    pub async fn locate(&self, call: LocateBlocks, deadline: Instant) -> Result<FileBlocks> {
-        let LocateBlocks { path, file, offset, .. } = call;
-        let path =
-            if file != 0 && path.is_empty() { Path::parse("/") } else { Path::parse(&path) }?;
-        let look = self.journal.read(move |namespace| {
-            queries::blocks(namespace, queries::file(namespace, &path, file)?, offset)
-        });
-        let mut found = look.await?;
+    pub async fn choose_replacements(
+        &self,
+        call: &Call,
+        ask: ChooseReplacements,
+    ) -> Result<LocatedBlock> {
+        let ChooseReplacements { holder, block, existing, excluded, count, .. } = ask;
+        let writing = self.writing(call, block.unwrap_or_default().id, &holder).await?;
+        let nodes = self.data_nodes.lock();
+        let existing = describe(&nodes, &existing)?;
+        let replication = count.saturating_add(existing.len() as u32);
+        let demand = Demand {
+            replication,
+            block_size: writing.file.block_size,
+            local_node: 0,
+            excluded: &excluded,
+        };
+        let nodes = placement::extend(
+            existing,
+            &nodes.candidates(Instant::now()),
+            &demand,
+            &mut rand::rng(),
+        );
+        Ok(LocatedBlock { block, nodes, ..writing.located().unwrap_or_default() })
+    }
 
-        if !fill_in(&mut found, &self.data_nodes.lock(), Instant::now()) {
-            let heard = |nodes: &Registry, now| {
-                fill_in(&mut found, nodes, now) || nodes.has_heard_from_all()
-            };
+    pub async fn update_pipeline(&self, call: &Call, update: UpdatePipeline) -> Result<Reply> {
+        let UpdatePipeline { holder, old, new, nodes } = update;
+        let id = new.unwrap_or_default().id;
+        if old.is_some_and(|old| old.id != id) {
+            bail!(InvalidArgument, "a block keeps its id when its pipeline changes");
+        }
+        let replication = self.writing(call, id, &holder).await?.file.replication;
+        let (pipeline, enrolled) = {
+            let registry = self.data_nodes.lock();
+            (describe(&registry, &nodes)?, registry.enrolled().len())
+        };
+        let (count, fewest) = (pipeline.len(), placement::fewest(enrolled, replication));
+        if count < fewest {
+            bail!(
+                InvalidArgument,
+                "block {id} has {count} data nodes left, and must be written to {fewest}"
+            );
+        }
+        self.journal.edit(call, commands::UpdatePipeline { holder, block: new, pipeline }).await
+    }
+
+    async fn writing(&self, call: &Call, block: i64, holder: &str) -> Result<Writing> {
+        let (holder, caller) = (holder.to_owned(), call.caller.clone());
+        self.journal
+            .read(move |namespace| Writing::with_block(namespace, block, &holder, &caller))
+            .await
+    }
+
+    /// The last block of a file, with its live holders if they are enough to write to.
+    pub async fn sight_last(&self, call: &Call, path: &str) -> Option<Sighting> {
+        let (mut sighting, replication) = self.sight(call, path, u64::MAX).await?;
+        let (nodes, now) = (self.data_nodes.lock(), Instant::now());
+        sighting
+            .holders
+            .retain(|holder| nodes.heard_within(holder.id, self.config.dead_after, now));
+        if sighting.holders.len() < placement::fewest(nodes.enrolled().len(), replication) {
+            sighting.holders.clear();
+        }
+        Some(sighting)
+    }
+
+    /// The block that holds `offset`, or else the last, and its file's replication. What is wrong
+    /// with the call is left for its edit to say, which may be a repeat that has an answer.
+    pub async fn sight(&self, call: &Call, path: &str, offset: u64) -> Option<(Sighting, u32)> {
+        let look = self.journal.look(call, path, move |namespace, _, walk| {
+            let file = walk.file()?;
+            let offset = offset.min(file.length.saturating_sub(1));
+            Ok((namespace.blocks_from(walk.existing()?.id, offset, 1)?.pop(), file.replication))
+        });
+        let (found, replication) = look.await.ok()?;
+        let mut located = [LocatedBlock { block: Some(found?.1), ..LocatedBlock::default() }];
+        self.find_holders(&mut located, call.deadline).await;
+        let [LocatedBlock { block, nodes: holders, .. }] = located;
+        Some((Sighting { block, holders }, replication))
+    }
+
+    pub async fn locate(&self, call: &Call, locate: LocateBlocks) -> Result<FileBlocks> {
+        let caller = call.caller.clone();
+        let look = self.journal.read(move |namespace| queries::blocks(namespace, &caller, &locate));
+        let mut found = look.await?;
+        self.find_holders(&mut found.blocks, call.deadline).await;
+        if let Some(open) = &mut found.open_block {
+            self.data_nodes.lock().refresh(&mut open.nodes);
+        }
+        Ok(found)
+    }
+
+    /// Gives each block its nodes, waiting for reports that are due if one has none.
+    async fn find_holders(&self, blocks: &mut [LocatedBlock], deadline: Instant) {
+        if !fill_in(blocks, &self.data_nodes.lock(), Instant::now()) {
+            let heard =
+                |nodes: &Registry, now| fill_in(blocks, nodes, now) || nodes.has_heard_from_all();
             self.data_nodes
                 .wait(self.while_starting(self.config.dead_after, deadline), heard)
                 .await;
-            let reported = |nodes: &Registry, now| {
-                fill_in(&mut found, nodes, now) || !nodes.awaits_reports(now)
-            };
+            let reported =
+                |nodes: &Registry, now| fill_in(blocks, nodes, now) || !nodes.awaits_reports(now);
             self.data_nodes.wait(deadline, reported).await;
         }
-        Ok(found)
     }
 
     pub async fn health(&self) -> Result<Health> {
@@ -93,7 +177,7 @@ impl Blocks {
         Ok(Health {
             leader,
             members,
-            data_nodes: nodes.health(now),
+            data_nodes: nodes.health(now, now_ms()),
             problem: problem.unwrap_or_default(),
         })
     }
@@ -108,13 +192,18 @@ fn choose(nodes: &Registry, demand: &Demand, now: Instant) -> Result<Vec<DataNod
     placement::place(&nodes.candidates(now), demand, &mut rand::rng())
 }
 
+fn describe(nodes: &Registry, ids: &[u64]) -> Result<Vec<DataNodeInfo>> {
+    let one = |(place, &id): (usize, &u64)| match nodes.describe(id) {
+        Some(node) if !ids[..place].contains(&id) => Ok(node.clone()),
+        _ => Err(error!(InvalidArgument, "data node {id:016x} is unknown, or is named twice")),
+    };
+    ids.iter().enumerate().map(one).collect()
+}
+
 /// Gives each block its nodes, and says whether all have some.
-fn fill_in(found: &mut FileBlocks, nodes: &Registry, now: Instant) -> bool {
-    if let Some(open) = &mut found.open_block {
-        nodes.refresh(&mut open.nodes);
-    }
-    for LocatedBlock { block, nodes: holders, .. } in &mut found.blocks {
+fn fill_in(blocks: &mut [LocatedBlock], nodes: &Registry, now: Instant) -> bool {
+    for LocatedBlock { block, nodes: holders, .. } in &mut *blocks {
         *holders = nodes.holders(&block.unwrap_or_default(), now);
     }
-    found.blocks.iter().all(|located| !located.nodes.is_empty())
+    blocks.iter().all(|located| !located.nodes.is_empty())
 }

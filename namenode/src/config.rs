@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use basalt_proto::{Result, bail};
+use basalt_proto::{Result, bail, error};
 use bytesize::ByteSize;
 use serde::Deserialize;
 
@@ -24,12 +24,24 @@ pub struct Config {
     pub replication: u32,
     /// The most bytes in a block, for a file that does not say.
     pub block_size: ByteSize,
-    /// How long a silent writer keeps its open files. Writers renew every 10 seconds.
+    /// How long a writer may be silent before another can take its file by writing to it.
     #[serde(with = "humantime_serde")]
     pub lease: Duration,
+    /// How long a writer may be silent before its file is closed unasked.
+    #[serde(with = "humantime_serde")]
+    pub lease_limit: Duration,
     /// How long a silent data node still counts as alive, and is given new blocks.
     #[serde(with = "humantime_serde")]
     pub dead_after: Duration,
+    /// How long deleted files stay in the trash. With 0 there is none.
+    #[serde(with = "humantime_serde")]
+    pub trash: Duration,
+    /// Whether modes and ACLs are enforced. If not, every caller is a superuser.
+    pub permissions: bool,
+    /// Who passes every check; by default, the user who starts the process.
+    pub superuser: Option<String>,
+    /// The group whose members do too.
+    pub supergroup: String,
 }
 
 impl Default for Config {
@@ -38,7 +50,12 @@ impl Default for Config {
             replication: 3,
             block_size: ByteSize::mib(64),
             lease: Duration::from_secs(60),
+            lease_limit: Duration::from_mins(20),
             dead_after: Duration::from_secs(10),
+            trash: Duration::ZERO,
+            permissions: true,
+            superuser: None,
+            supergroup: "supergroup".to_owned(),
         }
     }
 }
@@ -47,25 +64,44 @@ impl Config {
     /// Refuses a setting that cannot work.
     pub fn check(&self) -> Result<()> {
         check_layout(self.replication, self.block_size.as_u64())?;
-        let times =
-            [("lease", self.lease, MIN_LEASE), ("dead_after", self.dead_after, MIN_DEAD_AFTER)];
+        let times = [
+            ("lease", self.lease, MIN_LEASE),
+            ("lease_limit", self.lease_limit, self.lease),
+            ("dead_after", self.dead_after, MIN_DEAD_AFTER),
+        ];
         for (key, time, least) in times {
             if time < least {
                 bail!(InvalidArgument, "{key} must be at least {least:?}, not {time:?}");
             }
         }
+        // Hadoop's clients are told the time in minutes.
+        if !self.trash.as_nanos().is_multiple_of(Duration::from_mins(1).as_nanos()) {
+            bail!(InvalidArgument, "trash must be a whole number of minutes, not {:?}", self.trash);
+        }
         Ok(())
+    }
+
+    /// The superuser's name.
+    pub fn superuser(&self) -> Result<String> {
+        self.superuser.clone().map_or_else(whoami::username, Ok).map_err(|cause| {
+            error!(InvalidArgument, "cannot tell who runs Basalt ({cause}): set namenode.superuser")
+        })
     }
 }
 
-/// Refuses a replication or block size that no file may have.
-pub(crate) fn check_layout(replication: u32, block_size: u64) -> Result<()> {
+pub(crate) fn check_replication(replication: u32) -> Result<()> {
     if !(1..=MAX_REPLICATION).contains(&replication) {
         bail!(
             InvalidArgument,
             "replication must be from 1 to {MAX_REPLICATION}, not {replication}"
         );
     }
+    Ok(())
+}
+
+/// Refuses a replication or block size that no file may have.
+pub(crate) fn check_layout(replication: u32, block_size: u64) -> Result<()> {
+    check_replication(replication)?;
     if !(MIN_BLOCK_SIZE..=MAX_BLOCK_SIZE).contains(&block_size)
         || !block_size.is_multiple_of(CHUNK_BYTES)
     {
@@ -91,6 +127,8 @@ mod tests {
             ("block_size", Config { block_size: ByteSize(512), ..good() }),
             ("block_size", Config { block_size: ByteSize(1_000_000), ..good() }),
             ("lease", Config { lease: Duration::from_secs(10), ..good() }),
+            ("lease_limit", Config { lease_limit: Duration::from_secs(59), ..good() }),
+            ("trash", Config { trash: Duration::from_secs(90), ..good() }),
             ("dead_after", Config { dead_after: Duration::ZERO, ..good() }),
         ] {
             assert!(config.check().unwrap_err().to_string().starts_with(key));

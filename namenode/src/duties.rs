@@ -14,6 +14,7 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::machine::Machine;
 use crate::recovery::Recoverer;
+use crate::{Config, trash};
 
 /// Small enough that calls queued behind one such edit barely notice it.
 const RECLAIM_BUDGET: u32 = 256;
@@ -22,13 +23,14 @@ const EXPIRIES_AT_ONCE: usize = 64;
 const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
-pub async fn run(cluster: u64, journal: Journal, machine: Machine, lease: Duration) {
+pub async fn run(cluster: u64, journal: Journal, machine: Machine, config: Config) {
     let Machine { leases, data_nodes, garbage_queued } = machine;
     let recoverer = Recoverer::new(cluster, journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {
         tokio::join!(
             recoverer.run(),
-            expire_leases(&journal, &leases, lease),
+            expire_leases(&journal, &leases, &config),
+            trash::run(&journal, config.trash),
             reclaim_garbage(&journal, &garbage_queued),
             enrol_data_nodes(&journal, &data_nodes),
         );
@@ -36,13 +38,13 @@ pub async fn run(cluster: u64, journal: Journal, machine: Machine, lease: Durati
     journal.quorum.while_leading(duties).await;
 }
 
-async fn expire_leases(journal: &Journal, leases: &Leases, limit: Duration) {
+async fn expire_leases(journal: &Journal, leases: &Leases, config: &Config) {
     leases.renew_all(Instant::now());
     loop {
         let slept_from = Instant::now();
-        sleep(limit / CHECKS_PER_LEASE).await;
+        sleep(config.lease / CHECKS_PER_LEASE).await;
         let now = Instant::now();
-        if now - slept_from > limit / 4 {
+        if now - slept_from > config.lease / 4 {
             // This process was frozen, and the renewals may be waiting in its sockets.
             leases.renew_all(now);
         }
@@ -53,7 +55,7 @@ async fn expire_leases(journal: &Journal, leases: &Leases, limit: Duration) {
                 tracing::debug!("cannot take file {file} from its writer: {cause}");
             }
         };
-        stream::iter(leases.expired(now, limit))
+        stream::iter(leases.review(now, config.lease, config.lease_limit))
             .for_each_concurrent(EXPIRIES_AT_ONCE, expire)
             .await;
     }

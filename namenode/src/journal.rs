@@ -2,15 +2,23 @@
 
 use basalt_consensus::Quorum;
 use basalt_proto::Result;
-use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::Reply;
-use basalt_proto::rpc::{CallId, Header};
+use basalt_proto::rpc::CallId;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
-use crate::commands::Command;
 use crate::commands::command::Op;
-use crate::state::Namespace;
+use crate::commands::{Caller, Command};
+use crate::path::Path;
+use crate::state::{Namespace, Walk};
+
+/// The circumstances of a call that the leader is answering.
+pub struct Call {
+    pub id: Option<CallId>,
+    pub caller: Caller,
+    /// Until when it may be held.
+    pub deadline: Instant,
+}
 
 #[derive(Clone)]
 pub struct Journal {
@@ -19,17 +27,17 @@ pub struct Journal {
 
 impl Journal {
     /// Logs and applies a caller's edit.
-    pub async fn edit(&self, caller: &Header, op: impl Into<Op>) -> Result<Reply> {
-        self.propose(caller.id.clone(), &caller.principal, op.into()).await
+    pub async fn edit(&self, call: &Call, op: impl Into<Op>) -> Result<Reply> {
+        self.propose(call.id.clone(), call.caller.clone(), op.into()).await
     }
 
     /// Logs and applies an edit of the leader's own, which must be safe to repeat.
     pub async fn edit_as_leader(&self, op: impl Into<Op>) -> Result<()> {
-        self.propose(None, SYSTEM_PRINCIPAL, op.into()).await.map(drop)
+        self.propose(None, Caller::system(), op.into()).await.map(drop)
     }
 
-    async fn propose(&self, id: Option<CallId>, principal: &str, op: Op) -> Result<Reply> {
-        let command = Command { principal: principal.to_owned(), op: Some(op) };
+    async fn propose(&self, id: Option<CallId>, caller: Caller, op: Op) -> Result<Reply> {
+        let command = Command { caller: Some(caller), op: Some(op) };
         Ok(Reply::decode(self.quorum.propose(id, command.encode_to_vec()).await?)?)
     }
 
@@ -39,6 +47,17 @@ impl Journal {
         query: impl Fn(Namespace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.quorum.read(move |view| query(Namespace(view))).await
+    }
+
+    /// A linearizable read of what a caller finds at a path.
+    pub async fn look<T: Send + 'static>(
+        &self,
+        call: &Call,
+        path: &str,
+        query: impl Fn(Namespace, &Caller, Walk) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (caller, path) = (call.caller.clone(), Path::parse(path)?);
+        self.read(move |namespace| query(namespace, &caller, namespace.walk(&path, &caller)?)).await
     }
 
     /// A read of whatever this member has applied.

@@ -1,4 +1,4 @@
-//! Who holds which open file, and when each holder was last heard from.
+//! Who holds which open file, and when each was last renewed.
 //!
 //! Holdings mirror the namespace on every member. Renewals are not logged: only the leader hears
 //! them, and a new leader starts every clock afresh.
@@ -22,13 +22,16 @@ pub struct Leases {
 
 #[derive(Default)]
 struct Table {
-    leases: HashMap<Arc<str>, Lease>,
-    holders: HashMap<u64, Arc<str>>,
+    leases: HashMap<u64, Lease>,
+    files_of: HashMap<Arc<str>, BTreeSet<u64>>,
 }
 
 struct Lease {
+    holder: Arc<str>,
     renewed: Instant,
-    files: BTreeSet<u64>,
+    /// Another writer may take the file. Only the leader's `review` sets this, since the clocks of
+    /// other members run without renewals.
+    lapsed: bool,
 }
 
 impl Leases {
@@ -48,11 +51,8 @@ impl Leases {
     pub fn grant(&self, file: u64, holder: &str, now: Instant) {
         let holder = Arc::<str>::from(holder);
         let mut table = self.table.lock();
-        table.holders.insert(file, holder.clone());
-        let fresh = || Lease { renewed: now, files: BTreeSet::new() };
-        let lease = table.leases.entry(holder).or_insert_with(fresh);
-        lease.renewed = now;
-        lease.files.insert(file);
+        table.files_of.entry(holder.clone()).or_default().insert(file);
+        table.leases.insert(file, Lease { holder, renewed: now, lapsed: false });
     }
 
     /// The file passes from its holder to recovery.
@@ -66,23 +66,36 @@ impl Leases {
         self.recovering.send_if_modified(|files| files.remove(&file));
     }
 
-    pub fn renew(&self, holder: &str, now: Instant) {
-        if let Some(lease) = self.table.lock().leases.get_mut(holder) {
-            lease.renewed = now;
+    /// Renews the holder's lease on `files` or, if none is named, on all that it holds.
+    pub fn renew(&self, holder: &str, files: &[u64], now: Instant) {
+        let Table { leases, files_of } = &mut *self.table.lock();
+        let all = files_of.get(holder).filter(|_| files.is_empty());
+        for file in files.iter().chain(all.into_iter().flatten()) {
+            if let Some(lease) = leases.get_mut(file).filter(|lease| *lease.holder == *holder) {
+                lease.renew(now);
+            }
         }
     }
 
     pub fn renew_all(&self, now: Instant) {
-        self.table.lock().leases.values_mut().for_each(|lease| lease.renewed = now);
+        self.table.lock().leases.values_mut().for_each(|lease| lease.renew(now));
     }
 
-    /// The files, with their holders, whose leases have gone unrenewed for `limit`.
-    pub fn expired(&self, now: Instant, limit: Duration) -> Vec<(u64, Arc<str>)> {
+    /// Marks the leases that have gone unrenewed for `term`, and returns the files, with their
+    /// holders, whose leases have for `limit`.
+    pub fn review(&self, now: Instant, term: Duration, limit: Duration) -> Vec<(u64, Arc<str>)> {
+        let mut expired = Vec::new();
+        for (&file, lease) in &mut self.table.lock().leases {
+            lease.lapsed = now - lease.renewed >= term;
+            expired.extend((now - lease.renewed >= limit).then(|| (file, lease.holder.clone())));
+        }
+        expired
+    }
+
+    /// The holder of the file, if its lease has lapsed.
+    pub fn lapsed_holder(&self, file: u64) -> Option<Arc<str>> {
         let table = self.table.lock();
-        let lapsed = table.leases.iter().filter(|(_, lease)| now - lease.renewed >= limit);
-        lapsed
-            .flat_map(|(holder, lease)| lease.files.iter().map(|&file| (file, holder.clone())))
-            .collect()
+        table.leases.get(&file).filter(|lease| lease.lapsed).map(|lease| lease.holder.clone())
     }
 
     pub fn recovering(&self) -> watch::Receiver<BTreeSet<u64>> {
@@ -94,14 +107,20 @@ impl Leases {
     }
 }
 
+impl Lease {
+    fn renew(&mut self, now: Instant) {
+        (self.renewed, self.lapsed) = (now, false);
+    }
+}
+
 impl Table {
     fn remove(&mut self, file: u64) {
-        if let Some(holder) = self.holders.remove(&file)
-            && let Some(lease) = self.leases.get_mut(&holder)
+        if let Some(Lease { holder, .. }) = self.leases.remove(&file)
+            && let Some(files) = self.files_of.get_mut(&holder)
         {
-            lease.files.remove(&file);
-            if lease.files.is_empty() {
-                self.leases.remove(&holder);
+            files.remove(&file);
+            if files.is_empty() {
+                self.files_of.remove(&holder);
             }
         }
     }
@@ -112,31 +131,39 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lease_covers_its_holders_files_until_it_lapses() {
+    fn a_lease_lapses_and_then_expires_unless_its_holder_renews_it() {
         let (leases, start) = (Leases::default(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         let expired = |seconds| {
-            let files = leases.expired(at(seconds), Duration::from_secs(60));
+            let files =
+                leases.review(at(seconds), Duration::from_secs(20), Duration::from_secs(60));
             files.into_iter().map(|(file, _)| file).collect::<BTreeSet<_>>()
         };
-        for (file, holder) in [(1, "a"), (2, "a"), (3, "b")] {
+        for (file, holder) in [(1, "a"), (2, "a"), (3, "b"), (4, "b")] {
             leases.grant(file, holder, start);
         }
-        leases.renew("a", at(30));
-        leases.renew("stranger", at(30));
-        assert_eq!(expired(59), [].into());
+        leases.renew("a", &[], at(30));
+        leases.renew("b", &[4], at(30));
+        leases.renew("stranger", &[3], at(30));
+        assert_eq!(expired(49), [].into());
+        assert_eq!(
+            [1, 3, 4].map(|file| leases.lapsed_holder(file)),
+            [None, Some("b".into()), None]
+        );
         assert_eq!(expired(60), [3].into());
-        assert_eq!(expired(90), [1, 2, 3].into());
+        assert_eq!(expired(90), [1, 2, 3, 4].into());
 
         leases.revoke(3);
         leases.release(2);
+        leases.release(4);
         assert_eq!(expired(90), [1].into());
         assert!(leases.is_recovering(3));
         leases.renew_all(at(90));
+        assert_eq!(leases.lapsed_holder(1), None);
         assert_eq!(expired(149), [].into());
 
         leases.release(1);
         leases.release(3);
-        assert!(leases.table.lock().leases.is_empty() && !leases.is_recovering(3));
+        assert!(leases.table.lock().files_of.is_empty() && !leases.is_recovering(3));
     }
 }

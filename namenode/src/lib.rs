@@ -5,6 +5,7 @@
 //! which block (`data_nodes`), so that any of them can lead at once. The leader alone runs the
 //! `duties` and block `recovery`.
 
+mod access;
 mod blocks;
 mod config;
 mod data_nodes;
@@ -19,6 +20,7 @@ mod queries;
 mod recovery;
 mod service;
 mod state;
+mod trash;
 
 pub use config::Config;
 pub use service::NameNode;

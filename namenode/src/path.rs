@@ -7,7 +7,12 @@ use basalt_proto::{Result, bail};
 
 use crate::records::Reach;
 
-pub const MAX_NAME_BYTES: usize = 255;
+const MAX_NAME_BYTES: usize = 255;
+/// Followed by an id, this names a file or directory wherever it is.
+const BY_ID: &str = "/.reserved/.inodes/";
+const RESERVED: &str = "/.reserved";
+/// Kept free for the snapshots of a directory.
+const SNAPSHOTS: &str = ".snapshot";
 /// The furthest that a path may extend.
 pub const LIMIT: Reach = Reach { depth: 1000, bytes: 8000 };
 /// How much of a refused path an error repeats.
@@ -31,25 +36,55 @@ impl Path {
 
     fn tidy(given: &str) -> Result<Self> {
         if !given.starts_with('/') {
-            bail!(InvalidArgument, "it must start with /");
+            bail!(InvalidPath, "it must start with /");
         }
         let mut text = String::new();
         let mut reach = Reach::default();
         for name in given.split('/').filter(|name| !name.is_empty()) {
             if name == "." || name == ".." {
-                bail!(InvalidArgument, "{name:?} is not allowed as a name");
+                bail!(InvalidPath, "{name:?} is not allowed as a name");
             }
             if name.contains('\0') {
-                bail!(InvalidArgument, "a name may not hold a NUL");
-            }
-            if name.len() > MAX_NAME_BYTES {
-                bail!(InvalidArgument, "a name may have at most {MAX_NAME_BYTES} bytes");
+                bail!(InvalidPath, "a name may not hold a NUL");
             }
             reach = reach.plus(Reach::of(name));
             reach.check()?;
             text.extend(["/", name]);
         }
         Ok(Self { text })
+    }
+
+    /// The path through names that are stored, and so have been checked. Empty ones are skipped.
+    pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self { text: names.filter(|name| !name.is_empty()).flat_map(|name| ["/", name]).collect() }
+    }
+
+    pub fn join(&self, rest: &str) -> Result<Self> {
+        Self::parse(&format!("{}/{rest}", self.text))
+    }
+
+    /// The id that the path starts from, if any, and what follows it.
+    pub fn by_id(&self) -> Option<(u64, &str)> {
+        let rest = self.text.strip_prefix(BY_ID)?;
+        let (id, rest) = rest.split_once('/').unwrap_or((rest, ""));
+        Some((id.parse().ok()?, rest))
+    }
+
+    /// Refuses a path that can be looked for but not made.
+    pub fn check_new(&self) -> Result<()> {
+        if self.starts_with(RESERVED) || self.names().any(|name| name == SNAPSHOTS) {
+            bail!(InvalidPath, "{self}: {RESERVED} and the name {SNAPSHOTS} are reserved");
+        }
+        match self.names().find(|name| name.len() > MAX_NAME_BYTES) {
+            Some(name) => {
+                let (start, bytes) = (&name[..name.floor_char_boundary(QUOTED_CHARS)], name.len());
+                bail!(
+                    NameTooLong,
+                    "{start:?}... has {bytes} bytes; a name may have at most {MAX_NAME_BYTES} bytes"
+                )
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -63,7 +98,7 @@ impl Path {
 
     /// The path of the first `depth` names.
     pub fn prefix(&self, depth: usize) -> Self {
-        Self { text: self.names().take(depth).flat_map(|name| ["/", name]).collect() }
+        Self::of(self.names().take(depth))
     }
 
     /// Whether this is `other` or lies under it.
@@ -121,10 +156,10 @@ impl Reach {
 
     pub fn check(self) -> Result<()> {
         if self.depth > LIMIT.depth {
-            bail!(InvalidArgument, "a path may be at most {} names deep", LIMIT.depth);
+            bail!(InvalidPath, "a path may be at most {} names deep", LIMIT.depth);
         }
         if self.bytes > LIMIT.bytes {
-            bail!(InvalidArgument, "a path may have at most {} bytes", LIMIT.bytes);
+            bail!(InvalidPath, "a path may have at most {} bytes", LIMIT.bytes);
         }
         Ok(())
     }
@@ -166,10 +201,13 @@ mod tests {
             ("/a/..".into(), "not allowed"),
             ("/a\0".into(), "NUL"),
             (name(256), "255 bytes"),
+            ("/.reserved/a".into(), "reserved"),
+            ("/a/.snapshot".into(), "reserved"),
             ("/d".repeat(1001), "1000 names"),
             (name(99).repeat(80) + "n", "8000 bytes"),
         ] {
-            let message = Path::parse(&bad).unwrap_err().to_string();
+            let message =
+                Path::parse(&bad).and_then(|path| path.check_new()).unwrap_err().to_string();
             assert!(message.contains(cause) && message.len() < 200, "{message}");
         }
     }

@@ -33,9 +33,33 @@ pub fn place(
     demand: &Demand,
     rng: &mut impl Rng,
 ) -> Result<Vec<DataNodeInfo>> {
-    let mut usable = usable(enrolled, demand)?;
+    Ok(grow(Vec::new(), usable(enrolled, demand)?, demand, rng))
+}
+
+/// `pipeline`, lengthened towards the demand by as many nodes as can be found.
+pub fn extend(
+    pipeline: Vec<DataNodeInfo>,
+    enrolled: &[Candidate],
+    demand: &Demand,
+    rng: &mut impl Rng,
+) -> Vec<DataNodeInfo> {
+    let mut others = usable(enrolled, &Demand { replication: 1, ..*demand }).unwrap_or_default();
+    others.retain(|node| pipeline.iter().all(|member| member.id != node.id));
+    grow(pipeline, others, demand, rng)
+}
+
+/// The fewest nodes on which a write may be acknowledged.
+pub fn fewest(enrolled: usize, replication: u32) -> usize {
+    if enrolled >= REDUNDANT_CLUSTER && replication > 1 { 2 } else { 1 }
+}
+
+fn grow(
+    mut pipeline: Vec<DataNodeInfo>,
+    mut usable: Vec<&DataNodeInfo>,
+    demand: &Demand,
+    rng: &mut impl Rng,
+) -> Vec<DataNodeInfo> {
     usable.shuffle(rng);
-    let mut pipeline: Vec<DataNodeInfo> = Vec::new();
     while pipeline.len() < demand.replication as usize {
         let rank = |node: &DataNodeInfo| {
             let neighbours = pipeline.iter().filter(|chosen| chosen.rack == node.rack).count();
@@ -44,16 +68,14 @@ pub fn place(
         let Some(best) = (0..usable.len()).min_by_key(|&index| rank(usable[index])) else { break };
         pipeline.push(usable.swap_remove(best).clone());
     }
-    Ok(pipeline)
+    pipeline
 }
 
 /// The nodes that could take the block, or why there are too few.
 fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
     let total = enrolled.len();
-    let (least, need) = match total >= REDUNDANT_CLUSTER && demand.replication > 1 {
-        true => (2, "a block needs two"),
-        false => (1, "a block needs one"),
-    };
+    let least = fewest(total, demand.replication);
+    let need = if least == 1 { "a block needs one" } else { "a block needs two" };
     let mut nodes: Vec<_> = enrolled.iter().filter(|candidate| candidate.alive).collect();
     if total == 0 {
         bail!(Unavailable, "no data node has joined the cluster");

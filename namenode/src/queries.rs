@@ -1,59 +1,94 @@
 //! Reads of the namespace. Each does a bounded amount of work.
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::{FileBlocks, Listing, Summary};
+use basalt_proto::namenode::{FileBlocks, GetXattrs, List, Listing, LocateBlocks, Summary, Xattrs};
 use basalt_proto::{Result, bail, error};
 
+use crate::access::{EXECUTE, READ};
+use crate::commands::Caller;
 use crate::path::Path;
-use crate::records::{BlockRecord, Inode};
-use crate::state::{Namespace, keys};
+use crate::records::Inode;
+use crate::state::{Namespace, Walk};
 
 const ENTRIES_PER_PAGE: usize = 1000;
 const BLOCKS_PER_PAGE: usize = 256;
 
-pub fn list(namespace: Namespace, path: &Path, after: &str, limit: u32) -> Result<Listing> {
-    let inode = namespace.resolve(path)?;
+pub fn list(namespace: Namespace, caller: &Caller, walk: Walk, call: &List) -> Result<Listing> {
+    let (inode, limit) = (walk.existing()?, call.limit as usize);
     if !inode.is_directory() {
-        if !after.is_empty() {
-            bail!(NotADirectory, "{path} is a file, not a directory");
+        if !call.after.is_empty() {
+            bail!(NotADirectory, "{} is a file, not a directory", walk.path);
         }
-        return Ok(Listing { entries: vec![inode.into_status()], more: false, is_file: true });
+        let entries = vec![walk.into_existing()?.into_status()];
+        return Ok(Listing { entries, more: false, is_file: true });
     }
-    let limit = if limit == 0 { ENTRIES_PER_PAGE } else { ENTRIES_PER_PAGE.min(limit as usize) };
-    let children = namespace.children_after(inode.id, after, limit + 1)?;
+    caller.require_on(READ | EXECUTE, &walk)?;
+    let limit = if limit == 0 { ENTRIES_PER_PAGE } else { ENTRIES_PER_PAGE.min(limit) };
+    let children = namespace.children_after(inode.id, &call.after, limit + 1)?;
     let more = children.len() > limit;
     let entries = children.into_iter().take(limit).map(Inode::into_status).collect();
     Ok(Listing { entries, more, is_file: false })
 }
 
-/// The file with this id or, if that is 0, at this path.
-pub fn file(namespace: Namespace, path: &Path, id: u64) -> Result<Inode> {
-    let inode = match id {
-        0 => namespace.resolve(path)?,
-        id => match namespace.find_inode(id)? {
-            Some(inode) if namespace.root_of(&inode)?.is_some() => inode,
-            _ => bail!(NotFound, "{path}: the file has been deleted or replaced"),
-        },
-    };
-    if inode.is_directory() {
-        bail!(IsADirectory, "{path} is a directory");
+pub fn summary(inode: &Inode) -> Summary {
+    let (totals, directory) = (inode.totals(), inode.directory());
+    Summary {
+        files: totals.files,
+        directories: totals.directories,
+        length: totals.length,
+        replicated_length: totals.space,
+        name_quota: directory.and_then(|directory| directory.name_quota),
+        space_quota: directory.and_then(|directory| directory.space_quota),
     }
-    Ok(inode)
+}
+
+pub fn xattrs(
+    namespace: Namespace,
+    caller: &Caller,
+    walk: Walk,
+    call: &GetXattrs,
+) -> Result<Xattrs> {
+    caller.require_on(READ, &walk)?;
+    let mut xattrs = namespace.xattrs(walk.existing()?)?;
+    xattrs.retain(|xattr| caller.may_use_xattr(&xattr.name));
+    if !call.names.is_empty() {
+        let has = |name: &String| xattrs.iter().any(|xattr| xattr.name == *name);
+        if let Some(name) = call.names.iter().find(|name| !has(name)) {
+            bail!(NoSuchAttribute, "{} has no attribute {name:?}", walk.path);
+        }
+        xattrs.retain(|xattr| call.names.contains(&xattr.name));
+    }
+    if call.names_only {
+        xattrs.iter_mut().for_each(|xattr| xattr.value.clear());
+    }
+    Ok(Xattrs { xattrs })
 }
 
 /// A page of a file's blocks. The finished ones have no nodes yet, since those are not stored.
-pub fn blocks(namespace: Namespace, inode: Inode, offset: u64) -> Result<FileBlocks> {
-    let locate = |(key, block): (keys::Key, Block)| {
-        let offset = keys::block_end(&key)?.checked_sub(block.length);
-        let offset = offset.ok_or_else(|| error!(Corrupt, "block {} is misplaced", block.id))?;
-        Ok(LocatedBlock { block: Some(block), offset, ..LocatedBlock::default() })
+pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Result<FileBlocks> {
+    let gone =
+        || error!(NotFound, "{}: the file has been deleted or replaced", call.path.escape_debug());
+    let walk = match call.file {
+        0 => namespace.walk(&Path::parse(&call.path)?, &Caller::system())?,
+        id => namespace.walk_to(id)?.ok_or_else(gone)?,
     };
-    let page = namespace.page(keys::file_blocks_from(inode.id, offset), BLOCKS_PER_PAGE)?;
-    let blocks = page.into_iter().map(locate).collect::<Result<_>>()?;
-    let status = inode.into_status();
-    let open = if status.is_open { namespace.open_file(status.id)? } else { None };
-    let open_block = open.and_then(|open| open.block).map(|open| open.located_at(status.length));
-    Ok(FileBlocks { status: Some(status), blocks, open_block })
+    // As in HDFS, a missing file is reported before a lack of rights.
+    let (id, file) = (walk.existing()?.id, walk.file()?);
+    for (level, ancestor) in walk.ancestors.iter().enumerate() {
+        caller.require(EXECUTE, ancestor, || walk.path_of(level))?;
+    }
+    if !call.metadata_only {
+        caller.require_on(READ, &walk)?;
+    }
+
+    let end = if call.length == 0 { u64::MAX } else { call.offset.saturating_add(call.length) };
+    let page = namespace.blocks_from(id, call.offset, BLOCKS_PER_PAGE)?.into_iter();
+    let locate =
+        |(offset, block)| LocatedBlock { block: Some(block), offset, ..Default::default() };
+    let blocks = page.take_while(|(start, _)| *start < end).map(locate).collect();
+    let open = if file.open { namespace.open_file(id)? } else { None };
+    let open_block = open.and_then(|open| open.block).map(|open| open.located_in(&file));
+    Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
 }
 
 /// Those of `replicas` that this state shows to be of no use, each as its block's id and the
@@ -62,7 +97,7 @@ pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<(i64, u6
     let allocated = 1..namespace.superblock()?.next_block;
     let mut obsolete = Vec::new();
     for replica in replicas.iter().filter(|replica| allocated.contains(&replica.id)) {
-        match namespace.get::<BlockRecord>(&keys::block(replica.id))? {
+        match namespace.block(replica.id)? {
             None => obsolete.push((replica.id, u64::MAX)),
             Some(block) if replica.stamp < block.stamp => {
                 obsolete.push((replica.id, block.stamp - 1))
@@ -71,52 +106,4 @@ pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<(i64, u6
         }
     }
     Ok(obsolete)
-}
-
-/// A count of a tree, made in steps so that a huge one does not hold up other reads.
-#[derive(Clone, Default)]
-pub struct Census {
-    pub totals: Summary,
-    /// Directories with entries still to count, each with the last name that is done.
-    unfinished: Vec<(u64, String)>,
-}
-
-impl Census {
-    pub fn start(namespace: Namespace, path: &Path) -> Result<Self> {
-        let mut census = Self::default();
-        census.count(&namespace.resolve(path)?);
-        census.advance(namespace)
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.unfinished.is_empty()
-    }
-
-    pub fn advance(mut self, namespace: Namespace) -> Result<Self> {
-        let mut budget = 4 * ENTRIES_PER_PAGE;
-        while budget > 0
-            && let Some((directory, after)) = self.unfinished.pop()
-        {
-            let children = namespace.children_after(directory, &after, ENTRIES_PER_PAGE)?;
-            if let Some(last) = children.get(ENTRIES_PER_PAGE - 1) {
-                self.unfinished.push((directory, last.name.clone()));
-            }
-            children.iter().for_each(|child| self.count(child));
-            budget = budget.saturating_sub(children.len() + 1);
-        }
-        Ok(self)
-    }
-
-    fn count(&mut self, inode: &Inode) {
-        let totals = &mut self.totals;
-        if let Some(file) = inode.file() {
-            totals.files += 1;
-            totals.length = totals.length.saturating_add(file.length);
-            let replicated = file.length.saturating_mul(file.replication.into());
-            totals.replicated_length = totals.replicated_length.saturating_add(replicated);
-        } else {
-            totals.directories += 1;
-            self.unfinished.extend(inode.has_entries().then(|| (inode.id, String::new())));
-        }
-    }
 }

@@ -73,6 +73,7 @@ impl Running {
     ) -> Result<Self> {
         let Launch { settings, cluster, me, router, .. } = launch;
         let Listeners { hadoop, transfer, datanode_rpc, http } = listeners;
+        let superuser = settings.namenode.superuser()?;
         let mut running = Self::default();
         let name_node = async {
             if let Some(seat) = launch.seat(directory, Role::NameNode, &cluster.name_nodes) {
@@ -120,7 +121,6 @@ impl Running {
             return Err(error.into());
         }
 
-        let superuser = whoami::username()?;
         let options = hadoop::Options { cluster: cluster.id, node: me.id, superuser };
         if let Some((listener, role)) = hadoop.zip(running.name_node.clone()) {
             running.hadoop_listeners.spawn(hadoop::serve_name_node(

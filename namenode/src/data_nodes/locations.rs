@@ -25,7 +25,9 @@ impl Locations {
     /// Records a replica, unless the node is known to have got further with it: news of a replica
     /// comes both from its node and from the edit log, in either order.
     pub fn add(&mut self, slot: Slot, replica: Block) {
-        let progress = |replica: Block| (replica.stamp, replica.length != UNFINISHED);
+        // Some writers append under the same stamp, so a later length is progress too.
+        let progress =
+            |replica: Block| (replica.stamp, Some(replica.length).filter(|&n| n != UNFINISHED));
         if let Some(known) = self.held_by(slot, replica.id) {
             if known == replica || progress(known) > progress(replica) {
                 return;

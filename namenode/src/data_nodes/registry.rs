@@ -233,12 +233,21 @@ impl Registry {
         candidates.collect()
     }
 
-    pub fn health(&self, now: Instant) -> Vec<DataNodeHealth> {
+    pub fn health(&self, now: Instant, now_ms: i64) -> Vec<DataNodeHealth> {
         let describe = |Candidate { node, alive, .. }| {
-            let usage = self.contact(node.id).map(|contact| contact.usage);
-            DataNodeHealth { node: Some(node.clone()), alive, usage, last_heard_ms: 0 }
+            let contact = self.contact(node.id);
+            let last_heard_ms =
+                contact.map_or(0, |heard| now_ms - (now - heard.at).as_millis() as i64);
+            let usage = contact.map(|contact| contact.usage);
+            DataNodeHealth { node: Some(node.clone()), alive, usage, last_heard_ms }
         };
         self.candidates(now).into_iter().map(describe).collect()
+    }
+
+    /// The enrolled node with this id, as it last described itself.
+    pub fn describe(&self, id: u64) -> Option<&DataNodeInfo> {
+        let enrolled = self.enrolled().iter().find(|info| info.id == id)?;
+        Some(self.contact(id).map_or(enrolled, |contact| &contact.info))
     }
 
     pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {

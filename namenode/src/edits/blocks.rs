@@ -1,8 +1,10 @@
-//! The life of a block: opened, finished, removed.
+//! The life of a block: opened, finished, reopened, removed.
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::{Result, error};
 
 use super::{Change, Effect};
+use crate::commands::Sighting;
 use crate::records::{BlockRecord, File, OpenBlock};
 use crate::state::keys;
 
@@ -15,11 +17,31 @@ pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> Open
 
 /// Adds `block`, which is not empty, to the end of a file.
 pub fn finish(change: &mut Change, id: u64, file: &mut File, block: Block, holders: Vec<u64>) {
+    attach(change, id, file, block);
+    change.effects.push(Effect::Finished { block, holders });
+}
+
+/// Records a finished block as a file's last.
+pub fn attach(change: &mut Change, id: u64, file: &mut File, block: Block) {
     file.length += block.length;
     change.put(keys::file_block(id, file.length), &block);
     let record = BlockRecord { file: id, stamp: block.stamp, length: block.length };
     change.put(keys::block(block.id), &record);
-    change.effects.push(Effect::Finished { block, holders });
+}
+
+/// Opens a file's last block again, on the nodes that hold it.
+pub fn reopen(
+    change: &mut Change,
+    id: u64,
+    file: &mut File,
+    last: Block,
+    pipeline: Vec<DataNodeInfo>,
+) -> OpenBlock {
+    change.delete(keys::file_block(id, file.length));
+    file.length -= last.length;
+    file.open_length = Some(last.length);
+    let (id, stamp, min_length) = (last.id, last.stamp, last.length);
+    OpenBlock { id, stamp, pipeline, min_length, ..OpenBlock::default() }
 }
 
 pub fn remove(change: &mut Change, id: i64, suspects: Vec<u64>) {
@@ -43,8 +65,18 @@ impl OpenBlock {
         Block { id: self.id, stamp: self.stamp, length }
     }
 
-    pub fn located_at(&self, offset: u64) -> LocatedBlock {
-        let (block, nodes) = (Some(self.with_length(0)), self.pipeline.clone());
+    pub fn located_in(&self, file: &File) -> LocatedBlock {
+        let block = Some(self.with_length(file.open_length.unwrap_or(0)));
+        let (offset, nodes) = (file.length, self.pipeline.clone());
         LocatedBlock { block, offset, nodes, open: true, ..LocatedBlock::default() }
+    }
+}
+
+impl Sighting {
+    /// The holders of `block`, unless the file has changed since the leader looked.
+    pub fn holders_of(sighting: Option<Self>, block: Block) -> Result<Vec<DataNodeInfo>> {
+        let sighting = sighting.filter(|sighting| sighting.block == Some(block));
+        let holders = sighting.map(|sighting| sighting.holders);
+        holders.ok_or_else(|| error!(Busy, "the file is being changed by another call"))
     }
 }

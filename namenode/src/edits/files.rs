@@ -1,150 +1,29 @@
-//! Edits to a file, from its creation until it is closed by its writer or by recovery.
+//! Edits to a file, from its opening until it is closed by its writer or by recovery.
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::FileStatus;
+use basalt_proto::namenode::{Appending, FileStatus};
 use basalt_proto::{Result, bail, error};
 
-use super::{Change, Effect, blocks, check_may_change, reclaim, tree};
+use super::totals::Shift;
+use super::{Change, Effect, Writing, blocks, links};
+use crate::access::WRITE;
 use crate::commands::{
-    Abandon, AbandonBlock, AddBlock, Complete, Create, FinishRecovery, StartRecovery,
+    Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, NewStamp,
+    SetOpenLength, Sighting, StartRecovery, UpdatePipeline,
 };
-use crate::path::Path;
 use crate::records::inode::Kind;
-use crate::records::{BlockRecord, Destination, File, Inode, OpenFile};
-use crate::state::{Namespace, SYSTEM_ROOT, Walk, keys};
-
-/// The records of an open file.
-pub struct Writing {
-    inode: Inode,
-    pub file: File,
-    open: OpenFile,
-}
-
-impl Writing {
-    fn find(namespace: Namespace, id: u64) -> Result<Option<Self>> {
-        let Some(open) = namespace.open_file(id)? else { return Ok(None) };
-        let inode = namespace.inode(id)?;
-        let file = *inode.file().ok_or_else(|| error!(Corrupt, "directory {id} is open"))?;
-        Ok(Some(Self { inode, file, open }))
-    }
-
-    /// The file, if `holder` still has the right to write it.
-    pub fn held(namespace: Namespace, id: u64, holder: &str, principal: &str) -> Result<Self> {
-        let Some(writing) = Self::find(namespace, id)? else {
-            match namespace.find_inode(id)? {
-                Some(inode) if inode.file().is_some_and(|file| file.recovered) => {
-                    bail!(Fenced, "the file was taken from its writer and closed")
-                }
-                Some(_) => bail!(Fenced, "the file is closed"),
-                None => bail!(Fenced, "the file was deleted or replaced, or its lease ran out"),
-            }
-        };
-        if writing.open.holder != holder {
-            bail!(Fenced, "the file is held by another writer");
-        }
-        if writing.open.recovery_stamp != 0 {
-            bail!(Fenced, "the file was taken from its writer and is being recovered");
-        }
-        if !writing.check_linked(namespace, principal)? {
-            bail!(Fenced, "the file was deleted");
-        }
-        Ok(writing)
-    }
-
-    /// Whether the file has a name or is due one. Refuses a principal who may not change it.
-    fn check_linked(&self, namespace: Namespace, principal: &str) -> Result<bool> {
-        let is_system = match &self.open.destination {
-            Some(destination) => Some(Path::parse(&destination.path)?.is_system()),
-            None => namespace.root_of(&self.inode)?.map(|root| root == SYSTEM_ROOT),
-        };
-        check_may_change(principal, is_system == Some(true))?;
-        Ok(is_system.is_some())
-    }
-
-    /// The open block, if it is the one after `previous`: the answer to a repeated `AddBlock`.
-    pub fn block_after(
-        &self,
-        namespace: Namespace,
-        previous: Option<Block>,
-    ) -> Result<Option<LocatedBlock>> {
-        match &self.open.block {
-            Some(open)
-                if previous.is_none_or(|previous| previous.id != open.id)
-                    && previous == namespace.last_finished_block(&self.inode)? =>
-            {
-                Ok(Some(open.located_at(self.file.length)))
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// Ends the file with `last` as the writer describes it. An empty block is dropped.
-    fn finish_block(&mut self, change: &mut Change, last: Option<Block>) -> Result<()> {
-        match (self.open.block.take(), last) {
-            (None, last) if last == change.read().last_finished_block(&self.inode)? => {}
-            (Some(open), Some(last)) if last == open.with_length(last.length) => {
-                match last.length {
-                    0 => blocks::remove(change, last.id, open.members()),
-                    length if length <= self.file.block_size => {
-                        blocks::finish(change, self.inode.id, &mut self.file, last, open.members());
-                    }
-                    length => {
-                        bail!(InvalidArgument, "{length} bytes do not fit the file's block size")
-                    }
-                }
-            }
-            _ => bail!(InvalidArgument, "the writer did not name the file's last block"),
-        }
-        Ok(())
-    }
-
-    fn save(mut self, change: &mut Change) {
-        if self.inode.file() != Some(&self.file) {
-            self.inode.kind = Some(Kind::File(self.file));
-            change.put_inode(&self.inode);
-        }
-        change.put(keys::open_file(self.inode.id), &self.open);
-    }
-
-    /// Closes a file that has no open block.
-    fn close(self, change: &mut Change, recovered: bool) -> Result<Inode> {
-        change.delete(keys::open_file(self.inode.id));
-        change.effects.push(Effect::Released { file: self.inode.id });
-        let kind = Some(Kind::File(File { open: false, recovered, ..self.file }));
-        let inode = Inode { kind, modified_ms: change.now_ms, ..self.inode };
-        match &self.open.destination {
-            Some(destination) => put_in_place(change, destination, inode),
-            None => {
-                change.put_inode(&inode);
-                Ok(inode)
-            }
-        }
-    }
-
-    /// Takes the file from its holder, or from an earlier recovery.
-    fn take_over(mut self, change: &mut Change) -> Result<()> {
-        if self.open.destination.is_some() {
-            return reclaim::discard(change, self.inode);
-        }
-        if self.open.block.is_none() {
-            return self.close(change, true).map(drop);
-        }
-        self.open.recovery_stamp = change.new_stamp();
-        change.effects.push(Effect::RecoveryStarted { file: self.inode.id });
-        self.save(change);
-        Ok(())
-    }
-}
+use crate::records::{Destination, File, Inode, OpenFile, Totals};
+use crate::state::{Walk, keys};
 
 pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     let Create { destination, holder, replication, block_size, atomic } = op;
-    let destination = destination.unwrap_or_default();
+    let mut destination = destination.unwrap_or_default();
     let file = File { replication, block_size, open: true, ..File::default() };
     let mut inode = change.new_inode(Kind::File(file));
     if atomic {
-        let path = Path::parse(&destination.path)?;
-        check_destination(&change.walk(&path)?, &destination)?;
+        let path = walk_to_free(change, &destination, inode.totals())?.path;
         inode.name = path.name().to_owned();
+        destination.path = path.into();
         change.put_inode(&inode);
     } else {
         inode = put_in_place(change, &destination, inode)?;
@@ -156,31 +35,82 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     Ok(inode.into_status())
 }
 
-fn check_destination(walk: &Walk, destination: &Destination) -> Result<()> {
-    let path = walk.path;
-    match walk.target.as_ref().map(Inode::file) {
-        None if destination.parents => Ok(()),
-        None => walk.require_parent(),
-        Some(None) => bail!(IsADirectory, "{path} is a directory"),
-        Some(Some(_)) if destination.overwrite => Ok(()),
-        Some(Some(file)) if file.open => bail!(FileBusy, "{path} exists and is being written"),
-        Some(Some(_)) => bail!(AlreadyExists, "{path} already exists"),
+/// The walk to a destination, if the caller may put a file of `totals` there.
+fn walk_to_free(change: &Change, destination: &Destination, totals: Totals) -> Result<Walk> {
+    let walk = change.walk(&destination.path)?;
+    change.caller.require_to_link(&walk)?;
+    match walk.target {
+        None if destination.parents => {}
+        None => walk.require_parent()?,
+        Some(_) if destination.overwrite => {
+            walk.file()?;
+            change.caller.require_on(WRITE, &walk)?;
+        }
+        Some(_) => {
+            require_closed(change, &walk)?;
+            bail!(AlreadyExists, "{} already exists", walk.path);
+        }
+    }
+    links::check_room(&walk, totals)?;
+    Ok(walk)
+}
+
+pub(super) fn put_in_place(
+    change: &mut Change,
+    destination: &Destination,
+    inode: Inode,
+) -> Result<Inode> {
+    let mut walk = walk_to_free(change, destination, inode.totals())?;
+    if walk.target.is_some() {
+        links::remove(change, walk.clone())?;
+        walk = change.walk_again(&walk)?;
+    }
+    links::link_new(change, walk, inode, destination.modes.unwrap_or_default())
+}
+
+pub(super) fn require_closed(change: &Change, walk: &Walk) -> Result<()> {
+    let path = &walk.path;
+    let open = if walk.file()?.open { change.read().open_file(walk.existing()?.id)? } else { None };
+    match open {
+        None => Ok(()),
+        Some(open) if open.recovery_stamp == 0 => {
+            bail!(FileBusy, "{path} exists and is being written")
+        }
+        Some(_) => {
+            bail!(RecoveryInProgress, "{path} is being recovered or truncated: try again soon")
+        }
     }
 }
 
-fn put_in_place(change: &mut Change, destination: &Destination, inode: Inode) -> Result<Inode> {
-    let path = Path::parse(&destination.path)?;
-    let mut walk = change.walk(&path)?;
-    check_destination(&walk, destination)?;
-    if walk.target.is_some() {
-        tree::remove(change, walk)?;
-        walk = change.walk(&path)?;
+pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
+    let walk = change.walk(&op.path)?;
+    let file = walk.file()?;
+    change.caller.require_on(WRITE, &walk)?;
+    require_closed(change, &walk)?;
+    let mut last = change.read().last_finished_block(walk.existing()?)?;
+    if let Some(last) = last {
+        let filled = File { length: file.length - last.length, open_length: Some(0), ..file };
+        Shift { before: file.totals(), after: filled.totals() }.check(&walk, 0)?;
     }
-    tree::link(change, walk, inode)
+
+    let mut writing = Writing::reopen(walk, op.holder.clone())?;
+    let id = writing.inode.id;
+    if let Some(partial) = last.filter(|last| last.length < file.block_size && !op.new_block) {
+        let holders = Sighting::holders_of(op.sighting, partial)?;
+        if !holders.is_empty() {
+            writing.open.block =
+                Some(blocks::reopen(change, id, &mut writing.file, partial, holders));
+            last = None;
+        }
+    }
+    let reopened = writing.located();
+    writing.save(change);
+    change.effects.push(Effect::Opened { file: id, holder: op.holder });
+    Ok(Appending { status: Some(change.read().inode(id)?.into_status()), reopened, last })
 }
 
 pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {
-    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.principal)?;
+    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
     if let Some(added) = writing.block_after(change.read(), op.previous)? {
         return Ok(added);
     }
@@ -188,20 +118,56 @@ pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {
         bail!(InvalidArgument, "an empty block must be abandoned before another is added");
     }
     writing.finish_block(change, op.previous)?;
-    let block = writing.open.block.insert(blocks::open(change, op.file, op.pipeline));
-    let located = block.located_at(writing.file.length);
+    writing.start_block(blocks::open(change, op.file, op.pipeline));
+    writing.check_quotas(change)?;
+    let located = writing.located().unwrap_or_default();
     writing.save(change);
     Ok(located)
 }
 
 pub fn abandon_block(change: &mut Change, op: AbandonBlock) -> Result<()> {
-    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.principal)?;
-    if let Some(open) = writing.open.block.take_if(|open| open.id == op.block) {
+    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
+    if let Some(open) = writing.take_block().filter(|open| open.id == op.block) {
+        writing.check_length(&open, 0)?;
         blocks::remove(change, open.id, open.members());
         writing.save(change);
-    } else if block_exists(change, op.block)? {
+    } else if change.read().block(op.block)?.is_some() {
         bail!(InvalidArgument, "block {} is not the file's open block", op.block);
     }
+    Ok(())
+}
+
+pub fn set_open_length(change: &mut Change, op: SetOpenLength) -> Result<()> {
+    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
+    if let Some(open) = &writing.open.block
+        && writing.file.open_length < Some(op.length)
+    {
+        writing.check_length(open, op.length)?;
+        writing.file.open_length = Some(op.length);
+        writing.save(change);
+    }
+    Ok(())
+}
+
+pub fn new_stamp(change: &mut Change, op: NewStamp) -> Result<LocatedBlock> {
+    let writing = Writing::with_block(change.read(), op.block, &op.holder, change.caller)?;
+    let mut located = writing.located().unwrap_or_default();
+    located.block.get_or_insert_default().stamp = change.new_stamp();
+    Ok(located)
+}
+
+pub fn update_pipeline(change: &mut Change, op: UpdatePipeline) -> Result<()> {
+    let Block { id, stamp, length } = op.block.unwrap_or_default();
+    let mut writing = Writing::with_block(change.read(), id, &op.holder, change.caller)?;
+    let mut open = writing.open.block.take().unwrap_or_default();
+    if stamp <= open.stamp || stamp >= change.counters.next_stamp {
+        bail!(InvalidArgument, "block {id} cannot go from stamp {} to {stamp}", open.stamp);
+    }
+    writing.check_length(&open, length)?;
+    (open.stamp, open.pipeline, open.restamped) = (stamp, op.pipeline, true);
+    writing.open.block = Some(open);
+    writing.file.open_length = writing.file.open_length.max(Some(length));
+    writing.save(change);
     Ok(())
 }
 
@@ -209,7 +175,7 @@ pub fn complete(change: &mut Change, op: Complete) -> Result<FileStatus> {
     if let Some(inode) = already_completed(change, &op)? {
         return Ok(inode.into_status());
     }
-    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.principal)?;
+    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
     writing.finish_block(change, op.last)?;
     writing.close(change, false).map(Inode::into_status)
 }
@@ -220,14 +186,10 @@ fn already_completed(change: &Change, op: &Complete) -> Result<Option<Inode>> {
     let completed = |inode: &Inode| inode.file().is_some_and(|file| !file.open && !file.recovered);
     let Some(inode) = namespace.find_inode(op.file)?.filter(completed) else { return Ok(None) };
     let same_end = match op.last {
-        Some(dropped) if dropped.length == 0 => !block_exists(change, dropped.id)?,
+        Some(dropped) if dropped.length == 0 => namespace.block(dropped.id)?.is_none(),
         last => last == namespace.last_finished_block(&inode)?,
     };
-    Ok((same_end && namespace.root_of(&inode)?.is_some()).then_some(inode))
-}
-
-fn block_exists(change: &Change, id: i64) -> Result<bool> {
-    Ok(change.read().get::<BlockRecord>(&keys::block(id))?.is_some())
+    Ok((same_end && namespace.ancestors(&inode)?.is_some()).then_some(inode))
 }
 
 /// Does nothing if the holder has lost the file already.
@@ -242,7 +204,7 @@ pub fn start_recovery(change: &mut Change, op: StartRecovery) -> Result<()> {
 fn take_over_if(change: &mut Change, id: u64, due: impl Fn(&OpenFile) -> bool) -> Result<()> {
     match Writing::find(change.read(), id)? {
         Some(writing) if due(&writing.open) => {
-            writing.check_linked(change.read(), change.principal)?;
+            writing.require_outside_system(change.caller)?;
             writing.take_over(change)
         }
         _ => Ok(()),
@@ -255,7 +217,14 @@ pub fn finish_recovery(change: &mut Change, op: FinishRecovery) -> Result<()> {
     let mut writing = Writing::find(change.read(), op.file)?
         .filter(|writing| writing.open.recovery_stamp == block.stamp && block.stamp != 0)
         .ok_or_else(overtaken)?;
-    let open = writing.open.block.take_if(|open| open.id == block.id).ok_or_else(overtaken)?;
+    let open = writing.take_block().filter(|open| open.id == block.id).ok_or_else(overtaken)?;
+    if block.length < open.min_length {
+        bail!(
+            InvalidArgument,
+            "recovery would lose bytes that block {} was finished with",
+            block.id
+        );
+    }
     if block.length == 0 {
         // The writer may not have set up its pipeline yet. Only reported replicas are deleted, so
         // a member that has nothing but the fence keeps it, and turns that writer away.

@@ -2,24 +2,28 @@
 //!
 //! An edit may fail after it has written: the quorum discards a refused command's writes.
 
+mod attributes;
 mod blocks;
 mod files;
+mod links;
 mod reclaim;
+mod reshape;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod tree;
+mod writing;
 
 use basalt_consensus::Edit;
 use basalt_proto::block::{Block, DataNodeInfo};
-use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::Reply;
 use basalt_proto::rpc::Empty;
 use basalt_proto::{Result, bail};
-pub use files::Writing;
 use prost::Message;
+pub use writing::Writing;
 
 use crate::commands::command::Op;
-use crate::commands::{Command, Enrol};
+use crate::commands::{Caller, Command, Enrol};
 use crate::path::Path;
 use crate::records::inode::Kind;
 use crate::records::{Inode, Superblock};
@@ -63,8 +67,8 @@ pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Rep
         bail!(NewerFormat, "the edit log holds a command from a newer version of Basalt");
     };
     let before = Namespace(state).superblock()?;
-    let principal = &command.principal;
-    let mut change = Change { state, now_ms, principal, counters: before, effects: Vec::new() };
+    let caller = &command.caller.unwrap_or_default();
+    let mut change = Change { state, now_ms, caller, counters: before, effects: Vec::new() };
     let reply = dispatch(&mut change, op)?;
     if change.counters != before {
         change.state.put(keys::superblock(), change.counters.encode_to_vec());
@@ -87,15 +91,17 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::FinishRecovery(op) => files::finish_recovery(change, op).map(done),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
         Op::Enrol(op) => enrol(change, op).map(done),
+        Op::Append(op) => files::append(change, op).map(Reply::of),
+        Op::SetOpenLength(op) => files::set_open_length(change, op).map(done),
+        Op::NewStamp(op) => files::new_stamp(change, op).map(Reply::of),
+        Op::UpdatePipeline(op) => files::update_pipeline(change, op).map(done),
+        Op::Truncate(op) => reshape::truncate(change, op).map(Reply::of),
+        Op::Concat(op) => reshape::concat(change, op).map(done),
+        Op::SetAttributes(op) => attributes::set(change, op).map(done),
+        Op::SetQuota(op) => attributes::set_quota(change, op).map(done),
+        Op::ChangeAcl(op) => attributes::change_acl(change, op).map(done),
+        Op::ChangeXattr(op) => attributes::change_xattr(change, op).map(done),
     }
-}
-
-/// Refuses `principal` a change among Basalt's own files.
-pub fn check_may_change(principal: &str, is_system: bool) -> Result<()> {
-    if is_system && principal != SYSTEM_PRINCIPAL {
-        bail!(PermissionDenied, "only Basalt itself may change {SYSTEM_DIR}");
-    }
-    Ok(())
 }
 
 fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
@@ -115,7 +121,7 @@ fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
 struct Change<'a> {
     state: &'a mut dyn Edit,
     now_ms: i64,
-    principal: &'a str,
+    caller: &'a Caller,
     /// Stored when the command succeeds.
     counters: Superblock,
     effects: Vec<Effect>,
@@ -127,9 +133,16 @@ impl Change<'_> {
     }
 
     /// Resolves a path that the command means to change.
-    fn walk<'p>(&self, path: &'p Path) -> Result<Walk<'p>> {
-        check_may_change(self.principal, path.is_system()).map_err(|error| error.context(path))?;
-        self.read().walk(path)
+    fn walk(&self, path: &str) -> Result<Walk> {
+        let walk = self.read().walk(&Path::parse(path)?, self.caller)?;
+        let allowed = self.caller.require_outside_system(walk.path.is_system());
+        allowed.map_err(|error| error.context(&walk.path))?;
+        Ok(walk)
+    }
+
+    /// Resolves a path again, after a step that may have changed its ancestors.
+    fn walk_again(&self, walk: &Walk) -> Result<Walk> {
+        self.read().walk(&walk.path, &Caller::system())
     }
 
     fn put(&mut self, key: Key, record: &impl Message) {
@@ -146,7 +159,7 @@ impl Change<'_> {
 
     fn new_inode(&mut self, kind: Kind) -> Inode {
         let id = take_next(&mut self.counters.next_inode);
-        Inode::new(id, kind, self.principal, self.now_ms)
+        Inode::new(id, kind, &self.caller.name, self.now_ms)
     }
 
     fn new_stamp(&mut self) -> u64 {

@@ -105,6 +105,9 @@ fn dismantle(
     let gone = removed < limit;
     if gone {
         change.delete(keys::inode(inode.id));
+        if inode.has_xattrs {
+            change.delete(keys::xattrs(inode.id));
+        }
         *budget = budget.saturating_sub(1);
     }
     Ok(gone)

@@ -1,81 +1,120 @@
 //! Edits to the shape of the tree.
 
 use basalt_proto::namenode::FileStatus;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{Result, bail};
 
-use super::{Change, reclaim};
+use super::totals::Shift;
+use super::{Change, links};
+use crate::access::{Purpose, Survey};
 use crate::commands::{Delete, MakeDirectory, Rename};
-use crate::path::Path;
 use crate::records::inode::Kind;
-use crate::records::{Directory, Entry, Inode, Reach};
-use crate::state::{Namespace, Walk, keys};
+use crate::records::{Directory, Inode, Reach};
+use crate::state::{Namespace, Walk};
 
 const CHILDREN_PER_READ: usize = 1024;
+/// The most entries whose rights an edit checks itself.
+const SURVEY_BUDGET: usize = 256;
 
 pub fn make_directory(change: &mut Change, op: MakeDirectory) -> Result<FileStatus> {
-    let path = Path::parse(&op.path)?;
-    let walk = change.walk(&path)?;
+    let walk = change.walk(&op.path)?;
+    let path = &walk.path;
     match walk.target {
         Some(existing) if existing.is_directory() && op.parents => Ok(existing.into_status()),
         Some(existing) if existing.is_directory() => bail!(AlreadyExists, "{path} already exists"),
         Some(_) => bail!(AlreadyExists, "{path} already exists as a file"),
         None => {
+            change.caller.require_to_link(&walk)?;
             if !op.parents {
                 walk.require_parent()?;
             }
             let directory = change.new_inode(Kind::Directory(Directory::default()));
-            link(change, walk, directory).map(Inode::into_status)
+            links::check_room(&walk, directory.totals())?;
+            links::link_new(change, walk, directory, op.modes.unwrap_or_default())
+                .map(Inode::into_status)
         }
     }
 }
 
 pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
-    let path = Path::parse(&op.path)?;
-    let walk = change.walk(&path)?;
-    if walk.is_root() {
-        bail!(InvalidArgument, "{path} is a root and cannot be deleted");
-    }
+    let walk = change.walk(&op.path)?;
+    change.caller.require_to_unlink(&walk)?;
+    require_throughout(change, &walk, op.surveyed)?;
     if walk.existing()?.has_entries() && !op.recursive {
-        bail!(DirectoryNotEmpty, "{path} is a directory that is not empty");
+        bail!(DirectoryNotEmpty, "{} is a directory that is not empty", walk.path);
     }
-    remove(change, walk)
+    if walk.is_root() {
+        bail!(InvalidArgument, "{} is a root and cannot be deleted", walk.path);
+    }
+    links::remove(change, walk)
+}
+
+/// The right to delete all that is below. `Busy` asks the leader to survey a large tree.
+fn require_throughout(change: &Change, walk: &Walk, surveyed: u64) -> Result<()> {
+    let survey = Survey::start(change.caller, Purpose::Delete, walk)?;
+    if !survey.advance(change.read(), SURVEY_BUDGET)?.is_done() && walk.existing()?.id != surveyed {
+        bail!(Busy, "the rights throughout {} have yet to be checked", walk.path);
+    }
+    Ok(())
 }
 
 pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
-    let (from, to) = (Path::parse(&op.from)?, Path::parse(&op.to)?);
-    let source = change.walk(&from)?;
-    let moved = source.existing()?;
+    let (source, mut target) = (change.walk(&op.from)?, change.walk(&op.to)?);
+    if op.into_directory && target.target.as_ref().is_some_and(Inode::is_directory) {
+        target = change.walk(&String::from(target.path.join(source.path.name())?))?;
+    }
+    change.caller.require_to_unlink(&source)?;
+    if op.to_trash {
+        require_throughout(change, &source, op.surveyed)?;
+    }
+    change.caller.require_to_link(&target)?;
+
+    let (from, to, moved) = (&source.path, &target.path, source.existing()?);
     if source.is_root() {
         bail!(InvalidArgument, "{from} is a root and cannot be renamed");
     }
-    if from == to {
-        bail!(AlreadyExists, "cannot rename {from} to itself");
-    }
-    let target = change.walk(&to)?;
-    if to.is_within(&from) {
-        bail!(InvalidArgument, "cannot move {from} to {to}, which is inside it");
+    match from == to {
+        true if op.into_directory => return Ok(()),
+        true => bail!(AlreadyExists, "cannot rename {from} to itself"),
+        false if to.is_within(from) => {
+            bail!(InvalidArgument, "cannot move {from} to {to}, which is inside it")
+        }
+        false => check_replaceable(&source, &target, &op)?,
     }
     target.require_parent()?;
+    // HDFS lets a rename replace another's entry in a sticky directory, which defeats the bit.
+    if target.target.is_some() {
+        change.caller.require_to_unlink(&target)?;
+    }
+    to.check_new()?;
     check_reach(change.read(), moved, to.reach())
         .map_err(|error| error.context(format_args!("cannot move {from} to {to}")))?;
+    let shared = source.ancestors.iter().zip(&target.ancestors).take_while(|(a, b)| a.id == b.id);
+    let before = target.target.as_ref().map(Inode::totals).unwrap_or_default();
+    Shift { before, after: moved.totals() }.check(&target, shared.count())?;
 
-    if let Some(replaced) = &target.target {
-        match (moved.is_directory(), replaced.is_directory()) {
-            _ if !op.overwrite => bail!(AlreadyExists, "{to} already exists"),
-            _ if target.is_root() => {
-                bail!(InvalidArgument, "{to} is a root and cannot be replaced")
-            }
-            (false, true) => bail!(IsADirectory, "{to} is a directory, but {from} is a file"),
-            (true, false) => bail!(NotADirectory, "{to} is a file, but {from} is a directory"),
-            _ if replaced.has_entries() => {
-                bail!(DirectoryNotEmpty, "{to} is a directory that is not empty")
-            }
-            _ => remove(change, target)?,
-        }
-    }
     // The two paths may share ancestors, so each step reads them afresh.
-    let moved = unlink(change, change.walk(&from)?)?;
-    link(change, change.walk(&to)?, moved).map(drop)
+    let moved = links::unlink(change, source)?;
+    if target.target.is_some() {
+        links::remove(change, change.walk_again(&target)?)?;
+    }
+    links::link(change, change.walk_again(&target)?, moved);
+    Ok(())
+}
+
+fn check_replaceable(source: &Walk, target: &Walk, op: &Rename) -> Result<()> {
+    let (from, to) = (&source.path, &target.path);
+    let Some(replaced) = &target.target else { return Ok(()) };
+    match (source.existing()?.is_directory(), replaced.is_directory()) {
+        _ if op.into_directory && !op.overwrite => bail!(AlreadyExists, "{to} already exists"),
+        _ if target.is_root() => bail!(InvalidArgument, "{to} is a root and cannot be replaced"),
+        (false, true) => bail!(IsADirectory, "{to} is a directory, but {from} is a file"),
+        (true, false) => bail!(NotADirectory, "{to} is a file, but {from} is a directory"),
+        _ if !op.overwrite => bail!(AlreadyExists, "{to} already exists"),
+        _ if replaced.has_entries() => {
+            bail!(DirectoryNotEmpty, "{to} is a directory that is not empty")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Refuses to put `top` at a path of reach `base` if a path below it would pass the limits. It
@@ -97,67 +136,4 @@ fn check_reach(namespace: Namespace, top: &Inode, base: Reach) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Stores `inode` under the walk's path, which must be free, making any missing parents.
-pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Result<Inode> {
-    let Walk { path, mut ancestors, missing, .. } = walk;
-    let unchanged = ancestors.len().saturating_sub(1);
-    let attach =
-        |change: &mut Change, name: &str, child: &mut Inode, parent: Option<&mut Inode>| {
-            let parent =
-                parent.ok_or_else(|| error!(Internal, "{path} has no parent to link to"))?;
-            if child.group.is_empty() {
-                child.group.clone_from(&parent.group);
-            }
-            (child.parent, child.name) = (parent.id, name.to_owned());
-            change.put(keys::entry(parent.id, name), &Entry { inode: child.id });
-            count_entry(parent, 1, change.now_ms);
-            Result::<()>::Ok(())
-        };
-    for name in missing {
-        let mut directory = change.new_inode(Kind::Directory(Directory::default()));
-        attach(change, name, &mut directory, ancestors.last_mut())?;
-        ancestors.push(directory);
-    }
-    attach(change, path.name(), &mut inode, ancestors.last_mut())?;
-    change.put_inode(&inode);
-
-    let mut below = inode.reach().plus(Reach::of(&inode.name));
-    for (level, ancestor) in ancestors.iter_mut().enumerate().rev() {
-        let reach = ancestor.reach().covering(below);
-        if level < unchanged && reach == ancestor.reach() {
-            break;
-        }
-        if let Some(directory) = ancestor.directory_mut() {
-            directory.reach = Some(reach);
-        }
-        change.put_inode(ancestor);
-        below = reach.plus(Reach::of(&ancestor.name));
-    }
-    Ok(inode)
-}
-
-/// Deletes the walk's target and everything under it.
-pub fn remove(change: &mut Change, walk: Walk) -> Result<()> {
-    let inode = unlink(change, walk)?;
-    reclaim::discard(change, inode)
-}
-
-/// Takes the walk's target out of its directory. The caller must link or discard it.
-fn unlink(change: &mut Change, mut walk: Walk) -> Result<Inode> {
-    let (Some(mut parent), Some(inode)) = (walk.ancestors.pop(), walk.target) else {
-        bail!(Internal, "{} is not linked", walk.path);
-    };
-    change.delete(keys::entry(parent.id, &inode.name));
-    count_entry(&mut parent, -1, change.now_ms);
-    change.put_inode(&parent);
-    Ok(Inode { parent: 0, ..inode })
-}
-
-fn count_entry(parent: &mut Inode, difference: i64, now_ms: i64) {
-    parent.modified_ms = now_ms;
-    if let Some(directory) = parent.directory_mut() {
-        directory.entries = directory.entries.saturating_add_signed(difference);
-    }
 }

@@ -1,5 +1,8 @@
 //! The name node role: starts its parts, and hands each call to the one that answers it.
 
+mod admit;
+mod reads;
+mod takeover;
 #[cfg(test)]
 mod tests;
 
@@ -8,31 +11,26 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use basalt_consensus::{Quorum, Seat};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::namenode::{self, Create, Op, Recovery, Reply, Request, Summary};
+use basalt_proto::namenode::{self, Defaults, Op, Recovery, Reply, Request};
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Empty, Header, Service};
-use basalt_proto::{Error, Result, bail};
-use tokio::time::{Instant, timeout_at};
+use basalt_proto::{Error, ErrorKind, Result, bail};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::access::{Purpose, Users};
 use crate::blocks::Blocks;
-use crate::config::check_layout;
 use crate::data_nodes::{DataNodes, Registry};
-use crate::journal::Journal;
+use crate::journal::{Call, Journal};
 use crate::leases::Leases;
 use crate::machine::Machine;
-use crate::path::Path;
-use crate::queries::{self, Census};
-use crate::records::Destination;
-use crate::{Config, commands, duties, edits};
-
-/// The longest name of a principal or a lease holder.
-const MAX_IDENTITY_BYTES: usize = 512;
+use crate::{Config, commands, duties, queries};
 
 /// One member of the name node quorum.
 pub struct NameNode {
     journal: Journal,
     leases: Arc<Leases>,
+    users: Users,
     blocks: Blocks,
     duties: AbortOnDropHandle<()>,
 }
@@ -53,6 +51,7 @@ impl NameNode {
         seat: Seat,
         founders: Vec<Member>,
     ) -> Result<Arc<Self>> {
+        let users = Users::new(&config)?;
         let data_nodes = Arc::new(DataNodes::new(Registry::new(founders, config.dead_after)));
         let leases = Arc::new(Leases::default());
         let machine = Machine {
@@ -62,10 +61,16 @@ impl NameNode {
         };
         let cluster = seat.cluster;
         let journal = Journal { quorum: Quorum::open("namenode", seat, machine.clone()).await? };
-        let duties = tokio::spawn(duties::run(cluster, journal.clone(), machine, config.lease));
+        let duties = tokio::spawn(duties::run(cluster, journal.clone(), machine, config.clone()));
         let blocks =
             Blocks { journal: journal.clone(), data_nodes, config, started: Instant::now() };
-        Ok(Arc::new(Self { journal, leases, blocks, duties: AbortOnDropHandle::new(duties) }))
+        Ok(Arc::new(Self {
+            journal,
+            leases,
+            users,
+            blocks,
+            duties: AbortOnDropHandle::new(duties),
+        }))
     }
 
     /// Resolves if this member stops for good, as after a disk error.
@@ -78,117 +83,124 @@ impl NameNode {
         self.journal.quorum.stop().await;
     }
 
-    /// Answers a call, on the leader unless it is a heartbeat. Whatever can be refused without the
-    /// namespace is refused here, and never reaches the log.
-    async fn answer(&self, caller: Header, request: Request, deadline: Instant) -> Result<Reply> {
-        let journal = &self.journal;
+    /// Answers a call, on the leader unless it is a heartbeat.
+    async fn answer(&self, header: Header, request: Request, deadline: Instant) -> Result<Reply> {
+        let caller = self.users.identify(header.principal).await?;
+        let call = &Call { id: header.id, caller, deadline };
+        let Self { journal, blocks, .. } = self;
+        let config = &blocks.config;
         match rpc::known(request.op)? {
-            Op::MakeDirectory(namenode::MakeDirectory { path, parents, .. }) => {
-                journal.edit(&caller, commands::MakeDirectory { path: tidy(&path)?, parents }).await
-            }
-            Op::Rename(namenode::Rename { from, to, overwrite, .. }) => {
-                let (from, to) = (tidy(&from)?, tidy(&to)?);
-                journal.edit(&caller, commands::Rename { from, to, overwrite }).await
-            }
-            Op::Delete(namenode::Delete { path, recursive }) => {
-                journal.edit(&caller, commands::Delete { path: tidy(&path)?, recursive }).await
-            }
-            Op::Create(call) => journal.edit(&caller, creation(call, &self.blocks.config)?).await,
-            Op::AddBlock(call) => self.blocks.add(&caller, call, deadline).await,
-            Op::AbandonBlock(namenode::AbandonBlock { file, holder, block }) => {
-                let holder = checked_holder(holder)?;
-                journal.edit(&caller, commands::AbandonBlock { file, holder, block }).await
-            }
-            Op::Complete(namenode::Complete { file, holder, last }) => {
-                let holder = checked_holder(holder)?;
-                journal.edit(&caller, commands::Complete { file, holder, last }).await
-            }
-            Op::Abandon(namenode::Abandon { file, holder }) => {
-                journal
-                    .edit(&caller, commands::Abandon { file, holder: checked_holder(holder)? })
-                    .await
-            }
-            Op::Stat(call) => {
-                let path = Path::parse(&call.path)?;
-                let inode = journal.read(move |namespace| namespace.resolve(&path)).await?;
-                Ok(Reply::of(inode.into_status()))
-            }
-            Op::List(namenode::List { path, after, limit }) => {
-                let path = Path::parse(&path)?;
-                let page =
-                    journal.read(move |namespace| queries::list(namespace, &path, &after, limit));
+            Op::Stat(op) => self.stat(call, &op.path).await.map(Reply::of),
+            Op::List(op) => {
+                let path = op.path.clone();
+                let page = journal
+                    .look(call, &path, move |at, who, walk| queries::list(at, who, walk, &op));
                 page.await.map(Reply::of)
             }
-            Op::LocateBlocks(call) => self.blocks.locate(call, deadline).await.map(Reply::of),
-            Op::Summarize(call) => {
-                self.summarize(Path::parse(&call.path)?, deadline).await.map(Reply::of)
+            Op::LocateBlocks(op) => blocks.locate(call, op).await.map(Reply::of),
+            Op::Summarize(op) => {
+                let top = self.survey(call, &op.path, Purpose::Count).await?;
+                Ok(Reply::of(queries::summary(&top)))
             }
-            Op::RenewLease(call) => {
+            Op::GetAcl(op) => self.acl(call, &op.path).await.map(Reply::of),
+            Op::GetXattrs(op) => self.xattrs(call, op).await.map(Reply::of),
+            Op::CheckAccess(op) => self.check_access(call, op).await.map(Reply::of),
+
+            Op::MakeDirectory(op) => journal.edit(call, admit::make_directory(op)?).await,
+            Op::Rename(op) => {
+                let rename = admit::rename(op)?;
+                let op = |surveyed| commands::Rename { surveyed, ..rename.clone() };
+                self.edit_tree(call, &rename.from, op).await
+            }
+            Op::Delete(op) => {
+                let (path, recursive) = (admit::path(&op.path)?, op.recursive);
+                let op = |surveyed| commands::Delete { path: path.clone(), recursive, surveyed };
+                self.edit_tree(call, &path, op).await
+            }
+            Op::Concat(op) => journal.edit(call, admit::concat(op)?).await,
+            Op::SetAttributes(op) => journal.edit(call, admit::set_attributes(op)?).await,
+            Op::SetQuota(op) => journal.edit(call, admit::set_quota(op)?).await,
+            Op::ChangeAcl(op) => journal.edit(call, admit::change_acl(op)?).await,
+            Op::SetXattr(op) => journal.edit(call, admit::set_xattr(op, &call.caller)?).await,
+            Op::RemoveXattr(op) => journal.edit(call, admit::remove_xattr(op, &call.caller)?).await,
+
+            Op::Create(op) => self.create(call, op).await,
+            Op::Append(op) => self.append(call, op).await,
+            Op::Truncate(op) => self.truncate(call, op).await,
+            Op::AddBlock(op) => blocks.add(call, op).await,
+            Op::AbandonBlock(namenode::AbandonBlock { file, holder, block }) => {
+                let holder = admit::holder(holder)?;
+                journal.edit(call, commands::AbandonBlock { file, holder, block }).await
+            }
+            Op::SetOpenLength(namenode::SetOpenLength { file, holder, length }) => {
+                let holder = admit::holder(holder)?;
+                journal.edit(call, commands::SetOpenLength { file, holder, length }).await
+            }
+            Op::NewStamp(namenode::NewStamp { holder, block }) => {
+                let (holder, block) = (admit::holder(holder)?, block.unwrap_or_default().id);
+                journal.edit(call, commands::NewStamp { holder, block }).await
+            }
+            Op::ChooseReplacements(op) => blocks.choose_replacements(call, op).await.map(Reply::of),
+            Op::UpdatePipeline(op) => blocks.update_pipeline(call, op).await,
+            Op::Complete(namenode::Complete { file, holder, last }) => {
+                let holder = admit::holder(holder)?;
+                journal.edit(call, commands::Complete { file, holder, last }).await
+            }
+            Op::Abandon(namenode::Abandon { file, holder }) => {
+                journal.edit(call, commands::Abandon { file, holder: admit::holder(holder)? }).await
+            }
+            Op::RenewLease(op) => {
                 // A deposed leader must not swallow the renewal.
                 journal.read(|_| Ok(())).await?;
-                self.leases.renew(&call.holder, Instant::now());
+                self.leases.renew(&op.holder, &op.files, Instant::now());
                 Ok(Reply::of(Empty {}))
             }
-            Op::RecoverLease(call) => {
-                let closed =
-                    self.recover_lease(&caller, Path::parse(&call.path)?, deadline).await?;
-                Ok(Reply::of(Recovery { closed }))
+            Op::RecoverLease(op) => {
+                Ok(Reply::of(Recovery { closed: self.recover_lease(call, op).await? }))
             }
-            Op::GetHealth(_) => self.blocks.health().await.map(Reply::of),
-            Op::Heartbeat(_) if caller.principal != SYSTEM_PRINCIPAL => {
+
+            Op::GetDefaults(_) => Ok(Reply::of(Defaults {
+                block_size: config.block_size.as_u64(),
+                replication: config.replication,
+                trash_minutes: config.trash.as_secs() / 60,
+            })),
+            Op::GetHealth(_) => blocks.health().await.map(Reply::of),
+            Op::Heartbeat(_) if call.caller.name != SYSTEM_PRINCIPAL => {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
             }
             Op::Heartbeat(beat) => {
-                self.blocks.data_nodes.heartbeat(journal, beat, deadline).await.map(Reply::of)
+                blocks.data_nodes.heartbeat(journal, beat, deadline).await.map(Reply::of)
             }
-            _ => bail!(Unsupported, "the name node does not answer that call"),
         }
     }
 
-    async fn summarize(&self, path: Path, deadline: Instant) -> Result<Summary> {
-        let top = path.clone();
-        let mut census = self.journal.read(move |namespace| Census::start(namespace, &top)).await?;
-        while !census.is_done() {
-            if Instant::now() >= deadline {
-                bail!(TimedOut, "{path} holds too many files to count in the time allowed");
+    /// An edit that needs the right to delete a tree. If that is too large for the edit to check,
+    /// it is surveyed first.
+    async fn edit_tree<E: Into<commands::command::Op>>(
+        &self,
+        call: &Call,
+        path: &str,
+        edit: impl Fn(u64) -> E,
+    ) -> Result<Reply> {
+        match self.journal.edit(call, edit(0)).await {
+            Err(error) if error.kind() == ErrorKind::Busy && !call.caller.is_superuser => {
+                let surveyed = self.survey(call, path, Purpose::Delete).await;
+                // The edit says why there is nothing to survey, unless it is a repeat.
+                let surveyed = match surveyed {
+                    Err(error) if error.kind() == ErrorKind::NotFound => 0,
+                    surveyed => surveyed?.id,
+                };
+                self.journal.edit(call, edit(surveyed)).await
             }
-            census = self.journal.read(move |namespace| census.clone().advance(namespace)).await?;
+            outcome => outcome,
         }
-        Ok(census.totals)
-    }
-
-    /// Says whether the file is closed, waiting until `deadline` for that to become so.
-    async fn recover_lease(&self, caller: &Header, path: Path, deadline: Instant) -> Result<bool> {
-        edits::check_may_change(&caller.principal, path.is_system())
-            .map_err(|error| error.context(&path))?;
-        let given = path.clone();
-        let inode = self.journal.read(move |namespace| queries::file(namespace, &given, 0)).await?;
-        let status = inode.into_status();
-        if !status.is_open {
-            return Ok(true);
-        }
-        let file = status.id;
-        if !self.leases.is_recovering(file) {
-            self.journal.edit(caller, commands::StartRecovery { file, replaces: 0 }).await?;
-        }
-        let mut recovering = self.leases.recovering();
-        let done = async { recovering.wait_for(|files| !files.contains(&file)).await.is_ok() };
-        if timeout_at(deadline, done).await != Ok(true) {
-            return Ok(false);
-        }
-        let closed = self.journal.read_when(deadline, move |namespace| {
-            Ok((!queries::file(namespace, &path, file)?.into_status().is_open).then_some(()))
-        });
-        Ok(closed.await?.is_some())
     }
 }
 
 #[async_trait]
 impl Service<namenode::NameNode> for NameNode {
     async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
-        if header.principal.len() > MAX_IDENTITY_BYTES {
-            bail!(InvalidArgument, "a principal may have at most {MAX_IDENTITY_BYTES} bytes");
-        }
+        admit::identity("a principal", &header.principal)?;
         // A held call leaves its answer time to arrive.
         let deadline = Instant::now() + header.timeout().mul_f32(0.8);
         let answer = |header, request| self.answer(header, request, deadline);
@@ -199,34 +211,4 @@ impl Service<namenode::NameNode> for NameNode {
             }
         }
     }
-}
-
-fn creation(call: Create, defaults: &Config) -> Result<commands::Create> {
-    let Create { path, holder, overwrite, parents, replication, block_size, atomic, .. } = call;
-    let path = Path::parse(&path)?;
-    let replication = if replication == 0 { defaults.replication } else { replication };
-    let block_size = if block_size == 0 { defaults.block_size.as_u64() } else { block_size };
-    check_layout(replication, block_size).map_err(|error| error.context(&path))?;
-    let destination = Some(Destination { path: path.into(), overwrite, parents });
-    Ok(commands::Create {
-        destination,
-        holder: checked_holder(holder)?,
-        replication,
-        block_size,
-        atomic,
-    })
-}
-
-fn tidy(path: &str) -> Result<String> {
-    Path::parse(path).map(String::from)
-}
-
-fn checked_holder(holder: String) -> Result<String> {
-    if holder.is_empty() || holder.len() > MAX_IDENTITY_BYTES {
-        bail!(
-            InvalidArgument,
-            "a lease holder's name must have from 1 to {MAX_IDENTITY_BYTES} bytes"
-        );
-    }
-    Ok(holder)
 }

@@ -264,6 +264,7 @@ async fn a_lapsed_lease_closes_a_file_and_discards_an_atomic_one() {
     *rig.node(1).refuses.lock() = |op| matches!(op, datanode::Op::SealReplica(_));
 
     rig.config.lease = Duration::from_millis(400);
+    rig.config.lease_limit = rig.config.lease;
     rig.reopen().await;
     until(async || *rig.node(1).refusals.lock() > 1).await;
     *rig.node(1).refuses.lock() = |_| false;
@@ -278,6 +279,44 @@ async fn a_lapsed_lease_closes_a_file_and_discards_an_atomic_one() {
     );
     // The stamp of a failed round of sealing is not used again.
     assert!(rig.node(1).replica.lock().unwrap().stamp > block.stamp + 2);
+    rig.name_node.stop().await;
+}
+
+#[tokio::test]
+async fn a_file_whose_lease_has_lapsed_goes_to_the_next_appender() {
+    let mut rig =
+        Rig::start(1, Config { lease: Duration::from_millis(400), ..Config::default() }).await;
+    rig.report(1, &[]).await;
+    let (file, block) = rig.open_file("/f", false, 33).await.unwrap();
+    *rig.node(1).replica.lock() = Some(block);
+    until(async || rig.name_node.leases.lapsed_holder(file).is_some()).await;
+    assert!(rig.call(Stat { path: "/f".into() }).await.unwrap().is_open);
+
+    let append = Append { path: "/f".into(), holder: "next".into(), new_block: false };
+    assert_eq!(rig.call(append).await.unwrap().status.unwrap().length, 33);
+    let late = rig.call(Complete { file, holder: "w".into(), last: Some(block) }).await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::Fenced);
+    rig.name_node.stop().await;
+}
+
+#[tokio::test]
+async fn the_trash_keeps_what_it_is_given_for_its_time() {
+    let rig = Rig::start(1, Config::default()).await;
+    for path in ["/user/ada/.Trash/Current/a", "/user/ada/.Trash/other", "/user/bob"] {
+        let make = MakeDirectory { path: path.into(), parents: true, ..Default::default() };
+        rig.call(make).await.unwrap();
+    }
+    let (start, keep) = (jiff::Timestamp::now(), Duration::from_hours(5));
+    let left_after = async |hours| {
+        let now = start + Duration::from_hours(hours);
+        crate::trash::sweep(&rig.name_node.journal, keep, now).await.unwrap();
+        let listing = rig.call(List { path: "/user/ada/.Trash".into(), ..List::default() }).await;
+        Vec::from_iter(listing.unwrap().entries.into_iter().map(|entry| entry.name))
+    };
+    let checkpointed = left_after(0).await;
+    assert_eq!(checkpointed.iter().map(String::len).collect::<Vec<_>>(), [12, 5]);
+    assert_eq!(left_after(4).await, checkpointed);
+    assert_eq!(left_after(6).await, ["other"]);
     rig.name_node.stop().await;
 }
 

@@ -4,25 +4,23 @@ use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::FileStatus;
 
 use crate::records::inode::Kind;
-use crate::records::{Directory, File, Inode, Reach};
+use crate::records::{Directory, File, Inode, Reach, Totals};
 
 pub const ROOT: u64 = 1;
 /// The inode of [`SYSTEM_DIR`], which is no entry of [`ROOT`].
 pub const SYSTEM_ROOT: u64 = 2;
 
 const ROOT_GROUP: &str = "supergroup";
-const DIRECTORY_MODE: u32 = 0o755;
-const FILE_MODE: u32 = 0o644;
+const ROOT_MODE: u32 = 0o755;
 
 impl Inode {
-    /// An inode that is not linked yet.
+    /// An inode that is not linked yet, and so has no group or mode.
     pub fn new(id: u64, kind: Kind, owner: &str, now_ms: i64) -> Self {
         Self {
             id,
             owner: owner.to_owned(),
-            mode: if matches!(kind, Kind::File(_)) { FILE_MODE } else { DIRECTORY_MODE },
             modified_ms: now_ms,
-            accessed_ms: now_ms,
+            accessed_ms: if matches!(kind, Kind::File(_)) { now_ms } else { 0 },
             kind: Some(kind),
             ..Self::default()
         }
@@ -36,7 +34,7 @@ impl Inode {
             _ => return None,
         };
         let root = Self::new(id, Kind::Directory(Directory::default()), SYSTEM_PRINCIPAL, 0);
-        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), ..root })
+        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode: ROOT_MODE, ..root })
     }
 
     pub fn file(&self) -> Option<&File> {
@@ -55,8 +53,23 @@ impl Inode {
         self.directory().is_some()
     }
 
+    pub fn entries(&self) -> u64 {
+        self.directory().map_or(0, |directory| directory.entries)
+    }
+
     pub fn has_entries(&self) -> bool {
-        self.directory().is_some_and(|directory| directory.entries > 0)
+        self.entries() > 0
+    }
+
+    /// Of this inode and all below it.
+    pub fn totals(&self) -> Totals {
+        match self.file() {
+            Some(file) => file.totals(),
+            None => {
+                let below = self.directory().and_then(|directory| directory.below);
+                below.unwrap_or_default().plus(Totals { directories: 1, ..Totals::default() })
+            }
+        }
     }
 
     /// A bound on the paths below this inode.
@@ -69,8 +82,10 @@ impl Inode {
         FileStatus {
             id: self.id,
             is_directory: self.is_directory(),
+            entries: self.entries(),
+            has_acl: !self.acl.is_empty(),
             name: self.name,
-            length: file.length,
+            length: file.totals().length,
             replication: file.replication,
             block_size: file.block_size,
             modified_ms: self.modified_ms,
@@ -79,7 +94,42 @@ impl Inode {
             group: self.group,
             mode: self.mode,
             is_open: file.open,
-            ..FileStatus::default()
+        }
+    }
+}
+
+impl File {
+    pub fn totals(&self) -> Totals {
+        let reserved = self.length + self.open_length.map_or(0, |_| self.block_size);
+        Totals {
+            files: 1,
+            directories: 0,
+            length: self.length + self.open_length.unwrap_or(0),
+            space: reserved.wrapping_mul(self.replication.into()),
+        }
+    }
+}
+
+/// The arithmetic wraps, so that absurd lengths which a writer claims come out again when deleted.
+impl Totals {
+    pub fn names(self) -> u64 {
+        self.files + self.directories
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::wrapping_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::wrapping_sub)
+    }
+
+    fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            files: with(self.files, other.files),
+            directories: with(self.directories, other.directories),
+            length: with(self.length, other.length),
+            space: with(self.space, other.space),
         }
     }
 }

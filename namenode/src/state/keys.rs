@@ -11,6 +11,7 @@
 //! | `f` file, end offset | `Block` | a file's finished blocks, in order |
 //! | `b` block | `BlockRecord` | every block that a file has, finished or open |
 //! | `o` file | `OpenFile` | the holder, the open block and its pipeline, any recovery |
+//! | `x` inode | `Xattrs` | its extended attributes, in name order, if it has any |
 //! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
 //! | `n` node | `DataNodeInfo` | the enrolled data nodes |
 //!
@@ -30,6 +31,7 @@ const ENTRY: u8 = b'e';
 const FILE_BLOCK: u8 = b'f';
 const BLOCK: u8 = b'b';
 const OPEN_FILE: u8 = b'o';
+const XATTRS: u8 = b'x';
 const GARBAGE: u8 = b'g';
 const DATA_NODE: u8 = b'n';
 
@@ -57,6 +59,12 @@ pub fn inode(id: u64) -> Key {
 
 pub fn entry(parent: u64, name: &str) -> Key {
     key(ENTRY, parent, name.as_bytes())
+}
+
+/// The name in an [`entry`] key.
+pub fn entry_name(key: &[u8]) -> Result<&str> {
+    let name = key.get(1 + size_of::<u64>()..).and_then(|name| str::from_utf8(name).ok());
+    name.ok_or_else(|| error!(Corrupt, "bad key {key:?}"))
 }
 
 /// The entries whose names sort after `name`; all of them if it is empty.
@@ -91,6 +99,10 @@ pub fn open_file(file: u64) -> Key {
 
 pub fn open_files() -> Range<Key> {
     all(OPEN_FILE)
+}
+
+pub fn xattrs(inode: u64) -> Key {
+    key(XATTRS, inode, &[])
 }
 
 pub fn garbage(number: u64) -> Key {

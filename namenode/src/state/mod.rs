@@ -8,13 +8,14 @@ use std::ops::{ControlFlow, Range};
 
 use basalt_consensus::View;
 use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::namenode::{Xattr, Xattrs};
 use basalt_proto::{Result, bail, error};
 pub use inode::{ROOT, SYSTEM_ROOT};
 use keys::Key;
 use prost::Message;
 pub use walk::Walk;
 
-use crate::records::{Entry, Inode, OpenFile, Superblock};
+use crate::records::{BlockRecord, Entry, Inode, OpenFile, Superblock};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
 const VERSION: u32 = 1;
@@ -89,14 +90,13 @@ impl Namespace<'_> {
         entries.into_iter().map(|(_, entry)| self.inode(entry.inode)).collect()
     }
 
-    /// The root that `inode` hangs from; none if it is unlinked or lies in a deleted tree.
-    pub fn root_of(self, inode: &Inode) -> Result<Option<u64>> {
-        let (mut id, mut parent) = (inode.id, inode.parent);
-        while id != ROOT && id != SYSTEM_ROOT {
-            let Some(above) = self.find_inode(parent)? else { return Ok(None) };
-            (id, parent) = (above.id, above.parent);
-        }
-        Ok(Some(id))
+    pub fn xattrs(self, inode: &Inode) -> Result<Vec<Xattr>> {
+        let stored = if inode.has_xattrs { self.get(&keys::xattrs(inode.id))? } else { None };
+        Ok(stored.map_or_else(Vec::new, |Xattrs { xattrs }| xattrs))
+    }
+
+    pub fn block(self, id: i64) -> Result<Option<BlockRecord>> {
+        self.get(&keys::block(id))
     }
 
     pub fn open_file(self, file: u64) -> Result<Option<OpenFile>> {
@@ -113,6 +113,16 @@ impl Namespace<'_> {
             0 => Ok(None),
             length => self.get(&keys::file_block(file.id, length)),
         }
+    }
+
+    /// Up to `limit` finished blocks from the one that holds `offset`, each with where it starts.
+    pub fn blocks_from(self, file: u64, offset: u64, limit: usize) -> Result<Vec<(u64, Block)>> {
+        let place =
+            |(key, block): (Key, Block)| match keys::block_end(&key)?.checked_sub(block.length) {
+                Some(start) => Ok((start, block)),
+                None => bail!(Corrupt, "block {} is misplaced", block.id),
+            };
+        self.page(keys::file_blocks_from(file, offset), limit)?.into_iter().map(place).collect()
     }
 
     pub fn data_nodes(self) -> Result<Vec<DataNodeInfo>> {

@@ -3,59 +3,103 @@
 use basalt_proto::{Error, Result, bail, error};
 
 use super::{Namespace, ROOT, SYSTEM_ROOT};
+use crate::access::EXECUTE;
+use crate::commands::Caller;
 use crate::path::Path;
-use crate::records::Inode;
+use crate::records::{File, Inode};
 
 /// A path and every inode on it, which is what a check of rights or limits needs.
-pub struct Walk<'a> {
-    pub path: &'a Path,
+#[derive(Clone)]
+pub struct Walk {
+    /// By names, even if it was given by an id.
+    pub path: Path,
     /// The directories above the target that exist, from its root down. Empty for a root.
     pub ancestors: Vec<Inode>,
-    /// The names of the directories above the target that do not exist.
-    pub missing: Vec<&'a str>,
+    /// How many directories above the target do not exist.
+    pub missing: usize,
     pub target: Option<Inode>,
 }
 
 impl Namespace<'_> {
-    /// Follows `path` as far as it exists. Only a path under a file is an error.
-    pub fn walk<'p>(self, path: &'p Path) -> Result<Walk<'p>> {
+    /// Follows `path` as far as it exists. It is an error if it lies under a file, or under a
+    /// directory that the caller may not search.
+    pub fn walk(self, path: &Path, caller: &Caller) -> Result<Walk> {
+        let path = match path.by_id() {
+            Some((id, rest)) => {
+                self.walk_to(id)?.ok_or_else(|| not_found(path))?.path.join(rest)?
+            }
+            None => path.clone(),
+        };
         let (root, skipped) = if path.is_system() { (SYSTEM_ROOT, 1) } else { (ROOT, 0) };
-        let mut ancestors = Vec::new();
-        let mut current = self.inode(root)?;
+        let (mut ancestors, mut target, mut missing) = (Vec::new(), Some(self.inode(root)?), 0);
         for (depth, name) in path.names().enumerate().skip(skipped) {
-            if !current.is_directory() {
+            let Some(directory) = target.take() else {
+                missing += 1;
+                continue;
+            };
+            if !directory.is_directory() {
                 bail!(NotADirectory, "{path}: {} is a file, not a directory", path.prefix(depth));
             }
-            let child = self.child(current.id, name)?;
-            ancestors.push(current);
-            let Some(child) = child else {
-                let mut missing: Vec<_> = path.names().skip(depth).collect();
-                missing.pop();
-                return Ok(Walk { path, ancestors, missing, target: None });
-            };
-            current = child;
+            caller.require(EXECUTE, &directory, || path.prefix(depth))?;
+            target = self.child(directory.id, name)?;
+            ancestors.push(directory);
         }
-        Ok(Walk { path, ancestors, missing: Vec::new(), target: Some(current) })
+        Ok(Walk { path, ancestors, missing, target })
     }
 
-    /// The inode at `path`, which must exist.
-    pub fn resolve(self, path: &Path) -> Result<Inode> {
-        self.walk(path)?.target.ok_or_else(|| not_found(path))
+    /// The walk to an inode, with no check of rights; none if it has no name.
+    pub fn walk_to(self, id: u64) -> Result<Option<Walk>> {
+        let Some(inode) = self.find_inode(id)? else { return Ok(None) };
+        let Some(ancestors) = self.ancestors(&inode)? else { return Ok(None) };
+        let path = Path::of(ancestors.iter().chain([&inode]).map(|inode| &*inode.name));
+        Ok(Some(Walk { path, ancestors, missing: 0, target: Some(inode) }))
+    }
+
+    /// From the root down; none if `inode` is unlinked or lies in a deleted tree.
+    pub fn ancestors(self, inode: &Inode) -> Result<Option<Vec<Inode>>> {
+        let mut ancestors = Vec::new();
+        let (mut id, mut parent) = (inode.id, inode.parent);
+        while id != ROOT && id != SYSTEM_ROOT {
+            let Some(above) = self.find_inode(parent)? else { return Ok(None) };
+            (id, parent) = (above.id, above.parent);
+            ancestors.push(above);
+        }
+        ancestors.reverse();
+        Ok(Some(ancestors))
     }
 }
 
-impl Walk<'_> {
+impl Walk {
     pub fn existing(&self) -> Result<&Inode> {
-        self.target.as_ref().ok_or_else(|| not_found(self.path))
+        self.target.as_ref().ok_or_else(|| not_found(&self.path))
+    }
+
+    pub fn into_existing(self) -> Result<Inode> {
+        self.target.ok_or_else(|| not_found(&self.path))
+    }
+
+    pub fn file(&self) -> Result<File> {
+        let file = self.existing()?.file().copied();
+        file.ok_or_else(|| error!(IsADirectory, "{} is a directory", self.path))
     }
 
     pub fn is_root(&self) -> bool {
         self.ancestors.is_empty()
     }
 
+    /// The path of `ancestors[level]`.
+    pub fn path_of(&self, level: usize) -> Path {
+        self.path.prefix(level + usize::from(self.path.is_system()))
+    }
+
+    /// The names that linking the target would add, from the top down.
+    pub fn new_names(&self) -> impl Iterator<Item = &str> {
+        self.path.names().skip(self.path.names().count().saturating_sub(self.missing + 1))
+    }
+
     pub fn require_parent(&self) -> Result<()> {
-        if !self.missing.is_empty() {
-            let absent = self.path.prefix(self.path.names().count() - self.missing.len());
+        if self.missing > 0 {
+            let absent = self.path_of(self.ancestors.len());
             bail!(NotFound, "{}: the directory {absent} does not exist", self.path);
         }
         Ok(())

@@ -16,7 +16,7 @@ fn blocks_are_found_from_any_offset() {
     let file = fs.write("/file", &[BLOCK_SIZE, 10, 5]);
     fs.write("/next", &[1]);
     let starts = |offset| {
-        let found = queries::blocks(fs.read(), fs.read().inode(file).unwrap(), offset).unwrap();
+        let found = fs.locate(file, offset).unwrap();
         found.blocks.iter().map(|block| block.offset).collect::<Vec<_>>()
     };
     assert_eq!(starts(4095), [0, 4096, 4106]);
@@ -86,11 +86,7 @@ fn a_writer_follows_a_rename_but_not_a_delete_or_an_overwrite() {
     assert!(fs.read().open_file(deleted).unwrap().is_some());
     while fs.read().has_garbage().unwrap() {
         assert_refused(fs.complete(deleted, None), Fenced, "deleted");
-        assert_refused(
-            queries::file(fs.read(), &Path::parse("/").unwrap(), deleted),
-            NotFound,
-            "deleted",
-        );
+        assert_refused(fs.locate(deleted, 0), NotFound, "deleted");
         fs.edit(Reclaim { budget: 1 }).unwrap();
     }
     assert_refused(fs.complete(deleted, None), Fenced, "deleted");

@@ -2,18 +2,21 @@
 
 mod files;
 mod model;
+mod reopening;
+mod rights;
 mod tree;
 
 use std::ops::ControlFlow;
 
 use basalt_consensus::{MemoryState, View};
 use basalt_proto::ErrorKind;
-use basalt_proto::namenode::{FileStatus, Value};
+use basalt_proto::layout::SYSTEM_DIR;
+use basalt_proto::namenode::{FileBlocks, FileStatus, List, Listing, LocateBlocks, Value};
 
 use super::*;
 use crate::commands::*;
 use crate::queries;
-use crate::records::Destination;
+use crate::records::{Destination, Modes, Totals};
 
 const HOLDER: &str = "writer";
 const BLOCK_SIZE: u64 = 4096;
@@ -26,30 +29,47 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    fn edit_as(&mut self, principal: &str, op: impl Into<Op>) -> Result<Value> {
+    fn edit_as(&mut self, caller: &Caller, op: impl Into<Op>) -> Result<Value> {
         self.now_ms += 1;
         let mut state = self.state.clone();
-        let command = Command { principal: principal.into(), op: Some(op.into()) };
+        let command = Command { caller: Some(caller.clone()), op: Some(op.into()) };
         let (reply, effects) = apply(&mut state, self.now_ms, command)?;
         (self.state, self.effects) = (state, effects);
         Ok(reply.value.unwrap())
     }
 
     fn edit(&mut self, op: impl Into<Op>) -> Result<Value> {
-        self.edit_as("ada", op)
+        self.edit_as(&superuser(), op)
     }
 
     fn read(&self) -> Namespace<'_> {
         Namespace(&self.state)
     }
 
+    fn walk(&self, path: &str) -> Result<Walk> {
+        self.read().walk(&Path::parse(path)?, &superuser())
+    }
+
     fn stat(&self, path: &str) -> Result<FileStatus> {
-        self.read().resolve(&Path::parse(path)?).map(Inode::into_status)
+        self.walk(path)?.into_existing().map(Inode::into_status)
+    }
+
+    fn totals(&self, path: &str) -> Totals {
+        self.walk(path).unwrap().existing().unwrap().totals()
+    }
+
+    fn list(&self, path: &str, after: &str, limit: u32) -> Listing {
+        let call = List { after: after.into(), limit, ..List::default() };
+        queries::list(self.read(), &superuser(), self.walk(path).unwrap(), &call).unwrap()
     }
 
     fn names(&self, path: &str) -> Vec<String> {
-        let listing = queries::list(self.read(), &Path::parse(path).unwrap(), "", 0).unwrap();
-        listing.entries.into_iter().map(|entry| entry.name).collect()
+        self.list(path, "", 0).entries.into_iter().map(|entry| entry.name).collect()
+    }
+
+    fn locate(&self, file: u64, offset: u64) -> Result<FileBlocks> {
+        let call = LocateBlocks { file, offset, ..LocateBlocks::default() };
+        queries::blocks(self.read(), &superuser(), &call)
     }
 
     fn mkdirs(&mut self, path: &str) {
@@ -62,7 +82,7 @@ impl Sandbox {
 
     /// Adds a block on nodes 1 to 3, and returns it as it will be with `length` bytes.
     fn add_block(&mut self, file: u64, previous: Option<Block>, length: u64) -> Result<Block> {
-        let pipeline = (1..=3).map(|id| DataNodeInfo { id, ..DataNodeInfo::default() }).collect();
+        let pipeline = nodes(&[1, 2, 3]);
         let reply = self.edit(AddBlock { file, holder: HOLDER.into(), previous, pipeline })?;
         let Value::LocatedBlock(located) = reply else { panic!("{reply:?}") };
         Ok(Block { length, ..located.block.unwrap() })
@@ -103,20 +123,33 @@ impl Sandbox {
     #[track_caller]
     fn assert_only_roots_remain(&self) {
         assert!(self.count_keys(b'i') <= 1);
-        assert_eq!(b"efbog".map(|tag| self.count_keys(tag)), [0; 5]);
+        assert_eq!(b"efbogx".map(|tag| self.count_keys(tag)), [0; 6]);
+        assert_eq!(self.totals("/"), Totals { directories: 1, ..Totals::default() });
     }
 }
 
+fn superuser() -> Caller {
+    Caller { name: "ada".into(), groups: Vec::new(), is_superuser: true }
+}
+
+fn nodes(ids: &[u64]) -> Vec<DataNodeInfo> {
+    ids.iter().map(|&id| DataNodeInfo { id, ..DataNodeInfo::default() }).collect()
+}
+
 fn mkdir(path: &str, parents: bool) -> MakeDirectory {
-    MakeDirectory { path: path.into(), parents }
+    MakeDirectory {
+        path: path.into(),
+        parents,
+        modes: Some(Modes { masked: 0o755, unmasked: Some(0o777) }),
+    }
 }
 
 fn rename(from: &str, to: &str, overwrite: bool) -> Rename {
-    Rename { from: from.into(), to: to.into(), overwrite }
+    Rename { from: from.into(), to: to.into(), overwrite, ..Rename::default() }
 }
 
 fn delete(path: &str, recursive: bool) -> Delete {
-    Delete { path: path.into(), recursive }
+    Delete { path: path.into(), recursive, surveyed: 0 }
 }
 
 fn create(path: &str) -> Create {
@@ -124,7 +157,8 @@ fn create(path: &str) -> Create {
 }
 
 fn create_with(path: &str, overwrite: bool, parents: bool) -> Create {
-    let destination = Some(Destination { path: path.into(), overwrite, parents });
+    let modes = Some(Modes { masked: 0o644, unmasked: Some(0o666) });
+    let destination = Some(Destination { path: path.into(), overwrite, parents, modes });
     Create {
         destination,
         holder: HOLDER.into(),

@@ -83,13 +83,13 @@ impl Model {
     }
 
     fn rename(&mut self, from: &str, to: &str, overwrite: bool) -> Outcome {
-        let moved = self.get(from)?.ok_or(NotFound)?;
-        match (moved, self.get(to)?) {
+        let (moved, replaced) = (self.get(from)?, self.get(to)?);
+        match (moved.ok_or(NotFound)?, replaced) {
             _ if is_below(to, from) => return Err(InvalidArgument),
             (_, None) => self.require_parent(to)?,
-            _ if from == to || !overwrite => return Err(AlreadyExists),
             (Node::File { .. }, Some(Node::Directory)) => return Err(IsADirectory),
             (Node::Directory, Some(Node::File { .. })) => return Err(NotADirectory),
+            _ if from == to || !overwrite => return Err(AlreadyExists),
             _ if self.has_entries(to) => return Err(DirectoryNotEmpty),
             _ => {}
         }
@@ -217,10 +217,13 @@ impl Trial {
         }
     }
 
+    /// Reads the tree, and checks each directory's totals against those of its entries.
     fn tree(&self, top: &str, found: &mut BTreeMap<String, Node>) {
+        let mut totals = Totals { directories: 1, ..Totals::default() };
         for name in self.fs.names(&format!("{top}/")) {
             let path = format!("{top}/{name}");
             let FileStatus { id, length, is_open, is_directory, .. } = self.fs.stat(&path).unwrap();
+            totals = totals.plus(self.fs.totals(&path));
             if is_directory {
                 self.tree(&path, found);
             }
@@ -233,6 +236,7 @@ impl Trial {
                 },
             );
         }
+        assert_eq!(self.fs.totals(&format!("{top}/")), totals);
     }
 }
 

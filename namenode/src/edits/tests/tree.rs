@@ -1,8 +1,6 @@
 use ErrorKind::*;
-use basalt_proto::namenode::Summary;
 
 use super::*;
-use crate::queries::Census;
 
 #[test]
 fn errors_name_the_path_and_the_cause() {
@@ -17,7 +15,7 @@ fn errors_name_the_path_and_the_cause() {
     assert_refused(fs.edit(delete("/", true)), InvalidArgument, "root");
     assert_refused(fs.edit(rename("/", "/b", false)), InvalidArgument, "root");
     assert_refused(fs.edit(rename("/a", "/a/b", false)), InvalidArgument, "inside");
-    assert_refused(fs.edit(rename("/a/file", "/empty", false)), AlreadyExists, "/empty");
+    assert_refused(fs.edit(rename("/a", "/empty", false)), AlreadyExists, "/empty");
     assert_refused(fs.edit(rename("/a/file", "/a/file/", true)), AlreadyExists, "itself");
 }
 
@@ -38,12 +36,12 @@ fn owner_group_mode_and_times_are_recorded() {
 fn the_system_directory_is_hidden_and_guarded() {
     let mut fs = Sandbox::default();
     assert!(fs.stat(SYSTEM_DIR).unwrap().is_directory);
-    let log = fs.edit_as(SYSTEM_PRINCIPAL, create("/.basalt/logs/1")).unwrap();
+    let log = fs.edit_as(&Caller::system(), create("/.basalt/logs/1")).unwrap();
     let file = FileStatus::try_from(log).unwrap().id;
     fs.mkdirs("/mine/.basalt");
     assert_eq!(fs.names("/"), ["mine"]);
     assert_eq!(fs.names("/.basalt"), ["logs"]);
-    assert_eq!(Census::start(fs.read(), &Path::parse("/").unwrap()).unwrap().totals.files, 0);
+    assert_eq!(fs.totals("/").files, 0);
 
     let changes: [Op; 8] = [
         mkdir("/.basalt/x", true).into(),
@@ -58,7 +56,11 @@ fn the_system_directory_is_hidden_and_guarded() {
     for change in changes {
         assert_refused(fs.edit(change), PermissionDenied, SYSTEM_DIR);
     }
-    assert_refused(fs.edit_as(SYSTEM_PRINCIPAL, delete(SYSTEM_DIR, true)), InvalidArgument, "root");
+    assert_refused(
+        fs.edit_as(&Caller::system(), delete(SYSTEM_DIR, true)),
+        InvalidArgument,
+        "root",
+    );
 }
 
 #[test]
@@ -70,14 +72,14 @@ fn a_rename_cannot_push_a_path_past_the_limits() {
     for path in [&deep, &long, "/x"] {
         fs.mkdirs(path);
     }
-    assert_refused(fs.edit(rename("/deep", "/x/d", false)), InvalidArgument, "1000 names deep");
-    assert_refused(fs.edit(rename("/long", "/longs", false)), InvalidArgument, "8000 bytes");
+    assert_refused(fs.edit(rename("/deep", "/x/d", false)), InvalidPath, "1000 names deep");
+    assert_refused(fs.edit(rename("/long", "/longs", false)), InvalidPath, "8000 bytes");
 
     // What counts is what the tree holds now, and the bound travels with it.
     fs.edit(delete(&deep, false)).unwrap();
     fs.edit(rename("/deep", "/x/d", false)).unwrap();
     fs.mkdirs("/y");
-    assert_refused(fs.edit(rename("/x", "/y/x", false)), InvalidArgument, "1000 names deep");
+    assert_refused(fs.edit(rename("/x", "/y/x", false)), InvalidPath, "1000 names deep");
     fs.edit(delete("/x", true)).unwrap();
     fs.reclaim_all(500);
     assert_eq!(fs.count_keys(b'e'), 41);
@@ -90,14 +92,12 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     fs.write("/top/big", &[BLOCK_SIZE; 100]);
     for name in &names {
         let op = Some(mkdir(&format!("/top/wide/{name}"), true).into());
-        apply(&mut fs.state, 0, Command { principal: "ada".into(), op }).unwrap();
+        apply(&mut fs.state, 0, Command { caller: Some(superuser()), op }).unwrap();
     }
 
-    let wide = Path::parse("/top/wide").unwrap();
     let mut listed = Vec::<String>::new();
     loop {
-        let page =
-            queries::list(fs.read(), &wide, listed.last().map_or("", |name| name), 900).unwrap();
+        let page = fs.list("/top/wide", listed.last().map_or("", |name| name), 900);
         assert_eq!(page.entries.len(), 900);
         listed.extend(page.entries.into_iter().map(|entry| entry.name));
         if !page.more {
@@ -106,21 +106,10 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     }
     assert_eq!(listed, names);
 
-    let mut census = Census::start(fs.read(), &Path::parse("/top").unwrap()).unwrap();
-    assert!(!census.is_done());
-    while !census.is_done() {
-        census = census.advance(fs.read()).unwrap();
-    }
     let length = 100 * BLOCK_SIZE;
     assert_eq!(
-        census.totals,
-        Summary {
-            files: 1,
-            directories: 4502,
-            length,
-            replicated_length: 3 * length,
-            ..Default::default()
-        }
+        fs.totals("/top"),
+        Totals { files: 1, directories: 4502, length, space: 3 * length }
     );
 
     fs.edit(delete("/top", true)).unwrap();
@@ -128,4 +117,48 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     assert!(fs.count_keys(b'e') >= 4500 && fs.count_keys(b'f') > 50);
     assert_eq!(fs.reclaim_all(256), 18);
     fs.assert_only_roots_remain();
+}
+
+#[test]
+fn an_id_names_a_file_wherever_it_is() {
+    let mut fs = Sandbox::default();
+    let file = fs.write("/a/b/file", &[1]);
+    let directory = fs.stat("/a/b").unwrap().id;
+    fs.edit(rename("/a", "/z", false)).unwrap();
+    fs.mkdirs(&format!("/.reserved/.inodes/{directory}/new"));
+    assert_eq!(fs.names("/z/b"), ["file", "new"]);
+    assert_eq!(fs.stat(&format!("/.reserved/.inodes/{file}")), fs.stat("/z/b/file"));
+    fs.edit(delete("/z", true)).unwrap();
+    assert_refused(fs.stat(&format!("/.reserved/.inodes/{file}")), NotFound, "no such file");
+    assert_refused(fs.edit(mkdir("/.reserved/.inodes/2/x", true)), PermissionDenied, SYSTEM_DIR);
+    assert_refused(fs.edit(mkdir("/.reserved/.inodes/x", true)), InvalidPath, "reserved");
+}
+
+#[test]
+fn quotas_refuse_growth_and_nothing_else() {
+    use basalt_proto::namenode::Quota;
+    let limit = |limit| Some(Quota { limit: Some(limit) });
+    let mut fs = Sandbox::default();
+    fs.write("/q/a/file", &[100]);
+    fs.write("/out/big", &[BLOCK_SIZE; 2]);
+    fs.edit(SetQuota { path: "/q".into(), names: limit(4), space: limit(3 * BLOCK_SIZE + 300) })
+        .unwrap();
+
+    assert_refused(fs.edit(mkdir("/q/b/c", true)), NameQuotaExceeded, "/q has a quota of 4");
+    assert_refused(fs.edit(rename("/out/big", "/q/big", false)), SpaceQuotaExceeded, "/q has");
+    let atomic = fs.open(Create { atomic: true, ..create("/q/atomic") }).unwrap();
+    let first = fs.add_block(atomic, None, 1).unwrap();
+    assert_refused(fs.add_block(atomic, Some(first), 1), SpaceQuotaExceeded, "/q has");
+    let file = fs.open(create("/q/open")).unwrap();
+    let first = fs.add_block(file, None, 1).unwrap();
+    assert_refused(fs.add_block(file, Some(first), 1), SpaceQuotaExceeded, "open block as full");
+    let more =
+        SetAttributes { path: "/q/a/file".into(), replication: Some(4), ..Default::default() };
+    assert_refused(fs.edit(more), SpaceQuotaExceeded, "/q has");
+
+    fs.edit(SetQuota { path: "/q".into(), names: limit(1), space: limit(0) }).unwrap();
+    fs.complete(file, Some(first)).unwrap();
+    fs.edit(rename("/q/a/file", "/q/moved", false)).unwrap();
+    fs.edit(delete("/q/a", false)).unwrap();
+    assert_eq!(fs.totals("/q"), Totals { files: 2, directories: 1, length: 101, space: 303 });
 }

@@ -1,0 +1,57 @@
+//! What a principal's name stands for: its groups, from this machine, and whether it is a superuser.
+
+use std::time::Duration;
+
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::{Result, error};
+use quick_cache::sync::Cache;
+use tokio::time::Instant;
+
+use crate::Config;
+use crate::commands::Caller;
+
+const CACHED_USERS: usize = 4096;
+/// How long a change to the machine's groups may go unnoticed.
+const CACHE_LIFETIME: Duration = Duration::from_secs(60);
+
+pub struct Users {
+    pub superuser: String,
+    supergroup: String,
+    enforced: bool,
+    groups: Cache<String, (Instant, Vec<String>)>,
+}
+
+impl Users {
+    pub fn new(config: &Config) -> Result<Self> {
+        Ok(Self {
+            superuser: config.superuser()?,
+            supergroup: config.supergroup.clone(),
+            enforced: config.permissions,
+            groups: Cache::new(CACHED_USERS),
+        })
+    }
+
+    pub async fn identify(&self, name: String) -> Result<Caller> {
+        if !self.enforced || name == self.superuser || name == SYSTEM_PRINCIPAL {
+            return Ok(Caller { name, groups: Vec::new(), is_superuser: true });
+        }
+        let groups = match self.groups.get(&name) {
+            Some((found, groups)) if found.elapsed() < CACHE_LIFETIME => groups,
+            _ => {
+                // The user database may be a directory server.
+                let user = name.clone();
+                let groups = tokio::task::spawn_blocking(move || groups_of(&user)).await;
+                let groups =
+                    groups.map_err(|_| error!(Unavailable, "the name node is stopping"))?;
+                self.groups.insert(name.clone(), (Instant::now(), groups.clone()));
+                groups
+            }
+        };
+        Ok(Caller { name, is_superuser: groups.contains(&self.supergroup), groups })
+    }
+}
+
+fn groups_of(user: &str) -> Vec<String> {
+    let groups = uzers::get_user_by_name(user).and_then(|user| user.groups()).unwrap_or_default();
+    groups.iter().filter_map(|group| group.name().to_str().map(str::to_owned)).collect()
+}

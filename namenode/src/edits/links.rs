@@ -1,0 +1,96 @@
+//! Putting inodes into directories, and taking them out.
+
+use basalt_proto::{Result, bail};
+
+use super::totals::Shift;
+use super::{Change, reclaim};
+use crate::access::{STICKY, acl};
+use crate::records::inode::Kind;
+use crate::records::{Directory, Entry, Inode, Modes, Reach, Totals};
+use crate::state::{Walk, keys};
+
+/// Whoever makes a directory on the way to something must be able to go on into it.
+const OWNER_MAY_ADD: u32 = 0o300;
+
+/// Refuses something new of `totals` at the walk's path, in place of what is there.
+pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
+    walk.path.check_new()?;
+    let before = walk.target.as_ref().map(Inode::totals).unwrap_or_default();
+    let after = totals.plus(Totals { directories: walk.missing as u64, ..Totals::default() });
+    Shift { before, after }.check(walk, 0)
+}
+
+/// Gives something new the walk's path, which must be free, and its group, mode and ACL. Missing
+/// parents get the mode of a new directory or, above a file, that of the nearest which exists.
+pub fn link_new(
+    change: &mut Change,
+    mut walk: Walk,
+    mut inode: Inode,
+    modes: Modes,
+) -> Result<Inode> {
+    let Some(nearest) = walk.ancestors.last() else { bail!(Internal, "a root cannot be made") };
+    let mut parent_modes =
+        if inode.is_directory() { modes } else { Modes { masked: nearest.mode, unmasked: None } };
+    parent_modes.masked = parent_modes.masked & !STICKY | OWNER_MAY_ADD;
+
+    let mut made: Vec<Inode> = Vec::new();
+    for name in walk.new_names().take(walk.missing) {
+        let mut directory = change.new_inode(Kind::Directory(Directory::default()));
+        acl::inherit(&mut directory, made.last().unwrap_or(nearest), parent_modes);
+        made.push(Inode { name: name.to_owned(), group: nearest.group.clone(), ..directory });
+    }
+    acl::inherit(&mut inode, made.last().unwrap_or(nearest), modes);
+    inode.group.clone_from(&nearest.group);
+    walk.ancestors.extend(made);
+    Ok(link(change, walk, inode))
+}
+
+/// Stores `inode` under the walk's path, which must be free. The last `missing` of its ancestors
+/// are linked too.
+pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
+    let Walk { path, mut ancestors, missing, .. } = walk;
+    inode.name = path.name().to_owned();
+    let mut added = inode.totals();
+    let mut child = &mut inode;
+    for (height, parent) in ancestors.iter_mut().rev().enumerate() {
+        if height <= missing {
+            child.parent = parent.id;
+            let entry = Entry { inode: child.id, is_directory: child.is_directory() };
+            change.put(keys::entry(parent.id, &child.name), &entry);
+            count_entry(parent, 1, change.now_ms);
+        }
+        let reach = parent.reach().covering(child.reach().plus(Reach::of(&child.name)));
+        if let Some(directory) = parent.directory_mut() {
+            directory.reach = Some(reach);
+        }
+        Shift::adding(added).count_in(parent);
+        added.directories += u64::from(height < missing);
+        child = parent;
+    }
+    ancestors.iter().chain([&inode]).for_each(|changed| change.put_inode(changed));
+    inode
+}
+
+/// Deletes the walk's target and everything under it.
+pub fn remove(change: &mut Change, walk: Walk) -> Result<()> {
+    let inode = unlink(change, walk)?;
+    reclaim::discard(change, inode)
+}
+
+/// Takes the walk's target out of its directory. The caller must link or discard it.
+pub fn unlink(change: &mut Change, mut walk: Walk) -> Result<Inode> {
+    let (Some(parent), Some(inode)) = (walk.ancestors.last_mut(), walk.target) else {
+        bail!(Internal, "{} is not linked", walk.path);
+    };
+    change.delete(keys::entry(parent.id, &inode.name));
+    count_entry(parent, -1, change.now_ms);
+    Shift::removing(inode.totals()).store(change, &mut walk.ancestors);
+    Ok(Inode { parent: 0, ..inode })
+}
+
+fn count_entry(parent: &mut Inode, difference: i64, now_ms: i64) {
+    parent.modified_ms = now_ms;
+    if let Some(directory) = parent.directory_mut() {
+        directory.entries = directory.entries.saturating_add_signed(difference);
+    }
+}

@@ -1,0 +1,135 @@
+//! Cutting and joining closed files.
+
+use std::collections::HashSet;
+
+use basalt_proto::block::Block;
+use basalt_proto::namenode::Recovery;
+use basalt_proto::{Result, bail};
+
+use super::files::require_closed;
+use super::totals::{self, Shift};
+use super::{Change, Writing, blocks, links, reclaim};
+use crate::access::{READ, WRITE};
+use crate::commands::{Concat, Sighting, Truncate};
+use crate::records::{File, OpenBlock, Totals};
+use crate::state::{Walk, keys};
+
+/// The most blocks that one edit cuts off or moves.
+const MAX_BLOCKS: usize = 100_000;
+
+pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
+    let walk = change.walk(&op.path)?;
+    change.caller.require_on(WRITE, &walk)?;
+    let (id, file, path) = (walk.existing()?.id, walk.file()?, walk.path.clone());
+    let open = change.read().open_file(id)?.and_then(|open| open.block);
+    match open.and_then(|open| open.truncate_to) {
+        Some(rest) if file.length + rest == op.length => return Ok(Recovery { closed: false }),
+        Some(_) => bail!(FileBusy, "{path} is being truncated to another length"),
+        None => require_closed(change, &walk)?,
+    }
+    if op.length > file.length {
+        bail!(
+            InvalidArgument,
+            "{path} has {} bytes, and cannot be cut to {}",
+            file.length,
+            op.length
+        );
+    }
+    if op.length == file.length {
+        return Ok(Recovery { closed: true });
+    }
+
+    let mut writing = Writing::reopen(walk, String::new())?;
+    writing.inode.modified_ms = change.now_ms;
+    let mut budget = MAX_BLOCKS;
+    for (start, block) in blocks_from(change, id, op.length, &mut budget)?.into_iter().rev() {
+        if start >= op.length {
+            change.delete(keys::file_block(id, writing.file.length));
+            blocks::remove(change, block.id, Vec::new());
+            writing.file.length = start;
+            continue;
+        }
+        let holders = Sighting::holders_of(op.sighting, block)?;
+        if holders.is_empty() {
+            bail!(Unavailable, "{path} cannot be cut: no data node has block {}", block.id);
+        }
+        let rest = op.length - start;
+        let open = blocks::reopen(change, id, &mut writing.file, block, holders);
+        writing.open.block = Some(OpenBlock { min_length: rest, truncate_to: Some(rest), ..open });
+        writing.file.open_length = Some(rest);
+        writing.check_quotas(change)?;
+        break;
+    }
+    let closed = writing.open.block.is_none();
+    writing.take_over(change)?;
+    Ok(Recovery { closed })
+}
+
+pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
+    let target = change.walk(&op.target)?;
+    change.caller.require_on(WRITE, &target)?;
+    let mut file = target.file()?;
+    if file.open {
+        bail!(InvalidArgument, "{} is being written", target.path);
+    }
+    let sources = op.sources.iter().map(|path| source(change, path, &target));
+    let sources: Vec<Walk> = sources.collect::<Result<_>>()?;
+    let (mut ids, mut before) = (HashSet::new(), Totals::default());
+    for walk in sources.iter().chain([&target]) {
+        before = before.plus(walk.existing()?.totals());
+        if !ids.insert(walk.existing()?.id) {
+            bail!(InvalidArgument, "{} is named twice", walk.path);
+        }
+    }
+    Shift { before, after: File { length: before.length, ..file }.totals() }.check(&target, 0)?;
+
+    let (id, mut budget) = (target.existing()?.id, MAX_BLOCKS);
+    for walk in &sources {
+        let emptied = links::unlink(change, change.walk_again(walk)?)?;
+        for (start, block) in blocks_from(change, emptied.id, 0, &mut budget)? {
+            change.delete(keys::file_block(emptied.id, start + block.length));
+            blocks::attach(change, id, &mut file, block);
+        }
+        reclaim::discard(change, emptied)?;
+    }
+    let mut target = change.walk_again(&target)?;
+    let mut inode = target.existing()?.clone();
+    inode.modified_ms = change.now_ms;
+    totals::store_file(change, &mut target.ancestors, &mut inode, file);
+    Ok(())
+}
+
+fn source(change: &Change, path: &str, target: &Walk) -> Result<Walk> {
+    let walk = change.walk(path)?;
+    change.caller.require_on(READ, &walk)?;
+    change.caller.require_to_unlink(&walk)?;
+    let (file, inode) = (walk.file()?, walk.existing()?);
+    let fault = if inode.parent != target.existing()?.parent {
+        "it is in another directory"
+    } else if inode.id == target.existing()?.id {
+        "they are the same file"
+    } else if file.open {
+        "it is being written"
+    } else if file.length == 0 {
+        "it is empty"
+    } else if file.block_size > target.file()?.block_size {
+        "its block size is larger"
+    } else {
+        return Ok(walk);
+    };
+    bail!(InvalidArgument, "cannot add {} to {}: {fault}", walk.path, target.path)
+}
+
+fn blocks_from(
+    change: &Change,
+    file: u64,
+    offset: u64,
+    budget: &mut usize,
+) -> Result<Vec<(u64, Block)>> {
+    let blocks = change.read().blocks_from(file, offset, *budget + 1)?;
+    if blocks.len() > *budget {
+        bail!(InvalidArgument, "one call may cut off or move at most {MAX_BLOCKS} blocks");
+    }
+    *budget -= blocks.len();
+    Ok(blocks)
+}

@@ -1,0 +1,114 @@
+//! The calls that may have to take a file from its last writer.
+
+use std::time::Duration;
+
+use basalt_proto::namenode::{Append, Create, RecoverLease, Reply, Truncate};
+use basalt_proto::{ErrorKind, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::{NameNode, admit};
+use crate::access::WRITE;
+use crate::commands;
+use crate::journal::Call;
+
+/// How long a new writer waits for the last one's file to close, before it is told to try again.
+const RECOVERY_WAIT: Duration = Duration::from_secs(5);
+
+impl NameNode {
+    pub(super) async fn create(&self, call: &Call, op: Create) -> Result<Reply> {
+        let path = op.path.clone();
+        let create = admit::create(op, &self.blocks.config)?;
+        self.once_closed(call, &path, || self.journal.edit(call, create.clone())).await
+    }
+
+    pub(super) async fn append(&self, call: &Call, op: Append) -> Result<Reply> {
+        let (path, holder, new_block) =
+            (admit::path(&op.path)?, admit::holder(op.holder)?, op.new_block);
+        let attempt = || async {
+            let sighting = if new_block { None } else { self.blocks.sight_last(call, &path).await };
+            let (path, holder) = (path.clone(), holder.clone());
+            self.journal.edit(call, commands::Append { path, holder, new_block, sighting }).await
+        };
+        self.once_closed(call, &path, attempt).await
+    }
+
+    pub(super) async fn truncate(&self, call: &Call, op: Truncate) -> Result<Reply> {
+        let (path, length) = (admit::path(&op.path)?, op.length);
+        let attempt = || async {
+            let sighting =
+                self.blocks.sight(call, &path, length).await.map(|(sighting, _)| sighting);
+            self.journal
+                .edit(call, commands::Truncate { path: path.clone(), length, sighting })
+                .await
+        };
+        self.once_closed(call, &path, attempt).await
+    }
+
+    /// Makes an edit that needs a closed file. It tries once more if it meets a recovery, or a
+    /// lapsed lease, for which it starts one.
+    async fn once_closed<F: Future<Output = Result<Reply>>>(
+        &self,
+        call: &Call,
+        path: &str,
+        attempt: impl Fn() -> F,
+    ) -> Result<Reply> {
+        let refusal = match attempt().await {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::FileBusy | ErrorKind::RecoveryInProgress) =>
+            {
+                error
+            }
+            outcome => return outcome,
+        };
+        let file = self.inode(call, path).await?.id;
+        match self.leases.lapsed_holder(file) {
+            Some(holder) => {
+                self.journal
+                    .edit_as_leader(commands::Abandon { file, holder: holder.to_string() })
+                    .await?;
+            }
+            None if refusal.kind() == ErrorKind::FileBusy => return Err(refusal),
+            None => {}
+        }
+        self.await_recovery(file, call.deadline.min(Instant::now() + RECOVERY_WAIT)).await?;
+        attempt().await
+    }
+
+    /// Says whether the file is closed.
+    pub(super) async fn recover_lease(&self, call: &Call, op: RecoverLease) -> Result<bool> {
+        let look = self.journal.look(call, &op.path, |_, caller, walk| {
+            let allowed = caller.require_outside_system(walk.path.is_system());
+            allowed.map_err(|error| error.context(&walk.path))?;
+            if !walk.file()?.open {
+                return Ok(None);
+            }
+            caller.require_on(WRITE, &walk)?;
+            Ok(Some(walk.existing()?.id))
+        });
+        let Some(file) = look.await? else { return Ok(true) };
+        if !self.leases.is_recovering(file) {
+            self.journal.edit(call, commands::StartRecovery { file, replaces: 0 }).await?;
+        }
+        let closed = self
+            .await_recovery(file, if op.no_wait { Instant::now() } else { call.deadline })
+            .await?;
+        // A file that was deleted meanwhile has not been recovered.
+        self.inode(call, &format!("/.reserved/.inodes/{file}"))
+            .await
+            .map_err(|error| error.context(op.path.escape_debug()))?;
+        Ok(closed)
+    }
+
+    /// Waits until the file is not under recovery, and reads show that.
+    async fn await_recovery(&self, file: u64, deadline: Instant) -> Result<bool> {
+        let mut recovering = self.leases.recovering();
+        let done = async { recovering.wait_for(|files| !files.contains(&file)).await.is_ok() };
+        if timeout_at(deadline, done).await != Ok(true) {
+            return Ok(false);
+        }
+        let recovered = self.journal.read_when(deadline, move |namespace| {
+            Ok(namespace.open_file(file)?.is_none_or(|open| open.recovery_stamp == 0).then_some(()))
+        });
+        Ok(recovered.await?.is_some())
+    }
+}
