@@ -50,6 +50,30 @@ fn no_crash_loses_what_was_acknowledged() {
     }
 }
 
+#[test]
+fn truncated_bytes_never_pass_for_a_torn_append() {
+    // The append fills the last chunk of one segment and the first of the next.
+    let (cut, end) = (4088, 4104);
+    let checksum =
+        ChecksumSpec { chunk_bytes: 8, ..Checksum::default().into() }.try_into().unwrap();
+    let bytes = [vec![0; cut], noise(0, end - cut)].concat();
+    for seed in 0..500 {
+        let (disk, mut rng) = (FragileDisk::default(), StdRng::seed_from_u64(seed));
+        let (store, truncated) = (open(&disk), Block { stamp: 6, length: cut as u64, ..BLOCK });
+        let mut writer = store.create(BLOCK, checksum).unwrap();
+        send(&mut writer, checksum, &[0; 5000], 0..5000, Then::Finish).unwrap();
+        store.fence(BLOCK.id, 6).and_then(|_| store.seal(truncated)).unwrap();
+        disk.cut_power(&mut rng);
+
+        let store = open(&disk);
+        let mut writer = store.resume(truncated, 7, 0..=u64::MAX, checksum).unwrap();
+        send(&mut writer, checksum, &bytes, cut..end, Then::Flush).unwrap();
+        disk.cut_power(&mut rng);
+        let held = contents(&open(&disk));
+        assert!(held == bytes || held == bytes[..cut], "seed {seed}");
+    }
+}
+
 type Step = fn(&mut Trial, &Store) -> Result<()>;
 
 impl Trial {
@@ -58,7 +82,7 @@ impl Trial {
         let kept = self.finalized.map_or(0, |block| block.length);
         (self.flushed, self.synced, self.seals) = (kept, kept, vec![]);
         self.bytes.truncate(kept as usize);
-        // A checksum that is left over from zeros would match the hole of a torn write.
+        // Zeros are what a torn write leaves too.
         let more = noise(self.rng.random(), MOST_BYTES - kept as usize);
         let mask = if self.rng.random_bool(0.3) { 0 } else { u8::MAX };
         self.bytes.extend(more.iter().map(|byte| byte & mask));
