@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 const MAX_REPLICATION: u32 = 512;
-const MIN_BLOCK_SIZE: u64 = 4 << 10;
+const MIN_BLOCK_SIZE: u64 = CHUNK_BYTES;
 const MAX_BLOCK_SIZE: u64 = 16 << 30;
 /// Blocks hold whole checksum chunks.
 const CHUNK_BYTES: u64 = 512;
@@ -124,7 +124,7 @@ mod tests {
         assert_eq!(good().check(), Ok(()));
         for (key, config) in [
             ("replication", Config { replication: 0, ..good() }),
-            ("block_size", Config { block_size: ByteSize(512), ..good() }),
+            ("block_size", Config { block_size: ByteSize(0), ..good() }),
             ("block_size", Config { block_size: ByteSize(1_000_000), ..good() }),
             ("lease", Config { lease: Duration::from_secs(10), ..good() }),
             ("lease_limit", Config { lease_limit: Duration::from_secs(59), ..good() }),

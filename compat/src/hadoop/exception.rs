@@ -103,6 +103,11 @@ impl From<Error> for Exception {
             Busy => class::RETRIABLE,
             _ => class::IO,
         };
-        Self::new(class, error)
+        // Programs look for these words.
+        match error.kind() {
+            NotFound => Self::new(class, error.context("File does not exist")),
+            IsADirectory => Self::new(class, error.context("Path is not a file")),
+            _ => Self::new(class, error),
+        }
     }
 }
