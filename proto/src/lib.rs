@@ -3,6 +3,7 @@
 //! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
 
 mod error;
+pub mod java;
 pub mod layout;
 pub mod rpc;
 mod services;
