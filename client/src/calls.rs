@@ -109,6 +109,7 @@ impl Client {
 /// The attempts at one call.
 pub(crate) struct Retry<'a> {
     shared: &'a Shared,
+    user: &'a str,
     started: Instant,
     /// Unlike `started`, this counts time for which the machine was suspended.
     started_wall: SystemTime,
@@ -124,6 +125,7 @@ impl<'a> Retry<'a> {
     pub fn new(client: &'a Client) -> Self {
         Self {
             shared: &client.shared,
+            user: client.user(),
             started: Instant::now(),
             started_wall: SystemTime::now(),
             timeout: client.timeout(),
@@ -157,7 +159,7 @@ impl<'a> Retry<'a> {
             serial: session.serial,
             age_ms: true_age().as_millis().try_into().unwrap_or(u32::MAX),
         });
-        let (principal, cluster) = (self.shared.principal.clone(), self.shared.cluster);
+        let (principal, cluster) = (self.user.to_owned(), self.shared.cluster);
         Header { principal, id, cluster, ..Header::default() }
             .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))
     }

@@ -18,17 +18,18 @@ use crate::table::RegionMaps;
 const DEFAULT_PORT: u16 = 7420;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_USER_BYTES: usize = 512;
 
 /// A connection to a cluster. Clones are cheap and share sockets and caches.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
+    user: Arc<str>,
     timeout: Duration,
 }
 
 pub(crate) struct Shared {
     pub cluster: u64,
-    pub principal: String,
     /// The node that this client runs on; 0 outside the cluster.
     pub local_node: u64,
     /// Names the lease on the files that this client writes.
@@ -55,7 +56,18 @@ impl Client {
 
     /// A handle on the same connection whose calls have another [timeout](ClientBuilder::timeout).
     pub fn with_timeout(&self, timeout: Duration) -> Result<Self> {
-        Ok(Self { shared: self.shared.clone(), timeout: check_timeout(timeout)? })
+        Ok(Self { timeout: check_timeout(timeout)?, ..self.clone() })
+    }
+
+    /// A handle on the same connection that acts as another [user](ClientBuilder::user). It costs
+    /// no call, so a server can take one for each of its requests.
+    pub fn with_user(&self, user: &str) -> Result<Self> {
+        Ok(Self { user: check_user(user)?, ..self.clone() })
+    }
+
+    /// The user whose rights the calls have, and who owns what they make.
+    pub fn user(&self) -> &str {
+        &self.user
     }
 
     /// How long a call may take, retries included.
@@ -68,10 +80,9 @@ impl Client {
         crate::FileSystem::new(self.clone())
     }
 
-    fn new(cluster: &Cluster, principal: String, local_node: u64, timeout: Duration) -> Self {
+    fn new(cluster: &Cluster, user: Arc<str>, local_node: u64, timeout: Duration) -> Self {
         let shared = Shared {
             cluster: cluster.id,
-            principal,
             local_node,
             holder: format!("basalt-{:032x}", rand::random::<u128>()),
             name_nodes: Members::new("name node", &cluster.name_nodes, local_node),
@@ -82,7 +93,7 @@ impl Client {
             block_pool: Default::default(),
             lease: Default::default(),
         };
-        Self { shared: Arc::new(shared), timeout }
+        Self { shared: Arc::new(shared), user, timeout }
     }
 
     pub(crate) fn holder(&self) -> &str {
@@ -98,23 +109,29 @@ impl fmt::Debug for Client {
 
 /// The client of a server that runs on `local_node`.
 pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
-    Client::new(cluster, SYSTEM_PRINCIPAL.to_owned(), local_node, DEFAULT_TIMEOUT)
+    Client::new(cluster, SYSTEM_PRINCIPAL.into(), local_node, DEFAULT_TIMEOUT)
 }
 
 /// Settings for a [`Client`].
 #[derive(Clone, Debug)]
 pub struct ClientBuilder {
+    user: Option<String>,
     timeout: Duration,
     connect_timeout: Duration,
 }
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        Self { timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
+        Self { user: None, timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
     }
 }
 
 impl ClientBuilder {
+    /// The user to act as: this process's unless set. The cluster takes the client's word for it.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
     /// How long a call may take, retries included: a minute unless set, and at most five.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -130,8 +147,9 @@ impl ClientBuilder {
     pub async fn connect(self, hosts: &str) -> Result<Client> {
         let timeout = check_timeout(self.timeout)?;
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
-        let user = whoami::username()
+        let user = (self.user.map_or_else(whoami::username, Ok))
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
+        let user = check_user(&user)?;
         let attempts = seeds.iter().map(|seed| discover(seed, self.connect_timeout).boxed());
         let (cluster, _) = futures::future::select_ok(attempts).await.map_err(|cause| {
             error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}")
@@ -145,6 +163,23 @@ fn check_timeout(timeout: Duration) -> Result<Duration> {
         bail!(InvalidArgument, "a timeout must be above zero and at most {RETRY_WINDOW:?}");
     }
     Ok(timeout)
+}
+
+fn check_user(user: &str) -> Result<Arc<str>> {
+    if user.is_empty() || user.len() > MAX_USER_BYTES {
+        bail!(InvalidArgument, "a user's name must have from 1 to {MAX_USER_BYTES} bytes");
+    }
+    // It is also the name of a home directory.
+    if user.contains(|c: char| c == '/' || c.is_control()) {
+        bail!(
+            InvalidArgument,
+            "{user:?} is not a user's name: it has a slash or a control character"
+        );
+    }
+    if user == SYSTEM_PRINCIPAL {
+        bail!(PermissionDenied, "the name {SYSTEM_PRINCIPAL} is reserved for Basalt's own servers");
+    }
+    Ok(user.into())
 }
 
 fn seed(host: &str) -> Result<Connection> {

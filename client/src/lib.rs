@@ -34,7 +34,11 @@ mod table;
 
 pub use basalt_proto::{Error, ErrorKind, Result};
 pub use client::{Client, ClientBuilder};
-pub use files::{CreateOptions, FileReader, FileStatus, FileSystem, FileWriter, Summary};
+pub use files::{
+    Access, Acl, AclEntry, AclKey, AclSubject, BlockHolder, BlockLocation, ChecksumKind,
+    CreateOptions, Defaults, FileChecksum, FileReader, FileStatus, FileSystem, FileWriter, Listing,
+    MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrEncoding, XattrWrite,
+};
 pub use status::{DataNodeStatus, QuorumStatus, RegionServerStatus, Status};
 pub use table::{
     Applied, BatchError, Cell, Family, Mutation, Region, Row, Rows, Scan, Schema, Select, Table,

@@ -1,11 +1,13 @@
 //! The health of a cluster.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use basalt_proto::block::DataNodeInfo;
 use basalt_proto::node::Member;
 use basalt_proto::{Result, master, namenode};
 
 use crate::Client;
+use crate::files::time_of;
 
 /// A quorum that cannot answer within this is reported as the problem.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -65,8 +67,12 @@ impl QuorumStatus {
 pub struct DataNodeStatus {
     /// Its address, as `HOST:PORT`.
     pub address: String,
+    /// Its rack.
+    pub rack: String,
     /// Whether it has been heard from lately.
     pub alive: bool,
+    /// When the leading name node last heard from it, if it has.
+    pub last_heard: Option<SystemTime>,
     /// The size of its disk, in bytes.
     pub capacity: u64,
     /// The bytes that it can still take.
@@ -118,8 +124,18 @@ impl Client {
     }
 }
 
-fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
+pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
     let namenode::Usage { capacity, available, used, replicas } = health.usage.unwrap_or_default();
-    let address = health.node.unwrap_or_default().address;
-    DataNodeStatus { address, alive: health.alive, capacity, available, used, replicas }
+    let DataNodeInfo { address, rack, .. } = health.node.unwrap_or_default();
+    let last_heard = (health.last_heard_ms != 0).then(|| time_of(health.last_heard_ms));
+    DataNodeStatus {
+        address,
+        rack,
+        alive: health.alive,
+        last_heard,
+        capacity,
+        available,
+        used,
+        replicas,
+    }
 }

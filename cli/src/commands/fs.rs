@@ -1,18 +1,20 @@
 //! `basalt fs`: files and directories.
 
+mod acl;
+mod attributes;
 mod copy;
+mod listing;
+mod mode;
+mod usage;
 
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
-use anyhow::Result;
-use basalt_client::{Client, ErrorKind, FileStatus, FileSystem};
-use clap::Subcommand;
-use futures::TryStreamExt;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use anyhow::{Result, anyhow};
+use basalt_client::{ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions};
+use clap::{Args, Subcommand};
 
+use self::listing::Walk;
 use super::text::Plain;
 
 #[derive(Debug, Subcommand)]
@@ -25,6 +27,12 @@ pub enum FsCommand {
         /// The local file, or - for standard input
         local: PathBuf,
         /// The new file, or a directory to put it in; missing parents are made
+        path: String,
+    },
+    /// Add a local file to the end of a file, which is made if it is missing
+    Append {
+        /// The local file, or - for standard input
+        local: PathBuf,
         path: String,
     },
     /// Copy a file to this machine
@@ -41,7 +49,7 @@ pub enum FsCommand {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
-    /// List directories: mode, replicas, owner, bytes, time and path
+    /// List directories: mode, replicas, owner, group, bytes, time and path
     Ls {
         /// List everything below as well
         #[arg(short = 'R', long)]
@@ -54,6 +62,9 @@ pub enum FsCommand {
         /// Make missing parents, and accept a directory that exists
         #[arg(short, long)]
         parents: bool,
+        /// The mode, in octal
+        #[arg(short, long, value_parser = mode::octal)]
+        mode: Option<u32>,
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
@@ -66,21 +77,83 @@ pub enum FsCommand {
         /// The new path, or a directory to move it into
         to: String,
     },
-    /// Delete files and empty directories
+    /// Delete files and empty directories, by way of the trash if the cluster has one
     Rm {
         /// Delete directories with everything in them
         #[arg(short, short_alias = 'R', long)]
         recursive: bool,
+        /// Delete for good, even if there is a trash
+        #[arg(long)]
+        skip_trash: bool,
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
-    /// Describe a file or directory
-    Stat { path: String },
-    /// Print the bytes in each tree, before replication
-    Du {
-        #[arg(default_value = "/", value_name = "PATH")]
+    /// Cut files down to a length
+    Truncate {
+        /// In bytes, or as in 10MiB
+        #[arg(value_parser = usage::bytes)]
+        length: u64,
+        #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
+    /// Move files' bytes to the end of another in the same directory, and delete them
+    Concat {
+        target: String,
+        #[arg(required = true, value_name = "SOURCE")]
+        sources: Vec<String>,
+    },
+    /// Describe a file or directory
+    Stat {
+        /// Also list the file's blocks and their data nodes
+        #[arg(short, long)]
+        blocks: bool,
+        path: String,
+    },
+    /// Print files' checksums, as HDFS would
+    Checksum {
+        /// The CRC of the bytes, which does not depend on the block size
+        #[arg(long)]
+        crc: bool,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
+    },
+    /// Take a file from its writer, and wait until it is closed
+    RecoverLease { path: String },
+    #[command(flatten)]
+    Attribute(attributes::AttributeCommand),
+    /// Print access control lists
+    Getfacl(Trees),
+    /// Change access control lists
+    Setfacl {
+        #[command(flatten)]
+        edit: acl::AclEdit,
+        #[command(flatten)]
+        trees: Trees,
+    },
+    #[command(flatten)]
+    Usage(usage::UsageCommand),
+}
+
+#[derive(Debug, Args)]
+pub struct Trees {
+    /// Everything below as well
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<String>,
+}
+
+impl Trees {
+    async fn change(
+        &self,
+        fs: &FileSystem,
+        change: impl AsyncFn(FileStatus) -> basalt_client::Result<()>,
+    ) -> Result<()> {
+        for path in &self.paths {
+            Walk::starting_with(fs, path, self.recursive).await?.change(&change).await?;
+        }
+        Ok(())
+    }
 }
 
 pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
@@ -88,6 +161,7 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     match command {
         FsCommand::Put { force, local, path } => copy::put(fs, &local, &path, force).await?,
+        FsCommand::Append { local, path } => copy::append(fs, &local, &path).await?,
         FsCommand::Get { force, path, local } => copy::get(fs, &path, &local, force).await?,
         FsCommand::Cat { paths } => {
             for path in paths {
@@ -96,12 +170,14 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
         }
         FsCommand::Ls { recursive, paths } => {
             for path in paths {
-                list(fs, &path, recursive, &mut out).await?;
+                listing::list(fs, &path, recursive, &mut out).await?;
             }
         }
-        FsCommand::Mkdir { parents, paths } => {
+        FsCommand::Mkdir { parents, mode, paths } => {
+            let options =
+                mode.into_iter().fold(MkdirOptions::new().parents(parents), MkdirOptions::mode);
             for path in paths {
-                if parents { fs.mkdir_all(&path).await? } else { fs.mkdir(&path).await? }
+                fs.mkdir_with(&path, options).await?;
             }
         }
         FsCommand::Mv { force, from, mut to } => {
@@ -110,20 +186,51 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
             }
             if force { fs.rename_over(&from, &to).await? } else { fs.rename(&from, &to).await? }
         }
-        FsCommand::Rm { recursive, paths } => {
+        FsCommand::Rm { recursive, skip_trash, paths } => {
             for path in paths {
-                if recursive { fs.remove_all(&path).await? } else { fs.remove(&path).await? }
+                remove(fs, &path, recursive, skip_trash, &mut out).await?;
             }
         }
-        FsCommand::Stat { path } => describe(&fs.stat(&path).await?, &mut out)?,
-        FsCommand::Du { paths } => {
+        FsCommand::Truncate { length, paths } => {
             for path in paths {
-                let length = fs.summarize(&path).await?.length;
-                writeln!(out, "{length}\t{}", escaped(&path))?;
+                fs.truncate(&path, length).await?;
             }
         }
+        FsCommand::Concat { target, sources } => fs.concat(&target, sources).await?,
+        FsCommand::Stat { blocks, path } => listing::describe(fs, &path, blocks, &mut out).await?,
+        FsCommand::Checksum { crc, paths } => {
+            let kind = if crc { ChecksumKind::CompositeCrc } else { ChecksumKind::Md5 };
+            for path in paths {
+                writeln!(out, "{}\t{}", fs.checksum(&path, kind).await?, escaped(&path))?;
+            }
+        }
+        FsCommand::RecoverLease { path } => fs.recover_lease(&path).await?,
+        FsCommand::Attribute(command) => attributes::run(fs, command, &mut out).await?,
+        FsCommand::Getfacl(trees) => acl::show(fs, trees, &mut out).await?,
+        FsCommand::Setfacl { edit, trees } => {
+            trees.change(fs, async |entry| edit.apply(fs, entry, trees.recursive).await).await?
+        }
+        FsCommand::Usage(command) => usage::run(fs, command, &mut out).await?,
     }
     Ok(out.flush()?)
+}
+
+async fn remove(
+    fs: &FileSystem,
+    path: &str,
+    recursive: bool,
+    skip_trash: bool,
+    out: &mut impl Write,
+) -> Result<()> {
+    // Without -r, a directory with entries is left for the delete to refuse.
+    if !skip_trash && (fs.stat(path).await?.entries() == 0 || recursive) {
+        let moved = fs.move_to_trash(path).await;
+        let moved = moved.map_err(|cause| anyhow!("{cause}; --skip-trash deletes for good"))?;
+        if let Some(place) = moved {
+            return Ok(writeln!(out, "moved to {}", escaped(&place))?);
+        }
+    }
+    Ok(if recursive { fs.remove_all(path).await } else { fs.remove(path).await }?)
 }
 
 /// Whether a destination is a directory to go inside, as opposed to the new path itself.
@@ -141,62 +248,6 @@ fn inside(directory: &str, name: &str) -> String {
 
 fn last_name(path: &str) -> &str {
     path.rsplit('/').find(|name| !name.is_empty()).unwrap_or_default()
-}
-
-async fn list(fs: &FileSystem, path: &str, recursive: bool, out: &mut impl Write) -> Result<()> {
-    let zone = TimeZone::system();
-    let mut listings = vec![fs.list(path)];
-    while let Some(listing) = listings.last_mut() {
-        match listing.try_next().await {
-            Ok(Some(entry)) => {
-                let replicas =
-                    if entry.is_dir() { "-".into() } else { entry.replication().to_string() };
-                let (mode, owner, length) = (mode(&entry), escaped(entry.owner()), entry.len());
-                let time = local_time(entry.modified(), &zone, "%F %R");
-                let path = escaped(entry.path());
-                writeln!(out, "{mode} {replicas:>2} {owner:<13} {length:>12} {time} {path}")?;
-                if recursive && entry.is_dir() {
-                    listings.push(fs.list(entry.path()));
-                }
-            }
-            Ok(None) => drop(listings.pop()),
-            // A directory may be deleted between its own line and its listing.
-            Err(error) if error.kind() == ErrorKind::NotFound && listings.len() > 1 => {
-                drop(listings.pop())
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
-}
-
-fn describe(status: &FileStatus, out: &mut impl Write) -> io::Result<()> {
-    let mut line = |label: &str, value: &dyn std::fmt::Display| writeln!(out, "{label:<13}{value}");
-    line("path", &escaped(status.path()))?;
-    if status.is_dir() {
-        line("type", &"directory")?;
-    } else {
-        line("type", &if status.is_open() { "file, being written" } else { "file" })?;
-        line("length", &status.len())?;
-        line("replication", &status.replication())?;
-        line("block size", &status.block_size())?;
-    }
-    line("owner", &escaped(status.owner()))?;
-    line("group", &escaped(status.group()))?;
-    line("mode", &mode(status))?;
-    line("modified", &local_time(status.modified(), &TimeZone::system(), "%F %T %:z"))?;
-    line("id", &status.id())
-}
-
-fn mode(status: &FileStatus) -> String {
-    let right = |(bit, letter)| if status.mode() & (0o400_u32 >> bit) == 0 { '-' } else { letter };
-    let kind = if status.is_dir() { 'd' } else { '-' };
-    std::iter::once(kind).chain("rwxrwxrwx".chars().enumerate().map(right)).collect()
-}
-
-fn local_time(time: SystemTime, zone: &TimeZone, format: &str) -> String {
-    let time = Timestamp::try_from(time).unwrap_or(Timestamp::MAX);
-    time.to_zoned_datetime(zone.clone()).strftime(format).to_string()
 }
 
 /// Keeps a name on its line and away from the terminal's controls.

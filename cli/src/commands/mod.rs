@@ -9,7 +9,7 @@ mod status;
 mod table;
 pub mod text;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use basalt_client::Client;
 use clap::Subcommand;
 
@@ -33,7 +33,7 @@ pub enum ClientCommand {
 }
 
 pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
-    let client = Client::connect(cluster);
+    let client = connect(cluster);
     match command {
         ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
         ClientCommand::Config(command) => config::run(cluster, command).await,
@@ -42,4 +42,15 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
     }
+}
+
+async fn connect(cluster: &str) -> Result<Client> {
+    let mut builder = Client::builder();
+    for variable in ["HADOOP_USER_NAME", "BASALT_USER"] {
+        if let Some(user) = std::env::var_os(variable).filter(|user| !user.is_empty()) {
+            builder =
+                builder.user(user.into_string().map_err(|_| anyhow!("{variable} is not text"))?);
+        }
+    }
+    Ok(builder.connect(cluster).await?)
 }

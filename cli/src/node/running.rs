@@ -61,7 +61,7 @@ pub struct Running {
     data_node: Option<Arc<DataNode>>,
     master: Option<Arc<Master>>,
     region_server: Option<Arc<RegionServer>>,
-    hadoop_listeners: JoinSet<Infallible>,
+    servers: JoinSet<Infallible>,
 }
 
 impl Running {
@@ -121,16 +121,17 @@ impl Running {
             return Err(error.into());
         }
 
+        if let Some(listener) = http {
+            let options =
+                basalt_gateway::Options { cluster: cluster.id, superuser: superuser.clone() };
+            running.servers.spawn(basalt_gateway::serve(listener, launch.client(), options));
+        }
         let options = hadoop::Options { cluster: cluster.id, node: me.id, superuser };
         if let Some((listener, role)) = hadoop.zip(running.name_node.clone()) {
-            running.hadoop_listeners.spawn(hadoop::serve_name_node(
-                listener,
-                role,
-                options.clone(),
-            ));
+            running.servers.spawn(hadoop::serve_name_node(listener, role, options.clone()));
         }
         if let Some((listener, role)) = datanode_rpc.zip(running.data_node.clone()) {
-            running.hadoop_listeners.spawn(hadoop::serve_data_node(listener, role, options));
+            running.servers.spawn(hadoop::serve_data_node(listener, role, options));
         }
         Ok(running)
     }
@@ -148,7 +149,7 @@ impl Running {
 
     /// Tables go first, since they need files to flush into.
     pub async fn stop(self) {
-        drop(self.hadoop_listeners);
+        drop(self.servers);
         if let Some(role) = self.region_server {
             stop_within(HAND_OVER_LIMIT, Role::RegionServer, role.stop()).await;
         }

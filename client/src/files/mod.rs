@@ -1,22 +1,40 @@
 //! Files and directories.
 
+mod access;
+mod acl;
+mod attributes;
+mod capacity;
 mod checksum;
 mod lease;
+mod locations;
+mod options;
 mod reader;
 mod status;
+mod trash;
 mod writer;
+mod xattrs;
 
+pub use access::Access;
+pub use acl::{Acl, AclEntry, AclKey, AclSubject};
+pub use attributes::QuotaChange;
 use basalt_proto::namenode::{
-    Create, Delete, List, MakeDirectory, RecoverLease, Rename, Stat, Summarize,
+    Append, Concat, Delete, List, RecoverLease, Stat, Summarize, Truncate,
 };
-use basalt_proto::{Error, Result, bail, error};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
+pub use capacity::{Defaults, Space};
+pub use checksum::{ChecksumKind, FileChecksum};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 pub(crate) use lease::Lease;
+pub use locations::{BlockHolder, BlockLocation};
+pub use options::{CreateOptions, MkdirOptions, RenameOptions};
 pub use reader::FileReader;
-pub use status::{FileStatus, Summary};
+pub(crate) use status::time_of;
+pub use status::{FileStatus, Listing, Summary};
 use tokio::time::Instant;
 pub use writer::FileWriter;
+pub use xattrs::{XattrEncoding, XattrWrite};
 
 use crate::Client;
 
@@ -36,18 +54,17 @@ impl FileSystem {
 
     /// Makes a directory, whose parent must exist and which itself must not.
     pub async fn mkdir(&self, path: &str) -> Result<()> {
-        self.client
-            .change(MakeDirectory { path: path.into(), parents: false, ..Default::default() })
-            .await
-            .map(drop)
+        self.mkdir_with(path, MkdirOptions::new()).await
     }
 
     /// Makes a directory and its missing parents. The directory may exist already.
     pub async fn mkdir_all(&self, path: &str) -> Result<()> {
-        self.client
-            .change(MakeDirectory { path: path.into(), parents: true, ..Default::default() })
-            .await
-            .map(drop)
+        self.mkdir_with(path, MkdirOptions::new().parents(true)).await
+    }
+
+    /// Makes a directory as `options` say.
+    pub async fn mkdir_with(&self, path: &str, options: MkdirOptions) -> Result<()> {
+        self.client.change(options.request(path)?).await.map(drop)
     }
 
     /// Describes a file or directory.
@@ -62,38 +79,38 @@ impl FileSystem {
         &self,
         path: &str,
     ) -> impl Stream<Item = Result<FileStatus>> + Send + Unpin + 'static + use<> {
-        let first = List { path: path.into(), ..List::default() };
-        let pages = stream::try_unfold((self.clone(), Some(first)), |(files, next)| async move {
-            let Some(request) = next else { return Ok::<_, Error>(None) };
-            let (entries, next) = files.list_page(request).await?;
-            Ok(Some((stream::iter(entries).map(Ok), (files, next))))
+        let start = (self.clone(), path.to_owned(), Some(String::new()));
+        let pages = stream::try_unfold(start, |(files, path, after)| async move {
+            let Some(after) = after else { return Ok::<_, Error>(None) };
+            let page = files.list_page(&path, &after).await?;
+            let after = page.resume_after().map(str::to_owned);
+            Ok(Some((stream::iter(page.entries).map(Ok), (files, path, after))))
         });
         pages.try_flatten().boxed()
     }
 
-    /// One page, and the request for the next.
-    async fn list_page(&self, request: List) -> Result<(Vec<FileStatus>, Option<List>)> {
-        let page = self.client.ask(request.clone()).await?;
-        let status = if page.is_file { FileStatus::of } else { FileStatus::inside };
-        let after = page.entries.last().filter(|_| page.more).map(|last| last.name.clone());
-        let entries = page.entries.into_iter().map(|entry| status(&request.path, entry)).collect();
-        Ok((entries, after.map(|after| List { after, ..request })))
+    /// One page of a [listing](Self::list): the entries whose names come after `after`, which is
+    /// empty for the first page.
+    pub async fn list_page(&self, path: &str, after: &str) -> Result<Listing> {
+        let list = List { path: path.into(), after: after.into(), ..List::default() };
+        Ok(Listing::of(path, self.client.ask(list).await?))
     }
 
     /// Gives a file or directory the exact path `to`, which must be free and whose parent must
     /// exist. Open readers and writers follow it.
     pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
-        let rename =
-            Rename { from: from.into(), to: to.into(), overwrite: false, ..Default::default() };
-        self.client.change(rename).await.map(drop)
+        self.rename_with(from, to, RenameOptions::new()).await
     }
 
     /// Like [`rename`](Self::rename), but a file may replace a file, and a directory may replace
     /// an empty directory.
     pub async fn rename_over(&self, from: &str, to: &str) -> Result<()> {
-        let rename =
-            Rename { from: from.into(), to: to.into(), overwrite: true, ..Default::default() };
-        self.client.change(rename).await.map(drop)
+        self.rename_with(from, to, RenameOptions::new().overwrite(true)).await
+    }
+
+    /// Renames as `options` say.
+    pub async fn rename_with(&self, from: &str, to: &str, options: RenameOptions) -> Result<()> {
+        self.client.change(options.request(from, to)).await.map(drop)
     }
 
     /// Deletes a file or an empty directory.
@@ -138,22 +155,53 @@ impl FileSystem {
 
     /// Starts a new file as `options` say.
     pub async fn create_with(&self, path: &str, options: CreateOptions) -> Result<FileWriter> {
-        let CreateOptions { overwrite, parents, atomic, replication, block_size } = options;
-        if replication == Some(0) || block_size == Some(0) {
-            bail!(InvalidArgument, "{path}: neither replication nor block size may be 0");
-        }
-        let create = Create {
-            path: path.into(),
-            holder: self.client.holder().into(),
-            overwrite,
-            parents,
-            atomic,
-            replication: replication.unwrap_or(0),
-            block_size: block_size.unwrap_or(0),
-            ..Default::default()
-        };
-        let status = self.client.change(create).await?;
+        let status = self.client.change(options.request(path, self.client.holder())?).await?;
         Ok(FileWriter::new(self.client.clone(), path.into(), status))
+    }
+
+    /// Opens a closed file for writing at its end. It fails with `FileBusy` while the file has a
+    /// writer, and with `RecoveryInProgress` while it is being taken from one.
+    pub async fn append(&self, path: &str) -> Result<FileWriter> {
+        let holder = self.client.holder().into();
+        let append = Append { path: path.into(), holder, new_block: false };
+        Ok(FileWriter::append(self.client.clone(), path.into(), self.client.change(append).await?))
+    }
+
+    /// Cuts a closed file down to `length` bytes, and waits until it is closed again.
+    ///
+    /// After `TimedOut` the cluster may still finish the cut.
+    pub async fn truncate(&self, path: &str, length: u64) -> Result<()> {
+        let deadline = Instant::now() + self.client.timeout();
+        let mut closed = self.client.change(Truncate { path: path.into(), length }).await?.closed;
+        // To wait by recovering the lease could take the file from a writer that came after the cut.
+        let mut backoff = Backoff::default();
+        while !closed {
+            if Instant::now() >= deadline {
+                bail!(TimedOut, "{path} is still open: its last block may not have been cut yet");
+            }
+            backoff.pause().await;
+            closed = match self.stat(path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => true,
+                status => !status?.is_open(),
+            };
+        }
+        Ok(())
+    }
+
+    /// Moves the bytes of `sources`, in order, to the end of `target`, and deletes them. No data is
+    /// copied. All must be closed files in one directory.
+    pub async fn concat(
+        &self,
+        target: &str,
+        sources: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<()> {
+        let sources = sources.into_iter().map(Into::into).collect();
+        self.client.change(Concat { target: target.into(), sources }).await.map(drop)
+    }
+
+    /// The checksum of a closed file, equal to HDFS's for the same bytes and layout. No data is read.
+    pub async fn checksum(&self, path: &str, kind: ChecksumKind) -> Result<FileChecksum> {
+        checksum::file_checksum(&self.client, path, kind).await
     }
 
     /// Opens a file for reading, as far as it has been flushed.
@@ -177,55 +225,5 @@ impl FileSystem {
         let mut writer = self.create_with(path, options).await?;
         writer.write_bytes(contents).await?;
         writer.close().await
-    }
-}
-
-/// How [`FileSystem::create_with`] makes a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct CreateOptions {
-    overwrite: bool,
-    parents: bool,
-    atomic: bool,
-    replication: Option<u32>,
-    block_size: Option<u64>,
-}
-
-impl Default for CreateOptions {
-    fn default() -> Self {
-        Self { overwrite: false, parents: true, atomic: false, replication: None, block_size: None }
-    }
-}
-
-impl CreateOptions {
-    /// No overwriting, parents made, visible at once, and the cluster's replication and block size.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Whether to replace a file that has the path, even an open one.
-    pub fn overwrite(self, overwrite: bool) -> Self {
-        Self { overwrite, ..self }
-    }
-
-    /// Whether to make missing parent directories.
-    pub fn parents(self, parents: bool) -> Self {
-        Self { parents, ..self }
-    }
-
-    /// Whether the file gets its name only when it is closed. Until then the namespace is
-    /// untouched, and if the writer dies nothing is left.
-    pub fn atomic(self, atomic: bool) -> Self {
-        Self { atomic, ..self }
-    }
-
-    /// How many replicas of each block to keep, from 1 to 512.
-    pub fn replication(self, replication: u32) -> Self {
-        Self { replication: Some(replication), ..self }
-    }
-
-    /// The most bytes in a block: a multiple of 512, from 4 KiB to 16 GiB.
-    pub fn block_size(self, bytes: u64) -> Self {
-        Self { block_size: Some(bytes), ..self }
     }
 }

@@ -38,7 +38,7 @@ impl FileStatus {
     }
 
     /// The length in bytes, and 0 for a directory. While a file [is open](Self::is_open), this
-    /// counts its finished blocks only; a reader sees everything that was flushed.
+    /// may lag; a reader sees everything that was flushed.
     #[allow(clippy::len_without_is_empty, reason = "a directory with entries has length 0 too")]
     pub fn len(&self) -> u64 {
         self.record.length
@@ -70,29 +70,68 @@ impl FileStatus {
     }
 
     /// When the file was closed (or created, while it is open), or when the directory last gained
-    /// or lost an entry.
+    /// or lost an entry, unless a time has been [set](crate::FileSystem::set_times) since.
     pub fn modified(&self) -> SystemTime {
-        time(self.record.modified_ms)
+        time_of(self.record.modified_ms)
     }
 
     /// The recorded access time. Reading does not change it.
     pub fn accessed(&self) -> SystemTime {
-        time(self.record.accessed_ms)
+        time_of(self.record.accessed_ms)
     }
 
-    /// The user who made it.
+    /// The user who owns it: at first, the one who made it.
     pub fn owner(&self) -> &str {
         &self.record.owner
     }
 
-    /// The group, taken from the directory in which it was made.
+    /// Its group: at first, that of the directory in which it was made.
     pub fn group(&self) -> &str {
         &self.record.group
     }
 
-    /// The Unix permission bits, which are recorded but not enforced.
+    /// The Unix permission bits and the sticky bit. With an ACL, the group's bits are its mask.
     pub fn mode(&self) -> u32 {
         self.record.mode
+    }
+
+    /// Whether it has an [ACL](crate::FileSystem::acl) that says more than its mode.
+    pub fn has_acl(&self) -> bool {
+        self.record.has_acl
+    }
+
+    /// The number of entries in a directory, and 0 for a file.
+    pub fn entries(&self) -> u64 {
+        self.record.entries
+    }
+}
+
+/// One page of a listing.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// In byte order of their names.
+    pub entries: Vec<FileStatus>,
+    /// Whether further entries follow the last.
+    pub more: bool,
+    /// Whether the path is a file, which is then the only entry.
+    pub is_file: bool,
+}
+
+impl Listing {
+    pub(super) fn of(path: &str, page: namenode::Listing) -> Self {
+        let namenode::Listing { entries, more, is_file } = page;
+        let status = if is_file { FileStatus::of } else { FileStatus::inside };
+        Self {
+            entries: entries.into_iter().map(|entry| status(path, entry)).collect(),
+            more,
+            is_file,
+        }
+    }
+
+    /// The name after which the next page starts, if there is one.
+    pub fn resume_after(&self) -> Option<&str> {
+        self.entries.last().filter(|_| self.more).map(FileStatus::name)
     }
 }
 
@@ -106,22 +145,34 @@ pub struct Summary {
     pub directories: u64,
     /// The sum of the files' lengths.
     pub length: u64,
-    /// The sum of each file's length times the replicas that it asks for.
+    /// The sum of each file's length times the replicas that it asks for. A block that is being
+    /// written counts as a full one.
     pub replicated_length: u64,
+    /// The most that `files` and `directories` may add up to, if the top directory has a quota.
+    pub name_quota: Option<u64>,
+    /// The most that `replicated_length` may be, if the top directory has a quota.
+    pub space_quota: Option<u64>,
 }
 
 impl Summary {
     pub(super) fn of(totals: namenode::Summary) -> Self {
-        let namenode::Summary { files, directories, length, replicated_length, .. } = totals;
-        Self { files, directories, length, replicated_length }
+        let namenode::Summary {
+            files,
+            directories,
+            length,
+            replicated_length,
+            name_quota,
+            space_quota,
+        } = totals;
+        Self { files, directories, length, replicated_length, name_quota, space_quota }
     }
 }
 
-fn time(ms: i64) -> SystemTime {
+pub(crate) fn time_of(ms: i64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(ms.try_into().unwrap_or(0))
 }
 
-fn tidy<const N: usize>(parts: [&str; N]) -> String {
+pub(super) fn tidy<const N: usize>(parts: [&str; N]) -> String {
     let names = parts.iter().flat_map(|part| part.split('/')).filter(|name| !name.is_empty());
     let path: String = names.flat_map(|name| ["/", name]).collect();
     if path.is_empty() { "/".to_owned() } else { path }

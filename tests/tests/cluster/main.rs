@@ -1,7 +1,10 @@
 //! Tests of whole clusters of real processes.
 
+mod attributes;
 mod files;
+mod fs_commands;
 mod node;
 mod shell;
 mod table_recovery;
 mod tables;
+mod webhdfs;

@@ -14,29 +14,49 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::attributes::create_if_missing;
 use super::{inside, last_name, means_directory};
 
+const STDIO: &str = "-";
 const READ_BYTES: usize = 1 << 20;
 const READS_AHEAD: usize = 4;
 
 pub async fn put(fs: &FileSystem, local: &Path, path: &str, force: bool) -> Result<()> {
-    let from_stdin = local == Path::new("-");
-    let name = if from_stdin { "standard input".to_owned() } else { local.display().to_string() };
-    let unreadable = || format!("cannot read {name}");
-    let source = if from_stdin { duplicate(io::stdin()) } else { File::open(local) };
-    let source = source.with_context(unreadable)?;
-    if source.metadata().with_context(unreadable)?.is_dir() {
-        bail!("{name} is a directory, and put stores one file");
-    }
-    let path = match local.file_name().and_then(|name| name.to_str()).filter(|_| !from_stdin) {
+    let (source, name) = open_local(local)?;
+    let path = match local.file_name().and_then(|name| name.to_str()).filter(|_| local != STDIO) {
         _ if !means_directory(fs, path).await? => path.to_owned(),
         Some(file_name) => inside(path, file_name),
         None => bail!("{path} is a directory, and {name} has no name that a file can take"),
     };
 
-    let mut writer =
-        fs.create_with(&path, CreateOptions::new().atomic(true).overwrite(force)).await?;
-    let outcome = unless_interrupted(upload(source, &name, &mut writer)).await;
+    let writer = fs.create_with(&path, CreateOptions::new().atomic(true).overwrite(force)).await?;
+    store(source, &name, writer).await
+}
+
+pub async fn append(fs: &FileSystem, local: &Path, path: &str) -> Result<()> {
+    let (source, name) = open_local(local)?;
+    create_if_missing(fs, path).await?;
+    let writer = fs.append(path).await?;
+    let before = writer.position();
+    let stored = store(source, &name, writer).await;
+    stored
+        .with_context(|| format!("{path} had {before} bytes, and may now have part of {name} too"))
+}
+
+/// With its name for messages.
+fn open_local(local: &Path) -> Result<(File, String)> {
+    let name = if local == STDIO { "standard input".into() } else { local.display().to_string() };
+    let unreadable = || format!("cannot read {name}");
+    let source = if local == STDIO { duplicate(io::stdin()) } else { File::open(local) };
+    let source = source.with_context(unreadable)?;
+    if source.metadata().with_context(unreadable)?.is_dir() {
+        bail!("{name} is a directory, and only one file can be stored");
+    }
+    Ok((source, name))
+}
+
+async fn store(source: File, name: &str, mut writer: FileWriter) -> Result<()> {
+    let outcome = unless_interrupted(upload(source, name, &mut writer)).await;
     if outcome.is_err() {
         // Its lease would end the file too, so a second interruption need not wait for this.
         let _ = unless_interrupted(writer.abandon().map(Ok)).await;
@@ -69,7 +89,7 @@ pub async fn cat(fs: &FileSystem, path: &str) -> Result<()> {
 }
 
 pub async fn get(fs: &FileSystem, path: &str, local: &Path, force: bool) -> Result<()> {
-    if local == Path::new("-") {
+    if local == STDIO {
         return cat(fs, path).await;
     }
     let reader = fs.open(path).await?;

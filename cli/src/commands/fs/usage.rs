@@ -1,0 +1,104 @@
+//! The commands about room: `du`, `quota` and `df`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use basalt_client::{FileSystem, QuotaChange};
+use bytesize::ByteSize;
+use clap::Subcommand;
+
+use super::escaped;
+
+#[derive(Debug, Subcommand)]
+pub enum UsageCommand {
+    /// Print the bytes in each tree, before replication
+    Du {
+        /// Also print the bytes with replicas, the files and the directories
+        #[arg(short, long)]
+        long: bool,
+        #[arg(default_value = "/", value_name = "PATH")]
+        paths: Vec<String>,
+    },
+    /// Show a directory's quotas and their use, or set them
+    Quota {
+        /// The most files and directories, or none
+        #[arg(long, value_name = "COUNT", value_parser = count)]
+        names: Option<Limit>,
+        /// The most bytes with replicas, as in 10GiB, or none
+        #[arg(long, value_name = "SIZE", value_parser = size)]
+        space: Option<Limit>,
+        path: String,
+    },
+    /// Show the room on each data node, and on all that are alive
+    Df {
+        /// Print exact numbers of bytes
+        #[arg(short, long)]
+        bytes: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(Option<u64>);
+
+fn count(typed: &str) -> Result<Limit> {
+    Ok(Limit(if typed == "none" { None } else { Some(typed.parse()?) }))
+}
+
+fn size(typed: &str) -> Result<Limit, String> {
+    Ok(Limit(if typed == "none" { None } else { Some(bytes(typed)?) }))
+}
+
+/// A plain number is exact, however large.
+pub fn bytes(typed: &str) -> Result<u64, String> {
+    typed.parse().or_else(|_| typed.parse().map(|ByteSize(bytes)| bytes))
+}
+
+pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -> Result<()> {
+    match command {
+        UsageCommand::Du { long, paths } => {
+            for path in paths {
+                let tree = fs.summarize(&path).await?;
+                write!(out, "{}\t", tree.length)?;
+                if long {
+                    write!(
+                        out,
+                        "{}\t{}\t{}\t",
+                        tree.replicated_length, tree.files, tree.directories
+                    )?;
+                }
+                writeln!(out, "{}", escaped(&path))?;
+            }
+        }
+        UsageCommand::Quota { names: None, space: None, path } => {
+            let tree = fs.summarize(&path).await?;
+            let names = ("names", tree.files + tree.directories, tree.name_quota);
+            for (label, used, quota) in [names, ("space", tree.replicated_length, tree.space_quota)]
+            {
+                let quota = quota.map_or("none".into(), |quota| quota.to_string());
+                writeln!(out, "{label}\t{used}\t{quota}")?;
+            }
+        }
+        UsageCommand::Quota { names, space, path } => {
+            let change =
+                names.into_iter().fold(QuotaChange::new(), |change, names| change.names(names.0));
+            let change = space.into_iter().fold(change, |change, space| change.space(space.0));
+            fs.set_quota(&path, change).await?;
+        }
+        UsageCommand::Df { bytes } => disk_free(fs, bytes, out).await?,
+    }
+    Ok(())
+}
+
+async fn disk_free(fs: &FileSystem, exact: bool, out: &mut impl Write) -> Result<()> {
+    let (nodes, total) = tokio::try_join!(fs.data_nodes(), fs.space())?;
+    let size = |bytes: u64| if exact { bytes.to_string() } else { ByteSize(bytes).to_string() };
+    let mut row = |name: &str, [capacity, used, available]: [String; 3]| {
+        writeln!(out, "{name:<24} {capacity:>15} {used:>15} {available:>15}")
+    };
+    row("data node", ["capacity", "used", "available"].map(String::from))?;
+    for node in nodes {
+        let known = [node.capacity, node.used, node.available].map(size);
+        row(&escaped(&node.address), if node.alive { known } else { ["-"; 3].map(String::from) })?;
+    }
+    Ok(row("total", [total.capacity, total.used, total.available].map(size))?)
+}

@@ -1,0 +1,111 @@
+//! Where a file's blocks are.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::namenode::LocateBlocks;
+use basalt_proto::{Result, bail, error};
+
+use super::FileSystem;
+
+/// One block of a file, and the data nodes that hold it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockLocation {
+    /// A number that is never given to another block.
+    pub id: i64,
+    /// Grows when the block is reopened or recovered.
+    pub generation: u64,
+    /// Where it starts in its file.
+    pub offset: u64,
+    /// Its length, which may lag while it is open.
+    pub length: u64,
+    /// Whether it is being written.
+    pub is_open: bool,
+    /// The best to read from comes first.
+    pub holders: Vec<BlockHolder>,
+}
+
+/// A data node that holds a block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockHolder {
+    /// The node's id.
+    pub id: u64,
+    /// The host that it was started on, as a name or an address.
+    pub host: String,
+    /// Where it serves blocks.
+    pub address: SocketAddr,
+    /// Its rack.
+    pub rack: String,
+    /// Its port for Hadoop RPC, or 0.
+    pub rpc_port: u16,
+    /// Its port for HTTP, or 0.
+    pub http_port: u16,
+}
+
+impl FileSystem {
+    /// The blocks that hold any of `range`, in order; `0..u64::MAX` gives all. It needs the right to
+    /// read the file.
+    pub async fn block_locations(
+        &self,
+        path: &str,
+        range: Range<u64>,
+    ) -> Result<Vec<BlockLocation>> {
+        let mut locate =
+            LocateBlocks { path: path.into(), offset: range.start, ..Default::default() };
+        let mut blocks: Vec<BlockLocation> = Vec::new();
+        loop {
+            // To the name node, 0 would mean no limit.
+            locate.length = range.end.saturating_sub(locate.offset).max(1);
+            let page = self.client.ask(locate.clone()).await?;
+            let status = page.status.unwrap_or_default();
+            let finished = page.open_block.as_ref().map_or(status.length, |open| open.offset);
+            let start = page.blocks.first().map_or(finished, |first| first.offset);
+            if blocks.last().is_some_and(|last| last.end() != start) {
+                bail!(FileBusy, "{path} was truncated while its blocks were being listed");
+            }
+            let is_empty = page.blocks.is_empty();
+            for located in page.blocks {
+                blocks.push(BlockLocation::of(located)?);
+            }
+            let reached = blocks.last().map_or(finished, BlockLocation::end);
+            if is_empty || reached >= range.end.min(finished) {
+                blocks.extend(page.open_block.map(BlockLocation::of).transpose()?);
+                blocks.retain(|block| block.overlaps(&range));
+                return Ok(blocks);
+            }
+            (locate.file, locate.offset) = (status.id, reached);
+        }
+    }
+}
+
+impl BlockLocation {
+    fn of(LocatedBlock { block, offset, nodes, open, .. }: LocatedBlock) -> Result<Self> {
+        let Block { id, stamp, length } = block.unwrap_or_default();
+        let holders = nodes.into_iter().map(BlockHolder::of).collect::<Result<_>>()?;
+        Ok(Self { id, generation: stamp, offset, length, is_open: open, holders })
+    }
+
+    fn end(&self) -> u64 {
+        self.offset + self.length
+    }
+
+    /// An open block may reach further than its length says.
+    fn overlaps(&self, range: &Range<u64>) -> bool {
+        !range.is_empty() && self.offset < range.end && (self.is_open || range.start < self.end())
+    }
+}
+
+impl BlockHolder {
+    fn of(node: DataNodeInfo) -> Result<Self> {
+        let DataNodeInfo { id, address, transfer_address, rack, rpc_port, http_port } = node;
+        let host = address.rsplit_once(':').map_or(&*address, |(host, _)| host);
+        let host = host.trim_matches(['[', ']']).to_owned();
+        let address = (transfer_address.parse())
+            .map_err(|_| error!(Internal, "a data node has the address {transfer_address:?}"))?;
+        let [rpc_port, http_port] = [rpc_port, http_port].map(|port| port.try_into().unwrap_or(0));
+        Ok(Self { id, host, address, rack, rpc_port, http_port })
+    }
+}

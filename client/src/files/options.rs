@@ -1,0 +1,183 @@
+//! The choices in making a file, making a directory and renaming.
+
+use basalt_proto::namenode::{Create, MakeDirectory, Rename};
+use basalt_proto::{Result, bail};
+
+use super::access::check_mode;
+#[cfg(doc)]
+use crate::FileSystem;
+
+const DEFAULT_UMASK: u32 = 0o022;
+
+/// How [`FileSystem::create_with`] makes a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct CreateOptions {
+    overwrite: bool,
+    parents: bool,
+    atomic: bool,
+    replication: Option<u32>,
+    block_size: Option<u64>,
+    mode: NewMode,
+}
+
+impl Default for CreateOptions {
+    fn default() -> Self {
+        Self {
+            overwrite: false,
+            parents: true,
+            atomic: false,
+            replication: None,
+            block_size: None,
+            mode: NewMode::default(),
+        }
+    }
+}
+
+impl CreateOptions {
+    /// No overwriting, parents made, visible at once, and the cluster's replication and block size.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to replace a file that has the path, even an open one.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Whether to make missing parent directories.
+    pub fn parents(self, parents: bool) -> Self {
+        Self { parents, ..self }
+    }
+
+    /// Whether the file gets its name only when it is closed. Until then the namespace is
+    /// untouched, and if the writer dies nothing is left.
+    pub fn atomic(self, atomic: bool) -> Self {
+        Self { atomic, ..self }
+    }
+
+    /// How many replicas of each block to keep, from 1 to 512.
+    pub fn replication(self, replication: u32) -> Self {
+        Self { replication: Some(replication), ..self }
+    }
+
+    /// The most bytes in a block: a multiple of 512, from 4 KiB to 16 GiB.
+    pub fn block_size(self, bytes: u64) -> Self {
+        Self { block_size: Some(bytes), ..self }
+    }
+
+    /// The permission bits. Unless set, they are `0o666` with a umask of `0o022`.
+    pub fn mode(self, bits: u32) -> Self {
+        Self { mode: NewMode { bits: Some(bits), ..self.mode }, ..self }
+    }
+
+    /// Bits to take from the mode, except in a directory that has a default ACL.
+    pub fn umask(self, bits: u32) -> Self {
+        Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
+    }
+
+    pub(super) fn request(self, path: &str, holder: &str) -> Result<Create> {
+        let Self { overwrite, parents, atomic, replication, block_size, mode } = self;
+        if replication == Some(0) || block_size == Some(0) {
+            bail!(InvalidArgument, "{path}: neither replication nor block size may be 0");
+        }
+        let (mode, unmasked_mode) = mode.masked_and_unmasked(0o666)?;
+        Ok(Create {
+            path: path.into(),
+            holder: holder.into(),
+            overwrite,
+            parents,
+            atomic,
+            replication: replication.unwrap_or(0),
+            block_size: block_size.unwrap_or(0),
+            mode,
+            unmasked_mode,
+        })
+    }
+}
+
+/// How [`FileSystem::mkdir_with`] makes a directory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct MkdirOptions {
+    parents: bool,
+    mode: NewMode,
+}
+
+impl MkdirOptions {
+    /// The parent must exist, and the directory must not.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to make missing parents, and accept a directory that exists.
+    pub fn parents(self, parents: bool) -> Self {
+        Self { parents, ..self }
+    }
+
+    /// The permission bits. Unless set, they are `0o777` with a umask of `0o022`.
+    pub fn mode(self, bits: u32) -> Self {
+        Self { mode: NewMode { bits: Some(bits), ..self.mode }, ..self }
+    }
+
+    /// Bits to take from the mode, except in a directory that has a default ACL.
+    pub fn umask(self, bits: u32) -> Self {
+        Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
+    }
+
+    pub(super) fn request(self, path: &str) -> Result<MakeDirectory> {
+        let (mode, unmasked_mode) = self.mode.masked_and_unmasked(0o777)?;
+        Ok(MakeDirectory { path: path.into(), parents: self.parents, mode, unmasked_mode })
+    }
+}
+
+/// How [`FileSystem::rename_with`] renames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct RenameOptions {
+    overwrite: bool,
+    into_directory: bool,
+    to_trash: bool,
+}
+
+impl RenameOptions {
+    /// The new path is exact, and must be free.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether a file may replace a file, and a directory an empty directory.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Whether a target that is a directory receives the source under its own name. A move onto
+    /// itself then succeeds and does nothing.
+    pub fn move_inside(self, into_directory: bool) -> Self {
+        Self { into_directory, ..self }
+    }
+
+    /// Whether the move stands for a delete, and so needs the right to delete the whole tree.
+    pub fn trashing(self, to_trash: bool) -> Self {
+        Self { to_trash, ..self }
+    }
+
+    pub(super) fn request(self, from: &str, to: &str) -> Rename {
+        let Self { overwrite, into_directory, to_trash } = self;
+        Rename { from: from.into(), to: to.into(), overwrite, into_directory, to_trash }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct NewMode {
+    bits: Option<u32>,
+    umask: Option<u32>,
+}
+
+impl NewMode {
+    fn masked_and_unmasked(self, usual: u32) -> Result<(Option<u32>, Option<u32>)> {
+        let (bits, umask) = self.bits.map_or((usual, DEFAULT_UMASK), |bits| (bits, 0));
+        let masked = check_mode(bits)? & !check_mode(self.umask.unwrap_or(umask))?;
+        Ok((Some(masked), Some(bits)))
+    }
+}

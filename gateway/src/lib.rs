@@ -1,0 +1,22 @@
+//! What Basalt serves over HTTP. It reaches the cluster through the SDK, like any other client.
+
+mod listener;
+mod webhdfs;
+
+use std::convert::Infallible;
+
+use basalt_client::Client;
+use tokio::net::TcpListener;
+
+/// What the gateway knows of its cluster.
+pub struct Options {
+    /// The cluster's id.
+    pub cluster: u64,
+    /// The one user who may act for another.
+    pub superuser: String,
+}
+
+/// Serves until it is dropped. Each request is made as its own user, never as `client`'s.
+pub async fn serve(listener: TcpListener, client: Client, options: Options) -> Infallible {
+    listener::serve(listener, webhdfs::router(client, options)).await
+}

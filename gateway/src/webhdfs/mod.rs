@@ -1,0 +1,172 @@
+//! WebHDFS: Hadoop's file API over HTTP. `docs/webhdfs.md` describes it.
+
+mod attributes;
+mod exception;
+mod listing;
+mod locations;
+mod query;
+mod totals;
+mod transfer;
+mod tree;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_TYPE, EXPECT, HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use basalt_client::{Client, FileSystem};
+use basalt_proto::java::class;
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use self::exception::{Exception, Outcome};
+use self::query::Query;
+use crate::Options;
+
+const PREFIX: &str = "/webhdfs/v1";
+const JSON: &str = "application/json; charset=utf-8";
+/// Hadoop's name for a caller who gives none.
+const ANONYMOUS: &str = "dr.who";
+/// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
+/// clients send their own options along.
+const REFUSED_PARAMETERS: [&str; 6] =
+    ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagepolicy", "storagetype"];
+const DISCARD_LIMIT: Duration = Duration::from_secs(30);
+
+struct Gateway {
+    client: Client,
+    options: Options,
+}
+
+/// One request, with the files as its user sees them.
+struct Call<'a> {
+    head: &'a Parts,
+    path: String,
+    query: Query,
+    files: FileSystem,
+}
+
+pub fn router(client: Client, options: Options) -> Router {
+    Router::new().fallback(handle).with_state(Arc::new(Gateway { client, options }))
+}
+
+async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let mut body = body.into_data_stream();
+    let response = gateway.answer(&head, &mut body).await.into_response();
+    // Most clients read no answer until they have sent their body. One that asks first sends none.
+    if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
+        let discard = async move { while let Some(Ok(_)) = body.next().await {} };
+        tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, discard));
+    }
+    response
+}
+
+impl Gateway {
+    async fn answer(&self, head: &Parts, body: &mut BodyDataStream) -> Outcome {
+        let call = self.admit(head)?;
+        let op = call.query.required("op")?.to_ascii_uppercase();
+        match (head.method.as_str(), op.as_str()) {
+            ("GET", "OPEN") => call.open().await,
+            ("PUT", "CREATE") => call.create(body).await,
+            ("POST", "APPEND") => call.append(body).await,
+            ("GET", "GETFILECHECKSUM") => call.checksum().await,
+
+            ("GET", "GETFILESTATUS" | "GETFILELINKSTATUS") => call.status().await,
+            ("GET", "LISTSTATUS") => call.list().await,
+            ("GET", "LISTSTATUS_BATCH") => call.list_batch().await,
+            ("GET", "GETFILEBLOCKLOCATIONS") => call.block_locations().await,
+            ("GET", "GET_BLOCK_LOCATIONS") => call.located_blocks(self.options.cluster).await,
+
+            ("PUT", "MKDIRS") => call.mkdirs().await,
+            ("PUT", "RENAME") => call.rename().await,
+            ("DELETE", "DELETE") => call.delete().await,
+            ("POST", "TRUNCATE") => call.truncate().await,
+            ("POST", "CONCAT") => call.concat().await,
+
+            ("PUT", "SETREPLICATION") => call.set_replication().await,
+            ("PUT", "SETOWNER") => call.set_owner().await,
+            ("PUT", "SETPERMISSION") => call.set_permission().await,
+            ("PUT", "SETTIMES") => call.set_times().await,
+            ("GET", "CHECKACCESS") => call.check_access().await,
+            ("GET", "GETACLSTATUS") => call.acl_status().await,
+            ("PUT", "SETACL") => done(call.files.set_acl(&call.path, &call.acl_spec()?).await),
+            ("PUT", "MODIFYACLENTRIES") => {
+                done(call.files.modify_acl(&call.path, &call.acl_spec()?).await)
+            }
+            ("PUT", "REMOVEACLENTRIES") => call.remove_acl_entries().await,
+            ("PUT", "REMOVEDEFAULTACL") => done(call.files.remove_default_acl(&call.path).await),
+            ("PUT", "REMOVEACL") => done(call.files.remove_acl(&call.path).await),
+            ("GET", "GETXATTRS") => call.xattrs().await,
+            ("GET", "LISTXATTRS") => call.xattr_names().await,
+            ("PUT", "SETXATTR") => call.set_xattr().await,
+            ("PUT", "REMOVEXATTR") => call.remove_xattr().await,
+
+            ("GET", "GETCONTENTSUMMARY") => call.content_summary().await,
+            ("GET", "GETQUOTAUSAGE") => call.quota_usage().await,
+            ("PUT", "SETQUOTA") => call.set_quota().await,
+            ("GET", "GETSTATUS") => call.space().await,
+            ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
+            ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": call.files.home() })),
+            ("GET", "GETTRASHROOT") => reply(json!({ "Path": call.files.trash_root() })),
+            // No token means that security is off.
+            ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
+            (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
+        }
+    }
+
+    fn admit<'a>(&self, head: &'a Parts) -> Outcome<Call<'a>> {
+        let path = match head.uri.path().strip_prefix(PREFIX) {
+            Some("") => "/".to_owned(),
+            Some(path) if path.starts_with('/') => query::decode(path)?,
+            _ => return Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
+        };
+        check_origin(head)?;
+        let query = Query::parse(head.uri.query().unwrap_or_default())?;
+        for name in REFUSED_PARAMETERS {
+            if query.text(name)?.is_some() {
+                return Err(Exception::unsupported(format_args!("the parameter {name}")));
+            }
+        }
+        let caller = query.text("user.name")?.unwrap_or(ANONYMOUS);
+        let user = query.text("doas")?.unwrap_or(caller);
+        if user != caller && caller != self.options.superuser {
+            let message =
+                format!("{caller:?} may not impersonate {user:?}: only the superuser may");
+            return Err(Exception::new(class::AUTHORIZATION, message));
+        }
+        let files = self.client.with_user(user)?.files();
+        Ok(Call { head, path, query, files })
+    }
+}
+
+/// A browser would let any page that its user visits send a POST here, in anyone's name.
+fn check_origin(head: &Parts) -> Outcome<()> {
+    let Some(origin) = head.headers.get(ORIGIN) else { return Ok(()) };
+    let site = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+    match site.zip(head.headers.get(HOST)) {
+        Some(((_, site), host)) if host == site => Ok(()),
+        _ => Err(Exception::new(class::ACCESS_CONTROL, "pages of other sites may not use WebHDFS")),
+    }
+}
+
+fn json_response(body: impl Into<Body>) -> Response {
+    ([(CONTENT_TYPE, JSON)], body.into()).into_response()
+}
+
+fn reply(value: Value) -> Outcome {
+    Ok(json_response(value.to_string()))
+}
+
+fn boolean(value: bool) -> Outcome {
+    reply(json!({ "boolean": value }))
+}
+
+/// The empty answer of a call that has nothing to tell.
+fn done(result: Result<(), impl Into<Exception>>) -> Outcome {
+    result.map(IntoResponse::into_response).map_err(Into::into)
+}

@@ -1,0 +1,178 @@
+//! The calls that move a file's bytes, or its checksum, in two steps.
+//!
+//! In HDFS the first step finds a data node. Here it changes nothing, reports what it can already
+//! tell is wrong, and points back to this gateway.
+
+use std::io::SeekFrom;
+
+use axum::body::{Body, BodyDataStream};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use axum::http::uri::Authority;
+use axum::response::IntoResponse;
+use basalt_client::{ChecksumKind, CreateOptions, Error, FileReader, FileWriter};
+use basalt_proto::java::{self, class};
+use basalt_proto::{Result, error};
+use bytes::Bytes;
+use futures::TryStreamExt;
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::ReaderStream;
+
+use super::exception::{Exception, Outcome};
+use super::{Call, PREFIX, done, reply};
+
+/// Marks the second step, as it does for Hadoop's HttpFS.
+const SECOND_STEP: &str = "data";
+const PIECE_BYTES: usize = 512 << 10;
+/// What a broken append has added cannot safely be cut off again, since another may have followed
+/// it. So this much is received before any of it is written.
+const WHOLE_APPEND_BYTES: usize = 4 << 20;
+
+impl Call<'_> {
+    pub async fn open(&self) -> Outcome {
+        let offset = self.query.parsed("offset")?.unwrap_or(0);
+        let wanted = self.query.parsed("length")?.unwrap_or(u64::MAX);
+        let reader = self.files.open(&self.path).await?;
+        let Some(rest) = reader.len().checked_sub(offset) else {
+            let message = format!("{} ends at {}, before offset {offset}", self.path, reader.len());
+            return Err(Exception::new(class::EOF, message));
+        };
+        if self.is_first_step()? {
+            return self.redirect();
+        }
+        let length = wanted.min(rest);
+        let kind =
+            [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        // The stated length is what shows a client that a download broke off.
+        Ok((kind, [(CONTENT_LENGTH, length)], download(reader, offset, length).await?)
+            .into_response())
+    }
+
+    pub async fn create(&self, body: &mut BodyDataStream) -> Outcome {
+        java::check_new_path(&self.path)?;
+        let options = self.create_options().await?;
+        if self.is_first_step()? {
+            return self.redirect();
+        }
+        let location =
+            format!("webhdfs://{}{}", self.host()?, &self.encoded_path()[PREFIX.len()..]);
+        let stored =
+            async { upload(body, self.files.create_with(&self.path, options).await?).await };
+        stored.await.map_err(Exception::of_creation)?;
+        Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
+    }
+
+    pub async fn append(&self, body: &mut BodyDataStream) -> Outcome {
+        self.check_file().await?;
+        if self.is_first_step()? {
+            return self.redirect();
+        }
+        let mut start = Vec::new();
+        while start.len() <= WHOLE_APPEND_BYTES
+            && let Some(piece) = receive(body).await?
+        {
+            start.extend_from_slice(&piece);
+        }
+        let mut writer = self.files.append(&self.path).await?;
+        writer.write_bytes(start.into()).await?;
+        done(upload(body, writer).await)
+    }
+
+    pub async fn checksum(&self) -> Outcome {
+        if self.is_first_step()? {
+            self.check_file().await?;
+            return self.redirect();
+        }
+        let checksum = self.files.checksum(&self.path, ChecksumKind::Md5).await?;
+        let (algorithm, length) = (checksum.algorithm(), checksum.bytes().len());
+        let bytes: String = checksum.bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+        reply(
+            json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }),
+        )
+    }
+
+    async fn create_options(&self) -> Outcome<CreateOptions> {
+        // Every block is synced, whether or not that is asked for.
+        let flags = self.query.keywords("createflag", ["CREATE", "OVERWRITE", "SYNC_BLOCK"])?;
+        let [may_create, may_overwrite, _] = flags.unwrap_or([true, false, false]);
+        if !may_create {
+            self.files.stat(&self.path).await.map_err(Exception::of_creation)?;
+        }
+        let (mode, umask) = self.mode_and_umask(0o644)?;
+        let mut options = (CreateOptions::new().atomic(true).mode(mode).umask(umask))
+            .overwrite(self.query.flag("overwrite")? == Some(true) || may_overwrite)
+            .parents(self.query.flag("createparent")?.unwrap_or(true));
+        if let Some(replication) = self.query.parsed("replication")? {
+            options = options.replication(replication);
+        }
+        if let Some(bytes) = self.query.parsed("blocksize")? {
+            options = options.block_size(bytes);
+        }
+        Ok(options)
+    }
+
+    async fn check_file(&self) -> Result<()> {
+        match self.files.stat(&self.path).await?.is_file() {
+            true => Ok(()),
+            false => Err(error!(IsADirectory, "{} is a directory", self.path)),
+        }
+    }
+
+    fn is_first_step(&self) -> Outcome<bool> {
+        Ok(self.query.flag(SECOND_STEP)? != Some(true))
+    }
+
+    fn redirect(&self) -> Outcome {
+        let is_kept = |pair: &&str| {
+            let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
+            name != "noredirect" && name != SECOND_STEP
+        };
+        let pairs = self.head.uri.query().unwrap_or_default().split('&').filter(is_kept);
+        let query: String =
+            pairs.flat_map(|pair| utf8_percent_encode(pair, CONTROLS).chain(["&"])).collect();
+        let location =
+            format!("http://{}{}?{query}{SECOND_STEP}=true", self.host()?, self.encoded_path());
+        match self.query.flag("noredirect")? {
+            Some(true) => reply(json!({ "Location": location })),
+            _ => Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location)]).into_response()),
+        }
+    }
+
+    /// As the client spelled it, so that it is never decoded twice.
+    fn encoded_path(&self) -> String {
+        utf8_percent_encode(self.head.uri.path(), CONTROLS).to_string()
+    }
+
+    /// The name by which the client reached this gateway, which works through tunnels too.
+    fn host(&self) -> Outcome<Authority> {
+        let host = self.head.headers.get(HOST).and_then(|host| host.as_bytes().try_into().ok());
+        host.ok_or_else(|| Exception::new(class::ILLEGAL_ARGUMENT, "a valid Host header is needed"))
+    }
+}
+
+/// The first bytes are fetched here, while a failure can still be explained.
+async fn download(mut reader: FileReader, offset: u64, length: u64) -> Result<Body, Error> {
+    if length <= PIECE_BYTES as u64 {
+        return Ok(reader.read_at(offset, length as usize).await?.into());
+    }
+    reader.seek(SeekFrom::Start(offset)).await?;
+    reader.fill_buf().await?;
+    let pieces = ReaderStream::with_capacity(reader.take(length), PIECE_BYTES);
+    Ok(Body::from_stream(
+        pieces.inspect_err(|cause| tracing::warn!("a download broke off: {cause}")),
+    ))
+}
+
+/// A failure drops the writer, which abandons the file.
+async fn upload(body: &mut BodyDataStream, mut writer: FileWriter) -> Result<()> {
+    while let Some(piece) = receive(body).await? {
+        writer.write_bytes(piece).await?;
+    }
+    writer.close().await
+}
+
+async fn receive(body: &mut BodyDataStream) -> Result<Option<Bytes>> {
+    body.try_next().await.map_err(|cause| error!(Io, "the upload broke off: {cause}"))
+}

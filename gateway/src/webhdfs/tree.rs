@@ -1,0 +1,89 @@
+//! Making, moving, joining, cutting and deleting. Several of these fail by answering false.
+
+use basalt_client::ErrorKind::*;
+use basalt_client::{MkdirOptions, RenameOptions};
+use basalt_proto::java::{self, class};
+
+use super::exception::{Exception, Outcome};
+use super::query::missing;
+use super::{Call, boolean, done};
+
+impl Call<'_> {
+    pub async fn mkdirs(&self) -> Outcome {
+        java::check_new_path(&self.path)?;
+        let (mode, umask) = self.mode_and_umask(0o755)?;
+        let options = MkdirOptions::new().parents(true).mode(mode).umask(umask);
+        self.files.mkdir_with(&self.path, options).await.map_err(Exception::of_creation)?;
+        boolean(true)
+    }
+
+    /// Java sends a new mode both before and after its umask.
+    pub fn mode_and_umask(&self, usual: u32) -> Outcome<(u32, u32)> {
+        let masked = self.query.octal("permission")?.unwrap_or(usual);
+        let unmasked = self.query.octal("unmaskedpermission")?.unwrap_or(masked);
+        if masked & !unmasked != 0 {
+            return Err(Exception::parameter(
+                "permission",
+                "has bits that unmaskedpermission lacks",
+            ));
+        }
+        Ok((unmasked, unmasked & !masked))
+    }
+
+    pub async fn rename(&self) -> Outcome {
+        let to = self.query.required("destination")?;
+        java::check_new_path(to)?;
+        if !to.starts_with('/') {
+            return Err(Exception::parameter("destination", "must start with /"));
+        }
+        let chosen = self.query.keywords("renameoptions", ["NONE", "OVERWRITE", "TO_TRASH"])?;
+        let options = match chosen {
+            Some([_, overwrite, trash]) => {
+                RenameOptions::new().overwrite(overwrite).trashing(trash)
+            }
+            None => RenameOptions::new().move_inside(true),
+        };
+        let renamed = self.files.rename_with(&self.path, to, options).await;
+        let failure = Exception::among(&[
+            (NotADirectory, class::PARENT_NOT_DIRECTORY),
+            (IsADirectory, class::IO),
+            (DirectoryNotEmpty, class::IO),
+            (InvalidArgument, class::IO),
+        ]);
+        match renamed {
+            _ if chosen.is_some() => done(renamed.map_err(failure)),
+            Ok(()) => boolean(true),
+            Err(error) if matches!(error.kind(), NotFound | AlreadyExists | InvalidArgument) => {
+                boolean(false)
+            }
+            Err(error) => Err(failure(error)),
+        }
+    }
+
+    pub async fn delete(&self) -> Outcome {
+        let deleted = match self.query.flag("recursive")? {
+            Some(true) => self.files.remove_all(&self.path).await,
+            _ => self.files.remove(&self.path).await,
+        };
+        match deleted {
+            Ok(()) => boolean(true),
+            // The invalid argument is the root.
+            Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => {
+                boolean(false)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The cut is finished before the answer, which is therefore never "wait".
+    pub async fn truncate(&self) -> Outcome {
+        let length = self.query.parsed("newlength")?.ok_or_else(|| missing("newlength"))?;
+        self.files.truncate(&self.path, length).await?;
+        boolean(true)
+    }
+
+    pub async fn concat(&self) -> Outcome {
+        let sources: Vec<_> = self.query.required("sources")?.split(',').collect();
+        done(self.files.concat(&self.path, sources).await)
+    }
+}
