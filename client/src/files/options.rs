@@ -61,7 +61,7 @@ impl CreateOptions {
         Self { replication: Some(replication), ..self }
     }
 
-    /// The most bytes in a block: a multiple of 512, from 4 KiB to 16 GiB.
+    /// The most bytes in a block: a multiple of 512, up to 16 GiB.
     pub fn block_size(self, bytes: u64) -> Self {
         Self { block_size: Some(bytes), ..self }
     }

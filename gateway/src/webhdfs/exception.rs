@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use basalt_client::{Error, ErrorKind};
 use basalt_proto::java::{self, class};
@@ -34,6 +34,15 @@ impl Exception {
         |error| match special.iter().find(|(kind, _)| *kind == error.kind()) {
             Some((_, class)) => Self::new(class, error),
             None => error.into(),
+        }
+    }
+
+    /// Clients repeat a call elsewhere on `StandbyException`. HTTP has no call ids, so a change
+    /// that timed out, and may have been made, must not invite that.
+    pub fn answering(self, method: &Method) -> Self {
+        match self.class {
+            class::STANDBY if !method.is_safe() => Self { class: class::IO, ..self },
+            _ => self,
         }
     }
 
@@ -73,5 +82,18 @@ impl IntoResponse for Exception {
         let remote = json!({ "exception": exception, "javaClassName": class, "message": message });
         (status, super::json_response(json!({ "RemoteException": remote }).to_string()))
             .into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_read_that_timed_out_is_sent_to_another_gateway() {
+        let timed_out = || Exception::from(Error::new(ErrorKind::TimedOut, "gave up"));
+        let classes =
+            [Method::GET, Method::POST].map(|method| timed_out().answering(&method).class);
+        assert_eq!(classes, [class::STANDBY, class::IO]);
     }
 }

@@ -57,7 +57,8 @@ pub fn router(client: Client, options: Options) -> Router {
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let mut body = body.into_data_stream();
-    let response = gateway.answer(&head, &mut body).await.into_response();
+    let outcome = gateway.answer(&head, &mut body).await;
+    let response = outcome.map_err(|failure| failure.answering(&head.method)).into_response();
     // Most clients read no answer until they have sent their body. One that asks first sends none.
     if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
         let discard = async move { while let Some(Ok(_)) = body.next().await {} };

@@ -65,17 +65,17 @@ impl Call<'_> {
     }
 
     pub async fn append(&self, body: &mut BodyDataStream) -> Outcome {
-        self.check_file().await?;
         if self.is_first_step()? {
+            self.check_file().await?;
             return self.redirect();
         }
+        let mut writer = self.files.append(&self.path).await?;
         let mut start = Vec::new();
         while start.len() <= WHOLE_APPEND_BYTES
             && let Some(piece) = receive(body).await?
         {
             start.extend_from_slice(&piece);
         }
-        let mut writer = self.files.append(&self.path).await?;
         writer.write_bytes(start.into()).await?;
         done(upload(body, writer).await)
     }

@@ -173,20 +173,18 @@ async fn an_upload_that_breaks_off_leaves_the_file_as_it_was() {
     web.break_off("PUT /new?op=CREATE", 3 << 20).await;
     web.break_off("PUT /old?op=CREATE&overwrite=true", 3 << 20).await;
     web.break_off("POST /old?op=APPEND", 3 << 20).await;
+    let once_closed = async || {
+        let is_closed = async || web.files.stat("/old").await.ok().filter(|old| !old.is_open());
+        eventually("the file is closed", is_closed).await;
+        web.files.read("/old").await.unwrap()
+    };
+    assert_eq!(once_closed().await, "old");
     assert_eq!(suffixes(&web.ok("GET /?op=LISTSTATUS").await), ["old"]);
-    assert_eq!(web.files.read("/old").await.unwrap(), "old");
 
     // A longer append may leave its start, but must let go of the file.
     web.break_off("POST /old?op=APPEND", 12 << 20).await;
-    eventually("the file is closed", async || {
-        web.files.stat("/old").await.ok().filter(|old| !old.is_open())
-    })
-    .await;
-    assert!(
-        [&b"old"[..], &pattern(12 << 20)]
-            .concat()
-            .starts_with(&web.files.read("/old").await.unwrap())
-    );
+    let left = once_closed().await;
+    assert!(pattern(12 << 20).starts_with(left.strip_prefix(b"old").unwrap()));
 }
 
 #[tokio::test]
