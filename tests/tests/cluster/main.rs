@@ -1,5 +1,6 @@
 //! Tests of whole clusters of real processes.
 
+mod append;
 mod attributes;
 mod files;
 mod fs_commands;
