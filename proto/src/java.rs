@@ -1,6 +1,6 @@
 //! Failures as Hadoop's clients know them: by the exact name of a Java class.
 
-use crate::{ErrorKind, Result, bail};
+use crate::{Error, ErrorKind, Result, bail};
 
 pub mod class {
     pub const ACCESS_CONTROL: &str = "org.apache.hadoop.security.AccessControlException";
@@ -59,6 +59,15 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
         Unavailable | NotLeader | TimedOut => class::STANDBY,
         Busy => class::RETRIABLE,
         _ => class::IO,
+    }
+}
+
+/// The message, with the words that programs look for.
+pub fn message_of(error: &Error) -> String {
+    match error.kind() {
+        ErrorKind::NotFound => format!("File does not exist: {error}"),
+        ErrorKind::IsADirectory => format!("Path is not a file: {error}"),
+        _ => error.to_string(),
     }
 }
 

@@ -83,6 +83,7 @@ impl CreateOptions {
         }
         let (mode, unmasked_mode) = mode.masked_and_unmasked(0o666)?;
         Ok(Create {
+            must_exist: false,
             path: path.into(),
             holder: holder.into(),
             overwrite,

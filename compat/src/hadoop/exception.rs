@@ -1,42 +1,12 @@
-//! Failures as Hadoop's clients know them: by the exact name of a Java class.
+//! A failure as Hadoop RPC carries it.
 
+use basalt_proto::java;
+pub use basalt_proto::java::class;
 use basalt_proto::{Error, ErrorKind};
 
 use super::wire::Fault;
 
 pub type Outcome<T> = Result<T, Exception>;
-
-pub mod class {
-    pub const ACCESS_CONTROL: &str = "org.apache.hadoop.security.AccessControlException";
-    pub const ACL: &str = "org.apache.hadoop.hdfs.protocol.AclException";
-    pub const ALREADY_EXISTS: &str = "org.apache.hadoop.fs.FileAlreadyExistsException";
-    pub const AUTHORIZATION: &str = "org.apache.hadoop.security.authorize.AuthorizationException";
-    pub const BEING_CREATED: &str = "org.apache.hadoop.hdfs.protocol.AlreadyBeingCreatedException";
-    pub const HADOOP_ILLEGAL_ARGUMENT: &str = "org.apache.hadoop.HadoopIllegalArgumentException";
-    pub const ILLEGAL_ARGUMENT: &str = "java.lang.IllegalArgumentException";
-    pub const INVALID_PATH: &str = "org.apache.hadoop.fs.InvalidPathException";
-    pub const IO: &str = "java.io.IOException";
-    pub const LEASE_EXPIRED: &str = "org.apache.hadoop.hdfs.server.namenode.LeaseExpiredException";
-    pub const NAME_QUOTA: &str = "org.apache.hadoop.hdfs.protocol.NSQuotaExceededException";
-    pub const NAME_TOO_LONG: &str =
-        "org.apache.hadoop.hdfs.protocol.FSLimitException$PathComponentTooLongException";
-    pub const NO_SUCH_METHOD: &str = "org.apache.hadoop.ipc.RpcNoSuchMethodException";
-    pub const NO_SUCH_PROTOCOL: &str = "org.apache.hadoop.ipc.RpcNoSuchProtocolException";
-    pub const NOT_DIRECTORY: &str = "org.apache.hadoop.fs.PathIsNotDirectoryException";
-    pub const NOT_EMPTY: &str = "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException";
-    pub const NOT_FOUND: &str = "java.io.FileNotFoundException";
-    pub const PARENT_NOT_DIRECTORY: &str = "org.apache.hadoop.fs.ParentNotDirectoryException";
-    pub const RECOVERING: &str = "org.apache.hadoop.hdfs.protocol.RecoveryInProgressException";
-    pub const REPLICA_NOT_FOUND: &str =
-        "org.apache.hadoop.hdfs.server.datanode.ReplicaNotFoundException";
-    pub const RETRIABLE: &str = "org.apache.hadoop.ipc.RetriableException";
-    pub const RPC_SERVER: &str = "org.apache.hadoop.ipc.RpcServerException";
-    pub const SPACE_QUOTA: &str = "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException";
-    pub const STANDBY: &str = "org.apache.hadoop.ipc.StandbyException";
-    pub const UNSUPPORTED: &str = "java.lang.UnsupportedOperationException";
-    pub const VERSION_MISMATCH: &str = "org.apache.hadoop.ipc.RPC$VersionMismatch";
-    pub const XATTR_NOT_FOUND: &str = "org.apache.hadoop.hdfs.protocol.XAttrNotFoundException";
-}
 
 #[derive(Debug)]
 pub struct Exception {
@@ -80,34 +50,6 @@ impl Exception {
 
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
-        use ErrorKind::*;
-        let class = match error.kind() {
-            // To HDFS, a file on the way to a path is a directory that may not be searched.
-            PermissionDenied | NotADirectory => class::ACCESS_CONTROL,
-            NotFound | IsADirectory => class::NOT_FOUND,
-            AlreadyExists => class::ALREADY_EXISTS,
-            DirectoryNotEmpty => class::NOT_EMPTY,
-            FileBusy => class::BEING_CREATED,
-            RecoveryInProgress => class::RECOVERING,
-            Fenced => class::LEASE_EXPIRED,
-            NameQuotaExceeded => class::NAME_QUOTA,
-            SpaceQuotaExceeded => class::SPACE_QUOTA,
-            InvalidArgument => class::HADOOP_ILLEGAL_ARGUMENT,
-            InvalidPath => class::INVALID_PATH,
-            NameTooLong => class::NAME_TOO_LONG,
-            InvalidAcl => class::ACL,
-            NoSuchAttribute => class::XATTR_NOT_FOUND,
-            Unsupported => class::UNSUPPORTED,
-            // This member has given up. Clients that know of others try them.
-            Unavailable | NotLeader | TimedOut => class::STANDBY,
-            Busy => class::RETRIABLE,
-            _ => class::IO,
-        };
-        // Programs look for these words.
-        match error.kind() {
-            NotFound => Self::new(class, error.context("File does not exist")),
-            IsADirectory => Self::new(class, error.context("Path is not a file")),
-            _ => Self::new(class, error),
-        }
+        Self::new(java::class_of(error.kind()), java::message_of(&error))
     }
 }

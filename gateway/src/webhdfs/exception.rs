@@ -57,13 +57,7 @@ impl Exception {
 
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
-        let message = error.to_string();
-        // Python's `hdfs` tells a missing path by these words.
-        let message = match message.strip_suffix(": no such file or directory") {
-            Some(path) => format!("File does not exist: {path}"),
-            None => message,
-        };
-        Self { class: java::class_of(error.kind()), message }
+        Self { class: java::class_of(error.kind()), message: java::message_of(&error) }
     }
 }
 

@@ -40,6 +40,7 @@ fn walk_to_free(change: &Change, destination: &Destination, totals: Totals) -> R
     let walk = change.walk(&destination.path)?;
     change.caller.require_to_link(&walk)?;
     match walk.target {
+        None if destination.must_exist => drop(walk.existing()?),
         None if destination.parents => {}
         None => walk.require_parent()?,
         Some(_) if destination.overwrite => {

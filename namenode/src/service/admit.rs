@@ -74,13 +74,15 @@ pub fn rename(call: calls::Rename) -> Result<commands::Rename> {
 }
 
 pub fn create(call: calls::Create, defaults: &Config) -> Result<commands::Create> {
-    let calls::Create { overwrite, parents, replication, block_size, atomic, .. } = call;
+    let calls::Create { overwrite, parents, must_exist, replication, block_size, atomic, .. } =
+        call;
     let path = Path::parse(&call.path)?;
     let replication = if replication == 0 { defaults.replication } else { replication };
     let block_size = if block_size == 0 { defaults.block_size.as_u64() } else { block_size };
     check_layout(replication, block_size).map_err(|error| error.context(&path))?;
     let modes = modes_or(0o666, call.mode, call.unmasked_mode)?;
-    let destination = Some(Destination { path: path.into(), overwrite, parents, modes });
+    let destination =
+        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist });
     Ok(commands::Create {
         destination,
         holder: holder(call.holder)?,

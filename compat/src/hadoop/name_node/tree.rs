@@ -1,6 +1,7 @@
 //! Making, moving, joining, cutting and deleting.
 
 use basalt_proto::ErrorKind::*;
+use basalt_proto::java::check_new_path;
 use basalt_proto::namenode::{Concat, Delete, MakeDirectory, Rename, Truncate};
 use basalt_proto::{Error, error};
 
@@ -95,15 +96,6 @@ impl NameNodeCall<'_> {
             .map_err(|_| error!(InvalidArgument, "{path} cannot be cut to {length} bytes"))?;
         Ok(wire::Flag { value: self.change_once(Truncate { path, length }).await?.closed })
     }
-}
-
-/// Java's clients cannot list a directory in which a name has a colon.
-pub(super) fn check_new_path(path: &str) -> Outcome<()> {
-    if path.contains(':') {
-        let message = format!("invalid path {path:?}: Hadoop allows no colon in a name");
-        return Err(Exception::new(class::INVALID_PATH, message));
-    }
-    Ok(())
 }
 
 pub(super) fn creation_failure(error: Error) -> Exception {

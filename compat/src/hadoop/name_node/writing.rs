@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use basalt_proto::ErrorKind::{Fenced, InvalidArgument, IsADirectory, NotFound};
 use basalt_proto::block::{Block, LocatedBlock};
+use basalt_proto::java::check_new_path;
 use basalt_proto::namenode::{
     AbandonBlock, AddBlock, Append, ChooseReplacements, Complete, Create, DataNodeHealth,
     FileStatus, NewStamp, RecoverLease, RenewLease, SetOpenLength, UpdatePipeline,
@@ -12,7 +13,7 @@ use basalt_proto::transfer::PoolBlock;
 use basalt_proto::{Error, Result};
 
 use super::cluster::check_coding;
-use super::tree::{check_new_path, creation_failure};
+use super::tree::creation_failure;
 use super::{NameNodeCall, NameNodeMethod, Terms};
 use crate::hadoop::exception::{Exception, Outcome, class};
 use crate::hadoop::wire::OpenFlag;
@@ -37,14 +38,12 @@ impl NameNodeCall<'_> {
             let message = format!("{}: replication and block size must be above 0", call.path);
             return Err(Exception::new(class::IO, message));
         }
-        if !has(call.flags, OpenFlag::Create) {
-            self.stat(&call.path).await.map_err(creation_failure)?;
-        }
         let nodes = self.recent_nodes().await?;
         let create = Create {
             path: call.path,
             holder: call.holder,
             overwrite: has(call.flags, OpenFlag::Overwrite),
+            must_exist: !has(call.flags, OpenFlag::Create),
             parents: call.parents,
             replication: call.replication,
             block_size: call.block_size,

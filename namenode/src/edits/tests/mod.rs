@@ -158,7 +158,8 @@ fn create(path: &str) -> Create {
 
 fn create_with(path: &str, overwrite: bool, parents: bool) -> Create {
     let modes = Some(Modes { masked: 0o644, unmasked: Some(0o666) });
-    let destination = Some(Destination { path: path.into(), overwrite, parents, modes });
+    let destination =
+        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist: false });
     Create {
         destination,
         holder: HOLDER.into(),

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs other people's clients against Basalt: interop.sh quick|full [pytest's arguments].
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+requirements=(tests/interop/requirements.txt)
+if [[ $1 == quick ]]; then
+    scripts/install-packages.sh python java
+    checks=(test_{descriptors,contract,shell,webhdfs,differential}.py --rounds=2)
+else
+    scripts/install-packages.sh python java go
+    requirements+=(tests/interop/requirements-full.txt)
+    checks=()
+fi
+shift
+venv=$(scripts/venv.sh "${requirements[@]}")
+
+if [[ -z ${BASALT_BIN:-} ]]; then
+    scripts/cargo.sh build --locked -p basalt
+    BASALT_BIN=${CARGO_TARGET_DIR:-target}/debug/basalt
+fi
+BASALT_BIN=$(realpath "$BASALT_BIN")
+
+cd tests/interop
+export BASALT_BIN PYTHONDONTWRITEBYTECODE=1
+exec "$venv/bin/python" -m pytest "${checks[@]}" "$@"

@@ -1,0 +1,1 @@
+"""Starts clusters, and builds and runs the outside clients."""
