@@ -7,7 +7,6 @@ fn a_bad_command_line_is_refused_in_one_line_and_leaves_nothing() {
     for (option, value, named) in [
         ("--set", "namenode.colour=red", "unknown setting `colour`"),
         ("--config", "absent.toml", "absent.toml"),
-        ("--roles", "datanode,gateway", "no gateway role"),
         ("--roles", "janitor", "unknown role \"janitor\""),
         ("--host", "0.0.0.0", "wildcard"),
         ("--host", "127.0.0.1:7421", "ports.grpc"),

@@ -203,7 +203,10 @@ fn describe(nodes: &Registry, ids: &[u64]) -> Result<Vec<DataNodeInfo>> {
 /// Gives each block its nodes, and says whether all have some.
 fn fill_in(blocks: &mut [LocatedBlock], nodes: &Registry, now: Instant) -> bool {
     for LocatedBlock { block, nodes: holders, .. } in &mut *blocks {
-        *holders = nodes.holders(&block.unwrap_or_default(), now);
+        match holders.is_empty() {
+            true => *holders = nodes.holders(&block.unwrap_or_default(), now),
+            false => nodes.refresh(holders),
+        }
     }
     blocks.iter().all(|located| !located.nodes.is_empty())
 }

@@ -85,9 +85,19 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     let page = namespace.blocks_from(id, call.offset, BLOCKS_PER_PAGE)?.into_iter();
     let locate =
         |(offset, block)| LocatedBlock { block: Some(block), offset, ..Default::default() };
-    let blocks = page.take_while(|(start, _)| *start < end).map(locate).collect();
+    let mut blocks: Vec<_> = page.take_while(|(start, _)| *start < end).map(locate).collect();
     let open = if file.open { namespace.open_file(id)? } else { None };
-    let open_block = open.and_then(|open| open.block).map(|open| open.located_in(&file));
+    let open_block = match open.and_then(|open| open.block) {
+        // Its nodes would still give the uncut length.
+        Some(cut) if cut.truncate_to.is_some() => {
+            let wanted = call.offset < file.totals().length && file.length < end;
+            if wanted && blocks.len() < BLOCKS_PER_PAGE {
+                blocks.push(LocatedBlock { open: false, ..cut.located_in(&file) });
+            }
+            None
+        }
+        open => open.map(|open| open.located_in(&file)),
+    };
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
 }
 

@@ -64,10 +64,16 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
 
 /// The message, with the words that programs look for.
 pub fn message_of(error: &Error) -> String {
+    let message = error.to_string();
     match error.kind() {
-        ErrorKind::NotFound => format!("File does not exist: {error}"),
+        ErrorKind::NotFound => {
+            format!(
+                "File does not exist: {}",
+                message.trim_end_matches(": no such file or directory")
+            )
+        }
         ErrorKind::IsADirectory => format!("Path is not a file: {error}"),
-        _ => error.to_string(),
+        _ => message,
     }
 }
 

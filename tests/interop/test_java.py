@@ -44,16 +44,18 @@ def test_a_default_client_keeps_flushing_with_a_node_down(start_cluster, tmp_pat
 
 
 def test_no_write_is_acknowledged_on_one_node_of_three(start_cluster):
-    with start_cluster(3, roles={1: "datanode", 2: "datanode"}) as cluster:
-        with java_client(f"fs.defaultFS={cluster.uri}") as java:
-            java("create", "/log")
-            java("write", "/log", "kept")
+    with (
+        start_cluster(3, roles={1: "datanode", 2: "datanode"}) as cluster,
+        java_client(f"fs.defaultFS={cluster.uri}") as java,
+    ):
+        java("create", "/log")
+        java("write", "/log", "kept")
+        java("hsync", "/log")
+        for host in cluster.hosts[1:]:
+            cluster.kill(host)
+        java("write", "/log", "doubtful")
+        with pytest.raises(JavaError, match="must be written to 2"):
             java("hsync", "/log")
-            for host in cluster.hosts[1:]:
-                cluster.kill(host)
-            java("write", "/log", "doubtful")
-            with pytest.raises(JavaError, match="must be written to 2"):
-                java("hsync", "/log")
 
 
 def test_complete_is_never_false(cluster, home):

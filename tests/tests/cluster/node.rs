@@ -184,7 +184,10 @@ async fn a_wiped_machine_takes_its_old_seat_and_founds_nothing() {
 
     cluster.start_all().await;
     assert_eq!(announced(&cluster.nodes[0], "cluster"), id);
-    assert_eq!(announced(&cluster.nodes[0], "roles"), "namenode, datanode, master, regionserver");
+    assert_eq!(
+        announced(&cluster.nodes[0], "roles"),
+        "namenode, datanode, master, regionserver, gateway"
+    );
     check_stored(&cluster).await;
 }
 
@@ -202,7 +205,7 @@ async fn a_quorum_member_cannot_move() {
 async fn a_host_outside_the_founders_joins_as_a_worker() {
     let mut cluster = Cluster::start(1).await;
     let worker = cluster.add_worker().await;
-    assert_eq!(announced(worker, "roles"), "datanode, regionserver");
+    assert_eq!(announced(worker, "roles"), "datanode, regionserver, gateway");
     let status = cluster.client().await.status().await.unwrap();
     assert_eq!((status.data_nodes.len(), status.region_servers.len()), (2, 2));
     assert_eq!(status.name_nodes.members.len(), 1);

@@ -122,6 +122,8 @@ fn a_cut_inside_a_block_is_a_recovery() {
     }
     assert_refused(fs.truncate("/f", 0, blocks[0]), FileBusy, "another length");
     assert_eq!(fs.stat("/f").unwrap().length, BLOCK_SIZE + 20);
+    assert_eq!(fs.blocks(file), [blocks[0], Block { length: 20, ..blocks[1] }]);
+    assert_eq!(fs.locate(file, 0).unwrap().open_block, None);
     fs.recover(file, Block { length: 20, ..blocks[1] }).unwrap();
     assert_eq!(fs.totals("/").space, 3 * (BLOCK_SIZE + 20));
     assert_eq!(fs.truncate("/f", 0, blocks[0]), Ok(true));

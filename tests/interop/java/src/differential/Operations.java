@@ -183,7 +183,19 @@ final class Operations {
       }
     } catch (Exception e) {
       side.abandon(id);
+      // The client can overrun a block that does not start at a multiple of the block size. How
+      // much it had sent by then is a race, so nothing more can be compared about the file.
+      if (e.getClass() == IOException.class) {
+        side.admin().delete(writer.path(), false);
+      }
       throw e;
+    }
+    // This holds Basalt to the right bytes even where HDFS breaks down.
+    try (var in = side.admin().open(writer.path())) {
+      in.seek(position - data.length);
+      if (!Arrays.equals(in.readAllBytes(), data)) {
+        throw new IllegalStateException("the file does not end with what was written");
+      }
     }
     return "position=%d length=%d %s"
         .formatted(
