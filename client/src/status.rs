@@ -125,7 +125,8 @@ impl Client {
 }
 
 pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
-    let namenode::Usage { capacity, available, used, replicas } = health.usage.unwrap_or_default();
+    let namenode::Usage { capacity, available, used, replicas, .. } =
+        health.usage.unwrap_or_default();
     let DataNodeInfo { address, rack, .. } = health.node.unwrap_or_default();
     let last_heard = (health.last_heard_ms != 0).then(|| time_of(health.last_heard_ms));
     DataNodeStatus {

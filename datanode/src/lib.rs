@@ -153,6 +153,7 @@ impl Service<datanode::DataNode> for DataNode {
                 self.recover(&header, step).await?;
                 Reply::of(Empty {})
             }
+            _ => bail!(Unsupported, "the data node does not answer that call"),
         })
     }
 }

@@ -61,6 +61,11 @@ pub mod datanode {
         GetVisibleLength -> VisibleLength;
         FenceReplica -> Fenced;
         SealReplica -> Empty;
+        CopyReplica -> Empty;
+        CheckReplica -> Empty;
+        HoldReplicas -> Held;
+        TrimReplicas -> Empty;
+        EvictWriter -> Empty;
     });
 }
 
@@ -103,6 +108,7 @@ pub mod namenode {
         RemoveXattr -> Empty;
         CheckAccess -> Empty;
         GetDefaults -> Defaults;
+        Suspect -> Empty;
     });
 }
 

@@ -116,7 +116,14 @@ impl Store {
     pub fn usage(&self) -> Result<Usage> {
         let (space, (replicas, used)) = (self.disk.space()?, self.index.lock().totals());
         let available = space.free.saturating_sub(self.reserved);
-        Ok(Usage { capacity: space.capacity, available, used, replicas })
+        Ok(Usage {
+            capacity: space.capacity,
+            available,
+            used,
+            replicas,
+            available_to_system: available,
+            failed_disks: 0,
+        })
     }
 
     pub fn describe(&self, id: i64) -> Option<Replica> {

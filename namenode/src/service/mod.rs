@@ -164,6 +164,7 @@ impl NameNode {
                 replication: config.replication,
                 trash_minutes: config.trash.as_secs() / 60,
             })),
+            Op::Suspect(_) => bail!(Unsupported, "the name node does not answer that call"),
             Op::GetHealth(_) => blocks.health().await.map(Reply::of),
             Op::Heartbeat(_) if call.caller.name != SYSTEM_PRINCIPAL => {
                 bail!(PermissionDenied, "only a data node may send heartbeats")

@@ -132,7 +132,7 @@ fn an_ack_blames_the_right_node() {
 
 #[test]
 fn bad_input_is_refused() {
-    assert!(Op::parse([0, 28, 85]).unwrap_err().to_string().contains("block checksum"));
+    assert!(Op::parse([0, 28, 87]).unwrap_err().to_string().contains("short-circuit"));
     assert!(Op::parse([0xde, 0xad, 0xbe]).unwrap_err().to_string().contains("SASL"));
     assert!(Op::parse([0, 27, 80]).is_err());
     assert_eq!(message_span(&[0x80]), Ok(None));
