@@ -1,5 +1,6 @@
 //! The commands that talk to a cluster. `docs/shell.md` describes them.
 
+mod admin;
 mod arguments;
 mod config;
 mod fs;
@@ -30,6 +31,9 @@ pub enum ClientCommand {
     /// Print the settings that other systems' clients need
     #[command(subcommand)]
     Config(config::ConfigCommand),
+    /// Change the cluster itself
+    #[command(subcommand)]
+    Admin(admin::AdminCommand),
 }
 
 pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
@@ -37,6 +41,7 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
     match command {
         ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
         ClientCommand::Config(command) => config::run(cluster, command).await,
+        ClientCommand::Admin(command) => admin::run(cluster, command).await,
         ClientCommand::Fs(command) => fs::run(&client.await?, command).await,
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
