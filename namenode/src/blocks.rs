@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::namenode::{
     AddBlock, ChooseReplacements, FileBlocks, Health, LocateBlocks, Reply, UpdatePipeline,
 };
@@ -34,14 +34,14 @@ impl Blocks {
         let (writer, caller) = (holder.clone(), call.caller.clone());
         let look = self.journal.read(move |namespace| {
             let writing = Writing::held(namespace, file, &writer, &caller)?;
-            Ok((writing.file, writing.block_after(namespace, previous)?))
+            Ok((writing.file, writing.is_system()?, writing.block_after(namespace, previous)?))
         });
-        let (layout, added) = look.await?;
+        let (layout, is_system, added) = look.await?;
         if let Some(added) = added {
             return Ok(Reply::of(added));
         }
         let (replication, block_size) = (layout.replication, layout.block_size);
-        let demand = Demand { replication, block_size, local_node, excluded: &excluded };
+        let demand = Demand { replication, block_size, local_node, excluded: &excluded, is_system };
         let pipeline = self.place(&demand, call.deadline).await?;
         self.journal.edit(call, commands::AddBlock { file, holder, previous, pipeline }).await
     }
@@ -73,10 +73,11 @@ impl Blocks {
             block_size: writing.file.block_size,
             local_node: 0,
             excluded: &excluded,
+            is_system: writing.is_system()?,
         };
         let nodes = placement::extend(
             existing,
-            &nodes.candidates(Instant::now()),
+            &nodes.candidates(Instant::now(), demand.is_system),
             &demand,
             &mut rand::rng(),
         );
@@ -111,55 +112,76 @@ impl Blocks {
             .await
     }
 
-    /// The last block of a file, with its live holders if they are enough to write to.
-    pub async fn sight_last(&self, call: &Call, path: &str) -> Option<Sighting> {
-        let (mut sighting, replication) = self.sight(call, path, u64::MAX).await?;
-        let (nodes, now) = (self.data_nodes.lock(), Instant::now());
-        sighting
-            .holders
-            .retain(|holder| nodes.heard_within(holder.id, self.config.dead_after, now));
-        if sighting.holders.len() < placement::fewest(nodes.enrolled().len(), replication) {
-            sighting.holders.clear();
-        }
-        Some(sighting)
+    /// The last block of a file, with the nodes on which an append can go on in it.
+    pub async fn sight_for_append(&self, call: &Call, path: &str) -> Option<Sighting> {
+        let suits = |nodes: &Registry, block: &Block, id| {
+            nodes.has_sound(id, block) && !nodes.is_draining(id)
+        };
+        self.sight(call, path, u64::MAX, suits).await
     }
 
-    /// The block that holds `offset`, or else the last, and its file's replication. What is wrong
-    /// with the call is left for its edit to say, which may be a repeat that has an answer.
-    pub async fn sight(&self, call: &Call, path: &str, offset: u64) -> Option<(Sighting, u32)> {
+    /// The block that holds `offset`, or else the last, with those live holders that suit; with
+    /// none if they are too few. What is wrong with the call is left for its edit to say, which may
+    /// be a repeat that has an answer.
+    pub async fn sight(
+        &self,
+        call: &Call,
+        path: &str,
+        offset: u64,
+        suits: impl Fn(&Registry, &Block, u64) -> bool,
+    ) -> Option<Sighting> {
         let look = self.journal.look(call, path, move |namespace, _, walk| {
             let file = walk.file()?;
             let offset = offset.min(file.length.saturating_sub(1));
             Ok((namespace.blocks_from(walk.existing()?.id, offset, 1)?.pop(), file.replication))
         });
         let (found, replication) = look.await.ok()?;
-        let mut located = [LocatedBlock { block: Some(found?.1), ..LocatedBlock::default() }];
-        self.find_holders(&mut located, call.deadline).await;
-        let [LocatedBlock { block, nodes: holders, .. }] = located;
-        Some((Sighting { block, holders }, replication))
+        let (_, block) = found?;
+        // A holder that is left out loses its replica, so those that are yet to report are awaited.
+        let mut located = [LocatedBlock { block: Some(block), ..LocatedBlock::default() }];
+        self.find_holders(&mut located, replication, STRAGGLER_WAIT, call.deadline).await;
+        let ([LocatedBlock { nodes: mut holders, .. }], nodes) = (located, self.data_nodes.lock());
+        holders.retain(|node| {
+            nodes.is_live(node.id, Instant::now()) && suits(&nodes, &block, node.id)
+        });
+        if holders.len() < placement::fewest(nodes.enrolled().len(), replication) {
+            holders.clear();
+        }
+        Some(Sighting { block: Some(block), holders })
     }
 
     pub async fn locate(&self, call: &Call, locate: LocateBlocks) -> Result<FileBlocks> {
         let caller = call.caller.clone();
         let look = self.journal.read(move |namespace| queries::blocks(namespace, &caller, &locate));
         let mut found = look.await?;
-        self.find_holders(&mut found.blocks, call.deadline).await;
-        if let Some(open) = &mut found.open_block {
+        // A block that is being cut comes with its nodes.
+        let finished = found.blocks.iter().take_while(|block| block.nodes.is_empty()).count();
+        let (finished, cut) = found.blocks.split_at_mut(finished);
+        self.find_holders(finished, 1, self.config.dead_after, call.deadline).await;
+        for open in cut.iter_mut().chain(&mut found.open_block) {
             self.data_nodes.lock().refresh(&mut open.nodes);
         }
         Ok(found)
     }
 
-    /// Gives each block its nodes, waiting for reports that are due if one has none.
-    async fn find_holders(&self, blocks: &mut [LocatedBlock], deadline: Instant) {
-        if !fill_in(blocks, &self.data_nodes.lock(), Instant::now()) {
-            let heard =
-                |nodes: &Registry, now| fill_in(blocks, nodes, now) || nodes.has_heard_from_all();
-            self.data_nodes
-                .wait(self.while_starting(self.config.dead_after, deadline), heard)
-                .await;
+    /// Gives each block its nodes. If one has fewer than `enough`, it waits for the reports that are
+    /// due, and in this member's first `patience` for nodes that it has not heard from.
+    async fn find_holders(
+        &self,
+        blocks: &mut [LocatedBlock],
+        enough: u32,
+        patience: Duration,
+        deadline: Instant,
+    ) {
+        let mut fill_in = |nodes: &Registry, now| {
+            blocks.iter_mut().for_each(|located| nodes.locate(located, now));
+            blocks.iter().all(|located| located.sound >= enough)
+        };
+        if !fill_in(&self.data_nodes.lock(), Instant::now()) {
+            let heard = |nodes: &Registry, now| fill_in(nodes, now) || nodes.has_heard_from_all();
+            self.data_nodes.wait(self.while_starting(patience, deadline), heard).await;
             let reported =
-                |nodes: &Registry, now| fill_in(blocks, nodes, now) || !nodes.awaits_reports(now);
+                |nodes: &Registry, now| fill_in(nodes, now) || !nodes.awaits_reports(now);
             self.data_nodes.wait(deadline, reported).await;
         }
     }
@@ -179,6 +201,7 @@ impl Blocks {
             members,
             data_nodes: nodes.health(now, now_ms()),
             problem: problem.unwrap_or_default(),
+            blocks: None,
         })
     }
 
@@ -189,7 +212,7 @@ impl Blocks {
 }
 
 fn choose(nodes: &Registry, demand: &Demand, now: Instant) -> Result<Vec<DataNodeInfo>> {
-    placement::place(&nodes.candidates(now), demand, &mut rand::rng())
+    placement::place(&nodes.candidates(now, demand.is_system), demand, &mut rand::rng())
 }
 
 fn describe(nodes: &Registry, ids: &[u64]) -> Result<Vec<DataNodeInfo>> {
@@ -198,15 +221,4 @@ fn describe(nodes: &Registry, ids: &[u64]) -> Result<Vec<DataNodeInfo>> {
         _ => Err(error!(InvalidArgument, "data node {id:016x} is unknown, or is named twice")),
     };
     ids.iter().enumerate().map(one).collect()
-}
-
-/// Gives each block its nodes, and says whether all have some.
-fn fill_in(blocks: &mut [LocatedBlock], nodes: &Registry, now: Instant) -> bool {
-    for LocatedBlock { block, nodes: holders, .. } in &mut *blocks {
-        match holders.is_empty() {
-            true => *holders = nodes.holders(&block.unwrap_or_default(), now),
-            false => nodes.refresh(holders),
-        }
-    }
-    blocks.iter().all(|located| !located.nodes.is_empty())
 }

@@ -33,6 +33,13 @@ pub struct Config {
     /// How long a silent data node still counts as alive, and is given new blocks.
     #[serde(with = "humantime_serde")]
     pub dead_after: Duration,
+    /// How long a data node may be silent before its replicas are made again elsewhere.
+    #[serde(with = "humantime_serde")]
+    pub repair_after: Duration,
+    /// Whether replicas move from fuller nodes to emptier ones.
+    pub balance: bool,
+    /// They do only when a node is off its share by a tenth, and by this much.
+    pub balance_slack: ByteSize,
     /// How long deleted files stay in the trash. With 0 there is none.
     #[serde(with = "humantime_serde")]
     pub trash: Duration,
@@ -52,6 +59,9 @@ impl Default for Config {
             lease: Duration::from_secs(60),
             lease_limit: Duration::from_mins(20),
             dead_after: Duration::from_secs(10),
+            repair_after: Duration::from_secs(60),
+            balance: true,
+            balance_slack: ByteSize::gib(1),
             trash: Duration::ZERO,
             permissions: true,
             superuser: None,
@@ -68,6 +78,7 @@ impl Config {
             ("lease", self.lease, MIN_LEASE),
             ("lease_limit", self.lease_limit, self.lease),
             ("dead_after", self.dead_after, MIN_DEAD_AFTER),
+            ("repair_after", self.repair_after, self.dead_after),
         ];
         for (key, time, least) in times {
             if time < least {

@@ -14,6 +14,7 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::machine::Machine;
 use crate::recovery::Recoverer;
+use crate::repair::Repairer;
 use crate::{Config, trash};
 
 /// Small enough that calls queued behind one such edit barely notice it.
@@ -23,12 +24,19 @@ const EXPIRIES_AT_ONCE: usize = 64;
 const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
-pub async fn run(cluster: u64, journal: Journal, machine: Machine, config: Config) {
+pub async fn run(
+    cluster: u64,
+    journal: Journal,
+    machine: Machine,
+    repairer: Arc<Repairer>,
+    config: Config,
+) {
     let Machine { leases, data_nodes, garbage_queued } = machine;
     let recoverer = Recoverer::new(cluster, journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {
         tokio::join!(
             recoverer.run(),
+            repairer.run(),
             expire_leases(&journal, &leases, &config),
             trash::run(&journal, config.trash),
             reclaim_garbage(&journal, &garbage_queued),

@@ -1,14 +1,15 @@
 //! The quorum, in the name node's own terms.
 
 use basalt_consensus::Quorum;
-use basalt_proto::Result;
+use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::Reply;
 use basalt_proto::rpc::CallId;
+use basalt_proto::{Result, error};
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
 use crate::commands::command::Op;
-use crate::commands::{Caller, Command};
+use crate::commands::{Caller, Command, StartTrim};
 use crate::path::Path;
 use crate::state::{Namespace, Walk};
 
@@ -34,6 +35,13 @@ impl Journal {
     /// Logs and applies an edit of the leader's own, which must be safe to repeat.
     pub async fn edit_as_leader(&self, op: impl Into<Op>) -> Result<()> {
         self.propose(None, Caller::system(), op.into()).await.map(drop)
+    }
+
+    /// A number that is higher than any that this or an earlier leader has been given.
+    pub async fn take_ticket(&self) -> Result<u64> {
+        let reply = self.propose(None, Caller::system(), StartTrim {}.into()).await?;
+        let stamped = reply.value.and_then(|value| LocatedBlock::try_from(value).ok()?.block);
+        stamped.map(|block| block.stamp).ok_or_else(|| error!(Internal, "no ticket was given"))
     }
 
     async fn propose(&self, id: Option<CallId>, caller: Caller, op: Op) -> Result<Reply> {

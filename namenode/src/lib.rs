@@ -3,7 +3,7 @@
 //! The namespace is a replicated state machine: `edits` change it and `queries` read it. Every
 //! member also keeps, in memory, who holds which open file (`leases`) and which data node holds
 //! which block (`data_nodes`), so that any of them can lead at once. The leader alone runs the
-//! `duties` and block `recovery`.
+//! `duties`, block `recovery` and `repair`.
 
 mod access;
 mod blocks;
@@ -18,6 +18,7 @@ mod path;
 mod placement;
 mod queries;
 mod recovery;
+mod repair;
 mod service;
 mod state;
 mod trash;

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::commands::Command;
-use crate::data_nodes::DataNodes;
+use crate::data_nodes::{DataNodes, Obsolete};
 use crate::edits::{self, Effect};
 use crate::leases::Leases;
 use crate::state::Namespace;
@@ -35,11 +35,14 @@ impl StateMachine for Machine {
                 }
                 Effect::Retired { id, stamp, suspects, number } => {
                     let mut nodes = self.data_nodes.lock();
-                    nodes.condemn(id, stamp, &suspects);
+                    nodes.condemn(Obsolete::UpTo { id, stamp }, &suspects);
                     nodes.retirements = number;
                 }
                 Effect::GarbageQueued => self.garbage_queued.notify_one(),
-                Effect::Enrolled(all) => self.data_nodes.update(|nodes| nodes.set_enrolled(all)),
+                Effect::InDoubt { id } => self.data_nodes.doubts.add([id]),
+                Effect::Enrolled(all, drains) => {
+                    self.data_nodes.update(|nodes| nodes.set_enrolled(all, drains));
+                }
             }
         }
         Ok(reply.encode_to_vec().into())
@@ -48,10 +51,10 @@ impl StateMachine for Machine {
     fn restore(&mut self, state: &dyn View) -> Result<()> {
         let namespace = Namespace(state);
         let retirements = namespace.superblock()?.retirements;
-        let enrolled = namespace.data_nodes()?;
+        let (enrolled, drains) = (namespace.data_nodes()?, namespace.drains()?);
         self.leases.restore(namespace.open_files()?, Instant::now());
         self.data_nodes.update(|nodes| {
-            nodes.set_enrolled(enrolled);
+            nodes.set_enrolled(enrolled, drains);
             nodes.retirements = retirements;
             // The edits that a snapshot skips may have removed blocks.
             nodes.want_all_reports();

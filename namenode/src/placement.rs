@@ -13,6 +13,9 @@ const REDUNDANT_CLUSTER: usize = 3;
 pub struct Candidate<'a> {
     pub node: &'a DataNodeInfo,
     pub alive: bool,
+    /// It has missed no heartbeats to speak of.
+    pub prompt: bool,
+    pub draining: bool,
     pub available: u64,
 }
 
@@ -24,6 +27,8 @@ pub struct Demand<'a> {
     pub local_node: u64,
     /// Nodes that the writer could not reach.
     pub excluded: &'a [u64],
+    /// For one of Basalt's own files.
+    pub is_system: bool,
 }
 
 /// A pipeline of as many nodes as the demand asks for and the cluster can give: the writer's own
@@ -76,7 +81,8 @@ fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a Dat
     let total = enrolled.len();
     let least = fewest(total, demand.replication);
     let need = if least == 1 { "a block needs one" } else { "a block needs two" };
-    let mut nodes: Vec<_> = enrolled.iter().filter(|candidate| candidate.alive).collect();
+    let mut nodes: Vec<_> =
+        enrolled.iter().filter(|candidate| candidate.alive && !candidate.draining).collect();
     if total == 0 {
         bail!(Unavailable, "no data node has joined the cluster");
     }
@@ -93,6 +99,9 @@ fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a Dat
         let count = nodes.len();
         bail!(Unavailable, "too few data nodes can be reached: {count} of {total}, and {need}");
     }
+    if nodes.iter().filter(|candidate| candidate.prompt).count() >= least {
+        nodes.retain(|candidate| candidate.prompt);
+    }
     Ok(nodes.into_iter().map(|candidate| candidate.node).collect())
 }
 
@@ -106,7 +115,8 @@ mod tests {
 
     use super::*;
 
-    /// Each node is its rack's letter, then `!` if it is dead or `=` if it is full. Ids count from 1.
+    /// Each node is its rack's letter, then `!` if it is dead, `?` if late, `-` if draining or `=`
+    /// if full. Ids count from 1.
     fn choose(cluster: &str, demand: &Demand, seed: u64) -> Result<Vec<u64>> {
         let info = |(id, node): (u64, &str)| DataNodeInfo {
             id,
@@ -118,6 +128,8 @@ mod tests {
             infos.iter().zip(cluster.split_whitespace()).map(|(node, text)| Candidate {
                 node,
                 alive: !text.ends_with('!'),
+                prompt: !text.ends_with('?'),
+                draining: text.ends_with('-'),
                 available: if text.ends_with('=') { 99 } else { 100 },
             });
         let candidates: Vec<_> = candidates.collect();
@@ -155,6 +167,8 @@ mod tests {
         assert_eq!(choose("a! a", &copies(3), 0), Ok(vec![2]));
         assert_eq!(choose("a! a a!", &copies(1), 0), Ok(vec![2]));
         assert_eq!(choose("a! a a", &copies(3), 0).unwrap().len(), 2);
+        assert_eq!(choose("a? a a- a", &copies(3), 0).unwrap().len(), 2);
+        assert_eq!(choose("a? a a?", &copies(3), 0).unwrap().len(), 3);
 
         let cut_off = Demand { excluded: &[1, 3], ..copies(3) };
         for (cluster, demand, kind, cause) in [

@@ -6,6 +6,7 @@ use basalt_proto::{Result, bail, error};
 
 use crate::access::{EXECUTE, READ};
 use crate::commands::Caller;
+use crate::data_nodes::Obsolete;
 use crate::path::Path;
 use crate::records::Inode;
 use crate::state::{Namespace, Walk};
@@ -101,19 +102,23 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
 }
 
-/// Those of `replicas` that this state shows to be of no use, each as its block's id and the
-/// latest stamp that is obsolete. A block that the state has yet to hear of is not among them.
-pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<(i64, u64)>> {
+/// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that
+/// is not finalized. A block that the state has yet to hear of is left alone.
+pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete>> {
     let allocated = 1..namespace.superblock()?.next_block;
     let mut obsolete = Vec::new();
-    for replica in replicas.iter().filter(|replica| allocated.contains(&replica.id)) {
-        match namespace.block(replica.id)? {
-            None => obsolete.push((replica.id, u64::MAX)),
-            Some(block) if replica.stamp < block.stamp => {
-                obsolete.push((replica.id, block.stamp - 1))
+    for &replica in replicas.iter().filter(|replica| allocated.contains(&replica.id)) {
+        let Block { id, stamp, length } = replica;
+        obsolete.extend(match namespace.block(id)? {
+            None => Some(Obsolete::UpTo { id, stamp: u64::MAX }),
+            Some(block) if stamp < block.stamp => {
+                Some(Obsolete::UpTo { id, stamp: block.stamp - 1 })
             }
-            Some(_) => {}
-        }
+            Some(block) if stamp == block.stamp && (1..block.length).contains(&length) => {
+                Some(Obsolete::Outgrown(replica))
+            }
+            Some(_) => None,
+        });
     }
     Ok(obsolete)
 }

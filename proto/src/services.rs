@@ -109,6 +109,7 @@ pub mod namenode {
         CheckAccess -> Empty;
         GetDefaults -> Defaults;
         Suspect -> Empty;
+        Drain -> Empty;
     });
 }
 

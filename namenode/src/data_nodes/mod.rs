@@ -1,34 +1,62 @@
 //! The data nodes as this member sees them: who is alive, who holds what, and what to delete.
 
 mod locations;
+mod orders;
 mod registry;
+mod reports;
 #[cfg(test)]
 mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use basalt_proto::block::Block;
+use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::datanode::{self, DataNode};
 use basalt_proto::namenode::{Heartbeat, Orders};
+use basalt_proto::rpc::{Connections, Header, Method, Service};
 use basalt_proto::time::now_ms;
 use basalt_proto::{Result, bail, error};
+pub use locations::{Condition, Slot};
+pub use orders::Obsolete;
 use parking_lot::{Mutex, MutexGuard};
-pub use registry::Registry;
+pub use registry::{Registry, Site};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::journal::Journal;
 use crate::queries;
+use crate::repair::Doubts;
 
 /// The registry, shared, with a way to wait for news.
 pub struct DataNodes {
     registry: Mutex<Registry>,
     news: Notify,
+    pub doubts: Doubts,
+    cluster: u64,
+    connections: Connections,
 }
 
 impl DataNodes {
-    pub fn new(registry: Registry) -> Self {
-        Self { registry: Mutex::new(registry), news: Notify::new() }
+    pub fn new(cluster: u64, registry: Registry) -> Self {
+        let (news, doubts, connections) = Default::default();
+        Self { registry: Mutex::new(registry), news, doubts, cluster, connections }
+    }
+
+    /// One attempt at a call to a data node.
+    pub async fn call<M: Method<Protocol = DataNode>>(
+        &self,
+        node: &DataNodeInfo,
+        timeout: Duration,
+        method: M,
+    ) -> Result<M::Reply> {
+        let request = datanode::Request { recipient: node.id, ..method.into_request() };
+        let (connection, header) =
+            (self.connections.to(&node.address), Header::system(self.cluster, timeout));
+        let reply = Service::<DataNode>::serve(&*connection, header, request).await;
+        M::from_reply(
+            reply.map_err(|cause| cause.context(format_args!("data node {}", node.address)))?,
+        )
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Registry> {
@@ -55,7 +83,7 @@ impl DataNodes {
     }
 
     pub async fn heartbeat(
-        self: &Arc<Self>,
+        &self,
         journal: &Journal,
         mut beat: Heartbeat,
         deadline: Instant,
@@ -63,33 +91,28 @@ impl DataNodes {
         let Some(info) = beat.node.take().filter(|info| info.id != 0) else {
             bail!(InvalidArgument, "a heartbeat must name its data node");
         };
-        let (id, is_long) = (info.id, beat.report_starts || beat.replicas.len() > 1000);
-        let this = self.clone();
-        let hear = move || {
-            this.update(|nodes| {
-                (nodes.hear(&info, &beat, Instant::now(), now_ms()), nodes.retirements)
-            })
-        };
-        let (replicas, retirements) = match is_long {
-            true => tokio::task::spawn_blocking(hear)
-                .await
-                .map_err(|_| error!(Unavailable, "the name node is stopping"))?,
-            false => hear(),
-        };
+        let id = info.id;
+        let (heard, retirements) = self.update(|nodes| {
+            (nodes.hear(&info, &beat, Instant::now(), now_ms()), nodes.retirements)
+        });
+        let reports::Heard { news: replicas, doubts, mut sweep } = heard?;
+        self.doubts.add(doubts);
+        while let Some(step) = sweep {
+            sweep = self.update(|nodes| nodes.sweep(step));
+            tokio::task::yield_now().await;
+        }
         let obsolete = find_obsolete(journal, replicas.into(), retirements, deadline).await;
 
         let mut nodes = self.lock();
         match obsolete {
-            Ok(obsolete) => {
-                obsolete.into_iter().for_each(|(id, stamp)| nodes.condemn(id, stamp, &[]))
-            }
+            Ok(obsolete) => obsolete.into_iter().for_each(|obsolete| nodes.condemn(obsolete, &[])),
             // A repeat of this heartbeat would be ignored, so only a new report can make up for it.
             Err(cause) => {
                 tracing::debug!("cannot check the replicas of data node {id:016x}: {cause}");
                 nodes.want_report(id);
             }
         }
-        Ok(Orders { members: journal.quorum.members(), ..nodes.orders(id) })
+        Ok(Orders { members: journal.quorum.members(), ..nodes.orders(id, now_ms()) })
     }
 }
 
@@ -100,7 +123,7 @@ async fn find_obsolete(
     replicas: Arc<[Block]>,
     retirements: u64,
     deadline: Instant,
-) -> Result<Vec<(i64, u64)>> {
+) -> Result<Vec<Obsolete>> {
     if replicas.is_empty() {
         return Ok(Vec::new());
     }

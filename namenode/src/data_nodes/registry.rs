@@ -1,62 +1,65 @@
 //! One member's knowledge of the data nodes, as plain state: no I/O, and time passed in.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use basalt_proto::block::{Block, DataNodeInfo, ReplicaState};
-use basalt_proto::namenode::{DataNodeHealth, Heartbeat, Orders, Usage};
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::namenode::{DataNodeHealth, Usage};
 use basalt_proto::node::Member;
 use tokio::time::Instant;
 
-use super::locations::{Locations, Slot, UNFINISHED};
+use super::locations::{Condition, Locations, NO_SLOT, Slot};
+use super::orders::Deletions;
+use super::reports::Report;
 use crate::placement::Candidate;
+use crate::records::Drain;
 
-/// Past this, a node's obsolete replicas are left to be found again in a full report.
-pub const MAX_QUEUED_DELETIONS: usize = 100_000;
-const DELETIONS_PER_HEARTBEAT: usize = 10_000;
+/// A node that has missed three heartbeats gets no block that others can take.
+const PROMPT: Duration = Duration::from_secs(3);
 
 pub struct Registry {
     dead_after: Duration,
     /// They stand in for the enrolled nodes until the first enrolment logs them.
     founders: Vec<DataNodeInfo>,
     logged: Vec<DataNodeInfo>,
+    drains: HashMap<u64, Drain>,
     slots: HashMap<u64, Slot>,
-    nodes: Vec<Node>,
-    locations: Locations,
+    pub(super) nodes: Vec<Node>,
+    pub(super) locations: Locations,
     /// How many of the namespace's retirements have been acted on here.
     pub retirements: u64,
 }
 
 #[derive(Default)]
-struct Node {
+pub(super) struct Node {
     /// Absent until the node is heard from, and once another has taken its address.
-    contact: Option<Contact>,
+    pub contact: Option<Contact>,
     /// The run and number of the last heartbeat that was accepted.
-    sequence: Option<(u64, u64)>,
-    report: Report,
+    pub sequence: Option<(u64, u64)>,
+    pub report: Report,
     /// When the last full report began, on the wall clock.
-    report_started_ms: i64,
-    /// False only if the node is certain to be absent from the locations.
-    has_replicas: bool,
-    /// By block id, the latest stamp to delete.
-    condemned: BTreeMap<i64, u64>,
-    overflowed: bool,
-    /// The deletions in the last answer, which may not have arrived.
-    ordered: Vec<Block>,
+    pub report_started_ms: i64,
+    /// How many full reports have been completed.
+    pub reports: u32,
+    pub deletions: Deletions,
 }
 
-struct Contact {
-    info: DataNodeInfo,
-    usage: Usage,
-    at: Instant,
+pub(super) struct Contact {
+    pub info: DataNodeInfo,
+    pub usage: Usage,
+    pub at: Instant,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Report {
-    #[default]
-    Wanted,
-    Arriving,
-    Complete,
+/// An enrolled node, as repair sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub slot: Slot,
+    pub info: DataNodeInfo,
+    pub usage: Usage,
+    pub alive: bool,
+    pub last_heard: Option<Instant>,
+    pub reports: u32,
+    pub drain: Option<Drain>,
 }
 
 impl Registry {
@@ -66,6 +69,7 @@ impl Registry {
             dead_after,
             founders: founders.into_iter().map(info).collect(),
             logged: Vec::new(),
+            drains: HashMap::new(),
             slots: HashMap::new(),
             nodes: Vec::new(),
             locations: Locations::default(),
@@ -73,122 +77,41 @@ impl Registry {
         }
     }
 
-    /// Takes in a heartbeat from `info`, and returns the replicas in it that are news.
-    pub fn hear(
-        &mut self,
-        info: &DataNodeInfo,
-        beat: &Heartbeat,
-        now: Instant,
-        now_ms: i64,
-    ) -> Vec<Block> {
-        let slot = self.slot(info.id);
-        if self.nodes[slot as usize].contact.as_ref().is_none_or(|contact| contact.info != *info) {
-            self.evict_others_at(info);
-        }
-        let node = &mut self.nodes[slot as usize];
-        let usage = beat.usage.unwrap_or_default();
-        node.contact = Some(Contact { info: info.clone(), usage, at: now });
-
-        let last = node.sequence.filter(|&(run, _)| run == beat.run).map(|(_, number)| number);
-        match last {
-            Some(last) if beat.number <= last => {
-                node.repeat_orders();
-                return Vec::new();
-            }
-            Some(last) if beat.number == last + 1 => node.ordered.clear(),
-            None if !beat.report_starts => {
-                node.report = Report::Wanted;
-                return Vec::new();
-            }
-            _ => {
-                node.report = Report::Wanted;
-                node.repeat_orders();
-            }
-        }
-        node.sequence = Some((beat.run, beat.number));
-        if beat.report_starts {
-            (node.report, node.report_started_ms) = (Report::Arriving, now_ms);
-            if std::mem::take(&mut node.has_replicas) {
-                self.locations.forget(slot);
-            }
-        }
-        if beat.report_ends && node.report == Report::Arriving {
-            node.report = Report::Complete;
-        }
-
-        beat.removed.iter().for_each(|&id| self.locations.remove(slot, id));
-        node.has_replicas |= !beat.replicas.is_empty();
-        let replicas = beat.replicas.iter().filter_map(|replica| {
-            let block = replica.block?;
-            let finalized = replica.state == i32::from(ReplicaState::Finalized);
-            Some(if finalized { block } else { Block { length: UNFINISHED, ..block } })
-        });
-        replicas.inspect(|&replica| self.locations.add(slot, replica)).collect()
-    }
-
     /// A wiped machine comes back under a new id, without what the old one held.
-    fn evict_others_at(&mut self, info: &DataNodeInfo) {
+    pub(super) fn evict_others_at(&mut self, info: &DataNodeInfo) {
         let replaced =
             |other: &Contact| other.info.address == info.address && other.info.id != info.id;
-        for (slot, node) in (0..).zip(&mut self.nodes) {
+        for node in &mut self.nodes {
             if node.contact.as_ref().is_some_and(replaced) {
                 *node = Node::default();
-                self.locations.forget(slot);
             }
         }
     }
 
-    /// The answer to the heartbeat that was just heard.
-    pub fn orders(&mut self, id: u64) -> Orders {
-        let node = self.node_mut(id);
-        let next = std::iter::from_fn(|| node.condemned.pop_first()).take(DELETIONS_PER_HEARTBEAT);
-        let delete: Vec<_> = next.map(|(id, stamp)| Block { id, stamp, length: 0 }).collect();
-        node.ordered.extend(&delete);
-        if delete.is_empty() && std::mem::take(&mut node.overflowed) {
-            node.report = Report::Wanted;
-        }
-        Orders { send_full_report: node.report == Report::Wanted, delete, members: Vec::new() }
+    /// The nodes that have a finished block's bytes, and in what condition.
+    pub fn replicas<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = (Slot, Condition)> {
+        let serving = self.locations.of(block.id).filter(|(_, held)| held.serves(block));
+        serving.map(|(slot, held)| (slot, held.condition))
     }
 
-    /// Records the holders that an edit made at `logged_ms` vouches for. A full report that began
-    /// later knows better, which matters when old edits are replayed.
-    pub fn presume(&mut self, block: Block, holders: &[u64], logged_ms: i64) {
-        for &id in holders {
-            let slot = self.slot(id);
-            let node = &mut self.nodes[slot as usize];
-            if logged_ms >= node.report_started_ms {
-                node.has_replicas = true;
-                self.locations.add(slot, block);
-            }
-        }
-    }
-
-    /// Orders the block's replicas deleted up to `stamp`: the known ones, and any on `suspects`.
-    pub fn condemn(&mut self, id: i64, stamp: u64, suspects: &[u64]) {
-        let mut slots = self.locations.take(id, stamp);
-        slots.extend(suspects.iter().map(|&suspect| self.slot(suspect)));
-        slots.into_iter().for_each(|slot| self.nodes[slot as usize].condemn(id, stamp));
-    }
-
-    pub fn want_report(&mut self, id: u64) {
-        self.node_mut(id).report = Report::Wanted;
-    }
-
-    pub fn want_all_reports(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.report = Report::Wanted);
-    }
-
-    /// The nodes that hold exactly this block, the live ones first.
-    pub fn holders(&self, block: &Block, now: Instant) -> Vec<DataNodeInfo> {
-        let slots = self.locations.holders(block).iter();
-        let mut holders: Vec<_> =
-            slots.flat_map(|&slot| &self.nodes[slot as usize].contact).collect();
+    /// Gives a finished block its nodes, the best first.
+    pub fn locate(&self, located: &mut LocatedBlock, now: Instant) {
+        let block = located.block.unwrap_or_default();
+        let holder =
+            |(slot, condition)| Some((self.nodes[usize::from(slot)].contact.as_ref()?, condition));
+        let mut holders: Vec<_> = self.replicas(&block).filter_map(holder).collect();
+        let is_sound = |&(contact, condition): &(&Contact, _)| {
+            condition == Condition::Sound && self.is_alive(contact, now)
+        };
         // Each block has its own favourite, which spreads a file's reads over the nodes.
         let turn = block.id.unsigned_abs() as usize % holders.len().max(1);
-        holders.sort_by_key(|contact| contact.info.id);
+        holders.sort_by_key(|(contact, _)| contact.info.id);
         holders.rotate_left(turn);
-        holders.sort_by_key(|contact| !self.is_alive(contact, now));
-        holders.into_iter().map(|contact| contact.info.clone()).collect()
+        holders.sort_by_key(|holder| (!is_sound(holder), now - holder.0.at > PROMPT));
+        located.sound = holders.iter().filter(|holder| is_sound(holder)).count() as u32;
+        located.damaged =
+            holders.iter().filter(|holder| holder.1 == Condition::Damaged).count() as u32;
+        located.nodes = holders.into_iter().map(|(contact, _)| contact.info.clone()).collect();
     }
 
     /// Brings logged addresses up to date.
@@ -200,12 +123,16 @@ impl Registry {
         }
     }
 
-    pub fn set_enrolled(&mut self, nodes: Vec<DataNodeInfo>) {
-        self.logged = nodes;
+    pub fn set_enrolled(&mut self, nodes: Vec<DataNodeInfo>, drains: HashMap<u64, Drain>) {
+        (self.logged, self.drains) = (nodes, drains);
     }
 
     pub fn enrolled(&self) -> &[DataNodeInfo] {
         if self.logged.is_empty() { &self.founders } else { &self.logged }
+    }
+
+    pub fn is_draining(&self, id: u64) -> bool {
+        self.drains.contains_key(&id)
     }
 
     /// What to log so that every live node is enrolled as it now describes itself.
@@ -221,27 +148,50 @@ impl Registry {
         news
     }
 
-    pub fn candidates(&self, now: Instant) -> Vec<Candidate<'_>> {
+    /// Only Basalt's own files may use the last of a node's space.
+    pub fn candidates(&self, now: Instant, is_system: bool) -> Vec<Candidate<'_>> {
         let candidates = self.enrolled().iter().map(|info| match self.contact(info.id) {
-            Some(contact) => Candidate {
-                node: &contact.info,
+            Some(contact @ Contact { info, usage, at }) => Candidate {
+                node: info,
                 alive: self.is_alive(contact, now),
-                available: contact.usage.available,
+                prompt: now - *at <= PROMPT,
+                draining: self.is_draining(info.id),
+                available: if is_system { usage.available_to_system } else { usage.available },
             },
-            None => Candidate { node: info, alive: false, available: 0 },
+            None => {
+                Candidate { node: info, alive: false, prompt: false, draining: false, available: 0 }
+            }
         });
         candidates.collect()
     }
 
-    pub fn health(&self, now: Instant, now_ms: i64) -> Vec<DataNodeHealth> {
-        let describe = |Candidate { node, alive, .. }| {
-            let contact = self.contact(node.id);
-            let last_heard_ms =
-                contact.map_or(0, |heard| now_ms - (now - heard.at).as_millis() as i64);
-            let usage = contact.map(|contact| contact.usage);
-            DataNodeHealth { node: Some(node.clone()), alive, usage, last_heard_ms }
+    pub fn sites(&self, now: Instant) -> Vec<Site> {
+        let site = |info: &DataNodeInfo| {
+            let slot = self.slots.get(&info.id).copied().unwrap_or(NO_SLOT);
+            let contact = self.contact(info.id);
+            Site {
+                slot,
+                info: contact.map_or(info, |contact| &contact.info).clone(),
+                usage: contact.map(|contact| contact.usage).unwrap_or_default(),
+                alive: contact.is_some_and(|contact| self.is_alive(contact, now)),
+                last_heard: contact.map(|contact| contact.at),
+                reports: self.nodes.get(usize::from(slot)).map_or(0, |node| node.reports),
+                drain: self.drains.get(&info.id).copied(),
+            }
         };
-        self.candidates(now).into_iter().map(describe).collect()
+        self.enrolled().iter().map(site).collect()
+    }
+
+    pub fn health(&self, now: Instant, now_ms: i64) -> Vec<DataNodeHealth> {
+        let describe = |Site { info, usage, alive, last_heard, drain, .. }| DataNodeHealth {
+            node: Some(info),
+            alive,
+            usage: last_heard.map(|_| usage),
+            last_heard_ms: last_heard.map_or(0, |at| now_ms - (now - at).as_millis() as i64),
+            draining: drain.is_some(),
+            dependents: None,
+        };
+        self.sites(now).into_iter().map(describe).collect()
     }
 
     /// The enrolled node with this id, as it last described itself.
@@ -252,6 +202,16 @@ impl Registry {
 
     pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {
         self.contact(id).is_some_and(|contact| now - contact.at < period)
+    }
+
+    pub fn is_live(&self, id: u64, now: Instant) -> bool {
+        self.heard_within(id, self.dead_after, now)
+    }
+
+    pub fn has_sound(&self, id: u64, block: &Block) -> bool {
+        let slot = self.slots.get(&id).copied();
+        self.replicas(block)
+            .any(|(holder, condition)| Some(holder) == slot && condition == Condition::Sound)
     }
 
     pub fn has_heard_from_all(&self) -> bool {
@@ -269,35 +229,21 @@ impl Registry {
     }
 
     fn contact(&self, id: u64) -> Option<&Contact> {
-        self.nodes[*self.slots.get(&id)? as usize].contact.as_ref()
+        self.nodes[usize::from(*self.slots.get(&id)?)].contact.as_ref()
     }
 
-    fn slot(&mut self, id: u64) -> Slot {
-        *self.slots.entry(id).or_insert_with(|| {
+    /// `NO_SLOT` once they have run out.
+    pub(super) fn slot(&mut self, id: u64) -> Slot {
+        let next = self.nodes.len() as Slot;
+        if next != NO_SLOT && !self.slots.contains_key(&id) {
+            self.slots.insert(id, next);
             self.nodes.push(Node::default());
-            (self.nodes.len() - 1) as Slot
-        })
+        }
+        self.slots.get(&id).copied().unwrap_or(NO_SLOT)
     }
 
-    fn node_mut(&mut self, id: u64) -> &mut Node {
+    pub(super) fn node_mut(&mut self, id: u64) -> Option<&mut Node> {
         let slot = self.slot(id);
-        &mut self.nodes[slot as usize]
-    }
-}
-
-impl Node {
-    fn condemn(&mut self, id: i64, stamp: u64) {
-        if self.condemned.len() < MAX_QUEUED_DELETIONS {
-            let latest = self.condemned.entry(id).or_default();
-            *latest = stamp.max(*latest);
-        } else {
-            self.overflowed = true;
-        }
-    }
-
-    fn repeat_orders(&mut self) {
-        for order in std::mem::take(&mut self.ordered) {
-            self.condemn(order.id, order.stamp);
-        }
+        self.nodes.get_mut(usize::from(slot))
     }
 }

@@ -3,8 +3,8 @@
 use basalt_proto::namenode::{Xattr, Xattrs};
 use basalt_proto::{Result, bail, error};
 
-use super::Change;
 use super::totals::{self, Shift};
+use super::{Change, blocks};
 use crate::access::{STICKY, WRITE, acl};
 use crate::commands::{ChangeAcl, ChangeXattr, SetAttributes, SetQuota};
 use crate::records::File;
@@ -39,6 +39,11 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
         Some(replication) => {
             let file = File { replication, ..walk.file()? };
             Shift { before: inode.totals(), after: file.totals() }.check(&walk, 0)?;
+            if walk.file()? != file {
+                for (_, block) in change.read().blocks_from(inode.id, 0, usize::MAX)? {
+                    blocks::replicate(change, inode.id, block, replication);
+                }
+            }
             totals::store_file(change, &mut walk.ancestors, &mut inode, file);
         }
         None => change.put_inode(&inode),

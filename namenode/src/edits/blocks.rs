@@ -1,32 +1,61 @@
 //! The life of a block: opened, finished, reopened, removed.
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::{Result, error};
+use basalt_proto::{Result, bail, error};
 
 use super::{Change, Effect};
 use crate::commands::Sighting;
 use crate::records::{BlockRecord, File, OpenBlock};
 use crate::state::keys;
 
+/// It bounds the edits that touch all of a file's blocks.
+pub const MAX_PER_FILE: u32 = 100_000;
+
+pub fn check_count(count: u64) -> Result<()> {
+    if count > MAX_PER_FILE.into() {
+        bail!(InvalidArgument, "a file may have {MAX_PER_FILE} blocks: use a larger block size");
+    }
+    Ok(())
+}
+
 pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> OpenBlock {
     let id = change.counters.next_block;
     change.counters.next_block += 1;
-    change.put(keys::block(id), &BlockRecord { file, stamp: 0, length: 0 });
+    change.put(keys::block(id), &BlockRecord { file, ..BlockRecord::default() });
     OpenBlock { id, stamp: change.new_stamp(), pipeline, ..OpenBlock::default() }
 }
 
 /// Adds `block`, which is not empty, to the end of a file.
 pub fn finish(change: &mut Change, id: u64, file: &mut File, block: Block, holders: Vec<u64>) {
     attach(change, id, file, block);
+    let is_short = holders.len() != file.replication as usize;
     change.effects.push(Effect::Finished { block, holders });
+    change.effects.extend(is_short.then_some(Effect::InDoubt { id: block.id }));
 }
 
 /// Records a finished block as a file's last.
 pub fn attach(change: &mut Change, id: u64, file: &mut File, block: Block) {
     file.length += block.length;
+    file.blocks += 1;
     change.put(keys::file_block(id, file.length), &block);
-    let record = BlockRecord { file: id, stamp: block.stamp, length: block.length };
-    change.put(keys::block(block.id), &record);
+    record(change, id, block, file.replication);
+}
+
+fn record(change: &mut Change, file: u64, Block { id, stamp, length }: Block, replication: u32) {
+    change.put(keys::block(id), &BlockRecord { file, stamp, length, replication });
+}
+
+/// Gives a finished block another replication.
+pub fn replicate(change: &mut Change, file: u64, block: Block, replication: u32) {
+    record(change, file, block, replication);
+    change.effects.push(Effect::InDoubt { id: block.id });
+}
+
+/// Takes a file's last finished block off it.
+pub fn detach(change: &mut Change, id: u64, file: &mut File, last: Block) {
+    change.delete(keys::file_block(id, file.length));
+    file.length -= last.length;
+    file.blocks -= 1;
 }
 
 /// Opens a file's last block again, on the nodes that hold it.
@@ -37,8 +66,8 @@ pub fn reopen(
     last: Block,
     pipeline: Vec<DataNodeInfo>,
 ) -> OpenBlock {
-    change.delete(keys::file_block(id, file.length));
-    file.length -= last.length;
+    detach(change, id, file, last);
+    record(change, id, last, 0);
     file.open_length = Some(last.length);
     let (id, stamp, min_length) = (last.id, last.stamp, last.length);
     OpenBlock { id, stamp, pipeline, min_length, ..OpenBlock::default() }

@@ -119,6 +119,7 @@ pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {
         bail!(InvalidArgument, "an empty block must be abandoned before another is added");
     }
     writing.finish_block(change, op.previous)?;
+    blocks::check_count(u64::from(writing.file.blocks) + 1)?;
     writing.start_block(blocks::open(change, op.file, op.pipeline));
     writing.check_quotas(change)?;
     let located = writing.located().unwrap_or_default();

@@ -6,6 +6,7 @@ mod attributes;
 mod blocks;
 mod files;
 mod links;
+mod nodes;
 mod reclaim;
 mod reshape;
 #[cfg(test)]
@@ -14,8 +15,10 @@ mod totals;
 mod tree;
 mod writing;
 
+use std::collections::HashMap;
+
 use basalt_consensus::Edit;
-use basalt_proto::block::{Block, DataNodeInfo};
+use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::namenode::Reply;
 use basalt_proto::rpc::Empty;
 use basalt_proto::{Result, bail};
@@ -23,10 +26,10 @@ use prost::Message;
 pub use writing::Writing;
 
 use crate::commands::command::Op;
-use crate::commands::{Caller, Command, Enrol};
+use crate::commands::{Caller, Command};
 use crate::path::Path;
 use crate::records::inode::Kind;
-use crate::records::{Inode, Superblock};
+use crate::records::{Drain, Inode, Superblock};
 use crate::state::keys::{self, Key};
 use crate::state::{Namespace, Walk};
 
@@ -57,9 +60,13 @@ pub enum Effect {
         suspects: Vec<u64>,
         number: u64,
     },
+    /// The block may have too few replicas, or too many.
+    InDoubt {
+        id: i64,
+    },
     GarbageQueued,
-    /// All the enrolled data nodes.
-    Enrolled(Vec<DataNodeInfo>),
+    /// All the enrolled data nodes, and those of them that are being drained.
+    Enrolled(Vec<DataNodeInfo>, HashMap<u64, Drain>),
 }
 
 pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Reply, Vec<Effect>)> {
@@ -90,7 +97,13 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::StartRecovery(op) => files::start_recovery(change, op).map(done),
         Op::FinishRecovery(op) => files::finish_recovery(change, op).map(done),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
-        Op::Enrol(op) => enrol(change, op).map(done),
+        Op::Enrol(op) => nodes::enrol(change, op).map(done),
+        Op::SetDrain(op) => nodes::set_drain(change, op).map(done),
+        Op::Forget(op) => nodes::forget(change, op).map(done),
+        Op::StartTrim(_) => {
+            let block = Some(Block { stamp: change.new_stamp(), ..Block::default() });
+            Ok(Reply::of(LocatedBlock { block, ..LocatedBlock::default() }))
+        }
         Op::Append(op) => files::append(change, op).map(Reply::of),
         Op::SetOpenLength(op) => files::set_open_length(change, op).map(done),
         Op::NewStamp(op) => files::new_stamp(change, op).map(Reply::of),
@@ -102,19 +115,6 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::ChangeAcl(op) => attributes::change_acl(change, op).map(done),
         Op::ChangeXattr(op) => attributes::change_xattr(change, op).map(done),
     }
-}
-
-fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
-    let mut nodes = change.read().data_nodes()?;
-    for node in op.nodes {
-        for former in nodes.extract_if(.., |old| old.id == node.id || old.address == node.address) {
-            change.delete(keys::data_node(former.id));
-        }
-        change.put(keys::data_node(node.id), &node);
-        nodes.push(node);
-    }
-    change.effects.push(Effect::Enrolled(nodes));
-    Ok(())
 }
 
 /// One command while it is applied.

@@ -2,20 +2,16 @@
 
 use std::collections::HashSet;
 
-use basalt_proto::block::Block;
 use basalt_proto::namenode::Recovery;
 use basalt_proto::{Result, bail};
 
 use super::files::require_closed;
 use super::totals::{self, Shift};
-use super::{Change, Writing, blocks, links, reclaim};
+use super::{Change, Effect, Writing, blocks, links, reclaim};
 use crate::access::{READ, WRITE};
 use crate::commands::{Concat, Sighting, Truncate};
 use crate::records::{File, OpenBlock, Totals};
 use crate::state::{Walk, keys};
-
-/// The most blocks that one edit cuts off or moves.
-const MAX_BLOCKS: usize = 100_000;
 
 pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     let walk = change.walk(&op.path)?;
@@ -41,17 +37,19 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
 
     let mut writing = Writing::reopen(walk, String::new())?;
     writing.inode.modified_ms = change.now_ms;
-    let mut budget = MAX_BLOCKS;
-    for (start, block) in blocks_from(change, id, op.length, &mut budget)?.into_iter().rev() {
+    for (start, block) in change.read().blocks_from(id, op.length, usize::MAX)?.into_iter().rev() {
         if start >= op.length {
-            change.delete(keys::file_block(id, writing.file.length));
+            blocks::detach(change, id, &mut writing.file, block);
             blocks::remove(change, block.id, Vec::new());
-            writing.file.length = start;
             continue;
         }
         let holders = Sighting::holders_of(op.sighting, block)?;
         if holders.is_empty() {
-            bail!(Unavailable, "{path} cannot be cut: no data node has block {}", block.id);
+            bail!(
+                Unavailable,
+                "{path} cannot be cut: too few live data nodes have block {}",
+                block.id
+            );
         }
         let rest = op.length - start;
         let open = blocks::reopen(change, id, &mut writing.file, block, holders);
@@ -74,21 +72,25 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
     }
     let sources = op.sources.iter().map(|path| source(change, path, &target));
     let sources: Vec<Walk> = sources.collect::<Result<_>>()?;
-    let (mut ids, mut before) = (HashSet::new(), Totals::default());
+    let (mut ids, mut before, mut count) = (HashSet::new(), Totals::default(), 0);
     for walk in sources.iter().chain([&target]) {
         before = before.plus(walk.existing()?.totals());
+        count += u64::from(walk.file()?.blocks);
         if !ids.insert(walk.existing()?.id) {
             bail!(InvalidArgument, "{} is named twice", walk.path);
         }
     }
+    blocks::check_count(count)?;
     Shift { before, after: File { length: before.length, ..file }.totals() }.check(&target, 0)?;
 
-    let (id, mut budget) = (target.existing()?.id, MAX_BLOCKS);
+    let id = target.existing()?.id;
     for walk in &sources {
         let emptied = links::unlink(change, change.walk_again(walk)?)?;
-        for (start, block) in blocks_from(change, emptied.id, 0, &mut budget)? {
+        for (start, block) in change.read().blocks_from(emptied.id, 0, usize::MAX)? {
             change.delete(keys::file_block(emptied.id, start + block.length));
             blocks::attach(change, id, &mut file, block);
+            let differs = walk.file()?.replication != file.replication;
+            change.effects.extend(differs.then_some(Effect::InDoubt { id: block.id }));
         }
         reclaim::discard(change, emptied)?;
     }
@@ -118,18 +120,4 @@ fn source(change: &Change, path: &str, target: &Walk) -> Result<Walk> {
         return Ok(walk);
     };
     bail!(InvalidArgument, "cannot add {} to {}: {fault}", walk.path, target.path)
-}
-
-fn blocks_from(
-    change: &Change,
-    file: u64,
-    offset: u64,
-    budget: &mut usize,
-) -> Result<Vec<(u64, Block)>> {
-    let blocks = change.read().blocks_from(file, offset, *budget + 1)?;
-    if blocks.len() > *budget {
-        bail!(InvalidArgument, "one call may cut off or move at most {MAX_BLOCKS} blocks");
-    }
-    *budget -= blocks.len();
-    Ok(blocks)
 }

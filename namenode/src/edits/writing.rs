@@ -77,7 +77,11 @@ impl Writing {
     }
 
     pub(super) fn require_outside_system(&self, caller: &Caller) -> Result<()> {
-        caller.require_outside_system(match &self.open.destination {
+        caller.require_outside_system(self.is_system()?)
+    }
+
+    pub fn is_system(&self) -> Result<bool> {
+        Ok(match &self.open.destination {
             Some(destination) => Path::parse(&destination.path)?.is_system(),
             None => {
                 self.ancestors.iter().flatten().next().is_some_and(|root| root.id == SYSTEM_ROOT)

@@ -1,6 +1,7 @@
 //! The name node role: starts its parts, and hands each call to the one that answers it.
 
 mod admit;
+mod nodes;
 mod reads;
 mod takeover;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use basalt_proto::namenode::{self, Defaults, Op, Recovery, Reply, Request};
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Empty, Header, Service};
 use basalt_proto::{Error, ErrorKind, Result, bail};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,6 +26,7 @@ use crate::data_nodes::{DataNodes, Registry};
 use crate::journal::{Call, Journal};
 use crate::leases::Leases;
 use crate::machine::Machine;
+use crate::repair::Repairer;
 use crate::{Config, commands, duties, queries};
 
 /// One member of the name node quorum.
@@ -32,6 +35,8 @@ pub struct NameNode {
     leases: Arc<Leases>,
     users: Users,
     blocks: Blocks,
+    repairer: Arc<Repairer>,
+    checks: Arc<Semaphore>,
     duties: AbortOnDropHandle<()>,
 }
 
@@ -52,7 +57,8 @@ impl NameNode {
         founders: Vec<Member>,
     ) -> Result<Arc<Self>> {
         let users = Users::new(&config)?;
-        let data_nodes = Arc::new(DataNodes::new(Registry::new(founders, config.dead_after)));
+        let data_nodes =
+            Arc::new(DataNodes::new(seat.cluster, Registry::new(founders, config.dead_after)));
         let leases = Arc::new(Leases::default());
         let machine = Machine {
             leases: leases.clone(),
@@ -61,16 +67,19 @@ impl NameNode {
         };
         let cluster = seat.cluster;
         let journal = Journal { quorum: Quorum::open("namenode", seat, machine.clone()).await? };
-        let duties = tokio::spawn(duties::run(cluster, journal.clone(), machine, config.clone()));
+        let repairer = Arc::new(Repairer::new(
+            journal.clone(),
+            data_nodes.clone(),
+            leases.clone(),
+            config.clone(),
+        ));
+        let duties =
+            duties::run(cluster, journal.clone(), machine, repairer.clone(), config.clone());
+        let duties = AbortOnDropHandle::new(tokio::spawn(duties));
+        let checks = Arc::new(Semaphore::new(nodes::CHECKS_AT_ONCE));
         let blocks =
             Blocks { journal: journal.clone(), data_nodes, config, started: Instant::now() };
-        Ok(Arc::new(Self {
-            journal,
-            leases,
-            users,
-            blocks,
-            duties: AbortOnDropHandle::new(duties),
-        }))
+        Ok(Arc::new(Self { journal, leases, users, blocks, repairer, checks, duties }))
     }
 
     /// Resolves if this member stops for good, as after a disk error.
@@ -164,8 +173,9 @@ impl NameNode {
                 replication: config.replication,
                 trash_minutes: config.trash.as_secs() / 60,
             })),
-            Op::Suspect(_) => bail!(Unsupported, "the name node does not answer that call"),
-            Op::GetHealth(_) => blocks.health().await.map(Reply::of),
+            Op::Suspect(op) => self.suspect(op).await.map(Reply::of),
+            Op::Drain(op) => self.drain(call, op).await,
+            Op::GetHealth(_) => self.health(call).await.map(Reply::of),
             Op::Heartbeat(_) if call.caller.name != SYSTEM_PRINCIPAL => {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
             }

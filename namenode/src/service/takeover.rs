@@ -25,7 +25,8 @@ impl NameNode {
         let (path, holder, new_block) =
             (admit::path(&op.path)?, admit::holder(op.holder)?, op.new_block);
         let attempt = || async {
-            let sighting = if new_block { None } else { self.blocks.sight_last(call, &path).await };
+            let sighting =
+                if new_block { None } else { self.blocks.sight_for_append(call, &path).await };
             let (path, holder) = (path.clone(), holder.clone());
             self.journal.edit(call, commands::Append { path, holder, new_block, sighting }).await
         };
@@ -35,8 +36,7 @@ impl NameNode {
     pub(super) async fn truncate(&self, call: &Call, op: Truncate) -> Result<Reply> {
         let (path, length) = (admit::path(&op.path)?, op.length);
         let attempt = || async {
-            let sighting =
-                self.blocks.sight(call, &path, length).await.map(|(sighting, _)| sighting);
+            let sighting = self.blocks.sight(call, &path, length, |_, _, _| true).await;
             self.journal
                 .edit(call, commands::Truncate { path: path.clone(), length, sighting })
                 .await

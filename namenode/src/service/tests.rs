@@ -119,7 +119,11 @@ impl Rig {
         self.heartbeats += 1;
         Heartbeat {
             node: Some(self.data_nodes[id as usize - 1].0.clone()),
-            usage: Some(Usage { available: 1 << 40, ..Usage::default() }),
+            usage: Some(Usage {
+                available: 1 << 40,
+                available_to_system: 1 << 40,
+                ..Usage::default()
+            }),
             number: self.heartbeats,
             report_starts: true,
             report_ends: true,

@@ -1,10 +1,11 @@
 //! Making and describing inodes.
 
+use basalt_proto::block::Block;
 use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::FileStatus;
 
 use crate::records::inode::Kind;
-use crate::records::{Directory, File, Inode, Reach, Totals};
+use crate::records::{BlockRecord, Directory, File, Inode, Reach, Totals};
 
 pub const ROOT: u64 = 1;
 /// The inode of [`SYSTEM_DIR`], which is no entry of [`ROOT`].
@@ -131,5 +132,12 @@ impl Totals {
             length: with(self.length, other.length),
             space: with(self.space, other.space),
         }
+    }
+}
+
+impl BlockRecord {
+    /// The block with this record and `id`, unless it is open.
+    pub fn finished(&self, id: i64) -> Option<Block> {
+        (self.replication > 0).then_some(Block { id, stamp: self.stamp, length: self.length })
     }
 }

@@ -14,6 +14,7 @@
 //! | `x` inode | `Xattrs` | its extended attributes, in name order, if it has any |
 //! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
 //! | `n` node | `DataNodeInfo` | the enrolled data nodes |
+//! | `d` node | `Drain` | those that are being drained |
 //!
 //! A finished block is keyed by where it ends and is never empty. So the first key past an offset
 //! is the block that holds it, the key of the file's length is its last block, and adding a block
@@ -34,6 +35,7 @@ const OPEN_FILE: u8 = b'o';
 const XATTRS: u8 = b'x';
 const GARBAGE: u8 = b'g';
 const DATA_NODE: u8 = b'n';
+const DRAIN: u8 = b'd';
 
 fn key(tag: u8, number: u64, rest: &[u8]) -> Key {
     [&[tag][..], &number.to_be_bytes(), rest].concat()
@@ -93,6 +95,10 @@ pub fn block(id: i64) -> Key {
     key(BLOCK, id.cast_unsigned(), &[])
 }
 
+pub fn blocks_from(id: i64) -> Range<Key> {
+    block(id)..all(BLOCK).end
+}
+
 pub fn open_file(file: u64) -> Key {
     key(OPEN_FILE, file, &[])
 }
@@ -115,4 +121,12 @@ pub fn data_node(id: u64) -> Key {
 
 pub fn data_nodes() -> Range<Key> {
     all(DATA_NODE)
+}
+
+pub fn drain(node: u64) -> Key {
+    key(DRAIN, node, &[])
+}
+
+pub fn drains() -> Range<Key> {
+    all(DRAIN)
 }

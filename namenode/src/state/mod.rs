@@ -4,6 +4,7 @@ mod inode;
 pub mod keys;
 mod walk;
 
+use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
 
 use basalt_consensus::View;
@@ -15,7 +16,7 @@ use keys::Key;
 use prost::Message;
 pub use walk::Walk;
 
-use crate::records::{BlockRecord, Entry, Inode, OpenFile, Superblock};
+use crate::records::{BlockRecord, Drain, Entry, Inode, OpenFile, Superblock};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
 const VERSION: u32 = 1;
@@ -127,6 +128,17 @@ impl Namespace<'_> {
 
     pub fn data_nodes(self) -> Result<Vec<DataNodeInfo>> {
         Ok(self.page(keys::data_nodes(), usize::MAX)?.into_iter().map(|(_, node)| node).collect())
+    }
+
+    pub fn drains(self) -> Result<HashMap<u64, Drain>> {
+        let drains = self.page(keys::drains(), usize::MAX)?;
+        drains.into_iter().map(|(key, drain)| Ok((keys::number(&key)?, drain))).collect()
+    }
+
+    /// The first `limit` blocks of any file, from the id `first` on.
+    pub fn block_records(self, first: i64, limit: usize) -> Result<Vec<(i64, BlockRecord)>> {
+        let records = self.page(keys::blocks_from(first), limit)?.into_iter();
+        records.map(|(key, record)| Ok((keys::number(&key)?.cast_signed(), record))).collect()
     }
 
     pub fn has_garbage(self) -> Result<bool> {

@@ -139,11 +139,15 @@ fn only_the_latest_recovery_commits() {
     let sealed = Block { stamp, ..block };
     let effects = [
         Effect::Finished { block: sealed, holders: vec![2] },
+        Effect::InDoubt { id: block.id },
         Effect::Retired { id: block.id, stamp: stamp - 1, suspects: vec![1, 3], number: 1 },
         Effect::Released { file },
     ];
     assert_eq!(fs.effects, effects);
-    assert_eq!(queries::obsolete(fs.read(), &old), Ok(vec![(block.id, stamp - 1); 2]));
+    assert_eq!(
+        queries::obsolete(fs.read(), &old),
+        Ok(vec![Obsolete::UpTo { id: block.id, stamp: stamp - 1 }; 2])
+    );
     assert_eq!(fs.stat("/log").map(|file| (file.is_open, file.length)), Ok((false, 50)));
     assert_refused(fs.complete(file, Some(sealed)), Fenced, "taken from its writer");
 }
@@ -164,5 +168,8 @@ fn only_a_block_known_to_be_gone_condemns_its_replicas() {
     fs.write("/gone", &[1]);
     fs.edit(delete("/gone", false)).unwrap();
     let replicas = [-1, 0, 1, 2, 3].map(|id| Block { id, stamp: 1, length: 1 });
-    assert_eq!(queries::obsolete(fs.read(), &replicas), Ok(vec![(2, u64::MAX)]));
+    assert_eq!(
+        queries::obsolete(fs.read(), &replicas),
+        Ok(vec![Obsolete::UpTo { id: 2, stamp: u64::MAX }])
+    );
 }

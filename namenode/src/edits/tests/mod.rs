@@ -15,6 +15,7 @@ use basalt_proto::namenode::{FileBlocks, FileStatus, List, Listing, LocateBlocks
 
 use super::*;
 use crate::commands::*;
+use crate::data_nodes::Obsolete;
 use crate::queries;
 use crate::records::{Destination, Modes, Totals};
 

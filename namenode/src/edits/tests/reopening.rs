@@ -85,7 +85,15 @@ fn a_new_stamp_counts_once_the_pipeline_is_updated() {
     let block = Block { length: 200, ..new };
     fs.complete(file, Some(block)).unwrap();
     assert_eq!(fs.effects[0], Effect::Finished { block, holders: vec![1, 3] });
-    assert_eq!(queries::obsolete(fs.read(), &[old, block]), Ok(vec![(old.id, new.stamp - 1)]));
+    assert_eq!(
+        queries::obsolete(fs.read(), &[old, block]),
+        Ok(vec![Obsolete::UpTo { id: old.id, stamp: new.stamp - 1 }])
+    );
+    let [shorter, unfinished] = [199, 0].map(|length| Block { length, ..block });
+    assert_eq!(
+        queries::obsolete(fs.read(), &[shorter, unfinished]),
+        Ok(vec![Obsolete::Outgrown(shorter)])
+    );
 }
 
 #[test]

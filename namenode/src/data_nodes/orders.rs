@@ -1,0 +1,86 @@
+//! The deletions that one data node is to be told of.
+
+use std::collections::BTreeMap;
+
+use basalt_proto::block::Block;
+
+use super::locations::Held;
+
+/// Past this, a node's obsolete replicas are left to be found again in a full report.
+pub const MAX_QUEUED: usize = 100_000;
+const PER_HEARTBEAT: usize = 10_000;
+
+/// Replicas that are of no use.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Obsolete {
+    UpTo {
+        id: i64,
+        stamp: u64,
+    },
+    /// One that missed an append under its own stamp.
+    Outgrown(Block),
+}
+
+impl Obsolete {
+    pub fn id(self) -> i64 {
+        self.order().id
+    }
+
+    pub fn covers(self, held: Held) -> bool {
+        match self {
+            Self::UpTo { stamp, .. } => held.stamp <= stamp,
+            Self::Outgrown(block) => (held.stamp, held.length) == (block.stamp, block.length),
+        }
+    }
+
+    fn order(self) -> Block {
+        match self {
+            Self::UpTo { id, stamp } => Block { id, stamp, length: 0 },
+            Self::Outgrown(block) => block,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Deletions {
+    queued: BTreeMap<i64, Block>,
+    /// Those in the last answer, which may not have arrived.
+    sent: Vec<Block>,
+    overflowed: bool,
+}
+
+impl Deletions {
+    pub fn add(&mut self, obsolete: Obsolete) {
+        self.queue(obsolete.order());
+    }
+
+    fn queue(&mut self, order: Block) {
+        if self.queued.len() >= MAX_QUEUED {
+            self.overflowed = true;
+            return;
+        }
+        let reach = |order: &Block| (order.stamp, order.length == 0, order.length);
+        let queued = self.queued.entry(order.id).or_insert(order);
+        *queued = std::cmp::max_by_key(*queued, order, reach);
+    }
+
+    pub fn next(&mut self) -> Vec<Block> {
+        let orders = std::iter::from_fn(|| self.queued.pop_first()).take(PER_HEARTBEAT);
+        let orders: Vec<_> = orders.map(|(_, order)| order).collect();
+        self.sent.extend(&orders);
+        orders
+    }
+
+    pub fn acknowledge(&mut self) {
+        self.sent = Vec::new();
+    }
+
+    pub fn repeat(&mut self) {
+        std::mem::take(&mut self.sent).into_iter().for_each(|order| self.queue(order));
+    }
+
+    /// Whether some were dropped, and all the others have now been sent.
+    pub fn take_overflow(&mut self) -> bool {
+        self.sent.is_empty() && std::mem::take(&mut self.overflowed)
+    }
+}

@@ -1,0 +1,70 @@
+//! Choosing replicas to move from nodes that have more than their share.
+
+use super::plan::{Holders, Sites};
+
+/// A node may be off its share by this part of it.
+const TOLERANCE: i128 = 10;
+/// After this many, the nodes' own figures are looked at again.
+const MOVES_PER_PASS: usize = 10_000;
+
+/// Node ids.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Move {
+    pub from: u64,
+    pub to: u64,
+}
+
+pub struct Balancer {
+    /// Each node with the bytes that it has beyond its share, after the moves so far.
+    surplus: Vec<(u64, i128)>,
+    moves: usize,
+}
+
+impl Balancer {
+    /// None if the nodes are near enough to shares in proportion to their capacities.
+    pub fn new(sites: &Sites, slack: u64) -> Option<Self> {
+        let staying = || sites.all.iter().filter(|site| site.alive && site.drain.is_none());
+        let used: i128 = staying().map(|site| i128::from(site.usage.used)).sum();
+        let capacity: i128 = staying().map(|site| i128::from(site.usage.capacity)).sum();
+        let mut is_off = false;
+        let surplus = staying().map(|site| {
+            let share = (used as f64 * site.usage.capacity as f64 / capacity.max(1) as f64) as i128;
+            let surplus = i128::from(site.usage.used) - share;
+            is_off |= surplus.abs() > (share / TOLERANCE).max(slack.into());
+            (site.info.id, surplus)
+        });
+        let surplus = surplus.collect();
+        is_off.then_some(Self { surplus, moves: 0 })
+    }
+
+    /// A move that takes neither node past its share, and the block off no rack but for a new one.
+    pub fn consider(&mut self, sites: &Sites, length: u64, holders: &Holders) -> Option<Move> {
+        let (bytes, kept) = (i128::from(length), &holders.kept);
+        if self.moves >= MOVES_PER_PASS {
+            return None;
+        }
+        let surplus = |place: usize| {
+            let found = self.surplus.iter().find(|(id, _)| *id == sites.info(place).id);
+            found.map_or(0, |(_, surplus)| *surplus)
+        };
+        let from = kept
+            .iter()
+            .copied()
+            .filter(|&from| surplus(from) >= bytes)
+            .max_by_key(|&from| surplus(from))?;
+        let staying: Vec<_> = kept.iter().copied().filter(|&place| place != from).collect();
+        let suits = |&to: &usize| {
+            !kept.contains(&to)
+                && sites.can_take(to, length)
+                && surplus(to) <= -bytes
+                && (sites.neighbours(to, &staying) == 0 || sites.neighbours(from, &staying) > 0)
+        };
+        let to = (0..sites.all.len()).filter(suits).min_by_key(|&to| surplus(to))?;
+        let (from, to) = (sites.info(from).id, sites.info(to).id);
+        for (id, surplus) in &mut self.surplus {
+            *surplus += bytes * (i128::from(*id == to) - i128::from(*id == from));
+        }
+        self.moves += 1;
+        Some(Move { from, to })
+    }
+}

@@ -1,0 +1,211 @@
+//! Keeping each finished block on the right number of the right nodes. The leader drives it.
+//!
+//! Events point at single blocks, and a change among the nodes starts a `pass` over all of them.
+//! Either way `plan` says how urgent a block is, it waits in the `queue`, and `mend` copies it and
+//! has it `trim`med. Draining a node and balancing are the same work at a lower urgency.
+
+mod balance;
+mod mend;
+mod pass;
+mod plan;
+mod queue;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use self::balance::Balancer;
+pub use self::pass::Tally;
+use self::plan::Sites;
+pub use self::queue::Doubts;
+use self::queue::Queue;
+use self::trim::Trimmer;
+use crate::Config;
+use crate::data_nodes::DataNodes;
+use crate::journal::Journal;
+use crate::leases::Leases;
+
+const TICK: Duration = Duration::from_millis(500);
+/// The longest time between passes.
+const PASS_INTERVAL: Duration = Duration::from_mins(10);
+/// After this long without work, the nodes' heartbeats show what the work did.
+const SETTLING: Duration = Duration::from_secs(2);
+const DOUBTS_PER_READ: usize = 200;
+/// Lets doubts gather, so that a stream of small files costs few reads.
+const DOUBT_PAUSE: Duration = Duration::from_millis(50);
+const JOBS_PER_NODE: usize = 4;
+const MOST_JOBS: usize = 1024;
+
+pub struct Repairer {
+    journal: Journal,
+    nodes: Arc<DataNodes>,
+    leases: Arc<Leases>,
+    config: Config,
+    queue: Mutex<Queue>,
+    queued: Notify,
+    /// Since this member started, or was last frozen.
+    listening_since: Mutex<Instant>,
+    /// With the number of times that it has been declared out of date.
+    tally: Mutex<(Option<Tally>, u64)>,
+}
+
+/// What a leader has counted is forgotten with its lead.
+struct Leading<'a>(&'a Repairer);
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.recount();
+        *self.0.queue.lock() = Queue::default();
+    }
+}
+
+impl Repairer {
+    pub fn new(
+        journal: Journal,
+        nodes: Arc<DataNodes>,
+        leases: Arc<Leases>,
+        config: Config,
+    ) -> Self {
+        let (queue, queued, tally) = Default::default();
+        let listening_since = Mutex::new(Instant::now());
+        Self { journal, nodes, leases, config, queue, queued, listening_since, tally }
+    }
+
+    pub fn tally(&self) -> Option<Tally> {
+        self.tally.lock().0.clone()
+    }
+
+    /// Drops the tally, and that of any pass under way.
+    pub fn recount(&self) {
+        let mut tally = self.tally.lock();
+        *tally = (None, tally.1 + 1);
+    }
+
+    /// Runs for as long as this member leads.
+    pub async fn run(&self) {
+        let _guards = (Leading(self), self.nodes.doubts.collect());
+        let (trimmer, rounds) = Trimmer::new(&self.journal, &self.nodes);
+        tokio::join!(
+            rounds,
+            self.work(&trimmer),
+            self.heed_doubts(),
+            self.make_passes(),
+            self.notice_freezes()
+        );
+    }
+
+    fn sites(&self) -> Sites {
+        let (now, since) = (Instant::now(), *self.listening_since.lock());
+        Sites::new(self.nodes.lock().sites(now), now, since, self.config.repair_after)
+    }
+
+    /// Nodes are not silent for the time in which this process could not hear them.
+    async fn notice_freezes(&self) {
+        loop {
+            let slept_from = Instant::now();
+            sleep(TICK).await;
+            if slept_from.elapsed() > self.config.dead_after {
+                *self.listening_since.lock() = Instant::now();
+            }
+        }
+    }
+
+    async fn work(&self, trimmer: &Trimmer) {
+        let mut jobs = FuturesUnordered::new();
+        let mut quiet_until = Instant::now();
+        loop {
+            let limit = (JOBS_PER_NODE * self.nodes.lock().enrolled().len()).min(MOST_JOBS);
+            while let Some((id, planned)) = self.queue.lock().start(limit) {
+                jobs.push(async move { (id, self.mend(trimmer, id, planned).await) });
+            }
+            tokio::select! {
+                () = self.queued.notified() => {}
+                Some((id, outcome)) = jobs.next() => {
+                    let mut queue = self.queue.lock();
+                    queue.finish(id);
+                    queue.has_leftovers |= outcome.is_err();
+                    if let (Err(cause), true) = (outcome, Instant::now() >= quiet_until) {
+                        tracing::warn!("block {id} cannot be repaired yet: {cause}");
+                        quiet_until = Instant::now() + Duration::from_mins(1);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn heed_doubts(&self) {
+        loop {
+            let ids = self.nodes.doubts.take(DOUBTS_PER_READ);
+            if ids.is_empty() {
+                self.nodes.doubts.arrived.notified().await;
+                sleep(DOUBT_PAUSE).await;
+                continue;
+            }
+            let records = self.journal.read(move |namespace| {
+                let record =
+                    |&id: &i64| Some(namespace.block(id).transpose()?.map(|record| (id, record)));
+                ids.iter().filter_map(record).collect::<Result<Vec<_>, _>>()
+            });
+            match records.await {
+                Ok(records) => {
+                    self.assess(&self.sites(), &records, &mut Tally::default(), &mut None)
+                }
+                Err(_) => self.queue.lock().has_leftovers = true,
+            }
+        }
+    }
+
+    async fn make_passes(&self) {
+        let (mut outline, mut ended, mut busy_at) = (Vec::new(), Instant::now(), Instant::now());
+        // A pass that found work is followed by another, which counts afresh and may balance.
+        let (mut follow_up, mut retry_after) = (false, SETTLING);
+        loop {
+            sleep(TICK).await;
+            let (sites, now) = (self.sites(), Instant::now());
+            if !self.queue.lock().is_idle() {
+                (busy_at, follow_up) = (now, true);
+            }
+            let is_settled = now - busy_at.max(ended) >= SETTLING;
+            let (tally, edition) = self.tally.lock().clone();
+            let mut dependents = tally.iter().flat_map(|tally| tally.dependents.values());
+            let is_draining = dependents.any(|on| on.blocks + on.open_files > 0);
+            let pause = match self.queue.lock().has_leftovers {
+                // A drain is recounted at its own pace, whatever else keeps failing.
+                true if is_draining || tally.is_none() => SETTLING,
+                true => retry_after,
+                false if follow_up || is_draining || tally.is_none() => SETTLING,
+                false => PASS_INTERVAL,
+            };
+            let has_changed = sites.outline() != outline;
+            let is_due =
+                has_changed || (is_settled && now - ended >= pause) || now - ended >= PASS_INTERVAL;
+            if !sites.are_known() || !(is_due || self.nodes.doubts.take_overflow()) {
+                continue;
+            }
+
+            let is_retry = std::mem::take(&mut self.queue.lock().has_leftovers) && !has_changed;
+            retry_after = if is_retry { (retry_after * 2).min(PASS_INTERVAL) } else { SETTLING };
+            let balancer = Balancer::new(&sites, self.config.balance_slack.as_u64());
+            let balancer = balancer.filter(|_| self.config.balance && sites.are_all_here());
+            follow_up = balancer.is_some() && !is_settled;
+            outline = sites.outline();
+            match self.pass(&mut balancer.filter(|_| is_settled)).await {
+                Ok(tally) => {
+                    let mut kept = self.tally.lock();
+                    kept.0 = (kept.1 == edition).then_some(tally);
+                }
+                Err(_) => self.queue.lock().has_leftovers = true,
+            }
+            follow_up |= !self.queue.lock().is_idle();
+            ended = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! One look at every block, which finds what events have not pointed at, and counts.
+
+use std::collections::HashMap;
+
+use basalt_proto::Result;
+use basalt_proto::datanode::EvictWriter;
+use basalt_proto::namenode::{BlockCounts, Dependents};
+use basalt_proto::time::now_ms;
+use tokio::time::{Instant, sleep};
+
+use super::balance::Balancer;
+use super::plan::{Sites, Urgency};
+use super::{Repairer, TICK};
+use crate::commands::Abandon;
+use crate::records::BlockRecord;
+
+const BLOCKS_PER_READ: usize = 2000;
+/// A pass rests this many times as long as it works.
+const REST: u32 = 3;
+const EXAMPLES: usize = 5;
+
+/// What the latest pass found.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub blocks: BlockCounts,
+    /// For each node that was being drained, and whose replicas were known, throughout.
+    pub dependents: HashMap<u64, Dependents>,
+}
+
+impl Repairer {
+    pub(super) async fn pass(&self, balancer: &mut Option<Balancer>) -> Result<Tally> {
+        let sites = self.sites();
+        let draining = sites.all.iter().filter(|site| site.drain.is_some() && site.reports > 0);
+        let dependents = draining.map(|site| (site.info.id, Dependents::default())).collect();
+        let mut tally = Tally { dependents, ..Tally::default() };
+        let mut first = 1;
+        loop {
+            let started = Instant::now();
+            let records =
+                self.journal.read(move |at| at.block_records(first, BLOCKS_PER_READ)).await?;
+            let sites = self.sites();
+            self.assess(&sites, &records, &mut tally, balancer);
+            if !tally.dependents.is_empty() {
+                for (id, _) in records.iter().filter(|(id, record)| record.finished(*id).is_none())
+                {
+                    self.drain_open_block(&sites, *id, &mut tally).await?;
+                }
+            }
+            match records.get(BLOCKS_PER_READ - 1) {
+                Some((last, _)) => first = last + 1,
+                None => break,
+            }
+            sleep((started.elapsed() * REST).min(TICK)).await;
+        }
+        tally.blocks.counted_ms = now_ms();
+        Ok(tally)
+    }
+
+    /// Queues and counts the finished ones among `records`.
+    pub(super) fn assess(
+        &self,
+        sites: &Sites,
+        records: &[(i64, BlockRecord)],
+        tally: &mut Tally,
+        balancer: &mut Option<Balancer>,
+    ) {
+        let (nodes, mut queue, rng) = (self.nodes.lock(), self.queue.lock(), &mut rand::rng());
+        for (id, record) in records {
+            let Some(block) = record.finished(*id) else { continue };
+            let holders = sites.holders(nodes.replicas(&block));
+            let attainable = sites.attainable(record.replication);
+            tally.blocks.total += 1;
+            match holders.sound() {
+                0 if holders.flawed.is_empty() => tally.blocks.missing += 1,
+                0 => tally.blocks.damaged += 1,
+                sound => tally.blocks.short += u64::from(sound < attainable),
+            }
+            if holders.kept.len() < attainable {
+                for place in nodes.replicas(&block).filter_map(|(slot, _)| sites.place_of(slot)) {
+                    tally.dependents.entry(sites.info(place).id).and_modify(|on| on.blocks += 1);
+                }
+            }
+
+            if let Some((urgency, _)) =
+                sites.next_step(block.length, record.replication, &holders, None, rng)
+            {
+                queue.push(urgency, *id, None);
+            } else if let Some(planned) =
+                balancer.as_mut().and_then(|it| it.consider(sites, block.length, &holders))
+            {
+                queue.push(Urgency::Unbalanced, *id, Some(planned));
+            }
+        }
+        self.queued.notify_one();
+    }
+
+    /// Counts an open block against the draining nodes of its pipeline, and moves its writer off them.
+    async fn drain_open_block(&self, sites: &Sites, id: i64, tally: &mut Tally) -> Result<()> {
+        let look = self.journal.read(move |namespace| {
+            let Some(record) = namespace.block(id)? else { return Ok(None) };
+            let open = namespace.open_file(record.file)?.and_then(|open| open.block);
+            let path = namespace.walk_to(record.file)?.map(|walk| walk.path.to_string());
+            Ok(Some((record, open.filter(|open| open.id == id), path)))
+        });
+        let Some((record, open, path)) = look.await? else { return Ok(()) };
+        let Some(open) = open else {
+            // It has been finished since it was listed.
+            self.assess(sites, &[(id, record)], tally, &mut None);
+            return Ok(());
+        };
+        let is_member = |id| open.pipeline.iter().any(|member| member.id == id);
+        let members = sites.all.iter().filter(|site| is_member(site.info.id));
+        // Java's writers may go on with the nodes that are left, so those must be enough.
+        let can_move =
+            members.clone().filter(|site| site.alive && site.drain.is_none()).count() >= 2;
+        for (site, drain) in members.filter_map(|site| Some((site, site.drain?))) {
+            if let Some(dependents) = tally.dependents.get_mut(&site.info.id) {
+                dependents.open_files += 1;
+                dependents
+                    .examples
+                    .extend(path.clone().filter(|_| dependents.open_files <= EXAMPLES as u64));
+            }
+            if drain.wait_for_writers {
+                continue;
+            }
+            if let Some(holder) = self.leases.lapsed_holder(record.file) {
+                self.journal
+                    .edit_as_leader(Abandon { file: record.file, holder: holder.to_string() })
+                    .await?;
+            } else if can_move && site.alive {
+                let evict = EvictWriter { block: Some(open.with_length(0)) };
+                if let Err(cause) = self.nodes.call(&site.info, TICK, evict).await {
+                    tracing::debug!("cannot move the writer of block {id}: {cause}");
+                }
+            }
+        }
+        Ok(())
+    }
+}

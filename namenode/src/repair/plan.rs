@@ -1,0 +1,197 @@
+//! What to do next about one finished block. No I/O, and time passed in.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use basalt_proto::block::DataNodeInfo;
+use rand::{Rng, RngExt};
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use crate::data_nodes::{Condition, Site, Slot};
+
+/// Places in [`Sites::all`].
+pub type Places = SmallVec<[usize; 4]>;
+
+/// The enrolled nodes at one moment.
+pub struct Sites {
+    pub all: Vec<Site>,
+    /// Silent for so long that its replicas no longer count.
+    lost: Vec<bool>,
+    places: HashMap<Slot, usize>,
+    /// How many could hold a replica.
+    eligible: usize,
+    has_racks: bool,
+}
+
+/// Where a block's replicas are, but for those on lost nodes.
+#[derive(Default)]
+pub struct Holders {
+    /// Sound, on live nodes that are staying.
+    pub kept: Places,
+    /// Sound, on nodes that are staying and may be back in a moment.
+    away: Places,
+    /// Sound, on live nodes that are being drained.
+    leaving: Places,
+    /// Damaged or unfinished, on live nodes.
+    pub flawed: Places,
+}
+
+/// The most pressing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    LastReplica,
+    Short,
+    Draining,
+    Untidy,
+    Unbalanced,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Copy { to: usize, from: Places },
+    Trim { drop: Places, keep: Places },
+}
+
+impl Sites {
+    /// Silence counts from `listening_since` at the earliest.
+    pub fn new(all: Vec<Site>, now: Instant, listening_since: Instant, patience: Duration) -> Self {
+        let silence =
+            |site: &Site| now - site.last_heard.unwrap_or(listening_since).max(listening_since);
+        let lost: Vec<_> = all.iter().map(|site| silence(site) >= patience).collect();
+        let places = all.iter().enumerate().map(|(place, site)| (site.slot, place)).collect();
+        let eligible =
+            all.iter().zip(&lost).filter(|(site, lost)| !**lost && site.drain.is_none()).count();
+        let has_racks = all.iter().any(|site| site.info.rack != all[0].info.rack);
+        Self { all, lost, places, eligible, has_racks }
+    }
+
+    /// Until every node that may be there has said what it holds, a block may only seem short.
+    pub fn are_known(&self) -> bool {
+        self.all.iter().zip(&self.lost).all(|(site, &lost)| site.reports > 0 || lost)
+    }
+
+    pub fn are_all_here(&self) -> bool {
+        self.all.iter().zip(&self.lost).all(|(site, &lost)| site.alive || lost)
+    }
+
+    /// Changes whenever any block may need something new.
+    pub fn outline(&self) -> Vec<impl PartialEq + use<>> {
+        let outline = |(site, &lost): (&Site, &bool)| {
+            // Room by orders of magnitude, so that a full node is noticed when it has some again.
+            let room = site.usage.available.checked_ilog(16);
+            (site.info.id, site.alive, lost, site.reports, site.drain, room)
+        };
+        self.all.iter().zip(&self.lost).map(outline).collect()
+    }
+
+    pub fn info(&self, place: usize) -> &DataNodeInfo {
+        &self.all[place].info
+    }
+
+    pub fn place_of(&self, slot: Slot) -> Option<usize> {
+        self.places.get(&slot).copied()
+    }
+
+    /// As many replicas as the block asks for, or else as the cluster can give it.
+    pub fn attainable(&self, replication: u32) -> usize {
+        (replication as usize).min(self.eligible).max(1)
+    }
+
+    pub fn holders(&self, replicas: impl Iterator<Item = (Slot, Condition)>) -> Holders {
+        let mut holders = Holders::default();
+        for (slot, condition) in replicas {
+            let Some(place) = self.place_of(slot).filter(|&place| !self.lost[place]) else {
+                continue;
+            };
+            let site = &self.all[place];
+            match (condition == Condition::Sound, site.alive, site.drain.is_some()) {
+                (true, true, false) => holders.kept.push(place),
+                (true, true, true) => holders.leaving.push(place),
+                (true, false, false) => holders.away.push(place),
+                (false, true, _) => holders.flawed.push(place),
+                _ => {}
+            }
+        }
+        holders
+    }
+
+    pub fn can_take(&self, place: usize, length: u64) -> bool {
+        let site = &self.all[place];
+        site.alive && site.drain.is_none() && site.usage.available >= length
+    }
+
+    /// How many of `others` share the node's rack, itself apart.
+    pub fn neighbours(&self, place: usize, others: &[usize]) -> usize {
+        let shares =
+            |&&other: &&usize| other != place && self.info(other).rack == self.info(place).rack;
+        others.iter().filter(shares).count()
+    }
+
+    /// `shed` is the node to take a surplus replica from, if it has one.
+    pub fn next_step(
+        &self,
+        length: u64,
+        replication: u32,
+        holders: &Holders,
+        shed: Option<usize>,
+        rng: &mut impl Rng,
+    ) -> Option<(Urgency, Step)> {
+        let (Holders { kept, away, leaving, flawed }, wanted) = (holders, replication as usize);
+        let mut copy = |suits: &dyn Fn(usize) -> bool| {
+            let free =
+                (0..self.all.len()).filter(|to| !kept.contains(to) && self.can_take(*to, length));
+            let rank = |to: &usize| {
+                (self.neighbours(*to, kept), !flawed.contains(to), rng.random::<u32>())
+            };
+            let to = free.filter(|&to| suits(to)).min_by_key(rank)?;
+            let from = holders.sources(rng);
+            (!from.is_empty()).then_some(Step::Copy { to, from })
+        };
+
+        if kept.len() + away.len() < wanted {
+            let urgency = match holders.sound() {
+                0 | 1 if wanted > 1 || leaving.is_empty() => Urgency::LastReplica,
+                sound if sound + away.len() < wanted => Urgency::Short,
+                _ => Urgency::Draining,
+            };
+            return Some((urgency, copy(&|_| true)?));
+        }
+        if kept.len() < wanted {
+            // It is enough once the others are back, but a damaged replica need not wait for them.
+            return Some((Urgency::Short, copy(&|to| flawed.contains(&to))?));
+        }
+        if kept.len() > wanted || !flawed.is_empty() {
+            let (mut keep, mut drop) = (kept.clone(), flawed.clone());
+            while keep.len() > wanted {
+                let spare = |&at: &usize| {
+                    let (place, usage) = (keep[at], self.all[keep[at]].usage);
+                    let fullness =
+                        (u128::from(usage.used) << 32) / u128::from(usage.capacity.max(1));
+                    (Some(place) == shed, self.neighbours(place, &keep), fullness)
+                };
+                drop.push(keep.remove((0..keep.len()).max_by_key(spare)?));
+            }
+            return Some((Urgency::Untidy, Step::Trim { drop, keep }));
+        }
+        let on_one_rack =
+            self.has_racks && wanted > 1 && self.neighbours(kept[0], kept) == wanted - 1;
+        on_one_rack.then(|| Some((Urgency::Untidy, copy(&|to| self.neighbours(to, kept) == 0)?)))?
+    }
+}
+
+impl Holders {
+    /// How many sound replicas can be read now.
+    pub fn sound(&self) -> usize {
+        self.kept.len() + self.leaving.len()
+    }
+
+    /// The sound ones in a random order, which spreads the load, and then the others.
+    pub fn sources(&self, rng: &mut impl Rng) -> Places {
+        let mut sources: Places = self.kept.iter().chain(&self.leaving).copied().collect();
+        let turn = rng.random_range(0..sources.len().max(1));
+        sources.rotate_left(turn);
+        sources.extend_from_slice(&self.flawed);
+        sources
+    }
+}

@@ -1,0 +1,94 @@
+//! The blocks that wait for repair. Whatever does not fit is found again by the next pass.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::balance::Move;
+use super::plan::Urgency;
+
+const CAPACITY: usize = 100_000;
+
+/// Blocks that something has happened to. Only a leader collects them.
+#[derive(Default)]
+pub struct Doubts {
+    pending: Mutex<Option<Pending>>,
+    pub(super) arrived: Notify,
+}
+
+#[derive(Default)]
+struct Pending {
+    ids: BTreeSet<i64>,
+    overflowed: bool,
+}
+
+/// Collection stops when this is dropped.
+pub(super) struct Collecting<'a>(&'a Doubts);
+
+impl Doubts {
+    pub fn add(&self, ids: impl IntoIterator<Item = i64>) {
+        let Some(pending) = &mut *self.pending.lock() else { return };
+        for id in ids {
+            pending.overflowed |= pending.ids.len() >= CAPACITY;
+            if !pending.overflowed && pending.ids.insert(id) {
+                self.arrived.notify_one();
+            }
+        }
+    }
+
+    pub(super) fn collect(&self) -> Collecting<'_> {
+        *self.pending.lock() = Some(Pending::default());
+        Collecting(self)
+    }
+
+    pub(super) fn take(&self, limit: usize) -> Vec<i64> {
+        let Some(pending) = &mut *self.pending.lock() else { return Vec::new() };
+        std::iter::from_fn(|| pending.ids.pop_first()).take(limit).collect()
+    }
+
+    pub(super) fn take_overflow(&self) -> bool {
+        self.pending.lock().as_mut().is_some_and(|pending| std::mem::take(&mut pending.overflowed))
+    }
+}
+
+impl Drop for Collecting<'_> {
+    fn drop(&mut self) {
+        *self.0.pending.lock() = None;
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    waiting: BTreeMap<(Urgency, i64), Option<Move>>,
+    running: HashSet<i64>,
+    /// Some block was left out, or was not mended.
+    pub has_leftovers: bool,
+}
+
+impl Queue {
+    pub fn push(&mut self, urgency: Urgency, id: i64, planned: Option<Move>) {
+        self.waiting.insert((urgency, id), planned);
+        if self.waiting.len() > CAPACITY {
+            self.waiting.pop_last();
+            self.has_leftovers = true;
+        }
+    }
+
+    /// The most urgent block that is not being worked on, unless `limit` are.
+    pub fn start(&mut self, limit: usize) -> Option<(i64, Option<Move>)> {
+        let is_free =
+            |(_, id): &&(Urgency, i64)| self.running.len() < limit && !self.running.contains(id);
+        let key = *self.waiting.keys().take(limit + 1).find(is_free)?;
+        self.running.insert(key.1);
+        self.waiting.remove(&key).map(|planned| (key.1, planned))
+    }
+
+    pub fn finish(&mut self, id: i64) {
+        self.running.remove(&id);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+}

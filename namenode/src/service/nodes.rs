@@ -1,0 +1,86 @@
+//! The calls about data nodes and the state of their replicas.
+
+use basalt_proto::block::LocatedBlock;
+use basalt_proto::namenode::{Drain, DrainAction, Health, Reply, Suspect};
+use basalt_proto::rpc::Empty;
+use basalt_proto::{Result, bail, error};
+use tokio::time::Instant;
+
+use super::NameNode;
+use crate::commands::{Forget, SetDrain};
+use crate::journal::Call;
+use crate::records;
+
+/// How many blocks may be verified at callers' requests.
+pub const CHECKS_AT_ONCE: usize = 32;
+
+impl NameNode {
+    pub(super) async fn health(&self, call: &Call) -> Result<Health> {
+        let mut health = self.blocks.health().await?;
+        let Some(mut tally) = self.repairer.tally() else { return Ok(health) };
+        health.blocks = Some(tally.blocks);
+        for node in health.data_nodes.iter_mut().filter(|node| node.draining) {
+            node.dependents = node.node.as_ref().and_then(|info| tally.dependents.remove(&info.id));
+            if let (Some(dependents), false) = (&mut node.dependents, call.caller.is_superuser) {
+                dependents.examples.clear();
+            }
+        }
+        Ok(health)
+    }
+
+    pub(super) async fn suspect(&self, Suspect { block, nodes, wait }: Suspect) -> Result<Empty> {
+        let place = self.checks.clone().try_acquire_owned();
+        let place = place
+            .map_err(|_| error!(Busy, "{CHECKS_AT_ONCE} blocks are being verified already"))?;
+        let data_nodes = self.blocks.data_nodes.clone();
+        let mut located = LocatedBlock { block, ..LocatedBlock::default() };
+        data_nodes.lock().locate(&mut located, Instant::now());
+        let mut holders = located.nodes;
+        holders.truncate(located.sound as usize);
+        holders.retain(|holder| nodes.is_empty() || nodes.contains(&holder.id));
+        let check =
+            async move { (data_nodes.check(block.unwrap_or_default(), &holders).await, place).0 };
+        match wait {
+            true => check.await?,
+            false => drop(tokio::spawn(check)),
+        }
+        Ok(Empty {})
+    }
+
+    pub(super) async fn drain(&self, call: &Call, op: Drain) -> Result<Reply> {
+        let Drain { node, action, wait_for_writers, allow_fewer } = op;
+        call.caller.require_superuser("drain or forget a data node")?;
+        let action =
+            DrainAction::try_from(action).map_err(|_| error!(Unsupported, "unknown action"))?;
+        self.journal.read(|_| Ok(())).await?;
+        let sites = self.blocks.data_nodes.lock().sites(Instant::now());
+        let site = sites.iter().find(|site| site.info.id == node);
+        let others = sites
+            .iter()
+            .filter(|other| other.info.id != node && other.alive && other.drain.is_none());
+        let (others, replication) = (others.count(), self.blocks.config.replication as usize);
+        let drain = match action {
+            DrainAction::Forget if site.is_some_and(|site| site.alive) => {
+                bail!(
+                    InvalidArgument,
+                    "the node still answers, and would join again: stop it first"
+                )
+            }
+            DrainAction::Forget => return self.journal.edit(call, Forget { node }).await,
+            DrainAction::Cancel => None,
+            DrainAction::Start if others == 0 => {
+                bail!(InvalidArgument, "no other data node could take its blocks")
+            }
+            DrainAction::Start if others < replication && !allow_fewer => bail!(
+                InvalidArgument,
+                "only {others} live data nodes would remain for {replication} replicas: add one, or allow fewer"
+            ),
+            DrainAction::Start => Some(records::Drain { wait_for_writers }),
+        };
+        let reply = self.journal.edit(call, SetDrain { node, drain }).await?;
+        if site.is_some_and(|site| site.drain != drain) {
+            self.repairer.recount();
+        }
+        Ok(reply)
+    }
+}
