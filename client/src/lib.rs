@@ -36,10 +36,13 @@ pub use basalt_proto::{Error, ErrorKind, Result};
 pub use client::{Client, ClientBuilder};
 pub use files::{
     Access, Acl, AclEntry, AclKey, AclSubject, BlockHolder, BlockLocation, ChecksumKind,
-    CreateOptions, Defaults, FileChecksum, FileReader, FileStatus, FileSystem, FileWriter, Listing,
-    MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrEncoding, XattrWrite,
+    CreateOptions, Defaults, DrainOptions, FileChecksum, FileReader, FileStatus, FileSystem,
+    FileWriter, Listing, MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrEncoding,
+    XattrWrite,
 };
-pub use status::{DataNodeStatus, QuorumStatus, RegionServerStatus, Status};
+pub use status::{
+    BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
+};
 pub use table::{
     Applied, BatchError, Cell, Family, Mutation, Region, Row, Rows, Scan, Schema, Select, Table,
 };

@@ -28,6 +28,8 @@ pub struct Status {
     pub masters: QuorumStatus,
     /// Every enrolled data node.
     pub data_nodes: Vec<DataNodeStatus>,
+    /// The state of the blocks, once the leading name node has looked at them all.
+    pub blocks: Option<BlockCounts>,
     /// Every live region server.
     pub region_servers: Vec<RegionServerStatus>,
     /// The number of tables.
@@ -81,6 +83,47 @@ pub struct DataNodeStatus {
     pub used: u64,
     /// The number of its replicas.
     pub replicas: u64,
+    /// How many of its disks have failed.
+    pub failed_disks: u32,
+    /// Whether it is being [drained](crate::FileSystem::drain), or has been.
+    pub draining: bool,
+    /// What still needs a draining node, once that has been counted.
+    pub dependents: Option<Dependents>,
+}
+
+/// What would be short of replicas if a node were stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dependents {
+    /// Finished blocks.
+    pub blocks: u64,
+    /// Files that are being written to it.
+    pub open_files: u64,
+    /// The paths of a few of those files, for a superuser.
+    pub examples: Vec<String>,
+}
+
+impl Dependents {
+    /// Whether the node can be stopped.
+    pub fn is_empty(&self) -> bool {
+        self.blocks == 0 && self.open_files == 0
+    }
+}
+
+/// The finished blocks of all files and tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockCounts {
+    /// All of them.
+    pub total: u64,
+    /// Those with fewer sound replicas on live nodes than the cluster could give them.
+    pub short: u64,
+    /// Those with only damaged replicas there.
+    pub damaged: u64,
+    /// Those with none there.
+    pub missing: u64,
+    /// When they were counted.
+    pub counted: SystemTime,
 }
 
 /// One region server.
@@ -117,6 +160,7 @@ impl Client {
             name_nodes: QuorumStatus::new(files.leader, files.members),
             masters: QuorumStatus::new(tables.leader, tables.members),
             data_nodes: files.data_nodes.into_iter().map(data_node).collect(),
+            blocks: files.blocks.map(block_counts),
             region_servers: tables.servers.into_iter().map(region_server).collect(),
             tables: tables.tables,
             regions: tables.regions,
@@ -124,8 +168,13 @@ impl Client {
     }
 }
 
+fn block_counts(counts: namenode::BlockCounts) -> BlockCounts {
+    let namenode::BlockCounts { total, short, damaged, missing, counted_ms } = counts;
+    BlockCounts { total, short, damaged, missing, counted: time_of(counted_ms) }
+}
+
 pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
-    let namenode::Usage { capacity, available, used, replicas, .. } =
+    let namenode::Usage { capacity, available, used, replicas, failed_disks, .. } =
         health.usage.unwrap_or_default();
     let DataNodeInfo { address, rack, .. } = health.node.unwrap_or_default();
     let last_heard = (health.last_heard_ms != 0).then(|| time_of(health.last_heard_ms));
@@ -138,5 +187,14 @@ pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
         available,
         used,
         replicas,
+        failed_disks,
+        draining: health.draining,
+        dependents: health.dependents.map(
+            |namenode::Dependents { blocks, open_files, examples }| Dependents {
+                blocks,
+                open_files,
+                examples,
+            },
+        ),
     }
 }

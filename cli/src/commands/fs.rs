@@ -2,6 +2,7 @@
 
 mod acl;
 mod attributes;
+mod check;
 mod copy;
 mod listing;
 mod mode;
@@ -117,6 +118,14 @@ pub enum FsCommand {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
+    /// List the blocks that are short of replicas; fail if one has none
+    Fsck {
+        /// Have every replica read and verified first
+        #[arg(long)]
+        verify: bool,
+        #[arg(default_value = "/")]
+        path: String,
+    },
     /// Take a file from its writer, and wait until it is closed
     RecoverLease { path: String },
     #[command(flatten)]
@@ -204,6 +213,7 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
                 writeln!(out, "{}\t{}", fs.checksum(&path, kind).await?, escaped(&path))?;
             }
         }
+        FsCommand::Fsck { verify, path } => check::run(fs, &path, verify, &mut out).await?,
         FsCommand::RecoverLease { path } => fs.recover_lease(&path).await?,
         FsCommand::Attribute(command) => attributes::run(fs, command, &mut out).await?,
         FsCommand::Getfacl(trees) => acl::show(fs, trees, &mut out).await?,

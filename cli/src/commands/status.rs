@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use basalt_client::{Client, DataNodeStatus, QuorumStatus, RegionServerStatus, Status};
+use basalt_client::{
+    BlockCounts, Client, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
+};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::{Value, json};
@@ -64,13 +66,28 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         let (used, free) = (ByteSize(node.used), ByteSize(node.available));
         let usage = format!("{used} in {}, {free} free", counted(node.replicas, "replica"));
         let state = if node.alive { &usage } else { "not answering" };
-        line("data node", &format!("{}  {state}", node.address))?;
+        let mut text = format!("{}  {state}", node.address);
+        if node.failed_disks > 0 {
+            text += &format!(", {}", counted(node.failed_disks.into(), "failed disk"));
+        }
+        if node.draining {
+            text += if is_drained(node) { ", drained" } else { ", draining" };
+        }
+        line("data node", &text)?;
+    }
+    if let Some(BlockCounts { total, short, damaged, missing, .. }) = status.blocks {
+        let faults = format!("{short} short of replicas, {damaged} damaged, {missing} missing");
+        line("blocks", &format!("{faults}, of {total} when last counted"))?;
     }
     for server in &status.region_servers {
         let regions = counted(server.regions, "region");
         line("region server", &format!("{}  {regions}", server.address))?;
     }
     Ok(())
+}
+
+fn is_drained(node: &DataNodeStatus) -> bool {
+    node.dependents.as_ref().is_some_and(Dependents::is_empty)
 }
 
 fn to_json(status: &Status) -> Value {
@@ -84,6 +101,10 @@ fn to_json(status: &Status) -> Value {
             "available": node.available,
             "used": node.used,
             "replicas": node.replicas,
+            "rack": node.rack,
+            "failed_disks": node.failed_disks,
+            "draining": node.draining,
+            "drained": is_drained(node),
         })
     };
     let region_server = |server: &RegionServerStatus| json!({ "address": server.address, "regions": server.regions });
@@ -95,6 +116,9 @@ fn to_json(status: &Status) -> Value {
         "name_nodes": quorum(&status.name_nodes),
         "masters": quorum(&status.masters),
         "data_nodes": Value::from_iter(status.data_nodes.iter().map(data_node)),
+        "blocks": status.blocks.map(|BlockCounts { total, short, damaged, missing, .. }| {
+            json!({ "total": total, "short": short, "damaged": damaged, "missing": missing })
+        }),
         "region_servers": Value::from_iter(status.region_servers.iter().map(region_server)),
         "tables": status.tables,
         "regions": status.regions,

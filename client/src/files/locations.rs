@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::namenode::LocateBlocks;
+use basalt_proto::namenode::{LocateBlocks, Suspect};
 use basalt_proto::{Result, bail, error};
 
 use super::FileSystem;
@@ -25,6 +25,11 @@ pub struct BlockLocation {
     pub is_open: bool,
     /// The best to read from comes first.
     pub holders: Vec<BlockHolder>,
+    /// Of a finished block: how many of the holders, from the first, are alive and have a replica
+    /// with no known fault.
+    pub sound: usize,
+    /// How many of the others have a damaged one.
+    pub damaged: usize,
 }
 
 /// A data node that holds a block.
@@ -79,13 +84,26 @@ impl FileSystem {
             (locate.file, locate.offset) = (status.id, reached);
         }
     }
+
+    /// Has the holders of a finished block read all of it and verify its checksums. Afterwards its
+    /// location shows any damage, until that has been repaired.
+    pub async fn verify_block(&self, block: &BlockLocation) -> Result<()> {
+        if block.is_open {
+            bail!(FileBusy, "block {} is being written", block.id);
+        }
+        let block = Some(Block { id: block.id, stamp: block.generation, length: block.length });
+        self.client.ask(Suspect { block, nodes: Vec::new(), wait: true }).await.map(drop)
+    }
 }
 
 impl BlockLocation {
-    fn of(LocatedBlock { block, offset, nodes, open, .. }: LocatedBlock) -> Result<Self> {
+    fn of(
+        LocatedBlock { block, offset, nodes, open, sound, damaged, .. }: LocatedBlock,
+    ) -> Result<Self> {
+        let (sound, damaged) = (sound as usize, damaged as usize);
         let Block { id, stamp, length } = block.unwrap_or_default();
         let holders = nodes.into_iter().map(BlockHolder::of).collect::<Result<_>>()?;
-        Ok(Self { id, generation: stamp, offset, length, is_open: open, holders })
+        Ok(Self { id, generation: stamp, offset, length, is_open: open, holders, sound, damaged })
     }
 
     fn end(&self) -> u64 {

@@ -44,12 +44,12 @@ pub fn mode_from(mode: wire::Mode) -> u32 {
 }
 
 pub fn located_block(located: LocatedBlock, cluster: u64) -> Result<wire::LocatedBlock> {
-    let LocatedBlock { block, offset, nodes, token, .. } = located;
+    let LocatedBlock { block, offset, nodes, token, sound, damaged, .. } = located;
     let Block { id, stamp, length } = block.unwrap_or_default();
     Ok(wire::LocatedBlock {
         block: PoolBlock { pool: pool_id(cluster), id, stamp, length: Some(length) },
         offset,
-        corrupt: false,
+        corrupt: sound == 0 && damaged > 0,
         token: Token { identifier: token, ..Token::default() },
         cached: vec![false; nodes.len()],
         media: vec![wire::Medium::Disk.into(); nodes.len()],

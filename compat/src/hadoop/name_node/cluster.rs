@@ -1,6 +1,6 @@
 //! The cluster as a whole, and the features of HDFS that clients ask about but Basalt lacks.
 
-use basalt_proto::namenode::{DataNodeHealth, GetDefaults, GetHealth, Usage};
+use basalt_proto::namenode::{BlockCounts, DataNodeHealth, GetDefaults, GetHealth, Health, Usage};
 use basalt_proto::transfer::Algorithm;
 use basalt_proto::{Result, error};
 
@@ -10,7 +10,7 @@ use crate::hadoop::exception::{Exception, Outcome};
 use crate::hadoop::wire::{NodeFilter, Nothing};
 use crate::hadoop::{convert, wire};
 
-/// Stands for a count of blocks that the name node does not keep, where 0 would claim health.
+/// Stands for a count of blocks that the name node does not have, where 0 would claim health.
 const NOT_COUNTED: i64 = -1;
 
 impl NameNodeCall<'_> {
@@ -30,16 +30,17 @@ impl NameNodeCall<'_> {
     }
 
     pub async fn get_fs_stats(&self, _: Nothing) -> Outcome<wire::Space> {
-        let nodes = self.ask(GetHealth {}).await?.data_nodes;
+        let Health { data_nodes: nodes, blocks, .. } = self.ask(GetHealth {}).await?;
+        let [blocks_short_of_replicas, blocks_corrupt, blocks_missing] = faults(blocks);
         let live = nodes.iter().filter(|node| node.alive).filter_map(|node| node.usage);
         let total = |part: fn(Usage) -> u64| live.clone().map(part).fold(0, u64::saturating_add);
         Ok(wire::Space {
             capacity: total(|usage| usage.capacity),
             used: total(|usage| usage.used),
             available: total(|usage| usage.available),
-            blocks_short_of_replicas: NOT_COUNTED,
-            blocks_corrupt: NOT_COUNTED,
-            blocks_missing: NOT_COUNTED,
+            blocks_short_of_replicas,
+            blocks_corrupt,
+            blocks_missing,
         })
     }
 
@@ -47,10 +48,11 @@ impl NameNodeCall<'_> {
         &self,
         _: Nothing,
     ) -> Outcome<wire::ReplicatedBlocks> {
+        let [short_of_replicas, corrupt, missing] = faults(self.ask(GetHealth {}).await?.blocks);
         Ok(wire::ReplicatedBlocks {
-            short_of_replicas: NOT_COUNTED,
-            corrupt: NOT_COUNTED,
-            missing: NOT_COUNTED,
+            short_of_replicas,
+            corrupt,
+            missing,
             missing_only_replica: NOT_COUNTED,
             from_the_future: NOT_COUNTED,
             awaiting_deletion: NOT_COUNTED,
@@ -65,9 +67,11 @@ impl NameNodeCall<'_> {
             NodeFilter::All => true,
             NodeFilter::Live => node.alive,
             NodeFilter::Dead => !node.alive,
-            NodeFilter::Decommissioning
-            | NodeFilter::EnteringMaintenance
-            | NodeFilter::InMaintenance => false,
+            NodeFilter::Decommissioning => {
+                node.draining
+                    && node.dependents.as_ref().is_none_or(|on| on.blocks + on.open_files > 0)
+            }
+            NodeFilter::EnteringMaintenance | NodeFilter::InMaintenance => false,
         });
         // A founder that has never been heard from has no address for blocks.
         nodes.retain(|health| health.node.as_ref().is_some_and(|n| !n.transfer_address.is_empty()));
@@ -150,6 +154,12 @@ pub(super) fn check_coding(policy: &str) -> Outcome<()> {
         "replication" => Ok(()),
         _ => Err(Exception::unsupported(format_args!("the erasure coding policy {policy:?}"))),
     }
+}
+
+fn faults(counts: Option<BlockCounts>) -> [i64; 3] {
+    counts.map_or([NOT_COUNTED; 3], |counts| {
+        [counts.short, counts.damaged, counts.missing].map(u64::cast_signed)
+    })
 }
 
 fn node_report(health: DataNodeHealth) -> Result<wire::Node> {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use basalt_proto::block::LocatedBlock;
-use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks};
+use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks, Suspect};
 use basalt_proto::{Result, bail};
 
 use super::NameNodeCall;
@@ -29,6 +29,16 @@ impl NameNodeCall<'_> {
         let range = offset..offset + length.max(1);
         let (_, blocks) = self.locate(&call.path, 0, range, Purpose::Read).await?;
         Ok(wire::MaybeBlocks { blocks: Some(blocks) })
+    }
+
+    /// The nodes verify their replicas, so a reader's word alone condemns none.
+    pub async fn report_bad_blocks(&self, call: wire::BadBlocks) -> Outcome<wire::Nothing> {
+        for bad in call.blocks {
+            let block = Some(convert::block_from(&bad.block, self.cluster())?);
+            let nodes = bad.nodes.iter().map(|node| convert::node_id_from(&node.endpoint));
+            self.ask(Suspect { block, nodes: nodes.collect::<Result<_>>()?, wait: false }).await?;
+        }
+        Ok(wire::Nothing {})
     }
 
     /// The status with all of a file's blocks, unless the file has just been deleted.
@@ -92,25 +102,34 @@ impl NameNodeCall<'_> {
             open.offset < range.end && range.start < end(open).max(open.offset + 1)
         }));
 
+        let nodes = self.recent_nodes().await?;
+        let mut nodes = nodes.iter().filter_map(|health| health.node.as_ref());
+        let rack =
+            nodes.find(|node| convert::runs_at(node, self.request.peer)).map(|node| &*node.rack);
         let status = status.unwrap_or_default();
         let blocks = wire::Blocks {
             length,
             blocks: blocks
                 .into_iter()
-                .map(|block| self.for_reader(block))
+                .map(|block| self.for_reader(block, rack))
                 .collect::<Result<_>>()?,
             is_open: status.is_open,
-            last: last.map(|block| self.for_reader(block)).transpose()?,
+            last: last.map(|block| self.for_reader(block, rack)).transpose()?,
             last_is_finished,
         };
         Ok((status, blocks))
     }
 
-    /// Clients read from the first node, so one on their own machine goes first.
-    fn for_reader(&self, mut block: LocatedBlock) -> Result<wire::LocatedBlock> {
-        if !block.open {
-            block.nodes.sort_by_key(|node| !convert::runs_at(node, self.request.peer));
-        }
+    /// Clients read from the first node, so one on their own machine goes first, then their rack.
+    fn for_reader(
+        &self,
+        mut block: LocatedBlock,
+        rack: Option<&str>,
+    ) -> Result<wire::LocatedBlock> {
+        let distance = |node: &DataNodeInfo| {
+            (!convert::runs_at(node, self.request.peer), rack != Some(&node.rack))
+        };
+        block.nodes.get_mut(..block.sound as usize).unwrap_or_default().sort_by_key(distance);
         convert::located_block(block, self.cluster())
     }
 }

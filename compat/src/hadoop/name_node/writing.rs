@@ -191,7 +191,8 @@ impl NameNodeCall<'_> {
 /// Told of three replicas or more, Java's writer fails unless it can keep a pipeline at that
 /// length. Where no node could be found for that it is told of two, and carries on with those left.
 fn status_for_writer(status: FileStatus, nodes: &[DataNodeHealth]) -> wire::Status {
-    let has_spare = nodes.iter().filter(|node| node.alive).count() > status.replication as usize;
+    let has_spare = nodes.iter().filter(|node| node.alive && !node.draining).count()
+        > status.replication as usize;
     let replication = if has_spare { status.replication } else { status.replication.min(2) };
     convert::status(FileStatus { replication, ..status })
 }

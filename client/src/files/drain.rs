@@ -1,0 +1,75 @@
+//! Taking data nodes out of a cluster.
+
+use basalt_proto::namenode::{Drain, DrainAction, GetHealth};
+use basalt_proto::{Result, bail};
+
+use super::FileSystem;
+
+/// How [`FileSystem::drain`] empties a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DrainOptions {
+    wait_for_writers: bool,
+    allow_fewer: bool,
+}
+
+impl DrainOptions {
+    /// Moves writers off the node, and keeps the default replication possible.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Leaves open files until they move on or are closed, for clients that cannot change a pipeline.
+    pub fn wait_for_writers(self, wait_for_writers: bool) -> Self {
+        Self { wait_for_writers, ..self }
+    }
+
+    /// Drains even if fewer nodes would remain than the default replication.
+    pub fn allow_fewer(self, allow_fewer: bool) -> Self {
+        Self { allow_fewer, ..self }
+    }
+}
+
+/// These need a superuser. A node is named as `HOST`, or as `HOST:PORT` if its host has several.
+impl FileSystem {
+    /// Gives a data node no more blocks, and starts copying its own to others. Returns its address.
+    /// It can be stopped once its [status](crate::DataNodeStatus::dependents) shows no dependents.
+    pub async fn drain(&self, node: &str, options: DrainOptions) -> Result<String> {
+        self.act_on(node, DrainAction::Start, options).await
+    }
+
+    /// Puts a drained node back into use.
+    pub async fn cancel_drain(&self, node: &str) -> Result<()> {
+        self.act_on(node, DrainAction::Cancel, DrainOptions::new()).await.map(drop)
+    }
+
+    /// Strikes a data node that does not answer from the cluster. If it starts again, it rejoins.
+    pub async fn forget_data_node(&self, node: &str) -> Result<()> {
+        self.act_on(node, DrainAction::Forget, DrainOptions::new()).await.map(drop)
+    }
+
+    async fn act_on(
+        &self,
+        name: &str,
+        action: DrainAction,
+        options: DrainOptions,
+    ) -> Result<String> {
+        let nodes = self.client.ask(GetHealth {}).await?.data_nodes.into_iter();
+        let is_named = |address: &str| {
+            let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+            [address, host, host.trim_matches(['[', ']'])]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
+        };
+        let mut named =
+            nodes.filter_map(|health| health.node).filter(|node| is_named(&node.address));
+        let node = match (named.next(), named.next()) {
+            (Some(node), None) => node,
+            (None, _) => bail!(NotFound, "the cluster has no data node at {name:?}"),
+            _ => bail!(InvalidArgument, "{name:?} has several data nodes: give the port too"),
+        };
+        let DrainOptions { wait_for_writers, allow_fewer } = options;
+        let drain = Drain { node: node.id, action: action.into(), wait_for_writers, allow_fewer };
+        self.client.change(drain).await.map_err(|cause| cause.context(&node.address))?;
+        Ok(node.address)
+    }
+}
