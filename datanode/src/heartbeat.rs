@@ -74,8 +74,7 @@ impl Reporter {
         let run = rand::random();
         for number in 1.. {
             let store = self.shared.store.clone();
-            // A disk that cannot tell its free space offers none.
-            let usage = Some(blocking(move || store.usage()).await.unwrap_or_default());
+            let usage = Some(blocking(move || Ok(store.usage())).await.unwrap_or_default());
             let node = Some(self.shared.node.clone());
             let heartbeat = Heartbeat { node, usage, run, number, ..self.news() };
             let backlog = heartbeat.removed.len() + heartbeat.replicas.len() >= CHUNK;

@@ -1,42 +1,47 @@
-//! Basalt's data node: it keeps replicas of blocks on a disk, serves them over HDFS's block-transfer
+//! Basalt's data node: it keeps replicas of blocks on disks, serves them over HDFS's block-transfer
 //! protocol, and reports them to the name nodes.
 
+mod calls;
 mod config;
 mod disk;
 mod heartbeat;
+mod pace;
 mod replica;
 mod store;
 mod transfer;
+mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use basalt_proto::block::{Block, DataNodeInfo};
-use basalt_proto::datanode::{self, Op, Reply, Request, VisibleLength};
+use basalt_proto::block::DataNodeInfo;
+use basalt_proto::datanode::{self, Op, Reply, Request};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::Member;
-use basalt_proto::rpc::{self, Empty, Header, Service};
-use basalt_proto::{Result, bail, error};
+use basalt_proto::rpc::{self, Header, Service};
+use basalt_proto::{Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::calls::Parts;
 pub use crate::config::Config;
 use crate::disk::LocalDisk;
 use crate::heartbeat::Reporting;
-use crate::store::Store;
+use crate::pace::Halt;
+use crate::store::{Mount, Reserves, Store};
+use crate::transfer::Repairs;
+use crate::upkeep::Upkeep;
 
 const QUEUED_DELETION_ORDERS: usize = 64;
-const FENCE_SWEEP: Duration = Duration::from_secs(60 * 60);
 
 /// A data node's place in its cluster.
 pub struct Options {
     pub cluster: u64,
     pub me: Member,
-    /// Holds the replicas, and nothing else.
+    /// The data node's own. It holds the replicas too, unless [`Config::disks`] says otherwise.
     pub dir: PathBuf,
     pub name_nodes: Vec<Member>,
     /// Bound to the address that clients are to be given.
@@ -48,21 +53,17 @@ pub struct Options {
 
 pub struct DataNode {
     id: u64,
-    store: Arc<Store>,
-    server: Arc<transfer::Server>,
+    parts: Arc<Parts>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl DataNode {
-    /// Finds the replicas in the directory and starts serving, whether or not a name node is up.
+    /// Finds the replicas on the disks and starts serving, whether or not a name node is up.
     pub async fn start(config: Config, options: Options) -> Result<Arc<Self>> {
         config.check()?;
         let Options { cluster, me, dir, name_nodes, transfer, rpc_port, http_port } = options;
-        let context = format!("cannot open {}", dir.display());
-        let reserved = config.reserved_space.as_u64();
-        let opened = blocking(move || Store::open(Arc::new(LocalDisk::open(dir)?), reserved)).await;
-        let store = Arc::new(opened.map_err(|cause| cause.context(context))?);
+        let store = Arc::new(open_store(&config, me.id, dir).await?);
         let server =
             Arc::new(transfer::Server::new(cluster, store.clone(), config.max_connections));
 
@@ -71,7 +72,7 @@ impl DataNode {
             id: me.id,
             address: me.address,
             transfer_address,
-            rack: String::new(),
+            rack: config.rack.clone(),
             rpc_port: rpc_port.into(),
             http_port: http_port.into(),
         };
@@ -82,38 +83,47 @@ impl DataNode {
         let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
         tasks.spawn(stopping.clone().run_until_cancelled_owned(server.clone().listen(transfer)));
         tasks.spawn(stopping.clone().run_until_cancelled_owned(reporting.run()));
-        tasks.spawn(tidy(store.clone(), doomed, stopping.clone()));
-        Ok(Arc::new(Self { id: me.id, store, server, stopping, tasks }))
+        let (halt, repairs) = (Arc::new(Halt::default()), Repairs::new(config.repair_rate));
+        let upkeep =
+            Upkeep { store: store.clone(), stopping: stopping.clone(), halt: halt.clone() };
+        let parts = Arc::new(Parts { store, server, repairs, halt });
+        let node = Arc::new(Self { id: me.id, parts, stopping, tasks });
+        upkeep.start(&config, doomed, &node.tasks)?;
+        Ok(node)
     }
 
-    /// Breaks off transfers, and returns once nothing touches the directory any more.
+    /// Breaks off transfers, and returns once nothing touches the disks any more.
     pub async fn stop(&self) {
         self.interrupt();
         self.tasks.wait().await;
-        self.server.finished().await;
+        self.parts.server.finished().await;
+        let store = self.parts.store.clone();
+        if let Err(failure) = blocking(move || store.close()).await {
+            tracing::warn!("cannot update the roster of disks: {failure}");
+        }
     }
 
     fn interrupt(&self) {
         self.stopping.cancel();
+        self.parts.halt.call();
         self.tasks.close();
-        self.server.interrupt();
+        self.parts.server.interrupt();
     }
+}
 
-    /// Runs a step of block recovery, which is the name nodes' business alone.
-    async fn recover<T: Send + 'static>(
-        &self,
-        header: &Header,
-        step: impl FnOnce(&Store) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if header.principal != SYSTEM_PRINCIPAL {
-            bail!(PermissionDenied, "{:?} may not recover blocks", header.principal);
-        }
-        let (store, running) = (self.store.clone(), self.tasks.token());
-        if self.stopping.is_cancelled() {
-            bail!(Unavailable, "the data node is stopping");
-        }
-        blocking(move || (step(&store), running).0).await
-    }
+async fn open_store(config: &Config, node: u64, dir: PathBuf) -> Result<Store> {
+    let mount = |path: &PathBuf| {
+        // Without the trailing slashes and the like, which would make it seem another path.
+        let path: PathBuf = path.components().collect();
+        Mount { path: path.display().to_string(), disk: Arc::new(LocalDisk::new(path)) }
+    };
+    let home = mount(&std::path::absolute(dir)?);
+    let disks = match &config.disks[..] {
+        [] => vec![home.clone()],
+        listed => listed.iter().map(mount).collect(),
+    };
+    let (for_raft, for_tables) = (config.reserved_space.as_u64(), config.table_space.as_u64());
+    blocking(move || Store::open(node, home, &disks, Reserves { for_raft, for_tables })).await
 }
 
 impl Drop for DataNode {
@@ -133,56 +143,16 @@ impl Service<datanode::DataNode> for DataNode {
                 request.recipient
             );
         }
-        let named = |block: Option<Block>| {
-            block.ok_or_else(|| error!(InvalidArgument, "no block is named"))
-        };
-        Ok(match rpc::known(request.op)? {
-            Op::GetVisibleLength(get) => {
-                Reply::of(VisibleLength { length: self.store.visible_length(named(get.block)?)? })
-            }
-            Op::FenceReplica(fence) => {
-                let (id, stamp) = (named(fence.block)?.id, fence.recovery_stamp);
-                Reply::of(self.recover(&header, move |store| store.fence(id, stamp)).await?)
-            }
-            Op::SealReplica(seal) => {
-                let (block, server) = (named(seal.block)?, self.server.clone());
-                let step = move |store: &Store| {
-                    transfer::catch_up(&server, block, &seal)?;
-                    store.seal(block)
-                };
-                self.recover(&header, step).await?;
-                Reply::of(Empty {})
-            }
-            _ => bail!(Unsupported, "the data node does not answer that call"),
-        })
-    }
-}
-
-/// Deletes what the name nodes have condemned, and fences that have done their time.
-async fn tidy(
-    store: Arc<Store>,
-    mut doomed: mpsc::Receiver<Vec<Block>>,
-    stopping: CancellationToken,
-) {
-    let mut sweep = tokio::time::interval(FENCE_SWEEP);
-    loop {
-        let blocks = tokio::select! {
-            () = stopping.cancelled() => return,
-            Some(blocks) = doomed.recv() => Some(blocks),
-            _ = sweep.tick() => None,
-        };
-        let (store, stopping) = (store.clone(), stopping.clone());
-        let tidied = blocking(move || match blocks {
-            Some(blocks) => {
-                let blocks = blocks.into_iter().take_while(|_| !stopping.is_cancelled());
-                // One failure does not spare the rest.
-                blocks.map(|block| store.delete(block)).reduce(Result::and).unwrap_or(Ok(()))
-            }
-            None => store.expire_fences(Instant::now()),
-        });
-        if let Err(failure) = tidied.await {
-            tracing::warn!("cannot delete a replica or a fence: {failure}");
+        let op = rpc::known(request.op)?;
+        if let Op::GetVisibleLength(get) = &op {
+            return self.parts.visible_length(get);
         }
+        if header.principal != SYSTEM_PRINCIPAL {
+            bail!(PermissionDenied, "{:?} may not recover or repair blocks", header.principal);
+        }
+        let (parts, running) = (self.parts.clone(), self.tasks.token());
+        parts.halt.check()?;
+        blocking(move || (parts.answer(op), running).0).await
     }
 }
 

@@ -34,6 +34,7 @@ struct State {
     files: Vec<Inode>,
     fault: Option<(usize, Fault)>,
     syncs: usize,
+    bytes_read: usize,
 }
 
 struct Inode {
@@ -79,6 +80,10 @@ impl FragileDisk {
         self.0.lock().syncs
     }
 
+    pub fn bytes_read(&self) -> usize {
+        self.0.lock().bytes_read
+    }
+
     /// Leaves each sector, size and name as it was at any moment since its last sync.
     pub fn cut_power(&self, rng: &mut StdRng) {
         let State { dirs, files, .. } = &mut *self.0.lock();
@@ -91,7 +96,8 @@ impl FragileDisk {
                 false => rng.random_range(0..choices),
             };
             let name = file.names.swap_remove(pick(file.names.len()));
-            file.names = vec![name.filter(|name| dirs.contains_key(parent(name)))];
+            file.names =
+                vec![name.filter(|name| !name.contains('/') || dirs.contains_key(parent(name)))];
             let size = file.sizes[pick(file.sizes.len())];
             file.write_out(size, |mut versions| {
                 pick(versions.len() + 1).checked_sub(1).map(|version| versions.swap_remove(version))
@@ -117,6 +123,11 @@ impl FragileDisk {
     fn set_name(&self, path: &str, name: Option<&str>) -> io::Result<()> {
         let mut state = self.change()?;
         let inode = state.find(path)?;
+        if let Some(replaced) =
+            name.and_then(|name| state.find(name).ok()).filter(|at| *at != inode)
+        {
+            state.files[replaced].names.push(None);
+        }
         state.files[inode].names.push(name.map(str::to_owned));
         Ok(())
     }
@@ -143,7 +154,9 @@ impl Disk for FragileDisk {
     }
 
     fn make_dir(&self, dir: &str) -> io::Result<()> {
-        self.change()?.dirs.entry(dir.to_owned()).or_default();
+        if !dir.is_empty() {
+            self.change()?.dirs.entry(dir.to_owned()).or_default();
+        }
         Ok(())
     }
 
@@ -190,7 +203,11 @@ impl Disk for FragileDisk {
         let state = self.0.lock();
         let named = state.files.iter().filter(|file| file.name().is_some());
         let used: usize = named.map(|file| file.cached.len()).sum();
-        Ok(Space { capacity: CAPACITY, free: CAPACITY - used as u64 })
+        Ok(Space {
+            capacity: CAPACITY,
+            free: CAPACITY - used as u64,
+            device: Arc::as_ptr(&self.0).addr() as u64,
+        })
     }
 }
 
@@ -201,7 +218,8 @@ struct Handle {
 
 impl File for Handle {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let state = self.disk.0.lock();
+        let mut state = self.disk.0.lock();
+        state.bytes_read += buffer.len();
         let rest = state.files[self.inode].cached.get(position as usize..).unwrap_or_default();
         let length = rest.len().min(buffer.len());
         buffer[..length].copy_from_slice(&rest[..length]);
@@ -243,6 +261,8 @@ impl File for Handle {
         }
         outcome
     }
+
+    fn bypass_cache(&mut self) {}
 
     /// A power cut may already find any unsynced sector written.
     fn start_writeback(&self, _: Range<u64>) {}

@@ -14,7 +14,7 @@ pub use local::LocalDisk;
 /// power cut only once that directory is synced.
 pub trait Disk: Send + Sync {
     fn list(&self, dir: &str) -> io::Result<Vec<String>>;
-    /// Succeeds if the directory exists.
+    /// Succeeds if the directory exists. The root is made durably, and with its parents.
     fn make_dir(&self, dir: &str) -> io::Result<()>;
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     /// Fails if the file exists.
@@ -33,6 +33,9 @@ pub trait File: Send + Sync {
     /// After a failure, what was written before it may be missing from the disk even though it reads
     /// back and a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
+    /// Has reads come from the disk itself and leave the page cache as it is, where that can be done.
+    /// The file must then only be read.
+    fn bypass_cache(&mut self);
     /// A hint to start writing `range` to the disk. It promises nothing.
     fn start_writeback(&self, range: Range<u64>);
     /// Sends `range` without bringing it into this process.
@@ -43,4 +46,6 @@ pub trait File: Send + Sync {
 pub struct Space {
     pub capacity: u64,
     pub free: u64,
+    /// Names the file system.
+    pub device: u64,
 }

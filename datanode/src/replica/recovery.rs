@@ -1,5 +1,7 @@
 //! Finds what an unfinished replica holds, settles it at a length, and readies it for more.
 
+use std::ops::Range;
+
 use basalt_proto::transfer::{Checksum, SUM_BYTES};
 use basalt_proto::{ErrorKind, Result, bail};
 
@@ -51,9 +53,9 @@ pub fn recover(file: Box<dyn File>, block: i64) -> Result<Remains> {
     })
 }
 
-/// Checks every byte.
-pub fn verify(reader: &Reader) -> Result<()> {
-    reader.scan(0..reader.length(), |_, _, _| Ok(()))
+/// Checks every chunk that `range` touches.
+pub fn verify(reader: &Reader, range: Range<u64>) -> Result<()> {
+    reader.scan(range, |_, _, _| Ok(()))
 }
 
 /// Makes all of an unfinished replica durable. What is not known to be synced is written again, because

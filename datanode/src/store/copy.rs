@@ -8,33 +8,43 @@ use basalt_proto::transfer::{Checksum, Packet};
 use basalt_proto::{Result, bail};
 
 use super::index::Entry;
-use super::names::Name;
-use super::{OpenReplica, Store, about};
+use super::names::{Name, dir_of};
+use super::{OpenReplica, Owner, Store, Volume, about};
 use crate::replica::{Appender, Remains};
 
 /// Dropping it unfinished removes its file.
 pub struct PendingCopy<'a> {
     store: &'a Store,
     block: Block,
+    owner: Owner,
+    volume: Arc<Volume>,
     name: Name,
     appender: Appender,
+    /// The length of the replica that was here at the start.
+    replaced_length: u64,
 }
 
 impl Store {
-    /// Starts a copy of exactly `block`, which will replace any replica of an earlier stamp.
-    pub fn copy(&self, block: Block, checksum: Checksum) -> Result<PendingCopy<'_>> {
-        self.replaceable(block)?;
+    /// Starts a copy of exactly `block`, which will replace a replica that is [worse](Self::replaceable).
+    pub fn copy(&self, block: Block, checksum: Checksum, owner: Owner) -> Result<PendingCopy<'_>> {
+        let replaced_length = self.replaceable(block)?.map_or(0, |held| held.length());
         let name = Name::Copy { id: block.id, number: rand::random() };
-        Ok(PendingCopy {
-            store: self,
-            block,
-            name,
-            appender: self.start_file(block.id, name, checksum)?,
-        })
+        let (volume, appender) = self.start_file(block.id, name, checksum, owner)?;
+        Ok(PendingCopy { store: self, block, owner, volume, name, appender, replaced_length })
     }
 
-    fn replaceable(&self, Block { id, stamp, .. }: Block) -> Result<Option<Entry>> {
-        if self.find(id).0.is_some_and(|held| held.stamp() >= stamp) {
+    /// Fails if a copy of `block` would be refused.
+    pub fn check_copy(&self, block: Block) -> Result<()> {
+        self.replaceable(block).map(drop)
+    }
+
+    /// The replica here, if it has an earlier stamp, or else is damaged, shorter or abandoned.
+    fn replaceable(&self, Block { id, stamp, length }: Block) -> Result<Option<Entry>> {
+        let is_worse = |held: &Entry| {
+            let is_flawed = held.is_damaged() || held.length() < length || held.is_abandoned();
+            held.stamp() < stamp || (held.stamp() == stamp && is_flawed)
+        };
+        if self.find(id).0.is_some_and(|held| !is_worse(&held)) {
             bail!(AlreadyExists, "block {id} has a replica here already");
         }
         Ok(self.claim(id, stamp)?.0)
@@ -44,8 +54,10 @@ impl Store {
 impl PendingCopy<'_> {
     /// After a failure the copy must be dropped.
     pub fn write(&mut self, packet: &Packet) -> Result<()> {
-        self.store.check_room(self.appender.commit().length, packet)?;
-        self.appender.append(packet).map_err(about(self.block.id))
+        let length = self.appender.commit().length;
+        self.store.check_room_for(packet, length, &self.volume, self.owner)?;
+        let written = self.appender.append(packet).map_err(about(self.block.id));
+        written.inspect_err(|cause| self.volume.doubt(cause))
     }
 
     /// Durably makes it the block's replica.
@@ -58,19 +70,36 @@ impl PendingCopy<'_> {
                 commit.length
             );
         }
-        self.appender.sync().map_err(about(id))?;
+        self.appender.sync().map_err(about(id)).inspect_err(|cause| self.volume.doubt(cause))?;
         let entry = match finalized {
-            true => Entry::Finalized { stamp, length },
+            true => Entry::finalized(&self.volume, self.block),
             false => {
-                let remains = Remains { commit, doubtful: false };
-                Entry::Open(Arc::new(OpenReplica::awaiting_recovery(stamp, Ok(remains))))
+                let remains = Ok(Remains { commit, doubtful: false });
+                let open = OpenReplica::awaiting_recovery(stamp, remains);
+                Entry::unfinished(&self.volume, Arc::new(open))
             }
         };
         let _turn = self.store.turn(id);
-        let stale = self.store.replaceable(self.block)?;
-        stale.iter().for_each(Entry::stop_writer);
+        let former = self.store.replaceable(self.block)?;
+        if let Some(former) = &former {
+            // An append that keeps the stamp may have come and gone while the copy was on its way.
+            if former.stamp() == stamp && former.length() > length.max(self.replaced_length) {
+                bail!(AlreadyExists, "block {id} has grown here meanwhile");
+            }
+            former.stop_writer();
+        }
+        let is_overwritten = |former: &Entry| {
+            Arc::ptr_eq(&former.volume, &self.volume) && former.name(id) == entry.name(id)
+        };
+        let former = former.filter(|former| !is_overwritten(former));
         self.store.rename(id, self.name, entry)?;
-        stale.map_or(Ok(()), |stale| self.store.remove(stale.name(id)))?;
+        if let Some(former) = former {
+            former.volume.remove(former.name(id))?;
+            if former.stamp() == stamp {
+                // If it came back, no stamp would tell the two apart.
+                former.volume.disk.sync_dir(&dir_of(id))?;
+            }
+        }
         self.store.remove_fence(id)
     }
 }
@@ -78,6 +107,6 @@ impl PendingCopy<'_> {
 impl Drop for PendingCopy<'_> {
     fn drop(&mut self) {
         // Failing that, the next start does it.
-        let _ = self.store.remove(self.name);
+        let _ = self.volume.remove(self.name);
     }
 }

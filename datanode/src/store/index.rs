@@ -9,6 +9,7 @@ use basalt_proto::block::{Block, Replica, ReplicaState};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Volume;
 use super::names::Name;
 use super::open::OpenReplica;
 
@@ -16,23 +17,51 @@ use super::open::OpenReplica;
 const MAX_PENDING_CHANGES: usize = 100_000;
 
 #[derive(Clone)]
-pub enum Entry {
+pub struct Entry {
+    pub volume: Arc<Volume>,
+    pub form: Form,
+}
+
+#[derive(Clone)]
+pub enum Form {
     Open(Arc<OpenReplica>),
-    Finalized { stamp: u64, length: u64 },
+    Finalized { stamp: u64, length: u64, damaged: bool },
 }
 
 impl Entry {
+    pub fn unfinished(volume: &Arc<Volume>, open: Arc<OpenReplica>) -> Self {
+        Self { volume: volume.clone(), form: Form::Open(open) }
+    }
+
+    pub fn finalized(volume: &Arc<Volume>, Block { stamp, length, .. }: Block) -> Self {
+        Self { volume: volume.clone(), form: Form::Finalized { stamp, length, damaged: false } }
+    }
+
+    pub fn damaged(volume: &Arc<Volume>, Block { stamp, length, .. }: Block) -> Self {
+        Self { volume: volume.clone(), form: Form::Finalized { stamp, length, damaged: true } }
+    }
+
+    pub fn open(&self) -> Option<&Arc<OpenReplica>> {
+        if let Form::Open(open) = &self.form { Some(open) } else { None }
+    }
+
+    /// Damaged or not.
+    pub fn finalized_as(&self, id: i64) -> Option<Block> {
+        self.open().is_none().then(|| self.block(id))
+    }
+
     pub fn stamp(&self) -> u64 {
-        match self {
-            Self::Open(open) => open.stamp,
-            Self::Finalized { stamp, .. } => *stamp,
+        match &self.form {
+            Form::Open(open) => open.stamp,
+            Form::Finalized { stamp, .. } => *stamp,
         }
     }
 
     pub fn name(&self, id: i64) -> Name {
-        match *self {
-            Self::Open(ref open) => Name::Open { id, stamp: open.stamp },
-            Self::Finalized { stamp, length } => Name::Finalized(Block { id, stamp, length }),
+        match &self.form {
+            Form::Open(open) => Name::Open { id, stamp: open.stamp },
+            Form::Finalized { damaged: false, .. } => Name::Finalized(self.block(id)),
+            Form::Finalized { damaged: true, .. } => Name::Damaged(self.block(id)),
         }
     }
 
@@ -46,31 +75,42 @@ impl Entry {
     }
 
     pub fn visible_length(&self) -> Result<u64> {
-        match self {
-            Self::Open(open) => open.visible_length(),
-            Self::Finalized { length, .. } => Ok(*length),
-        }
+        self.open().map_or_else(|| Ok(self.length()), |open| open.visible_length())
     }
 
     pub fn is_doubtful(&self) -> bool {
-        matches!(self, Self::Open(open) if open.doubtful)
+        self.open().is_some_and(|open| open.doubtful)
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        matches!(self.form, Form::Finalized { damaged: true, .. })
+    }
+
+    /// Unfinished, with no writer.
+    pub fn is_abandoned(&self) -> bool {
+        self.open().is_some_and(|open| !open.has_writer())
     }
 
     pub fn stop_writer(&self) {
-        if let Self::Open(open) = self {
+        if let Some(open) = self.open() {
             open.stop_writer();
         }
     }
 
+    fn block(&self, id: i64) -> Block {
+        Block { id, stamp: self.stamp(), length: self.length() }
+    }
+
     fn progress(&self) -> (ReplicaState, u64) {
-        match self {
-            Self::Open(open) => open.describe(),
-            Self::Finalized { length, .. } => (ReplicaState::Finalized, *length),
+        match &self.form {
+            Form::Open(open) => open.describe(),
+            Form::Finalized { length, damaged: false, .. } => (ReplicaState::Finalized, *length),
+            Form::Finalized { length, damaged: true, .. } => (ReplicaState::Damaged, *length),
         }
     }
 
     fn finalized_bytes(&self) -> u64 {
-        if let Self::Finalized { length, .. } = self { *length } else { 0 }
+        if self.open().is_none() { self.length() } else { 0 }
     }
 }
 
@@ -78,6 +118,14 @@ impl Entry {
 pub struct Fence {
     pub stamp: u64,
     pub since: Instant,
+    /// How much of the replica has been verified for this recovery.
+    pub verified: u64,
+}
+
+impl Fence {
+    pub fn new(stamp: u64) -> Self {
+        Self { stamp, since: Instant::now(), verified: 0 }
+    }
 }
 
 #[derive(Default)]
@@ -86,6 +134,8 @@ pub struct Index {
     open: HashMap<i64, Arc<OpenReplica>>,
     finalized_bytes: u64,
     pub fences: HashMap<i64, Fence>,
+    /// No disk that this node has lost had a replica with a higher id.
+    pub highest_lost_id: Option<i64>,
     feeds: Vec<Arc<Feed>>,
 }
 
@@ -96,10 +146,10 @@ impl Index {
 
     pub fn set(&mut self, id: i64, entry: Option<Entry>) {
         // A writer may be waiting for its name node to hear of a finalized replica.
-        let urgent = matches!(entry, Some(Entry::Finalized { .. }));
-        match &entry {
-            Some(Entry::Open(open)) => self.open.insert(id, open.clone()),
-            _ => self.open.remove(&id),
+        let urgent = entry.as_ref().is_some_and(|entry| entry.open().is_none());
+        match entry.as_ref().and_then(Entry::open) {
+            Some(open) => self.open.insert(id, open.clone()),
+            None => self.open.remove(&id),
         };
         self.finalized_bytes += entry.as_ref().map_or(0, Entry::finalized_bytes);
         let former = match entry {
@@ -107,14 +157,22 @@ impl Index {
             None => self.entries.remove(&id),
         };
         self.finalized_bytes -= former.as_ref().map_or(0, Entry::finalized_bytes);
+        self.announce(id, urgent);
+    }
 
+    /// Has the replica reported again.
+    pub fn announce(&mut self, id: i64, urgent: bool) {
         self.feeds.retain(|feed| Arc::strong_count(feed) > 1);
         self.feeds.iter().for_each(|feed| feed.note(id, urgent));
     }
 
-    /// Up to `limit` replicas with ids from `first` on, in order.
-    pub fn page(&self, first: i64, limit: usize) -> Vec<Replica> {
-        self.entries.range(first..).take(limit).map(|(id, entry)| entry.describe(*id)).collect()
+    /// The replicas with ids from `first` on, in order.
+    pub fn from(&self, first: i64) -> impl Iterator<Item = (i64, &Entry)> {
+        self.entries.range(first..).map(|(id, entry)| (*id, entry))
+    }
+
+    pub fn highest_id(&self) -> Option<i64> {
+        self.entries.last_key_value().map(|(id, _)| *id)
     }
 
     /// How many replicas there are, and their bytes.

@@ -1,80 +1,106 @@
 //! Rebuilds the index at a start. Only unfinished replicas are opened.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use basalt_proto::block::Block;
-use basalt_proto::{ErrorKind, Result};
+use basalt_proto::{Error, ErrorKind, Result, bail};
 
 use super::about;
 use super::index::{Entry, Fence, Index};
 use super::names::{self, Name};
 use super::open::OpenReplica;
-use crate::disk::Disk;
+use super::volume::{Volume, is_fault};
 use crate::replica;
 
-/// The index, and the directories that exist.
-pub fn load(disk: &dyn Disk) -> Result<(Index, Vec<String>)> {
-    // A root that has been used is never empty, so an empty one shows that the data has been lost.
-    disk.make_dir(&names::dir_of(0))?;
-    // A killed process may have left names that are not yet on the disk, and they are about to be
-    // reported.
-    disk.sync_dir("")?;
-    let mut dirs = disk.list("")?;
-    dirs.retain(|dir| names::is_dir(dir));
-    let (mut index, mut fences) = (Index::default(), Vec::new());
-    for dir in &dirs {
-        disk.sync_dir(dir)?;
-        for file in disk.list(dir)? {
-            match Name::parse(dir, &file) {
-                Some(Name::Finalized(Block { id, stamp, length })) => {
-                    admit(disk, &mut index, id, Entry::Finalized { stamp, length })?;
-                }
-                Some(Name::Open { id, stamp }) => {
-                    admit(disk, &mut index, id, recover(disk, id, stamp)?)?
-                }
-                Some(Name::Fence { id, stamp }) => fences.push((stamp, id)),
-                Some(unfinished @ Name::Copy { .. }) => disk.remove(&unfinished.path())?,
-                None => tracing::warn!("{dir}/{file} is not a replica, and is left alone"),
-            }
+/// Adds the disk's replicas to `index`: all of them, or else none.
+pub fn replicas(volume: &Arc<Volume>, index: &mut Index) -> Result<()> {
+    let mut found = Vec::new();
+    for name in list(volume, |_| true)? {
+        match name {
+            Name::Finalized(block) => found.push((block.id, Entry::finalized(volume, block))),
+            Name::Damaged(block) => found.push((block.id, Entry::damaged(volume, block))),
+            Name::Open { id, stamp } => found.push((id, recover(volume, id, stamp)?)),
+            Name::Copy { .. } => discard(volume, name),
+            Name::Fence { .. } => {}
         }
     }
+    found.into_iter().for_each(|(id, entry)| admit(index, id, entry));
+    Ok(())
+}
 
+/// Adds the fences to an index that has every replica.
+pub fn fences(home: &Volume, is_listed: bool, index: &mut Index) -> Result<()> {
+    let mut fences = Vec::new();
+    for name in list(home, |file| !is_listed || file.ends_with(".fence"))? {
+        match name {
+            Name::Fence { id, stamp } => fences.push((stamp, id)),
+            Name::Copy { .. } => discard(home, name),
+            _ => bail!(InvalidArgument, "it holds replicas, so datanode.disks must list it"),
+        }
+    }
     fences.sort_unstable();
     for (stamp, id) in fences.into_iter().rev() {
         let entry = index.get(id);
         if index.fences.contains_key(&id)
             || entry.as_ref().is_some_and(|held| held.stamp() >= stamp)
         {
-            disk.remove(&Name::Fence { id, stamp }.path())?;
+            home.remove(Name::Fence { id, stamp })?;
             continue;
         }
-        index.fences.insert(id, Fence { stamp, since: Instant::now() });
+        index.fences.insert(id, Fence::new(stamp));
         entry.iter().for_each(Entry::stop_writer);
     }
-    Ok((index, dirs))
+    Ok(())
 }
 
-fn recover(disk: &dyn Disk, id: i64, stamp: u64) -> Result<Entry> {
-    let file = disk.open(&Name::Open { id, stamp }.path())?;
-    let stored = replica::recover(file, id).map_err(about(id));
+fn list(volume: &Volume, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Name>> {
+    // A killed process may have left names that are not yet on the disk, and they are about to be
+    // reported.
+    volume.disk.sync_dir("")?;
+    let mut found = Vec::new();
+    for dir in volume.disk.list("")?.into_iter().filter(|dir| names::is_dir(dir)) {
+        volume.disk.sync_dir(&dir)?;
+        for file in volume.disk.list(&dir)?.into_iter().filter(|file| is_wanted(file)) {
+            match Name::parse(&dir, &file) {
+                Some(name) => found.push(name),
+                None => tracing::warn!("{}/{dir}/{file} is not a replica, and stays", volume.path),
+            }
+        }
+        volume.dirs.lock().insert(dir);
+    }
+    Ok(found)
+}
+
+fn recover(volume: &Arc<Volume>, id: i64, stamp: u64) -> Result<Entry> {
+    let file = volume.disk.open(&Name::Open { id, stamp }.path()).map_err(Error::from);
+    let stored = file.and_then(|file| replica::recover(file, id)).map_err(about(id));
     match &stored {
-        Err(newer) if newer.kind() == ErrorKind::NewerFormat => return Err(newer.clone()),
-        Err(damage) => tracing::error!("{damage}"),
+        Err(damage) if is_fault(damage) => tracing::error!("{damage}"),
+        Err(full) if full.kind() == ErrorKind::NoSpace => tracing::error!("{full}"),
+        Err(other) => return Err(other.clone()),
         Ok(_) => {}
     }
-    Ok(Entry::Open(Arc::new(OpenReplica::awaiting_recovery(stamp, stored))))
+    Ok(Entry::unfinished(volume, Arc::new(OpenReplica::awaiting_recovery(stamp, stored))))
 }
 
-/// A deletion is not synced, so a power cut can bring a replica back beside its successor.
-fn admit(disk: &dyn Disk, index: &mut Index, id: i64, mut entry: Entry) -> Result<()> {
+/// A power cut, or a disk that was away, can bring a replica back beside its successor.
+fn admit(index: &mut Index, id: i64, mut entry: Entry) {
     if let Some(mut other) = index.get(id) {
-        let rank = |entry: &Entry| (entry.stamp(), matches!(entry, Entry::Finalized { .. }));
+        let rank = |entry: &Entry| {
+            // One that cannot be read may be the longer.
+            let length = entry.visible_length().unwrap_or(u64::MAX);
+            (entry.stamp(), length, !entry.is_damaged(), entry.open().is_none())
+        };
         if rank(&other) > rank(&entry) {
             std::mem::swap(&mut other, &mut entry);
         }
-        disk.remove(&other.name(id).path())?;
+        discard(&other.volume, other.name(id));
     }
     index.set(id, Some(entry));
-    Ok(())
+}
+
+/// One file that will not go is no reason to give up its disk.
+fn discard(volume: &Volume, name: Name) {
+    if let Err(failure) = volume.remove(name) {
+        tracing::warn!("cannot delete {}/{}: {failure}", volume.path, name.path());
+    }
 }

@@ -1,79 +1,88 @@
-//! The replicas on one disk, and the rules by which they change state.
+//! The replicas on a node's disks, and the rules by which they change state.
 
 mod copy;
+mod damage;
+mod disks;
 mod index;
 mod load;
 mod names;
 mod open;
+mod record;
 mod recovery;
+mod removal;
 mod resume;
+mod roster;
+mod scrub;
+mod space;
 #[cfg(test)]
 mod tests;
+mod volume;
 mod writer;
 
-use std::collections::HashSet;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::block::{Block, Replica};
-use basalt_proto::namenode::Usage;
-use basalt_proto::transfer::{Checksum, Packet};
-use basalt_proto::{Error, Result, bail};
+use basalt_proto::transfer::Checksum;
+use basalt_proto::{Error, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
+use self::damage::Suspects;
+pub use self::disks::Mount;
 pub use self::index::Feed;
-use self::index::{Entry, Index};
+use self::index::{Entry, Form, Index};
 use self::names::{Name, dir_of};
 pub use self::open::OpenReplica;
+use self::roster::Roster;
+pub use self::space::{Owner, Reserves};
+pub use self::volume::Volume;
 pub use self::writer::Writer;
-use crate::disk::Disk;
+use crate::disk::File;
 use crate::replica::{Appender, Commit, Reader};
 
 const TURNS: usize = 256;
 /// How long a read waits for bytes that are still being written.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
 
-/// How often a writer looks at the disk's free space again.
-const SPACE_CHECK_BYTES: u64 = 8 << 20;
-
-/// Methods that touch the disk block.
+/// Methods that touch a disk block.
 pub struct Store {
-    disk: Arc<dyn Disk>,
-    reserved: u64,
+    /// The node's own directory, which has the roster and the fences. It may be among `volumes`.
+    home: Arc<Volume>,
+    /// The disks that worked at the start.
+    volumes: Vec<Arc<Volume>>,
+    /// How many disks were listed.
+    listed: usize,
+    reserves: Reserves,
+    roster: Mutex<Roster>,
     /// Never held over disk I/O.
     index: Mutex<Index>,
     /// Whoever changes a block's files holds the one that its id picks.
     turns: [Mutex<()>; TURNS],
-    /// The directories that are known to be on the disk.
-    dirs: Mutex<HashSet<String>>,
+    /// That of the latest round of trimming. Held while a trim deletes.
+    ticket: Mutex<Option<u64>>,
+    suspects: Suspects,
 }
 
 impl Store {
-    pub fn open(disk: Arc<dyn Disk>, reserved: u64) -> Result<Self> {
-        let (index, dirs) = load::load(&*disk)?;
-        let (index, dirs) = (Mutex::new(index), Mutex::new(dirs.into_iter().collect()));
-        Ok(Self { disk, reserved, index, turns: std::array::from_fn(|_| Mutex::new(())), dirs })
-    }
-
     /// Starts a replica of a block that this node has neither held nor fenced.
-    pub fn create(&self, Block { id, stamp, .. }: Block, checksum: Checksum) -> Result<Writer<'_>> {
+    pub fn create(&self, block: Block, checksum: Checksum, owner: Owner) -> Result<Writer<'_>> {
+        let Block { id, stamp, .. } = block;
         let _turn = self.turn(id);
         match self.find(id) {
             (None, None) => {}
             // Java may try a pipeline that it could not set up again, under a new stamp.
             (Some(held), None) if held.stamp() < stamp && held.length() == 0 => {
-                return self.take_over(id, &held, stamp, 0..=0, checksum);
+                return self.take_over(id, &held, stamp, 0..=0, checksum, owner);
             }
             (Some(held), None) if held.stamp() <= stamp => {
                 bail!(AlreadyExists, "block {id} has a replica here already");
             }
             _ => bail!(Fenced, "block {id} has been taken from its writer"),
         }
-        let appender = self.start_file(id, Name::Open { id, stamp }, checksum)?;
+        let (volume, appender) = self.start_file(id, Name::Open { id, stamp }, checksum, owner)?;
         let open = Arc::new(OpenReplica::being_written(stamp, Commit::default(), 0));
-        self.index.lock().set(id, Some(Entry::Open(open.clone())));
-        Ok(Writer::new(self, id, open, appender, false))
+        self.publish(id, Entry::unfinished(&volume, open.clone()))?;
+        Ok(Writer::new(self, id, volume, open, appender, owner))
     }
 
     /// Opens a replica of `block`'s stamp or a later one, which must reach offset `end`.
@@ -83,7 +92,7 @@ impl Store {
         let reader = first_try.or_else(|_| {
             // It may have been renamed since it was looked up.
             let _turn = self.turn(id);
-            self.reader(id, &self.current(block)?, 0)
+            self.reader(id, &self.current(block)?, 0).inspect_err(|cause| self.suspect(id, cause))
         })?;
         if reader.length() < end {
             bail!(InvalidArgument, "block {id} has {} bytes here, not {end}", reader.length());
@@ -93,46 +102,37 @@ impl Store {
 
     /// Does not block.
     pub fn visible_length(&self, block: Block) -> Result<u64> {
-        let entry = self.current(block)?;
+        let entry = self.current(block).or_else(|absent| {
+            self.vouch_for_absence(block.id)?;
+            Err(absent)
+        })?;
         if entry.is_doubtful() {
             bail!(Unavailable, "the length of block {} is in doubt until its recovery", block.id);
         }
         entry.visible_length()
     }
 
-    /// Deletes the block's replica and its fence, unless the replica has a later stamp. A fence with no
-    /// replica stays until it expires: the writer that it bars has yet to arrive.
-    pub fn delete(&self, Block { id, stamp, .. }: Block) -> Result<()> {
+    /// Fails the block's writer, if it has one here, as a fault of this node would.
+    pub fn evict_writer(&self, id: i64) {
         let _turn = self.turn(id);
-        let Some(entry) = self.find(id).0.filter(|held| held.stamp() <= stamp) else {
-            return Ok(());
-        };
-        entry.stop_writer();
-        self.remove(entry.name(id))?;
-        self.index.lock().set(id, None);
-        self.remove_fence(id)
-    }
-
-    pub fn usage(&self) -> Result<Usage> {
-        let (space, (replicas, used)) = (self.disk.space()?, self.index.lock().totals());
-        let available = space.free.saturating_sub(self.reserved);
-        Ok(Usage {
-            capacity: space.capacity,
-            available,
-            used,
-            replicas,
-            available_to_system: available,
-            failed_disks: 0,
-        })
+        if let Some(open) = self.find(id).0.as_ref().and_then(Entry::open) {
+            open.evict(error!(Unavailable, "the data node is leaving the block's pipeline"));
+            self.index.lock().announce(id, false);
+        }
     }
 
     pub fn describe(&self, id: i64) -> Option<Replica> {
         self.find(id).0.map(|entry| entry.describe(id))
     }
 
+    /// Whether the replica is just `block`, finalized, and not known to be damaged.
+    pub fn holds(&self, block: Block) -> bool {
+        self.find(block.id).0.is_some_and(|held| held.name(block.id) == Name::Finalized(block))
+    }
+
     /// Up to `limit` replicas with ids from `first` on, in order.
     pub fn page(&self, first: i64, limit: usize) -> Vec<Replica> {
-        self.index.lock().page(first, limit)
+        self.index.lock().from(first).take(limit).map(|(id, entry)| entry.describe(id)).collect()
     }
 
     pub fn subscribe(&self) -> Arc<Feed> {
@@ -161,70 +161,46 @@ impl Store {
 
     /// Gives an open replica a moment to reach `wanted` bytes.
     fn reader(&self, id: i64, entry: &Entry, wanted: u64) -> Result<Reader> {
-        let file =
-            self.disk.open(&entry.name(id).path()).map_err(|cause| about(id)(cause.into()))?;
-        let reader = match entry {
-            Entry::Open(open) => Reader::at_commit(file, id, open.commit(wanted, READ_PATIENCE)?),
-            Entry::Finalized { length, .. } => Reader::finalized(file, id, *length),
+        let read = |file: Box<dyn File>| match &entry.form {
+            Form::Open(open) => Reader::at_commit(file, id, open.commit(wanted, READ_PATIENCE)?),
+            Form::Finalized { length, .. } => Reader::finalized(file, id, *length),
         };
-        reader.map_err(about(id))
+        let file = entry.volume.disk.open(&entry.name(id).path());
+        file.map_err(Error::from).and_then(read).map_err(about(id))
     }
 
-    fn start_file(&self, id: i64, name: Name, checksum: Checksum) -> Result<Appender> {
-        self.check_space()?;
-        self.make_dir(id)?;
-        Appender::create(self.disk.create(&name.path())?, id, checksum)
-            .inspect_err(|_| drop(self.remove(name)))
+    fn start_file(
+        &self,
+        id: i64,
+        name: Name,
+        checksum: Checksum,
+        owner: Owner,
+    ) -> Result<(Arc<Volume>, Appender)> {
+        let volume = self.choose_volume(owner)?;
+        self.roster.lock().reach(&self.home, id)?;
+        let started = volume.make_dir(id).and_then(|()| {
+            Appender::create(volume.disk.create(&name.path())?, id, checksum)
+                .inspect_err(|_| drop(volume.remove(name)))
+        });
+        let appender = started.inspect_err(|cause| volume.doubt(cause))?;
+        Ok((volume, appender))
     }
 
     /// Durably makes a synced file the block's replica, as `entry` describes it.
     fn rename(&self, id: i64, former: Name, entry: Entry) -> Result<()> {
-        let (from, to) = (former.path(), entry.name(id).path());
-        self.disk.rename(&from, &to)?;
-        if let Err(failure) = self.disk.sync_dir(&dir_of(id)) {
-            self.disk.rename(&to, &from)?;
-            return Err(failure.into());
-        }
-        self.index.lock().set(id, Some(entry));
-        Ok(())
+        let (disk, from, to) = (&entry.volume.disk, former.path(), entry.name(id).path());
+        let renamed = disk.rename(&from, &to).and_then(|()| {
+            disk.sync_dir(&dir_of(id)).or_else(|failure| disk.rename(&to, &from).and(Err(failure)))
+        });
+        renamed.map_err(Error::from).inspect_err(|cause| entry.volume.doubt(cause))?;
+        self.publish(id, entry)
     }
 
-    fn make_dir(&self, id: i64) -> Result<()> {
-        let dir = dir_of(id);
-        if !self.dirs.lock().contains(&dir) {
-            self.disk.make_dir(&dir)?;
-            self.disk.sync_dir("")?;
-            self.dirs.lock().insert(dir);
-        }
-        Ok(())
-    }
-
-    fn remove_fence(&self, id: i64) -> Result<()> {
-        if let (_, Some(stamp)) = self.find(id) {
-            self.remove(Name::Fence { id, stamp })?;
-            self.index.lock().fences.remove(&id);
-        }
-        Ok(())
-    }
-
-    fn remove(&self, name: Name) -> Result<()> {
-        match self.disk.remove(&name.path()) {
-            Err(failure) if failure.kind() != io::ErrorKind::NotFound => Err(failure.into()),
-            _ => Ok(()),
-        }
-    }
-
-    /// Checks the space now and then, as packets are added to `length` bytes.
-    fn check_room(&self, length: u64, packet: &Packet) -> Result<()> {
-        let is_due = length % SPACE_CHECK_BYTES + packet.data.len() as u64 >= SPACE_CHECK_BYTES;
-        if is_due { self.check_space() } else { Ok(()) }
-    }
-
-    pub fn check_space(&self) -> Result<()> {
-        let (free, reserved) = (self.disk.space()?.free, self.reserved);
-        if free <= reserved {
-            bail!(NoSpace, "the disk has {free} bytes free, and {reserved} are reserved");
-        }
+    /// Puts `entry` in the index, unless its disk has been dropped meanwhile.
+    fn publish(&self, id: i64, entry: Entry) -> Result<()> {
+        let mut index = self.index.lock();
+        entry.volume.check_working()?;
+        index.set(id, Some(entry));
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ const RUN: i64 = 256;
 pub enum Name {
     Open { id: i64, stamp: u64 },
     Finalized(Block),
+    Damaged(Block),
     Fence { id: i64, stamp: u64 },
     Copy { id: i64, number: u64 },
 }
@@ -19,11 +20,13 @@ impl Name {
         let (stem, kind) = file.split_once('.')?;
         let mut fields = stem.split('_');
         let (id, stamp) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let mut block = || Some(Block { id, stamp, length: fields.next()?.parse().ok()? });
         let name = match kind {
             "open" => Self::Open { id, stamp },
             "fence" => Self::Fence { id, stamp },
             "copy" => Self::Copy { id, number: stamp },
-            _ => Self::Finalized(Block { id, stamp, length: fields.next()?.parse().ok()? }),
+            "damaged" => Self::Damaged(block()?),
+            _ => Self::Finalized(block()?),
         };
         (name.path() == format!("{dir}/{file}")).then_some(name)
     }
@@ -35,6 +38,9 @@ impl Name {
             Self::Copy { id, number } => format!("{}/{id}_{number}.copy", dir_of(id)),
             Self::Finalized(Block { id, stamp, length }) => {
                 format!("{}/{id}_{stamp}_{length}.block", dir_of(id))
+            }
+            Self::Damaged(Block { id, stamp, length }) => {
+                format!("{}/{id}_{stamp}_{length}.damaged", dir_of(id))
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use basalt_proto::block::ReplicaState;
-use basalt_proto::{Result, bail};
+use basalt_proto::{Error, Result, error};
 use parking_lot::{Condvar, Mutex};
 
 use crate::replica::{Commit, Remains};
@@ -24,18 +24,25 @@ struct Progress {
     stored: Result<Commit>,
     /// What this node and all below it have stored.
     acknowledged: u64,
+    /// What a writer is told, once it may not write.
+    refusal: Option<Error>,
+    writer_has_left: bool,
 }
 
 impl OpenReplica {
     pub fn being_written(stamp: u64, commit: Commit, acknowledged: u64) -> Self {
-        let state = ReplicaState::BeingWritten;
-        Self::new(stamp, false, Progress { state, stored: Ok(commit), acknowledged })
+        let (state, stored) = (ReplicaState::BeingWritten, Ok(commit));
+        let progress =
+            Progress { state, stored, acknowledged, refusal: None, writer_has_left: false };
+        Self::new(stamp, false, progress)
     }
 
     pub fn awaiting_recovery(stamp: u64, remains: Result<Remains>) -> Self {
         let doubtful = remains.as_ref().is_ok_and(|remains| remains.doubtful);
         let (state, stored) = (ReplicaState::AwaitingRecovery, remains.map(|found| found.commit));
-        Self::new(stamp, doubtful, Progress { state, stored, acknowledged: 0 })
+        let refusal = Some(taken());
+        let progress = Progress { state, stored, acknowledged: 0, refusal, writer_has_left: true };
+        Self::new(stamp, doubtful, progress)
     }
 
     fn new(stamp: u64, doubtful: bool, progress: Progress) -> Self {
@@ -72,9 +79,30 @@ impl OpenReplica {
 
     /// Bars the writer, and waits for it to leave the file.
     pub fn stop_writer(&self) {
-        self.progress.lock().state = ReplicaState::UnderRecovery;
+        let mut progress = self.progress.lock();
+        progress.state = ReplicaState::UnderRecovery;
+        progress.refusal = Some(taken());
+        drop(progress);
         drop(self.writing.lock());
         self.changed.notify_all();
+    }
+
+    /// Fails the writer with `cause`, unless it is barred already. It does not wait for the disk.
+    pub fn evict(&self, cause: Error) {
+        let mut progress = self.progress.lock();
+        if progress.refusal.is_none() {
+            (progress.state, progress.refusal) = (ReplicaState::AwaitingRecovery, Some(cause));
+            self.changed.notify_all();
+        }
+    }
+
+    pub fn lose_writer(&self) {
+        self.progress.lock().writer_has_left = true;
+    }
+
+    pub fn has_writer(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.refusal.is_none() && !progress.writer_has_left
     }
 
     pub fn visible_length(&self) -> Result<u64> {
@@ -100,9 +128,10 @@ impl OpenReplica {
 
 impl Progress {
     fn check_writable(&self) -> Result<()> {
-        if self.state != ReplicaState::BeingWritten {
-            bail!(Fenced, "the block has been taken from its writer");
-        }
-        Ok(())
+        self.refusal.clone().map_or(Ok(()), Err)
     }
+}
+
+fn taken() -> Error {
+    error!(Fenced, "the block has been taken from its writer")
 }

@@ -6,50 +6,90 @@ use basalt_proto::block::Block;
 use basalt_proto::datanode::Fenced;
 use basalt_proto::transfer::{Checksum, FENCE_LIFETIME};
 use basalt_proto::{Result, bail};
+use parking_lot::MutexGuard;
 
+use super::damage::known_damage;
 use super::index::{Entry, Fence};
 use super::names::{Name, dir_of};
-use super::{Store, Writer, about};
+use super::{Owner, Store, Writer, about};
 use crate::replica;
 
-impl Store {
-    /// Durably bars every writer of the block, and verifies and describes its replica.
-    pub fn fence(&self, id: i64, stamp: u64) -> Result<Fenced> {
-        let _turn = self.turn(id);
-        let (entry, fence) = self.claim(id, stamp)?;
-        match &entry {
-            Some(sealed) if sealed.stamp() == stamp => {
-                bail!(Fenced, "recovery {stamp} of block {id} has been here already");
-            }
-            Some(entry) => entry.stop_writer(),
-            None => {}
-        }
-        self.make_dir(id)?;
-        if fence != Some(stamp) {
-            let path = Name::Fence { id, stamp }.path();
-            match fence {
-                Some(former) => {
-                    self.disk.rename(&Name::Fence { id, stamp: former }.path(), &path)?
-                }
-                None => drop(self.disk.create(&path)?),
-            }
-            self.index.lock().fences.insert(id, Fence { stamp, since: Instant::now() });
-        }
-        self.disk.sync_dir(&dir_of(id))?;
+/// How much of a fenced replica is verified in one turn.
+const STEP_BYTES: u64 = 4 << 20;
 
-        let Some(entry) = entry else { return Ok(Fenced::default()) };
-        if let Entry::Open(_) = entry {
-            self.index.lock().set(id, Some(entry.clone()));
+impl Store {
+    /// Durably bars every writer of the block, and verifies and describes its replica. If only the
+    /// first `kept` bytes are to be kept, only they need be sound.
+    pub fn fence(&self, id: i64, stamp: u64, kept: Option<u64>) -> Result<Fenced> {
+        self.raise_fence(id, stamp)?;
+        // The progress is remembered, so a call that has timed out is not begun again by the next.
+        loop {
+            let turn = self.turn(id);
+            let Some(entry) = self.unsealed(id, stamp)?.0 else {
+                return self.vouch_for_absence(id).map(|()| Fenced::default());
+            };
+            if entry.is_damaged() && kept.is_none() {
+                return Err(known_damage(id));
+            }
+            if self.verify_further(id, &entry, kept.unwrap_or(u64::MAX))? {
+                return Ok(Fenced {
+                    replica: Some(entry.describe(id)),
+                    doubtful: entry.is_doubtful(),
+                });
+            }
+            MutexGuard::unlock_fair(turn);
         }
-        replica::verify(&self.reader(id, &entry, 0)?).map_err(about(id))?;
-        Ok(Fenced { replica: Some(entry.describe(id)), doubtful: entry.is_doubtful() })
+    }
+
+    fn raise_fence(&self, id: i64, stamp: u64) -> Result<()> {
+        let _turn = self.turn(id);
+        let (entry, former) = self.unsealed(id, stamp)?;
+        entry.iter().for_each(Entry::stop_writer);
+        self.home.make_dir(id)?;
+        let (home, path) = (&self.home.disk, Name::Fence { id, stamp }.path());
+        if former != Some(stamp) {
+            match former {
+                Some(former) => home.rename(&Name::Fence { id, stamp: former }.path(), &path)?,
+                None => drop(home.create(&path)?),
+            }
+            let mut index = self.index.lock();
+            index.fences.insert(id, Fence::new(stamp));
+            if entry.is_some() {
+                index.announce(id, false);
+            }
+        }
+        Ok(home.sync_dir(&dir_of(id))?)
+    }
+
+    /// Verifies one more step of a fenced replica, and says whether that has reached `end` or its own.
+    fn verify_further(&self, id: i64, entry: &Entry, end: u64) -> Result<bool> {
+        let Some(Fence { verified, .. }) = self.index.lock().fences.get(&id).copied() else {
+            bail!(Fenced, "block {id} is no longer under recovery");
+        };
+        let end = end.min(entry.length());
+        let step = verified.min(end)..end.min(verified + STEP_BYTES);
+        let verify = |reader| replica::verify(&reader, step.clone()).map_err(about(id));
+        self.reader(id, entry, 0).and_then(verify).map_err(|cause| self.judge(id, entry, cause))?;
+        if let Some(fence) = self.index.lock().fences.get_mut(&id) {
+            fence.verified = verified.max(step.end);
+        }
+        Ok(step.end == end)
+    }
+
+    /// As [`Self::claim`], unless recovery `stamp` has sealed the replica.
+    fn unsealed(&self, id: i64, stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
+        let (entry, fence) = self.claim(id, stamp)?;
+        if entry.as_ref().is_some_and(|sealed| sealed.stamp() == stamp) {
+            bail!(Fenced, "recovery {stamp} of block {id} has been here already");
+        }
+        Ok((entry, fence))
     }
 
     /// Lets recovery `stamp` add what a fenced replica lacks. It keeps its own stamp meanwhile.
     pub fn catch_up(&self, id: i64, stamp: u64, checksum: Checksum) -> Result<Writer<'_>> {
         let _turn = self.turn(id);
         let entry = self.fenced_entry(id, stamp)?;
-        self.take_over(id, &entry, entry.stamp(), 0..=u64::MAX, checksum)
+        self.take_over(id, &entry, entry.stamp(), 0..=u64::MAX, checksum, Owner::System)
     }
 
     /// Durably finalizes a replica that was fenced with `block`'s stamp, at `block`'s length.
@@ -64,13 +104,15 @@ impl Store {
             if held < length {
                 bail!(InvalidArgument, "block {id} has {held} bytes here, not {length}");
             }
-            if let Entry::Open(_) = entry {
+            // Its damage must lie in what is cut off, even if it was found after the fence.
+            while entry.is_damaged() && !self.verify_further(id, &entry, length)? {}
+            if entry.open().is_some() {
                 replica::settle(&reader, id).map_err(about(id))?;
             }
             if length < held {
                 replica::shorten(&reader, length).map_err(about(id))?;
             }
-            self.rename(id, entry.name(id), Entry::Finalized { stamp, length })?;
+            self.rename(id, entry.name(id), Entry::finalized(&entry.volume, block))?;
             replica::trim(&reader, length)?;
         }
         // The new stamp now does the fence's job.
@@ -86,6 +128,14 @@ impl Store {
             if expired && self.find(id).0.is_none() {
                 self.remove_fence(id)?;
             }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_fence(&self, id: i64) -> Result<()> {
+        if let (_, Some(stamp)) = self.find(id) {
+            self.home.remove(Name::Fence { id, stamp })?;
+            self.index.lock().fences.remove(&id);
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use basalt_proto::block::Block;
 use basalt_proto::transfer::Checksum;
 use basalt_proto::{Result, bail};
 
+use super::damage::known_damage;
 use super::index::Entry;
-use super::{OpenReplica, Store, Writer, about};
+use super::{OpenReplica, Owner, Store, Writer, about};
 use crate::replica::{self, Appender};
 
 impl Store {
@@ -20,6 +21,7 @@ impl Store {
         stamp: u64,
         lengths: RangeInclusive<u64>,
         checksum: Checksum,
+        owner: Owner,
     ) -> Result<Writer<'_>> {
         let id = block.id;
         let _turn = self.turn(id);
@@ -28,11 +30,13 @@ impl Store {
             bail!(Fenced, "block {id} has been taken from its writer");
         }
         let entry = self.current(block)?;
-        if matches!(entry, Entry::Open(_)) && entry.stamp() == stamp {
+        // With no new stamp to shut a former writer out, there must be no trace of one.
+        let is_as_it_was = entry.is_abandoned() && lengths == (entry.length()..=entry.length());
+        if entry.open().is_some() && entry.stamp() == stamp && !is_as_it_was {
             bail!(AlreadyExists, "block {id} is open under stamp {stamp} already");
         }
         self.remove_fence(id)?;
-        self.take_over(id, &entry, stamp, lengths, checksum)
+        self.take_over(id, &entry, stamp, lengths, checksum, owner)
     }
 
     /// The caller holds the block's turn.
@@ -43,21 +47,26 @@ impl Store {
         stamp: u64,
         lengths: RangeInclusive<u64>,
         checksum: Checksum,
+        owner: Owner,
     ) -> Result<Writer<'_>> {
+        if entry.is_damaged() {
+            return Err(known_damage(id));
+        }
         let (least, most) = (*lengths.start(), *lengths.end());
         let visible = entry.visible_length()?.max(least);
         entry.stop_writer();
-        let reader = self.reader(id, entry, 0)?;
+        let reader = self.reader(id, entry, 0).inspect_err(|cause| self.suspect(id, cause))?;
         let held = reader.length();
         if !lengths.contains(&held) {
             bail!(InvalidArgument, "block {id} has {held} bytes here, not {least} to {most}");
         }
-        if let Entry::Open(_) = entry {
+        if entry.open().is_some() {
             replica::settle(&reader, id).map_err(about(id))?;
         }
-        let appender = Appender::resume(reader, checksum).map_err(about(id))?;
+        let resumed = Appender::resume(reader, checksum).map_err(about(id));
+        let appender = resumed.inspect_err(|cause| self.suspect(id, cause))?;
         let open = Arc::new(OpenReplica::being_written(stamp, appender.commit(), visible));
-        self.rename(id, entry.name(id), Entry::Open(open.clone()))?;
-        Ok(Writer::new(self, id, open, appender, true))
+        self.rename(id, entry.name(id), Entry::unfinished(&entry.volume, open.clone()))?;
+        Ok(Writer::new(self, id, entry.volume.clone(), open, appender, owner).succeeding(entry))
     }
 }

@@ -2,36 +2,58 @@
 
 use std::sync::Arc;
 
+use basalt_proto::block::Block;
 use basalt_proto::transfer::Packet;
 use basalt_proto::{Result, bail};
 
 use super::index::Entry;
 use super::names::{Name, dir_of};
 use super::open::OpenReplica;
-use super::{Store, about};
+use super::{Owner, Store, Volume, about};
 use crate::replica::Appender;
 
 pub struct Writer<'a> {
     store: &'a Store,
     id: i64,
+    owner: Owner,
+    volume: Arc<Volume>,
     replica: Arc<OpenReplica>,
     /// Gone after the last packet, and after any failure: a disk that has failed one sync may pass the
     /// next without having written anything.
     appender: Option<Appender>,
     length: u64,
     name_is_synced: bool,
+    /// The replica was finalized under this very stamp, and has had no packet since.
+    is_untouched: bool,
 }
 
 impl<'a> Writer<'a> {
     pub(super) fn new(
         store: &'a Store,
         id: i64,
+        volume: Arc<Volume>,
         replica: Arc<OpenReplica>,
         appender: Appender,
-        name_is_synced: bool,
+        owner: Owner,
     ) -> Self {
-        let length = appender.commit().length;
-        Self { store, id, replica, appender: Some(appender), length, name_is_synced }
+        Self {
+            length: appender.commit().length,
+            appender: Some(appender),
+            name_is_synced: false,
+            is_untouched: false,
+            store,
+            id,
+            owner,
+            volume,
+            replica,
+        }
+    }
+
+    /// Says that the replica was `former` until it was durably renamed for this writer.
+    pub(super) fn succeeding(mut self, former: &Entry) -> Self {
+        self.name_is_synced = true;
+        self.is_untouched = former.open().is_none() && former.stamp() == self.replica.stamp;
+        self
     }
 
     pub fn replica(&self) -> Arc<OpenReplica> {
@@ -44,21 +66,33 @@ impl<'a> Writer<'a> {
 
     /// Stores `packet` as durably as it asks. The last packet finalizes the replica.
     pub fn write(&mut self, packet: &Packet) -> Result<()> {
-        self.try_write(packet).map_err(about(self.id))
+        self.try_write(packet).map_err(about(self.id)).inspect_err(|cause| self.volume.doubt(cause))
+    }
+
+    /// Undoes an append that kept the stamp and came to nothing. Its client may close the file as it
+    /// was, and then no recovery would finalize the replica.
+    pub fn give_back(&self) {
+        if self.is_untouched && self.replica.has_writer() {
+            if let Err(failure) = self.finalize() {
+                tracing::warn!("cannot finalize block {} again: {failure}", self.id);
+            }
+            self.replica.stop_writer();
+        }
     }
 
     fn try_write(&mut self, packet: &Packet) -> Result<()> {
         let Some(mut appender) = self.appender.take() else {
             bail!(Io, "it takes no more packets");
         };
-        self.store.check_room(self.length, packet)?;
+        self.store.check_room_for(packet, self.length, &self.volume, self.owner)?;
+        self.is_untouched = false;
         self.replica.write(|| appender.append(packet).map(|()| appender.commit()))?;
         self.length = appender.commit().length;
         if packet.last {
             return self.finalize();
         }
         if packet.sync && !self.name_is_synced {
-            self.store.disk.sync_dir(&dir_of(self.id))?;
+            self.volume.disk.sync_dir(&dir_of(self.id))?;
             self.name_is_synced = true;
         }
         self.appender = Some(appender);
@@ -69,7 +103,14 @@ impl<'a> Writer<'a> {
         let (id, stamp) = (self.id, self.replica.stamp);
         let _turn = self.store.turn(id);
         self.replica.check_writable()?;
-        let finalized = Entry::Finalized { stamp, length: self.length };
+        let finalized = Entry::finalized(&self.volume, Block { id, stamp, length: self.length });
         self.store.rename(id, Name::Open { id, stamp }, finalized)
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        self.give_back();
+        self.replica.lose_writer();
     }
 }

@@ -9,7 +9,10 @@ use super::{Server, refuse};
 use crate::replica::Reader;
 
 pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
-    let digest = peer.message().and_then(|request| digest(server, request));
+    let digest = peer.message().and_then(|request: DigestBlock| {
+        let id = request.access.block.id;
+        digest(server, request).inspect_err(|cause| server.store.suspect(id, cause))
+    });
     let digest = Some(refuse(peer.socket, digest)?);
     send_message(peer.socket, &Response { digest, ..Response::default() })
 }

@@ -4,6 +4,7 @@
 mod copy;
 mod digest;
 mod peer;
+mod pull;
 mod read;
 mod write;
 
@@ -21,8 +22,8 @@ use prost::Message;
 use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
-pub use self::copy::catch_up;
 use self::peer::{Peer, broken, send, send_message};
+pub use self::pull::{Repairs, catch_up};
 use crate::store::Store;
 
 const STACK_BYTES: usize = 256 << 10;

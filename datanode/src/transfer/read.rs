@@ -1,10 +1,11 @@
 //! Serves a range of a replica: one packet for each segment, with the checksums as they were stored.
 
+use std::io;
 use std::net::TcpStream;
 use std::ops::Range;
 
-use basalt_proto::Result;
 use basalt_proto::transfer::*;
+use basalt_proto::{Error, Result};
 use rustix::net::SendFlags;
 
 use super::peer::{Peer, broken, send};
@@ -17,16 +18,17 @@ const COPIED_BYTES: usize = 64 << 10;
 pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
     let opened = peer.message().and_then(|read: ReadBlock| {
         let range = read.offset..read.offset.saturating_add(read.length);
-        let reader = server.store.read(read.caller.block(server.cluster)?, range.end)?;
-        Ok((reader, range, read.send_checksums()))
+        let block = read.caller.block(server.cluster)?;
+        Ok((block.id, server.store.read(block, range.end)?, range, read.send_checksums()))
     });
-    let (reader, range, with_sums) = refuse(peer.socket, opened)?;
+    let (id, reader, range, with_sums) = refuse(peer.socket, opened)?;
     let stored = reader.checksum();
     let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
     let offset = checksum.chunk_start(range.start);
     let (read_start, mut out) = (Some(ReadStart { checksum: checksum.into(), offset }), Vec::new());
     put_message(&Response { read_start, ..Response::default() }, &mut out);
     send_packets(peer.socket, &reader, range, with_sums, out)
+        .inspect_err(|cause| server.store.suspect(id, cause))
 }
 
 /// Sends `out`, and then `range` in whole chunks, and then the packet that ends it.
@@ -49,12 +51,22 @@ pub fn send_packets(
         } else {
             send_ahead(socket, &out)?;
             out.clear();
-            reader.send_data(span, socket).map_err(broken)?;
+            reader.send_data(span, socket).map_err(blame)?;
         }
         (sequence, offset) = (sequence + 1, span.end());
     }
     Packet { sequence, offset, last: true, ..Packet::default() }.put(0, &mut out);
     send(socket, &out)
+}
+
+/// `sendfile` fails alike for the socket and for the file.
+fn blame(cause: io::Error) -> Error {
+    use io::ErrorKind::*;
+    match cause.kind() {
+        BrokenPipe | ConnectionReset | ConnectionAborted | NotConnected | HostUnreachable
+        | NetworkUnreachable | WouldBlock | TimedOut => broken(cause),
+        _ => cause.into(),
+    }
 }
 
 /// Queues `bytes` to leave with whatever is sent next.

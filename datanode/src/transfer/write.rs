@@ -9,7 +9,7 @@ use basalt_proto::{Error, Result, bail, error};
 
 use super::peer::{Peer, STALL_TIMEOUT, send, send_message};
 use super::{Server, copy, refuse, thread};
-use crate::store::{OpenReplica, Writer};
+use crate::store::{OpenReplica, Owner, Writer};
 
 /// The most replicas that a file can ask for.
 const MAX_NODES: usize = 512;
@@ -57,6 +57,7 @@ pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
     let nodes_below = write.targets.len();
     let next = write.targets.remove(0);
     let blame = |cause: Error, bad_node: &str| {
+        receiver.writer.give_back();
         let bad_node = Some(if bad_node.is_empty() { next.name() } else { bad_node.to_owned() });
         let _ = send_message(socket, &Response { bad_node, ..Response::refusal(&cause) });
         cause.context(format_args!("data node {}", next.name()))
@@ -98,12 +99,12 @@ fn open<'a>(
     if write.targets.len() >= MAX_NODES {
         bail!(InvalidArgument, "a pipeline has at most {MAX_NODES} nodes");
     }
-    let least = write.min_length;
-    let resume = |most| server.store.resume(block, write.new_stamp, least..=most, checksum);
+    let (least, owner) = (write.min_length, Owner::of(&write.caller));
+    let resume = |most| server.store.resume(block, write.new_stamp, least..=most, checksum, owner);
     let writer = match stage {
-        Stage::Create => server.store.create(block, checksum)?,
+        Stage::Create => server.store.create(block, checksum, owner)?,
         Stage::Append | Stage::AppendRecovery => {
-            server.store.check_space()?;
+            server.store.check_room_to_append(block, owner)?;
             resume(least)?
         }
         Stage::StreamingRecovery => resume(write.max_length)?,

@@ -102,7 +102,7 @@ impl Cluster {
 
     pub fn replica_files(&self, id: u64) -> Vec<PathBuf> {
         let dir = self.nodes[id as usize - 1].dir.path().join("00");
-        dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
+        dir.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
     }
 
     /// Flips a bit at `position` of each of the node's files.

@@ -5,6 +5,7 @@ mod digests;
 mod files;
 mod name_node;
 mod recovery;
+mod repair;
 mod reports;
 mod stages;
 mod strangers;

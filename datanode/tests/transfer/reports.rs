@@ -1,6 +1,6 @@
 //! What a data node tells its name node, and how it takes orders.
 
-use basalt_proto::block::ReplicaState;
+use basalt_proto::block::{Block, ReplicaState};
 use basalt_proto::namenode::Orders;
 
 use crate::cluster::{Cluster, noise};
@@ -24,7 +24,8 @@ async fn replicas_are_reported_and_deleted_on_order() {
         reported.values().map(|held| (held.state(), held.block.unwrap().length)).collect();
     assert_eq!(held, [(ReplicaState::Finalized, 4096), (ReplicaState::AwaitingRecovery, 904)]);
 
-    let delete = reported.values().filter_map(|replica| replica.block).collect();
+    let blocks = reported.values().filter_map(|replica| replica.block);
+    let delete = blocks.map(|block| Block { length: 0, ..block }).collect();
     cluster.name_node.0.lock().orders.insert(1, Orders { delete, ..Orders::default() });
     cluster.until(|state| state.reported[&1].is_empty()).await;
     assert!(cluster.replica_files(1).is_empty());

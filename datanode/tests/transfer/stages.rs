@@ -59,6 +59,18 @@ async fn an_append_that_cannot_be_set_up_goes_on_with_a_replacement() {
 }
 
 #[tokio::test]
+async fn an_append_under_the_same_stamp_that_cannot_be_set_up_changes_nothing() {
+    let (mut cluster, bytes) = (Cluster::start(3).await, noise(700));
+    Pipeline::create(&cluster, &[1, 2, 3], &bytes).await.finish(&bytes).await;
+    cluster.stop(3).await;
+    let targets: Vec<_> = [2, 3].map(|id| Target::new(&cluster.node(id)).unwrap()).into();
+    let append = WriteBlock { targets, ..resume(Stage::Append, 1, 700..=700) };
+    let mut wire = Wire::open(&cluster, 1, &op(Op::Write, &append)).await;
+    assert_eq!(wire.message::<Response>().await.bad_node(), cluster.node(3).transfer_address);
+    assert_finalized(&cluster, &[1, 2], 1, &bytes).await;
+}
+
+#[tokio::test]
 async fn a_stream_goes_on_over_a_longer_a_restarted_and_a_copied_replica() {
     let (mut cluster, bytes) = (Cluster::start(3).await, noise(900_000));
     let mut former = Pipeline::create(&cluster, &[1], &bytes[..800_100]).await;
@@ -66,7 +78,8 @@ async fn a_stream_goes_on_over_a_longer_a_restarted_and_a_copied_replica() {
     cluster.stop(2).await;
     cluster.launch(2).await;
     transfer(&cluster, 2, 3).await.unwrap();
-    assert_eq!(transfer(&cluster, 1, 3).await.unwrap_err().kind(), ErrorKind::AlreadyExists);
+    transfer(&cluster, 1, 3).await.unwrap();
+    assert_eq!(transfer(&cluster, 2, 1).await.unwrap_err().kind(), ErrorKind::AlreadyExists);
 
     let recovery = resume(Stage::StreamingRecovery, 2, 800_000..=800_100);
     let mut pipeline = Pipeline::open(&cluster, &[1, 2, 3], recovery).await;

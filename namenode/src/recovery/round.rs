@@ -76,7 +76,9 @@ async fn fence(
     open: &OpenBlock,
     recovery_stamp: u64,
 ) -> Result<Holding> {
-    let block = Some(Block { id: open.id, stamp: open.stamp, length: 0 });
+    // Damage in what a truncation cuts off does not count.
+    let block =
+        Some(Block { id: open.id, stamp: open.stamp, length: open.truncate_to.unwrap_or(0) });
     let fence = FenceReplica { block, recovery_stamp, ..FenceReplica::default() };
     let Fenced { replica, doubtful } = match members.serve(node, fence.into()).await {
         Err(damage) if damage.kind() == ErrorKind::Corrupt => return Ok(Holding::Damaged),

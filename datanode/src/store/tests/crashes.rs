@@ -60,13 +60,13 @@ fn truncated_bytes_never_pass_for_a_torn_append() {
     for seed in 0..500 {
         let (disk, mut rng) = (FragileDisk::default(), StdRng::seed_from_u64(seed));
         let (store, truncated) = (open(&disk), Block { stamp: 6, length: cut as u64, ..BLOCK });
-        let mut writer = store.create(BLOCK, checksum).unwrap();
+        let mut writer = store.create(BLOCK, checksum, Owner::User).unwrap();
         send(&mut writer, checksum, &[0; 5000], 0..5000, Then::Finish).unwrap();
-        store.fence(BLOCK.id, 6).and_then(|_| store.seal(truncated)).unwrap();
+        store.fence(BLOCK.id, 6, None).and_then(|_| store.seal(truncated)).unwrap();
         disk.cut_power(&mut rng);
 
         let store = open(&disk);
-        let mut writer = store.resume(truncated, 7, 0..=u64::MAX, checksum).unwrap();
+        let mut writer = store.resume(truncated, 7, 0..=u64::MAX, checksum, Owner::User).unwrap();
         send(&mut writer, checksum, &bytes, cut..end, Then::Flush).unwrap();
         disk.cut_power(&mut rng);
         let held = contents(&open(&disk));
@@ -125,7 +125,7 @@ impl Trial {
 
     fn create(&mut self, store: &Store) -> Result<()> {
         let checksum = self.any_checksum();
-        self.write(store.create(BLOCK, checksum)?, checksum)
+        self.write(store.create(BLOCK, checksum, Owner::User)?, checksum)
     }
 
     fn append(&mut self, store: &Store) -> Result<()> {
@@ -141,7 +141,7 @@ impl Trial {
     fn resume(&mut self, store: &Store, stamp: u64) -> Result<()> {
         let (known, checksum) = (Block { stamp: self.stamp, ..BLOCK }, self.any_checksum());
         self.finalized = None;
-        let writer = store.resume(known, stamp, self.flushed..=u64::MAX, checksum)?;
+        let writer = store.resume(known, stamp, self.flushed..=u64::MAX, checksum, Owner::User)?;
         (self.stamp, self.flushed, self.synced) = (stamp, writer.length(), writer.length());
         self.write(writer, checksum)
     }
@@ -170,7 +170,7 @@ impl Trial {
     /// Seals the replica as it is, cut short, caught up with a longer one, or copied afresh.
     fn recover(&mut self, store: &Store) -> Result<()> {
         let (stamp, checksum) = (self.new_stamp(), self.any_checksum());
-        let replica = store.fence(BLOCK.id, stamp)?.replica;
+        let replica = store.fence(BLOCK.id, stamp, None)?.replica;
         self.fenced = stamp;
         let Some(held) = replica.and_then(|replica| replica.block) else { return Ok(()) };
         let lengths =
@@ -180,7 +180,7 @@ impl Trial {
 
         let (start, end) = (checksum.chunk_start(held.length) as usize, sealed.length as usize);
         if self.rng.random_bool(0.1) {
-            let mut copy = store.copy(sealed, checksum)?;
+            let mut copy = store.copy(sealed, checksum, Owner::User)?;
             with_packet(checksum, &self.bytes, 0..end, Then::Flush, |packet| copy.write(packet))?;
             copy.finish(true)?;
         } else if sealed.length > held.length {
@@ -212,7 +212,8 @@ impl Trial {
     fn check(&self, store: &Store) {
         let seed = self.seed;
         if self.fenced > 0 {
-            let late = store.fence(BLOCK.id, self.fenced - 1).map_err(|refusal| refusal.kind());
+            let late =
+                store.fence(BLOCK.id, self.fenced - 1, None).map_err(|refusal| refusal.kind());
             assert_eq!(late, Err(ErrorKind::Fenced), "seed {seed}");
         }
         let Some(replica) = store.describe(BLOCK.id) else {

@@ -1,20 +1,33 @@
 mod crashes;
+mod disks;
+mod repair;
 mod rules;
 
 use std::ops::Range;
 
 use basalt_proto::ErrorKind;
 use basalt_proto::block::ReplicaState;
+use basalt_proto::transfer::Packet;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
+use crate::disk::Disk;
 use crate::disk::fragile::{Fault, FragileDisk};
 
+const NODE: u64 = 1;
 const BLOCK: Block = Block { id: 300, stamp: 5, length: 0 };
 
 fn open(disk: &FragileDisk) -> Store {
-    Store::open(Arc::new(disk.clone()), 0).unwrap()
+    try_open(disk, Reserves::default()).unwrap()
+}
+
+fn try_open(disk: &FragileDisk, reserves: Reserves) -> Result<Store> {
+    Store::open(NODE, mount("home", disk), &[mount("home", disk)], reserves)
+}
+
+fn mount(path: &str, disk: &FragileDisk) -> Mount {
+    Mount { path: path.to_owned(), disk: Arc::new(disk.clone()) }
 }
 
 fn noise(seed: u64, length: usize) -> Vec<u8> {
@@ -54,6 +67,22 @@ fn with_packet(
     take(&Packet { sequence: 0, offset, last, sync, sums: &sums, data })
 }
 
+/// A finalized replica of block `id`.
+fn finished(store: &Store, id: i64, length: usize) -> Block {
+    let (block, checksum) = (Block { id, length: length as u64, ..BLOCK }, Checksum::default());
+    let mut writer = store.create(block, checksum, Owner::User).unwrap();
+    send(&mut writer, checksum, &noise(0, length), 0..length, Then::Finish).unwrap();
+    block
+}
+
+fn rot(disk: &FragileDisk, block: Block, position: u64) {
+    disk.open(&Name::Finalized(block).path()).unwrap().write_at(b"rot", position).unwrap();
+}
+
+fn state(store: &Store, id: i64) -> Option<ReplicaState> {
+    store.describe(id).map(|replica| replica.state())
+}
+
 /// All of the replica, verified as a reader would.
 fn contents(store: &Store) -> Vec<u8> {
     verified(&store.read(BLOCK, 0).unwrap())
@@ -68,4 +97,24 @@ fn verified(reader: &Reader) -> Vec<u8> {
         assert_eq!(reader.checksum().verified_length(data, &sums), span.length);
     }
     bytes
+}
+
+fn kind<T>(outcome: Result<T>) -> Option<ErrorKind> {
+    outcome.err().map(|failure| failure.kind())
+}
+
+fn at(stamp: u64, length: u64) -> Block {
+    Block { stamp, length, ..BLOCK }
+}
+
+/// A writer that has sent a thousand bytes at a time, each followed by one of `steps`.
+fn written<'a>(store: &'a Store, steps: &[Then]) -> Writer<'a> {
+    let mut writer = store.create(BLOCK, Checksum::default(), Owner::User).unwrap();
+    steps.iter().for_each(|then| more(&mut writer, *then).unwrap());
+    writer
+}
+
+fn more(writer: &mut Writer, then: Then) -> Result<()> {
+    let length = writer.length() as usize;
+    send(writer, Checksum::default(), &noise(0, 10_000), length / 512 * 512..length + 1000, then)
 }

@@ -5,31 +5,11 @@ use basalt_proto::transfer::FENCE_LIFETIME;
 
 use super::*;
 
-fn kind<T>(outcome: Result<T>) -> Option<ErrorKind> {
-    outcome.err().map(|failure| failure.kind())
-}
-
-fn at(stamp: u64, length: u64) -> Block {
-    Block { stamp, length, ..BLOCK }
-}
-
-/// A writer that has sent a thousand bytes at a time, each followed by one of `steps`.
-fn written<'a>(store: &'a Store, steps: &[Then]) -> Writer<'a> {
-    let mut writer = store.create(BLOCK, Checksum::default()).unwrap();
-    steps.iter().for_each(|then| more(&mut writer, *then).unwrap());
-    writer
-}
-
-fn more(writer: &mut Writer, then: Then) -> Result<()> {
-    let length = writer.length() as usize;
-    send(writer, Checksum::default(), &noise(0, 10_000), length / 512 * 512..length + 1000, then)
-}
-
 #[test]
 fn the_file_is_laid_out_as_documented() {
     let (disk, bytes) = (FragileDisk::default(), noise(0, 800_000));
     let store = open(&disk);
-    let mut writer = store.create(BLOCK, Checksum::default()).unwrap();
+    let mut writer = store.create(BLOCK, Checksum::default(), Owner::User).unwrap();
     send(&mut writer, Checksum::default(), &bytes, 0..bytes.len(), Then::Finish).unwrap();
 
     let mut file = vec![0; 1 << 20];
@@ -52,8 +32,11 @@ fn the_file_is_laid_out_as_documented() {
 #[test]
 fn a_sync_costs_one_fdatasync_and_a_flush_none() {
     let disk = FragileDisk::default();
-    written(&open(&disk), &[Then::Flush, Then::Sync, Then::Flush, Then::Sync, Then::Finish]);
-    assert_eq!(disk.file_syncs(), 3);
+    let store = open(&disk);
+    store.create(Block { id: BLOCK.id - 1, ..BLOCK }, Checksum::default(), Owner::User).unwrap();
+    let before = disk.file_syncs();
+    written(&store, &[Then::Flush, Then::Sync, Then::Flush, Then::Sync, Then::Finish]);
+    assert_eq!(disk.file_syncs() - before, 3);
 }
 
 #[test]
@@ -76,7 +59,8 @@ fn gaps_and_bad_checksums_are_refused() {
         kind(send(&mut writer, Checksum::default(), &bytes, 1024..2000, Then::Flush)),
         Some(InvalidArgument)
     );
-    let mut writer = store.create(Block { id: 1, ..BLOCK }, Checksum::default()).unwrap();
+    let mut writer =
+        store.create(Block { id: 1, ..BLOCK }, Checksum::default(), Owner::User).unwrap();
     assert_eq!(
         kind(writer.write(&Packet { sums: &[0; 4], data: b"x", ..Packet::default() })),
         Some(Corrupt)
@@ -91,7 +75,7 @@ fn only_acknowledged_bytes_are_visible_until_a_fence() {
     assert_eq!(store.visible_length(BLOCK), Ok(1000));
     assert_eq!(kind(store.visible_length(at(6, 0))), Some(NotFound));
 
-    assert_eq!(store.fence(BLOCK.id, 6).unwrap().replica.unwrap().block, Some(at(5, 2000)));
+    assert_eq!(store.fence(BLOCK.id, 6, None).unwrap().replica.unwrap().block, Some(at(5, 2000)));
     assert_eq!(store.visible_length(BLOCK), Ok(2000));
     assert_eq!(kind(writer.replica().acknowledge(2000)), Some(Fenced));
     assert_eq!(kind(more(&mut writer, Then::Finish)), Some(Fenced));
@@ -102,26 +86,26 @@ fn a_seal_is_idempotent_and_yields_to_a_later_fence() {
     let store = open(&FragileDisk::default());
     written(&store, &[Then::Sync, Then::Flush]);
     assert_eq!(kind(store.seal(at(6, 700))), Some(InvalidArgument));
-    store.fence(BLOCK.id, 6).unwrap();
-    store.fence(BLOCK.id, 7).unwrap();
+    store.fence(BLOCK.id, 6, None).unwrap();
+    store.fence(BLOCK.id, 7, None).unwrap();
     assert_eq!(kind(store.seal(at(6, 700))), Some(Fenced));
     assert_eq!(kind(store.seal(at(7, 2001))), Some(InvalidArgument));
     assert_eq!((store.seal(at(7, 700)), store.seal(at(7, 700))), (Ok(()), Ok(())));
     assert_eq!(contents(&store), noise(0, 10_000)[..700]);
     assert_eq!(kind(store.seal(at(7, 600))), Some(InvalidArgument));
-    store.fence(BLOCK.id, 8).unwrap();
+    store.fence(BLOCK.id, 8, None).unwrap();
     assert_eq!(kind(store.seal(at(7, 700))), Some(Fenced));
 }
 
 #[test]
 fn a_fence_with_no_replica_outlasts_a_power_cut_and_a_deletion() {
     let disk = FragileDisk::default();
-    assert_eq!(open(&disk).fence(BLOCK.id, 6).unwrap().replica, None);
+    assert_eq!(open(&disk).fence(BLOCK.id, 6, None).unwrap().replica, None);
     disk.cut_power(&mut StdRng::seed_from_u64(0));
     let store = open(&disk);
     store.delete(at(u64::MAX, 0)).unwrap();
     store.expire_fences(Instant::now()).unwrap();
-    assert_eq!(kind(store.create(BLOCK, Checksum::default())), Some(Fenced));
+    assert_eq!(kind(store.create(BLOCK, Checksum::default(), Owner::User)), Some(Fenced));
     store.expire_fences(Instant::now() + 2 * FENCE_LIFETIME).unwrap();
     assert_eq!(disk.list("01").unwrap(), [""; 0]);
 }
@@ -131,12 +115,12 @@ fn a_deletion_spares_a_later_stamp() {
     let disk = FragileDisk::default();
     let store = open(&disk);
     written(&store, &[Then::Finish]);
-    assert_eq!(kind(store.create(BLOCK, Checksum::default())), Some(AlreadyExists));
-    store.fence(BLOCK.id, 6).unwrap();
+    assert_eq!(kind(store.create(BLOCK, Checksum::default(), Owner::User)), Some(AlreadyExists));
+    store.fence(BLOCK.id, 6, None).unwrap();
     store.delete(at(4, 0)).unwrap();
-    assert_eq!(store.usage().unwrap().used, 1000);
+    assert_eq!(store.usage().used, 1000);
     store.delete(BLOCK).unwrap();
-    assert_eq!((store.usage().unwrap().used, disk.list("01").unwrap().len()), (0, 0));
+    assert_eq!((store.usage().used, disk.list("01").unwrap().len()), (0, 0));
 }
 
 #[test]
@@ -145,7 +129,7 @@ fn damage_to_synced_bytes_is_an_error_and_not_a_shorter_replica() {
         let disk = FragileDisk::default();
         written(&open(&disk), &[Then::Sync, Then::Sync, Then::Flush]);
         disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
-        assert_eq!(kind(open(&disk).fence(BLOCK.id, 6)), Some(Corrupt), "at {position}");
+        assert_eq!(kind(open(&disk).fence(BLOCK.id, 6, None)), Some(Corrupt), "at {position}");
     }
 }
 
@@ -160,7 +144,7 @@ fn damage_to_the_last_sync_is_flagged_and_a_torn_flush_is_not() {
         disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
         let store = open(&disk);
         assert_eq!(store.visible_length(BLOCK).ok(), (!doubtful).then_some(1000));
-        let fenced = store.fence(BLOCK.id, 6).unwrap();
+        let fenced = store.fence(BLOCK.id, 6, None).unwrap();
         assert_eq!((fenced.replica.unwrap().block, fenced.doubtful), (Some(at(5, 1000)), doubtful));
     }
 }
@@ -171,14 +155,19 @@ fn a_fence_verifies_a_finalized_replica() {
     let store = open(&disk);
     written(&store, &[Then::Finish]);
     disk.open("01/300_5_1000.block").unwrap().write_at(b"rot", 4096 + 10).unwrap();
-    assert_eq!(kind(store.fence(BLOCK.id, 6)), Some(Corrupt));
-    assert_eq!(kind(store.resume(BLOCK, 5, 1000..=1000, Checksum::default())), Some(Fenced));
+    assert_eq!(kind(store.fence(BLOCK.id, 6, None)), Some(Corrupt));
+    assert_eq!(
+        kind(store.resume(BLOCK, 5, 1000..=1000, Checksum::default(), Owner::User)),
+        Some(Fenced)
+    );
 }
 
 #[test]
 fn a_replica_is_resumed_only_as_its_writer_knows_it() {
     let store = open(&FragileDisk::default());
-    let resume = |old, new, lengths| store.resume(at(old, 0), new, lengths, Checksum::default());
+    let resume = |old, new, lengths| {
+        store.resume(at(old, 0), new, lengths, Checksum::default(), Owner::User)
+    };
     assert_eq!(kind(resume(5, 5, 0..=0)), Some(NotFound));
     written(&store, &[Then::Finish]);
     assert_eq!(kind(resume(6, 7, 1000..=1000)), Some(NotFound));
@@ -201,7 +190,7 @@ fn readers_keep_their_bytes_through_an_append() {
     let (store, bytes) = (open(&FragileDisk::default()), noise(0, 10_000));
     written(&store, &[Then::Finish]);
     let mut readers = vec![store.read(BLOCK, 1000).unwrap()];
-    let mut writer = store.resume(BLOCK, 6, 1000..=1000, Checksum::default()).unwrap();
+    let mut writer = store.resume(BLOCK, 6, 1000..=1000, Checksum::default(), Owner::User).unwrap();
     for then in [Then::Flush, Then::Sync, Then::Finish] {
         readers.push(store.read(BLOCK, 1000).unwrap());
         more(&mut writer, then).unwrap();
@@ -216,14 +205,15 @@ fn a_copy_replaces_only_a_stale_replica_and_only_when_whole() {
     let store = open(&disk);
     written(&store, &[Then::Finish]);
     let copy = |block| {
-        let (checksum, mut copy) = (Checksum::default(), store.copy(block, Checksum::default())?);
+        let (checksum, mut copy) =
+            (Checksum::default(), store.copy(block, Checksum::default(), Owner::User)?);
         with_packet(checksum, &bytes, 0..700, Then::Flush, |packet| copy.write(packet))?;
         copy.finish(true)
     };
     assert_eq!(kind(copy(at(5, 700))), Some(AlreadyExists));
     assert_eq!(kind(copy(at(6, 701))), Some(InvalidArgument));
     assert_eq!(disk.list("01").unwrap(), ["300_5_1000.block"]);
-    store.fence(BLOCK.id, 7).unwrap();
+    store.fence(BLOCK.id, 7, None).unwrap();
     assert_eq!(kind(copy(at(6, 700))), Some(Fenced));
     copy(at(7, 700)).unwrap();
     assert_eq!(disk.list("01").unwrap(), ["300_7_700.block"]);
@@ -238,14 +228,25 @@ fn a_newer_format_is_refused() {
     file.read_at(&mut header, 0).unwrap();
     header[11] = 2;
     file.write_at(&[&header[..], &crc32fast::hash(&header).to_be_bytes()].concat(), 0).unwrap();
-    assert_eq!(kind(Store::open(Arc::new(disk), 0)), Some(NewerFormat));
+    assert_eq!(kind(try_open(&disk, Reserves::default())), Some(NewerFormat));
 }
 
 #[test]
-fn the_reserve_is_kept() {
+fn users_leave_room_for_tables_and_tables_for_raft() {
     let disk = FragileDisk::default();
-    let store = Store::open(Arc::new(disk.clone()), disk.space().unwrap().free - 100).unwrap();
+    let for_raft = disk.space().unwrap().free - 7000;
+    let store = try_open(&disk, Reserves { for_raft, for_tables: 3000 }).unwrap();
     written(&store, &[Then::Finish]);
-    assert_eq!(store.usage().unwrap().available, 0);
-    assert_eq!(kind(store.create(Block { id: 1, ..BLOCK }, Checksum::default())), Some(NoSpace));
+    let create = |id, owner| kind(store.create(Block { id, ..BLOCK }, Checksum::default(), owner));
+    let usage = store.usage();
+    assert!(usage.available == 0 && (1..3000).contains(&usage.available_to_system));
+    assert_eq!(create(1, Owner::User), Some(NoSpace));
+    assert_eq!(kind(store.check_room_to_append(BLOCK, Owner::User)), Some(NoSpace));
+
+    let mut log =
+        store.create(Block { id: 2, ..BLOCK }, Checksum::default(), Owner::System).unwrap();
+    more(&mut log, Then::Sync).unwrap();
+    assert_eq!(create(3, Owner::System), Some(NoSpace));
+    [2, BLOCK.id].into_iter().for_each(|id| store.delete(Block { id, ..BLOCK }).unwrap());
+    assert_eq!(create(1, Owner::User), None);
 }

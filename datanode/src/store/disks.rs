@@ -1,0 +1,221 @@
+//! Taking disks into use at a start, and dropping one that fails.
+
+use std::sync::Arc;
+
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
+use parking_lot::Mutex;
+
+use super::index::Index;
+use super::roster::{Enrolled, Roster};
+use super::volume::{Label, Volume, is_fault};
+use super::{Reserves, Store, load, names};
+use crate::disk::Disk;
+
+/// Where a disk is expected.
+#[derive(Clone)]
+pub struct Mount {
+    pub path: String,
+    pub disk: Arc<dyn Disk>,
+}
+
+impl Store {
+    /// Finds the replicas on those of `disks` that work. `home` may be one of them.
+    pub fn open(node: u64, home: Mount, disks: &[Mount], reserves: Reserves) -> Result<Self> {
+        let opening = |mount: &Mount| format!("cannot open {}", mount.path);
+        let at_home = |cause: Error| cause.context(opening(&home));
+        let (own, former) = open_home(node, &home).map_err(at_home)?;
+        let (mut volumes, mut index) = (Vec::new(), Index::default());
+        for mount in disks {
+            let taken = take(mount, &own, &former, &volumes).and_then(|volume| {
+                load::replicas(&volume, &mut index)?;
+                Ok(volume)
+            });
+            match taken {
+                Ok(volume) => volumes.push(volume),
+                Err(cause) if is_fault(&cause) => announce_failure(&mount.path, &cause),
+                Err(cause) => return Err(cause.context(opening(mount))),
+            }
+        }
+        let is_listed = disks.iter().any(|mount| mount.path == home.path)
+            || volumes.iter().any(|volume| Arc::ptr_eq(volume, &own));
+        load::fences(&own, is_listed, &mut index).map_err(at_home)?;
+
+        let mut roster = call_roll(&former, disks, &volumes);
+        roster.highest_id = roster.highest_id.max(index.highest_id());
+        if roster != former {
+            roster.save(&*own.disk).map_err(at_home)?;
+        }
+        index.highest_lost_id = roster.highest_lost_id;
+        let store = Self {
+            home: own,
+            volumes,
+            listed: disks.len(),
+            reserves,
+            roster: Mutex::new(roster),
+            index: Mutex::new(index),
+            turns: std::array::from_fn(|_| Mutex::new(())),
+            ticket: Mutex::default(),
+            suspects: Default::default(),
+        };
+        store.announce_if_diskless();
+        Ok(store)
+    }
+
+    /// Notes just how far the replicas reach, once no more can come.
+    pub fn close(&self) -> Result<()> {
+        let (mut roster, highest_id) = (self.roster.lock(), self.index.lock().highest_id());
+        if roster.highest_id == highest_id {
+            return Ok(());
+        }
+        roster.highest_id = highest_id;
+        self.save(&mut roster)
+    }
+
+    pub fn working(&self) -> impl Iterator<Item = &Arc<Volume>> {
+        self.volumes.iter().filter(|volume| !volume.has_failed())
+    }
+
+    /// Drops the disk if it is gone. If told to be thorough, or if an operation on it has failed, also
+    /// if it cannot be written and read.
+    pub fn examine(&self, volume: &Arc<Volume>, thoroughly: bool) {
+        let is_thorough = volume.take_doubt() || thoroughly;
+        match if is_thorough { volume.probe() } else { volume.check_label() } {
+            Err(cause) if is_fault(&cause) => self.drop_volume(volume, &cause),
+            _ => {}
+        }
+    }
+
+    /// Fails unless having no replica of the block means that this node has lost none.
+    pub(super) fn vouch_for_absence(&self, id: i64) -> Result<()> {
+        if Some(id) <= self.index.lock().highest_lost_id {
+            bail!(Corrupt, "block {id} may have had a replica on a disk that this node has lost");
+        }
+        Ok(())
+    }
+
+    fn drop_volume(&self, volume: &Arc<Volume>, cause: &Error) {
+        let mut index = self.index.lock();
+        if !volume.mark_failed() {
+            return;
+        }
+        let lost = index.from(i64::MIN).filter(|(_, entry)| Arc::ptr_eq(&entry.volume, volume));
+        let lost: Vec<_> = lost.map(|(id, entry)| (id, entry.open().cloned())).collect();
+        // All under one lock: no fence may find the replica gone and its writer still at work.
+        for (id, open) in lost {
+            open.inspect(|open| open.evict(error!(Io, "disk {} has failed", volume.path)));
+            index.set(id, None);
+            index.announce(id, true);
+            index.highest_lost_id = index.highest_lost_id.max(Some(id));
+        }
+        drop(index);
+        announce_failure(&volume.path, cause);
+        self.announce_if_diskless();
+        // Without this, the next start assumes the worst.
+        if let Err(failure) = self.save(&mut self.roster.lock()) {
+            tracing::warn!("cannot record the failure of disk {}: {failure}", volume.path);
+        }
+    }
+
+    /// Saves `roster`, with the losses up to now.
+    fn save(&self, roster: &mut Roster) -> Result<()> {
+        let index = self.index.lock();
+        roster.highest_lost_id = index.highest_lost_id;
+        for enrolled in &mut roster.disks {
+            enrolled.lost = self.working().all(|volume| volume.label.disk != enrolled.disk);
+        }
+        drop(index);
+        self.home.check_label()?;
+        roster.save(&*self.home.disk)
+    }
+
+    fn announce_if_diskless(&self) {
+        if self.working().next().is_none() {
+            tracing::error!("the data node has no working disk, and serves nothing");
+        }
+    }
+}
+
+fn announce_failure(path: &str, cause: &Error) {
+    tracing::error!("disk {path} has failed, and is not used: {cause}");
+}
+
+fn open_home(node: u64, home: &Mount) -> Result<(Arc<Volume>, Roster)> {
+    let disk = &*home.disk;
+    disk.make_dir("")?;
+    let (label, roster) = match (Label::of(disk)?, Roster::load(disk)?) {
+        (Some(label), Some(roster)) => (label, roster),
+        (Some(_), None) => bail!(Corrupt, "its roster of disks is missing or damaged"),
+        (None, roster) => {
+            let mut roster = roster.unwrap_or_default();
+            roster.save(disk)?;
+            (Label::attach(disk, node)?, roster)
+        }
+    };
+    check_owner(label, node)?;
+    Ok((Arc::new(Volume::new(home.clone(), label)), roster))
+}
+
+/// A [fault](is_fault) leaves the disk out. Any other failure is the operator's to put right.
+fn take(
+    mount: &Mount,
+    home: &Arc<Volume>,
+    roster: &Roster,
+    taken: &[Arc<Volume>],
+) -> Result<Arc<Volume>> {
+    let (disk, node) = (&*mount.disk, home.label.node);
+    let label = match Label::of(disk)? {
+        Some(label) => label,
+        None if roster.disks.iter().any(|known| known.path == mount.path) => {
+            bail!(Io, "it has no label: it is not mounted, or it has been emptied");
+        }
+        None => {
+            disk.make_dir("")?;
+            if disk.list("")?.iter().any(|name| names::is_dir(name)) {
+                bail!(InvalidArgument, "it has directories of replicas, and no label");
+            }
+            Label::attach(disk, node)?
+        }
+    };
+    check_owner(label, node)?;
+    if let Some(twin) = taken.iter().find(|other| other.label == label) {
+        bail!(InvalidArgument, "it is the same disk as {}", twin.path);
+    }
+    let volume = match label == home.label {
+        true => home.clone(),
+        false => Arc::new(Volume::new(mount.clone(), label)),
+    };
+    match volume.probe() {
+        Err(cause) if cause.kind() != ErrorKind::NoSpace => Err(cause),
+        _ => Ok(volume),
+    }
+}
+
+fn check_owner(Label { node: owner, .. }: Label, node: u64) -> Result<()> {
+    if owner != node {
+        bail!(InvalidArgument, "it belongs to node {owner:016x}, and this is node {node:016x}");
+    }
+    Ok(())
+}
+
+/// The roster of `working` disks, and of the lost ones whose paths are still `listed`.
+fn call_roll(former: &Roster, listed: &[Mount], working: &[Arc<Volume>]) -> Roster {
+    let mut roster = former.clone();
+    let enrol = |volume: &Arc<Volume>| Enrolled {
+        disk: volume.label.disk,
+        path: volume.path.clone(),
+        lost: false,
+    };
+    roster.disks = working.iter().map(enrol).collect();
+    for known in &former.disks {
+        if working.iter().any(|volume| volume.label.disk == known.disk) {
+            continue;
+        }
+        if !known.lost {
+            roster.highest_lost_id = roster.highest_lost_id.max(former.highest_id);
+        }
+        if listed.iter().any(|mount| mount.path == known.path) {
+            roster.disks.push(Enrolled { lost: true, ..known.clone() });
+        }
+    }
+    roster
+}

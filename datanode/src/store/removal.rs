@@ -1,0 +1,54 @@
+//! Deleting replicas: those that are obsolete, and those that a round of trimming finds surplus.
+
+use basalt_proto::block::Block;
+use basalt_proto::{Result, bail};
+
+use super::Store;
+use super::index::Entry;
+
+impl Store {
+    /// Deletes the block's replica unless it has a later stamp. Given a length, deletes only one that
+    /// is finalized as just that block.
+    pub fn delete(&self, block: Block) -> Result<()> {
+        self.delete_if(block.id, |held| match block.length {
+            0 => held.stamp() <= block.stamp,
+            _ => held.finalized_as(block.id) == Some(block),
+        })
+    }
+
+    /// Shuts out trims with lower tickets, and gives those of `blocks` that are held whole.
+    pub fn hold(&self, ticket: u64, blocks: &[Block]) -> Result<Vec<i64>> {
+        let mut latest = self.ticket.lock();
+        if let Some(later) = latest.filter(|latest| *latest > ticket) {
+            bail!(Fenced, "ticket {ticket} has been overtaken by {later}");
+        }
+        *latest = Some(ticket);
+        Ok(blocks.iter().filter(|block| self.holds(**block)).map(|block| block.id).collect())
+    }
+
+    pub fn trim(&self, ticket: u64, blocks: &[Block]) -> Result<()> {
+        let latest = self.ticket.lock();
+        if *latest != Some(ticket) {
+            bail!(Fenced, "ticket {ticket} is not the latest that this node has seen");
+        }
+        let trim = |&Block { id, stamp, length }: &Block| {
+            self.delete_if(id, |held| {
+                let is_whole = held.open().is_none() && held.length() == length;
+                held.stamp() == stamp && (is_whole || held.is_damaged() || held.is_abandoned())
+            })
+        };
+        // One failure does not spare the rest.
+        blocks.iter().map(trim).reduce(Result::and).unwrap_or(Ok(()))
+    }
+
+    /// The fence goes too. One with no replica stays until it expires: the writer that it bars has
+    /// yet to arrive.
+    fn delete_if(&self, id: i64, is_doomed: impl FnOnce(&Entry) -> bool) -> Result<()> {
+        let _turn = self.turn(id);
+        let Some(entry) = self.find(id).0.filter(is_doomed) else { return Ok(()) };
+        entry.stop_writer();
+        entry.volume.remove(entry.name(id))?;
+        self.index.lock().set(id, None);
+        self.remove_fence(id)
+    }
+}

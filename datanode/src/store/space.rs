@@ -1,0 +1,114 @@
+//! How much room the disks have, who may take it, and where a new replica goes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use basalt_proto::block::Block;
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::namenode::Usage;
+use basalt_proto::transfer::{Caller, Packet};
+use basalt_proto::{Error, Result, bail, error};
+use bytesize::ByteSize;
+use rand::seq::IndexedRandom;
+
+use super::{Store, Volume};
+use crate::disk::Space;
+
+/// How often a writer looks at the disk's free space again.
+const SPACE_CHECK_BYTES: u64 = 1 << 20;
+/// A disk with less room gets a new replica only if none has more, since it may fill in mid-block.
+const AMPLE_BYTES: u64 = 1 << 30;
+
+/// Whose bytes a writer brings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    User,
+    System,
+}
+
+impl Owner {
+    pub fn of(caller: &Caller) -> Self {
+        if caller.name == SYSTEM_PRINCIPAL { Self::System } else { Self::User }
+    }
+}
+
+/// The bytes that are kept free on each disk.
+#[derive(Clone, Copy, Default)]
+pub struct Reserves {
+    pub for_raft: u64,
+    pub for_tables: u64,
+}
+
+impl Reserves {
+    fn against(self, owner: Owner) -> u64 {
+        match owner {
+            Owner::User => self.for_raft.saturating_add(self.for_tables),
+            Owner::System => self.for_raft,
+        }
+    }
+
+    fn room(self, space: Space, owner: Owner) -> u64 {
+        space.free.saturating_sub(self.against(owner))
+    }
+
+    fn refusal(self, owner: Owner) -> Error {
+        error!(NoSpace, "the disk is full, but for a reserve of {}", ByteSize(self.against(owner)))
+    }
+}
+
+impl Store {
+    pub fn usage(&self) -> Usage {
+        let (replicas, used) = self.index.lock().totals();
+        let failed_disks = (self.listed - self.working().count()) as u32;
+        let mut usage = Usage { used, replicas, failed_disks, ..Usage::default() };
+        // Directories on one file system share its space.
+        let mut devices = HashSet::new();
+        for (_, space) in self.spaces().filter(|(_, space)| devices.insert(space.device)) {
+            usage.capacity += space.capacity;
+            usage.available += self.reserves.room(space, Owner::User);
+            usage.available_to_system += self.reserves.room(space, Owner::System);
+        }
+        usage
+    }
+
+    /// Fails if the disk that has the block's replica is full.
+    pub fn check_room_to_append(&self, block: Block, owner: Owner) -> Result<()> {
+        self.check_room(&self.current(block)?.volume, owner)
+    }
+
+    /// At random, in proportion to room: the disks fill together, and a new one is not swamped.
+    pub(super) fn choose_volume(&self, owner: Owner) -> Result<Arc<Volume>> {
+        let room = |(volume, space)| (volume, self.reserves.room(space, owner));
+        let mut rooms: Vec<_> = self.spaces().map(room).collect();
+        let Some(most) = rooms.iter().map(|(_, room)| *room).max() else {
+            bail!(Io, "the data node has no working disk");
+        };
+        rooms.retain(|(_, room)| *room >= most.min(AMPLE_BYTES));
+        let chosen = rooms.choose_weighted(&mut rand::rng(), |(_, room)| *room as f64);
+        chosen.map(|(volume, _)| Arc::clone(volume)).map_err(|_| self.reserves.refusal(owner))
+    }
+
+    /// Checks the space now and then, as packets are added to `length` bytes.
+    pub(super) fn check_room_for(
+        &self,
+        packet: &Packet,
+        length: u64,
+        volume: &Volume,
+        owner: Owner,
+    ) -> Result<()> {
+        let is_due = length % SPACE_CHECK_BYTES + packet.data.len() as u64 >= SPACE_CHECK_BYTES;
+        if is_due { self.check_room(volume, owner) } else { Ok(()) }
+    }
+
+    fn check_room(&self, volume: &Volume, owner: Owner) -> Result<()> {
+        match self.reserves.room(volume.space()?, owner) {
+            0 => Err(self.reserves.refusal(owner)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A disk that cannot tell its free space offers none.
+    fn spaces(&self) -> impl Iterator<Item = (&Arc<Volume>, Space)> {
+        self.working().filter_map(|volume| Some((volume, volume.space().ok()?)))
+    }
+}

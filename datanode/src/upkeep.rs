@@ -1,0 +1,99 @@
+//! The node's background work: deleting, checking suspect replicas, watching and scrubbing disks.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use basalt_proto::Result;
+use basalt_proto::block::Block;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::pace::{Halt, Pace};
+use crate::store::{Store, Volume};
+use crate::{Config, blocking};
+
+const FENCE_SWEEP: Duration = Duration::from_secs(60 * 60);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A disk that has given no cause for doubt is written to at one look in this many.
+const LOOKS_PER_PROBE: u64 = 60;
+
+type DiskWork = Box<dyn FnOnce(&Upkeep, &Arc<Volume>) + Send>;
+
+pub struct Upkeep {
+    pub store: Arc<Store>,
+    pub stopping: CancellationToken,
+    pub halt: Arc<Halt>,
+}
+
+impl Upkeep {
+    pub fn start(
+        self,
+        config: &Config,
+        doomed: mpsc::Receiver<Vec<Block>>,
+        tasks: &TaskTracker,
+    ) -> Result<()> {
+        let upkeep = Arc::new(self);
+        tasks.spawn(upkeep.clone().tidy(doomed));
+        tasks.spawn(upkeep.clone().check_suspects());
+        // Each disk has threads of its own, so that one that hangs holds up no other.
+        for volume in upkeep.store.working() {
+            let spawn = |name: &str, work: DiskWork| {
+                let (upkeep, volume, running) = (upkeep.clone(), volume.clone(), tasks.token());
+                std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+                    work(&upkeep, &volume);
+                    drop(running);
+                })
+            };
+            let (period, pace) = (config.scrub_period, Pace::new(config.scrub_rate));
+            spawn("disk watch", Box::new(Self::watch))?;
+            spawn(
+                "scrub",
+                Box::new(move |me, disk| me.store.scrub(disk, period, &pace, &me.halt)),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn watch(&self, volume: &Arc<Volume>) {
+        let mut looks = 0;
+        while !volume.has_failed() && self.halt.pause(WATCH_INTERVAL).is_ok() {
+            looks += 1;
+            self.store.examine(volume, looks % LOOKS_PER_PROBE == 0);
+        }
+    }
+
+    async fn check_suspects(self: Arc<Self>) {
+        while let Some(block) = self.stopping.run_until_cancelled(self.store.next_suspect()).await {
+            let me = self.clone();
+            if let Err(verdict) = blocking(move || me.store.check(block, |_| me.halt.check())).await
+            {
+                tracing::debug!("a suspect replica did not pass: {verdict}");
+            }
+        }
+    }
+
+    /// Deletes what the name nodes have condemned, and fences that have done their time.
+    async fn tidy(self: Arc<Self>, mut doomed: mpsc::Receiver<Vec<Block>>) {
+        let mut sweep = tokio::time::interval(FENCE_SWEEP);
+        loop {
+            let blocks = tokio::select! {
+                () = self.stopping.cancelled() => return,
+                Some(blocks) = doomed.recv() => Some(blocks),
+                _ = sweep.tick() => None,
+            };
+            let (store, stopping) = (self.store.clone(), self.stopping.clone());
+            let tidied = blocking(move || match blocks {
+                Some(blocks) => {
+                    let blocks = blocks.into_iter().take_while(|_| !stopping.is_cancelled());
+                    // One failure does not spare the rest.
+                    blocks.map(|block| store.delete(block)).reduce(Result::and).unwrap_or(Ok(()))
+                }
+                None => store.expire_fences(Instant::now()),
+            });
+            if let Err(failure) = tidied.await {
+                tracing::warn!("cannot delete a replica or a fence: {failure}");
+            }
+        }
+    }
+}
