@@ -30,16 +30,18 @@ pub struct Client {
 
 pub(crate) struct Shared {
     pub cluster: u64,
-    /// The node that this client runs on; 0 outside the cluster.
-    pub local_node: u64,
-    /// Names the lease on the files that this client writes.
-    pub holder: String,
+    /// Unique to this client. The holders of its files are named after it.
+    pub name: String,
     pub name_nodes: Members,
     pub masters: Members,
     pub connections: Connections,
     pub sessions: Sessions,
     pub regions: RegionMaps,
     pub block_pool: crate::block::Pool,
+    pub reputation: crate::block::Reputation,
+    pub hedging: crate::block::Hedging,
+    pub nearness: crate::block::Nearness,
+    pub reports: crate::block::Reports,
     pub lease: crate::files::Lease,
 }
 
@@ -83,21 +85,24 @@ impl Client {
     fn new(cluster: &Cluster, user: Arc<str>, local_node: u64, timeout: Duration) -> Self {
         let shared = Shared {
             cluster: cluster.id,
-            local_node,
-            holder: format!("basalt-{:032x}", rand::random::<u128>()),
+            name: format!("basalt-{:032x}", rand::random::<u128>()),
             name_nodes: Members::new("name node", &cluster.name_nodes, local_node),
             masters: Members::new("master", &cluster.masters, local_node),
             connections: Connections::default(),
             sessions: Sessions::default(),
             regions: RegionMaps::default(),
             block_pool: Default::default(),
+            reputation: Default::default(),
+            hedging: Default::default(),
+            nearness: crate::block::Nearness::new(local_node),
+            reports: Default::default(),
             lease: Default::default(),
         };
         Self { shared: Arc::new(shared), user, timeout }
     }
 
-    pub(crate) fn holder(&self) -> &str {
-        &self.shared.holder
+    pub(crate) fn name(&self) -> &str {
+        &self.shared.name
     }
 }
 

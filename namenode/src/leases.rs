@@ -66,12 +66,16 @@ impl Leases {
         self.recovering.send_if_modified(|files| files.remove(&file));
     }
 
-    /// Renews the holder's lease on `files` or, if none is named, on all that it holds.
+    /// Renews the holder's lease on `files` or, if none is named, on all that it holds. A named file
+    /// may also be held as `holder/…`, which is how the SDK tells its writers apart.
     pub fn renew(&self, holder: &str, files: &[u64], now: Instant) {
         let Table { leases, files_of } = &mut *self.table.lock();
         let all = files_of.get(holder).filter(|_| files.is_empty());
+        let is_covered = |name: &str| {
+            name.strip_prefix(holder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
         for file in files.iter().chain(all.into_iter().flatten()) {
-            if let Some(lease) = leases.get_mut(file).filter(|lease| *lease.holder == *holder) {
+            if let Some(lease) = leases.get_mut(file).filter(|lease| is_covered(&lease.holder)) {
                 lease.renew(now);
             }
         }
@@ -139,12 +143,13 @@ mod tests {
                 leases.review(at(seconds), Duration::from_secs(20), Duration::from_secs(60));
             files.into_iter().map(|(file, _)| file).collect::<BTreeSet<_>>()
         };
-        for (file, holder) in [(1, "a"), (2, "a"), (3, "b"), (4, "b")] {
+        for (file, holder) in [(1, "a"), (2, "a"), (3, "b"), (4, "b/1")] {
             leases.grant(file, holder, start);
         }
         leases.renew("a", &[], at(30));
         leases.renew("b", &[4], at(30));
         leases.renew("stranger", &[3], at(30));
+        leases.renew("", &[3], at(30));
         assert_eq!(expired(49), [].into());
         assert_eq!(
             [1, 3, 4].map(|file| leases.lapsed_holder(file)),

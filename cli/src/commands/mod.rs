@@ -42,7 +42,12 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
         ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
         ClientCommand::Config(command) => config::run(cluster, command).await,
         ClientCommand::Admin(command) => admin::run(cluster, command).await,
-        ClientCommand::Fs(command) => fs::run(&client.await?, command).await,
+        ClientCommand::Fs(command) => {
+            let client = client.await?;
+            let outcome = fs::run(&client, command).await;
+            client.files().finish_reports().await;
+            outcome
+        }
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,

@@ -8,6 +8,7 @@ use basalt_proto::{Result, error};
 use prost::Message;
 
 use super::link::{Link, within};
+use super::{Fault, probe};
 use crate::Client;
 
 /// A digest needs only the stored checksums, so a node that takes longer has stalled.
@@ -20,7 +21,7 @@ pub(crate) async fn digest(
     node: &DataNodeInfo,
     kind: DigestKind,
 ) -> Result<Digest> {
-    let mut access = Caller::new(client.shared.cluster, located, client.holder()).access;
+    let mut access = Caller::new(client.shared.cluster, located, client.name()).access;
     access.block.length = located.block.map(|block| block.length);
     let options = Some(DigestOptions { kind: Some(kind.into()), stripe_bytes: None });
     let patience = DIGEST_PATIENCE.min(client.timeout() / 3);
@@ -28,16 +29,24 @@ pub(crate) async fn digest(
     response.digest.ok_or_else(|| error!(Unavailable, "the reply has no checksum"))
 }
 
-/// Has `source` copy its replica of an open block to `target`.
+/// Has the first node of an open block copy its replica to `target`.
 pub(crate) async fn transfer(
     client: &Client,
     located: &LocatedBlock,
-    source: &DataNodeInfo,
     target: &DataNodeInfo,
-) -> Result<()> {
-    let caller = Caller::new(client.shared.cluster, located, client.holder());
-    let transfer = TransferBlock { caller, targets: vec![Target::new(target)?] };
-    ask(source, Op::Transfer, &transfer, client.timeout()).await.map(drop)
+) -> Result<(), Fault> {
+    let ends = [located.nodes[0].clone(), target.clone()];
+    let copy = async {
+        let caller = Caller::new(client.shared.cluster, located, client.name());
+        let transfer = TransferBlock { caller, targets: vec![Target::new(target)?] };
+        ask(&ends[0], Op::Transfer, &transfer, client.timeout()).await.map(drop)
+    };
+    tokio::select! {
+        biased;
+        // The answer does not say which end failed. If the source did, its next set-up shows that.
+        copied = copy => copied.map_err(|cause| Fault { node: Box::new(target.clone()), cause }),
+        fault = probe::watch(client, &ends) => Err(fault),
+    }
 }
 
 async fn ask(

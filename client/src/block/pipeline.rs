@@ -2,16 +2,19 @@
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::transfer::*;
-use basalt_proto::{Error, Result, error};
+use basalt_proto::{Result, error};
 use bytes::{Buf, Bytes};
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
 use super::link::{Link, broken, silent, within};
+use super::{Chain, Fault, probe};
 use crate::Client;
 
 /// The most new data in one packet.
@@ -23,39 +26,32 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How long the ack that explains a closed connection may take to be read.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
-/// Why a pipeline failed, and at which node.
-pub(crate) struct Fault {
-    pub node: u64,
-    pub cause: Error,
-}
-
-impl Fault {
-    fn at(node: &DataNodeInfo, cause: Error) -> Self {
-        Self {
-            node: node.id,
-            cause: cause.context(format_args!("data node {}", node.transfer_address)),
-        }
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        fault.cause
-    }
+/// What a writer waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum Until {
+    /// Everything has been sent, and another packet may follow.
+    Room,
+    /// Every node has acknowledged everything.
+    Acknowledged,
 }
 
 /// A packet that has not been acknowledged, as it goes on the wire.
 struct InFlight {
     sequence: i64,
+    /// The block's length with this packet.
+    end: u64,
     pieces: Vec<Bytes>,
 }
 
-/// Only [`idle`](Self::idle) may be cancelled. After a fault, nothing more may be sent.
+/// Packets are queued, and move while the pipeline is waited for. After a fault it must be
+/// [resumed](Self::resume) or dropped.
 pub(crate) struct Pipeline {
+    client: Client,
     link: Link,
-    nodes: Vec<DataNodeInfo>,
-    /// Its length counts what has been sent.
-    block: Block,
+    located: Arc<LocatedBlock>,
+    /// How many bytes have been queued, and how many of those every node has.
+    length: u64,
+    acknowledged: u64,
     checksum: Checksum,
     /// The bytes of a last chunk that is not full, but for any that came before an append. Packets
     /// start on a chunk if they can, so these are sent again.
@@ -65,142 +61,135 @@ pub(crate) struct Pipeline {
     unsent: VecDeque<Bytes>,
     /// When the last ack came, or if none was due then, when the next packet was sent.
     waiting_since: Instant,
-    patience: Duration,
+    /// The first fault since the last ack.
+    failing_since: Option<Instant>,
 }
 
 impl Pipeline {
-    /// Creates the block's replicas on its nodes, of which there must be at least one.
-    pub async fn create(client: &Client, located: &LocatedBlock) -> Result<Self, Fault> {
-        let block = Block { length: 0, ..located.block.unwrap_or_default() };
-        Self::open(client, located, Stage::Create, block, setup_timeout(located.nodes.len())).await
-    }
-
-    /// Opens the replicas that the block's nodes have, and gives them `stamp`.
-    pub async fn append(
-        client: &Client,
-        located: &LocatedBlock,
-        stamp: u64,
-    ) -> Result<Self, Fault> {
-        let block = Block { stamp, ..located.block.unwrap_or_default() };
-        let patience = resume_timeout(located.nodes.len());
-        // Unlike a plain append, this stage also takes a replica that an earlier attempt has opened.
-        Self::open(client, located, Stage::AppendRecovery, block, patience).await
-    }
-
-    async fn open(
-        client: &Client,
-        located: &LocatedBlock,
-        stage: Stage,
-        block: Block,
-        patience: Duration,
-    ) -> Result<Self, Fault> {
-        let nodes = located.nodes.clone();
-        let target = |node| Target::new(node).map_err(|cause| Fault::at(node, cause));
-        let checksum = Checksum::default();
-        let write = WriteBlock {
-            caller: Caller::new(client.shared.cluster, located, client.holder()),
-            targets: nodes[1..].iter().map(target).collect::<Result<_, _>>()?,
-            stage: stage.into(),
-            pipeline_size: nodes.len() as u32,
-            min_length: block.length,
-            max_length: block.length,
-            new_stamp: block.stamp,
-            checksum: checksum.into(),
-        };
-        let mut request = Vec::new();
-        Op::Write.put(&write, &mut request);
-
-        let setup = within(patience.min(client.timeout()), async {
-            let mut link = Link::connect(&nodes[0].transfer_address).await?;
-            let response: Response = link.ask(&request, 0).await?;
-            Ok((link, response))
-        });
-        let (link, response) = setup.await.map_err(|cause| Fault::at(&nodes[0], cause))?;
-        if let Err(cause) = response.check() {
-            let blamed =
-                write.targets.iter().position(|target| target.name() == response.bad_node());
-            return Err(Fault::at(&nodes[blamed.map_or(0, |target| target + 1)], cause));
-        }
-        Ok(Self {
+    /// Goes on from the `length` bytes that the chain's replicas have.
+    pub fn new(client: &Client, Chain { link, located }: Chain, length: u64) -> Self {
+        Self {
+            client: client.clone(),
             link,
-            nodes,
-            block,
-            checksum,
+            located: Arc::new(located),
+            length,
+            acknowledged: length,
+            checksum: Checksum::default(),
             partial: Vec::new(),
             next_sequence: 0,
             unacknowledged: VecDeque::new(),
             unsent: VecDeque::new(),
             waiting_since: Instant::now(),
-            patience: client.timeout(),
-        })
+            failing_since: None,
+        }
     }
 
+    /// Moves to another chain, and queues again whatever was not acknowledged.
+    pub fn resume(&mut self, Chain { link, located }: Chain) {
+        (self.link, self.located) = (link, Arc::new(located));
+        self.unsent = self.unacknowledged.iter().flat_map(|packet| packet.pieces.clone()).collect();
+        self.waiting_since = Instant::now();
+    }
+
+    pub fn located(&self) -> &LocatedBlock {
+        &self.located
+    }
+
+    /// Its length counts all that has been queued.
     pub fn block(&self) -> Block {
-        self.block
+        Block { length: self.length, ..self.located.block.unwrap_or_default() }
+    }
+
+    /// The lengths that a replica may have.
+    pub fn lengths(&self) -> RangeInclusive<u64> {
+        self.acknowledged..=self.length
+    }
+
+    /// How long an ack has been awaited.
+    pub fn silence(&self) -> Duration {
+        self.waiting_since.elapsed()
+    }
+
+    /// When the faults began. Recoveries that lead to no ack do not move it.
+    pub fn failing_since(&mut self) -> Instant {
+        *self.failing_since.get_or_insert_with(Instant::now)
     }
 
     /// The most bytes that the next packet may add. An append first fills the chunk that it found.
     pub fn packet_room(&self) -> usize {
         let chunk = self.checksum.chunk_bytes();
-        match (self.block.length % chunk as u64) as usize {
+        match (self.length % chunk as u64) as usize {
             used if used == self.partial.len() => PACKET_BYTES,
             used => chunk - used,
         }
     }
 
-    /// Sends `data` as one packet, without copying it or waiting for its ack.
-    pub async fn write(&mut self, data: Vec<Bytes>, sync: bool) -> Result<(), Fault> {
+    /// Queues `data` as one packet, without copying it.
+    pub fn queue(&mut self, data: Vec<Bytes>, sync: bool) {
         let length = data.iter().map(Bytes::len).sum();
         let sequence = self.take_sequence();
         let resent = if length == 0 { Vec::new() } else { self.partial.clone() };
         let sums = if length == 0 { Vec::new() } else { self.sum(&data, length) };
-        let offset = self.block.length - resent.len() as u64;
-        self.block.length += length as u64;
-        if self.checksum.chunk_start(self.block.length) == self.block.length {
+        let offset = self.length - resent.len() as u64;
+        self.length += length as u64;
+        if self.checksum.chunk_start(self.length) == self.length {
             self.partial.clear();
         }
         self.enqueue(
             Packet { sequence, offset, last: false, sync, sums: &sums, data: &resent },
             data,
         );
-        while !self.unsent.is_empty() || self.unacknowledged.len() >= WINDOW {
-            self.step().await?;
-        }
-        Ok(())
     }
 
-    /// Waits until every node has acknowledged everything.
-    pub async fn drain(&mut self) -> Result<(), Fault> {
-        while !self.unacknowledged.is_empty() {
-            self.step().await?;
-        }
-        Ok(())
+    /// Queues a packet that every node answers, unless its replica has been fenced.
+    pub fn queue_heartbeat(&mut self) {
+        self.enqueue(Packet { sequence: HEARTBEAT, ..Packet::default() }, Vec::new());
     }
 
-    /// A round trip that every node answers, unless its replica has been fenced.
-    pub async fn heartbeat(&mut self) -> Result<(), Fault> {
-        self.enqueue_heartbeat();
-        self.drain().await
-    }
-
-    /// Ends the block, and waits until it is on every node's disk.
-    pub async fn finish(mut self) -> Result<Block, Fault> {
-        let (sequence, offset) = (self.take_sequence(), self.block.length);
+    /// Queues the end of the block, whose ack says that it is on every node's disk.
+    pub fn queue_end(&mut self) {
+        let (sequence, offset) = (self.take_sequence(), self.length);
         let last = Packet { sequence, offset, last: true, sync: true, ..Packet::default() };
         self.enqueue(last, Vec::new());
-        self.drain().await?;
-        Ok(self.block)
     }
 
-    /// Takes acks and keeps the pipeline alive, until it fails.
+    /// Loses nothing when cancelled.
+    pub async fn wait(&mut self, until: Until) -> Result<(), Fault> {
+        let (client, located) = (self.client.clone(), self.located.clone());
+        while !self.has_reached(until) {
+            tokio::select! {
+                biased;
+                moved = self.advance_one_ack(until) => moved?,
+                fault = probe::watch(&client, &located.nodes) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes acks and keeps the pipeline alive, until it fails. Loses nothing when cancelled.
     pub async fn idle(&mut self) -> Fault {
         loop {
-            if let Err(fault) = self.drain().await {
+            if let Err(fault) = self.wait(Until::Acknowledged).await {
                 return fault;
             }
             tokio::time::sleep_until(self.waiting_since + KEEP_ALIVE).await;
-            self.enqueue_heartbeat();
+            self.queue_heartbeat();
         }
+    }
+
+    fn has_reached(&self, until: Until) -> bool {
+        match until {
+            Until::Room => self.unsent.is_empty() && self.unacknowledged.len() < WINDOW,
+            Until::Acknowledged => self.unacknowledged.is_empty(),
+        }
+    }
+
+    async fn advance_one_ack(&mut self, until: Until) -> Result<(), Fault> {
+        let due = self.unacknowledged.len();
+        while self.unacknowledged.len() == due && !self.has_reached(until) {
+            self.step().await?;
+        }
+        Ok(())
     }
 
     fn take_sequence(&mut self) -> i64 {
@@ -228,10 +217,6 @@ impl Pipeline {
         sums
     }
 
-    fn enqueue_heartbeat(&mut self) {
-        self.enqueue(Packet { sequence: HEARTBEAT, ..Packet::default() }, Vec::new());
-    }
-
     fn enqueue(&mut self, packet: Packet, mut pieces: Vec<Bytes>) {
         let mut head = Vec::new();
         packet.put(pieces.iter().map(Bytes::len).sum(), &mut head);
@@ -240,11 +225,14 @@ impl Pipeline {
             self.waiting_since = Instant::now();
         }
         self.unsent.extend(pieces.iter().cloned());
-        self.unacknowledged.push_back(InFlight { sequence: packet.sequence, pieces });
+        let (sequence, end) = (packet.sequence, self.length);
+        self.unacknowledged.push_back(InFlight { sequence, end, pieces });
     }
 
     /// Takes one ack or sends some bytes, whichever can be done first.
     async fn step(&mut self) -> Result<(), Fault> {
+        // A node that hangs but answers probes is blamed by the one above it, and the first by this.
+        let patience = ack_timeout(self.located.nodes.len()).min(self.client.timeout());
         let (mut incoming, mut outgoing) = self.link.socket.split();
         let slices: Vec<_> = self.unsent.iter().map(|piece| IoSlice::new(piece)).collect();
         let failure = tokio::select! {
@@ -263,9 +251,9 @@ impl Pipeline {
                     broken(failure)
                 }
             },
-            () = tokio::time::sleep_until(self.waiting_since + self.patience) => silent(self.patience),
+            () = tokio::time::sleep_until(self.waiting_since + patience) => silent(patience),
         };
-        Err(Fault::at(&self.nodes[0], failure))
+        Err(Fault::at(&self.located.nodes[0], failure))
     }
 
     fn advance(&mut self, mut sent: usize) {
@@ -290,15 +278,18 @@ impl Pipeline {
 
     fn acknowledge(&mut self, ack: &Ack) -> Result<(), Fault> {
         let due = self.unacknowledged.front().map_or(NO_PACKET, |packet| packet.sequence);
-        let checked = ack.check(due, self.nodes.len());
-        checked.map_err(|(place, cause)| Fault::at(&self.nodes[place], cause))?;
-        self.unacknowledged.pop_front();
-        let outstanding = self.unacknowledged.iter().map(|packet| packet.pieces.len()).sum();
+        let checked = ack.check(due, self.located.nodes.len());
+        checked.map_err(|(place, cause)| Fault::at(&self.located.nodes[place], cause))?;
+        let outstanding =
+            self.unacknowledged.iter().skip(1).map(|packet| packet.pieces.len()).sum();
         if self.unsent.len() > outstanding {
             let early = error!(Unavailable, "acknowledged a packet before it was sent");
-            return Err(Fault::at(&self.nodes[0], early));
+            return Err(Fault::at(&self.located.nodes[0], early));
         }
-        self.waiting_since = Instant::now();
+        if let Some(packet) = self.unacknowledged.pop_front() {
+            self.acknowledged = packet.end;
+        }
+        (self.waiting_since, self.failing_since) = (Instant::now(), None);
         Ok(())
     }
 }

@@ -13,6 +13,8 @@ use crate::Client;
 
 /// The longest that one node may stall while another might serve.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The bytes have arrived by then, so the connection is not worth a longer wait.
+const RELEASE_PATIENCE: Duration = Duration::from_millis(50);
 /// A range this short is received into one buffer, along with the reply that announces it.
 const SHORT_READ: u64 = 64 << 10;
 
@@ -39,7 +41,7 @@ impl BlockReader {
     ) -> Result<Self> {
         let (address, patience) =
             (node.transfer_address.clone(), PATIENCE.min(client.timeout() / 3));
-        let caller = Caller::new(client.shared.cluster, located, client.holder());
+        let caller = Caller::new(client.shared.cluster, located, client.name());
         let length = wanted.end - wanted.start;
         let read = ReadBlock { caller, offset: wanted.start, length, send_checksums: None };
         let (link, response) = within(patience, request(client, &address, &read)).await?;
@@ -86,6 +88,7 @@ impl BlockReader {
 
     /// Keeps the connection for another read, if the empty packet that ends this one follows.
     pub async fn release(mut self, client: &Client) {
+        self.patience = RELEASE_PATIENCE;
         let Ok(frame) = self.frame().await else { return };
         let ended = Packet::parse(&frame, self.checksum).is_ok_and(|packet| packet.last);
         if ended && self.link.inbox.is_empty() {

@@ -18,6 +18,8 @@ pub(crate) struct Lease(Mutex<Held>);
 struct Held {
     /// An id appears twice if a file is reopened before its former writer has gone.
     files: Vec<u64>,
+    /// How many holders have been named.
+    holders: u64,
     /// Runs while there are files.
     renewer: Option<AbortOnDropHandle<()>>,
 }
@@ -29,6 +31,14 @@ pub(super) struct Renewal {
 }
 
 impl Lease {
+    /// A name for one writer, so that one which has lost its file cannot pass for the next. The name
+    /// node renews all such names under the client's own.
+    pub(super) fn new_holder(client: &Client) -> String {
+        let mut held = client.shared.lease.0.lock();
+        held.holders += 1;
+        format!("{}/{}", client.name(), held.holders)
+    }
+
     pub(super) fn hold(client: &Client, file: u64) -> Renewal {
         let mut held = client.shared.lease.0.lock();
         held.files.push(file);
@@ -62,7 +72,7 @@ async fn renew(client: Client) {
     loop {
         tokio::time::sleep_until(due + RENEW_EVERY).await;
         due = tokio::time::Instant::now();
-        let (holder, files) = (client.holder().to_owned(), client.shared.lease.files());
+        let (holder, files) = (client.name().to_owned(), client.shared.lease.files());
         // To name no file would renew them all.
         if !files.is_empty()
             && let Err(failure) = client.ask(RenewLease { holder, files }).await

@@ -19,7 +19,7 @@ pub use access::Access;
 pub use acl::{Acl, AclEntry, AclKey, AclSubject};
 pub use attributes::QuotaChange;
 use basalt_proto::namenode::{
-    Append, Concat, Delete, List, RecoverLease, Stat, Summarize, Truncate,
+    Append, Appending, Concat, Delete, List, RecoverLease, Stat, Summarize, Truncate,
 };
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
@@ -157,16 +157,18 @@ impl FileSystem {
 
     /// Starts a new file as `options` say.
     pub async fn create_with(&self, path: &str, options: CreateOptions) -> Result<FileWriter> {
-        let status = self.client.change(options.request(path, self.client.holder())?).await?;
-        Ok(FileWriter::new(self.client.clone(), path.into(), status))
+        let holder = Lease::new_holder(&self.client);
+        let status = Some(self.client.change(options.request(path, &holder)?).await?);
+        let created = Appending { status, ..Appending::default() };
+        Ok(FileWriter::new(&self.client, path, holder, created, options.recovers))
     }
 
     /// Opens a closed file for writing at its end. It fails with `FileBusy` while the file has a
     /// writer, and with `RecoveryInProgress` while it is being taken from one.
     pub async fn append(&self, path: &str) -> Result<FileWriter> {
-        let holder = self.client.holder().into();
-        let append = Append { path: path.into(), holder, new_block: false };
-        Ok(FileWriter::append(self.client.clone(), path.into(), self.client.change(append).await?))
+        let holder = Lease::new_holder(&self.client);
+        let append = Append { path: path.into(), holder: holder.clone(), new_block: false };
+        Ok(FileWriter::new(&self.client, path, holder, self.client.change(append).await?, true))
     }
 
     /// Cuts a closed file down to `length` bytes, and waits until it is closed again.
@@ -209,6 +211,12 @@ impl FileSystem {
     /// Opens a file for reading, as far as it has been flushed.
     pub async fn open(&self, path: &str) -> Result<FileReader> {
         FileReader::open(self.client.clone(), path).await
+    }
+
+    /// Waits, for a few seconds at most, until the damaged replicas that reads have met are reported
+    /// for repair. That happens in the background, so only a program about to exit needs this.
+    pub async fn finish_reports(&self) {
+        self.client.shared.reports.sent().await;
     }
 
     /// Reads a whole file into memory.

@@ -18,6 +18,7 @@ pub struct CreateOptions {
     atomic: bool,
     replication: Option<u32>,
     block_size: Option<u64>,
+    pub(super) recovers: bool,
     mode: NewMode,
 }
 
@@ -29,6 +30,7 @@ impl Default for CreateOptions {
             atomic: false,
             replication: None,
             block_size: None,
+            recovers: true,
             mode: NewMode::default(),
         }
     }
@@ -76,8 +78,14 @@ impl CreateOptions {
         Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
     }
 
+    /// Has the writer fail when its pipeline breaks, for a caller that would rather start another file.
+    #[doc(hidden)]
+    pub fn without_pipeline_recovery(self) -> Self {
+        Self { recovers: false, ..self }
+    }
+
     pub(super) fn request(self, path: &str, holder: &str) -> Result<Create> {
-        let Self { overwrite, parents, atomic, replication, block_size, mode } = self;
+        let Self { overwrite, parents, atomic, replication, block_size, mode, recovers: _ } = self;
         if replication == Some(0) || block_size == Some(0) {
             bail!(InvalidArgument, "{path}: neither replication nor block size may be 0");
         }

@@ -20,9 +20,9 @@ use crate::Client;
 
 /// A file that is open for reading, from [`FileSystem::open`](crate::FileSystem::open).
 ///
-/// Every byte is verified against its writer's checksum, and a replica that is damaged or out of reach
-/// is passed over for another. The reader follows its file through renames, and sees the length that it
-/// had when opened: of a file still being written, at least what had been flushed.
+/// Every byte is verified against its writer's checksum, and a replica that is damaged, slow or out of
+/// reach is passed over for another. The reader follows its file through renames, and sees the length
+/// that it had when opened: of a file still being written, at least what had been flushed.
 pub struct FileReader {
     source: Arc<Source>,
     position: u64,

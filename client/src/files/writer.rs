@@ -1,6 +1,6 @@
 //! The caller's end of a file being written. It gathers bytes into packets for a [`Streamer`].
 
-mod reopen;
+mod recovery;
 mod streamer;
 
 use std::future::poll_fn;
@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
-use basalt_proto::namenode::{Appending, FileStatus};
+use basalt_proto::namenode::Appending;
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
@@ -28,6 +28,8 @@ const SHARED_FROM: usize = 4 << 10;
 
 /// A file that is open for writing, from [`FileSystem::create`](crate::FileSystem::create) or
 /// [`append`](crate::FileSystem::append).
+///
+/// A data node that fails is dropped or replaced, and the writer goes on.
 ///
 /// Writes are buffered and sent in the background, so a failure may show at a later call; every call
 /// after that fails too. Only [`close`](Self::close) says that the whole file is stored. Dropping the
@@ -56,20 +58,48 @@ struct Awaited {
     passed: oneshot::Receiver<()>,
 }
 
-impl FileWriter {
-    pub(crate) fn new(client: Client, path: String, status: FileStatus) -> Self {
-        Self::append(client, path, Appending { status: Some(status), ..Appending::default() })
-    }
+/// The file, as the writer's task needs to know it.
+struct OpenFile {
+    client: Client,
+    id: u64,
+    holder: String,
+    block_size: u64,
+    replication: u32,
+    /// Whether a broken pipeline is set up again.
+    recovers: bool,
+}
 
-    pub(crate) fn append(client: Client, path: String, appending: Appending) -> Self {
-        let position = appending.status.as_ref().map_or(0, |status| status.length);
+impl OpenFile {
+    /// How many nodes a pipeline must have in a cluster of `enrolled` data nodes.
+    fn fewest_nodes(&self, enrolled: usize) -> usize {
+        if enrolled >= 3 && self.replication > 1 { 2 } else { 1 }
+    }
+}
+
+impl FileWriter {
+    pub(super) fn new(
+        client: &Client,
+        path: &str,
+        holder: String,
+        Appending { status, reopened, last }: Appending,
+        recovers: bool,
+    ) -> Self {
+        let status = status.unwrap_or_default();
+        let file = OpenFile {
+            client: client.clone(),
+            id: status.id,
+            holder,
+            block_size: status.block_size.max(1),
+            replication: status.replication,
+            recovers,
+        };
         let (orders, queue) = mpsc::channel(QUEUED_ORDERS);
         let (outcome, abandoned) = (Arc::new(OnceLock::new()), CancellationToken::new());
         let streamer =
-            Streamer::new(client, appending).run(queue, abandoned.clone(), outcome.clone());
+            Streamer::new(file, last, reopened).run(queue, abandoned.clone(), outcome.clone());
         Self {
-            path,
-            position,
+            path: path.into(),
+            position: status.length,
             pieces: Vec::new(),
             buffer: BytesMut::new(),
             held: 0,

@@ -86,6 +86,12 @@ impl Cluster {
         self.files.create_with(PATH, CreateOptions::new().block_size(block_size)).await.unwrap()
     }
 
+    /// A writer that fails with its pipeline, as a region server's log does.
+    pub async fn create_brittle(&self, block_size: u64) -> FileWriter {
+        let options = CreateOptions::new().block_size(block_size).without_pipeline_recovery();
+        self.files.create_with(PATH, options).await.unwrap()
+    }
+
     pub async fn write(&self, block_size: u64, bytes: &Bytes) {
         let mut writer = self.create(block_size).await;
         writer.write_bytes(bytes.clone()).await.unwrap();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use basalt_client::ErrorKind;
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::datanode::{FenceReplica, SealReplica};
+use basalt_proto::namenode::Suspect;
 use bytesize::ByteSize;
 use futures::FutureExt;
 use rand::rngs::StdRng;
@@ -133,6 +134,22 @@ async fn damaged_replicas_are_passed_over_until_no_chunk_is_sound() {
 }
 
 #[tokio::test]
+async fn a_damaged_replica_is_reported_once() {
+    let (cluster, bytes) = (Cluster::start(2).await, noise(MIB));
+    cluster.write(BLOCK, &bytes).await;
+    cluster.damage(1, 400_000);
+    cluster.damage(2, 400_000);
+    for _ in 0..2 {
+        assert_eq!(cluster.files.read(PATH).await.unwrap_err().kind(), ErrorKind::Corrupt);
+    }
+    cluster.files.finish_reports().await;
+    let mut suspects = cluster.name_node.0.lock().suspects.clone();
+    suspects.sort_by_key(|suspect| suspect.nodes.clone());
+    let block = cluster.blocks()[0].block;
+    assert_eq!(suspects, [1, 2].map(|node| Suspect { block, nodes: vec![node], wait: false }));
+}
+
+#[tokio::test]
 async fn a_reader_moves_on_when_its_node_dies_and_waits_out_a_restart() {
     let (mut cluster, bytes) = (Cluster::start(2).await, noise(24 * MIB));
     cluster.write(32 * BLOCK, &bytes).await;
@@ -186,7 +203,7 @@ async fn a_writer_waits_for_the_only_node_but_not_for_space() {
 async fn a_pipeline_that_breaks_names_the_node_and_keeps_what_was_flushed() {
     for dead in 1..=3 {
         let (mut cluster, bytes) = (Cluster::start(3).await, noise(8 * MIB));
-        let mut writer = cluster.create(16 * BLOCK).await;
+        let mut writer = cluster.create_brittle(16 * BLOCK).await;
         writer.write_bytes(bytes.slice(..1000)).await.unwrap();
         writer.flush().await.unwrap();
         cluster.stop(dead).await;
@@ -204,7 +221,7 @@ async fn a_pipeline_that_breaks_names_the_node_and_keeps_what_was_flushed() {
 async fn a_fence_on_any_node_stops_the_writer() {
     for fenced in 1..=3 {
         let (cluster, bytes) = (Cluster::start(3).await, noise(1000));
-        let mut writer = cluster.create(BLOCK).await;
+        let mut writer = cluster.create_brittle(BLOCK).await;
         writer.write_bytes(bytes.clone()).await.unwrap();
         writer.sync().await.unwrap();
 

@@ -8,5 +8,6 @@ mod recovery;
 mod repair;
 mod reports;
 mod stages;
+mod stalls;
 mod strangers;
 mod wire;

@@ -18,11 +18,14 @@ pub struct MockNameNode(pub Mutex<State>);
 #[derive(Default)]
 pub struct State {
     pub nodes: BTreeMap<u64, DataNodeInfo>,
+    /// Transfer addresses that are given out in place of these nodes' own.
+    pub detours: HashMap<u64, String>,
     pub blocks: Vec<LocatedBlock>,
     pub reported: HashMap<u64, BTreeMap<i64, Replica>>,
     pub orders: HashMap<u64, Orders>,
     pub abandoned_blocks: usize,
     pub abandoned: bool,
+    pub suspects: Vec<Suspect>,
     pub lookups: usize,
     /// The file is deleted once it has been looked up this often.
     pub last_lookup: Option<usize>,
@@ -38,6 +41,11 @@ impl State {
             (open.block, open.open) = (Some(block), false);
             self.status.length += block.length;
         }
+    }
+
+    fn detoured(&self, node: &DataNodeInfo) -> DataNodeInfo {
+        let address = self.detours.get(&node.id).unwrap_or(&node.transfer_address);
+        DataNodeInfo { transfer_address: address.clone(), ..node.clone() }
     }
 
     fn hear(&mut self, heartbeat: Heartbeat) -> Orders {
@@ -70,7 +78,7 @@ impl Service<NameNode> for MockNameNode {
                 let located = LocatedBlock {
                     block: Some(Block { id: state.last_id, stamp: 1, length: 0 }),
                     offset: state.status.length,
-                    nodes: nodes.cloned().collect(),
+                    nodes: nodes.map(|node| state.detoured(node)).collect(),
                     open: true,
                     ..LocatedBlock::default()
                 };
@@ -113,6 +121,10 @@ impl Service<NameNode> for MockNameNode {
                 };
                 let data_nodes = state.nodes.values().cloned().map(alive).collect();
                 Reply::of(Health { data_nodes, ..Health::default() })
+            }
+            Op::Suspect(suspect) => {
+                state.suspects.push(suspect);
+                Reply::of(Empty {})
             }
             Op::RenewLease(_) => Reply::of(Empty {}),
             other => bail!(Unsupported, "the mock does not take {other:?}"),

@@ -122,7 +122,8 @@ impl LogWriter {
 
     async fn start_file(&mut self, start: Position) -> Result<Current> {
         let number = self.directory.reserve(start);
-        let options = CreateOptions::new().parents(false);
+        // A new file is quicker than a recovery, and the read lease rests on one pipeline's acks.
+        let options = CreateOptions::new().parents(false).without_pipeline_recovery();
         let mut file =
             self.directory.files.create_with(&self.directory.file(number), options).await?;
         // Setting up the pipeline may take longer than a write is allowed to stall.

@@ -5,6 +5,7 @@ mod attributes;
 mod files;
 mod fs_commands;
 mod node;
+mod pipelines;
 mod shell;
 mod table_recovery;
 mod tables;

@@ -1,14 +1,14 @@
-//! Walks a range of a file, from block to block and past replicas that fail.
+//! Walks a range of a file, from block to block and past replicas that fail or stall.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::block::LocatedBlock;
 use basalt_proto::{Error, ErrorKind, Result, error};
 use bytes::Bytes;
 
 use super::source::{Source, end_of};
-use crate::block::BlockReader;
+use crate::block::{BlockReader, race};
 use crate::calls::Retry;
 
 pub(super) struct Cursor {
@@ -21,6 +21,7 @@ pub(super) struct Cursor {
 struct Reading {
     reader: BlockReader,
     node: u64,
+    located: Arc<LocatedBlock>,
 }
 
 impl Cursor {
@@ -33,35 +34,21 @@ impl Cursor {
         if self.range.is_empty() {
             return Ok(Bytes::new());
         }
-        // A stream that breaks is opened again, at the same node if there is no better.
-        if let Some(reading) = self.current.take()
-            && let Ok(bytes) = self.take_from(reading).await
-        {
-            return Ok(bytes);
-        }
-        let opened = self.open().await;
-        opened.map_err(|cause| cause.context(format_args!("cannot read {}", self.source.path)))
+        let fetched = self.fetch().await;
+        fetched.map_err(|cause| cause.context(format_args!("cannot read {}", self.source.path)))
     }
 
-    /// Finds a replica that serves the next bytes, and returns them.
-    async fn open(&mut self) -> Result<Bytes> {
+    async fn fetch(&mut self) -> Result<Bytes> {
         let source = self.source.clone();
         let mut retry = Retry::new(&source.client);
-        let mut located = source.block_at(self.range.start).await?;
-        let mut fresh = false;
-        let mut failed: Vec<(u64, Error)> = Vec::new();
+        let mut located = match &self.current {
+            Some(reading) => reading.located.clone(),
+            None => source.block_at(self.range.start).await?,
+        };
+        let (mut fresh, mut failed) = (false, Vec::new());
         loop {
-            let untried =
-                located.nodes.iter().filter(|node| failed.iter().all(|(id, _)| *id != node.id));
-            if let Some(node) = source.choose(untried) {
-                match self.start(&located, node).await {
-                    Ok(bytes) => return Ok(bytes),
-                    Err(cause) => {
-                        let at = format_args!("data node {}", node.transfer_address);
-                        failed.push((node.id, cause.context(at)));
-                    }
-                }
-                continue;
+            if let Some(bytes) = self.take_from_any(&located, &mut failed).await {
+                return Ok(bytes);
             }
             if fresh {
                 retry.after(verdict(&located, &failed)).await?;
@@ -71,24 +58,43 @@ impl Cursor {
         }
     }
 
-    async fn start(&mut self, located: &LocatedBlock, node: &DataNodeInfo) -> Result<Bytes> {
+    /// The next bytes from the stream that is open, or from any replica that has not `failed`.
+    async fn take_from_any(
+        &mut self,
+        located: &Arc<LocatedBlock>,
+        failed: &mut Vec<(u64, Error)>,
+    ) -> Option<Bytes> {
+        let (source, client) = (&self.source, &self.source.client);
         let end = self.range.end.min(end_of(located));
         let wanted = self.range.start - located.offset..end - located.offset;
-        let opened = BlockReader::open(&self.source.client, located, node, wanted).await;
-        let reader = opened.inspect_err(|_| self.source.distrust(node.id))?;
-        self.take_from(Reading { reader, node: node.id }).await
-    }
+        let mut current = self.current.take();
+        let mut nodes = source.rank(located);
+        nodes.retain(|node| failed.iter().all(|(id, _)| *id != node.id));
+        nodes.sort_by_key(|node| current.as_ref().is_none_or(|reading| reading.node != node.id));
 
-    async fn take_from(&mut self, mut reading: Reading) -> Result<Bytes> {
-        let bytes =
-            reading.reader.next().await.inspect_err(|_| self.source.distrust(reading.node))?;
-        if reading.reader.is_done() {
-            reading.reader.release(&self.source.client).await;
+        let known_failures = failed.len();
+        let won = race(client, &nodes, failed, |node| {
+            let (open, wanted) = (current.take_if(|open| open.node == node.id), wanted.clone());
+            async move {
+                let mut reader = match open {
+                    Some(reading) => reading.reader,
+                    None => BlockReader::open(client, located, node, wanted).await?,
+                };
+                Ok((reader.next().await?, reader))
+            }
+        });
+        let won = won.await;
+        for (node, cause) in &failed[known_failures..] {
+            source.distrust(located, *node, cause);
+        }
+        let (node, (bytes, reader)) = won?;
+        if reader.is_done() {
+            reader.release(client).await;
         } else {
-            self.current = Some(reading);
+            self.current = Some(Reading { reader, node, located: located.clone() });
         }
         self.range.start += bytes.len() as u64;
-        Ok(bytes)
+        Some(bytes)
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::Instant;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::GetVisibleLength;
 use basalt_proto::namenode::{FileBlocks, LocateBlocks};
-use basalt_proto::{ErrorKind, Result, error};
+use basalt_proto::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 
 use crate::Client;
+use crate::block::race;
 use crate::calls::Retry;
 
 const KEPT_BLOCKS: usize = 4096;
@@ -58,6 +59,9 @@ impl Source {
             }
         };
         drop(retry);
+        if page.blocks.iter().chain(&page.open_block).any(spans_racks) {
+            client.shared.nearness.survey(&client).await?;
+        }
         let LocateBlocks { path, file, .. } = locate;
         let source =
             Self { client, path, length, file, blocks: <_>::default(), failures: <_>::default() };
@@ -82,18 +86,19 @@ impl Source {
         found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))
     }
 
-    /// The best of `nodes`: those that have not failed, with the local one first, and then whichever
-    /// failed longest ago.
-    pub fn choose<'a>(
-        &self,
-        nodes: impl Iterator<Item = &'a DataNodeInfo>,
-    ) -> Option<&'a DataNodeInfo> {
+    /// The block's nodes, best first. Of those that have failed this reader, that is whichever did so
+    /// longest ago.
+    pub fn rank<'a>(&self, located: &'a LocatedBlock) -> Vec<&'a DataNodeInfo> {
         let failures = self.failures.lock();
-        nodes.min_by_key(|node| (failures.get(&node.id), node.id != self.client.shared.local_node))
+        rank(&self.client, located, |node| failures.get(&node).copied())
     }
 
-    pub fn distrust(&self, node: u64) {
+    pub fn distrust(&self, located: &LocatedBlock, node: u64, cause: &Error) {
         self.failures.lock().insert(node, Instant::now());
+        // The replicas of an open block are verified when it is recovered, or by later readers.
+        if cause.kind() == ErrorKind::Corrupt && !located.open {
+            self.client.shared.reports.send(&self.client, located.block.unwrap_or_default(), node);
+        }
     }
 
     fn remember(&self, page: FileBlocks) -> BTreeMap<u64, Arc<LocatedBlock>> {
@@ -122,19 +127,57 @@ fn holder_of(blocks: &BTreeMap<u64, Arc<LocatedBlock>>, offset: u64) -> Option<A
     (offset < end_of(block)).then(|| block.clone())
 }
 
+fn spans_racks(located: &LocatedBlock) -> bool {
+    located.nodes.windows(2).any(|pair| pair[0].rack != pair[1].rack)
+}
+
+/// Sound replicas before the rest, then nodes that have not failed or been slow, then the nearest.
+fn rank<'a>(
+    client: &Client,
+    located: &'a LocatedBlock,
+    failed_at: impl Fn(u64) -> Option<Instant>,
+) -> Vec<&'a DataNodeInfo> {
+    let mut nodes: Vec<_> = located.nodes.iter().collect();
+    let sound = match located.sound as usize {
+        0 => nodes.len(),
+        sound => sound.min(nodes.len()),
+    };
+    let (reputation, nearness) = (&client.shared.reputation, &client.shared.nearness);
+    nodes[..sound].sort_by_cached_key(|node| {
+        (failed_at(node.id), reputation.doubt(node.id), nearness.distance(node))
+    });
+    nodes
+}
+
 /// How much of an open block may be read. Any node that has a replica knows of every byte that the
 /// writer saw flushed. `None` if every node says that it has none.
 async fn visible_length(client: &Client, open: &LocatedBlock) -> Result<Option<u64>> {
-    let mut doubt = None;
-    for node in &open.nodes {
-        let ask = GetVisibleLength { block: open.block, token: open.token.clone() };
-        match client.ask_data_node(node, ask).await {
-            Ok(visible) => return Ok(Some(visible.length)),
-            Err(failure) if failure.kind() == ErrorKind::NotFound => {}
-            Err(failure) => {
-                doubt = Some(failure.context(format_args!("data node {}", node.address)))
-            }
+    let (nodes, mut failed) = (rank(client, open, |_| None), Vec::new());
+    let ask = GetVisibleLength { block: open.block, token: open.token.clone() };
+    match race(client, &nodes, &mut failed, |node| client.ask_data_node(node, ask.clone())).await {
+        Some((_, visible)) => Ok(Some(visible.length)),
+        None => {
+            let doubt = failed.into_iter().rfind(|(_, cause)| cause.kind() != ErrorKind::NotFound);
+            doubt.map_or(Ok(None), |(_, cause)| Err(cause))
         }
     }
-    doubt.map_or(Ok(None), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sound_replica_comes_before_a_near_one_and_a_failed_one_after_it() {
+        let client = crate::client::system_client(&Default::default(), 3);
+        let nodes = [1, 2, 3].map(|id| DataNodeInfo { id, ..Default::default() }).to_vec();
+        let order = |sound, failed| {
+            let located = LocatedBlock { nodes: nodes.clone(), sound, ..Default::default() };
+            let ranked = rank(&client, &located, |node| (node == failed).then(Instant::now));
+            ranked.iter().map(|node| node.id).collect::<Vec<_>>()
+        };
+        assert_eq!([order(0, 0), order(9, 0)], [[3, 1, 2]; 2]);
+        assert_eq!([order(2, 0), order(3, 3)], [[1, 2, 3]; 2]);
+        assert_eq!(order(2, 1), [2, 1, 3]);
+    }
 }

@@ -3,24 +3,20 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Appending, Complete, GetHealth};
+use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, GetHealth};
 use basalt_proto::time::Backoff;
 use basalt_proto::transfer::FENCE_LIFETIME;
-use basalt_proto::{ErrorKind, Result, bail};
+use basalt_proto::{Error, ErrorKind, Result, bail};
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::reopen::Reopened;
-use crate::Client;
-use crate::block::{Fault, Pipeline};
+use super::{OpenFile, recovery};
+use crate::block::{Chain, Fault, Pipeline, Reputation, Until};
 use crate::files::lease::{Lease, Renewal};
-
-/// How long a node that failed is kept out of this file's pipelines.
-const EXCLUSION: Duration = Duration::from_secs(60);
 
 /// Bytes to write, and perhaps something to wait for after them.
 pub(super) struct Order {
@@ -36,34 +32,31 @@ pub(super) enum Barrier {
     Close,
 }
 
+/// A node that a new block is to do without.
+struct Excluded {
+    node: u64,
+    /// Why it is no use to ask it again, if so.
+    refusal: Option<Error>,
+}
+
 pub(super) struct Streamer {
-    client: Client,
-    file: u64,
-    block_size: u64,
-    replication: u32,
+    file: OpenFile,
     /// The last block that was finished.
     previous: Option<Block>,
     /// The partly filled block that an append found, until there is something to add to it.
     reopened: Option<LocatedBlock>,
     pipeline: Option<Pipeline>,
-    /// Oldest first.
-    excluded: VecDeque<(Fault, Instant)>,
     _renewal: Renewal,
 }
 
 impl Streamer {
-    pub fn new(client: Client, Appending { status, reopened, last }: Appending) -> Self {
-        let status = status.unwrap_or_default();
+    pub fn new(file: OpenFile, last: Option<Block>, reopened: Option<LocatedBlock>) -> Self {
         Self {
-            file: status.id,
-            block_size: status.block_size.max(1),
-            replication: status.replication,
             previous: reopened.as_ref().map_or(last, |reopened| reopened.block),
             reopened,
             pipeline: None,
-            excluded: VecDeque::new(),
-            _renewal: Lease::hold(&client, status.id),
-            client,
+            _renewal: Lease::hold(&file.client, file.id),
+            file,
         }
     }
 
@@ -94,9 +87,9 @@ impl Streamer {
 
     async fn abandon(mut self) {
         self.pipeline = None;
-        let abandon = Abandon { file: self.file, holder: self.holder() };
-        if let Err(failure) = self.client.change(abandon).await {
-            tracing::debug!("file {} is left to its lease: {failure}", self.file);
+        let abandon = Abandon { file: self.file.id, holder: self.holder() };
+        if let Err(failure) = self.file.client.change(abandon).await {
+            tracing::debug!("file {} is left to its lease: {failure}", self.file.id);
         }
     }
 
@@ -112,7 +105,10 @@ impl Streamer {
                 Some(pipeline) => tokio::select! {
                     biased;
                     order = orders.recv() => order,
-                    fault = pipeline.idle() => return Err(fault.into()),
+                    fault = pipeline.idle() => {
+                        self.recover(fault).await?;
+                        continue;
+                    }
                 },
             };
             let Some(Order { data, barrier }) = order else {
@@ -123,13 +119,13 @@ impl Streamer {
                 barrier
             });
             self.write(data, barrier == Some(Barrier::Sync)).await?;
-            match (barrier, &mut self.pipeline) {
-                (Some(Barrier::Close), _) => return self.close().await,
-                (Some(Barrier::Heartbeat), _) => self.pipeline().await?.heartbeat().await?,
-                (Some(Barrier::Flush | Barrier::Sync), Some(pipeline)) => pipeline.drain().await?,
-                // With no block open, every byte is in a finished one, and so on disk.
-                (None, _) | (_, None) => {}
+            match barrier {
+                Some(Barrier::Close) => return self.close().await,
+                Some(Barrier::Heartbeat) => self.pipeline().await?.queue_heartbeat(),
+                Some(Barrier::Flush | Barrier::Sync) => {}
+                None => continue,
             }
+            self.wait(Until::Acknowledged).await?;
             if let Some(pass) = waiter.take() {
                 let _ = pass.send(());
             }
@@ -138,74 +134,99 @@ impl Streamer {
 
     async fn write(&mut self, mut data: VecDeque<Bytes>, sync: bool) -> Result<()> {
         if let (true, Some(pipeline)) = (sync && data.is_empty(), &mut self.pipeline) {
-            pipeline.write(Vec::new(), true).await?;
+            pipeline.queue(Vec::new(), true);
         }
         while !data.is_empty() {
-            let block_size = self.block_size;
+            let block_size = self.file.block_size;
             let pipeline = self.pipeline().await?;
             let room = block_size.saturating_sub(pipeline.block().length);
             let packet = take(&mut data, room.min(pipeline.packet_room() as u64) as usize);
-            pipeline.write(packet, sync && data.is_empty()).await?;
-            if let Some(full) = self.pipeline.take_if(|open| open.block().length >= block_size) {
-                // The name node takes a block's length on trust, so it hears of it only once it is safe.
-                self.previous = Some(full.finish().await?);
+            pipeline.queue(packet, sync && data.is_empty());
+            let is_full = pipeline.block().length >= block_size;
+            self.wait(Until::Room).await?;
+            if is_full {
+                self.finish_block().await?;
             }
         }
         Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
-        match self.pipeline.take() {
-            Some(empty) if empty.block().length == 0 => self.abandon_block(empty.block()).await?,
-            Some(pipeline) => self.previous = Some(pipeline.finish().await?),
-            None => {}
+    /// With no block open there is nothing to wait for: every byte is in a finished one, on disk.
+    async fn wait(&mut self, until: Until) -> Result<()> {
+        while let Some(pipeline) = &mut self.pipeline
+            && let Err(fault) = pipeline.wait(until).await
+        {
+            self.recover(fault).await?;
         }
-        let complete = Complete { file: self.file, holder: self.holder(), last: self.previous };
-        self.client.change(complete).await.map(drop)
+        Ok(())
+    }
+
+    async fn recover(&mut self, fault: Fault) -> Result<()> {
+        let Some(pipeline) = &mut self.pipeline else { return Err(fault.into()) };
+        Box::pin(recovery::recover(&self.file, pipeline, fault)).await
+    }
+
+    /// The name node takes a block's length on trust, so it hears of it only once it is safe.
+    async fn finish_block(&mut self) -> Result<()> {
+        if let Some(pipeline) = &mut self.pipeline {
+            pipeline.queue_end();
+            self.wait(Until::Acknowledged).await?;
+            self.previous = self.pipeline.take().map(|finished| finished.block());
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        match self.pipeline.take_if(|pipeline| pipeline.block().length == 0) {
+            Some(empty) => self.abandon_block(empty.block()).await?,
+            None => self.finish_block().await?,
+        }
+        let complete = Complete { file: self.file.id, holder: self.holder(), last: self.previous };
+        self.file.client.change(complete).await.map(drop)
     }
 
     async fn pipeline(&mut self) -> Result<&mut Pipeline> {
         let pipeline = match (self.pipeline.take(), self.reopened.take()) {
             (Some(pipeline), _) => pipeline,
-            (None, Some(located)) => {
-                let Self { ref client, file, replication, .. } = *self;
-                Reopened { client, file, replication, located }.pipeline().await?
-            }
+            (None, Some(located)) => Box::pin(recovery::reopen(&self.file, &located)).await?,
             (None, None) => self.open_block().await?,
         };
         Ok(self.pipeline.insert(pipeline))
     }
 
-    async fn open_block(&mut self) -> Result<Pipeline> {
-        let (started, mut backoff) = (Instant::now(), Backoff::default());
-        self.excluded
-            .retain(|(fault, since)| fault.cause.is_transient() && since.elapsed() < EXCLUSION);
+    async fn open_block(&self) -> Result<Pipeline> {
+        let (client, started, mut backoff) =
+            (&self.file.client, Instant::now(), Backoff::default());
+        let local_node = client.shared.nearness.local_node(client).await?;
+        let shunned = client.shared.reputation.shunned().into_iter();
+        let mut excluded = shunned.map(|node| Excluded { node, refusal: None }).collect();
         loop {
-            self.readmit_if_short().await?;
+            self.readmit_if_short(&mut excluded).await?;
             let asked = SystemTime::now();
             let add = AddBlock {
-                file: self.file,
+                file: self.file.id,
                 holder: self.holder(),
                 previous: self.previous,
-                excluded: self.excluded.iter().map(|(fault, _)| fault.node).collect(),
-                local_node: self.client.shared.local_node,
+                excluded: excluded.iter().map(|excluded| excluded.node).collect(),
+                local_node,
             };
-            let located = self.client.change(add).await?;
+            let located = client.change(add).await?;
             let (Some(block), false) = (located.block, located.nodes.is_empty()) else {
                 bail!(Internal, "the name node placed a block nowhere");
             };
-            let fault = match Pipeline::create(&self.client, &located).await {
+            let fault = match Chain::create(client, located).await {
                 Ok(_) if asked.elapsed().is_ok_and(|took| took > FENCE_LIFETIME / 2) => {
                     bail!(Fenced, "the writer was stopped for too long to trust its lease");
                 }
-                Ok(pipeline) => return Ok(pipeline),
+                Ok(chain) => return Ok(Pipeline::new(client, chain, 0)),
                 Err(fault) => fault,
             };
-            if fault.cause.kind() == ErrorKind::Fenced || started.elapsed() >= self.client.timeout()
-            {
+            if fault.cause.kind() == ErrorKind::Fenced || started.elapsed() >= client.timeout() {
                 return Err(fault.into());
             }
-            self.excluded.push_back((fault, Instant::now()));
+            Reputation::shun(client, &fault);
+            let refusal = Some(fault.cause).filter(|cause| !cause.is_transient());
+            excluded.push(Excluded { node: fault.node.id, refusal });
             self.abandon_block(block).await?;
             backoff.pause().await;
         }
@@ -213,38 +234,33 @@ impl Streamer {
 
     /// Gives excluded nodes another chance when no pipeline can be made without them, as when the
     /// only node is restarting. Fails if it takes a node whose refusal was final.
-    async fn readmit_if_short(&mut self) -> Result<()> {
-        if self.excluded.is_empty() {
+    async fn readmit_if_short(&self, excluded: &mut Vec<Excluded>) -> Result<()> {
+        if excluded.is_empty() {
             return Ok(());
         }
-        let nodes = self.client.ask(GetHealth {}).await?.data_nodes;
-        let needed = fewest_nodes(nodes.len(), self.replication);
+        let nodes = self.file.client.ask(GetHealth {}).await?.data_nodes;
+        let needed = self.file.fewest_nodes(nodes.len());
         let alive = nodes.iter().filter(|node| node.alive).filter_map(|node| node.node.as_ref());
-        let is_excluded = |id| self.excluded.iter().any(|(fault, _)| fault.node == id);
-        let usable = alive.filter(|node| !is_excluded(node.id)).count();
-        for _ in usable..needed {
-            let hopeful = self.excluded.iter().position(|(fault, _)| fault.cause.is_transient());
-            match self.excluded.remove(hopeful.unwrap_or(0)) {
-                Some((fault, _)) if hopeful.is_none() => return Err(fault.into()),
-                _ => {}
+        let alive: Vec<_> = alive.map(|node| node.id).collect();
+        // The name node passes over the dead by itself, and to readmit one of them would not help.
+        excluded.retain(|excluded| alive.contains(&excluded.node));
+        while !excluded.is_empty() && alive.len() < needed + excluded.len() {
+            let hopeful = excluded.iter().position(|excluded| excluded.refusal.is_none());
+            if let Some(refusal) = excluded.remove(hopeful.unwrap_or(0)).refusal {
+                return Err(refusal);
             }
         }
         Ok(())
     }
 
     async fn abandon_block(&self, block: Block) -> Result<()> {
-        let abandon = AbandonBlock { file: self.file, holder: self.holder(), block: block.id };
-        self.client.change(abandon).await.map(drop)
+        let abandon = AbandonBlock { file: self.file.id, holder: self.holder(), block: block.id };
+        self.file.client.change(abandon).await.map(drop)
     }
 
     fn holder(&self) -> String {
-        self.client.holder().to_owned()
+        self.file.holder.clone()
     }
-}
-
-/// How many nodes a pipeline must have in a cluster of `enrolled` data nodes.
-pub(super) fn fewest_nodes(enrolled: usize, replication: u32) -> usize {
-    if enrolled >= 3 && replication > 1 { 2 } else { 1 }
 }
 
 /// Up to `limit` bytes from the front of `data`.
