@@ -104,6 +104,11 @@ impl Client {
     pub(crate) fn name(&self) -> &str {
         &self.shared.name
     }
+
+    /// What data nodes know a writer by. They let only Basalt's own into the tables' space.
+    pub(crate) fn writer_name(&self) -> &str {
+        if &*self.user == SYSTEM_PRINCIPAL { SYSTEM_PRINCIPAL } else { self.name() }
+    }
 }
 
 impl fmt::Debug for Client {

@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::Config;
 use crate::log::Log;
 use crate::memory::Memory;
+use crate::room::Room;
 use crate::store_files::StoreFiles;
 
 const CONCURRENT_FLUSHES: usize = 4;
@@ -26,6 +27,7 @@ pub struct Host {
     pub files: Arc<StoreFiles>,
     pub log: Log,
     pub memory: Memory,
+    pub room: Arc<Room>,
     pub flushes: Semaphore,
     pub compactions: Semaphore,
     ended: CancellationToken,
@@ -33,11 +35,12 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(config: Config, client: Client, files: Arc<StoreFiles>) -> Self {
+    pub fn new(config: Config, client: Client, files: Arc<StoreFiles>, room: Room) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             log: Log::default(),
             memory: Memory::new(config.memstore_bytes()),
+            room: Arc::new(room),
             flushes: Semaphore::new(CONCURRENT_FLUSHES),
             compactions: Semaphore::new(cores.div_ceil(2)),
             ended: CancellationToken::new(),

@@ -23,7 +23,10 @@ pub async fn run(server: &Incarnation) -> ! {
         let memstores: Vec<_> =
             regions.iter().map(|region| region.active().unwrap_or_default()).collect();
         let stale_before = durable.saturating_sub(host.config.log_size.as_u64());
-        for chosen in choose_flushes(&memstores, host.memory.comfortable(), stale_before) {
+        // On disks that are nearly full, a flush frees the log and settles what memstores will take.
+        let is_roomy = host.room.admits_write(host.memory.used()) == Ok(true);
+        let unflushed_limit = if is_roomy { host.memory.comfortable() } else { 0 };
+        for chosen in choose_flushes(&memstores, unflushed_limit, stale_before) {
             regions[chosen].request_flush();
         }
         drop(regions);

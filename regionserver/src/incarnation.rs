@@ -17,6 +17,7 @@ use tokio::sync::{Notify, SetOnce};
 use crate::host::Host;
 use crate::log::LogWriter;
 use crate::region::{Recovery, Region};
+use crate::room::Room;
 use crate::scanners::Scanners;
 use crate::store_files::StoreFiles;
 use crate::tenure::Tenure;
@@ -45,11 +46,12 @@ impl Incarnation {
         client: &Client,
         files: &Arc<StoreFiles>,
     ) -> Result<Arc<Self>> {
+        let room = Room::measure(client).await?;
         let id = client.change(Register { node: Some(me.clone()) }).await?.server;
         let writer = LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
         let server = Arc::new(Self {
             id,
-            host: Arc::new(Host::new(config.clone(), client.clone(), files.clone())),
+            host: Arc::new(Host::new(config.clone(), client.clone(), files.clone(), room)),
             recovery: Recovery::new(client.files()),
             scanners: Scanners::default(),
             news: Notify::new(),
@@ -60,6 +62,7 @@ impl Incarnation {
         server.spawn(async |server| Err(writer.run(&server.host.log).await));
         server.spawn(async |server| server.recovery.run().await);
         server.spawn(async |server| housekeeping::run(&server).await);
+        server.spawn(async |server| server.host.room.keep_measuring(&server.host.client).await);
         server.spawn(async |server| server.keep_in_touch().await);
         Ok(server)
     }

@@ -10,6 +10,7 @@ mod incarnation;
 mod log;
 mod memory;
 mod region;
+mod room;
 mod scanners;
 mod service;
 mod store_files;

@@ -23,8 +23,12 @@ impl Memory {
         self.limit / 2
     }
 
+    pub fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
     pub fn is_full(&self) -> bool {
-        self.used.load(Ordering::Relaxed) >= self.limit
+        self.used() >= self.limit
     }
 
     pub fn take(&self, bytes: u64) {

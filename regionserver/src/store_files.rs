@@ -12,6 +12,8 @@ use basalt_store::{BlockCache, Share, Sink, Source, StoreFile};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use crate::room::Room;
+
 pub struct StoreFiles {
     files: FileSystem,
     cache: Arc<BlockCache>,
@@ -53,8 +55,8 @@ impl StoreFiles {
         files.iter().copied().filter(|id| !open.contains_key(id)).collect()
     }
 
-    pub fn create(&self, id: FileId) -> NewFile {
-        NewFile { files: self.files.clone(), id, writer: None }
+    pub fn create(&self, id: FileId, room: Arc<Room>) -> NewFile {
+        NewFile { files: self.files.clone(), id, room, writer: None }
     }
 }
 
@@ -71,6 +73,7 @@ impl Source for Reader {
 pub struct NewFile {
     files: FileSystem,
     id: FileId,
+    room: Arc<Room>,
     writer: Option<FileWriter>,
 }
 
@@ -86,6 +89,7 @@ impl NewFile {
 #[async_trait]
 impl Sink for NewFile {
     async fn write(&mut self, bytes: Bytes) -> Result<(), Error> {
+        self.room.take_for_store_file(bytes.len() as u64).await?;
         let writer = match &mut self.writer {
             Some(writer) => writer,
             none => {

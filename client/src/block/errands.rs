@@ -37,7 +37,7 @@ pub(crate) async fn transfer(
 ) -> Result<(), Fault> {
     let ends = [located.nodes[0].clone(), target.clone()];
     let copy = async {
-        let caller = Caller::new(client.shared.cluster, located, client.name());
+        let caller = Caller::new(client.shared.cluster, located, client.writer_name());
         let transfer = TransferBlock { caller, targets: vec![Target::new(target)?] };
         ask(&ends[0], Op::Transfer, &transfer, client.timeout()).await.map(drop)
     };

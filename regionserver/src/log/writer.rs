@@ -17,6 +17,8 @@ use super::{Log, Position, Preamble, format, since_boot};
 const STALL: Duration = Duration::from_secs(1);
 /// After this long without a working log, another server may do better.
 const GIVE_UP: Duration = Duration::from_secs(60);
+/// Lets a log, and so the read lease, go on when no node has room for an ordinary block.
+const SMALL_BLOCK_BYTES: u64 = 1 << 20;
 
 pub struct LogWriter {
     directory: Directory,
@@ -121,9 +123,22 @@ impl LogWriter {
     }
 
     async fn start_file(&mut self, start: Position) -> Result<Current> {
-        let number = self.directory.reserve(start);
         // A new file is quicker than a recovery, and the read lease rests on one pipeline's acks.
-        let options = CreateOptions::new().parents(false).without_pipeline_recovery();
+        let options = || CreateOptions::new().parents(false).without_pipeline_recovery();
+        match self.start_file_with(start, options()).await {
+            Err(full) if full.kind() == ErrorKind::NoSpace => {
+                self.start_file_with(start, options().block_size(SMALL_BLOCK_BYTES)).await
+            }
+            started => started,
+        }
+    }
+
+    async fn start_file_with(
+        &mut self,
+        start: Position,
+        options: CreateOptions,
+    ) -> Result<Current> {
+        let number = self.directory.reserve(start);
         let mut file =
             self.directory.files.create_with(&self.directory.file(number), options).await?;
         // Setting up the pipeline may take longer than a write is allowed to stall.

@@ -188,7 +188,7 @@ impl Region {
     fn new_file(&self) -> (FileId, NewFile) {
         let number = self.last_file.fetch_add(1, Ordering::Relaxed) + 1;
         let id = FileId { epoch: self.claim.epoch, number };
-        (id, self.host.files.create(id))
+        (id, self.host.files.create(id, self.host.room.clone()))
     }
 
     /// Opening it before the commit proves that it can be read back.

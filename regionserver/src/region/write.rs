@@ -7,7 +7,7 @@ use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::CallId;
 use basalt_proto::table::{Mutation, Outcome, Sequence, check_batch_length};
 use basalt_proto::time::now_ms;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{Result, bail};
 use basalt_store::{Kind, Query, Write};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -24,7 +24,7 @@ const BLOCKING_FILES: usize = 48;
 type Item<'a> = (u32, &'a Mutation);
 
 impl Region {
-    /// `patience` bounds only the wait for memory, after which nothing has been written.
+    /// `patience` bounds only the wait for memory and disk space, after which nothing has been written.
     pub async fn mutate(
         &self,
         id: Option<&CallId>,
@@ -33,7 +33,7 @@ impl Region {
     ) -> Result<Outcomes> {
         let call = id.map(Call::new).transpose()?;
         self.check_request(request)?;
-        self.wait_for_room(patience).await?;
+        self.wait_for_room(call, patience).await?;
 
         let items: Vec<Item> = request.indexes.iter().copied().zip(&request.mutations).collect();
         let mut outcomes = Vec::new();
@@ -69,27 +69,42 @@ impl Region {
         })
     }
 
-    async fn wait_for_room(&self, patience: Duration) -> Result<()> {
-        let host = &self.host;
-        let shortage = || {
-            let bytes = self.sequencer.lock().active.map_or(0, |active| active.bytes);
-            if host.memory.is_full() || bytes >= 2 * host.config.flush_bytes() {
-                return Some("flushes");
-            }
-            (self.store.most_files() >= BLOCKING_FILES).then_some("compaction")
-        };
-        if shortage().is_none() {
+    async fn wait_for_room(&self, call: Option<Call>, patience: Duration) -> Result<()> {
+        if self.shortage(call)?.is_none() {
             return Ok(());
         }
         let deadline = tokio::time::Instant::now() + patience;
         loop {
-            let relief = host.memory.relief.notified();
+            let (relief, news) =
+                (self.host.memory.relief.notified(), self.host.room.news.notified());
             self.check_open()?;
-            let Some(work) = shortage() else { return Ok(()) };
-            tokio::time::timeout_at(deadline, relief).await.map_err(|_| {
-                error!(Busy, "writes to table {} are waiting for {work}", self.schema.name)
-            })?;
+            let Some(work) = self.shortage(call)? else { return Ok(()) };
+            tokio::select! {
+                () = relief => {}
+                () = news => {}
+                () = tokio::time::sleep_until(deadline) => {
+                    bail!(Busy, "writes to table {} are waiting for {work}", self.schema.name);
+                }
+            }
         }
+    }
+
+    /// What a write must wait for, if anything.
+    fn shortage(&self, call: Option<Call>) -> Result<Option<&'static str>> {
+        let host = &self.host;
+        // A call that has taken effect must not be told that it was refused.
+        let is_repeat = |call| !matches!(self.sequencer.lock().receipts.find(call), Ok(None));
+        match host.room.admits_write(host.memory.used()) {
+            Ok(true) => {}
+            _ if call.is_some_and(is_repeat) => {}
+            Ok(false) => return Ok(Some("disk space")),
+            Err(full) => return Err(full),
+        }
+        let bytes = self.sequencer.lock().active.map_or(0, |active| active.bytes);
+        if host.memory.is_full() || bytes >= 2 * host.config.flush_bytes() {
+            return Ok(Some("flushes"));
+        }
+        Ok((self.store.most_files() >= BLOCKING_FILES).then_some("compaction"))
     }
 
     /// Reads past the read point: a counter builds on increments that still wait for their sync.
@@ -139,6 +154,7 @@ impl Region {
             entries,
         };
         let place = self.host.log.append(&record);
+        self.host.room.spend(place.end - place.start);
         sequencer.logged = place.end;
         self.apply(&mut sequencer, record, Some(place.start))
     }

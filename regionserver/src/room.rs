@@ -1,0 +1,151 @@
+//! The room that the data nodes have left for tables.
+//!
+//! A log that cannot be written cannot renew the read lease. So writes are refused while there is
+//! still room to flush them, and flushes while there is still room for a log.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use basalt_client::Client;
+use basalt_proto::namenode::{DataNodeHealth, GetHealth};
+use basalt_proto::{Result, bail};
+use bytesize::ByteSize;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+/// Only logs may take the last of the room.
+const KEPT_FOR_LOGS: u64 = 16 << 20;
+/// How long a write may take to show in the name node's figures.
+const REPORT_LAG: Duration = Duration::from_secs(2);
+/// The room is looked at before it could be gone at this many bytes a second.
+const FASTEST_FILL: f64 = (1 << 30) as f64;
+const SHORTEST_INTERVAL: f64 = 0.25;
+const LONGEST_INTERVAL: f64 = 10.0;
+
+pub struct Room {
+    /// What a write needs to find: a block for its flush, above what is kept for logs, and a margin.
+    least_for_writes: u64,
+    reported: AtomicU64,
+    /// All that this server has written.
+    spent: AtomicU64,
+    /// How much of that `reported` is sure to allow for.
+    counted: AtomicU64,
+    pub news: Notify,
+}
+
+impl Room {
+    pub async fn measure(client: &Client) -> Result<Self> {
+        let block_size = client.files().defaults().await?.block_size;
+        Ok(Self::new(block_size, ask(client).await?))
+    }
+
+    fn new(block_size: u64, reported: u64) -> Self {
+        let (least_for_writes, reported) = (block_size + 2 * KEPT_FOR_LOGS, reported.into());
+        Self { least_for_writes, reported, spent: 0.into(), counted: 0.into(), news: Notify::new() }
+    }
+
+    pub async fn keep_measuring(&self, client: &Client) -> ! {
+        let mut marks = VecDeque::new();
+        loop {
+            let interval = self.reported.load(Relaxed) as f64 / FASTEST_FILL;
+            let interval = interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+            tokio::time::sleep(Duration::from_secs_f64(interval)).await;
+            let (asked, spent) = (Instant::now(), self.spent.load(Relaxed));
+            match ask(client).await {
+                Ok(reported) => self.reported.store(reported, Relaxed),
+                Err(cause) => {
+                    tracing::debug!("cannot learn how much room is left: {cause}");
+                    continue;
+                }
+            }
+            marks.push_back((asked, spent));
+            while let Some((_, spent)) = marks.pop_front_if(|(at, _)| asked - *at >= REPORT_LAG) {
+                self.counted.store(spent, Relaxed);
+            }
+            self.news.notify_waiters();
+        }
+    }
+
+    pub fn spend(&self, bytes: u64) {
+        self.spent.fetch_add(bytes, Relaxed);
+    }
+
+    /// Whether a write can be taken now, beside `unflushed` bytes. If not it should wait.
+    pub fn admits_write(&self, unflushed: u64) -> Result<bool> {
+        self.has(self.least_for_writes, unflushed)
+    }
+
+    /// Waits until `bytes` of a store file can be written, and counts them as spent.
+    pub async fn take_for_store_file(&self, bytes: u64) -> Result<()> {
+        loop {
+            let news = self.news.notified();
+            if self.has(KEPT_FOR_LOGS + bytes, 0)? {
+                self.spend(bytes);
+                return Ok(());
+            }
+            news.await;
+        }
+    }
+
+    /// Fails if there is less than `least`. False if there may be, once `promised` bytes and those
+    /// that have yet to be reported are allowed for.
+    fn has(&self, least: u64, promised: u64) -> Result<bool> {
+        let reported = self.reported.load(Relaxed);
+        let Some(spare) = reported.checked_sub(least) else {
+            let (left, least) = (ByteSize(reported), ByteSize(least));
+            bail!(NoSpace, "the data nodes are full: they have {left} for tables, not {least}");
+        };
+        let unreported = self.spent.load(Relaxed).saturating_sub(self.counted.load(Relaxed));
+        Ok(spare >= unreported + promised)
+    }
+}
+
+async fn ask(client: &Client) -> Result<u64> {
+    Ok(for_a_pipeline(&client.ask(GetHealth {}).await?.data_nodes))
+}
+
+/// The room on the fullest node of the best pipeline. A lack of nodes is not a lack of room.
+fn for_a_pipeline(enrolled: &[DataNodeHealth]) -> u64 {
+    let serving = enrolled.iter().filter(|node| node.alive).filter_map(|node| node.usage);
+    let serving = serving.filter(|usage| usage.capacity > 0);
+    let mut rooms: Vec<_> = serving.map(|usage| usage.available_to_system).collect();
+    rooms.sort_unstable();
+    rooms.into_iter().nth_back(usize::from(enrolled.len() >= 3)).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::ErrorKind;
+    use basalt_proto::namenode::Usage;
+
+    use super::*;
+
+    #[test]
+    fn a_pipeline_has_the_room_of_the_last_node_that_it_needs() {
+        let room = |nodes: &[Option<u64>]| {
+            let node = |room: &Option<u64>| DataNodeHealth {
+                alive: room.is_some(),
+                usage: Some(Usage {
+                    capacity: 99,
+                    available_to_system: room.unwrap_or(99),
+                    ..Usage::default()
+                }),
+                ..DataNodeHealth::default()
+            };
+            for_a_pipeline(&nodes.iter().map(node).collect::<Vec<_>>())
+        };
+        assert_eq!(room(&[Some(0), Some(7)]), 7);
+        assert_eq!(room(&[Some(5), Some(0), Some(7), None]), 5);
+        assert_eq!(room(&[None, None, Some(0)]), u64::MAX);
+    }
+
+    #[test]
+    fn a_write_waits_for_what_may_be_short_and_fails_for_what_is() {
+        let room = Room::new(100, 2 * KEPT_FOR_LOGS + 150);
+        room.spend(20);
+        assert_eq!([30, 31].map(|unflushed| room.admits_write(unflushed)), [Ok(true), Ok(false)]);
+        let full = Room::new(100, 2 * KEPT_FOR_LOGS + 99);
+        assert_eq!(full.admits_write(0).unwrap_err().kind(), ErrorKind::NoSpace);
+    }
+}
