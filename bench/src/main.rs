@@ -2,6 +2,7 @@
 
 mod failover;
 mod files;
+mod namespace;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +21,9 @@ struct Arguments {
     /// A directory on the disk to measure. What is put there is removed afterwards.
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     dir: PathBuf,
+    /// How many million files `namespace` makes.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..))]
+    millions: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -30,11 +34,13 @@ enum Part {
     Tables,
     /// The pauses of writers when one node of three is killed or frozen
     Failover,
+    /// A name node with millions of files: speed, memory, a restart and a large delete
+    Namespace,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { parts, dir } = Arguments::parse();
+    let Arguments { parts, dir, millions } = Arguments::parse();
     for part in parts {
         let scratch = TempDir::with_prefix_in("basalt-bench-", &dir)
             .with_context(|| format!("cannot make a directory in {}", dir.display()))?;
@@ -42,6 +48,7 @@ async fn main() -> Result<()> {
         match part {
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
             Part::Tables => tables::run(&start(1, dir).await.client().await).await?,
+            Part::Namespace => namespace::run(dir, millions).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,
         }
     }
