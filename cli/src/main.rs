@@ -13,6 +13,10 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{ClientCommand, text};
 
+/// It serves RocksDB too. With glibc's, allocation is a sixth of a busy name node's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A distributed file system and wide-column table store.
 #[derive(Parser)]
 #[command(name = "basalt", version)]
