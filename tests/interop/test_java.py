@@ -1,6 +1,7 @@
 """What the Java client meets on the way: dead nodes, lost replies, SASL, a name service."""
 
 import pytest
+from harness.clusters import eventually
 from harness.tools import JavaError, java_client
 
 pytestmark = pytest.mark.basalt_only
@@ -104,3 +105,37 @@ def test_a_dead_writers_file_is_recovered(cluster, home):
             java("append", home)
         assert java("recoverLease", home) is True
         assert java("read", home) == "closed flushed"
+
+
+def test_a_reader_passes_over_damaged_replicas_and_has_them_repaired(start_cluster):
+    text = "0123456789" * 500
+    with start_cluster(3) as cluster, java_client(f"fs.defaultFS={cluster.uri}") as java:
+        write(java, "create", "/f", text)
+
+        def stored(host):
+            return [path for path in cluster.replicas(host) if path.name.endswith("_5000.block")]
+
+        for host in java("holders", "/f")[:2]:
+            [replica] = stored(host)
+            replica.write_bytes(replica.read_bytes()[:-10] + b"damaged...")
+        assert java("read", "/f") == text
+        eventually(
+            "the replicas are repaired",
+            lambda: all(
+                any(path.read_bytes().endswith(text.encode()) for path in stored(host))
+                for host in cluster.hosts
+            ),
+        )
+
+
+def test_a_writer_is_moved_off_a_draining_node(start_cluster):
+    with start_cluster(4) as cluster, java_client(f"fs.defaultFS={cluster.uri}") as java:
+        java("create", "/log")
+        java("write", "/log", "before ")
+        java("hflush", "/log")
+        drained = next(host for host in java("pipeline", "/log") if host != cluster.host)
+        cluster.cli("admin", "drain", drained)
+        cluster.kill(drained)
+        java("write", "/log", "after")
+        java("close", "/log")
+        assert java("read", "/log") == "before after"

@@ -90,6 +90,9 @@ class Basalt(Endpoint):
         process.kill()
         process.wait()
 
+    def replicas(self, host: str) -> list[Path]:
+        return sorted((self._directory / host).glob("datanode/*/*.block"))
+
     def kill_all(self) -> None:
         for host in list(self._processes):
             self.kill(host)

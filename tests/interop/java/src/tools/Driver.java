@@ -78,6 +78,9 @@ public final class Driver {
           return new String(in.readAllBytes(), StandardCharsets.UTF_8);
         }
       }
+      case "holders" -> {
+        return fs.getFileBlockLocations(path, 0, 1)[0].getHosts();
+      }
       case "rename" -> {
         return fs.rename(path, new Path(args[1]));
       }
