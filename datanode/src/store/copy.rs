@@ -20,17 +20,15 @@ pub struct PendingCopy<'a> {
     volume: Arc<Volume>,
     name: Name,
     appender: Appender,
-    /// The length of the replica that was here at the start.
-    replaced_length: u64,
 }
 
 impl Store {
     /// Starts a copy of exactly `block`, which will replace a replica that is [worse](Self::replaceable).
     pub fn copy(&self, block: Block, checksum: Checksum, owner: Owner) -> Result<PendingCopy<'_>> {
-        let replaced_length = self.replaceable(block)?.map_or(0, |held| held.length());
+        self.replaceable(block)?;
         let name = Name::Copy { id: block.id, number: rand::random() };
         let (volume, appender) = self.start_file(block.id, name, checksum, owner)?;
-        Ok(PendingCopy { store: self, block, owner, volume, name, appender, replaced_length })
+        Ok(PendingCopy { store: self, block, owner, volume, name, appender })
     }
 
     /// Fails if a copy of `block` would be refused.
@@ -38,11 +36,12 @@ impl Store {
         self.replaceable(block).map(drop)
     }
 
-    /// The replica here, if it has an earlier stamp, or else is damaged, shorter or abandoned.
+    /// The replica here, if it has an earlier stamp, or else is shorter, damaged or abandoned. Never
+    /// one that is longer: an append that keeps the stamp may have come since the copy was ordered.
     fn replaceable(&self, Block { id, stamp, length }: Block) -> Result<Option<Entry>> {
         let is_worse = |held: &Entry| {
-            let is_flawed = held.is_damaged() || held.length() < length || held.is_abandoned();
-            held.stamp() < stamp || (held.stamp() == stamp && is_flawed)
+            let is_flawed = held.is_damaged() || held.is_abandoned();
+            (held.stamp(), held.length(), !is_flawed) < (stamp, length, true)
         };
         if self.find(id).0.is_some_and(|held| !is_worse(&held)) {
             bail!(AlreadyExists, "block {id} has a replica here already");
@@ -82,10 +81,6 @@ impl PendingCopy<'_> {
         let _turn = self.store.turn(id);
         let former = self.store.replaceable(self.block)?;
         if let Some(former) = &former {
-            // An append that keeps the stamp may have come and gone while the copy was on its way.
-            if former.stamp() == stamp && former.length() > length.max(self.replaced_length) {
-                bail!(AlreadyExists, "block {id} has grown here meanwhile");
-            }
             former.stop_writer();
         }
         let is_overwritten = |former: &Entry| {

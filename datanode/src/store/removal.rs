@@ -34,7 +34,9 @@ impl Store {
         let trim = |&Block { id, stamp, length }: &Block| {
             self.delete_if(id, |held| {
                 let is_whole = held.open().is_none() && held.length() == length;
-                held.stamp() == stamp && (is_whole || held.is_damaged() || held.is_abandoned())
+                // What is longer may hold an append that the round knows nothing of.
+                let is_flawed = (held.is_damaged() || held.is_abandoned()) && held.length() <= length;
+                held.stamp() == stamp && (is_whole || is_flawed)
             })
         };
         // One failure does not spare the rest.

@@ -49,12 +49,13 @@ fn damage_outlasts_a_power_cut_and_bars_appends_until_a_copy_replaces_it() {
 fn a_copy_replaces_a_shorter_or_abandoned_replica_of_its_stamp() {
     let store = open(&FragileDisk::default());
     let writer = written(&store, &[Then::Sync]);
-    assert_eq!(kind(copy(&store, 700)), Some(AlreadyExists));
+    assert_eq!(kind(copy(&store, 1000)), Some(AlreadyExists));
     drop(writer);
-    copy(&store, 700).unwrap();
-    copy(&store, 900).unwrap();
-    assert_eq!(kind(copy(&store, 800)), Some(AlreadyExists));
-    assert_eq!(contents(&store), noise(1, 900));
+    assert_eq!(kind(copy(&store, 999)), Some(AlreadyExists));
+    copy(&store, 1000).unwrap();
+    copy(&store, 1200).unwrap();
+    assert_eq!(kind(copy(&store, 1100)), Some(AlreadyExists));
+    assert_eq!(contents(&store), noise(1, 1200));
 }
 
 #[test]
@@ -77,10 +78,7 @@ fn a_trim_needs_the_latest_ticket_and_takes_only_what_it_names() {
     rot(&disk, damaged, 4096);
     check(&store, damaged);
     let writer = written(&store, &[Then::Sync]);
-    let blocks = [whole, longer, damaged, BLOCK].map(|block| match block == whole {
-        true => block,
-        false => Block { length: 600, ..block },
-    });
+    let blocks = [whole, Block { length: 600, ..longer }, damaged, at(5, 1000)];
     let left = || store.page(0, 9).iter().map(|held| held.block.unwrap().id).collect::<Vec<_>>();
 
     assert_eq!(kind(store.trim(0, &blocks)), Some(Fenced));
@@ -92,6 +90,8 @@ fn a_trim_needs_the_latest_ticket_and_takes_only_what_it_names() {
     store.trim(8, &blocks).unwrap();
     assert_eq!(left(), [2, 300]);
     drop(writer);
+    store.trim(8, &[at(5, 999)]).unwrap();
+    assert_eq!(left(), [2, 300]);
     store.trim(8, &blocks).unwrap();
     assert_eq!(left(), [2]);
 }
