@@ -1,15 +1,13 @@
 //! Retries inside a deadline, and the ids that make a retried change take effect once.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode::DataNode;
 use basalt_proto::master::Master;
 use basalt_proto::namenode::NameNode;
-use basalt_proto::node::Member;
-use basalt_proto::rpc::{CallId, Connection, Header, Method, Protocol, Service};
+use basalt_proto::node::{Node, QuorumKind};
+use basalt_proto::rpc::{CallId, Header, Method, Protocol, Service};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, datanode};
 use bytes::Bytes;
@@ -18,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::Client;
 use crate::client::Shared;
+use crate::members::Members;
 
 /// How long a first attempt waits on a server that may be frozen. It doubles each time it runs out,
 /// so that a call which is merely slow still finishes.
@@ -41,44 +40,6 @@ impl Quorate for Master {
     }
 }
 
-/// The members of a quorum. Calls stay with one until it fails.
-#[doc(hidden)]
-pub struct Members {
-    role: &'static str,
-    connections: Vec<Arc<Connection>>,
-    current: AtomicUsize,
-}
-
-impl Members {
-    pub(crate) fn new(role: &'static str, members: &[Member], local_node: u64) -> Self {
-        let local = members.iter().position(|member| member.id == local_node);
-        let connect = |member: &Member| Arc::new(Connection::new(&member.address));
-        let connections = members.iter().map(connect).collect();
-        Self { role, connections, current: AtomicUsize::new(local.unwrap_or(0)) }
-    }
-
-    async fn call<M: Method>(&self, mut retry: Retry<'_>, method: M) -> Result<M::Reply> {
-        if self.connections.is_empty() {
-            bail!(Unsupported, "the cluster was founded without a {}", self.role);
-        }
-        let request = method.into_request();
-        loop {
-            let current = self.current.load(Ordering::Relaxed);
-            let member = &*self.connections[current];
-            match Service::<M::Protocol>::serve(member, retry.header(), request.clone()).await {
-                Ok(reply) => return M::from_reply(reply),
-                Err(failure) => {
-                    if failure.is_transient() {
-                        self.current
-                            .store((current + 1) % self.connections.len(), Ordering::Relaxed);
-                    }
-                    retry.after(failure).await?;
-                }
-            }
-        }
-    }
-}
-
 impl Client {
     /// Calls a name node or a master with something that is safe to repeat.
     #[doc(hidden)]
@@ -90,6 +51,20 @@ impl Client {
     #[doc(hidden)]
     pub async fn change<M: Method<Protocol: Quorate>>(&self, method: M) -> Result<M::Reply> {
         M::Protocol::members(self).call(Retry::once_only(self), method).await
+    }
+
+    /// Calls the node of any member of `quorum` with something that is safe to repeat.
+    #[doc(hidden)]
+    pub async fn ask_about<M: Method<Protocol = Node>>(
+        &self,
+        quorum: QuorumKind,
+        method: M,
+    ) -> Result<M::Reply> {
+        let members = match quorum {
+            QuorumKind::NameNode => &self.shared.name_nodes,
+            QuorumKind::Master => &self.shared.masters,
+        };
+        members.call(Retry::new(self), method).await
     }
 
     /// Makes one attempt at a call to a data node.

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::node::{Cluster, Identify};
+use basalt_proto::node::{Cluster, Identify, Member, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, bail, error};
 use futures::FutureExt;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::calls::{Members, Sessions};
+use crate::calls::Sessions;
+use crate::members::{self, Members};
 use crate::table::RegionMaps;
 
 const DEFAULT_PORT: u16 = 7420;
@@ -82,19 +84,25 @@ impl Client {
         crate::FileSystem::new(self.clone())
     }
 
-    fn new(cluster: &Cluster, user: Arc<str>, local_node: u64, timeout: Duration) -> Self {
+    fn new(
+        cluster: watch::Receiver<Cluster>,
+        user: Arc<str>,
+        local: &Member,
+        timeout: Duration,
+    ) -> Self {
+        let id = cluster.borrow().id;
         let shared = Shared {
-            cluster: cluster.id,
+            cluster: id,
             name: format!("basalt-{:032x}", rand::random::<u128>()),
-            name_nodes: Members::new("name node", &cluster.name_nodes, local_node),
-            masters: Members::new("master", &cluster.masters, local_node),
+            name_nodes: Members::new(QuorumKind::NameNode, cluster.clone(), &local.address),
+            masters: Members::new(QuorumKind::Master, cluster, &local.address),
             connections: Connections::default(),
             sessions: Sessions::default(),
             regions: RegionMaps::default(),
             block_pool: Default::default(),
             reputation: Default::default(),
             hedging: Default::default(),
-            nearness: crate::block::Nearness::new(local_node),
+            nearness: crate::block::Nearness::new(local.id),
             reports: Default::default(),
             lease: Default::default(),
         };
@@ -117,9 +125,14 @@ impl fmt::Debug for Client {
     }
 }
 
-/// The client of a server that runs on `local_node`.
+/// The client of a server on the node `me`, which keeps `cluster` up to date.
+pub fn node_client(cluster: watch::Receiver<Cluster>, me: &Member) -> Client {
+    Client::new(cluster, SYSTEM_PRINCIPAL.into(), me, DEFAULT_TIMEOUT)
+}
+
+/// The same, for a cluster whose members never change.
 pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
-    Client::new(cluster, SYSTEM_PRINCIPAL.into(), local_node, DEFAULT_TIMEOUT)
+    node_client(watch::channel(cluster.clone()).1, &Member { id: local_node, ..Member::default() })
 }
 
 /// Settings for a [`Client`].
@@ -153,7 +166,7 @@ impl ClientBuilder {
     }
 
     /// Connects through any of `hosts`, a comma-separated list of `HOST` or `HOST:PORT`. One live
-    /// node of any role is enough: it names the others.
+    /// node of any role is enough: it names the others, and the client follows their changes.
     pub async fn connect(self, hosts: &str) -> Result<Client> {
         let timeout = check_timeout(self.timeout)?;
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
@@ -161,10 +174,14 @@ impl ClientBuilder {
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
         let user = check_user(&user)?;
         let attempts = seeds.iter().map(|seed| discover(seed, self.connect_timeout).boxed());
-        let (cluster, _) = futures::future::select_ok(attempts).await.map_err(|cause| {
+        let found = futures::future::select_ok(attempts).await.map(|(cluster, _)| cluster);
+        let cluster = found.map_err(|cause| {
             error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}")
         })?;
-        Ok(Client::new(&cluster, user, 0, timeout))
+        let (updates, cluster) = watch::channel(cluster);
+        let seeds = seeds.iter().map(|seed| seed.address().to_owned()).collect();
+        tokio::spawn(members::follow(updates, seeds));
+        Ok(Client::new(cluster, user, &Member::default(), timeout))
     }
 }
 

@@ -29,6 +29,7 @@ mod block;
 mod calls;
 mod client;
 mod files;
+mod members;
 mod status;
 mod table;
 
@@ -50,5 +51,5 @@ pub use table::{
 /// For Basalt's own servers. Not part of the SDK, and free to change.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::client::system_client;
+    pub use crate::client::{node_client, system_client};
 }

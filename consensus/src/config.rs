@@ -15,7 +15,7 @@ pub struct Config {
     /// How often a leader contacts each follower, and how long it waits for the answer.
     #[serde(with = "humantime_serde")]
     pub heartbeat_interval: Duration,
-    /// A silent leader is replaced after two to three times this.
+    /// A silent leader is replaced after two to three times this, and a dead one after 4/3 of it.
     #[serde(with = "humantime_serde")]
     pub election_timeout: Duration,
     /// The state is made durable after this many entries, which bounds the replay after a crash.

@@ -13,12 +13,14 @@ mod quorum;
 mod state;
 #[cfg(test)]
 mod storage_tests;
+mod survivor;
 mod transport;
 
 pub use config::Config;
-pub use machine::{Edit, MemoryState, StateMachine, View, Visitor};
+pub use machine::{Edit, LEAP, MemoryState, StateMachine, View, Visitor};
 use openraft::BasicNode;
 pub use quorum::{Quorum, Seat};
+pub use survivor::Survivor;
 pub use transport::Transport;
 
 mod wire {

@@ -6,6 +6,9 @@ use std::ops::ControlFlow;
 use basalt_proto::Result;
 use bytes::Bytes;
 
+/// More ids of any kind than a lost majority can have handed out: a million a second for 12 days.
+pub const LEAP: u64 = 1 << 40;
+
 /// Is shown each key and value of a scan, and says whether to go on.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
 
@@ -30,6 +33,13 @@ pub trait StateMachine: Send + 'static {
     /// An error of kind `Io`, `Corrupt`, `NewerFormat`, `NoSpace` or `Internal` stops the member.
     /// Any other is a refusal: the command's writes are discarded and the proposer gets it.
     fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes>;
+
+    /// Runs, like a command, where the log of a lost majority's survivor ended. Others may have gone
+    /// on from here, so whatever they could have handed out must not be handed out again, and
+    /// whatever they could have stored must be spared until `spare_until_ms`.
+    fn after_loss(&mut self, _state: &mut dyn Edit, _spare_until_ms: i64) -> Result<()> {
+        Ok(())
+    }
 
     /// Rebuilds what is kept in memory, on opening and after a snapshot replaces the state.
     fn restore(&mut self, _state: &dyn View) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use basalt_proto::node::Member;
+use basalt_proto::node::{Member, Roster};
 use basalt_proto::{ErrorKind, Result};
 use bytes::Bytes;
 use openraft::storage::{RaftLogStorageExt, RaftStateMachine};
@@ -44,8 +44,14 @@ async fn apply(applier: &mut Applier, entry: Entry) {
 async fn open_sole(dir: &Path) -> Result<Quorum> {
     let me = Member { id: 1, address: "127.0.0.1:1".into() };
     let (transport, config) = Default::default();
-    let seat =
-        Seat { cluster: 1, founders: vec![me.clone()], me, dir: dir.into(), transport, config };
+    let seat = Seat {
+        cluster: 1,
+        roster: Roster::of_founders(vec![me.clone()]),
+        me,
+        dir: dir.into(),
+        transport,
+        config,
+    };
     Quorum::open("test", seat, Recorder).await
 }
 

@@ -54,6 +54,7 @@ pub struct Options {
 pub struct DataNode {
     id: u64,
     parts: Arc<Parts>,
+    name_nodes: watch::Sender<Vec<Member>>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -77,7 +78,8 @@ impl DataNode {
             http_port: http_port.into(),
         };
         let (deletions, doomed) = mpsc::channel(QUEUED_DELETION_ORDERS);
-        let members = watch::Sender::new(name_nodes);
+        let name_nodes = watch::Sender::new(name_nodes);
+        let members = name_nodes.clone();
         let reporting = Reporting { cluster, node, store: store.clone(), deletions, members };
 
         let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
@@ -87,9 +89,14 @@ impl DataNode {
         let upkeep =
             Upkeep { store: store.clone(), stopping: stopping.clone(), halt: halt.clone() };
         let parts = Arc::new(Parts { store, server, repairs, halt });
-        let node = Arc::new(Self { id: me.id, parts, stopping, tasks });
+        let node = Arc::new(Self { id: me.id, parts, name_nodes, stopping, tasks });
         upkeep.start(&config, doomed, &node.tasks)?;
         Ok(node)
+    }
+
+    /// For when the name nodes that it knows may all be gone, and so cannot name their successors.
+    pub fn report_to(&self, name_nodes: Vec<Member>) {
+        self.name_nodes.send_replace(name_nodes);
     }
 
     /// Breaks off transfers, and returns once nothing touches the disks any more.

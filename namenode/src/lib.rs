@@ -23,6 +23,7 @@ mod service;
 mod state;
 mod trash;
 
+pub use access::Users;
 pub use config::Config;
 pub use service::NameNode;
 

@@ -105,11 +105,15 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
 /// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that
 /// is not finalized. A block that the state has yet to hear of is left alone.
 pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete>> {
-    let allocated = 1..namespace.superblock()?.next_block;
+    let counters = namespace.superblock()?;
+    let allocated = 1..counters.next_block;
+    let lost = counters.first_lost_block..counters.end_of_lost_blocks;
+    let spares_lost = basalt_proto::time::now_ms() < counters.spare_until_ms;
     let mut obsolete = Vec::new();
     for &replica in replicas.iter().filter(|replica| allocated.contains(&replica.id)) {
         let Block { id, stamp, length } = replica;
         obsolete.extend(match namespace.block(id)? {
+            None if spares_lost && lost.contains(&id) => None,
             None => Some(Obsolete::UpTo { id, stamp: u64::MAX }),
             Some(block) if stamp < block.stamp => {
                 Some(Obsolete::UpTo { id, stamp: block.stamp - 1 })

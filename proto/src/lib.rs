@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
 
+mod cluster;
 mod error;
 pub mod java;
 pub mod layout;

@@ -45,10 +45,18 @@ pub mod block {
 }
 
 pub mod node {
+    pub use crate::cluster::Roster;
+
     tonic::include_proto!("basalt.node");
 
     protocol!(Node {
         Identify -> Identity;
+        AwaitNews -> Cluster;
+        Tell -> Cluster;
+        OfferSeat -> Member;
+        ListSeats -> Seats;
+        AddSeat -> Step;
+        RemoveSeat -> Step;
     });
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use basalt_proto::node::{Cluster, Identify, Identity};
+use basalt_proto::node::{Cluster, Identify, Identity, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Header};
 use clap::Subcommand;
 use futures::future::{join_all, select_ok};
@@ -58,14 +58,13 @@ async fn find_cluster(hosts: &str) -> Result<Cluster> {
 
 /// Each name node's Hadoop RPC listener. One that is down is taken to use the port of the others.
 async fn hadoop_addresses(cluster: &Cluster) -> Result<Vec<String>> {
-    let members = &cluster.name_nodes;
-    let answers =
-        join_all(members.iter().map(|member| identify(&member.address, cluster.id))).await;
+    let members = cluster.roster(QuorumKind::NameNode).addresses();
+    let answers = join_all(members.iter().map(|member| identify(member, cluster.id))).await;
     let Some(usual) = answers.iter().flatten().map(|identity| identity.hadoop_port).next() else {
         bail!("no name node answers, so their Hadoop ports are unknown");
     };
     let addresses = members.iter().zip(answers).map(|(member, answer)| {
-        let (host, _) = member.address.rsplit_once(':').unwrap_or_default();
+        let (host, _) = member.rsplit_once(':').unwrap_or_default();
         let port = answer.map(|identity| identity.hadoop_port).unwrap_or_else(|_| {
             let _ = writeln!(io::stderr(), "basalt: {host} does not answer; assuming port {usual}");
             usual

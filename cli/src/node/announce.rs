@@ -37,7 +37,7 @@ impl Waiting {
 
 /// Prints the banner once the cluster serves.
 pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
-    let (client, has_tables) = (launch.client(), !launch.cluster.masters.is_empty());
+    let (client, has_tables) = (launch.client(), !launch.cluster().masters.is_empty());
     let (mut waiting, mut backoff) = (Waiting::default(), Backoff::default());
     while let Some(problem) = match client.status().await {
         Ok(status) => status.files_problem.or(status.tables_problem.filter(|_| has_tables)),
@@ -50,7 +50,8 @@ pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
     std::future::pending().await
 }
 
-fn banner(Launch { cluster, me, roles, settings, .. }: &Launch, dir: &Path) -> String {
+fn banner(launch: &Launch, dir: &Path) -> String {
+    let (Launch { me, roles, settings, .. }, cluster) = (launch, launch.cluster());
     let has_tables = !cluster.masters.is_empty();
     let names: Vec<_> = roles.iter().map(|role| role.name()).collect();
     let mut lines = vec![

@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use basalt_proto::node::{Cluster, Member};
+use basalt_proto::node::{Cluster, Member, QuorumKind};
 use prost::Message;
 
 use super::roles::Role;
+use super::seat::HeldSeat;
 
 const IDENTITY: &str = "identity";
 const NEW_IDENTITY: &str = "identity.new";
@@ -24,15 +25,27 @@ pub struct Record {
     pub address: String,
     #[prost(message, tag = "3")]
     pub cluster: Option<Cluster>,
-    /// The node founded its cluster with no other.
+    /// The node founded its cluster with no other, and no other has had a seat since.
     #[prost(bool, tag = "4")]
     pub founded_alone: bool,
     /// The roles that have data here.
     #[prost(string, repeated, tag = "5")]
     stored_roles: Vec<String>,
+    #[prost(message, repeated, tag = "6")]
+    pub seats: Vec<HeldSeat>,
+    /// The `--join` by which the node entered its cluster.
+    #[prost(string, repeated, tag = "7")]
+    pub first_join: Vec<String>,
+    /// A recovery from a lost majority has begun here, and not finished.
+    #[prost(bool, tag = "8")]
+    pub recovering: bool,
 }
 
 impl Record {
+    pub fn seat(&self, quorum: QuorumKind) -> Option<HeldSeat> {
+        self.seats.iter().find(|seat| seat.quorum() == quorum).copied()
+    }
+
     pub fn has_data_of(&self, role: Role) -> bool {
         self.stored_roles.iter().any(|stored| stored == role.name())
     }
@@ -70,6 +83,14 @@ impl DataDirectory {
     /// Gives an empty or absent directory a new node id.
     pub fn open(path: &Path) -> Result<Self> {
         Self::lock_and_read(path).with_context(|| format!("data directory {}", path.display()))
+    }
+
+    /// Makes nothing.
+    pub fn open_existing(path: &Path) -> Result<Self> {
+        if !path.join(IDENTITY).exists() {
+            bail!("{} is not a Basalt data directory", path.display());
+        }
+        Self::open(path)
     }
 
     fn lock_and_read(path: &Path) -> Result<Self> {
@@ -116,13 +137,40 @@ impl DataDirectory {
         self.path.join(role.name())
     }
 
-    /// Records that this is `me`, in `cluster`.
-    pub fn enter(&mut self, cluster: &Cluster, me: &Member, alone: bool) -> Result<()> {
+    /// Records that this node is at `address` in `cluster`, without the seats that it has lost.
+    pub fn enter(&mut self, cluster: &Cluster, address: &str) -> Result<()> {
         self.update(|record| {
-            record.founded_alone |= alone && record.cluster.is_none();
+            let recovered = record.cluster.as_ref().is_some_and(|known| known.id != cluster.id);
+            for lost in
+                record.seats.extract_if(.., |seat| seat.is_lost(cluster, address, recovered))
+            {
+                record.stored_roles.retain(|role| role != lost.quorum().name());
+            }
+            let mut members = cluster.name_nodes.iter().chain(&cluster.masters);
+            record.founded_alone &= members.all(|member| member.id == record.id);
             record.cluster = Some(cluster.clone());
-            record.address = me.address.clone();
+            record.address = address.to_owned();
         })
+    }
+
+    /// Records a seat in the quorum as `cluster` shows it, unless one is held already.
+    pub fn take_seat(&mut self, quorum: QuorumKind, cluster: &Cluster) -> Result<()> {
+        if self.record.seat(quorum).is_none() {
+            self.set_aside_unless_seated(quorum)?;
+            self.update(|record| record.seats.push(HeldSeat::new(quorum, cluster, record.id)))?;
+        }
+        Ok(())
+    }
+
+    /// The log of a lost seat must never be used again, but may hold what a recovery left behind.
+    pub fn set_aside_unless_seated(&self, quorum: QuorumKind) -> Result<()> {
+        let dir = self.of(quorum.into());
+        if self.record.seat(quorum).is_none() && dir.exists() {
+            let aside = dir.with_extension(format!("left-{}", basalt_proto::time::now_ms()));
+            fs::rename(&dir, aside).with_context(|| format!("moving {}", dir.display()))?;
+            self.locked.sync_all()?;
+        }
+        Ok(())
     }
 
     /// A role that came back empty under its old id would deny votes and replicas that the
@@ -151,7 +199,7 @@ impl DataDirectory {
         })
     }
 
-    fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
+    pub fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
         if record != self.record {

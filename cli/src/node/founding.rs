@@ -1,6 +1,7 @@
 //! Which cluster a node belongs to: the one it has, one that it is told of, or a new one.
 
 use std::future::pending;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -19,14 +20,19 @@ pub async fn find_cluster(
     me: Identity,
     peers: &Peers,
 ) -> Result<Cluster> {
+    if let Some(cluster) = &me.cluster {
+        // A member that was removed, or left behind by a recovery, should not start its role.
+        let member = me.member.clone().unwrap_or_default();
+        let members = Peers::of_quorums(&directory.record().address, cluster)?;
+        let (answers, of_members) = tokio::join!(peers.ask(), members.ask());
+        check_same_cluster(directory.path(), directory.record(), peers, &answers)?;
+        let resumed = resume(directory.record(), cluster.clone(), &member, &answers)?;
+        let news = answers.iter().chain(&of_members).filter_map(Answer::cluster);
+        return Ok(news.fold(resumed, |known, news| known.updated_by(news)));
+    }
     let mut waiting = Waiting::default();
     loop {
         let answers = peers.ask().await;
-        if let Some(cluster) = &me.cluster {
-            check_same_cluster(directory, &answers)?;
-            let member = me.member.clone().unwrap_or_default();
-            return resume(directory.record(), cluster.clone(), &member, &answers);
-        }
         match decide(&me, &answers)? {
             Decision::Enter(cluster) => return Ok(cluster),
             Decision::Wait(reason) => waiting.because(reason),
@@ -36,27 +42,35 @@ pub async fn find_cluster(
 }
 
 /// The listed hosts may start after this one, so the check goes on until enough have agreed.
-pub async fn watch_for_another_cluster(directory: &DataDirectory, peers: &Peers) -> anyhow::Error {
-    let ours = directory.cluster().map(|cluster| cluster.id);
+pub async fn watch_for_another_cluster(dir: &Path, record: Record, peers: &Peers) -> anyhow::Error {
+    let ours = record.cluster.as_ref().map(|cluster| cluster.id);
     let mut backoff = Backoff::default();
     loop {
         let answers = peers.ask().await;
-        if let Err(error) = check_same_cluster(directory, &answers) {
+        if let Err(error) = check_same_cluster(dir, &record, peers, &answers) {
             return error;
         }
         let agreeing = answers.iter().filter(|answer| answer.cluster().map(|c| c.id) == ours);
-        if 2 * agreeing.count() >= answers.len() {
+        if 2 * agreeing.count() >= answers.len() || record.first_join == peers.listed() {
             return pending().await;
         }
         backoff.pause().await;
     }
 }
 
-fn check_same_cluster(directory: &DataDirectory, answers: &[Answer]) -> Result<()> {
-    match (&directory.record().cluster, cluster_of_most(answers)) {
-        (Some(ours), Some(theirs)) if ours.id != theirs.id => bail!(
+/// The list that a node came in by is no mistake, though its hosts may since have been reused.
+fn check_same_cluster(
+    dir: &Path,
+    record: &Record,
+    peers: &Peers,
+    answers: &[Answer],
+) -> Result<()> {
+    let related = |a: &Cluster, b: &Cluster| a.id == b.id || a.succeeds(b) || b.succeeds(a);
+    match (&record.cluster, cluster_of_most(answers)) {
+        _ if record.first_join == peers.listed() => Ok(()),
+        (Some(ours), Some(theirs)) if !related(ours, theirs) => bail!(
             "data directory {} belongs to cluster {:016x}, but --join names cluster {:016x}",
-            directory.path().display(),
+            dir.display(),
             ours.id,
             theirs.id
         ),
@@ -82,7 +96,7 @@ fn resume(
         if !answers.is_empty() {
             bail!(
                 "the data directory holds the one-node cluster {id:016x}, which cannot join other \
-                 hosts: start it without --join, and they can join it as workers"
+                 hosts: start it without --join, let them join it, and use `basalt admin quorum add`"
             );
         }
         let Cluster { name_nodes, masters, data_nodes, .. } = &mut cluster;
@@ -93,9 +107,7 @@ fn resume(
     }
 
     let mut seats = cluster.name_nodes.iter().chain(&cluster.masters);
-    let has_seat = seats.any(|founder| founder.id == me.id)
-        || record.has_data_of(Role::NameNode)
-        || record.has_data_of(Role::Master);
+    let has_seat = seats.any(|founder| founder.id == me.id) || !record.seats.is_empty();
     if has_seat && record.address != me.address {
         bail!(
             "the data directory holds a quorum member that cluster {id:016x} knows at {}, \
@@ -106,7 +118,7 @@ fn resume(
     }
     // A worker learns here that its sole founder has moved.
     let told = answers.iter().filter_map(Answer::cluster).find(|told| told.id == id && !has_seat);
-    Ok(told.cloned().unwrap_or(cluster))
+    Ok(told.map(|told| told.updated_by(&cluster)).unwrap_or(cluster))
 }
 
 #[derive(Debug, PartialEq)]
@@ -166,7 +178,13 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
         return Ok(Decision::Wait(format!("{lowest} has not founded the cluster yet")));
     }
     let (masters, data_nodes) = (running(Role::Master), running(Role::DataNode));
-    Ok(Decision::Enter(Cluster { id: new_id(), name_nodes, masters, data_nodes }))
+    Ok(Decision::Enter(Cluster {
+        id: new_id(),
+        name_nodes,
+        masters,
+        data_nodes,
+        ..Cluster::default()
+    }))
 }
 
 #[cfg(test)]

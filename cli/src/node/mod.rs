@@ -5,30 +5,42 @@ mod directory;
 mod founding;
 mod listeners;
 mod peers;
+mod recovery;
 mod roles;
 mod running;
+mod seat;
+mod service;
 mod settings;
+mod stragglers;
+mod supervisor;
 
 use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use basalt_consensus::Transport;
-use basalt_proto::node::{Identity, Node};
+use basalt_namenode::Users;
+use basalt_proto::node::{Identity, Node, QuorumKind};
 use basalt_proto::rpc::{self, Router};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tracing_subscriber::EnvFilter;
 
 use self::directory::DataDirectory;
 use self::listeners::{Listeners, address_on, listen};
-use self::peers::{Introduction, Peers};
+use self::peers::Peers;
+pub use self::recovery::recover;
 use self::running::{Launch, Running};
+use self::service::NodeService;
 pub use self::settings::Ports;
 use self::settings::Settings;
+use self::supervisor::Supervisor;
 
 /// How long disk work that is still running may delay the exit.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
@@ -55,6 +67,12 @@ pub struct StartArgs {
     set: Vec<String>,
 }
 
+enum Ending {
+    Stopped,
+    /// The cluster has a new id, which every role must start over with.
+    Recovered,
+}
+
 /// Serves until SIGTERM or Ctrl-C, or until a role fails.
 pub fn start(args: StartArgs) -> Result<()> {
     log_to_stderr();
@@ -62,10 +80,19 @@ pub fn start(args: StartArgs) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(run(args));
     runtime.shutdown_timeout(EXIT_GRACE);
-    outcome
+    match outcome? {
+        Ending::Stopped => Ok(()),
+        Ending::Recovered => start_over().context("cannot start over in the recovered cluster"),
+    }
 }
 
-async fn run(args: StartArgs) -> Result<()> {
+/// Replaces this process, so that nothing from before the recovery lives on in memory.
+fn start_over() -> io::Result<()> {
+    tracing::warn!("the cluster was recovered from a lost majority, so this node starts over");
+    Err(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec())
+}
+
+async fn run(args: StartArgs) -> Result<Ending> {
     let mut told_to_stop = Box::pin(stop_signal()?);
     let settings = Settings::load(args.config.as_deref(), &args.set)?;
     let wanted = roles::Wanted::parse(&args.roles)?;
@@ -76,6 +103,11 @@ async fn run(args: StartArgs) -> Result<()> {
     let listeners =
         Listeners::bind(&args.host, &settings.ports, |role| wanted.includes(role)).await?;
     let mut directory = DataDirectory::open(&args.dir)?;
+    ensure!(
+        !directory.record().recovering,
+        "`basalt admin quorum recover` was interrupted on {}: run it again",
+        args.dir.display()
+    );
     let me = directory.member_at(&address);
 
     let (router, transport) = (Router::default(), Transport::default());
@@ -88,8 +120,10 @@ async fn run(args: StartArgs) -> Result<()> {
         join,
         hadoop_port,
     };
-    let introduction = Arc::new(Introduction::new(identity));
-    router.add::<Node>(introduction.clone());
+    let users = Users::new(&settings.namenode)?;
+    let (service, errands) = NodeService::new(identity, transport.clone(), users);
+    let service = Arc::new(service);
+    router.add::<Node>(service.clone());
     let server = rpc::server()
         .add_service(router.grpc_service())
         .add_service(transport.grpc_service())
@@ -97,29 +131,46 @@ async fn run(args: StartArgs) -> Result<()> {
     let server = tokio::spawn(server);
 
     let cluster = tokio::select! {
-        cluster = founding::find_cluster(&directory, introduction.identity(), &peers) => cluster?,
-        () = &mut told_to_stop => return Ok(()),
+        cluster = founding::find_cluster(&directory, service.identity(), &peers) => cluster?,
+        () = &mut told_to_stop => return Ok(Ending::Stopped),
     };
-    let roles = wanted.within(&cluster, &me)?;
+    directory.update(|record| {
+        if record.cluster.is_none() {
+            (record.founded_alone, record.first_join) = (peers.is_alone(), peers.listed().to_vec());
+            record.cluster = Some(cluster.clone());
+            record.address = address.clone();
+        }
+    })?;
+    supervisor::settle(&mut directory, &cluster, &address, &wanted)?;
+    QuorumKind::ALL.into_iter().try_for_each(|quorum| directory.set_aside_unless_seated(quorum))?;
+    let roles = wanted.within(&cluster, |quorum| directory.record().seat(quorum).is_some())?;
     directory.check_data_of(&roles)?;
-    directory.enter(&cluster, &me, peers.is_alone())?;
     router.set_cluster(cluster.id);
-    introduction.set_cluster(cluster.clone());
+    service.set_cluster(cluster.clone());
 
-    let launch = Launch { settings, cluster, me, roles, router, transport };
-    let running = Running::start(&launch, &directory, listeners).await?;
+    let known = watch::Sender::new(cluster);
+    let launch = &Launch { settings, known, host: args.host, me, roles, router, transport };
+    let mut running = Running::start(launch, &directory, listeners).await?;
     let outcome = async {
         directory.note_data_of(&launch.roles)?;
+        let record = directory.record().clone();
+        let (directory, running) = (&mut directory, &mut running);
+        let supervisor =
+            Supervisor { launch, service: &service, wanted: &wanted, directory, running };
         tokio::select! {
-            () = told_to_stop => Ok(()),
-            failure = running.failure() => Err(failure.into()),
-            stranger = founding::watch_for_another_cluster(&directory, &peers) => Err(stranger),
+            () = told_to_stop => Ok(Ending::Stopped),
+            ended = supervisor.run(peers.listed(), errands) => ended.map(|()| Ending::Recovered),
+            stranger = founding::watch_for_another_cluster(&args.dir, record, &peers) => Err(stranger),
             ended = server => Err(anyhow!("the listener on {address} stopped: {ended:?}")),
-            never = announce::when_ready(&launch, &args.dir) => match never {},
+            never = announce::when_ready(launch, &args.dir) => match never {},
+            never = stragglers::call_back(launch) => match never {},
         }
     };
     let outcome = outcome.await;
-    running.stop().await;
+    // After a recovery, there is nobody to hand anything over to under the old id.
+    if !matches!(outcome, Ok(Ending::Recovered)) {
+        running.stop().await;
+    }
     outcome
 }
 

@@ -1,40 +1,13 @@
-//! Saying who this node is, and asking the hosts of `--join` who they are.
+//! Asking the hosts of `--join` who they are.
 
 use std::time::Duration;
 
 use anyhow::Context;
-use async_trait::async_trait;
 use basalt_proto::Result;
-use basalt_proto::node::{Cluster, Identify, Identity, Node, Op, Reply, Request};
-use basalt_proto::rpc::{self, Connection, Header, Service};
-use tokio::sync::watch;
+use basalt_proto::node::{Cluster, Identify, Identity};
+use basalt_proto::rpc::{self, Connection, Header};
 
 const PATIENCE: Duration = Duration::from_secs(1);
-
-pub struct Introduction(watch::Sender<Identity>);
-
-impl Introduction {
-    pub fn new(identity: Identity) -> Self {
-        Self(watch::Sender::new(identity))
-    }
-
-    pub fn identity(&self) -> Identity {
-        self.0.borrow().clone()
-    }
-
-    /// Only for a cluster that is on disk: others adopt it as soon as they hear of it.
-    pub fn set_cluster(&self, cluster: Cluster) {
-        self.0.send_modify(|identity| identity.cluster = Some(cluster));
-    }
-}
-
-#[async_trait]
-impl Service<Node> for Introduction {
-    async fn serve(&self, _: Header, request: Request) -> Result<Reply> {
-        let Op::Identify(_) = rpc::known(request.op)?;
-        Ok(Reply::of(self.identity()))
-    }
-}
 
 /// What the host listed under `address` said, if it answered.
 #[derive(Clone)]
@@ -68,6 +41,13 @@ impl Peers {
         Ok(Self { others: others.map(|address| Connection::new(address)).collect(), listed })
     }
 
+    /// The members of both quorums.
+    pub fn of_quorums(own_address: &str, cluster: &Cluster) -> anyhow::Result<Self> {
+        let members = cluster.name_nodes.iter().chain(&cluster.masters);
+        let addresses: Vec<_> = members.map(|member| member.address.clone()).collect();
+        Self::new(own_address, &addresses, 0)
+    }
+
     /// Sorted, and with this node if it is among them.
     pub fn listed(&self) -> &[String] {
         &self.listed
@@ -82,6 +62,12 @@ impl Peers {
             let identity = rpc::call(peer, Header::system(0, PATIENCE), Identify {}).await;
             Answer { address: peer.address().to_owned(), identity: identity.ok() }
         });
-        futures::future::join_all(answers).await
+        let mut answers = futures::future::join_all(answers).await;
+        // A host that is behind the others does not belong to another cluster.
+        let told: Vec<_> = answers.iter().filter_map(Answer::cluster).cloned().collect();
+        for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut()?.cluster.as_mut()) {
+            *cluster = told.iter().fold(cluster.clone(), |known, news| known.updated_by(news));
+        }
+        answers
     }
 }

@@ -1,7 +1,7 @@
 //! The roles of a process, and which of them it may play.
 
 use anyhow::{Result, anyhow, bail};
-use basalt_proto::node::{Cluster, Member};
+use basalt_proto::node::{Cluster, QuorumKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -35,19 +35,14 @@ impl Role {
             anyhow!("unknown role {name:?}: the roles are {}", Self::ALL.map(Self::name).join(", "))
         })
     }
+}
 
-    /// Why `me` cannot play this role in `cluster`.
-    fn obstacle(self, cluster: &Cluster, me: &Member) -> Option<&'static str> {
-        let seats = match self {
-            Self::NameNode => &cluster.name_nodes,
-            Self::Master => &cluster.masters,
-            Self::DataNode | Self::Gateway => return None,
-            Self::RegionServer => {
-                return cluster.masters.is_empty().then_some("the cluster has no master");
-            }
-        };
-        let seated = seats.iter().any(|seat| seat.address == me.address);
-        (!seated).then_some("only the hosts that founded the cluster with that role have it")
+impl From<QuorumKind> for Role {
+    fn from(quorum: QuorumKind) -> Self {
+        match quorum {
+            QuorumKind::NameNode => Self::NameNode,
+            QuorumKind::Master => Self::Master,
+        }
     }
 }
 
@@ -67,13 +62,28 @@ impl Wanted {
         self.all().map(|role| role.name().to_owned()).collect()
     }
 
-    pub fn within(&self, cluster: &Cluster, me: &Member) -> Result<Vec<Role>> {
-        for role in &self.0 {
-            if let Some(obstacle) = role.obstacle(cluster, me) {
-                bail!("{} cannot run a {}: {obstacle}", me.address, role.name());
+    /// The roles to run now, on a node that is `seated` in some quorums.
+    pub fn within(
+        &self,
+        cluster: &Cluster,
+        seated: impl Fn(QuorumKind) -> bool,
+    ) -> Result<Vec<Role>> {
+        let is_for_tables = |role: &Role| matches!(role, Role::Master | Role::RegionServer);
+        let has_tables = !cluster.masters.is_empty();
+        if let Some(role) = self.0.iter().find(|role| is_for_tables(role) && !has_tables) {
+            bail!("this node cannot run a {}: the cluster has no master", role.name());
+        }
+        let mut roles: Vec<_> = self.all().filter(|r| has_tables || !is_for_tables(r)).collect();
+        for quorum in QuorumKind::ALL.into_iter().filter(|&quorum| !seated(quorum)) {
+            roles.retain(|&role| role != quorum.into());
+            if self.0.contains(&quorum.into()) {
+                let name = quorum.name();
+                tracing::warn!(
+                    "no {name} runs here until `basalt admin quorum add` gives it a seat"
+                );
             }
         }
-        Ok(self.all().filter(|role| role.obstacle(cluster, me).is_none()).collect())
+        Ok(roles)
     }
 
     fn all(&self) -> impl Iterator<Item = Role> {

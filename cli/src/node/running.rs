@@ -12,15 +12,18 @@ use basalt_consensus::{Seat, Transport};
 use basalt_datanode::DataNode;
 use basalt_master::Master;
 use basalt_namenode::NameNode;
-use basalt_proto::node::{Cluster, Member};
-use basalt_proto::rpc::Router;
+use basalt_proto::node::{Cluster, Member, QuorumKind};
+use basalt_proto::rpc::{self, Router};
 use basalt_proto::{Error, datanode, master, namenode, regionserver};
 use basalt_regionserver::RegionServer;
 use futures::future::OptionFuture;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::directory::DataDirectory;
-use super::listeners::Listeners;
+use super::listeners::{Listeners, address_on, listen};
 use super::roles::Role;
 use super::settings::Settings;
 
@@ -28,36 +31,63 @@ use super::settings::Settings;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(30);
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 
-/// Everything that is settled before a role starts.
+/// What the roles of a process start from.
 pub struct Launch {
     pub settings: Settings,
-    pub cluster: Cluster,
+    /// What the node has on disk about its cluster.
+    pub known: watch::Sender<Cluster>,
+    pub host: String,
     pub me: Member,
+    /// Those that it starts with.
     pub roles: Vec<Role>,
     pub router: Router,
     pub transport: Transport,
 }
 
 impl Launch {
-    pub fn client(&self) -> Client {
-        basalt_client::internal::system_client(&self.cluster, self.me.id)
+    pub fn cluster(&self) -> Cluster {
+        self.known.borrow().clone()
     }
 
-    fn seat(&self, directory: &DataDirectory, role: Role, founders: &[Member]) -> Option<Seat> {
-        self.roles.contains(&role).then(|| Seat {
-            cluster: self.cluster.id,
-            me: self.me.clone(),
-            founders: founders.to_vec(),
-            dir: directory.of(role),
+    pub fn client(&self) -> Client {
+        basalt_client::internal::node_client(self.known.subscribe(), &self.me)
+    }
+
+    fn seat(&self, directory: &DataDirectory, quorum: QuorumKind) -> Option<Seat> {
+        let cluster = self.cluster();
+        directory.record().seat(quorum).map(|held| Seat {
+            cluster: cluster.id,
+            me: Member { id: held.id, address: self.me.address.clone() },
+            roster: cluster.roster(quorum),
+            dir: directory.of(quorum.into()),
             transport: self.transport.clone(),
             config: self.settings.consensus.clone(),
         })
+    }
+
+    async fn start_name_node(&self, seat: Seat) -> Result<Arc<NameNode>, Error> {
+        let config = self.settings.namenode.clone();
+        let role = NameNode::start(config, seat, self.cluster().data_nodes).await?;
+        self.router.add::<namenode::NameNode>(role.clone());
+        Ok(role)
+    }
+
+    async fn start_master(&self, seat: Seat) -> Result<Arc<Master>, Error> {
+        let role = Master::start(self.settings.master.clone(), seat, self.client()).await?;
+        self.router.add::<master::Master>(role.clone());
+        Ok(role)
+    }
+
+    fn hadoop_options(&self) -> Result<hadoop::Options> {
+        let superuser = self.settings.namenode.superuser()?;
+        Ok(hadoop::Options { cluster: self.cluster().id, node: self.me.id, superuser })
     }
 }
 
 #[derive(Default)]
 pub struct Running {
     name_node: Option<Arc<NameNode>>,
+    hadoop: Option<AbortOnDropHandle<Infallible>>,
     data_node: Option<Arc<DataNode>>,
     master: Option<Arc<Master>>,
     region_server: Option<Arc<RegionServer>>,
@@ -71,15 +101,16 @@ impl Running {
         directory: &DataDirectory,
         listeners: Listeners,
     ) -> Result<Self> {
-        let Launch { settings, cluster, me, router, .. } = launch;
+        let (Launch { settings, me, router, .. }, cluster) = (launch, launch.cluster());
+        let seat = |quorum: QuorumKind| {
+            launch.seat(directory, quorum).filter(|_| launch.roles.contains(&quorum.into()))
+        };
         let Listeners { hadoop, transfer, datanode_rpc, http } = listeners;
         let superuser = settings.namenode.superuser()?;
         let mut running = Self::default();
         let name_node = async {
-            if let Some(seat) = launch.seat(directory, Role::NameNode, &cluster.name_nodes) {
-                let config = settings.namenode.clone();
-                let role = NameNode::start(config, seat, cluster.data_nodes.clone()).await?;
-                router.add::<namenode::NameNode>(running.name_node.insert(role).clone());
+            if let Some(seat) = seat(QuorumKind::NameNode) {
+                running.name_node = Some(launch.start_name_node(seat).await?);
             }
             Ok::<_, Error>(())
         };
@@ -100,9 +131,8 @@ impl Running {
             Ok(())
         };
         let master = async {
-            if let Some(seat) = launch.seat(directory, Role::Master, &cluster.masters) {
-                let role = Master::start(settings.master.clone(), seat, launch.client()).await?;
-                router.add::<master::Master>(running.master.insert(role).clone());
+            if let Some(seat) = seat(QuorumKind::Master) {
+                running.master = Some(launch.start_master(seat).await?);
             }
             Ok(())
         };
@@ -122,18 +152,69 @@ impl Running {
         }
 
         if let Some(listener) = http {
-            let options =
-                basalt_gateway::Options { cluster: cluster.id, superuser: superuser.clone() };
+            let options = basalt_gateway::Options { cluster: cluster.id, superuser };
             running.servers.spawn(basalt_gateway::serve(listener, launch.client(), options));
         }
-        let options = hadoop::Options { cluster: cluster.id, node: me.id, superuser };
-        if let Some((listener, role)) = hadoop.zip(running.name_node.clone()) {
-            running.servers.spawn(hadoop::serve_name_node(listener, role, options.clone()));
+        let options = launch.hadoop_options()?;
+        if let Some(listener) = hadoop {
+            running.serve_hadoop(listener, options.clone());
         }
         if let Some((listener, role)) = datanode_rpc.zip(running.data_node.clone()) {
             running.servers.spawn(hadoop::serve_data_node(listener, role, options));
         }
         Ok(running)
+    }
+
+    /// Starts the role of a seat that the node has taken, unless it runs already.
+    pub async fn start_member(
+        &mut self,
+        launch: &Launch,
+        directory: &DataDirectory,
+        quorum: QuorumKind,
+    ) -> Result<()> {
+        match (quorum, launch.seat(directory, quorum)) {
+            (QuorumKind::NameNode, Some(seat)) if self.name_node.is_none() => {
+                let address = address_on(&launch.host, launch.settings.ports.hadoop)?;
+                let listener = listen(&address, "ports.hadoop").await?;
+                self.name_node = Some(launch.start_name_node(seat).await?);
+                self.serve_hadoop(listener, launch.hadoop_options()?);
+            }
+            (QuorumKind::Master, Some(seat)) if self.master.is_none() => {
+                self.master = Some(launch.start_master(seat).await?);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Stops the role of a seat that the node has lost, if it runs.
+    pub async fn stop_member(&mut self, launch: &Launch, quorum: QuorumKind) {
+        match quorum {
+            QuorumKind::NameNode => {
+                launch.router.remove(rpc::Role::NameNode);
+                if let Some(server) = self.hadoop.take() {
+                    // The port must be free before the next seat is taken.
+                    server.abort();
+                    let _ = server.await;
+                }
+                OptionFuture::from(self.name_node.take().as_ref().map(|role| role.stop())).await;
+            }
+            QuorumKind::Master => {
+                launch.router.remove(rpc::Role::Master);
+                OptionFuture::from(self.master.take().as_ref().map(|role| role.stop())).await;
+            }
+        }
+    }
+
+    fn serve_hadoop(&mut self, listener: TcpListener, options: hadoop::Options) {
+        let serve = |role| tokio::spawn(hadoop::serve_name_node(listener, role, options));
+        self.hadoop = self.name_node.clone().map(|role| AbortOnDropHandle::new(serve(role)));
+    }
+
+    pub fn report_to(&self, name_nodes: &[Member]) {
+        if let Some(role) = &self.data_node {
+            role.report_to(name_nodes.to_vec());
+        }
     }
 
     /// Resolves when a role has stopped for good.
@@ -149,7 +230,7 @@ impl Running {
 
     /// Tables go first, since they need files to flush into.
     pub async fn stop(self) {
-        drop(self.servers);
+        drop((self.servers, self.hadoop));
         if let Some(role) = self.region_server {
             stop_within(HAND_OVER_LIMIT, Role::RegionServer, role.stop()).await;
         }

@@ -1,6 +1,6 @@
 //! The Raft log: recent entries in memory, all of them in RocksDB.
 
-mod disk;
+pub mod disk;
 mod tail;
 
 use std::fmt::Debug;

@@ -82,6 +82,7 @@ impl Quorum {
             && confirmed
             && self.has_caught_up(now.vote)
             && self.0.log.vote() == Some(now.vote)
+            && *self.0.handed_over.lock() != Some(now.vote)
             && !self.0.stopping.is_cancelled()
     }
 
@@ -99,9 +100,9 @@ impl Quorum {
         let heard = |id| heard.get(&id).copied().flatten().map(|at| at.into_inner());
         let recently = self.0.seat.config.election_timeout;
         let alive = others.filter(|&id| heard(id).is_some_and(|at| at.elapsed() < recently));
-        if let Some(heir) = alive.max_by_key(|&id| (matched.get(&id), heard(id)))
-            && self.0.raft.trigger().transfer_leader(heir).await.is_ok()
-        {
+        let Some(heir) = alive.max_by_key(|&id| (matched.get(&id), heard(id))) else { return };
+        *self.0.handed_over.lock() = Some(now.vote);
+        if self.0.raft.trigger().transfer_leader(heir).await.is_ok() {
             self.until(|now| now.current_leader.filter(|&leader| leader != me)).await;
         }
     }

@@ -1,8 +1,10 @@
 //! One member of a quorum, as its role uses it.
 
+mod failover;
 mod leading;
-mod replace;
+mod roster;
 mod route;
+mod seating;
 mod startup;
 
 use std::future::pending;
@@ -10,21 +12,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::node::Member;
+use basalt_proto::node::{Member, Roster};
 use basalt_proto::rpc::{CallId, Connections, MAX_MESSAGE_BYTES};
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, Fatal, RaftError};
+use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::startup::Promise;
 use crate::database::{Fault, blocking, stopped};
 use crate::log::Log;
 use crate::state::State;
-use crate::{Config, Raft, Transport, View, wire};
+use crate::transport::Peers;
+use crate::{Config, Raft, Transport, View, Vote, wire};
 
 /// A leader that has lost its quorum cannot learn what became of its last entries.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,8 +38,9 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Seat {
     pub cluster: u64,
     pub me: Member,
-    /// The members that the quorum began with, in the same order on all of them.
-    pub founders: Vec<Member>,
+    /// The members as last heard of. Unless its address is among them, this one awaits
+    /// [`add`](Quorum::add).
+    pub roster: Roster,
     pub dir: PathBuf,
     pub transport: Transport,
     pub config: Config,
@@ -53,6 +58,12 @@ struct Inner {
     state: Arc<State>,
     fault: Fault,
     promise: Option<Promise>,
+    /// The latest roster that was heard of from outside the log.
+    rumour: Mutex<Roster>,
+    leader_heard: Mutex<Instant>,
+    /// The last term in which this member has offered its lead to another.
+    handed_over: Mutex<Option<Vote>>,
+    peers: Peers,
     /// For forwarded calls; Raft has its own.
     connections: Connections,
     stopping: CancellationToken,
@@ -74,6 +85,7 @@ impl Quorum {
             session: session.map(|session| Bytes::copy_from_slice(&session)).unwrap_or_default(),
             serial: id.map_or(0, |id| id.serial),
             body: command.into(),
+            after_loss: false,
         };
         match timeout(COMMIT_TIMEOUT, self.0.raft.client_write(command)).await {
             Ok(Ok(response)) => response.data,
@@ -118,15 +130,6 @@ impl Quorum {
         let metrics = metrics.borrow_watched();
         let id = metrics.current_leader?;
         Some(self.member(id, &metrics.membership_config.get_node(&id)?.addr))
-    }
-
-    /// The voters, or the founders until this member has heard of any.
-    pub fn members(&self) -> Vec<Member> {
-        let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
-        let voters: Vec<_> = (membership.voter_ids())
-            .filter_map(|id| Some(self.member(id, &membership.get_node(&id)?.addr)))
-            .collect();
-        if voters.is_empty() { self.0.seat.founders.clone() } else { voters }
     }
 
     /// Resolves if the member stops for good, as on a disk error or a newer format.

@@ -94,9 +94,11 @@ impl Quorum {
             return Destination::Unknown;
         }
         // Nobody tells a process outside the membership who leads, so it tries each seat in turn.
-        let others = self.0.seat.founders.iter().filter(|founder| founder.address != me.address);
+        drop(now);
+        let roster = self.roster();
+        let others = roster.members.iter().filter(|member| member.address != me.address);
         match others.clone().nth(attempts % others.count().max(1)) {
-            Some(founder) => Destination::Elsewhere(founder.address.clone()),
+            Some(member) => Destination::Elsewhere(member.address.clone()),
             None => Destination::Unknown,
         }
     }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
+use basalt_proto::node::Member;
 use basalt_proto::{Result, bail, error};
 use openraft::BasicNode;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Inner, Quorum, Seat};
@@ -57,14 +59,28 @@ impl Quorum {
             cause.context(seat.dir.display())
         })?;
 
-        let (connections, stopping) = Default::default();
-        let inner = Inner { name, seat, raft, log, state, fault, promise, connections, stopping };
+        let inner = Inner {
+            name,
+            rumour: Mutex::new(seat.roster.clone()),
+            seat,
+            raft,
+            log,
+            state,
+            fault,
+            promise,
+            leader_heard: Mutex::new(opened),
+            handed_over: Mutex::default(),
+            peers,
+            connections: Default::default(),
+            stopping: Default::default(),
+        };
         let quorum = Self(Arc::new(inner));
         quorum.0.seat.transport.add(name, quorum.clone());
         let member = quorum.clone();
-        tokio::spawn(
-            async move { member.0.stopping.run_until_cancelled(member.join(peers)).await },
-        );
+        tokio::spawn(async move {
+            let errands = async { tokio::join!(member.join(), member.watch_leader()) };
+            member.0.stopping.run_until_cancelled(errands).await
+        });
         Ok(quorum)
     }
 
@@ -74,9 +90,9 @@ impl Quorum {
         promise.is_none_or(|promise| promise.leader == candidate || promise.until <= Instant::now())
     }
 
-    async fn join(&self, peers: Peers) {
+    async fn join(&self) {
         if !self.0.seat.is_founder() {
-            tokio::join!(self.replace_former_self(peers), self.campaign());
+            tokio::join!(self.claim_seat(), self.campaign());
             return;
         }
         if self.0.raft.is_initialized().await == Ok(false) {
@@ -99,7 +115,8 @@ impl Quorum {
     }
 
     async fn found(&self) {
-        let Seat { me, founders, config, .. } = &self.0.seat;
+        let Seat { me, roster, config, .. } = &self.0.seat;
+        let founders = &roster.members;
         // Initializing starts an election without a pre-vote, which would depose a leader. So the
         // others give the first founder time to reach them.
         if founders.first().is_some_and(|first| first.id != me.id) {
@@ -110,30 +127,25 @@ impl Quorum {
         let _ = self.0.raft.initialize(nodes.collect::<BTreeMap<_, _>>()).await;
     }
 
-    async fn pause_between_campaigns(&self) {
+    pub(super) async fn pause_between_campaigns(&self) {
         sleep(self.0.seat.config.heartbeat_interval.mul_f32(rand::random_range(0.5..1.0))).await;
     }
 }
 
 impl Seat {
     fn is_founder(&self) -> bool {
-        self.founders.iter().any(|founder| founder.id == self.me.id)
+        self.roster.version == 0 && self.roster.has_id(self.me.id)
     }
 
     fn check(&self, name: &str) -> Result<()> {
-        let address = &self.me.address;
-        if self.is_founder() {
-            Ok(())
-        } else if !self.founders.iter().any(|founder| founder.address == *address) {
-            bail!(InvalidArgument, "{address} has no seat in the {name} quorum")
-        } else if self.founders.len() < 3 {
+        let (Member { id, address }, roster) = (&self.me, &self.roster);
+        if !roster.has_id(*id) && roster.has_address(address) && roster.members.len() < 3 {
             bail!(
                 InvalidArgument,
                 "{address} has lost its data, and the {name} quorum has no majority without it"
-            )
-        } else {
-            Ok(())
+            );
         }
+        Ok(())
     }
 }
 

@@ -22,6 +22,9 @@ use crate::log::BATCH_BYTES;
 use crate::wire::{Command, Progress};
 use crate::{Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
 
+/// A week: time for someone to salvage what a lost majority stored.
+const SPARED_AFTER_LOSS_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
 #[derive(Clone)]
 pub struct Applier {
     state: Arc<State>,
@@ -108,6 +111,11 @@ impl Core {
 
         let now_ms = self.progress.now_ms.max(command.now_ms);
         self.progress.now_ms = now_ms;
+        if command.after_loss {
+            let spare_until_ms = now_ms.saturating_add(SPARED_AFTER_LOSS_MS);
+            self.machine.after_loss(&mut MachineKeys(batch), spare_until_ms)?;
+            return Ok(Ok(Bytes::new()));
+        }
         let mut receipts = Receipts { state: batch, progress: &mut self.progress };
         receipts.expire_some()?;
         if let Some(outcome) = receipts.earlier_outcome(command)? {

@@ -38,6 +38,7 @@ pub struct State {
     database: Database,
     applied: watch::Sender<SnapshotMeta>,
     readable: watch::Sender<u64>,
+    membership_index: watch::Sender<u64>,
 }
 
 impl State {
@@ -57,6 +58,7 @@ impl State {
             database: Database::new(db),
             applied: watch::Sender::default(),
             readable: watch::Sender::default(),
+            membership_index: watch::Sender::default(),
         };
         state.publish(&progress)?;
         Ok(Arc::new(state))
@@ -70,6 +72,11 @@ impl State {
     /// The index of that entry.
     pub fn readable(&self) -> watch::Receiver<u64> {
         self.readable.subscribe()
+    }
+
+    /// The index of the entry that made that membership.
+    pub fn membership_index(&self) -> watch::Receiver<u64> {
+        self.membership_index.subscribe()
     }
 
     /// Runs `read` where it is called if memory can answer it quickly, else on the blocking pool.
@@ -110,6 +117,8 @@ impl State {
     fn publish(&self, progress: &wire::Progress) -> Result<()> {
         self.applied.send_replace(meta(progress)?);
         self.readable.send_replace(progress.applied.map_or(0, |id| id.index));
+        let index = progress.membership_id.map_or(0, |id| id.index);
+        self.membership_index.send_if_modified(|old| std::mem::replace(old, index) != index);
         Ok(())
     }
 }

@@ -38,6 +38,11 @@ impl Transport {
         RaftServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES + 4 * BATCH_BYTES)
     }
 
+    /// The member of this quorum that runs here, if one does.
+    pub fn quorum(&self, name: &str) -> Option<Quorum> {
+        self.0.read().get(name).cloned()
+    }
+
     pub(crate) fn add(&self, name: &'static str, quorum: Quorum) {
         self.0.write().insert(name, quorum);
     }
@@ -48,8 +53,8 @@ impl Transport {
 
     fn group(&self, envelope: Option<&Envelope>) -> Result<Quorum> {
         let Envelope { cluster, group, .. } = required::<_, &Envelope>(envelope)?;
-        let quorum = self.0.read().get(group.as_str()).cloned();
-        let quorum = quorum.ok_or_else(|| error!(Unavailable, "no {group} quorum runs here"))?;
+        let quorum =
+            self.quorum(group).ok_or_else(|| error!(Unavailable, "no {group} quorum runs here"))?;
         let ours = quorum.seat().cluster;
         if ours != *cluster {
             bail!(WrongCluster, "the member belongs to cluster {ours:016x}, not {cluster:016x}");
@@ -109,6 +114,7 @@ impl wire::raft_server::Raft for Transport {
         let (envelope, receiver) = (first.envelope.clone(), quorum.clone());
 
         let requests = stream::iter([Ok(first)]).chain(rest).scan((), move |(), request| {
+            receiver.note_leader_heard();
             let request = request.ok().filter(|request| request.envelope == envelope);
             ready(request.and_then(|r| decode_append(r).map_err(|e| receiver.refused(e)).ok()))
         });
@@ -190,7 +196,7 @@ impl wire::raft_server::Raft for Transport {
     ) -> Result<Response<wire::ReplaceReply>, Status> {
         let wire::ReplaceRequest { envelope, newcomer } = request.into_inner();
         let reply = async {
-            let seated = self.group(envelope.as_ref())?.admit(required(newcomer)?).await?;
+            let seated = self.group(envelope.as_ref())?.admit(required(newcomer)?, None).await?;
             Ok(wire::ReplaceReply { seated })
         };
         respond(reply.await)

@@ -65,6 +65,12 @@ impl Peers {
         Ok(client?.replace(request).await.map_err(from_status)?.into_inner().seated)
     }
 
+    /// Succeeds if `member` is running at its address.
+    pub async fn ping(&self, member: &Member) -> Result<()> {
+        let Peer { client, envelope } = self.peer(member.id, &member.address, Lane::Heartbeats);
+        client?.ping(envelope).await.map(drop).map_err(from_status)
+    }
+
     fn peer(&self, recipient: u64, address: &str, lane: Lane) -> Peer {
         let client = endpoint(address).map(|endpoint| {
             let mut channels = self.channels.lock();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use basalt_consensus::{Config, Edit, Quorum, Seat, StateMachine, Transport, View};
-use basalt_proto::node::{self, Identify, Identity, Member, Node};
+use basalt_proto::node::{self, Identify, Identity, Member, Node, Roster};
 use basalt_proto::rpc::{self, CallId, Header, Router, Service};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, bail};
@@ -70,7 +70,7 @@ impl Host {
             .add_service(transport.grpc_service())
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
         let config = Config { snapshot_interval: SNAPSHOT_INTERVAL, ..Config::default() };
-        let seat = Seat { cluster: CLUSTER, me, founders: Vec::new(), dir, transport, config };
+        let seat = Seat { cluster: CLUSTER, me, roster: Roster::default(), dir, transport, config };
         Self { seat, running: None, router, _server: AbortOnDropHandle::new(tokio::spawn(server)) }
     }
 
@@ -124,7 +124,7 @@ impl Group {
             hosts.push(Host::listen(id, dir.path().join(id.to_string())).await);
         }
         let founders: Vec<_> = hosts.iter().map(|host| host.seat.me.clone()).collect();
-        hosts.iter_mut().for_each(|host| host.seat.founders = founders.clone());
+        hosts.iter_mut().for_each(|host| host.seat.roster = Roster::of_founders(founders.clone()));
         Self { hosts, _dir: dir }
     }
 

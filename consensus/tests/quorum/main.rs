@@ -155,6 +155,13 @@ async fn a_member_behind_the_purged_log_catches_up_by_snapshot() {
     std::fs::write(&marker, "").unwrap();
     group.propose(id.clone(), "once").await.unwrap();
     group.increase("n", PAST_PURGE).await;
+    // The purge follows a flush in the background, and waits for the attempt to reach this member
+    // that is under way. Until then the member would rightly be served from the log.
+    eventually(async || {
+        let seats = group.hosts[group.leader().await].quorum().seats().await.ok()?;
+        seats[2].needs_checkpoint.then_some(())
+    })
+    .await;
 
     group.hosts[2].start().await;
     group.hosts[2].catches_up("n", 1 + PAST_PURGE).await;

@@ -12,7 +12,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use basalt_consensus::{Edit, StateMachine};
+use basalt_consensus::{Edit, LEAP, StateMachine};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 pub use command::Op;
@@ -34,6 +34,17 @@ impl StateMachine for Catalog {
             keys::root().put(change.state, &change.root);
         }
         Ok(reply.into())
+    }
+
+    fn after_loss(&mut self, state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
+        let mut root = queries::root(state)?;
+        let Root { last_table, last_region, last_epoch, last_server, revision, .. } = &mut root;
+        for counter in [last_table, last_region, last_epoch, last_server, revision] {
+            *counter += LEAP;
+        }
+        (root.last_lost_epoch, root.last_lost_server) = (root.last_epoch, root.last_server);
+        keys::root().put(state, &Root { spare_until_ms, ..root });
+        Ok(())
     }
 }
 
@@ -79,6 +90,16 @@ impl Change<'_> {
 fn next(counter: &mut u64) -> u64 {
     *counter += 1;
     *counter
+}
+
+impl Root {
+    /// The last epoch and the last server whose leftovers must stay at `now_ms`.
+    pub fn spared(&self, now_ms: i64) -> (u64, u64) {
+        match now_ms < self.spare_until_ms {
+            true => (self.last_lost_epoch, self.last_lost_server),
+            false => (0, 0),
+        }
+    }
 }
 
 impl TableRecord {

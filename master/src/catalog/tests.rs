@@ -217,3 +217,19 @@ fn an_unknown_command_stops_the_member() {
     let refused = Catalog.apply(&mut MemoryState::default(), 0, &field_99).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::NewerFormat);
 }
+
+#[test]
+fn after_a_loss_ids_leap_and_leftovers_are_spared_for_a_while() {
+    let mut catalog = Fixture::new();
+    let before = queries::root(&catalog.0).unwrap();
+    Catalog.after_loss(&mut catalog.0, 100).unwrap();
+    catalog.run(create("u", &["f"]));
+    catalog.register(103);
+
+    let after = queries::root(&catalog.0).unwrap();
+    assert_eq!(after.last_table, before.last_table + LEAP + 1);
+    assert_eq!(after.last_region, before.last_region + LEAP + 1);
+    assert_eq!(after.last_server, before.last_server + LEAP + 1);
+    assert_eq!(after.spared(99), (before.last_epoch + LEAP, before.last_server + LEAP));
+    assert_eq!(after.spared(100), (0, 0));
+}

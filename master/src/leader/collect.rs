@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use basalt_consensus::View;
 use basalt_proto::layout::{FENCED_DIR, LOG_DIR, STORE_DIR, parse_store_file, store_file};
+use basalt_proto::time::now_ms;
 use basalt_proto::{ErrorKind, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
@@ -59,8 +60,9 @@ impl Leader {
 
     /// Server ids are never reused, so one that was given out and has no record is gone for good.
     async fn delete_forgotten_logs(&self, topology: &Topology) -> Result<()> {
-        let is_forgotten =
-            |id| id <= topology.root.last_server && !topology.servers.contains_key(&id);
+        let (_, spared) = topology.root.spared(now_ms());
+        let given_out = spared + 1..=topology.root.last_server;
+        let is_forgotten = |id| given_out.contains(&id) && !topology.servers.contains_key(&id);
         for parent in [FENCED_DIR, LOG_DIR] {
             let mut dirs = self.client.files().list(parent);
             while let Some(dir) = dirs.try_next().await? {
@@ -76,11 +78,13 @@ impl Leader {
     async fn condemn_orphans(&self, topology: &Topology) -> Result<()> {
         let owners = topology.regions.iter().filter_map(|region| region.owner);
         let live: HashSet<_> = owners.map(|owner| owner.epoch).collect();
+        let (spared, _) = topology.root.spared(now_ms());
         let mut pages = self.client.files().list(STORE_DIR).chunks(FILES_AT_ONCE);
         while let Some(page) = pages.next().await {
             let page = page.into_iter().collect::<Result<Vec<_>>>()?;
             let ids = page.iter().filter_map(|file| parse_store_file(file.name()));
-            let ids: Vec<_> = ids.filter(|id| !live.contains(&id.epoch)).collect();
+            let ids: Vec<_> =
+                ids.filter(|id| id.epoch > spared && !live.contains(&id.epoch)).collect();
             let unknown = move |state: &dyn View| {
                 let check =
                     |&id| queries::knows_file(state, id).map(|known| (!known).then_some(id));

@@ -80,11 +80,12 @@ impl Rig {
         nodes: &[(DataNodeInfo, Arc<StandIn>)],
     ) -> Arc<NameNode> {
         let me = Member { id: 9, address: "127.0.0.1:0".into() };
-        let (founders, dir) = (vec![me.clone()], dir.path().into());
+        let roster = basalt_proto::node::Roster::of_founders(vec![me.clone()]);
+        let dir = dir.path().into();
         let seat = Seat {
             cluster: CLUSTER,
             me,
-            founders,
+            roster,
             dir,
             transport: <_>::default(),
             config: <_>::default(),

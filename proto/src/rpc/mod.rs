@@ -5,6 +5,7 @@
 
 mod address;
 mod connection;
+mod news;
 mod router;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ pub use address::with_port;
 use async_trait::async_trait;
 pub use connection::{Connection, Connections, endpoint};
 use futures::Stream;
+pub use news::next_news;
 pub use router::{Router, server};
 use tokio::sync::mpsc;
 

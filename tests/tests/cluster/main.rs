@@ -7,6 +7,7 @@ mod files;
 mod fs_commands;
 mod node;
 mod pipelines;
+mod quorum;
 mod repair;
 mod shell;
 mod table_recovery;

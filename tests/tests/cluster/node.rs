@@ -210,9 +210,10 @@ async fn a_host_outside_the_founders_joins_as_a_worker() {
     assert_eq!((status.data_nodes.len(), status.region_servers.len()), (2, 2));
     assert_eq!(status.name_nodes.members.len(), 1);
 
-    let pretender = cluster.plan_node();
-    pretender.args.push("--roles=master".into());
-    assert_names(&pretender.refusal().await, &["cannot run a master"]);
+    let candidate = cluster.plan_node();
+    candidate.args.push("--roles=master".into());
+    candidate.restart().await;
+    assert_names(&candidate.stderr(), &["no master runs here", "quorum add"]);
 }
 
 #[tokio::test]

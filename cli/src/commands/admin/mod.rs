@@ -1,6 +1,7 @@
 //! `basalt admin`: changes to the cluster itself.
 
 mod drain;
+mod quorum;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -16,6 +17,9 @@ pub enum AdminCommand {
         /// The data node, as HOST or HOST:PORT
         host: String,
     },
+    /// Add, remove and list the name nodes and masters
+    #[command(subcommand)]
+    Quorum(quorum::QuorumCommand),
 }
 
 /// Each command connects by itself, since one may work on a stopped node.
@@ -25,5 +29,6 @@ pub async fn run(cluster: &str, command: AdminCommand) -> Result<()> {
         AdminCommand::Forget { host } => {
             Ok(connect(cluster).await?.files().forget_data_node(&host).await?)
         }
+        AdminCommand::Quorum(command) => quorum::run(cluster, command).await,
     }
 }

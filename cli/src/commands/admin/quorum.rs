@@ -1,0 +1,174 @@
+//! `basalt admin quorum`: who sits in the name node and master quorums.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use basalt_client::{Client, ErrorKind};
+use basalt_proto::node::{AddSeat, ListSeats, Node, QuorumKind, RemoveSeat, SeatStatus, Step};
+use basalt_proto::rpc::{self, Method};
+use basalt_proto::time::Backoff;
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::json;
+
+use crate::commands::connect;
+use crate::node::{self, Ports};
+
+#[derive(Subcommand)]
+pub enum QuorumCommand {
+    /// Give a running node a seat, and wait until it has caught up and votes
+    Add(Change),
+    /// Take a node's seat away, whether or not it is running
+    Remove(Change),
+    /// Show each member as its leader sees it
+    List {
+        #[command(flatten)]
+        quorums: Quorums,
+        /// Print one JSON object for each member
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a stopped node the only member of its quorums, after their majority is lost for good
+    Recover {
+        /// The survivor's data directory
+        #[arg(long)]
+        dir: PathBuf,
+        /// Go ahead, and lose whatever changes the survivor had not received
+        #[arg(long)]
+        accept_data_loss: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Change {
+    /// The node, as HOST or HOST:PORT
+    host: String,
+    #[command(flatten)]
+    quorums: Quorums,
+}
+
+#[derive(Args)]
+pub struct Quorums {
+    /// Only this quorum, and not both
+    #[arg(long)]
+    role: Option<QuorumRole>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum QuorumRole {
+    Namenode,
+    Master,
+}
+
+pub async fn run(cluster: &str, command: QuorumCommand) -> Result<()> {
+    match command {
+        QuorumCommand::Add(change) => add(&connect(cluster).await?, change).await,
+        QuorumCommand::Remove(change) => remove(&connect(cluster).await?, change).await,
+        QuorumCommand::List { quorums, json } => {
+            list(&connect(cluster).await?, quorums, json).await
+        }
+        QuorumCommand::Recover { dir, accept_data_loss } => {
+            let id = node::recover(&dir, accept_data_loss)?;
+            say(format!("The node is now the only member, of cluster {id:016x}. Start it first."))
+        }
+    }
+}
+
+impl Quorums {
+    /// The chosen quorums with their seats. Unless it is named, a cluster may lack its masters.
+    async fn seats(&self, client: &Client) -> Result<Vec<(QuorumKind, Vec<SeatStatus>)>> {
+        let chosen: &[_] = match self.role {
+            None => &QuorumKind::ALL,
+            Some(QuorumRole::Namenode) => &[QuorumKind::NameNode],
+            Some(QuorumRole::Master) => &[QuorumKind::Master],
+        };
+        let mut found = Vec::new();
+        for &quorum in chosen {
+            match client.ask_about(quorum, ListSeats { quorum: quorum.into() }).await {
+                Err(cause) if cause.kind() == ErrorKind::Unsupported && !found.is_empty() => {}
+                listed => found.push((quorum, listed?.seats)),
+            }
+        }
+        Ok(found)
+    }
+}
+
+async fn add(client: &Client, Change { host, quorums }: Change) -> Result<()> {
+    let address = rpc::with_port(&host, Ports::default().grpc)?;
+    for (quorum, _) in quorums.seats(client).await? {
+        finish(client, quorum, AddSeat { quorum: quorum.into(), address: address.clone() }).await?;
+        say(format!("{address} votes in the {} quorum", quorum.name()))?;
+    }
+    Ok(())
+}
+
+async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()> {
+    let address = rpc::with_port(&host, Ports::default().grpc)?;
+    for (quorum, seats) in quorums.seats(client).await? {
+        let was_seated = seats.iter().any(|seat| address_of(seat) == address);
+        finish(client, quorum, RemoveSeat { quorum: quorum.into(), address: address.clone() })
+            .await?;
+        let outcome = if was_seated { "has left" } else { "was not in" };
+        say(format!("{address} {outcome} the {} quorum", quorum.name()))?;
+    }
+    Ok(())
+}
+
+async fn finish(
+    client: &Client,
+    quorum: QuorumKind,
+    step: impl Method<Protocol = Node, Reply = Step> + Clone,
+) -> Result<()> {
+    let mut backoff = Backoff::default();
+    while !client.ask_about(quorum, step.clone()).await?.done {
+        backoff.pause().await;
+    }
+    Ok(())
+}
+
+async fn list(client: &Client, quorums: Quorums, as_json: bool) -> Result<()> {
+    for (quorum, mut seats) in quorums.seats(client).await? {
+        seats.sort_by(|a, b| address_of(a).cmp(address_of(b)));
+        let width = seats.iter().map(|seat| address_of(seat).len()).max().unwrap_or(0);
+        for seat in &seats {
+            let (role, address, state) = (quorum.name(), address_of(seat), state_of(seat));
+            say(if as_json {
+                let id = format!("{:016x}", seat.member.as_ref().map_or(0, |member| member.id));
+                json!({
+                    "role": role, "address": address, "id": id, "state": state,
+                    "answers": seat.answers, "behind": seat.behind,
+                    "needs_checkpoint": seat.needs_checkpoint,
+                })
+                .to_string()
+            } else {
+                format!("{role:8}  {address:width$}  {state:7}  {}", condition_of(seat))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn address_of(seat: &SeatStatus) -> &str {
+    seat.member.as_ref().map_or("", |member| &member.address)
+}
+
+fn state_of(seat: &SeatStatus) -> &'static str {
+    match seat {
+        SeatStatus { leads: true, .. } => "leader",
+        SeatStatus { votes: true, .. } => "voter",
+        _ => "learner",
+    }
+}
+
+fn condition_of(seat: &SeatStatus) -> String {
+    match seat {
+        SeatStatus { answers: false, .. } => "does not answer".into(),
+        SeatStatus { needs_checkpoint: true, .. } => "receiving a checkpoint".into(),
+        SeatStatus { behind: 0, .. } => "up to date".into(),
+        SeatStatus { behind, .. } => format!("behind by {behind}"),
+    }
+}
+
+fn say(line: String) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}

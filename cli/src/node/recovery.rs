@@ -1,0 +1,46 @@
+//! Making a stopped node the only member of its quorums, when their majority is lost for good.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use basalt_consensus::Survivor;
+use basalt_proto::node::{Member, QuorumKind};
+
+use super::directory::{DataDirectory, new_id};
+
+/// Without `accepted` it changes nothing, and fails with what is at stake. Gives the new cluster id.
+pub fn recover(dir: &Path, accepted: bool) -> Result<u64> {
+    let mut directory = DataDirectory::open_existing(dir)?;
+    let record = directory.record().clone();
+    let mut survivors = Vec::new();
+    for seat in &record.seats {
+        let quorum = seat.quorum();
+        let survivor = Survivor::open(&directory.of(quorum.into()))
+            .with_context(|| format!("cannot recover the {} quorum", quorum.name()))?;
+        survivors.push((quorum, Member { id: seat.id, address: record.address.clone() }, survivor));
+    }
+    let Some(mut cluster) = record.cluster.filter(|_| !survivors.is_empty()) else {
+        bail!("{} holds no quorum member", dir.display());
+    };
+    if !accepted {
+        let describe = |(quorum, _, survivor): &(QuorumKind, _, Survivor)| {
+            let (term, index) = survivor.last_entry();
+            format!("{} term {term} entry {index}", quorum.name())
+        };
+        bail!(
+            "this would lose for good every change to files and tables after {}, acknowledged or \
+             not; if the other members will never return, add --accept-data-loss",
+            survivors.iter().map(describe).collect::<Vec<_>>().join(" and ")
+        );
+    }
+
+    // Half done, the node would lead alone under the id that the old members still answer to.
+    directory.update(|record| record.recovering = true)?;
+    for (quorum, me, survivor) in survivors {
+        cluster = cluster.with_roster(quorum, survivor.make_sole_member(&me)?);
+    }
+    let id = new_id();
+    cluster.former_ids.push(std::mem::replace(&mut cluster.id, id));
+    directory.update(|record| (record.cluster, record.recovering) = (Some(cluster), false))?;
+    Ok(id)
+}

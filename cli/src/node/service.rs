@@ -1,0 +1,143 @@
+//! The calls that every process answers: who it is, what it knows, and changes to its quorums.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use basalt_consensus::{Quorum, Transport};
+use basalt_namenode::Users;
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::node::{
+    AddSeat, Cluster, Identity, ListSeats, Node, OfferSeat, Op, QuorumKind, RemoveSeat, Reply,
+    Request, Seats, Step,
+};
+use basalt_proto::rpc::{self, Connections, Header, Service};
+use basalt_proto::{ErrorKind, Result, bail, error};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+const QUEUED_ERRANDS: usize = 16;
+const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A call that changes what runs here, and so is the supervisor's to answer.
+pub struct Errand {
+    pub news: Cluster,
+    pub offer: Option<(QuorumKind, String)>,
+    pub reply: oneshot::Sender<Result<Reply>>,
+}
+
+pub struct NodeService {
+    identity: watch::Sender<Identity>,
+    errands: mpsc::Sender<Errand>,
+    transport: Transport,
+    users: Users,
+    connections: Connections,
+}
+
+impl NodeService {
+    pub fn new(
+        identity: Identity,
+        transport: Transport,
+        users: Users,
+    ) -> (Self, mpsc::Receiver<Errand>) {
+        let (identity, (errands, queue)) =
+            (watch::Sender::new(identity), mpsc::channel(QUEUED_ERRANDS));
+        (Self { identity, errands, transport, users, connections: Connections::default() }, queue)
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity.borrow().clone()
+    }
+
+    /// Only for a cluster that is on disk: others adopt it as soon as they hear of it.
+    pub fn set_cluster(&self, cluster: Cluster) {
+        self.identity.send_modify(|identity| identity.cluster = Some(cluster));
+    }
+
+    fn cluster(&self) -> Result<Cluster> {
+        let cluster = self.identity.borrow().cluster.clone();
+        cluster.ok_or_else(|| error!(Unavailable, "the node has not joined a cluster yet"))
+    }
+
+    async fn news(&self, known: Cluster, patience: Duration) -> Result<Cluster> {
+        let mut identity = self.identity.subscribe();
+        let has_news = |now: &Identity| {
+            now.cluster.as_ref().is_some_and(|cluster| known.updated_by(cluster) != known)
+        };
+        let _ = timeout(patience, identity.wait_for(has_news)).await;
+        self.cluster()
+    }
+
+    async fn run_errand(
+        &self,
+        header: Header,
+        news: Option<Cluster>,
+        offer: Option<(QuorumKind, String)>,
+    ) -> Result<Reply> {
+        if header.principal != SYSTEM_PRINCIPAL {
+            bail!(PermissionDenied, "only another node may make that call");
+        }
+        let (reply, answer) = oneshot::channel();
+        let errand = Errand { news: news.unwrap_or_default(), offer, reply };
+        self.errands.try_send(errand).map_err(|_| error!(Busy, "the node is not ready"))?;
+        let answer = timeout(header.timeout(), answer).await.ok().and_then(|answer| answer.ok());
+        answer.unwrap_or_else(|| bail!(Busy, "the node is starting or stopping"))
+    }
+
+    /// Passes a call about a quorum to its leader's node, which may be this one.
+    async fn administer(&self, header: Header, quorum: i32, op: Op) -> Result<Reply> {
+        let kind = rpc::known(QuorumKind::try_from(quorum).ok())?;
+        let quorum = self.transport.quorum(kind.name());
+        let quorum = &quorum.ok_or_else(|| error!(Unavailable, "no {} runs here", kind.name()))?;
+        if !self.users.identify(header.principal.clone()).await?.is_superuser {
+            bail!(PermissionDenied, "{} is not a superuser", header.principal);
+        }
+        let as_leader = |_, request: Request| async move {
+            let done = match request.op {
+                Some(Op::AddSeat(add)) => self.add(quorum, kind, add.address).await?,
+                Some(Op::RemoveSeat(remove)) => quorum.remove(&remove.address).await?,
+                _ => return Ok(Reply::of(Seats { seats: quorum.seats().await? })),
+            };
+            Ok(Reply::of(Step { done }))
+        };
+        quorum.route::<Node, _>(header, Request { op: Some(op) }, as_leader).await
+    }
+
+    async fn add(&self, quorum: &Quorum, kind: QuorumKind, address: String) -> Result<bool> {
+        let roster = quorum.roster();
+        let (shown, cluster) = (roster.version, self.cluster()?.with_roster(kind, roster));
+        let (node, header) =
+            (self.connections.to(&address), Header::system(cluster.id, OFFER_TIMEOUT));
+        let offer = OfferSeat { quorum: kind.into(), cluster: Some(cluster), address };
+        match rpc::call(&*node, header, offer).await {
+            Ok(newcomer) => quorum.add(newcomer, shown).await,
+            Err(cause) if cause.kind() == ErrorKind::Unavailable => {
+                bail!(NotFound, "{cause}: start a node there with --join first")
+            }
+            Err(cause) if cause.is_transient() => Err(cause),
+            Err(cause) => bail!(InvalidArgument, "{} takes no seat: {cause}", node.address()),
+        }
+    }
+}
+
+#[async_trait]
+impl Service<Node> for NodeService {
+    async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
+        match rpc::known(request.op)? {
+            Op::Identify(_) => Ok(Reply::of(self.identity())),
+            Op::AwaitNews(question) => {
+                let patience = header.timeout().mul_f32(0.9);
+                self.news(question.known.unwrap_or_default(), patience).await.map(Reply::of)
+            }
+            Op::Tell(tell) => self.run_errand(header, tell.cluster, None).await,
+            Op::OfferSeat(OfferSeat { quorum, cluster, address }) => {
+                let quorum = rpc::known(QuorumKind::try_from(quorum).ok())?;
+                self.run_errand(header, cluster, Some((quorum, address))).await
+            }
+            op @ (Op::ListSeats(ListSeats { quorum })
+            | Op::AddSeat(AddSeat { quorum, .. })
+            | Op::RemoveSeat(RemoveSeat { quorum, .. })) => {
+                self.administer(header, quorum, op).await
+            }
+        }
+    }
+}

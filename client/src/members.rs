@@ -1,0 +1,123 @@
+//! Which member of a quorum to call, as members fail, come and go.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::node::{Cluster, Identify, QuorumKind};
+use basalt_proto::rpc::{self, Connection, Connections, Header, Method, Service};
+use basalt_proto::{Error, ErrorKind, Result, error};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::calls::Retry;
+
+/// A member that keeps a call this long is asked for a sign of life, and has as long again to give
+/// one. It doubles each time that runs out, so that a call on a slow network still finishes.
+const FIRST_PATIENCE: Duration = Duration::from_millis(600);
+
+/// The members of a quorum. Calls stay with one until it fails.
+#[doc(hidden)]
+pub struct Members {
+    quorum: QuorumKind,
+    cluster: watch::Receiver<Cluster>,
+    current: Mutex<Option<Arc<Connection>>>,
+}
+
+impl Members {
+    /// Begins with the member at `local_address`, if there is one.
+    pub(crate) fn new(
+        quorum: QuorumKind,
+        cluster: watch::Receiver<Cluster>,
+        local_address: &str,
+    ) -> Self {
+        let addresses = cluster.borrow().roster(quorum).addresses();
+        let first = addresses.iter().find(|address| *address == local_address);
+        let first = first.or(addresses.first()).map(|address| Arc::new(Connection::new(address)));
+        Self { quorum, cluster, current: Mutex::new(first) }
+    }
+
+    pub(crate) async fn call<M: Method>(
+        &self,
+        mut retry: Retry<'_>,
+        method: M,
+    ) -> Result<M::Reply> {
+        let request = method.into_request();
+        let (mut patience, mut strangers) = (FIRST_PATIENCE, 0);
+        loop {
+            let member = self.current.lock().clone().ok_or_else(|| {
+                error!(Unsupported, "the cluster was founded without a {}", self.quorum.name())
+            })?;
+            let attempt = Service::<M::Protocol>::serve(&*member, retry.header(), request.clone());
+            let failure = tokio::select! {
+                biased;
+                outcome = attempt => match outcome {
+                    Ok(reply) => return M::from_reply(reply),
+                    Err(failure) => failure,
+                },
+                silence = self.silence_of(&member, patience) => {
+                    patience *= 2;
+                    silence
+                }
+            };
+            // A machine that has left may since have been given to another cluster.
+            let is_stranger = failure.kind() == ErrorKind::WrongCluster;
+            if is_stranger || failure.is_transient() {
+                self.move_on_from(&member);
+            }
+            strangers += usize::from(is_stranger);
+            if !is_stranger || strangers >= self.addresses().len() {
+                retry.after(failure).await?;
+            }
+        }
+    }
+
+    /// Resolves if `member` seems frozen rather than busy, and there is another to turn to.
+    async fn silence_of(&self, member: &Connection, patience: Duration) -> Error {
+        loop {
+            tokio::time::sleep(patience).await;
+            if self.addresses().iter().all(|address| address == member.address()) {
+                continue;
+            }
+            match rpc::call(member, Header::default().with_timeout(patience), Identify {}).await {
+                Err(silence) if silence.kind() == ErrorKind::TimedOut => return silence,
+                _ => {}
+            }
+        }
+    }
+
+    fn move_on_from(&self, failed: &Arc<Connection>) {
+        let addresses = self.addresses();
+        let next = addresses.iter().find(|address| address.as_str() > failed.address());
+        let mut current = self.current.lock();
+        if let Some(next) = next.or(addresses.first()).filter(|next| *next != failed.address())
+            && current.as_ref().is_some_and(|current| Arc::ptr_eq(current, failed))
+        {
+            *current = Some(Arc::new(Connection::new(next)));
+        }
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        self.cluster.borrow().roster(self.quorum).addresses()
+    }
+}
+
+/// Keeps `cluster` up to date for as long as anything reads it.
+pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>) {
+    let connections = Connections::default();
+    let listen = async {
+        loop {
+            let known = cluster.borrow().clone();
+            let news = rpc::next_news(&known, &seeds, &connections).await;
+            if news.id != known.id {
+                // A recovery may have undone what this client was told, so it must not carry on.
+                return pending().await;
+            }
+            cluster.send_replace(news);
+        }
+    };
+    tokio::select! {
+        () = cluster.closed() => {}
+        () = listen => {}
+    }
+}

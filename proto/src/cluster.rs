@@ -1,0 +1,99 @@
+//! Who sits in a cluster's quorums, and which of two accounts of that is the later.
+
+use crate::node::{Cluster, Member, QuorumKind};
+
+/// The voters and learners of a quorum, as one committed entry of its log left them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Roster {
+    /// The index of that entry; 0 for the founders, who are in the same order on every node.
+    pub version: u64,
+    pub members: Vec<Member>,
+}
+
+impl Roster {
+    pub fn of_founders(members: Vec<Member>) -> Self {
+        Self { version: 0, members }
+    }
+
+    pub fn has_id(&self, id: u64) -> bool {
+        self.members.iter().any(|member| member.id == id)
+    }
+
+    pub fn has_address(&self, address: &str) -> bool {
+        self.members.iter().any(|member| member.address == address)
+    }
+
+    /// Sorted, and each once: a wiped member shares its address with its former self for a while.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut all: Vec<_> = self.members.iter().map(|member| member.address.clone()).collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+}
+
+impl QuorumKind {
+    pub const ALL: [Self; 2] = [Self::NameNode, Self::Master];
+
+    /// As `--roles` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NameNode => "namenode",
+            Self::Master => "master",
+        }
+    }
+}
+
+impl Cluster {
+    pub fn roster(&self, quorum: QuorumKind) -> Roster {
+        let (version, members) = match quorum {
+            QuorumKind::NameNode => (self.name_nodes_version, &self.name_nodes),
+            QuorumKind::Master => (self.masters_version, &self.masters),
+        };
+        Roster { version, members: members.clone() }
+    }
+
+    pub fn with_roster(self, quorum: QuorumKind, Roster { version, members }: Roster) -> Self {
+        match quorum {
+            QuorumKind::NameNode => {
+                Self { name_nodes_version: version, name_nodes: members, ..self }
+            }
+            QuorumKind::Master => Self { masters_version: version, masters: members, ..self },
+        }
+    }
+
+    /// Whether this is what a recovery made of `other`.
+    pub fn succeeds(&self, other: &Self) -> bool {
+        self.former_ids.contains(&other.id)
+    }
+
+    /// This account with whatever is later in `news`.
+    pub fn updated_by(&self, news: &Self) -> Self {
+        if news.succeeds(self) {
+            return news.clone();
+        }
+        let later = |&quorum: &QuorumKind| {
+            news.id == self.id && news.roster(quorum).version > self.roster(quorum).version
+        };
+        let later = QuorumKind::ALL.into_iter().filter(later);
+        later.fold(self.clone(), |cluster, quorum| cluster.with_roster(quorum, news.roster(quorum)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(id: u64, name_nodes_version: u64, masters_version: u64) -> Cluster {
+        Cluster { id, name_nodes_version, masters_version, ..Cluster::default() }
+    }
+
+    #[test]
+    fn only_later_news_of_the_same_cluster_or_its_successor_counts() {
+        assert_eq!(at(1, 5, 2).updated_by(&at(1, 3, 4)), at(1, 5, 4));
+        assert_eq!(at(1, 5, 2).updated_by(&at(2, 9, 9)), at(1, 5, 2));
+        let recovered = Cluster { former_ids: vec![1], ..at(2, 1, 1) };
+        assert_eq!(at(1, 5, 2).updated_by(&recovered), recovered);
+        assert_eq!(recovered.updated_by(&at(1, 5, 2)), recovered);
+    }
+}
