@@ -35,7 +35,8 @@ impl Store {
             self.delete_if(id, |held| {
                 let is_whole = held.open().is_none() && held.length() == length;
                 // What is longer may hold an append that the round knows nothing of.
-                let is_flawed = (held.is_damaged() || held.is_abandoned()) && held.length() <= length;
+                let is_flawed =
+                    (held.is_damaged() || held.is_abandoned()) && held.length() <= length;
                 held.stamp() == stamp && (is_whole || is_flawed)
             })
         };
