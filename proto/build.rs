@@ -1,7 +1,7 @@
 use std::error::Error;
 
-const FILES: [&str; 9] =
-    ["rpc", "node", "block", "transfer", "datanode", "namenode", "table", "master", "regionserver"];
+const FILES: [&str; 10] =
+    ["rpc", "node", "block", "transfer", "datanode", "namenode", "filter", "table", "master", "regionserver"];
 const SERVICES: [&str; 5] = ["node", "datanode", "namenode", "master", "regionserver"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure()
         .bytes(".")
+        .boxed(".basalt.table.Mutation.condition")
         .type_attribute("basalt.rpc.ErrorKind", "#[non_exhaustive]");
     for ordered in ["basalt.table.Sequence", "basalt.table.FileId", "basalt.block.Block"] {
         builder = builder.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod error;
+pub mod filter;
 pub mod java;
 pub mod layout;
 pub mod rpc;

@@ -131,6 +131,19 @@ pub mod master {
         CreateTable -> Schema;
         AlterTable -> Schema;
         DropTable -> Empty;
+        SetEnabled -> Empty;
+        TruncateTable -> Empty;
+        CreateNamespace -> Empty;
+        DropNamespace -> Empty;
+        ListNamespaces -> Namespaces;
+        CreateSnapshot -> Snapshot;
+        DropSnapshot -> Empty;
+        ListSnapshots -> Snapshots;
+        CloneSnapshot -> Schema;
+        RestoreSnapshot -> Empty;
+        MergeRegions -> Empty;
+        MoveRegion -> Empty;
+        SetBalancer -> Empty;
         ListTables -> Tables;
         DescribeTable -> Schema;
         LocateRegions -> Locations;
@@ -153,6 +166,7 @@ pub mod regionserver {
 
     protocol!(RegionServer {
         Get -> Row;
+        GetMany -> Rows;
         Mutate -> Outcomes;
         Scan -> Page;
         CloseScanner -> Empty;

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use crate::filter::Filter;
 use crate::{Result, bail, error};
 
 tonic::include_proto!("basalt.table");
@@ -12,13 +13,27 @@ pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
 /// The encoded size of all changes to one row in one mutation.
 pub const MAX_MUTATION_BYTES: usize = 32 << 20;
-pub const MAX_BATCH_MUTATIONS: usize = 100_000;
+pub const MAX_BATCH_LENGTH: usize = 100_000;
+pub const DEFAULT_BLOCK_BYTES: u32 = 16 << 10;
+pub const DEFAULT_NAMESPACE: &str = "default";
+/// Every flush saves its region's receipts in the catalog, so they must fit in one call.
+pub const MAX_RECEIPT_BYTES: usize = 32 << 20;
 
-pub fn check_batch_length(mutations: usize) -> Result<()> {
-    if mutations > MAX_BATCH_MUTATIONS {
-        bail!(InvalidArgument, "a batch has at most {MAX_BATCH_MUTATIONS} mutations");
+pub fn check_batch_length(length: usize) -> Result<()> {
+    if length > MAX_BATCH_LENGTH {
+        bail!(InvalidArgument, "a batch has at most {MAX_BATCH_LENGTH} mutations or gets");
     }
     Ok(())
+}
+
+/// The least key after `key`.
+pub fn just_after(key: &[u8]) -> Bytes {
+    [key, &[0]].concat().into()
+}
+
+/// A table's namespace, and its name within that.
+pub fn split_table_name(name: &str) -> (&str, &str) {
+    name.split_once(':').unwrap_or((DEFAULT_NAMESPACE, name))
 }
 
 pub fn check_row_key(row: &[u8]) -> Result<()> {
@@ -42,7 +57,54 @@ impl Schema {
     }
 }
 
+impl Family {
+    /// Timestamps before this have outlived the family's TTL.
+    pub fn expired_before(&self, now_ms: i64) -> i64 {
+        match self.ttl_ms {
+            0 => i64::MIN,
+            ttl => now_ms.saturating_sub_unsigned(ttl),
+        }
+    }
+}
+
+impl Durability {
+    pub fn known(code: i32) -> Result<Self> {
+        code.try_into().map_err(|_| error!(Unsupported, "unknown durability {code}"))
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Default { other } else { self }
+    }
+}
+
+impl Outcome {
+    /// Whether it says more than that the mutation took effect.
+    pub fn has_result(&self) -> bool {
+        self.skipped || self.failure.is_some() || !self.counters.is_empty() || !self.lengths.is_empty()
+    }
+}
+
 impl KeyRange {
+    pub fn of_row(row: &Bytes) -> Self {
+        Self { start: row.clone(), end: just_after(row) }
+    }
+
+    pub fn of_prefix(prefix: &Bytes) -> Self {
+        let end = match prefix.iter().rposition(|&byte| byte != u8::MAX) {
+            Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat().into(),
+            None => Bytes::new(),
+        };
+        Self { start: prefix.clone(), end }
+    }
+
+    /// Whether it holds the keys just before `end`, or the very last if that is empty.
+    pub fn reaches(&self, end: &[u8]) -> bool {
+        match end {
+            [] => self.end.is_empty(),
+            _ => self.start < end && (self.end.is_empty() || end <= self.end),
+        }
+    }
+
     pub fn contains(&self, row: &[u8]) -> bool {
         self.start <= row && !self.ends_by(row)
     }
@@ -90,11 +152,25 @@ impl Mutation {
             bail!(InvalidArgument, "the mutation of row {} is empty", self.row.escape_ascii());
         }
         self.changes.iter().try_for_each(Change::check)?;
+        let condition = self.condition.as_ref().and_then(|condition| condition.selection.as_ref());
+        condition.map_or(Ok(()), Selection::check)?;
         // Each costs a marker in every family, however few bytes it takes to ask for.
         if self.changes.iter().filter(|change| change.kind() == ChangeKind::DeleteRow).count() > 1 {
             bail!(InvalidArgument, "a mutation can delete its row only once");
         }
         check_size("mutation", prost::Message::encoded_len(self), MAX_MUTATION_BYTES)
+    }
+}
+
+impl Selection {
+    /// Checks everything that does not depend on the table.
+    pub fn check(&self) -> Result<()> {
+        for &TimeRange { start, end } in self.time_range.iter().chain(self.family_time_ranges.values()) {
+            if start < 0 || end.is_some_and(|end| end < start) {
+                bail!(InvalidArgument, "a time range cannot be negative, or end before it starts");
+            }
+        }
+        self.filter.as_ref().map_or(Ok(()), Filter::check)
     }
 }
 
@@ -106,8 +182,14 @@ impl Change {
         match (ChangeKind::try_from(self.kind), self.timestamp) {
             (Err(_), _) => bail!(Unsupported, "unknown kind of change {}", self.kind),
             (_, Some(time @ ..0)) => bail!(InvalidArgument, "timestamp {time} is negative"),
-            (Ok(ChangeKind::Increment), Some(_)) => {
-                bail!(InvalidArgument, "an increment cannot choose its timestamp")
+            (Ok(ChangeKind::Increment | ChangeKind::Append), Some(_)) => {
+                bail!(InvalidArgument, "an increment or an append cannot choose its timestamp")
+            }
+            (Ok(ChangeKind::DeleteFamilyVersion), None) => {
+                bail!(InvalidArgument, "deleting one version of a family needs its timestamp")
+            }
+            (Ok(kind), _) if self.ttl_ms != 0 && kind.is_delete() => {
+                bail!(InvalidArgument, "a delete cannot have a TTL")
             }
             (Ok(ChangeKind::Increment), _) if self.value.len() != 8 => {
                 bail!(InvalidArgument, "the amount of an increment must be 8 bytes")
@@ -117,7 +199,13 @@ impl Change {
     }
 }
 
-fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
+impl ChangeKind {
+    pub fn is_delete(self) -> bool {
+        !matches!(self, Self::Put | Self::Increment | Self::Append)
+    }
+}
+
+pub fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
     if size > limit {
         bail!(InvalidArgument, "a {what} of {size} bytes is over the limit of {limit}");
     }
@@ -143,8 +231,14 @@ mod tests {
     }
 
     #[test]
+    fn a_prefix_ends_past_its_last_byte_that_can_grow() {
+        let end = |prefix: &'static [u8]| KeyRange::of_prefix(&prefix.into()).end;
+        assert_eq!([end(b"ab"), end(b"a\xff\xff"), end(b"\xff"), end(b"")], ["ac", "b", "", ""]);
+    }
+
+    #[test]
     fn a_mutation_cannot_cost_far_more_than_its_size() {
-        let check = |changes| Mutation { row: "r".into(), changes }.check().is_ok();
+        let check = |changes| Mutation { row: "r".into(), changes, condition: None }.check().is_ok();
         let put = |length| Change { family: vec![b'f'; length].into(), ..Change::default() };
         let delete = Change { kind: ChangeKind::DeleteRow.into(), ..Change::default() };
         assert!(check(vec![put(127), delete.clone()]));

@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use parking_lot::RwLock;
 use prost::Message;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::transport::Server;
 use tonic::{Status, Streaming};
 
@@ -22,6 +22,8 @@ const RUNNING_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 32 << 10;
 const QUEUED_ANSWERS: usize = 256;
+/// Large replies that wait for their callers to read them add up to this at most, over all streams.
+const UNSENT_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 
 /// A gRPC server with Basalt's windows, and keep-alives that notice a dead peer. Given a bound
 /// listener, set `TCP_NODELAY` on that: tonic does not.
@@ -42,6 +44,35 @@ type Handler = Arc<dyn Fn(Header, Bytes) -> BoxFuture<'static, Result<Bytes>> + 
 pub struct Router {
     handlers: Arc<RwLock<HashMap<Role, Handler>>>,
     cluster: Arc<AtomicU64>,
+    unsent: Unsent,
+}
+
+#[derive(Clone)]
+struct Unsent(Arc<Semaphore>);
+
+impl Default for Unsent {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(UNSENT_BYTES)))
+    }
+}
+
+impl Unsent {
+    /// Counts a reply until its bytes are dropped. Every call is safe to repeat, so it may refuse.
+    fn hold(&self, reply: Bytes) -> Result<Bytes> {
+        struct Held(Bytes, #[expect(dead_code, reason = "only held")] OwnedSemaphorePermit);
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        if reply.len() <= CALL_BYTES {
+            return Ok(reply);
+        }
+        match self.0.clone().try_acquire_many_owned(reply.len() as u32) {
+            Ok(permit) => Ok(Bytes::from_owner(Held(reply, permit))),
+            Err(_) => bail!(Busy, "the server has too many replies waiting to be read"),
+        }
+    }
 }
 
 impl Router {
@@ -91,8 +122,9 @@ impl Router {
                 let weight = call.request.len().clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { return };
                 let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call));
+                let unsent = self.unsent.clone();
                 tokio::spawn(async move {
-                    let answer = match async { work?.await }.await {
+                    let answer = match async { unsent.hold(work?.await?) }.await {
                         Ok(reply) => Answer { tag, reply, failure: None },
                         Err(error) => {
                             Answer { tag, failure: Some(error.into()), ..Answer::default() }
