@@ -65,6 +65,22 @@ impl Family {
             ttl => now_ms.saturating_sub_unsigned(ttl),
         }
     }
+
+    /// Its limits at `now_ms`, for the cells written up to `last_epoch`.
+    pub fn era(&self, last_epoch: u64, now_ms: i64) -> Era {
+        let Self { max_versions, min_versions, .. } = *self;
+        Era { last_epoch, max_versions, min_versions, expired_before: self.expired_before(now_ms) }
+    }
+
+    /// Takes the settings of `new`. What its limits have removed so far stays removed.
+    pub fn change_to(&mut self, new: Self, last_epoch: u64, now_ms: i64) {
+        let limits = |family: &Self| (family.max_versions, family.min_versions, family.ttl_ms);
+        let mut eras = std::mem::take(&mut self.eras);
+        if limits(self) != limits(&new) {
+            eras.push(self.era(last_epoch, now_ms));
+        }
+        *self = Self { id: self.id, eras, ..new };
+    }
 }
 
 impl Durability {
@@ -145,6 +161,10 @@ impl FileRef {
 }
 
 impl Mutation {
+    pub fn has_ttl(&self) -> bool {
+        self.changes.iter().any(|change| change.ttl_ms != 0)
+    }
+
     /// Checks everything that does not depend on the table.
     pub fn check(&self) -> Result<()> {
         check_row_key(&self.row)?;

@@ -8,14 +8,14 @@ use std::ops::Range;
 use basalt_proto::table::Sequence;
 use bytes::Bytes;
 
-use crate::cell::{Key, Kind, Place};
+use crate::cell::{Key, Kind, NEVER, Place};
 
 const KIND_MASK: u8 = 0b111;
 const SAME_ROW: u8 = 1 << 3;
 const SAME_TIMESTAMP: u8 = 1 << 4;
 const SAME_SEQUENCE: u8 = 1 << 5;
-const HAS_TAGS: u8 = 1 << 6;
-const KNOWN_FLAGS: u8 = HAS_TAGS - 1;
+const EXPIRES: u8 = 1 << 6;
+const HAS_TAGS: u8 = 1 << 7;
 
 const RESTART_CELLS: usize = 16;
 
@@ -78,7 +78,8 @@ impl BlockBuilder {
 
     fn encode(&mut self, same: u8, key: &Key, value: &[u8]) {
         let out = &mut self.bytes;
-        out.push(same | key.kind.code());
+        let expires = key.expires != NEVER;
+        out.push(same | key.kind.code() | if expires { EXPIRES } else { 0 });
         if same & SAME_ROW == 0 {
             let shared = self.row.iter().zip(key.row).take_while(|(a, b)| a == b).count();
             put_varint(out, shared as u64);
@@ -94,6 +95,9 @@ impl BlockBuilder {
             put_difference(out, self.sequence.epoch, key.sequence.epoch);
             put_difference(out, self.sequence.counter, key.sequence.counter);
             self.sequence = key.sequence;
+        }
+        if expires {
+            put_difference(out, key.timestamp as u64, key.expires as u64);
         }
         put_bytes(out, key.qualifier);
         put_bytes(out, value);
@@ -236,6 +240,10 @@ impl BlockCursor {
         self.block.restart_offsets().get(index).map(|&offset| u32::from_le_bytes(offset) as usize)
     }
 
+    pub fn block_size(&self) -> usize {
+        self.block.size()
+    }
+
     /// False if the last move certainly stayed within one row.
     pub fn row_may_differ(&self) -> bool {
         self.row_may_differ
@@ -264,6 +272,7 @@ struct Decoded {
     kind: Kind,
     timestamp: i64,
     sequence: Sequence,
+    expires: i64,
     qualifier: Range<usize>,
     value: Range<usize>,
 }
@@ -276,7 +285,7 @@ struct RowChange {
 impl Default for Decoded {
     fn default() -> Self {
         let (timestamp, sequence, qualifier, value) = Default::default();
-        Self { kind: Kind::Put, timestamp, sequence, qualifier, value }
+        Self { kind: Kind::Put, timestamp, sequence, expires: NEVER, qualifier, value }
     }
 }
 
@@ -286,7 +295,7 @@ impl Decoded {
     fn decode(&mut self, cells: &[u8], offset: usize) -> Result<Option<RowChange>, Flaw> {
         let mut input = Input { bytes: cells, offset };
         let flags = input.byte()?;
-        let kind = Kind::known(flags & KIND_MASK).filter(|_| flags & !KNOWN_FLAGS == 0);
+        let kind = Kind::known(flags & KIND_MASK).filter(|_| flags & HAS_TAGS == 0);
         self.kind = kind.ok_or(Flaw::NewerCells)?;
         let mut row = None;
         if flags & SAME_ROW == 0 {
@@ -299,6 +308,10 @@ impl Decoded {
             self.sequence.epoch = input.difference(self.sequence.epoch)?;
             self.sequence.counter = input.difference(self.sequence.counter)?;
         }
+        self.expires = match flags & EXPIRES {
+            0 => NEVER,
+            _ => input.difference(self.timestamp as u64)? as i64,
+        };
         self.qualifier = input.bytes()?;
         self.value = input.bytes()?;
         Ok(row)
@@ -306,8 +319,8 @@ impl Decoded {
 
     #[inline]
     fn key<'a>(&self, row: &'a [u8], block: &'a [u8]) -> Key<'a> {
-        let Self { kind, timestamp, sequence, .. } = *self;
-        Key { row, qualifier: &block[self.qualifier.clone()], timestamp, kind, sequence }
+        let Self { kind, timestamp, sequence, expires, .. } = *self;
+        Key { row, qualifier: &block[self.qualifier.clone()], timestamp, kind, sequence, expires }
     }
 }
 

@@ -6,12 +6,15 @@ use basalt_proto::table::Sequence;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
-/// What a cell does. A marker hides versions at or before its timestamp that were written before it.
-// At one timestamp, higher codes sort first. 2 and 4 are kept for markers that hide one version of
-// a column and of a family.
+/// The expiry of a cell with no TTL of its own.
+pub const NEVER: i64 = i64::MAX;
+
+/// What a cell does. A marker hides only versions that were written before it.
+// At one timestamp, higher codes sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Put = 1,
+    DeleteVersion = 2,
     DeleteColumn = 3,
     DeleteFamily = 5,
 }
@@ -30,7 +33,8 @@ impl Kind {
     }
 
     pub(crate) fn known(code: u8) -> Option<Self> {
-        [Self::Put, Self::DeleteColumn, Self::DeleteFamily].into_iter().find(|k| k.code() == code)
+        let all = [Self::Put, Self::DeleteVersion, Self::DeleteColumn, Self::DeleteFamily];
+        all.into_iter().find(|kind| kind.code() == code)
     }
 
     pub(crate) fn spans_family(self) -> bool {
@@ -46,6 +50,14 @@ pub struct Write {
     pub qualifier: Bytes,
     pub timestamp: i64,
     pub value: Bytes,
+    /// The last time at which it shows.
+    pub expires: i64,
+}
+
+impl Write {
+    pub(crate) fn marker(family: u32, kind: Kind, qualifier: Bytes, timestamp: i64) -> Self {
+        Self { family, kind, qualifier, timestamp, value: Bytes::new(), expires: NEVER }
+    }
 }
 
 /// All of a cell but its value. Keys sort so that every marker precedes the puts that it can hide.
@@ -56,6 +68,8 @@ pub(crate) struct Key<'a> {
     pub timestamp: i64,
     pub kind: Kind,
     pub sequence: Sequence,
+    /// Has no part in the order.
+    pub expires: i64,
 }
 
 impl Key<'_> {

@@ -53,6 +53,14 @@ impl Cursor {
         &self.cells
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        let ahead = match &self.feed {
+            Feed::File(feed) => feed.buffered_bytes(),
+            Feed::Memory(_) => 0,
+        };
+        self.cells.block_size() + ahead
+    }
+
     /// Moves to the first cell.
     pub async fn open(&mut self) -> Result<()> {
         let start = self.range.start.clone();

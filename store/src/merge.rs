@@ -7,6 +7,9 @@ use crate::block::BlockCursor;
 use crate::cell::Place;
 use crate::cursor::{Cursor, State};
 
+/// A seek costs about as much as this many steps, so short gaps are walked.
+const STEPS_BEFORE_SEEK: u32 = 8;
+
 pub(crate) struct Merge {
     cursors: Vec<Cursor>,
     /// The unfinished cursors, least key first. They are few, and the first tends to stay first,
@@ -58,11 +61,23 @@ impl Merge {
 
     /// Moves past every cell before `place`.
     pub async fn seek(&mut self, place: &Place<'_>) -> Result<()> {
+        let mut steps = 0;
         while self.cell().is_some_and(|cell| place.follows(&cell.key())) {
-            self.cursors[self.order[0]].seek(place).await?;
-            self.place_first();
+            if steps == STEPS_BEFORE_SEEK {
+                self.cursors[self.order[0]].seek(place).await?;
+                self.place_first();
+            } else {
+                steps += 1;
+                if self.step()? == Step::NeedsBlock {
+                    self.refill().await?;
+                }
+            }
         }
         Ok(())
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.cursors.iter().map(Cursor::buffered_bytes).sum()
     }
 
     /// Restores the order after the first cursor has moved.

@@ -14,8 +14,8 @@ const SMALL_BYTES: u64 = 1 << 20;
 pub(crate) struct Candidate {
     pub owned_bytes: u64,
     pub file_bytes: u64,
-    /// It has no markers and no rows of another region.
-    pub clean: bool,
+    /// All its values have outlived their TTL.
+    pub expired: bool,
 }
 
 impl Candidate {
@@ -41,7 +41,8 @@ pub(crate) fn minor(files: &[Candidate]) -> Option<Range<usize>> {
         let ending_at = |end| (MIN_FILES..=MAX_FILES.min(end)).map(move |count| end - count..end);
         (0..=files.len()).flat_map(ending_at)
     };
-    (runs().filter(is_tier).min_by_key(|run| (Reverse(run.len()), weight(run))))
+    let expired = files.iter().position(|file| file.expired).map(|at| at..at + 1);
+    (expired.or_else(|| runs().filter(is_tier).min_by_key(|run| (Reverse(run.len()), weight(run)))))
         .or_else(|| runs().filter(|_| files.len() >= CROWDED_FILES).min_by_key(weight))
         .or_else(|| left_by_split(files))
 }
@@ -52,18 +53,13 @@ fn left_by_split(files: &[Candidate]) -> Option<Range<usize>> {
     Some(first..first + last + 1)
 }
 
-/// All of `files`, unless compacting them would change nothing.
-pub(crate) fn major(files: &[Candidate]) -> Option<Range<usize>> {
-    (!matches!(files, [] | [Candidate { clean: true, .. }])).then_some(0..files.len())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn files(mebibytes: &[u64]) -> Vec<Candidate> {
         let file =
-            |size| Candidate { owned_bytes: size << 20, file_bytes: size << 20, clean: true };
+            |size| Candidate { owned_bytes: size << 20, file_bytes: size << 20, expired: false };
         mebibytes.iter().copied().map(file).collect()
     }
 
@@ -107,11 +103,9 @@ mod tests {
     }
 
     #[test]
-    fn a_major_compaction_skips_only_one_clean_file() {
-        let mut one = files(&[5]);
-        assert_eq!((major(&[]), major(&one)), (None, None));
-        one[0].clean = false;
-        assert_eq!(major(&one), Some(0..1));
-        assert_eq!(major(&files(&[900, 1])), Some(0..2));
+    fn an_expired_file_goes_first_and_alone() {
+        let mut files = files(&[5; 6]);
+        files[1].expired = true;
+        assert_eq!(minor(&files), Some(1..2));
     }
 }

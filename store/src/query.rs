@@ -1,28 +1,44 @@
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use basalt_proto::Result;
-use basalt_proto::table::{Schema, Selection};
+use basalt_proto::table::{Schema, Selection, TimeRange};
 use bytes::Bytes;
 
+use crate::filter::Filter;
+
 /// A [`Selection`], checked against a schema.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Query {
-    /// By family id. None means every family, whole.
-    families: BTreeMap<u32, Wanted>,
-    pub(crate) versions: u32,
+    /// In the schema's order.
+    pub(crate) families: Vec<Wanted>,
+    pub(crate) filter: Option<Filter>,
+    pub(crate) reversed: bool,
 }
 
-/// The selected columns of one family.
-#[derive(Clone, Debug)]
-pub(crate) enum Wanted {
-    All,
-    /// Sorted.
-    Only(Arc<[Bytes]>),
+/// What is selected of one family.
+#[derive(Clone)]
+pub(crate) struct Wanted {
+    /// The family's place in the schema.
+    pub family: usize,
+    /// Sorted. `None` is all of them.
+    pub qualifiers: Option<Arc<[Bytes]>>,
+    pub timestamps: RangeInclusive<i64>,
+    pub versions: u32,
+    /// The cells to return, by their number among those of the row that match.
+    pub offset: u64,
+    pub end: u64,
 }
 
 impl Query {
     pub fn new(schema: &Schema, selection: &Selection) -> Result<Self> {
+        Self::directed(schema, selection, false)
+    }
+
+    /// For a scan, which goes from the last row to the first if `reversed`.
+    pub fn directed(schema: &Schema, selection: &Selection, reversed: bool) -> Result<Self> {
+        selection.check()?;
         let mut named = BTreeMap::new();
         for columns in &selection.columns {
             let family = schema.family(columns.family.as_bytes())?;
@@ -32,21 +48,33 @@ impl Query {
                 (None, _) => {}
             }
         }
-        let wanted = |qualifiers: Option<Vec<Bytes>>| {
-            qualifiers.map_or(Wanted::All, |mut qualifiers| {
-                qualifiers.sort_unstable();
-                Wanted::Only(qualifiers.into())
-            })
-        };
-        let families = named.into_iter().map(|(id, qualifiers)| (id, wanted(qualifiers))).collect();
-        Ok(Self { families, versions: selection.versions.max(1) })
+        for name in selection.family_time_ranges.keys() {
+            schema.family(name.as_bytes())?;
+        }
+        let mut families = Vec::new();
+        for (place, family) in schema.families.iter().enumerate() {
+            let all = selection.columns.is_empty().then_some(None);
+            let Some(mut qualifiers) = named.remove(&family.id).or(all) else { continue };
+            qualifiers.iter_mut().for_each(|qualifiers| qualifiers.sort_unstable());
+            let own = selection.family_time_ranges.get(&family.name).copied();
+            let TimeRange { start, end } = own.or(selection.time_range).unwrap_or_default();
+            let offset = selection.family_offset.into();
+            families.push(Wanted {
+                family: place,
+                qualifiers: qualifiers.map(Arc::from),
+                timestamps: start..=end.map_or(i64::MAX, |end| end - 1),
+                versions: selection.versions.max(1),
+                offset,
+                end: selection.family_limit.map_or(u64::MAX, |limit| offset + u64::from(limit)),
+            });
+        }
+        let filter = selection.filter.as_ref().map(|filter| Filter::new(filter, reversed));
+        Ok(Self { families, filter: filter.transpose()?, reversed })
     }
 
-    pub(crate) fn wanted(&self, family: u32) -> Option<Wanted> {
-        if self.families.is_empty() {
-            Some(Wanted::All)
-        } else {
-            self.families.get(&family).cloned()
-        }
+    /// Goes on from where [`Scanner::filter_state`](crate::Scanner::filter_state) was taken.
+    pub fn resuming(mut self, filter_state: &[u64]) -> Self {
+        self.filter.iter_mut().for_each(|filter| filter.restore(filter_state));
+        self
     }
 }

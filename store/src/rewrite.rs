@@ -2,50 +2,51 @@
 
 use std::sync::Arc;
 
-use basalt_proto::table::KeyRange;
-use basalt_proto::{Result, error};
+use basalt_proto::Result;
+use basalt_proto::table::{Family, KeyRange, Schema, Sequence};
 
+use crate::cell::{Key, Kind};
 use crate::cursor::Cursor;
 use crate::file::{Caching, FileWriter, Sink};
 use crate::memstore::Memstore;
 use crate::merge::{Merge, Step};
 use crate::share::Share;
-use crate::store::Region;
-use crate::visibility::{Fate, Visibility};
+use crate::visibility::{EXPIRED, Fate, Visibility, void_before};
 
 /// A memstore that takes no more writes.
 #[derive(Clone)]
 pub struct Frozen {
-    pub(crate) region: Arc<Region>,
+    pub(crate) schema: Arc<Schema>,
     pub(crate) memstore: Arc<Memstore>,
+    pub(crate) now_ms: i64,
 }
 
 impl Frozen {
-    /// The families that have cells.
-    pub fn families(&self) -> Vec<u32> {
-        self.memstore.families()
+    /// The families that have cells. Those of a family that has been dropped are left behind.
+    pub fn families(&self) -> Vec<Family> {
+        let ids = self.memstore.families();
+        self.schema.families.iter().filter(|family| ids.contains(&family.id)).cloned().collect()
     }
 
-    /// Writes one of the [`families`](Self::families) as a store file, and returns its length. It
-    /// may be repeated, with a new sink, after a failure.
-    pub async fn write(&self, family: u32, sink: &mut dyn Sink) -> Result<u64> {
-        let cursor = Cursor::of_memstore(&self.memstore, family, &KeyRange::default());
-        let length = rewrite(&self.region, family, vec![cursor], Markers::Keep, sink).await?;
-        length.ok_or_else(|| error!(Internal, "family {family} has no cells to flush"))
+    /// Writes one of the [`families`](Self::families) as a store file and returns its length, or
+    /// writes nothing if all has expired. It may be repeated, with a new sink, after a failure.
+    pub async fn write(&self, family: &Family, sink: &mut dyn Sink) -> Result<Option<u64>> {
+        let cursor = Cursor::of_memstore(&self.memstore, family.id, &KeyRange::default());
+        rewrite(family, vec![cursor], Scope::Partial, self.now_ms, sink).await
     }
 }
 
 /// A plan to replace some neighbouring files of one family with one file.
 pub struct Compaction {
-    pub(crate) region: Arc<Region>,
-    pub(crate) family: u32,
+    pub(crate) family: Family,
     pub(crate) inputs: Vec<Share>,
-    pub(crate) markers: Markers,
+    pub(crate) scope: Scope,
+    pub(crate) now_ms: i64,
 }
 
 impl Compaction {
     pub fn family(&self) -> u32 {
-        self.family
+        self.family.id
     }
 
     pub fn inputs(&self) -> &[Share] {
@@ -54,39 +55,64 @@ impl Compaction {
 
     /// Writes the new file and returns its length, or writes nothing if no cell survives.
     pub async fn write(&self, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        let cursor = |share| Cursor::of_share(share, &self.region.range, Caching::Bypass);
-        let cursors = self.inputs.iter().map(cursor).collect();
-        rewrite(&self.region, self.family, cursors, self.markers, sink).await
+        let void_before = void_before(&self.family, self.now_ms);
+        let cursors = (self.inputs.iter())
+            .filter(|share| share.file.times().newest >= void_before)
+            .map(|share| Cursor::of_share(share, &share.range, Caching::Bypass));
+        rewrite(&self.family, cursors.collect(), self.scope, self.now_ms, sink).await
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Markers {
-    Keep,
-    /// Right only if no older cell is stored outside the inputs.
-    Drop,
+pub(crate) enum Scope {
+    Partial,
+    /// All of the family's files. Every cell in memory has a timestamp of `memory_from` or later.
+    AllFiles { memory_from: i64 },
 }
 
 async fn rewrite(
-    region: &Region,
-    family: u32,
+    family: &Family,
     cursors: Vec<Cursor>,
-    markers: Markers,
+    scope: Scope,
+    now_ms: i64,
     sink: &mut dyn Sink,
 ) -> Result<Option<u64>> {
     let mut merge = Merge::open(cursors).await?;
-    let mut writer = FileWriter::new(sink, region.block_bytes);
-    let mut visibility = Visibility::new(region.max_versions(family));
+    let mut writer = FileWriter::new(sink, family);
+    // Before `alone_before`, no other cell can depend on these or change their fate.
+    let (mut visibility, alone_before) = match scope {
+        Scope::Partial => (Visibility::partial(family, now_ms), i64::MIN),
+        Scope::AllFiles { memory_from } => (Visibility::new(family, now_ms), memory_from),
+    };
     let mut row = Vec::new();
+    // Expired versions, which are needed only if an older one follows.
+    let mut places: Vec<(i64, Sequence)> = Vec::new();
     while let Some(cell) = merge.cell() {
         let key = cell.key();
         if key.row != row {
             key.row.clone_into(&mut row);
             visibility.start_row();
         }
-        match (visibility.judge(&key), markers) {
-            (Fate::Live, _) | (Fate::Marker, Markers::Keep) => writer.push(&key, cell.value())?,
-            (Fate::Dead, _) | (Fate::Marker, Markers::Drop) => {}
+        if visibility.enter(&key) {
+            places.clear();
+        }
+        let is_alone = key.timestamp < alone_before;
+        match visibility.judge(&key) {
+            Fate::Live => {
+                for (timestamp, sequence) in places.drain(..) {
+                    let (kind, expires) = (Kind::Put, EXPIRED);
+                    writer.push(&Key { timestamp, sequence, kind, expires, ..key }, &[])?;
+                }
+                writer.push(&key, cell.value())?;
+            }
+            Fate::Expired if is_alone => places.push((key.timestamp, key.sequence)),
+            Fate::Unseen if is_alone => {}
+            Fate::Expired | Fate::Unseen if key.expires < now_ms => {
+                writer.push(&Key { expires: EXPIRED, ..key }, &[])?;
+            }
+            Fate::Expired | Fate::Unseen => writer.push(&key, cell.value())?,
+            Fate::Marker if scope == Scope::Partial => writer.push(&key, &[])?,
+            Fate::Marker | Fate::Dead => {}
         }
         if writer.is_full() {
             writer.drain().await?;

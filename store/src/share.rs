@@ -1,11 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use basalt_proto::table::KeyRange;
+use basalt_proto::table::{Family, KeyRange};
 use bytes::Bytes;
 
 use crate::file::StoreFile;
 use crate::policy::Candidate;
+use crate::visibility::{EXPIRED, void_before};
 
 /// A region's part of a store file. After a split, both halves share the files.
 #[derive(Clone)]
@@ -30,14 +31,25 @@ impl Share {
         self.file.id() == other.file.id() && self.range == other.range
     }
 
-    pub(crate) fn candidate(&self) -> Candidate {
-        let index = self.file.index();
-        let edges = [index.first_row(), index.last_row(index.blocks() - 1)];
+    pub(crate) fn candidate(&self, family: &Family, now_ms: i64) -> Candidate {
+        let (index, times) = (self.file.index(), self.file.times());
         Candidate {
             owned_bytes: self.bytes(),
             file_bytes: index.bytes(0..index.blocks()),
-            clean: !self.file.has_markers() && edges.iter().all(|row| self.range.contains(row)),
+            expired: times.newest < void_before(family, now_ms)
+                || (EXPIRED + 1..now_ms).contains(&times.last_expiry),
         }
+    }
+
+    /// A row from which at most a block or two lead to the end of `range`, unless the share has no
+    /// row in that.
+    pub(crate) fn row_shortly_before(&self, range: &KeyRange) -> Option<Bytes> {
+        let (index, range) = (self.file.index(), self.range.intersect(range));
+        let row = match index.overlapping(&range).next_back()? {
+            0 => index.first_row(),
+            block => index.last_row(block - 1),
+        };
+        Some(Bytes::copy_from_slice(row).max(range.start))
     }
 
     /// The share's rows that the index names, each with the bytes of the block that it ends.

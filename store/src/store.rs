@@ -2,93 +2,72 @@
 
 use std::cmp::Reverse;
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use basalt_proto::table::{Family, KeyRange, Schema, Sequence};
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use crate::cell::Write;
-use crate::file::BLOCK_BYTES;
+use crate::cell::{NEVER, Write};
 use crate::memstore::Memstore;
 use crate::policy;
 use crate::read::Snapshot;
-use crate::rewrite::{Compaction, Frozen, Markers};
+use crate::rewrite::{Compaction, Frozen, Scope};
 use crate::share::{self, Share};
 
-/// The engine of one region.
+/// The engine of one region. The times passed to it must never go backwards.
 pub struct Store {
     view: RwLock<Arc<View>>,
-}
-
-/// What never changes about a store.
-pub(crate) struct Region {
-    pub range: KeyRange,
-    /// Sorted by name.
-    pub families: Vec<FamilyInfo>,
-    pub block_bytes: usize,
-}
-
-pub(crate) struct FamilyInfo {
-    pub id: u32,
-    pub name: Bytes,
-    pub max_versions: u32,
-}
-
-impl Region {
-    /// Cells of a family that the schema lacks are never read, and never discarded either.
-    pub fn max_versions(&self, family: u32) -> u32 {
-        self.families.iter().find(|known| known.id == family).map_or(u32::MAX, |f| f.max_versions)
-    }
 }
 
 /// Never changed once it is shared.
 #[derive(Clone)]
 pub(crate) struct View {
-    pub region: Arc<Region>,
-    pub active: Arc<Memstore>,
-    pub frozen: Vec<Arc<Memstore>>,
+    pub schema: Arc<Schema>,
+    /// The name of each of the schema's families, for cells to share.
+    pub names: Arc<[Bytes]>,
+    pub range: KeyRange,
+    active: Arc<Memstore>,
+    frozen: Vec<Arc<Memstore>>,
     /// By family, then oldest first.
     files: Vec<Share>,
 }
 
 impl View {
-    pub fn shares(&self, family: u32) -> impl Iterator<Item = &Share> {
-        self.files.iter().filter(move |share| share.family == family)
+    pub fn memstores(&self) -> impl Iterator<Item = &Arc<Memstore>> {
+        self.frozen.iter().chain([&self.active])
     }
 
-    fn families(&self) -> impl Iterator<Item = &[Share]> {
-        self.files.chunk_by(|a, b| a.family == b.family)
+    pub fn shares(&self, family: u32) -> &[Share] {
+        let start = self.files.partition_point(|share| share.family < family);
+        &self.files[start..self.files.partition_point(|share| share.family <= family)]
     }
 
     fn add_newest(&mut self, files: &[Share]) {
-        self.files.extend(files.iter().map(|share| share.narrowed(&self.region.range)));
+        self.files.extend(files.iter().map(|share| share.narrowed(&self.range)));
         self.files.sort_by_key(|share| share.family);
+    }
+
+    fn compaction(&self, family: &Family, run: Range<usize>, now_ms: i64) -> Compaction {
+        let files = self.shares(family.id);
+        let scope = if run.len() == files.len() {
+            let oldest = self.memstores().filter_map(|memstore| memstore.oldest_timestamp());
+            Scope::AllFiles { memory_from: oldest.min().unwrap_or(i64::MAX) }
+        } else {
+            Scope::Partial
+        };
+        Compaction { family: family.clone(), inputs: files[run].to_vec(), scope, now_ms }
     }
 }
 
 impl Store {
     /// Within a family, `files` are oldest first.
     pub fn new(schema: Arc<Schema>, range: KeyRange, files: Vec<Share>) -> Self {
-        Self::with_block_bytes(&schema, range, &files, BLOCK_BYTES)
-    }
-
-    pub(crate) fn with_block_bytes(
-        schema: &Schema,
-        range: KeyRange,
-        files: &[Share],
-        block_bytes: usize,
-    ) -> Self {
-        let info = |family: &Family| FamilyInfo {
-            id: family.id,
-            name: family.name.clone().into(),
-            max_versions: family.max_versions.max(1),
-        };
-        let families = schema.families.iter().map(info).collect();
-        let region = Arc::new(Region { range, families, block_bytes });
-        let mut view =
-            View { region, active: Arc::default(), frozen: Vec::new(), files: Vec::new() };
-        view.add_newest(files);
+        let names = schema.families.iter().map(|family| family.name.clone().into()).collect();
+        let (active, frozen) = Default::default();
+        let mut view = View { schema, names, range, active, frozen, files: Vec::new() };
+        view.add_newest(&files);
         Self { view: RwLock::new(Arc::new(view)) }
     }
 
@@ -107,11 +86,11 @@ impl Store {
     }
 
     /// Starts a new memstore. The old one is read until [`finish_flush`](Self::finish_flush).
-    pub fn freeze(&self) -> Frozen {
+    pub fn freeze(&self, now_ms: i64) -> Frozen {
         self.change(|view| {
             let memstore = mem::take(&mut view.active);
             view.frozen.push(memstore.clone());
-            Frozen { region: view.region.clone(), memstore }
+            Frozen { schema: view.schema.clone(), memstore, now_ms }
         })
     }
 
@@ -121,26 +100,26 @@ impl Store {
             view.frozen.retain(|memstore| !Arc::ptr_eq(memstore, &frozen.memstore));
             view.add_newest(&files);
         });
+        frozen.memstore.note_flushed();
     }
 
-    /// The next compaction to run, if any; a store runs one at a time. A `major` one takes all the
-    /// files of a family that has anything to gain from it.
-    pub fn plan_compaction(&self, major: bool) -> Option<Compaction> {
+    /// The next compaction to run, if any; a store runs one at a time. While it is planned, no
+    /// mutation may be between [`Snapshot::prepare`] and its insertion.
+    pub fn plan_compaction(&self, now_ms: i64) -> Option<Compaction> {
         let view = self.view();
-        let choose = if major { policy::major } else { policy::minor };
-        let mut families: Vec<_> = view.families().collect();
-        if !major {
-            families.sort_by_key(|files| Reverse(files.len()));
-        }
-        families.into_iter().find_map(|files| {
-            let run = choose(&files.iter().map(Share::candidate).collect::<Vec<_>>())?;
-            Some(Compaction {
-                region: view.region.clone(),
-                family: files[0].family,
-                markers: if run.len() == files.len() { Markers::Drop } else { Markers::Keep },
-                inputs: files[run].to_vec(),
-            })
+        let mut families: Vec<_> = view.schema.families.iter().collect();
+        families.sort_by_key(|family| Reverse(view.shares(family.id).len()));
+        families.into_iter().find_map(|family| {
+            let files = view.shares(family.id).iter().map(|share| share.candidate(family, now_ms));
+            Some(view.compaction(family, policy::minor(&files.collect::<Vec<_>>())?, now_ms))
         })
+    }
+
+    /// The same, for all the files of `family`.
+    pub fn plan_major(&self, family: &Family, now_ms: i64) -> Option<Compaction> {
+        let view = self.view();
+        let files = view.shares(family.id).len();
+        (files > 0).then(|| view.compaction(family, 0..files, now_ms))
     }
 
     /// Puts `output` in the place of the compaction's inputs.
@@ -149,7 +128,7 @@ impl Store {
             let is_input = |share: &Share| compaction.inputs.iter().any(|input| input.is(share));
             let first = view.files.iter().position(is_input).expect("inputs are compacted once");
             view.files.retain(|share| !is_input(share));
-            view.files.splice(first..first, output.map(|share| share.narrowed(&view.region.range)));
+            view.files.splice(first..first, output.map(|share| share.narrowed(&view.range)));
         });
     }
 
@@ -165,7 +144,15 @@ impl Store {
 
     /// The number of files in the family that has most.
     pub fn most_files(&self) -> usize {
-        self.view.read().families().map(<[Share]>::len).max().unwrap_or(0)
+        let view = self.view.read();
+        view.files.chunk_by(|a, b| a.family == b.family).map(<[Share]>::len).max().unwrap_or(0)
+    }
+
+    /// Whether any cell has a TTL of its own.
+    pub fn has_expiring(&self) -> bool {
+        let view = self.view.read();
+        view.memstores().any(|memstore| memstore.has_expiring())
+            || view.files.iter().any(|share| share.file.times().first_expiry != NEVER)
     }
 
     /// A row near the middle of the files' bytes that leaves rows in both halves. It does no I/O.

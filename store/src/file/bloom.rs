@@ -4,7 +4,7 @@ use basalt_proto::table::Sequence;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::block::{Block, BlockBuilder, Flaw};
-use crate::cell::{Key, Kind, Place};
+use crate::cell::{Key, Kind, NEVER, Place};
 
 const PART_ROWS: usize = 1 << 16;
 const BITS_PER_ROW: usize = 10;
@@ -58,17 +58,20 @@ impl BloomBuilder {
             bits[byte] |= mask;
         }
         let (row, sequence) = (&self.last_row, Sequence::default());
-        let key = Key { row, qualifier: &[], timestamp: 0, kind: Kind::Put, sequence };
+        let key = Key { row, qualifier: &[], timestamp: 0, kind: Kind::Put, sequence, expires: NEVER };
         self.parts.push_restart(&key, &bits);
     }
 
     pub fn finish(mut self) -> BlockBuilder {
-        self.end_part();
+        if !self.hashes.is_empty() {
+            self.end_part();
+        }
         self.parts
     }
 }
 
-/// A block of restart points, each the last row of a part and that part's bits.
+/// A block of restart points, each the last row of a part and that part's bits. With no
+/// parts, it rules nothing out.
 pub struct Bloom(Block);
 
 impl Bloom {
@@ -81,7 +84,14 @@ impl Bloom {
         Ok(Self(parts))
     }
 
+    pub fn size(&self) -> usize {
+        self.0.size()
+    }
+
     pub fn may_hold(&self, row: &[u8], hash: RowHash) -> bool {
+        if self.0.restarts() == 0 {
+            return true;
+        }
         let part = self.0.restarts_before(&Place::before_row(row)).expect(CHECKED);
         part < self.0.restarts() && {
             let (_, bits) = self.0.restart(part).expect(CHECKED);

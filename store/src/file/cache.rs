@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use basalt_proto::table::FileId;
+use basalt_proto::table::{DEFAULT_BLOCK_BYTES, FileId};
+use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::BLOCK_BYTES;
 use crate::block::Block;
 
 /// A file, and a block's number in it.
@@ -14,21 +14,34 @@ type BlockId = (FileId, usize);
 const ENTRY_BYTES: u64 = 160;
 
 /// Verified, decompressed data blocks, shared by all the stores of a server.
-pub struct BlockCache(Cache<BlockId, Block, BySize>);
+pub struct BlockCache {
+    blocks: Cache<BlockId, Block, BySize>,
+    bytes: u64,
+    /// Taken by the indexes and Bloom filters of open files.
+    reserved: Mutex<u64>,
+}
 
 impl BlockCache {
-    /// A cache that grows to `bytes` at most.
+    /// A cache that grows to `bytes` at most, less what open files keep in memory.
     pub fn new(bytes: u64) -> Arc<Self> {
-        let blocks = (bytes / BLOCK_BYTES as u64).max(1) as usize;
-        Arc::new(Self(Cache::with_weighter(blocks, bytes, BySize)))
+        let count = (bytes / u64::from(DEFAULT_BLOCK_BYTES)).max(1) as usize;
+        let blocks = Cache::with_weighter(count, bytes, BySize);
+        Arc::new(Self { blocks, bytes, reserved: Mutex::new(0) })
     }
 
     pub(super) fn get(&self, id: BlockId) -> Option<Block> {
-        self.0.get(&id)
+        self.blocks.get(&id)
     }
 
     pub(super) fn insert(&self, id: BlockId, block: Block) {
-        self.0.insert(id, block);
+        self.blocks.insert(id, block);
+    }
+
+    /// A negative amount gives memory back.
+    pub(super) fn reserve(&self, bytes: i64) {
+        let mut reserved = self.reserved.lock();
+        *reserved = reserved.saturating_add_signed(bytes);
+        self.blocks.set_capacity(self.bytes.saturating_sub(*reserved));
     }
 }
 

@@ -80,6 +80,10 @@ impl FileFeed {
         first..first + 1 + more.count()
     }
 
+    pub fn buffered_bytes(&self) -> usize {
+        self.frames.len()
+    }
+
     pub fn error(&self, flaw: Flaw) -> Error {
         self.file.raw.error(flaw)
     }

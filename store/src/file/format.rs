@@ -1,14 +1,16 @@
 //! The stamp, the frame around each block, and the footer.
 
+use basalt_proto::table::Compression;
 use bytes::{Buf, BufMut};
 
 use crate::block::{Block, Flaw};
+use crate::cell::Key;
 
 const MAGIC: &[u8; 8] = b"BSLTSTOR";
 pub const VERSION: u32 = 1;
 
 pub const STAMP_BYTES: usize = 16;
-pub const FOOTER_BYTES: usize = 5 * 8 + 4 + STAMP_BYTES;
+pub const FOOTER_BYTES: usize = 6 * 8 + 4 + STAMP_BYTES;
 pub const MAX_BLOCK_BYTES: usize = 1 << 30;
 
 const RAW: u8 = 0;
@@ -34,11 +36,14 @@ pub fn check_stamp(stamp: &[u8]) -> Result<(), Flaw> {
 }
 
 /// Appends `block`, which is to lie at `offset` in its file. `scratch` is working space.
-pub fn put_frame(out: &mut Vec<u8>, block: &[u8], offset: u64, scratch: &mut Vec<u8>) {
-    let room = lz4_flex::block::get_maximum_output_size(block.len());
-    scratch.resize(room.max(scratch.len()), 0);
-    let (codec, payload) = match lz4_flex::block::compress_into(block, scratch) {
-        Ok(length) if length < block.len() => (LZ4, &scratch[..length]),
+pub fn put_frame(out: &mut Vec<u8>, block: &[u8], offset: u64, compression: Compression, scratch: &mut Vec<u8>) {
+    let compress = || {
+        let room = lz4_flex::block::get_maximum_output_size(block.len());
+        scratch.resize(room.max(scratch.len()), 0);
+        lz4_flex::block::compress_into(block, scratch).ok()
+    };
+    let (codec, payload) = match (compression == Compression::Lz4).then(compress).flatten() {
+        Some(length) if length < block.len() => (LZ4, &scratch[..length]),
         _ => (RAW, block),
     };
     let start = out.len();
@@ -69,9 +74,28 @@ pub fn unframe(frame: &[u8], offset: u64) -> Result<Block, Flaw> {
 pub struct Footer {
     pub index_offset: u64,
     pub bloom_offset: u64,
-    pub markers: u64,
-    pub min_timestamp: i64,
-    pub max_timestamp: i64,
+    pub times: Times,
+}
+
+/// The extremes among a file's cells.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub oldest: i64,
+    pub newest: i64,
+    pub first_expiry: i64,
+    pub last_expiry: i64,
+}
+
+impl Times {
+    pub const NONE: Self =
+        Self { oldest: i64::MAX, newest: i64::MIN, first_expiry: i64::MAX, last_expiry: i64::MIN };
+
+    pub fn include(&mut self, key: &Key) {
+        self.oldest = self.oldest.min(key.timestamp);
+        self.newest = self.newest.max(key.timestamp);
+        self.first_expiry = self.first_expiry.min(key.expires);
+        self.last_expiry = self.last_expiry.max(key.expires);
+    }
 }
 
 impl Footer {
@@ -79,9 +103,10 @@ impl Footer {
         let start = out.len();
         out.put_u64_le(self.index_offset);
         out.put_u64_le(self.bloom_offset);
-        out.put_u64_le(self.markers);
-        out.put_i64_le(self.min_timestamp);
-        out.put_i64_le(self.max_timestamp);
+        let Times { oldest, newest, first_expiry, last_expiry } = self.times;
+        for time in [oldest, newest, first_expiry, last_expiry] {
+            out.put_i64_le(time);
+        }
         put_checksum(out, start, 0);
         put_stamp(out);
     }
@@ -97,9 +122,12 @@ impl Footer {
         let footer = Self {
             index_offset: fields.get_u64_le(),
             bloom_offset: fields.get_u64_le(),
-            markers: fields.get_u64_le(),
-            min_timestamp: fields.get_i64_le(),
-            max_timestamp: fields.get_i64_le(),
+            times: Times {
+                oldest: fields.get_i64_le(),
+                newest: fields.get_i64_le(),
+                first_expiry: fields.get_i64_le(),
+                last_expiry: fields.get_i64_le(),
+            },
         };
         let footer_offset = length - FOOTER_BYTES as u64;
         let parts = [STAMP_BYTES as u64, footer.index_offset, footer.bloom_offset, footer_offset];

@@ -29,6 +29,10 @@ impl Index {
         if spans_data && fit { Ok(Self { entries, offsets }) } else { Err(MALFORMED) }
     }
 
+    pub fn size(&self) -> usize {
+        self.entries.size() + size_of_val(&*self.offsets)
+    }
+
     pub fn blocks(&self) -> usize {
         self.offsets.len() - 1
     }

@@ -19,9 +19,9 @@ use self::bloom::Bloom;
 pub(crate) use self::bloom::RowHash;
 pub use self::cache::BlockCache;
 pub(crate) use self::feed::{Caching, FileFeed};
-use self::format::{FOOTER_BYTES, Footer, STAMP_BYTES, VERSION};
+use self::format::{FOOTER_BYTES, Footer, STAMP_BYTES, Times, VERSION};
 pub(crate) use self::index::Index;
-pub(crate) use self::writer::{BLOCK_BYTES, FileWriter};
+pub(crate) use self::writer::FileWriter;
 use crate::block::Flaw;
 
 /// Enough for the footer, index and filter of a file of a few megabytes.
@@ -46,7 +46,7 @@ pub struct StoreFile {
     cache: Arc<BlockCache>,
     index: Index,
     bloom: Bloom,
-    markers: u64,
+    times: Times,
 }
 
 impl StoreFile {
@@ -79,7 +79,9 @@ impl StoreFile {
         let bloom = block(footer.bloom_offset, length - FOOTER_BYTES as u64)
             .and_then(Bloom::parse)
             .map_err(flawed)?;
-        Ok(Arc::new(Self { raw, cache, index, bloom, markers: footer.markers }))
+        let file = Self { raw, cache, index, bloom, times: footer.times };
+        file.cache.reserve(file.resident_bytes());
+        Ok(Arc::new(file))
     }
 
     pub fn id(&self) -> FileId {
@@ -95,12 +97,23 @@ impl StoreFile {
         &self.index
     }
 
-    pub(crate) fn has_markers(&self) -> bool {
-        self.markers > 0
+    pub(crate) fn times(&self) -> Times {
+        self.times
+    }
+
+    fn resident_bytes(&self) -> i64 {
+        (self.index.size() + self.bloom.size()) as i64
     }
 
     pub(crate) fn may_hold(&self, row: &[u8], hash: RowHash) -> bool {
-        self.index.first_row() <= row && self.bloom.may_hold(row, hash)
+        let rows = self.index.first_row()..=self.index.last_row(self.index.blocks() - 1);
+        rows.contains(&row) && self.bloom.may_hold(row, hash)
+    }
+}
+
+impl Drop for StoreFile {
+    fn drop(&mut self) {
+        self.cache.reserve(-self.resident_bytes());
     }
 }
 

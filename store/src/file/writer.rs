@@ -1,14 +1,14 @@
 use std::mem;
 
+use basalt_proto::table::{Compression, DEFAULT_BLOCK_BYTES, Family};
 use basalt_proto::{Result, bail};
 
 use super::Sink;
 use super::bloom::BloomBuilder;
-use super::format::{self, Footer, MAX_BLOCK_BYTES, STAMP_BYTES};
+use super::format::{self, Footer, MAX_BLOCK_BYTES, STAMP_BYTES, Times};
 use crate::block::BlockBuilder;
-use crate::cell::{Key, Kind};
+use crate::cell::Key;
 
-pub(crate) const BLOCK_BYTES: usize = 16 << 10;
 const BUFFER_BYTES: usize = 1 << 20;
 /// Each block puts one key in the index, so blocks of long keys are made this many keys long.
 const MIN_BLOCK_KEYS: usize = 8;
@@ -19,29 +19,26 @@ pub(crate) struct FileWriter<'a> {
     block_bytes: usize,
     block: BlockBuilder,
     index: BlockBuilder,
-    bloom: BloomBuilder,
-    footer: Footer,
+    bloom: Option<BloomBuilder>,
+    times: Times,
     last: LastKey,
 }
 
 impl<'a> FileWriter<'a> {
-    pub fn new(sink: &'a mut dyn Sink, block_bytes: usize) -> Self {
-        let (min_timestamp, max_timestamp) = (i64::MAX, i64::MIN);
+    pub fn new(sink: &'a mut dyn Sink, family: &Family) -> Self {
         let mut buffer = Vec::new();
         format::put_stamp(&mut buffer);
+        let compression = family.compression();
         Self {
-            output: Output { sink, buffer, sent: 0, scratch: Vec::new() },
-            block_bytes,
+            output: Output { sink, buffer, sent: 0, compression, scratch: Vec::new() },
+            block_bytes: match family.block_bytes {
+                0 => DEFAULT_BLOCK_BYTES,
+                chosen => chosen,
+            } as usize,
             block: BlockBuilder::default(),
             index: BlockBuilder::default(),
-            bloom: BloomBuilder::default(),
-            footer: Footer {
-                index_offset: 0,
-                bloom_offset: 0,
-                markers: 0,
-                min_timestamp,
-                max_timestamp,
-            },
+            bloom: (!family.without_bloom).then(BloomBuilder::default),
+            times: Times::NONE,
             last: LastKey::default(),
         }
     }
@@ -52,14 +49,12 @@ impl<'a> FileWriter<'a> {
             self.index.push_restart(key, &(STAMP_BYTES as u64).to_le_bytes());
         }
         if first || key.row != self.last.row {
-            self.bloom.add(key.row);
+            self.bloom.iter_mut().for_each(|bloom| bloom.add(key.row));
             key.row.clone_into(&mut self.last.row);
         }
         key.qualifier.clone_into(&mut self.last.qualifier);
         self.last.rest = Some(Key { row: &[], qualifier: &[], ..*key });
-        self.footer.markers += u64::from(key.kind != Kind::Put);
-        self.footer.min_timestamp = self.footer.min_timestamp.min(key.timestamp);
-        self.footer.max_timestamp = self.footer.max_timestamp.max(key.timestamp);
+        self.times.include(key);
 
         self.block.push(key, value);
         let key_bytes = key.row.len() + key.qualifier.len();
@@ -96,11 +91,11 @@ impl<'a> FileWriter<'a> {
             return Ok(None);
         }
         self.end_block()?;
-        self.footer.index_offset = self.output.position();
+        let index_offset = self.output.position();
         self.output.put(&mut self.index)?;
-        self.footer.bloom_offset = self.output.position();
-        self.output.put(&mut self.bloom.finish())?;
-        self.footer.put(&mut self.output.buffer);
+        let bloom_offset = self.output.position();
+        self.output.put(&mut self.bloom.unwrap_or_default().finish())?;
+        Footer { index_offset, bloom_offset, times: self.times }.put(&mut self.output.buffer);
         self.output.send(0).await?;
         Ok(Some(self.output.sent))
     }
@@ -118,6 +113,7 @@ struct Output<'a> {
     sink: &'a mut dyn Sink,
     buffer: Vec<u8>,
     sent: u64,
+    compression: Compression,
     scratch: Vec<u8>,
 }
 
@@ -131,7 +127,7 @@ impl Output<'_> {
         if bytes.len() > MAX_BLOCK_BYTES / 2 {
             bail!(InvalidArgument, "a store file cannot hold a block of {} bytes", bytes.len());
         }
-        format::put_frame(&mut self.buffer, bytes, offset, &mut self.scratch);
+        format::put_frame(&mut self.buffer, bytes, offset, self.compression, &mut self.scratch);
         block.clear();
         Ok(())
     }

@@ -6,12 +6,19 @@
 use basalt_proto::table::Sequence;
 use bytes::{Buf, BufMut};
 
-use crate::cell::{Key, Kind};
+use crate::cell::{Key, Kind, NEVER};
 
 const MIN_CHUNK_BYTES: usize = 1 << 10;
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 const MUTATION_HEADER_BYTES: usize = 4 + 8 + 8;
 const CELL_HEADER_BYTES: usize = 1 + 8 + 4 + 4;
+/// In the byte of a cell's kind: its expiry follows.
+const EXPIRES: u8 = 1 << 7;
+
+/// The room that a cell needs.
+pub fn cell_bytes(key: &Key, value: &[u8]) -> usize {
+    CELL_HEADER_BYTES + 8 * usize::from(key.expires != NEVER) + key.qualifier.len() + value.len()
+}
 
 /// Where a cell is: a chunk, and the offsets in it of the cell and of its mutation.
 #[derive(Clone, Copy)]
@@ -34,10 +41,9 @@ impl Arena {
         self.allocated
     }
 
-    /// Starts a mutation, with room for `cells` whose qualifiers and values take `payload` bytes.
-    pub fn begin(&mut self, sequence: Sequence, row: &[u8], cells: usize, payload: usize) -> Slot {
-        let index =
-            self.room(MUTATION_HEADER_BYTES + row.len() + cells * CELL_HEADER_BYTES + payload);
+    /// Starts a mutation, with room for cells of `bytes` in all.
+    pub fn begin(&mut self, sequence: Sequence, row: &[u8], bytes: usize) -> Slot {
+        let index = self.room(MUTATION_HEADER_BYTES + row.len() + bytes);
         let chunk = &mut self.chunks[index];
         let mutation = chunk.len() as u32;
         chunk.put_u32_ne(row.len() as u32);
@@ -51,7 +57,12 @@ impl Arena {
     pub fn push(&mut self, mutation: Slot, key: &Key, value: &[u8]) -> Slot {
         let chunk = &mut self.chunks[mutation.chunk as usize];
         let cell = chunk.len() as u32;
-        chunk.put_u8(key.kind.code());
+        if key.expires == NEVER {
+            chunk.put_u8(key.kind.code());
+        } else {
+            chunk.put_u8(key.kind.code() | EXPIRES);
+            chunk.put_i64_ne(key.expires);
+        }
         chunk.put_i64_ne(key.timestamp);
         chunk.put_u32_ne(key.qualifier.len() as u32);
         chunk.put_u32_ne(value.len() as u32);
@@ -94,11 +105,13 @@ impl Arena {
         let row_length = mutation.get_u32_ne() as usize;
         let sequence = Sequence { epoch: mutation.get_u64_ne(), counter: mutation.get_u64_ne() };
         let mut cell = &chunk[slot.cell as usize..];
-        let kind = Kind::known(cell.get_u8()).expect("the arena wrote this code");
+        let code = cell.get_u8();
+        let kind = Kind::known(code & !EXPIRES).expect("the arena wrote this code");
+        let expires = if code & EXPIRES == 0 { NEVER } else { cell.get_i64_ne() };
         let timestamp = cell.get_i64_ne();
         let (qualifier_length, value_length) = (cell.get_u32_ne(), cell.get_u32_ne());
         let (qualifier, rest) = cell.split_at(qualifier_length as usize);
-        let key = Key { row: &mutation[..row_length], qualifier, timestamp, kind, sequence };
+        let key = Key { row: &mutation[..row_length], qualifier, timestamp, kind, sequence, expires };
         (key, &rest[..value_length as usize])
     }
 }

@@ -3,16 +3,17 @@
 mod arena;
 mod sorted;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use basalt_proto::table::Sequence;
+use bytes::Bytes;
 use parking_lot::RwLock;
 
 use self::arena::Arena;
 use self::sorted::Sorted;
 use crate::block::{Block, BlockBuilder};
-use crate::cell::{Key, Kind, Place, Write};
+use crate::cell::{Key, Kind, NEVER, Place, Write};
 
 const FIRST_BATCH_BYTES: usize = 512;
 const MAX_BATCH_BYTES: usize = 16 << 10;
@@ -25,6 +26,9 @@ pub(crate) struct Memstore(RwLock<Cells>);
 struct Cells {
     arena: Arena,
     families: BTreeMap<u32, Sorted>,
+    oldest_timestamp: Option<i64>,
+    has_expiring: bool,
+    is_flushed: bool,
 }
 
 impl Cells {
@@ -37,12 +41,15 @@ impl Memstore {
     /// Returns the bytes that it had to allocate.
     pub fn insert(&self, sequence: Sequence, row: &[u8], writes: &[Write]) -> usize {
         let cells = effective_cells(sequence, row, writes);
-        let payload = cells.iter().map(|cell| cell.key.qualifier.len() + cell.value.len()).sum();
+        let bytes = cells.iter().map(|cell| arena::cell_bytes(&cell.key, cell.value)).sum();
 
         let mut all = self.0.write();
         let before = all.allocated();
-        let Cells { arena, families } = &mut *all;
-        let mutation = arena.begin(sequence, row, cells.len(), payload);
+        let timestamps = cells.iter().map(|cell| cell.key.timestamp);
+        all.oldest_timestamp = timestamps.chain(all.oldest_timestamp).min();
+        all.has_expiring |= cells.iter().any(|cell| cell.key.expires != NEVER);
+        let Cells { arena, families, .. } = &mut *all;
+        let mutation = arena.begin(sequence, row, bytes);
         for cells in cells.chunk_by(|a, b| a.family == b.family) {
             let sorted = families.entry(cells[0].family).or_default();
             let mut near = None;
@@ -58,6 +65,35 @@ impl Memstore {
     pub fn families(&self) -> Vec<u32> {
         self.0.read().families.keys().copied().collect()
     }
+
+    pub fn oldest_timestamp(&self) -> Option<i64> {
+        self.0.read().oldest_timestamp
+    }
+
+    pub fn has_expiring(&self) -> bool {
+        self.0.read().has_expiring
+    }
+
+    pub fn note_flushed(&self) {
+        self.0.write().is_flushed = true;
+    }
+
+    /// The memory that only readers keep from being freed.
+    pub fn leftover_bytes(&self) -> usize {
+        let all = self.0.read();
+        if all.is_flushed { all.allocated() } else { 0 }
+    }
+
+    /// A row of the family that is before `end`, though not by many cells.
+    pub fn row_shortly_before(&self, family: u32, end: &[u8]) -> Option<Bytes> {
+        let all = self.0.read();
+        let sorted = all.families.get(&family)?;
+        let position = match end {
+            [] => sorted.end(),
+            _ => sorted.find(&all.arena, &Place::before_row(end), None),
+        };
+        Some(Bytes::copy_from_slice(all.arena.row(sorted.shortly_before(position)?)))
+    }
 }
 
 struct NewCell<'a> {
@@ -69,21 +105,26 @@ struct NewCell<'a> {
 /// A mutation's cells, sorted, without the puts that its later writes undo. Those that remain share
 /// a sequence, so none of them hides another.
 fn effective_cells<'a>(sequence: Sequence, row: &'a [u8], writes: &'a [Write]) -> Vec<NewCell<'a>> {
-    let mut deleted_until = HashMap::new();
+    let (mut deleted_until, mut deleted_at) = (HashMap::new(), HashSet::new());
     let mut cells = Vec::with_capacity(writes.len());
-    for &Write { family, kind, ref qualifier, timestamp, ref value } in writes.iter().rev() {
+    for &Write { family, kind, ref qualifier, timestamp, ref value, expires } in writes.iter().rev() {
         let column = (!kind.spans_family()).then_some(&qualifier[..]);
-        let key = Key { row, qualifier: column.unwrap_or_default(), timestamp, kind, sequence };
-        if kind == Kind::Put {
-            let deleted = |column| deleted_until.get(&(family, column)) >= Some(&timestamp);
-            if !deleted(column) && !deleted(None) {
-                cells.push(NewCell { family, key, value });
+        let qualifier = column.unwrap_or_default();
+        match kind {
+            Kind::Put => {
+                let covers = |column| deleted_until.get(&(family, column)) >= Some(&timestamp);
+                if covers(column) || covers(None) || deleted_at.contains(&(family, column, timestamp)) {
+                    continue;
+                }
             }
-        } else {
-            let until = deleted_until.entry((family, column)).or_insert(timestamp);
-            *until = timestamp.max(*until);
-            cells.push(NewCell { family, key, value: &[] });
+            Kind::DeleteVersion => drop(deleted_at.insert((family, column, timestamp))),
+            Kind::DeleteColumn | Kind::DeleteFamily => {
+                let until = deleted_until.entry((family, column)).or_insert(timestamp);
+                *until = timestamp.max(*until);
+            }
         }
+        let key = Key { row, qualifier, timestamp, kind, sequence, expires };
+        cells.push(NewCell { family, key, value });
     }
     // The sort is stable, so of equal keys the latest write comes first and stays.
     cells.sort_by(|a, b| a.family.cmp(&b.family).then_with(|| a.key.cmp_in_row(&b.key)));

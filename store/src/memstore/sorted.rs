@@ -61,6 +61,17 @@ impl Sorted {
         first.iter().chain(leaves.flat_map(|leaf| &leaf.slots)).copied()
     }
 
+    pub fn end(&self) -> Position {
+        let index = self.leaves.last().map_or(0, |last| last.slots.len());
+        Position { leaf: self.leaves.len().saturating_sub(1), index }
+    }
+
+    /// A slot before `position`, and at most a leaf away.
+    pub fn shortly_before(&self, Position { leaf, index }: Position) -> Option<Slot> {
+        let leaf = if index > 0 { leaf } else { leaf.checked_sub(1)? };
+        Some(self.leaves[leaf].slots[0])
+    }
+
     /// Returns the position after the new slot.
     pub fn insert(&mut self, Position { mut leaf, mut index }: Position, slot: Slot) -> Position {
         let new_leaf = || Leaf { last: slot, slots: Vec::with_capacity(LEAF_SLOTS) };

@@ -51,9 +51,9 @@ async fn a_large_file_is_read_in_few_round_trips() {
     let upper = KeyRange { start: middle.clone(), end: Bytes::new() };
     let half = Store::new(schema(), upper, store.files());
     assert!((48..=52).contains(&(100 * half.file_bytes() / store.file_bytes())));
-    disk.compact(&half, half.plan_compaction(false).unwrap()).await;
+    disk.compact(&half, half.plan_compaction(0).unwrap()).await;
     assert!((2..6).contains(&disk.reads()), "a compaction, which bypasses the cache");
-    assert!(half.plan_compaction(false).is_none() && half.plan_compaction(true).is_none());
+    assert!(half.plan_compaction(0).is_none());
     assert_eq!(
         scan_all(&half).await.unwrap(),
         rows[rows.partition_point(|row| row.key < middle)..]
@@ -75,7 +75,8 @@ async fn a_get_seeks_past_overwritten_versions() {
     };
     let timestamps: Vec<_> = row.unwrap().cells.iter().map(|cell| cell.timestamp).collect();
     assert_eq!(timestamps, [30_000, 0]);
-    assert!(futures::poll!(Box::pin(snapshot.get(&key, &query, sequence(1)))).is_pending());
+    let early = ReadPoint { sequence: sequence(1), now_ms: 0 };
+    assert!(futures::poll!(Box::pin(snapshot.get(&key, &query, early))).is_pending());
 }
 
 #[tokio::test]
@@ -88,8 +89,60 @@ async fn one_column_of_a_wide_row_takes_three_blocks_at_most() {
 
     disk.reads();
     let columns = vec![Columns { family: "a".into(), qualifiers: vec![row(12_345)] }];
-    let query = Query::new(&schema(), &Selection { columns, versions: 1 }).unwrap();
+    let query = Query::new(&schema(), &Selection { columns, ..Selection::default() }).unwrap();
     let found = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
     assert!(matches!(&found.cells[..], [cell] if cell.qualifier == row(12_345)));
     assert!(disk.reads() <= 3);
+}
+
+fn filtered(text: &str, reversed: bool) -> Query {
+    let filter = Some(basalt_proto::filter::parse(text.as_bytes()).unwrap());
+    Query::directed(&schema(), &Selection { filter, ..Selection::default() }, reversed).unwrap()
+}
+
+#[tokio::test]
+async fn filters_of_keys_seek() {
+    let (disk, (store, _)) = (Disk::new(64 << 20), loaded());
+    disk.flush(&store).await;
+    for reversed in [false, true] {
+        disk.reads();
+        let query = filtered("PrefixFilter('row0001000') OR RowFilter(=, 'binary:row00090000')", reversed);
+        let rows = drain(store.snapshot().scan(KeyRange::default(), query, LATEST)).await.unwrap();
+        assert_eq!(rows.iter().filter(|row| !row.cells.is_empty()).count(), 6);
+        assert!(rows.len() <= 9 && disk.reads() <= 8, "{} rows were visited", rows.len());
+    }
+}
+
+#[tokio::test]
+async fn a_wide_row_comes_in_bounded_pieces_even_if_nothing_matches() {
+    let store = Store::new(schema(), KeyRange::default(), Vec::new());
+    let writes: Vec<_> = (0..20_000).map(|column| put(row(column), 1, "v")).collect();
+    store.insert(sequence(1), b"wide", &writes);
+    for (filter, pieces, cells) in [
+        ("ValueFilter(=, 'binary:v')", 5, 20_000),
+        ("ValueFilter(=, 'binary:w')", 5, 0),
+        ("SKIP ValueFilter(=, 'binary:v')", 5, 20_000),
+        ("ColumnPrefixFilter('row0001999')", 1, 10),
+    ] {
+        let mut scanner = store.snapshot().scan(KeyRange::default(), filtered(filter, false), LATEST);
+        let mut found = (0, 0);
+        while let Some(piece) = scanner.next().await.unwrap() {
+            found = (found.0 + 1, found.1 + piece.row.cells.len());
+            assert_eq!(piece.is_last, found.0 == pieces, "{filter}");
+        }
+        assert_eq!(found, (pieces, cells), "{filter}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_has_expired_is_dropped_unread() {
+    let mut schema = Schema::clone(&schema());
+    schema.families[0].ttl_ms = 10;
+    let (disk, store) = (Disk::new(0), Store::new(schema.into(), KeyRange::default(), Vec::new()));
+    store.insert(sequence(1), b"r", &[put("q", 100, "v")]);
+    disk.flush(&store).await;
+    disk.reads();
+    assert!(store.plan_compaction(110).is_none());
+    disk.compact(&store, store.plan_compaction(111).unwrap()).await;
+    assert_eq!((store.files().len(), disk.reads()), (0, 0));
 }

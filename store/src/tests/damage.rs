@@ -10,14 +10,15 @@ const ROWS: u64 = 12;
 
 /// Several blocks, some compressed and some raw.
 async fn small_file() -> Vec<u8> {
-    let store = Store::with_block_bytes(&schema(), KeyRange::default(), &[], 60);
+    let store = Store::new(schema(), KeyRange::default(), Vec::new());
     for row in 0..ROWS {
         let value = if row % 4 == 0 { "ab".repeat(40) } else { row.to_string() };
         let delete = Write { kind: Kind::DeleteColumn, ..put("gone", 5, "") };
         store.insert(sequence(row), format!("row{row}").as_bytes(), &[put("q", 5, value), delete]);
     }
     let mut sink = Written::default();
-    store.freeze().write(2, &mut sink).await.unwrap();
+    let family = Family { block_bytes: 60, ..schema().families[0].clone() };
+    store.freeze(0).write(&family, &mut sink).await.unwrap();
     sink.0.concat()
 }
 
@@ -98,7 +99,7 @@ fn a_malformed_block_is_refused_or_read_to_its_end() {
     let mut builder = BlockBuilder::default();
     for number in 0..40 {
         let (row, sequence) = (&[b'r', number / 2], sequence(number.into()));
-        let key = Key { row, qualifier: &[number], timestamp: 9, kind: Kind::Put, sequence };
+        let key = Key { row, qualifier: &[number], timestamp: 9, kind: Kind::Put, sequence, expires: 20 };
         builder.push(&key, b"value");
     }
     let sound = builder.seal().to_vec();
@@ -122,6 +123,6 @@ fn a_malformed_block_is_refused_or_read_to_its_end() {
     }
 
     let mut tagged = sound;
-    tagged[0] |= 1 << 6;
+    tagged[0] |= 1 << 7;
     assert_eq!(count_from(tagged, b""), Err(Flaw::NewerCells));
 }

@@ -2,7 +2,6 @@
 
 mod cost;
 mod damage;
-mod model;
 mod random;
 
 use std::sync::Arc;
@@ -15,17 +14,22 @@ use bytes::Bytes;
 
 use crate::*;
 
-const LATEST: Sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
+const LATEST: ReadPoint = ReadPoint { sequence: Sequence { epoch: u64::MAX, counter: u64::MAX }, now_ms: 0 };
 
 /// Ids run against the order of names, which is the order of cells.
 fn schema() -> Arc<Schema> {
-    let family = |id, name: &str, max_versions| Family { id, name: name.into(), max_versions };
+    let family = |id, name: &str, max_versions| Family { id, name: name.into(), max_versions, ..Family::default() };
     let families = vec![family(2, "a", 1), family(1, "b", 3)];
-    Arc::new(Schema { id: 1, name: "t".into(), families })
+    Arc::new(Schema { id: 1, name: "t".into(), families, ..Schema::default() })
+}
+
+/// Of family `a`.
+fn major(store: &Store) -> Compaction {
+    store.plan_major(&schema().families[0], 0).unwrap()
 }
 
 fn everything() -> Query {
-    Query::new(&schema(), &Selection { columns: Vec::new(), versions: u32::MAX }).unwrap()
+    Query::new(&schema(), &Selection { versions: u32::MAX, ..Selection::default() }).unwrap()
 }
 
 fn sequence(counter: u64) -> Sequence {
@@ -40,6 +44,7 @@ fn put(qualifier: impl Into<Bytes>, timestamp: i64, value: impl Into<Bytes>) -> 
         qualifier: qualifier.into(),
         timestamp,
         value: value.into(),
+        expires: NEVER,
     }
 }
 
@@ -96,14 +101,15 @@ impl Disk {
         let mut files = Vec::new();
         for family in frozen.families() {
             let mut sink = Written::default();
-            let length = frozen.write(family, &mut sink).await.unwrap();
-            files.push(self.open(family, sink.0.concat(), length).await.unwrap());
+            if let Some(length) = frozen.write(&family, &mut sink).await.unwrap() {
+                files.push(self.open(family.id, sink.0.concat(), length).await.unwrap());
+            }
         }
         store.finish_flush(frozen, files);
     }
 
     async fn flush(&self, store: &Store) {
-        self.finish_flush(store, store.freeze()).await;
+        self.finish_flush(store, store.freeze(0)).await;
     }
 
     async fn compact(&self, store: &Store, compaction: Compaction) {
@@ -121,9 +127,12 @@ impl Disk {
 
 /// Includes the rows that have no cells.
 async fn drain(mut scanner: Scanner) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    while let Some(row) = scanner.next().await? {
-        rows.push(row);
+    let mut rows: Vec<Row> = Vec::new();
+    while let Some(Piece { row, .. }) = scanner.next().await? {
+        match rows.last_mut().filter(|last| last.key == row.key) {
+            Some(last) => last.cells.extend(row.cells),
+            None => rows.push(row),
+        }
     }
     Ok(rows)
 }
@@ -141,7 +150,7 @@ async fn a_store_can_be_used_from_any_task() {
         disk.flush(&store).await;
         store.insert(sequence(2), b"r", &[put("q", 1, "new")]);
         disk.flush(&store).await;
-        disk.compact(&store, store.plan_compaction(true).unwrap()).await;
+        disk.compact(&store, major(&store)).await;
         let row = store.snapshot().get(&"r".into(), &everything(), LATEST).await.unwrap();
         (row, scan_all(&store).await.unwrap())
     });
@@ -157,11 +166,12 @@ async fn a_row_too_large_to_return_is_refused_but_can_be_read_in_parts() {
     for column in 0..5 {
         store.insert(sequence(column), b"wide", &[put(column.to_string(), 1, value.clone())]);
     }
-    let error = scan_all(&store).await.unwrap_err();
+    assert_eq!(scan_all(&store).await.unwrap()[0].cells.len(), 5);
+    let error = store.snapshot().get(&"wide".into(), &everything(), LATEST).await.unwrap_err();
     assert!(error.to_string().starts_with("row wide is over the limit of 48 MiB"), "{error}");
 
     let columns = basalt_proto::table::Columns { family: "a".into(), qualifiers: vec!["3".into()] };
-    let query = Query::new(&schema(), &Selection { columns: vec![columns], versions: 0 }).unwrap();
+    let query = Query::new(&schema(), &Selection { columns: vec![columns], ..Selection::default() }).unwrap();
     let row = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
     assert!(matches!(&row.cells[..], [cell] if cell.value == value));
 }
@@ -181,12 +191,12 @@ async fn a_marker_outlives_a_compaction_that_leaves_out_older_files() {
         );
     }
     let oldest = store.files()[0].file.id();
-    disk.compact(&store, store.plan_compaction(false).unwrap()).await;
+    disk.compact(&store, store.plan_compaction(0).unwrap()).await;
     assert!(matches!(&store.files()[..], [large, _] if large.file.id() == oldest));
 
     let files_alone = Store::new(schema(), KeyRange::default(), store.files());
     assert_eq!(scan_all(&files_alone).await.unwrap()[0].cells, []);
-    disk.compact(&files_alone, files_alone.plan_compaction(true).unwrap()).await;
+    disk.compact(&files_alone, major(&files_alone)).await;
     assert!(files_alone.files().is_empty());
 }
 
@@ -202,14 +212,14 @@ async fn rows_outside_a_share_stay_hidden_in_a_wider_region() {
     let rows = scan_all(&store).await.unwrap();
     assert!(matches!(&rows[..], [row] if row.key == "b"));
     assert_eq!(store.snapshot().get(&"c".into(), &everything(), LATEST).await.unwrap().cells, []);
-    disk.compact(&store, store.plan_compaction(true).unwrap()).await;
+    disk.compact(&store, major(&store)).await;
     assert_eq!(scan_all(&store).await.unwrap(), rows);
 }
 
 #[test]
 fn kinds_keep_their_codes() {
-    for (kind, code) in [(Kind::Put, 1), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)] {
+    for (kind, code) in [(Kind::Put, 1), (Kind::DeleteVersion, 2), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)] {
         assert_eq!((kind.code(), Kind::from_code(code)), (code, Ok(kind)));
     }
-    assert_eq!(Kind::from_code(2).unwrap_err().kind(), basalt_proto::ErrorKind::NewerFormat);
+    assert_eq!(Kind::from_code(4).unwrap_err().kind(), basalt_proto::ErrorKind::NewerFormat);
 }

@@ -1,298 +1,264 @@
 //! Random histories against the model. `BASALT_SEED=n` replays one.
 
-use basalt_proto::table::Columns;
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{RngExt, SeedableRng};
+use basalt_model::{Generator, Model};
+use basalt_proto::table::Mutation;
+use rand::RngExt;
 
-use super::model::Model;
 use super::*;
+use crate::rewrite::Scope;
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 120;
 const STEPS: usize = 1000;
 
 #[tokio::test]
 async fn every_history_agrees_with_the_model() {
-    let seeds = match std::env::var("BASALT_SEED") {
-        Ok(seed) => vec![seed.parse().expect("BASALT_SEED is a number")],
-        Err(_) => (0..SEEDS).collect(),
-    };
-    for seed in seeds {
+    for seed in basalt_model::seeds(SEEDS) {
         if tokio::spawn(World::new(seed).run()).await.is_err() {
             panic!("replay with BASALT_SEED={seed}");
         }
     }
 }
 
+type Logged = (Sequence, Bytes, Vec<Write>);
+
 struct Shard {
     range: KeyRange,
     store: Store,
-    frozen: Option<Frozen>,
+    /// The writes that no file holds.
+    log: Vec<Logged>,
+    /// With how many of those it has.
+    frozen: Option<(Frozen, usize)>,
     compaction: Option<Compaction>,
 }
 
-/// The state of a shard at one read point, and what the model said then.
+/// Every shard at one read point, and what the model said then.
 struct Past {
-    range: KeyRange,
-    snapshot: Snapshot,
-    read_point: Sequence,
+    shards: Vec<(KeyRange, Snapshot)>,
+    at: ReadPoint,
     model: Model,
-}
-
-/// A scan that goes on, a row at a time, while the store changes.
-struct SlowScan {
-    scanner: Scanner,
-    expected: std::vec::IntoIter<Row>,
 }
 
 struct World {
-    rng: StdRng,
+    random: Generator,
     disk: Disk,
-    // Each history has its own shape: few rows make deep columns, many make long files.
-    rows: u32,
-    columns: u32,
-    block_bytes: usize,
     upkeep_chance: f64,
-    delete_chance: f64,
-
+    /// In row order.
     shards: Vec<Shard>,
     model: Model,
     sequence: Sequence,
-    clock: i64,
     pasts: Vec<Past>,
-    slow_scan: Option<SlowScan>,
 }
 
 impl World {
     fn new(seed: u64) -> Self {
-        let mut rng = StdRng::seed_from_u64(seed);
+        let mut random = Generator::new(seed, 100, 1);
+        let mut schema = Schema::clone(&schema());
+        for (family, new) in schema.families.iter_mut().zip(families(&mut random)) {
+            *family = Family { id: family.id, ..new };
+        }
         let mut world = Self {
-            disk: Disk::new(*[0, 4 << 10, 1 << 20].choose(&mut rng).unwrap()),
-            rows: *[1, 4, 20, 200].choose(&mut rng).unwrap(),
-            columns: *[1, 3, 40].choose(&mut rng).unwrap(),
-            block_bytes: *[1, 100, 1000, 16 << 10].choose(&mut rng).unwrap(),
-            upkeep_chance: *[0.005, 0.05, 0.25].choose(&mut rng).unwrap(),
-            delete_chance: *[0.01, 0.1, 0.4].choose(&mut rng).unwrap(),
-            rng,
+            disk: Disk::new(random.pick(&[0, 4 << 10, 1 << 20])),
+            upkeep_chance: random.pick(&[0.02, 0.1, 0.4]),
+            random,
             shards: Vec::new(),
-            model: Model::default(),
+            model: Model::new(schema),
             sequence: sequence(0),
-            clock: 10,
             pasts: Vec::new(),
-            slow_scan: None,
         };
-        world.add_shard(KeyRange::default(), &[]);
+        world.open(KeyRange::default(), Vec::new(), Vec::new());
         world
     }
 
     async fn run(mut self) {
         for _ in 0..STEPS {
-            if self.rng.random_bool(self.upkeep_chance) {
+            if self.random.chance(self.upkeep_chance) {
                 self.upkeep().await;
             }
-            match self.rng.random_range(0..100) {
-                0..70 => self.mutate(),
-                70..85 => self.check_get().await,
-                85..88 => self.check_scan().await,
-                88..96 => self.advance_slow_scan().await,
-                96..98 => self.check_past().await,
-                _ => self.remember(),
+            match self.random.rng.random_range(0..100) {
+                0..70 => self.mutate().await,
+                70..90 => self.now().check_get(&mut self.random).await,
+                90..96 => self.now().check_scan(&mut self.random).await,
+                96..98 => self.pasts.push(self.now()),
+                _ => {
+                    let Some(past) = self.pasts.pop() else { continue };
+                    past.check_get(&mut self.random).await;
+                    past.check_scan(&mut self.random).await;
+                }
             }
         }
+        self.check_nothing_dead_is_left().await;
+    }
+
+    async fn check_nothing_dead_is_left(&mut self) {
+        let all = Selection { versions: u32::MAX, ..Selection::default() };
         for index in 0..self.shards.len() {
             self.settle(index).await;
-            let Shard { range, store, .. } = &self.shards[index];
-            while let Some(compaction) = store.plan_compaction(true) {
+            let (Shard { range, store, .. }, at) = (&self.shards[index], self.now().at);
+            for family in &self.model.schema().families {
+                let Some(compaction) = store.plan_major(family, at.now_ms) else { continue };
                 self.disk.compact(store, compaction).await;
             }
-            assert!(store.most_files() <= 1);
-            // Nothing dead is left, so no row comes without cells.
-            let all = Selection { columns: Vec::new(), versions: u32::MAX };
-            assert_eq!(scan_all(store).await.unwrap(), self.model.scan(range, &all));
+            assert!(store.most_files() <= 1 && store.plan_compaction(at.now_ms).is_none());
+            // So no row comes without cells.
+            let rows = drain(store.snapshot().scan(range.clone(), everything(), at)).await.unwrap();
+            assert_eq!(rows, self.model.scan(range, &all, false, at.now_ms));
         }
     }
 
-    fn add_shard(&mut self, range: KeyRange, files: &[Share]) {
-        let store = Store::with_block_bytes(&schema(), range.clone(), files, self.block_bytes);
-        self.shards.push(Shard { range, store, frozen: None, compaction: None });
-    }
-
-    /// Short names over a few awkward bytes, many of them prefixes of others. Number 0 is empty.
-    fn name(mut number: u32) -> Bytes {
-        let mut name = Vec::new();
-        while number > 0 {
-            name.push([0, b'k', 0xff][(number as usize - 1) % 3]);
-            number = (number - 1) / 3;
+    fn open(&mut self, range: KeyRange, files: Vec<Share>, log: Vec<Logged>) {
+        let store = Store::new(self.model.schema().clone().into(), range.clone(), files);
+        for (sequence, row, writes) in &log {
+            store.insert(*sequence, row, writes);
         }
-        name.into()
+        self.shards.push(Shard { range, store, log, frozen: None, compaction: None });
+        self.shards.sort_by_key(|shard| shard.range.start.clone());
+        self.sequence = Sequence { epoch: self.sequence.epoch + 1, counter: 0 };
     }
 
-    fn row(&mut self) -> Bytes {
-        Self::name(self.rng.random_range(1..=self.rows))
-    }
-
-    fn qualifier(&mut self) -> Bytes {
-        Self::name(self.rng.random_range(0..self.columns))
-    }
-
-    fn range(&mut self) -> KeyRange {
-        let mut edge = || if self.rng.random_bool(0.4) { Bytes::new() } else { self.row() };
-        KeyRange { start: edge(), end: edge() }
-    }
-
-    fn selection(&mut self) -> (Selection, Query) {
-        let mut columns = Vec::new();
-        for _ in 0..self.rng.random_range(0..4u32).saturating_sub(1) {
-            let family = ["a", "b"].choose(&mut self.rng).unwrap().to_string();
-            let qualifiers = (0..self.rng.random_range(0..4)).map(|_| self.qualifier()).collect();
-            columns.push(Columns { family, qualifiers });
-        }
-        let selection = Selection { columns, versions: self.rng.random_range(0..5) };
-        let query = Query::new(&schema(), &selection).unwrap();
-        (selection, query)
-    }
-
-    fn write(&mut self) -> Write {
-        let kind = match self.rng.random_bool(self.delete_chance) {
-            false => Kind::Put,
-            true if self.rng.random_bool(0.7) => Kind::DeleteColumn,
-            true => Kind::DeleteFamily,
-        };
-        let timestamp = match self.rng.random_range(0..200) {
-            0 => *[0, i64::MAX].choose(&mut self.rng).unwrap(),
-            1..80 => self.clock + self.rng.random_range(-8..4),
-            _ => self.clock,
-        };
-        let length = *[0, 2, 2, 8, 8, 150].choose(&mut self.rng).unwrap();
-        let value = (0..length).map(|_| self.rng.random::<u8>()).collect();
-        let family = self.rng.random_range(1..=2);
-        Write { family, kind, qualifier: self.qualifier(), timestamp, value }
-    }
-
-    fn owner(&self, row: &[u8]) -> &Store {
-        &self.shards.iter().find(|shard| shard.range.contains(row)).unwrap().store
-    }
-
-    fn mutate(&mut self) {
-        self.clock += self.rng.random_range(0..2);
+    async fn mutate(&mut self) {
+        self.random.clock += self.random.pick(&[0, 0, 1]);
         self.sequence.counter += 1;
-        let count = *[1, 1, 2, 4, 12].choose(&mut self.rng).unwrap();
-        let (row, writes) = (self.row(), (0..count).map(|_| self.write()).collect::<Vec<_>>());
-        self.owner(&row).insert(self.sequence, &row, &writes);
-        self.model.apply(&row, &writes);
+        let (mutation, now_ms): (Mutation, _) = (self.random.mutation(), self.random.clock);
+        let shard = self.shards.iter_mut().find(|shard| shard.range.contains(&mutation.row)).unwrap();
+        let may_expire = shard.store.has_expiring() || mutation.has_ttl();
+        let prepared = match needs_read(&mutation, may_expire) {
+            true => shard.store.snapshot().prepare(&mutation, may_expire, now_ms).await.unwrap(),
+            false => Prepared::default(),
+        };
+        let (writes, outcome) = prepared.resolve(self.model.schema(), &mutation, now_ms).ok().unzip();
+        assert_eq!(outcome, self.model.apply(&mutation, now_ms), "{mutation:?}");
+        let writes = writes.unwrap_or_default();
+        shard.store.insert(self.sequence, &mutation.row, &writes);
+        shard.log.push((self.sequence, mutation.row, writes));
     }
 
     /// Flushes and compactions start and finish in separate steps, so that they overlap.
     async fn upkeep(&mut self) {
-        let index = self.rng.random_range(0..self.shards.len());
+        let (index, now_ms) = (self.random.rng.random_range(0..self.shards.len()), self.random.clock);
+        let family = self.random.pick(&self.model.schema().families);
         let shard = &mut self.shards[index];
-        match self.rng.random_range(0..100) {
-            0..65 => match shard.frozen.take() {
-                Some(frozen) => self.disk.finish_flush(&shard.store, frozen).await,
-                None => shard.frozen = Some(shard.store.freeze()),
-            },
-            choice @ 65..97 => match shard.compaction.take() {
+        match self.random.rng.random_range(0..100) {
+            0..50 if shard.frozen.is_none() => shard.frozen = Some((shard.store.freeze(now_ms), shard.log.len())),
+            0..50 => shard.finish_flush(&self.disk).await,
+            choice @ 50..88 => match shard.compaction.take() {
                 Some(compaction) => self.disk.compact(&shard.store, compaction).await,
-                None if choice < 80 => shard.compaction = any_run(&shard.store, &mut self.rng),
-                None => shard.compaction = shard.store.plan_compaction(choice > 92),
+                None if choice < 56 => shard.compaction = shard.store.plan_compaction(now_ms),
+                None => {
+                    let all = shard.store.plan_major(&family, now_ms);
+                    shard.compaction = all.map(|all| if choice < 72 { any_run(all, &mut self.random) } else { all });
+                }
             },
-            _ => self.split(index).await,
+            88..91 => self.split(index).await,
+            91..94 => self.merge(index).await,
+            94..97 => self.restart(index),
+            _ => self.alter(),
         }
     }
 
     async fn settle(&mut self, index: usize) {
         let shard = &mut self.shards[index];
-        shard.compaction = None;
-        if let Some(frozen) = shard.frozen.take() {
-            self.disk.finish_flush(&shard.store, frozen).await;
+        shard.finish_flush(&self.disk).await;
+        shard.frozen = Some((shard.store.freeze(self.random.clock), shard.log.len()));
+        shard.finish_flush(&self.disk).await;
+    }
+
+    fn restart(&mut self, index: usize) {
+        let Shard { range, store, log, .. } = self.shards.remove(index);
+        self.open(range, store.files(), log);
+    }
+
+    fn alter(&mut self) {
+        let mut schema = self.model.schema().clone();
+        for (family, new) in schema.families.iter_mut().zip(families(&mut self.random)) {
+            family.change_to(new, self.sequence.epoch, self.random.clock);
         }
-        self.disk.flush(&shard.store).await;
+        self.model.alter(schema, self.random.clock);
+        (0..self.shards.len()).for_each(|index| self.restart(index));
     }
 
     async fn split(&mut self, index: usize) {
         self.settle(index).await;
-        let chosen = self.shards[index].store.split_row().filter(|_| self.rng.random_bool(0.7));
-        let row = chosen.clone().unwrap_or_else(|| self.row());
+        let chosen = self.shards[index].store.split_row().filter(|_| self.random.chance(0.7));
+        let row = chosen.clone().unwrap_or_else(|| self.random.row());
         let Some(halves) = self.shards[index].range.split_at(&row) else {
             return assert_eq!(chosen, None, "the chosen row is not inside the region");
         };
         let files = self.shards.remove(index).store.files();
-        self.sequence = Sequence { epoch: self.sequence.epoch + 1, counter: 0 };
         for half in halves {
-            self.add_shard(half, &files);
-            let rows = scan_all(&self.shards.last().unwrap().store).await.unwrap();
-            assert!(chosen.is_none() || !rows.is_empty(), "the chosen row leaves a half empty");
+            let own = files.iter().filter(|share| !share.range.intersect(&half).is_empty());
+            self.open(half.clone(), own.cloned().collect(), Vec::new());
         }
     }
 
-    async fn check_get(&mut self) {
-        let (row, (selection, query)) = (self.row(), self.selection());
-        let found = self.owner(&row).snapshot().get(&row, &query, self.sequence).await.unwrap();
-        assert_eq!(found, self.model.get(&row, &selection), "{selection:?}");
-    }
-
-    fn now(&mut self) -> Past {
-        let Shard { range, store, .. } = self.shards.choose(&mut self.rng).unwrap();
-        let (range, snapshot, model) = (range.clone(), store.snapshot(), self.model.clone());
-        Past { range, snapshot, read_point: self.sequence, model }
-    }
-
-    fn start_scan(&mut self, past: &Past) -> SlowScan {
-        let (range, (selection, query)) = (self.range(), self.selection());
-        let expected = past.model.scan(&range.intersect(&past.range), &selection).into_iter();
-        SlowScan { scanner: past.snapshot.scan(range, query, past.read_point), expected }
-    }
-
-    async fn check_scan(&mut self) {
-        let now = self.now();
-        let mut scan = self.start_scan(&now);
-        while scan.check_row().await {}
-    }
-
-    async fn advance_slow_scan(&mut self) {
-        let mut scan = self.slow_scan.take().unwrap_or_else(|| {
-            let now = self.now();
-            self.start_scan(&now)
-        });
-        self.slow_scan = scan.check_row().await.then_some(scan);
-    }
-
-    fn remember(&mut self) {
-        let now = self.now();
-        self.pasts.push(now);
-    }
-
-    async fn check_past(&mut self) {
-        if self.pasts.is_empty() {
-            return;
+    async fn merge(&mut self, index: usize) {
+        if index > 0 {
+            self.settle(index - 1).await;
+            self.settle(index).await;
+            let [upper, lower] = [index, index - 1].map(|index| self.shards.remove(index));
+            let range = KeyRange { start: lower.range.start, end: upper.range.end };
+            self.open(range, [lower.store.files(), upper.store.files()].concat(), Vec::new());
         }
-        let past = self.pasts.swap_remove(self.rng.random_range(0..self.pasts.len()));
-        let mut scan = self.start_scan(&past);
-        while scan.check_row().await {}
+    }
 
-        let (row, (selection, query)) = (self.row(), self.selection());
-        let mut expected = past.model.get(&row, &selection);
-        expected.cells.retain(|_| past.range.contains(&row));
-        assert_eq!(past.snapshot.get(&row, &query, past.read_point).await.unwrap(), expected);
+    fn now(&self) -> Past {
+        Past {
+            shards: self.shards.iter().map(|shard| (shard.range.clone(), shard.store.snapshot())).collect(),
+            at: ReadPoint { sequence: self.sequence, now_ms: self.random.clock },
+            model: self.model.clone(),
+        }
     }
 }
 
-impl SlowScan {
-    /// Returns whether there may be more.
-    async fn check_row(&mut self) -> bool {
-        let row = self.scanner.next().await.unwrap();
-        if row.as_ref().is_none_or(|row| !row.cells.is_empty()) {
-            assert_eq!(row, self.expected.next());
+impl Shard {
+    async fn finish_flush(&mut self, disk: &Disk) {
+        if let Some((frozen, writes)) = self.frozen.take() {
+            disk.finish_flush(&self.store, frozen).await;
+            self.log.drain(..writes);
         }
-        row.is_some()
     }
 }
 
-/// A compaction of some neighbouring files. On files this small, the policy takes all or none.
-fn any_run(store: &Store, rng: &mut StdRng) -> Option<Compaction> {
-    let mut compaction = store.plan_compaction(true)?;
-    let end = rng.random_range(1..=compaction.inputs.len());
-    compaction.inputs = compaction.inputs[rng.random_range(0..end)..end].to_vec();
-    compaction.markers = crate::rewrite::Markers::Keep;
-    Some(compaction)
+impl Past {
+    fn shard(&self, is_it: impl Fn(&KeyRange) -> bool) -> &Snapshot {
+        &self.shards.iter().find(|(range, _)| is_it(range)).unwrap().1
+    }
+
+    async fn check_get(&self, random: &mut Generator) {
+        let (row, selection) = (random.row(), random.selection());
+        let query = Query::new(self.model.schema(), &selection).unwrap();
+        let found = self.shard(|range| range.contains(&row)).get(&row, &query, self.at).await.unwrap();
+        assert_eq!(found, self.model.get(&row, &selection, self.at.now_ms), "{selection:?}");
+    }
+
+    /// Goes from shard to shard as a client does, and now and then loses its scanner.
+    async fn check_scan(&self, random: &mut Generator) {
+        let (range, selection, reversed) = (random.range(), random.selection(), random.chance(0.4));
+        let query = Query::directed(self.model.schema(), &selection, reversed).unwrap();
+        let (mut rest, mut state, mut rows) = (Some(range.clone()), Vec::new(), Vec::new());
+        while let Some(left) = rest {
+            let shard = self.shard(|range| if reversed { range.reaches(&left.end) } else { range.contains(&left.start) });
+            let mut scanner = shard.scan(left, query.clone().resuming(&state), self.at);
+            while let Some(piece) = scanner.next().await.unwrap() {
+                rows.extend(piece.is_match.then_some(piece.row));
+                if random.chance(0.1) {
+                    break;
+                }
+            }
+            (rest, state) = (scanner.rest(), scanner.filter_state());
+        }
+        let expected = self.model.scan(&range, &selection, reversed, self.at.now_ms);
+        assert_eq!(rows, expected, "{range:?}, reversed {reversed}, {selection:?}");
+    }
+}
+
+/// With blocks smaller than a master would allow, so that these small files have many.
+fn families(random: &mut Generator) -> [Family; 2] {
+    random.families().map(|family| Family { block_bytes: random.pick(&[1, 100, 1000, 0]), ..family })
+}
+
+/// Some neighbouring files. On files this small, the policy takes all or none.
+fn any_run(all: Compaction, random: &mut Generator) -> Compaction {
+    let end = random.rng.random_range(1..=all.inputs.len());
+    let inputs = all.inputs[random.rng.random_range(0..end)..end].to_vec();
+    Compaction { inputs, scope: Scope::Partial, ..all }
 }

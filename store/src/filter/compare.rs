@@ -1,0 +1,77 @@
+//! Comparing stored bytes with a filter's operand.
+
+use std::cmp::Ordering;
+
+use basalt_proto::Result;
+use basalt_proto::filter::{Comparator, Comparison, Operator};
+use regex::Regex;
+
+use super::pattern;
+
+pub(super) struct Test {
+    comparison: Comparison,
+    text: Text,
+}
+
+enum Text {
+    None,
+    Lowercase(String),
+    Pattern(Regex),
+}
+
+pub(super) fn holds(operator: Operator, order: Ordering) -> bool {
+    match operator {
+        Operator::Equal => order.is_eq(),
+        Operator::NotEqual => order.is_ne(),
+        Operator::Less => order.is_lt(),
+        Operator::LessOrEqual => order.is_le(),
+        Operator::Greater => order.is_gt(),
+        Operator::GreaterOrEqual => order.is_ge(),
+    }
+}
+
+impl Test {
+    pub fn new(comparison: &Comparison) -> Result<Self> {
+        let operand = || String::from_utf8_lossy(&comparison.operand);
+        let text = match comparison.comparator() {
+            Comparator::Substring => Text::Lowercase(operand().to_lowercase()),
+            Comparator::Regex | Comparator::RegexLatin1 => Text::Pattern(pattern::compile(&operand())?),
+            _ => Text::None,
+        };
+        Ok(Self { comparison: comparison.clone(), text })
+    }
+
+    pub fn passes(&self, stored: &[u8]) -> bool {
+        self.order(stored).is_some_and(|order| holds(self.comparison.operator(), order))
+    }
+
+    /// `None` if `stored` has the wrong length to be compared.
+    fn order(&self, stored: &[u8]) -> Option<Ordering> {
+        let operand = &self.comparison.operand[..];
+        let any_bit = |combine: fn(u8, u8) -> u8| {
+            stored.len() == operand.len() && stored.iter().zip(operand).any(|(&a, &b)| combine(a, b) != 0)
+        };
+        let matches = match (self.comparison.comparator(), &self.text) {
+            (Comparator::Binary, _) => return Some(stored.cmp(operand)),
+            (Comparator::Prefix, _) => return Some(stored[..stored.len().min(operand.len())].cmp(operand)),
+            (Comparator::Component, _) => {
+                return Some(stored.get(self.comparison.offset as usize..)?.get(..operand.len())?.cmp(operand));
+            }
+            (Comparator::Long, _) => {
+                let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
+                return Some(number(stored)?.cmp(&number(operand)?));
+            }
+            (Comparator::BitAnd, _) => any_bit(|a, b| a & b),
+            (Comparator::BitOr, _) => any_bit(|a, b| a | b),
+            (Comparator::BitXor, _) => any_bit(|a, b| a ^ b),
+            (Comparator::RegexLatin1, Text::Pattern(pattern)) => {
+                pattern.is_match(&stored.iter().copied().map(char::from).collect::<String>())
+            }
+            (_, Text::Pattern(pattern)) => pattern.is_match(&String::from_utf8_lossy(stored)),
+            (_, Text::Lowercase(part)) => String::from_utf8_lossy(stored).to_lowercase().contains(part),
+            // The null comparator: a stored value is never null.
+            (_, Text::None) => false,
+        };
+        Some(if matches { Ordering::Equal } else { Ordering::Greater })
+    }
+}

@@ -1,0 +1,135 @@
+//! One family's part in a read: which of its cells are returned.
+
+use basalt_proto::Result;
+use basalt_proto::table::{Cell, Family, Sequence};
+use bytes::Bytes;
+
+use super::ReadPoint;
+use super::row::OpenRow;
+use crate::block::BlockCursor;
+use crate::cell::{InRow, Key, Place};
+use crate::filter::{Filter, Next, Seen, Verdict};
+use crate::merge::{Merge, Step};
+use crate::query::Wanted;
+use crate::visibility::{Fate, Visibility};
+
+pub(super) struct FamilyReader {
+    pub merge: Merge,
+    matcher: Matcher,
+}
+
+impl FamilyReader {
+    pub fn new(merge: Merge, family: &Family, name: Bytes, wanted: Wanted, at: ReadPoint) -> Self {
+        let matcher = Matcher {
+            name,
+            wanted,
+            read_point: at.sequence,
+            visibility: Visibility::new(family, at.now_ms),
+            matched: 0,
+            versions: 0,
+            is_column_closed: false,
+            target: Bytes::new(),
+        };
+        Self { merge, matcher }
+    }
+
+    pub fn start_row(&mut self) {
+        self.matcher.visibility.start_row();
+        (self.matcher.matched, self.matcher.is_column_closed) = (0, false);
+    }
+
+    /// Adds cells to `row`. Returns whether it has moved past the row, and not just filled a piece.
+    pub async fn read(&mut self, row: &mut OpenRow, filter: &mut Option<Filter>) -> Result<bool> {
+        while let Some(cell) = self.merge.cell().filter(|cell| cell.key().row == row.key) {
+            if !row.take_step() {
+                return Ok(false);
+            }
+            match self.matcher.visit(cell, row, filter) {
+                Some(in_row) => self.merge.seek(&Place { row: &row.key, in_row }).await?,
+                None if self.merge.step()? == Step::NeedsBlock => self.merge.refill().await?,
+                None => {}
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Where the next of `qualifiers`, which are sorted, begins, unless `key` bears on one of them.
+#[inline]
+pub(crate) fn column_gap<'a>(qualifiers: &'a [Bytes], key: &Key) -> Option<InRow<'a>> {
+    match qualifiers.get(qualifiers.partition_point(|wanted| wanted < key.qualifier)) {
+        _ if key.kind.spans_family() => None,
+        Some(wanted) if wanted == key.qualifier => None,
+        Some(wanted) => Some(InRow::BeforeColumn(wanted)),
+        None => Some(InRow::End),
+    }
+}
+
+struct Matcher {
+    name: Bytes,
+    wanted: Wanted,
+    read_point: Sequence,
+    visibility: Visibility,
+    /// The cells of this row that have matched.
+    matched: u64,
+    /// The versions of this column that have matched.
+    versions: u32,
+    is_column_closed: bool,
+    /// The qualifier that the filter last asked for.
+    target: Bytes,
+}
+
+impl Matcher {
+    /// Returns the place to go on from, unless that is the next cell.
+    #[inline]
+    fn visit(&mut self, cell: &BlockCursor, row: &mut OpenRow, filter: &mut Option<Filter>) -> Option<InRow<'_>> {
+        let key = cell.key();
+        if self.wanted.qualifiers.as_ref().is_some_and(|only| column_gap(only, &key).is_some()) {
+            return column_gap(self.wanted.qualifiers.as_ref()?, &key);
+        }
+        if key.sequence > self.read_point {
+            return None;
+        }
+        if self.visibility.enter(&key) {
+            (self.versions, self.is_column_closed) = (0, false);
+        }
+        let is_too_old = key.timestamp < *self.wanted.timestamps.start();
+        if !key.kind.spans_family()
+            && (self.is_column_closed || is_too_old || self.visibility.is_column_full())
+        {
+            return Some(InRow::AfterColumn(self.visibility.column()));
+        }
+        if self.visibility.judge(&key) != Fate::Live || key.timestamp > *self.wanted.timestamps.end() {
+            return None;
+        }
+
+        let Key { qualifier, timestamp, .. } = key;
+        let seen = || Seen { family: &self.name, qualifier, timestamp, value: cell.value() };
+        let verdict = filter.as_mut().map_or(Verdict::INCLUDE, |filter| filter.judge(&seen()));
+        if verdict.include && self.versions == self.wanted.versions {
+            self.is_column_closed = true;
+        } else if verdict.include {
+            if self.matched == self.wanted.end {
+                return Some(InRow::End);
+            }
+            if self.matched >= self.wanted.offset {
+                let (qualifier, value) = cell.shared();
+                let value = verdict.form.of(value);
+                row.push(Cell { family: self.name.clone(), qualifier, timestamp, value });
+            }
+            self.matched += 1;
+            self.versions += 1;
+            // As in HBase, a filter is shown versions until it passes one too many.
+            self.is_column_closed = filter.is_none() && self.versions == self.wanted.versions;
+        }
+        match verdict.next {
+            Next::Cell => None,
+            Next::Column => Some(InRow::AfterColumn(self.visibility.column())),
+            Next::Qualifier(target) => {
+                self.target = target;
+                Some(InRow::BeforeColumn(&self.target))
+            }
+            Next::Family => Some(InRow::End),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Gets and scans.
+
+mod family;
+mod row;
+mod scan;
+
+use std::sync::Arc;
+
+use basalt_proto::Result;
+use basalt_proto::table::{KeyRange, Row, Sequence};
+use bytes::Bytes;
+
+pub(crate) use self::family::column_gap;
+use self::family::FamilyReader;
+pub use self::row::Piece;
+use self::row::RowReader;
+pub(crate) use self::row::{CELL_OVERHEAD_BYTES, check_row_bytes};
+pub use self::scan::Scanner;
+use crate::cursor::Cursor;
+use crate::file::{Caching, RowHash};
+use crate::merge::Merge;
+use crate::query::{Query, Wanted};
+use crate::share::Share;
+use crate::store::View;
+
+/// What a read sees: the writes up to and including `sequence`, less what has expired by `now_ms`.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadPoint {
+    pub sequence: Sequence,
+    pub now_ms: i64,
+}
+
+/// A store's memstores and files at one moment, kept alive.
+#[derive(Clone)]
+pub struct Snapshot(pub(crate) Arc<View>);
+
+impl Snapshot {
+    /// The row, with no cells if nothing matches.
+    pub async fn get(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<Row> {
+        let mut reader = RowReader::new(query.filter.clone());
+        if !self.0.range.contains(row) || reader.gap_around(row).is_some() {
+            return Ok(Row { key: row.clone(), cells: Vec::new() });
+        }
+        reader.families = self.readers_of_row(row, query, at).await?;
+        reader.begin(row.clone());
+        reader.read_whole().await
+    }
+
+    /// The rows of `range` that lie in the region.
+    pub fn scan(&self, range: KeyRange, query: Query, at: ReadPoint) -> Scanner {
+        Scanner::new(self.clone(), range, query, at)
+    }
+
+    async fn readers_of_row(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<Vec<FamilyReader>> {
+        self.readers(query, &KeyRange::of_row(row), at, may_hold(row)).await
+    }
+
+    async fn readers(
+        &self,
+        query: &Query,
+        range: &KeyRange,
+        at: ReadPoint,
+        relevant: impl Fn(&Share) -> bool,
+    ) -> Result<Vec<FamilyReader>> {
+        let mut readers = Vec::with_capacity(query.families.len());
+        for wanted in &query.families {
+            let family = &self.0.schema.families[wanted.family];
+            // Older cells have no bearing on newer ones.
+            let is_recent = |share: &Share| share.file.times().newest >= *wanted.timestamps.start();
+            let cursors = self.cursors(family.id, range, |share| is_recent(share) && relevant(share));
+            let merge = Merge::open(cursors).await?;
+            let name = self.0.names[wanted.family].clone();
+            readers.push(FamilyReader::new(merge, family, name, wanted.clone(), at));
+        }
+        Ok(readers)
+    }
+
+    /// Every cell of one family of one row.
+    pub(crate) async fn cells_of(&self, row: &Bytes, family: u32) -> Result<Merge> {
+        Merge::open(self.cursors(family, &KeyRange::of_row(row), may_hold(row))).await
+    }
+
+    fn cursors(&self, family: u32, range: &KeyRange, relevant: impl Fn(&Share) -> bool) -> Vec<Cursor> {
+        let shares = self.0.shares(family).iter().filter(|share| relevant(share));
+        (self.0.memstores().map(|memstore| Cursor::of_memstore(memstore, family, range)))
+            .chain(shares.map(|share| Cursor::of_share(share, range, Caching::Use)))
+            .collect()
+    }
+
+    fn family_id(&self, wanted: &Wanted) -> u32 {
+        self.0.schema.families[wanted.family].id
+    }
+}
+
+fn may_hold(row: &[u8]) -> impl Fn(&Share) -> bool {
+    let hash = RowHash::of(row);
+    move |share| share.range.contains(row) && share.file.may_hold(row, hash)
+}
+
+fn overlaps(range: &KeyRange) -> impl Fn(&Share) -> bool {
+    move |share| share.narrowed(range).bytes() > 0
+}

@@ -1,0 +1,144 @@
+//! Reading one row across its families, a bounded piece at a time.
+
+use std::mem;
+
+use basalt_proto::table::{Cell, KeyRange, Row};
+use basalt_proto::{Result, bail};
+use bytes::Bytes;
+
+use super::family::FamilyReader;
+use crate::filter::Filter;
+
+const MAX_ROW_BYTES: usize = 48 << 20;
+/// What a cell takes beyond its family, qualifier and value: at most in a reply, about in memory.
+pub(crate) const CELL_OVERHEAD_BYTES: usize = 104;
+const PIECE_BYTES: usize = 1 << 20;
+/// Cells that do not match count too, so that a piece takes a bounded time.
+const PIECE_STEPS: usize = 4096;
+
+/// What a bounded amount of work on one row gave. It may have no cells.
+#[derive(Debug, PartialEq)]
+pub struct Piece {
+    pub row: Row,
+    /// The row has no more pieces.
+    pub is_last: bool,
+    /// This piece of the row or an earlier one has cells.
+    pub is_match: bool,
+    /// The stored cells that were looked at.
+    pub steps: usize,
+}
+
+#[derive(Default)]
+pub(super) struct OpenRow {
+    pub key: Bytes,
+    cells: Vec<Cell>,
+    bytes: usize,
+    /// Where this piece ends.
+    byte_limit: usize,
+    steps: usize,
+}
+
+impl OpenRow {
+    /// Counts a step, unless the piece is full.
+    #[inline]
+    pub fn take_step(&mut self) -> bool {
+        self.steps += 1;
+        self.steps <= PIECE_STEPS && self.bytes < self.byte_limit
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: Cell) {
+        self.bytes += cell.family.len() + cell.qualifier.len() + cell.value.len();
+        self.bytes += CELL_OVERHEAD_BYTES;
+        self.cells.push(cell);
+    }
+}
+
+pub(super) struct RowReader {
+    pub families: Vec<FamilyReader>,
+    pub filter: Option<Filter>,
+    row: OpenRow,
+    /// The family being read, while in a row.
+    family: Option<usize>,
+    is_match: bool,
+    /// Neighbouring rows tend to be alike.
+    cells_hint: usize,
+}
+
+impl RowReader {
+    pub fn new(filter: Option<Filter>) -> Self {
+        let (families, row) = Default::default();
+        Self { families, filter, row, family: None, is_match: false, cells_hint: 0 }
+    }
+
+    pub fn is_in_row(&self) -> bool {
+        self.family.is_some()
+    }
+
+    /// If the filter rules `row` out by its key, rows around it of which the same is true.
+    pub fn gap_around(&mut self, row: &Bytes) -> Option<KeyRange> {
+        self.filter.as_mut()?.start_row(row)
+    }
+
+    /// Starts on a row that is in no [gap](Self::gap_around).
+    pub fn begin(&mut self, key: Bytes) {
+        self.families.iter_mut().for_each(FamilyReader::start_row);
+        self.row = OpenRow { key, cells: Vec::with_capacity(self.cells_hint), ..OpenRow::default() };
+        (self.family, self.is_match) = (Some(0), false);
+    }
+
+    pub async fn read_whole(&mut self) -> Result<Row> {
+        while !self.gather().await? {}
+        Ok(self.take(true).row)
+    }
+
+    pub async fn read_piece(&mut self) -> Result<Piece> {
+        let is_last = self.gather().await?;
+        if is_last || !self.filter.as_ref().is_some_and(Filter::needs_whole_rows) {
+            return Ok(self.take(is_last));
+        }
+        let row = Row { key: self.row.key.clone(), cells: Vec::new() };
+        Ok(Piece { row, is_last, is_match: false, steps: self.row.steps })
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.row.bytes + self.families.iter().map(|family| family.merge.buffered_bytes()).sum::<usize>()
+    }
+
+    /// Reads on for one piece. Returns whether the row has ended.
+    async fn gather(&mut self) -> Result<bool> {
+        (self.row.steps, self.row.byte_limit) = (0, self.row.bytes + PIECE_BYTES);
+        while let Some(family) = self.family {
+            match self.families.get_mut(family) {
+                Some(reader) if !reader.read(&mut self.row, &mut self.filter).await? => break,
+                Some(_) => self.family = Some(family + 1),
+                None => self.family = None,
+            }
+        }
+        check_row_bytes(&self.row.key, self.row.bytes)?;
+        Ok(self.family.is_none())
+    }
+
+    fn take(&mut self, is_last: bool) -> Piece {
+        let mut cells = mem::take(&mut self.row.cells);
+        self.cells_hint = cells.len().min(256);
+        if let Some(filter) = self.filter.as_mut().filter(|_| is_last) {
+            filter.end_row(&mut cells, self.is_match);
+        }
+        self.is_match |= !cells.is_empty();
+        self.row.bytes = 0;
+        let key = if is_last { mem::take(&mut self.row.key) } else { self.row.key.clone() };
+        Piece { row: Row { key, cells }, is_last, is_match: self.is_match, steps: self.row.steps }
+    }
+}
+
+pub(crate) fn check_row_bytes(row: &[u8], bytes: usize) -> Result<()> {
+    if bytes > MAX_ROW_BYTES {
+        let (row, limit) = (row.escape_ascii(), MAX_ROW_BYTES >> 20);
+        bail!(
+            InvalidArgument,
+            "row {row} is over the limit of {limit} MiB for reading it at once; select fewer columns or versions"
+        );
+    }
+    Ok(())
+}
