@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_client(false)
         .build_server(false)
         .type_attribute("basalt.catalog.Command.op", "#[derive(derive_more::From)]");
-    for shared in ["master", "node", "rpc", "table"] {
+    for shared in ["filter", "master", "node", "rpc", "table"] {
         builder =
             builder.extern_path(format!(".basalt.{shared}"), format!("::basalt_proto::{shared}"));
     }

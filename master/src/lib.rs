@@ -25,7 +25,8 @@ use crate::leader::Leader;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// How long a region server may be silent before it is fenced and its regions reassigned.
+    /// How long a region server may be silent before it is fenced and its regions reassigned. One
+    /// that also ignores a probe gets half of this, and one whose port is closed none.
     #[serde(with = "humantime_serde")]
     pub server_timeout: Duration,
 }
@@ -38,7 +39,7 @@ impl Default for Config {
 
 impl Config {
     pub fn check(&self) -> Result<()> {
-        let shortest = 2 * leader::HEARTBEAT_HOLD;
+        let shortest = 4 * leader::HEARTBEAT_HOLD;
         if self.server_timeout < shortest {
             bail!(InvalidArgument, "master.server_timeout must be at least {shortest:?}");
         }

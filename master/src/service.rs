@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use basalt_proto::master::{self, Health, Op, Reply, Request};
+use basalt_proto::master::{self, Health, Namespaces, Op, Reply, Request, Snapshot};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::Schema;
 use basalt_proto::{Result, bail, error};
 use tokio::time::timeout;
 
 use crate::catalog::{self, TableRecord, queries};
-use crate::leader::{HEARTBEAT_HOLD, Leader};
+use crate::leader::{Leader, MOMENT};
 use crate::{Master, propose};
 
 #[async_trait]
@@ -29,21 +29,41 @@ impl Service<master::Master> for Master {
 
 impl Master {
     async fn answer(&self, header: Header, op: Op) -> Result<Reply> {
-        let (quorum, id) = (&self.quorum, header.id);
+        let (quorum, id) = (&self.quorum, || header.id.clone());
         let leader = self.leader().await?;
         let commit =
             async |op: catalog::Op| propose::<Empty>(quorum, None, op).await.map(Reply::of);
+        let change =
+            async |op: catalog::Op| propose::<Empty>(quorum, id(), op).await.map(Reply::of);
+        let remove = async |op: catalog::Op| {
+            let table: TableRecord = propose(quorum, id(), op).await?;
+            leader.until(|topology| topology.has_removed(table.id())).await.map(done)
+        };
         Ok(match op {
-            Op::CreateTable(create) => Reply::of(propose::<Schema>(quorum, id, create).await?),
+            Op::CreateTable(create) => Reply::of(propose::<Schema>(quorum, id(), create).await?),
             Op::AlterTable(alter) => {
-                let table: TableRecord = propose(quorum, id, alter).await?;
+                let table: TableRecord = propose(quorum, id(), alter).await?;
                 leader.until(|topology| topology.has_applied_schema(&table)).await?;
                 Reply::of(table.schema.unwrap_or_default())
             }
-            Op::DropTable(drop) => {
-                let table: TableRecord = propose(quorum, id, drop).await?;
-                leader.until(|topology| topology.has_removed(table.id())).await?;
-                Reply::of(Empty {})
+            Op::SetEnabled(set) => {
+                let table: TableRecord = propose(quorum, id(), set).await?;
+                leader.until(|topology| !table.is_disabled() || topology.has_disabled(table.id())).await.map(done)?
+            }
+            Op::DropTable(drop) => remove(drop.into()).await?,
+            Op::TruncateTable(truncate) => remove(truncate.into()).await?,
+            Op::RestoreSnapshot(restore) => remove(restore.into()).await?,
+            Op::CreateSnapshot(create) => Reply::of(propose::<Snapshot>(quorum, id(), create).await?),
+            Op::CloneSnapshot(clone) => Reply::of(propose::<Schema>(quorum, id(), clone).await?),
+            Op::DropSnapshot(drop) => change(drop.into()).await?,
+            Op::CreateNamespace(create) => change(create.into()).await?,
+            Op::DropNamespace(drop) => change(drop.into()).await?,
+            Op::SetBalancer(set) => change(set.into()).await?,
+            Op::MergeRegions(merge) => leader.merge(merge).await.map(done)?,
+            Op::MoveRegion(request) => leader.move_region(request).await.map(done)?,
+            Op::ListNamespaces(_) => Reply::of(Namespaces { names: quorum.read(queries::namespaces).await? }),
+            Op::ListSnapshots(list) => {
+                Reply::of(quorum.read(move |state| queries::list_snapshots(state, &list.after)).await?)
             }
             Op::ListTables(list) => {
                 Reply::of(quorum.read(move |state| queries::list_tables(state, &list.after)).await?)
@@ -53,7 +73,7 @@ impl Master {
                 Reply::of(table.schema.unwrap_or_default())
             }
             Op::LocateRegions(at) => Reply::of(
-                quorum.read(move |state| queries::locate(state, &at.table, &at.row)).await?,
+                quorum.read(move |state| queries::locate(state, &at)).await?,
             ),
             Op::OpenRegion(open) => {
                 Reply::of(quorum.read(move |state| queries::region_state(state, open.claim)).await?)
@@ -64,7 +84,7 @@ impl Master {
                 ..leader.health().await?
             }),
             Op::Register(register) => {
-                Reply::of(propose::<master::Registration>(quorum, id, register).await?)
+                Reply::of(propose::<master::Registration>(quorum, id(), register).await?)
             }
             Op::Heartbeat(heartbeat) => Reply::of(leader.heartbeat(heartbeat).await?),
             Op::CommitFiles(files) => commit(files.into()).await?,
@@ -77,8 +97,12 @@ impl Master {
     /// A member that has just been elected is a moment from having taken up its duties.
     async fn leader(&self) -> Result<Arc<Leader>> {
         let mut leader = self.leader.subscribe();
-        let ready = timeout(HEARTBEAT_HOLD, leader.wait_for(Option::is_some)).await;
+        let ready = timeout(MOMENT, leader.wait_for(Option::is_some)).await;
         let leader = ready.ok().and_then(|leader| leader.ok()?.clone());
         leader.ok_or_else(|| error!(Unavailable, "the master has not opened the catalog yet"))
     }
+}
+
+fn done((): ()) -> Reply {
+    Reply::of(Empty {})
 }

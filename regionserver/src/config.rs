@@ -5,7 +5,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The memory for memstores and the block cache, half each. None is taken until it is needed.
+    /// The memory for memstores, the block cache, requests and scanners. None is taken until it is needed.
     pub memory: ByteSize,
     /// A region's memstore is flushed when it reaches this size, or `split_size` if that is less.
     pub flush_size: ByteSize,
@@ -41,12 +41,21 @@ impl Config {
         Ok(())
     }
 
+    /// It includes the indexes and Bloom filters of open files.
     pub(crate) fn block_cache_bytes(&self) -> u64 {
-        self.memory.as_u64() / 2
+        self.memory.as_u64() / 5 * 2
     }
 
     pub(crate) fn memstore_bytes(&self) -> u64 {
-        self.memory.as_u64() / 2
+        self.memory.as_u64() / 5 * 2
+    }
+
+    pub(crate) fn request_bytes(&self) -> u64 {
+        self.memory.as_u64() / 10
+    }
+
+    pub(crate) fn scanner_bytes(&self) -> u64 {
+        self.memory.as_u64() / 20
     }
 
     pub(crate) fn flush_bytes(&self) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use basalt_client::Client;
 use basalt_proto::master::Master;
@@ -15,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Config;
 use crate::log::Log;
-use crate::memory::Memory;
+use crate::memory::{Memory, Requests};
 use crate::room::Room;
 use crate::store_files::StoreFiles;
 
@@ -27,6 +28,9 @@ pub struct Host {
     pub files: Arc<StoreFiles>,
     pub log: Log,
     pub memory: Memory,
+    pub requests: Requests,
+    /// Counts reads and writes, so that compaction can tell when it is in their way.
+    pub calls: AtomicU64,
     pub room: Arc<Room>,
     pub flushes: Semaphore,
     pub compactions: Semaphore,
@@ -40,6 +44,8 @@ impl Host {
         Self {
             log: Log::default(),
             memory: Memory::new(config.memstore_bytes()),
+            requests: Requests::new(config.request_bytes()),
+            calls: AtomicU64::new(0),
             room: Arc::new(room),
             flushes: Semaphore::new(CONCURRENT_FLUSHES),
             compactions: Semaphore::new(cores.div_ceil(2)),

@@ -9,13 +9,15 @@ use crate::region::Unflushed;
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Under pressure every write asks for a round; this spaces them out.
 const PAUSE: Duration = Duration::from_millis(5);
+/// How long a write that skipped the log may be in memory alone.
+const UNLOGGED_LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn run(server: &Incarnation) -> ! {
     let host = &server.host;
     loop {
         let _ = tokio::time::timeout(INTERVAL, host.memory.pressure.notified()).await;
-        // Read first: a record that is durable by now has been counted by its region.
-        let durable = host.log.durable();
+        // Read first: a record that is acknowledged by now has been counted by its region.
+        let durable = host.log.acknowledged();
         let regions = server.regions();
         let unflushed = regions.iter().filter_map(|region| region.unflushed_from());
         host.log.trim(unflushed.fold(durable, Position::min));
@@ -29,7 +31,11 @@ pub async fn run(server: &Incarnation) -> ! {
         for chosen in choose_flushes(&memstores, unflushed_limit, stale_before) {
             regions[chosen].request_flush();
         }
-        drop(regions);
+        for (region, memstore) in regions.into_iter().zip(memstores) {
+            if memstore.unlogged_since.is_some_and(|since| since.elapsed() > UNLOGGED_LIMIT) {
+                region.request_flush();
+            }
+        }
         server.scanners.expire();
         tokio::time::sleep(PAUSE).await;
     }
@@ -57,7 +63,7 @@ mod tests {
     use super::*;
 
     fn memstore(bytes: u64, from: Position) -> Unflushed {
-        Unflushed { bytes, from: Some(from), flush_wanted: false }
+        Unflushed { bytes, from: Some(from), ..Unflushed::default() }
     }
 
     #[test]

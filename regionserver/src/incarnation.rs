@@ -53,7 +53,7 @@ impl Incarnation {
             id,
             host: Arc::new(Host::new(config.clone(), client.clone(), files.clone(), room)),
             recovery: Recovery::new(client.files()),
-            scanners: Scanners::default(),
+            scanners: Scanners::new(config.scanner_bytes()),
             news: Notify::new(),
             tenures: RwLock::default(),
             leaving: AtomicBool::new(false),
@@ -163,7 +163,7 @@ impl Incarnation {
             // A later epoch proves that the earlier tenure has committed its departure.
             let is_new = tenures.get(&region).is_none_or(|tenure| tenure.claim.epoch < epoch);
             if is_new {
-                tenures.insert(region, Arc::new(Tenure::new(Claim { region, epoch })));
+                tenures.insert(region, Arc::new(Tenure::new(Claim { region, epoch }, assignment.intent())));
             }
             let tenure = tenures[&region].clone();
             if tenure.claim.epoch == epoch {

@@ -61,7 +61,7 @@ impl RegionServer {
     }
 
     async fn live(self: Arc<Self>, config: Config, me: Member, client: Client) {
-        let files = Arc::new(StoreFiles::new(client.files(), config.block_cache_bytes()));
+        let files = Arc::new(StoreFiles::new(&client, config.block_cache_bytes()));
         let mut backoff = Backoff::default();
         let begin =
             || self.stopping.run_until_cancelled(Incarnation::begin(&config, &me, &client, &files));

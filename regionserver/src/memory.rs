@@ -1,8 +1,11 @@
-//! The memory that all memstores share.
+//! The memory that all memstores share, and that all writes under way do.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::Notify;
+use basalt_proto::regionserver::Mutate;
+use basalt_proto::{Result, error};
+use prost::Message;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 pub struct Memory {
     limit: u64,
@@ -40,5 +43,30 @@ impl Memory {
     pub fn give_back(&self, bytes: u64) {
         self.used.fetch_sub(bytes, Ordering::Relaxed);
         self.relief.notify_waiters();
+    }
+}
+
+/// Counted in KiB.
+pub struct Requests {
+    free: Semaphore,
+    limit: u32,
+}
+
+impl Requests {
+    /// A request's bytes are held as it came, as its log record, and in the log's queue.
+    const COPIES: usize = 3;
+    const CHANGE_BYTES: usize = 256;
+
+    pub fn new(bytes: u64) -> Self {
+        let limit = (bytes >> 10).try_into().unwrap_or(u32::MAX);
+        Self { free: Semaphore::new(limit as usize), limit }
+    }
+
+    /// One that is larger than the limit gets in when it is alone.
+    pub fn admit(&self, request: &Mutate) -> Result<SemaphorePermit<'_>> {
+        let changes: usize = request.mutations.iter().map(|mutation| mutation.changes.len()).sum();
+        let bytes = Self::COPIES * request.encoded_len() + Self::CHANGE_BYTES * changes;
+        let permit = self.free.try_acquire_many(bytes.div_ceil(1 << 10).min(self.limit as usize) as u32);
+        permit.map_err(|_| error!(Busy, "the region server has too many writes under way"))
     }
 }

@@ -3,13 +3,14 @@
 //! A scanner is kept between pages so that a region is read at one point. It is only a cache: each
 //! request says where to start, so a lost scanner is replaced by a new one.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use basalt_proto::Result;
 use basalt_proto::regionserver::{Page, Scan};
-use basalt_store::Scanner;
-use bytes::Bytes;
+use basalt_proto::table::KeyRange;
+use basalt_store::{Piece, Scanner};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::Instant;
@@ -19,87 +20,109 @@ use crate::region::Region;
 const MAX_SCANNERS: usize = 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const PAGE_BYTES: usize = 1 << 20;
-/// Hidden rows count too, so that a page takes a bounded time even if it comes out empty.
-const PAGE_ROWS: usize = 16_384;
-/// Other calls get a turn after this many rows.
-const YIELD_ROWS: usize = 256;
+/// A page ends after this long even if it is empty, so that a filter cannot make a call time out.
+const PAGE_TIME: Duration = Duration::from_millis(250);
+/// Other calls get a turn after this many stored cells.
+const YIELD_STEPS: usize = 2048;
 
-#[derive(Default)]
-pub struct Scanners(Mutex<HashMap<u64, Parked>>);
+pub struct Scanners {
+    parked: Mutex<HashMap<u64, Parked>>,
+    limit_bytes: usize,
+}
 
 struct Parked {
     scanner: Scanner,
     epoch: u64,
-    /// The start of the request that continues it.
-    resume: Bytes,
     since: Instant,
 }
 
 impl Scanners {
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { parked: Mutex::default(), limit_bytes: limit_bytes as usize }
+    }
+
     pub async fn next_page(&self, region: &Region, request: Scan) -> Result<Page> {
-        region.check_open()?;
-        let range = request.range.unwrap_or_default();
-        let goes_on = !region.range.end.is_empty() && !range.ends_by(&region.range.end);
-        let parked = self.0.lock().remove(&request.scanner);
+        let _turn = region.read_turn().await?;
+        let (epoch, began) = (region.claim.epoch, Instant::now());
+        let parked = self.parked.lock().remove(&request.scanner);
+        let parked = parked.filter(|it| it.epoch == epoch && it.scanner.rest() == request.range);
+        let mut page = Page { continues: parked.is_some(), ..Page::default() };
         let mut scanner = match parked {
-            Some(parked) if parked.epoch == region.claim.epoch && parked.resume == range.start => {
-                parked.scanner
-            }
-            _ => region.scan(range, &request.selection.unwrap_or_default()).await?,
+            Some(parked) => parked.scanner,
+            None => region.scan(&request).await?,
         };
 
-        let mut page = Page::default();
-        let mut bytes = 0;
-        for visited in 1.. {
-            let Some(mut row) = scanner.next().await? else {
-                page.resume = goes_on.then(|| region.range.end.clone());
-                break;
-            };
-            let key = row.key.clone();
-            if !row.cells.is_empty() {
-                if request.keys_only {
-                    row.cells.clear();
-                }
-                bytes += row.encoded_len();
-                page.rows.push(row);
+        let (mut bytes, mut rows, mut steps) = (0, 0, 0);
+        let is_full = loop {
+            let Some(piece) = scanner.next().await? else { break false };
+            page.unfinished = piece.is_match && !piece.is_last;
+            rows += u32::from(piece.is_match && piece.is_last);
+            steps += piece.steps;
+            bytes += add(&mut page, piece, request.keys_only);
+            if request.limit != 0 && rows == request.limit {
+                return Ok(page);
             }
-            if request.limit != 0 && page.rows.len() >= request.limit as usize {
-                break;
-            }
-            if bytes >= PAGE_BYTES || visited >= PAGE_ROWS {
-                let resume = Bytes::from([&key[..], &[0]].concat());
-                page.resume = Some(resume.clone());
-                let (epoch, since) = (region.claim.epoch, Instant::now());
-                page.scanner = self.park(Parked { scanner, epoch, resume, since });
-                break;
-            }
-            if visited % YIELD_ROWS == 0 {
+            if steps >= YIELD_STEPS && began.elapsed() < PAGE_TIME {
+                steps = 0;
                 tokio::task::yield_now().await;
             }
+            if bytes >= PAGE_BYTES || steps >= YIELD_STEPS {
+                break true;
+            }
+        };
+        page.resume = scanner.rest().map(|KeyRange { start, end }| if request.reversed { end } else { start });
+        page.filter_state = scanner.filter_state();
+        if is_full && page.resume.is_some() {
+            page.scanner = self.park(Parked { scanner, epoch, since: Instant::now() });
         }
         Ok(page)
     }
 
     fn park(&self, scanner: Parked) -> u64 {
-        let mut parked = self.0.lock();
-        if parked.len() >= MAX_SCANNERS {
-            let oldest = parked.iter().min_by_key(|(_, scanner)| scanner.since).map(|(&id, _)| id);
-            oldest.map(|id| parked.remove(&id));
-        }
         let id = rand::random_range(1..=u64::MAX);
-        parked.insert(id, scanner);
+        self.parked.lock().insert(id, scanner);
+        self.expire();
         id
     }
 
     pub fn close(&self, id: u64) {
-        self.0.lock().remove(&id);
+        self.parked.lock().remove(&id);
     }
 
     pub fn close_all(&self, epoch: u64) {
-        self.0.lock().retain(|_, scanner| scanner.epoch != epoch);
+        self.parked.lock().retain(|_, scanner| scanner.epoch != epoch);
     }
 
+    /// Keeps the latest that fit. A scanner that has only just been parked stays whatever it holds,
+    /// or one in the middle of a huge row might never get to its end.
     pub fn expire(&self) {
-        self.0.lock().retain(|_, scanner| scanner.since.elapsed() < IDLE_LIMIT);
+        let mut parked = self.parked.lock();
+        let mut latest: Vec<_> = parked.iter().map(|(&id, it)| (it.since, id, it.scanner.held_bytes())).collect();
+        latest.sort_unstable_by_key(|&(since, ..)| Reverse(since));
+        let mut room = self.limit_bytes;
+        for (place, (since, id, bytes)) in latest.into_iter().enumerate() {
+            let (idle, fits) = (since.elapsed(), bytes <= room && place < MAX_SCANNERS);
+            if idle < IDLE_LIMIT && (fits || idle < PAGE_TIME) {
+                room = room.saturating_sub(bytes);
+            } else {
+                parked.remove(&id);
+            }
+        }
     }
+}
+
+/// Returns the bytes that it adds to the page.
+fn add(page: &mut Page, Piece { mut row, .. }: Piece, keys_only: bool) -> usize {
+    if row.cells.is_empty() {
+        return 0;
+    }
+    if keys_only {
+        row.cells = Vec::new();
+    }
+    let bytes = row.encoded_len();
+    match page.rows.last_mut().filter(|last| last.key == row.key) {
+        Some(last) => last.cells.append(&mut row.cells),
+        None => page.rows.push(row),
+    }
+    bytes
 }

@@ -1,5 +1,7 @@
 //! The region server's calls.
 
+use std::sync::atomic::Ordering;
+
 use async_trait::async_trait;
 use basalt_proto::regionserver::{self, Op, Reply, Request};
 use basalt_proto::rpc::{Empty, Header, Service, known};
@@ -24,14 +26,12 @@ impl RegionServer {
             server.ok_or_else(|| error!(WrongRegion, "the region server has no regions"))?;
         let tenure = server.tenure(request.region)?;
         let region = tenure.region()?;
+        server.host.calls.fetch_add(1, Ordering::Relaxed);
         match known(request.op)? {
-            Op::Get(get) => {
-                return region
-                    .get(&get.row, &get.selection.unwrap_or_default())
-                    .await
-                    .map(Reply::of);
-            }
+            Op::Get(get) => return region.get(get).await.map(Reply::of),
+            Op::GetMany(gets) => return region.get_many(gets).await.map(Reply::of),
             Op::Mutate(mutate) => {
+                let _room = server.host.requests.admit(&mutate)?;
                 let patience = header.timeout() / 2;
                 return region.mutate(header.id.as_ref(), &mutate, patience).await.map(Reply::of);
             }

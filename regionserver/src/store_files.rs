@@ -2,28 +2,34 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use basalt_client::{CreateOptions, FileReader, FileSystem, FileWriter};
+use basalt_client::{Client, CreateOptions, FileReader, FileSystem, FileWriter};
 use basalt_proto::layout::store_file;
 use basalt_proto::table::{FileId, FileRef};
-use basalt_proto::{Error, Result};
+use basalt_proto::{Error, ErrorKind, Result};
 use basalt_store::{BlockCache, Share, Sink, Source, StoreFile};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::room::Room;
 
+/// Short of a client's patience, so that it hears which file is at fault.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct StoreFiles {
     files: FileSystem,
+    reading: FileSystem,
     cache: Arc<BlockCache>,
     /// A file is open once, however many regions and scanners hold it.
     open: Mutex<HashMap<FileId, Weak<StoreFile>>>,
 }
 
 impl StoreFiles {
-    pub fn new(files: FileSystem, cache_bytes: u64) -> Self {
-        Self { files, cache: BlockCache::new(cache_bytes), open: Mutex::default() }
+    pub fn new(client: &Client, cache_bytes: u64) -> Self {
+        let reading = client.with_timeout(READ_TIMEOUT).expect("the timeout is in range").files();
+        Self { files: client.files(), reading, cache: BlockCache::new(cache_bytes), open: Mutex::default() }
     }
 
     pub async fn open(&self, share: &FileRef) -> Result<Share> {
@@ -32,7 +38,7 @@ impl StoreFiles {
         let file = match already_open {
             Some(file) => file,
             None => {
-                let source = Box::new(Reader(self.files.open(&store_file(id)).await?));
+                let source = Box::new(Reader { files: self.reading.clone(), id, open: Mutex::default() });
                 self.remember(StoreFile::open(id, share.length, source, self.cache.clone()).await?)
             }
         };
@@ -60,12 +66,31 @@ impl StoreFiles {
     }
 }
 
-struct Reader(FileReader);
+/// Opens its file afresh after a failure, so one that has been put back is found.
+struct Reader {
+    files: FileSystem,
+    id: FileId,
+    open: Mutex<Option<Arc<FileReader>>>,
+}
 
 #[async_trait]
 impl Source for Reader {
     async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
-        self.0.read_at(offset, length).await
+        let read = async {
+            let open = self.open.lock().clone();
+            let reader = match open {
+                Some(reader) => reader,
+                None => {
+                    let reader = Arc::new(self.files.open(&store_file(self.id)).await?);
+                    self.open.lock().insert(reader).clone()
+                }
+            };
+            reader.read_at(offset, length).await
+        };
+        read.await.map_err(|cause| {
+            *self.open.lock() = None;
+            Error::new(ErrorKind::Unavailable, cause.to_string())
+        })
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Tenure {
     departure: SetOnce<Departure>,
     /// The table is being dropped, which overtakes any departure.
     discard: SetOnce<()>,
+    /// The table is disabled: the region is opened only to be flushed.
+    is_settling: bool,
     /// The region while it is open, or why it is not.
     region: Mutex<Result<Arc<Region>, Option<Error>>>,
     over: SetOnce<()>,
@@ -34,9 +36,10 @@ enum Departure {
 }
 
 impl Tenure {
-    pub fn new(claim: Claim) -> Self {
+    pub fn new(claim: Claim, intent: Intent) -> Self {
         Self {
             claim,
+            is_settling: intent == Intent::Settle,
             departure: SetOnce::new(),
             discard: SetOnce::new(),
             region: Mutex::new(Err(None)),
@@ -63,7 +66,7 @@ impl Tenure {
         if intent == Intent::Discard {
             let _ = self.discard.set(());
         }
-        if intent != Intent::Serve {
+        if matches!(intent, Intent::HandOver | Intent::Discard) {
             let _ = self.departure.set(Departure::HandOver);
         }
     }
@@ -144,6 +147,10 @@ impl Tenure {
     }
 
     async fn serve(&self, server: &Incarnation, region: Arc<Region>) -> Result<Departure> {
+        if self.is_settling {
+            region.close();
+            self.obey(Intent::HandOver);
+        }
         *self.region.lock() = Ok(region.clone());
         server.news.notify_one();
         let serve_and_flush = async {

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use basalt_proto::table::{Family, KeyRange};
+use basalt_proto::table::{Family, FileRef, KeyRange};
 use bytes::Bytes;
 
 use crate::file::StoreFile;
@@ -21,6 +21,12 @@ impl Share {
     pub fn bytes(&self) -> u64 {
         let index = self.file.index();
         index.bytes(index.overlapping(&self.range))
+    }
+
+    /// As the catalog knows it.
+    pub fn reference(&self) -> FileRef {
+        let Self { file, family, range } = self;
+        FileRef { id: Some(file.id()), family: *family, length: file.length(), range: Some(range.clone()) }
     }
 
     pub(crate) fn narrowed(&self, range: &KeyRange) -> Self {

@@ -54,14 +54,8 @@ impl FileSystem {
         options: DrainOptions,
     ) -> Result<String> {
         let nodes = self.client.ask(GetHealth {}).await?.data_nodes.into_iter();
-        let is_named = |address: &str| {
-            let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-            [address, host, host.trim_matches(['[', ']'])]
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(name))
-        };
         let mut named =
-            nodes.filter_map(|health| health.node).filter(|node| is_named(&node.address));
+            nodes.filter_map(|health| health.node).filter(|node| basalt_proto::rpc::is_address_of(&node.address, name));
         let node = match (named.next(), named.next()) {
             (Some(node), None) => node,
             (None, _) => bail!(NotFound, "the cluster has no data node at {name:?}"),

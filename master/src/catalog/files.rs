@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use basalt_proto::master::CommitFiles;
-use basalt_proto::table::{FileId, FileRef, Sequence};
+use basalt_proto::table::{FileId, FileRef, Schema, Sequence};
 use basalt_proto::{Result, bail};
 
 use super::{Change, FileRecord, keys, queries};
@@ -18,20 +18,21 @@ impl Change<'_> {
         }
         held.last_commit = this_commit;
 
-        for id in commit.added.iter().map(FileRef::file_id) {
+        for file in &commit.added {
+            let id = file.file_id();
             if id.epoch != owner.epoch || queries::knows_file(self.state, id)? {
                 bail!(InvalidArgument, "{id:?} is not a new file of epoch {}", owner.epoch);
             }
-            self.hold(id)?;
+            self.hold([file])?;
         }
-        let is_removed = |file: &FileRef| commit.removed.contains(&file.file_id());
+        let is_removed = |file: &FileRef| commit.removed.iter().any(|gone| (gone.id, &gone.range) == (file.id, &file.range));
         if held.files.iter().filter(|file| is_removed(file)).count() != commit.removed.len() {
             bail!(InvalidArgument, "region {} does not hold {:?}", region.id, commit.removed);
         }
         let place = held.files.iter().position(is_removed).unwrap_or(held.files.len());
         held.files.retain(|file| !is_removed(file));
         held.files.splice(place..place, commit.added);
-        commit.removed.iter().try_for_each(|&id| self.let_go(id))?;
+        self.let_go(&commit.removed)?;
         keys::region_files(region.id).put(self.state, &held);
 
         if let Some(checkpoint) = commit.checkpoint {
@@ -44,21 +45,36 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub(super) fn hold(&mut self, id: FileId) -> Result<()> {
-        let holders = keys::file(id).get(self.state)?.unwrap_or_default().holders + 1;
-        keys::file(id).put(self.state, &FileRecord { holders });
+    pub(super) fn hold<'a>(&mut self, shares: impl IntoIterator<Item = &'a FileRef>) -> Result<()> {
+        for id in shares.into_iter().map(FileRef::file_id) {
+            let holders = keys::file(id).get(self.state)?.unwrap_or_default().holders + 1;
+            keys::file(id).put(self.state, &FileRecord { holders });
+        }
         Ok(())
     }
 
-    pub(super) fn let_go(&mut self, id: FileId) -> Result<()> {
-        match keys::file(id).require(self.state)?.holders {
-            0 | 1 => {
-                keys::file(id).delete(self.state);
-                keys::condemned(id).put(self.state, &id);
+    pub(super) fn let_go(&mut self, shares: &[FileRef]) -> Result<()> {
+        for id in shares.iter().map(FileRef::file_id) {
+            match keys::file(id).require(self.state)?.holders {
+                0 | 1 => {
+                    keys::file(id).delete(self.state);
+                    keys::condemned(id).put(self.state, &id);
+                }
+                holders => keys::file(id).put(self.state, &FileRecord { holders: holders - 1 }),
             }
-            holders => keys::file(id).put(self.state, &FileRecord { holders: holders - 1 }),
         }
         Ok(())
+    }
+
+    /// Lets go of the files of dropped families. The region must be between owners.
+    pub(super) fn prune_files(&mut self, region: u64, schema: &Schema) -> Result<()> {
+        let mut held = keys::region_files(region).require(self.state)?;
+        let is_dropped = |file: &mut FileRef| schema.families.iter().all(|family| family.id != file.family);
+        let dropped: Vec<_> = held.files.extract_if(.., is_dropped).collect();
+        if !dropped.is_empty() {
+            keys::region_files(region).put(self.state, &held);
+        }
+        self.let_go(&dropped)
     }
 
     /// Only the epoch that wrote a file can commit it, so once that has ended no one can.

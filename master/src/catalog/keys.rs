@@ -3,12 +3,15 @@
 //! | Key | Value |
 //! |---|---|
 //! | `0` | `Root` |
+//! | `A` name | the name of a namespace |
 //! | `N` name | table id |
 //! | `T` table | `TableRecord` |
 //! | `M` table, `0` end row; or `M` table, `1` for the last region | region id |
 //! | `R` region | `RegionRecord` |
 //! | `F` region | `RegionFiles` |
 //! | `C` region | `Checkpoint` |
+//! | `P` name | `SnapshotRecord` |
+//! | `Q` snapshot, number | `RegionImage` |
 //! | `S` server | `ServerRecord` |
 //! | `U` file epoch, number | `FileRecord` |
 //! | `X` file epoch, number | the `FileId` of a condemned file |
@@ -22,7 +25,7 @@ use basalt_proto::table::FileId;
 use basalt_proto::{Result, error};
 use prost::Message;
 
-use super::{FileRecord, RegionFiles, RegionRecord, Root, ServerRecord, TableRecord};
+use super::{FileRecord, RegionFiles, RegionImage, RegionRecord, Root, ServerRecord, SnapshotRecord, TableRecord};
 
 /// A key, and the type of its value.
 pub struct Key<T> {
@@ -40,8 +43,25 @@ pub fn root() -> Key<Root> {
     key(b'0', &[])
 }
 
+pub fn namespace(name: &str) -> Key<String> {
+    key(b'A', name.as_bytes())
+}
+
 pub fn name(table: &str) -> Key<u64> {
     key(b'N', table.as_bytes())
+}
+
+/// Where to start listing the tables of a namespace other than the default.
+pub fn names_in(namespace: &str) -> Key<u64> {
+    Key { prefix: namespace.len() + 2, ..name(&format!("{namespace}:")) }
+}
+
+pub fn snapshot(name: &str) -> Key<SnapshotRecord> {
+    key(b'P', name.as_bytes())
+}
+
+pub fn image(snapshot: u64, number: u64) -> Key<RegionImage> {
+    Key { prefix: 9, ..key(b'Q', [snapshot, number].map(u64::to_be_bytes).as_flattened()) }
 }
 
 pub fn table(id: u64) -> Key<TableRecord> {

@@ -5,14 +5,19 @@
 
 mod files;
 mod keys;
+mod merges;
+mod names;
 pub mod queries;
 mod regions;
+mod schemas;
 mod servers;
+mod snapshots;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 use basalt_consensus::{Edit, LEAP, StateMachine};
+use basalt_proto::master::{Claim, Intent};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 pub use command::Op;
@@ -23,12 +28,12 @@ include!(concat!(env!("OUT_DIR"), "/basalt.catalog.rs"));
 pub struct Catalog;
 
 impl StateMachine for Catalog {
-    fn apply(&mut self, state: &mut dyn Edit, _now_ms: i64, command: &[u8]) -> Result<Bytes> {
+    fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes> {
         let Some(op) = Command::decode(command)?.op else {
             bail!(NewerFormat, "the catalog's log has a command from a newer version of Basalt");
         };
         let before = queries::root(state)?;
-        let mut change = Change { root: before, state };
+        let mut change = Change { root: before, state, now_ms };
         let reply = change.apply(op)?;
         if change.root != before {
             keys::root().put(change.state, &change.root);
@@ -52,6 +57,7 @@ impl StateMachine for Catalog {
 struct Change<'a> {
     state: &'a mut dyn Edit,
     root: Root,
+    now_ms: i64,
 }
 
 impl Change<'_> {
@@ -60,6 +66,11 @@ impl Change<'_> {
             Op::CreateTable(create) => return Ok(self.create_table(create)?.encode_to_vec()),
             Op::AlterTable(alter) => return Ok(self.alter_table(alter)?.encode_to_vec()),
             Op::DropTable(drop) => return Ok(self.drop_table(&drop.name)?.encode_to_vec()),
+            Op::SetEnabled(set) => return Ok(self.set_enabled(set)?.encode_to_vec()),
+            Op::TruncateTable(truncate) => return Ok(self.truncate(truncate)?.encode_to_vec()),
+            Op::CreateSnapshot(create) => return Ok(self.create_snapshot(create)?.encode_to_vec()),
+            Op::CloneSnapshot(clone) => return Ok(self.clone_snapshot(clone)?.encode_to_vec()),
+            Op::RestoreSnapshot(restore) => return Ok(self.restore(&restore.name)?.encode_to_vec()),
             Op::Register(register) => return Ok(self.register(register)?.encode_to_vec()),
             Op::Found(Found { id }) if self.root.id == 0 => self.root.id = id,
             Op::Found(_) => {}
@@ -74,6 +85,15 @@ impl Change<'_> {
             Op::Release(release) => self.release(release.claim)?,
             Op::CommitFiles(commit) => self.commit_files(commit)?,
             Op::CommitSplit(split) => self.split(split)?,
+            Op::MergeRegions(merge) => self.start_merge(merge)?,
+            Op::CancelMerge(cancel) => self.cancel_merge(cancel.region)?,
+            Op::DropSnapshot(drop) => self.drop_snapshot(&drop.name)?,
+            Op::CreateNamespace(create) => self.create_namespace(create.name)?,
+            Op::DropNamespace(drop) => self.drop_namespace(&drop.name)?,
+            Op::SetBalancer(set) => {
+                self.root.balancer_paused = !set.enabled;
+                self.root.revision += 1;
+            }
             Op::Condemn(condemn) => self.condemn_orphans(&condemn.files)?,
             Op::Deleted(deleted) => self.forget_files(&deleted.files),
         }
@@ -106,6 +126,25 @@ impl TableRecord {
     pub fn id(&self) -> u64 {
         self.schema.as_ref().map_or(0, |schema| schema.id)
     }
+
+    pub fn name(&self) -> &str {
+        self.schema.as_ref().map_or("", |schema| &schema.name)
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.schema.as_ref().is_some_and(|schema| schema.disabled)
+    }
+
+    /// What the next owner of one of its regions is to do, if that needs any.
+    pub fn wants(&self, region: &RegionRecord) -> Option<Intent> {
+        if self.dropping || self.waiting {
+            None
+        } else if self.is_disabled() {
+            (!region.pending_logs.is_empty()).then_some(Intent::Settle)
+        } else {
+            Some(Intent::Serve)
+        }
+    }
 }
 
 impl RegionRecord {
@@ -115,6 +154,15 @@ impl RegionRecord {
 
     pub fn is_owned_by(&self, server: u64) -> bool {
         self.owner.is_some_and(|owner| owner.server == server)
+    }
+
+    pub fn claim(&self) -> Option<Claim> {
+        Some(Claim { region: self.id, epoch: self.owner?.epoch })
+    }
+
+    /// Store files hold all its rows, and no server has it.
+    pub fn is_at_rest(&self) -> bool {
+        self.owner.is_none() && self.pending_logs.is_empty()
     }
 }
 

@@ -1,10 +1,11 @@
 //! Reading the catalog.
 
 use basalt_consensus::View;
-use basalt_proto::master::{Claim, Location, Locations, RegionState, Tables};
-use basalt_proto::table::FileId;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::master::{Claim, LocateRegions, Location, Locations, RegionState, Snapshots, Tables};
+use basalt_proto::table::{DEFAULT_NAMESPACE, FileId};
+use basalt_proto::{Result, bail};
 
+use super::names::stored_name;
 use super::{Owner, RegionRecord, Root, ServerRecord, TableRecord, keys};
 
 const TABLES_PER_PAGE: usize = 256;
@@ -16,12 +17,28 @@ pub fn root(state: &dyn View) -> Result<Root> {
 
 /// The table of this name, even if it is being dropped.
 pub fn any_table(state: &dyn View, name: &str) -> Result<Option<TableRecord>> {
-    keys::name(name).get(state)?.map(|id| keys::table(id).require(state)).transpose()
+    keys::name(stored_name(name)).get(state)?.map(|id| keys::table(id).require(state)).transpose()
 }
 
 pub fn table(state: &dyn View, name: &str) -> Result<TableRecord> {
-    let table = any_table(state, name)?.filter(|table| !table.dropping);
-    table.ok_or_else(|| error!(TableNotFound, "table {name} does not exist"))
+    match any_table(state, name)? {
+        Some(table) if !table.dropping => Ok(table),
+        Some(table) if table.replacement != 0 => bail!(Unavailable, "table {name} is being truncated or restored"),
+        _ => bail!(TableNotFound, "table {name} does not exist"),
+    }
+}
+
+/// Sorted.
+pub fn namespaces(state: &dyn View) -> Result<Vec<String>> {
+    let mut names = keys::namespace("").all(state)?;
+    names.insert(names.partition_point(|name| name.as_str() < DEFAULT_NAMESPACE), DEFAULT_NAMESPACE.into());
+    Ok(names)
+}
+
+pub fn list_snapshots(state: &dyn View, after: &str) -> Result<Snapshots> {
+    let records = keys::snapshot(&format!("{after}\0")).list(state, TABLES_PER_PAGE)?;
+    let more = records.len() == TABLES_PER_PAGE;
+    Ok(Snapshots { snapshots: records.into_iter().filter_map(|record| record.snapshot).collect(), more })
 }
 
 pub fn list_tables(state: &dyn View, after: &str) -> Result<Tables> {
@@ -35,7 +52,7 @@ pub fn list_tables(state: &dyn View, after: &str) -> Result<Tables> {
             let table = keys::table(id).require(state)?;
             let schema = table.schema.unwrap_or_default();
             from = format!("{}\0", schema.name);
-            page.tables.extend((!table.dropping).then_some(schema));
+            page.tables.extend((!table.dropping || table.replacement != 0).then_some(schema));
         }
         if !page.more || !page.tables.is_empty() {
             return Ok(page);
@@ -66,8 +83,12 @@ pub fn regions(
     ids.into_iter().map(|id| keys::region(id).require(state)).collect()
 }
 
-pub fn locate(state: &dyn View, name: &str, row: &[u8]) -> Result<Locations> {
-    let table = table(state, name)?.id();
+pub fn locate(state: &dyn View, request: &LocateRegions) -> Result<Locations> {
+    let record = table(state, &request.table)?;
+    if record.is_disabled() && !request.even_disabled {
+        bail!(TableDisabled, "table {} is disabled", request.table);
+    }
+    let table = record.id();
     let locate = |region: RegionRecord| {
         let server = match region.owner {
             Some(owner) => keys::server(owner.server).require(state)?.address().to_owned(),
@@ -75,8 +96,9 @@ pub fn locate(state: &dyn View, name: &str, row: &[u8]) -> Result<Locations> {
         };
         Ok(Location { region: region.id, range: region.range, server, table })
     };
-    let regions = regions(state, table, row, LOCATIONS_PER_PAGE)?;
-    Ok(Locations { regions: regions.into_iter().map(locate).collect::<Result<_>>()? })
+    let first = if request.before { keys::meta } else { keys::meta_after }(table, &request.row);
+    let ids = first.list(state, if request.alone { 1 } else { LOCATIONS_PER_PAGE })?;
+    Ok(Locations { regions: ids.into_iter().map(|id| locate(keys::region(id).require(state)?)).collect::<Result<_>>()? })
 }
 
 /// The region and its owner, if the claim to it still holds.
@@ -91,9 +113,14 @@ pub fn claimed(state: &dyn View, claim: Option<Claim>) -> Result<(RegionRecord, 
 }
 
 pub fn region_state(state: &dyn View, claim: Option<Claim>) -> Result<RegionState> {
-    let (region, _) = claimed(state, claim)?;
+    let (region, owner) = claimed(state, claim)?;
+    let table = keys::table(region.table).require(state)?;
+    // Its writes would be taken for those of the old schema's era.
+    if owner.epoch <= table.altered_at_epoch {
+        bail!(Fenced, "table {} was altered after epoch {} began", table.name(), owner.epoch);
+    }
     Ok(RegionState {
-        schema: keys::table(region.table).require(state)?.schema,
+        schema: table.schema,
         range: region.range,
         files: keys::region_files(region.id).require(state)?.files,
         checkpoint: Some(keys::checkpoint(region.id).require(state)?),
@@ -101,7 +128,7 @@ pub fn region_state(state: &dyn View, claim: Option<Claim>) -> Result<RegionStat
     })
 }
 
-/// Whether the file is held by a region or already condemned.
+/// Whether the file is held, or already condemned.
 pub fn knows_file(state: &dyn View, id: FileId) -> Result<bool> {
     Ok(keys::file(id).get(state)?.is_some() || keys::condemned(id).get(state)?.is_some())
 }

@@ -1,35 +1,37 @@
 //! Regions changing hands, and splitting.
 
-use basalt_proto::master::{Checkpoint, Claim, CommitSplit, Intent};
-use basalt_proto::table::FileRef;
+use basalt_proto::master::{Claim, CommitSplit, Intent};
 use basalt_proto::{Result, bail};
 
 use super::{
-    Assign, Change, Move, Owner, RegionFiles, RegionRecord, ServerState, keys, next, queries,
+    Assign, Change, Move, Owner, RegionFiles, RegionImage, RegionRecord, ServerState, keys, next, queries,
 };
 
 impl Change<'_> {
-    /// Gives `region` an id and its share of `files`, and offers it to `server`.
-    pub(super) fn add_region(
-        &mut self,
-        mut region: RegionRecord,
-        files: &[FileRef],
-        checkpoint: &Checkpoint,
-        server: u64,
-    ) -> Result<()> {
-        region.id = next(&mut self.root.last_region);
-        let range = region.rows();
-        let files: Vec<_> = files.iter().filter_map(|file| file.narrowed(&range)).collect();
-        files.iter().try_for_each(|file| self.hold(file.file_id()))?;
-        keys::region_files(region.id).put(self.state, &RegionFiles { files, last_commit: None });
-        keys::checkpoint(region.id).put(self.state, checkpoint);
-        keys::meta(region.table, &range.end).put(self.state, &region.id);
+    /// Makes a region with its share of the image's files, and offers it to `server`.
+    pub(super) fn add_region(&mut self, table: u64, image: RegionImage, last_node: u64, server: u64) -> Result<()> {
+        let id = next(&mut self.root.last_region);
+        let range = image.range.unwrap_or_default();
+        let files: Vec<_> = image.files.iter().filter_map(|file| file.narrowed(&range)).collect();
+        self.hold(&files)?;
+        keys::region_files(id).put(self.state, &RegionFiles { files, last_commit: None });
+        keys::checkpoint(id).put(self.state, &image.checkpoint.unwrap_or_default());
+        keys::meta(table, &range.end).put(self.state, &id);
+        let region = RegionRecord { id, table, range: Some(range), last_node, ..RegionRecord::default() };
         self.offer(region, server)
+    }
+
+    pub(super) fn image_of(&self, region: &RegionRecord) -> Result<RegionImage> {
+        Ok(RegionImage {
+            range: region.range.clone(),
+            files: keys::region_files(region.id).require(self.state)?.files,
+            checkpoint: Some(keys::checkpoint(region.id).require(self.state)?),
+        })
     }
 
     pub(super) fn remove_region(&mut self, region: &RegionRecord) -> Result<()> {
         let held = keys::region_files(region.id).require(self.state)?;
-        held.files.iter().try_for_each(|file| self.let_go(file.file_id()))?;
+        self.let_go(&held.files)?;
         keys::region_files(region.id).delete(self.state);
         keys::checkpoint(region.id).delete(self.state);
         keys::region(region.id).delete(self.state);
@@ -48,13 +50,28 @@ impl Change<'_> {
         }
     }
 
-    pub(super) fn start_move(&mut self, request: Move) -> Result<()> {
-        let (mut region, mut owner) = queries::claimed(self.state, request.claim)?;
+    pub(super) fn start_move(&mut self, Move { claim, successor, pin }: Move) -> Result<()> {
+        let (mut region, mut owner) = queries::claimed(self.state, claim)?;
         if owner.intent() == Intent::Serve {
-            owner.set_intent(Intent::HandOver);
-            region.owner = Some(Owner { successor: request.successor, ..owner });
+            if successor != owner.server {
+                owner.set_intent(Intent::HandOver);
+                region.owner = Some(Owner { successor, ..owner });
+            }
+            let taker = keys::server(successor).get(self.state)?.filter(|_| pin);
+            region.pinned_node = taker.map_or(0, |taker| taker.node_id());
             self.revise(keys::region(region.id), &region);
         }
+        Ok(())
+    }
+
+    /// Asks the region's owner, if it has one, to give it up.
+    pub(super) fn recall(&mut self, mut region: RegionRecord, intent: Intent) -> Result<()> {
+        let Some(owner) = &mut region.owner else { return self.offer(region, 0) };
+        if owner.intent() == Intent::Serve {
+            owner.successor = owner.server;
+        }
+        owner.set_intent(intent);
+        self.revise(keys::region(region.id), &region);
         Ok(())
     }
 
@@ -72,27 +89,30 @@ impl Change<'_> {
         if !parent.pending_logs.is_empty() {
             bail!(InvalidArgument, "region {} has logs that no flush covers", parent.id);
         }
-        let files = keys::region_files(parent.id).require(self.state)?.files;
-        let checkpoint = keys::checkpoint(parent.id).require(self.state)?;
+        self.cancel_merge(parent.id)?;
+        let whole = self.image_of(&parent)?;
         for half in halves {
-            let region = RegionRecord { range: Some(half), ..parent.clone() };
-            self.add_region(region, &files, &checkpoint, owner.server)?;
+            let image = RegionImage { range: Some(half), ..whole.clone() };
+            self.add_region(parent.table, image, parent.last_node, owner.server)?;
         }
         self.remove_region(&parent)
     }
 
     /// Ends the region's epoch, and starts one under `server` if that can take it.
     pub(super) fn offer(&mut self, mut region: RegionRecord, server: u64) -> Result<()> {
+        let table = keys::table(region.table).require(self.state)?;
+        table.schema.iter().try_for_each(|schema| self.prune_files(region.id, schema))?;
         region.owner = None;
         if let Some(taker) = keys::server(server).get(self.state)?
             && taker.state() == ServerState::Live
-            && !keys::table(region.table).require(self.state)?.dropping
+            && region.merging_with == 0
+            && let Some(intent) = table.wants(&region)
         {
             let epoch = next(&mut self.root.last_epoch);
-            region.owner = Some(Owner { server, epoch, ..Owner::default() });
+            region.owner = Some(Owner { server, epoch, intent: intent.into(), successor: 0 });
             region.last_node = taker.node_id();
         }
         self.revise(keys::region(region.id), &region);
-        Ok(())
+        self.advance_merge(&region, server)
     }
 }

@@ -1,42 +1,57 @@
-//! Making, altering and dropping tables.
+//! Making, altering, replacing and dropping tables.
 
-use basalt_proto::master::{AlterTable, Checkpoint, CreateTable, Intent};
-use basalt_proto::table::{Family, MAX_FAMILY_NAME_BYTES, Schema};
+use basalt_proto::master::{AlterTable, CreateTable, Intent, SetEnabled, TruncateTable};
+use basalt_proto::table::{KeyRange, Schema, check_row_key};
 use basalt_proto::{Result, bail};
+use bytes::Bytes;
 
-use super::{Change, RegionRecord, TableRecord, keys, next, queries};
+use super::{Change, RegionImage, RegionRecord, TableRecord, keys, next, queries};
 
-const MAX_TABLE_NAME_BYTES: usize = 255;
-const MAX_FAMILIES: usize = 256;
+const MAX_FIRST_REGIONS: usize = 10_000;
 
 impl Change<'_> {
     pub(super) fn create_table(&mut self, create: CreateTable) -> Result<Schema> {
-        let CreateTable { name, families } = create;
-        check_name("table", &name, MAX_TABLE_NAME_BYTES)?;
-        match queries::any_table(self.state, &name)? {
-            Some(table) if table.dropping => bail!(Busy, "table {name} is still being dropped"),
-            Some(_) => bail!(AlreadyExists, "table {name} exists already"),
-            None => {}
-        }
-        let id = next(&mut self.root.last_table);
-        let mut schema = Schema { id, name, families: Vec::new() };
-        add_families(&mut schema, families)?;
+        let CreateTable { name, families, mut splits, durability } = create;
+        let schema = Schema { name: self.free_table_name(&name)?, ..Schema::default() };
+        let mut table = TableRecord { schema: Some(schema), ..TableRecord::default() };
+        table.alter(AlterTable { add: families, durability, ..AlterTable::default() }, 0, self.now_ms)?;
 
-        keys::name(&schema.name).put(self.state, &id);
-        let table = TableRecord { schema: Some(schema.clone()), ..TableRecord::default() };
+        if splits.len() >= MAX_FIRST_REGIONS {
+            bail!(InvalidArgument, "a table starts with at most {MAX_FIRST_REGIONS} regions");
+        }
+        splits.iter().try_for_each(|row| check_row_key(row))?;
+        splits.sort();
+        splits.dedup();
+        self.add_table(table, empty_regions(splits))
+    }
+
+    /// Gives the table its id. Unless it is waiting, its name must be free.
+    pub(super) fn add_table(&mut self, mut table: TableRecord, regions: Vec<RegionImage>) -> Result<Schema> {
+        let id = next(&mut self.root.last_table);
+        table.schema.get_or_insert_default().id = id;
+        if !table.waiting {
+            keys::name(table.name()).put(self.state, &id);
+        }
         self.revise(keys::table(id), &table);
-        let whole = RegionRecord { table: id, ..RegionRecord::default() };
-        self.add_region(whole, &[], &Checkpoint::default(), 0)?;
-        Ok(schema)
+        regions.into_iter().try_for_each(|image| self.add_region(id, image, 0, 0))?;
+        Ok(table.schema.unwrap_or_default())
     }
 
     /// Each region learns the new schema by being handed over to its own server.
     pub(super) fn alter_table(&mut self, alter: AlterTable) -> Result<TableRecord> {
         let mut table = queries::table(self.state, &alter.name)?;
-        add_families(table.schema.get_or_insert_default(), alter.add)?;
+        table.alter(alter, self.root.last_epoch, self.now_ms)?;
         table.altered_at_epoch = self.root.last_epoch;
+        self.recall_regions(table, Intent::HandOver)
+    }
+
+    pub(super) fn set_enabled(&mut self, SetEnabled { name, enabled }: SetEnabled) -> Result<TableRecord> {
+        let mut table = queries::table(self.state, &name)?;
+        table.schema.get_or_insert_default().disabled = !enabled;
+        if !enabled {
+            return self.recall_regions(table, Intent::HandOver);
+        }
         self.revise(keys::table(table.id()), &table);
-        self.recall_regions(table.id(), Intent::HandOver)?;
         Ok(table)
     }
 
@@ -44,71 +59,63 @@ impl Change<'_> {
     /// write to the old table after a new one was made.
     pub(super) fn drop_table(&mut self, name: &str) -> Result<TableRecord> {
         let table = TableRecord { dropping: true, ..queries::table(self.state, name)? };
-        self.revise(keys::table(table.id()), &table);
-        self.recall_regions(table.id(), Intent::Discard)?;
-        Ok(table)
+        self.recall_regions(table, Intent::Discard)
+    }
+
+    pub(super) fn truncate(&mut self, TruncateTable { name, keep_regions }: TruncateTable) -> Result<TableRecord> {
+        let old = queries::table(self.state, &name)?;
+        let mut new = old.clone();
+        new.schema.get_or_insert_default().families.iter_mut().for_each(|family| family.eras.clear());
+        let regions = if keep_regions { self.regions_of(&old)? } else { Vec::new() };
+        let splits = regions.iter().skip(1).map(|region| region.rows().start).collect();
+        self.replace(old, new, empty_regions(splits))
+    }
+
+    /// Drops `old`, and makes the table that then takes its name.
+    pub(super) fn replace(&mut self, old: TableRecord, mut new: TableRecord, regions: Vec<RegionImage>) -> Result<TableRecord> {
+        new.schema.get_or_insert_default().disabled = old.is_disabled();
+        let replacement = self.add_table(TableRecord { waiting: true, ..new }, regions)?.id;
+        self.recall_regions(TableRecord { dropping: true, replacement, ..old }, Intent::Discard)
     }
 
     pub(super) fn remove_table(&mut self, id: u64) -> Result<()> {
         let Some(table) = keys::table(id).get(self.state)? else { return Ok(()) };
-        let regions = queries::regions(self.state, id, &[], usize::MAX)?;
+        let regions = self.regions_of(&table)?;
         if !table.dropping || regions.iter().any(|region| region.owner.is_some()) {
             return Ok(());
         }
         for region in &regions {
             self.remove_region(region)?;
         }
-        keys::name(&table.schema.unwrap_or_default().name).delete(self.state);
         keys::table(id).delete(self.state);
-        Ok(())
-    }
-
-    fn recall_regions(&mut self, table: u64, intent: Intent) -> Result<()> {
-        for mut region in queries::regions(self.state, table, &[], usize::MAX)? {
-            if let Some(owner) = &mut region.owner {
-                if owner.intent() == Intent::Serve {
-                    owner.successor = owner.server;
-                }
-                owner.set_intent(intent);
-                self.revise(keys::region(region.id), &region);
+        match keys::table(table.replacement).get(self.state)? {
+            Some(new) => {
+                keys::name(table.name()).put(self.state, &new.id());
+                self.revise(keys::table(new.id()), &TableRecord { waiting: false, ..new });
             }
+            None => keys::name(table.name()).delete(self.state),
         }
         Ok(())
     }
+
+    pub(super) fn regions_of(&self, table: &TableRecord) -> Result<Vec<RegionRecord>> {
+        queries::regions(self.state, table.id(), &[], usize::MAX)
+    }
+
+    /// Stores the changed table, and has its regions given up.
+    fn recall_regions(&mut self, table: TableRecord, intent: Intent) -> Result<TableRecord> {
+        self.revise(keys::table(table.id()), &table);
+        self.regions_of(&table)?.into_iter().try_for_each(|region| self.recall(region, intent))?;
+        Ok(table)
+    }
 }
 
-fn add_families(schema: &mut Schema, families: Vec<Family>) -> Result<()> {
-    if families.is_empty() {
-        bail!(InvalidArgument, "name at least one family for table {}", schema.name);
-    }
-    if schema.families.len() + families.len() > MAX_FAMILIES {
-        bail!(InvalidArgument, "a table has at most {MAX_FAMILIES} families");
-    }
-    for family in families {
-        let name = &family.name;
-        check_name("family", name, MAX_FAMILY_NAME_BYTES)?;
-        if family.max_versions == 0 {
-            bail!(InvalidArgument, "family {name} must keep at least one version");
-        }
-        let Err(place) = schema.families.binary_search_by(|other| other.name.cmp(name)) else {
-            bail!(AlreadyExists, "table {} would have family {name} twice", schema.name);
-        };
-        let id = schema.families.iter().map(|family| family.id).max().unwrap_or(0) + 1;
-        schema.families.insert(place, Family { id, ..family });
-    }
-    Ok(())
-}
-
-fn check_name(what: &str, name: &str, limit: usize) -> Result<()> {
-    if name.is_empty() || name.len() > limit {
-        bail!(InvalidArgument, "a {what} name has 1 to {limit} bytes, not {}", name.len());
-    }
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    if !name.chars().all(allowed) || name.starts_with(['-', '.']) {
-        bail!(
-            InvalidArgument,
-            "{name:?} is not a {what} name: use letters, digits, _, - and ., starting with no - or ."
-        );
-    }
-    Ok(())
+/// `splits` are sorted.
+fn empty_regions(splits: Vec<Bytes>) -> Vec<RegionImage> {
+    let edges = [vec![Bytes::new()], splits, vec![Bytes::new()]].concat();
+    let region = |edges: &[Bytes]| {
+        let range = KeyRange { start: edges[0].clone(), end: edges[1].clone() };
+        RegionImage { range: Some(range), ..RegionImage::default() }
+    };
+    edges.windows(2).map(region).collect()
 }

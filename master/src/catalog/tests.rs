@@ -1,13 +1,10 @@
 use basalt_consensus::MemoryState;
 use basalt_proto::ErrorKind;
-use basalt_proto::master::{
-    AlterTable, Checkpoint, Claim, CommitFiles, CommitSplit, CreateTable, DropTable, Intent,
-    Register, Release,
-};
+use basalt_proto::master::*;
 use basalt_proto::node::Member;
-use basalt_proto::table::{Family, FileId, FileRef};
+use basalt_proto::table::{Family, FileId, FileRef, Outcome, Receipt};
 
-use super::*;
+use super::{Op, *};
 
 /// A catalog with table `t`, whose one region is owned by server 1 of two.
 struct Fixture(MemoryState);
@@ -41,21 +38,22 @@ impl Fixture {
     }
 
     fn region(&self, row: &str) -> RegionRecord {
-        queries::regions(&self.0, 1, row.as_bytes(), 1).unwrap().remove(0)
+        queries::regions(&self.0, queries::any_table(&self.0, "t").unwrap().unwrap().id(), row.as_bytes(), 1).unwrap().remove(0)
     }
 
     fn claim(&self, row: &str) -> Option<Claim> {
-        let region = self.region(row);
-        Some(Claim { region: region.id, epoch: region.owner?.epoch })
+        self.region(row).claim()
     }
 
     /// Commit `number` of the region, which adds a file of that number.
     fn commit(&self, row: &str, number: u64, removed: &[FileId]) -> (CommitFiles, FileId) {
         let claim = self.claim(row);
         let id = FileId { epoch: claim.unwrap().epoch, number };
-        let added = vec![FileRef { id: Some(id), ..FileRef::default() }];
+        let added = vec![FileRef { id: Some(id), family: 1, range: self.region(row).range, length: 0 }];
+        let mut held = queries::region_state(&self.0, claim).unwrap().files;
+        held.retain(|file| removed.contains(&file.file_id()));
         let checkpoint = removed.is_empty().then(Checkpoint::default);
-        (CommitFiles { claim, number, added, removed: removed.to_vec(), checkpoint }, id)
+        (CommitFiles { claim, number, added, removed: held, checkpoint }, id)
     }
 
     fn write(&mut self, row: &str, number: u64, removed: &[FileId]) -> FileId {
@@ -73,6 +71,18 @@ impl Fixture {
         queries::condemned(&self.0, usize::MAX).unwrap()
     }
 
+    fn split(&mut self, row: &'static str) {
+        self.run(CommitSplit { claim: self.claim(row), row: row.into() });
+    }
+
+    fn release(&mut self, row: &str) {
+        self.run(Release { claim: self.claim(row) });
+    }
+
+    fn assign(&mut self, row: &str, server: u64) {
+        self.run(Assign { region: self.region(row).id, server });
+    }
+
     fn fence(&mut self, server: u64) {
         self.run(Expire { server });
         self.run(Fenced { server });
@@ -80,11 +90,11 @@ impl Fixture {
 }
 
 fn families(names: &[&str]) -> Vec<Family> {
-    names.iter().map(|&name| Family { id: 0, name: name.into(), max_versions: 1 }).collect()
+    names.iter().map(|&name| Family { name: name.into(), max_versions: 1, ..Family::default() }).collect()
 }
 
 fn create(name: &str, family_names: &[&str]) -> CreateTable {
-    CreateTable { name: name.into(), families: families(family_names) }
+    CreateTable { name: name.into(), families: families(family_names), ..CreateTable::default() }
 }
 
 #[test]
@@ -105,7 +115,7 @@ fn splits_leave_meta_without_gap_or_overlap() {
     for row in ["m", "c", "t", "m\0"] {
         catalog.run(CommitSplit { claim: catalog.claim(row), row: row.into() });
     }
-    let located = queries::locate(&catalog.0, "t", b"").unwrap().regions;
+    let located = queries::locate(&catalog.0, &LocateRegions { table: "t".into(), ..Default::default() }).unwrap().regions;
     let bounds: Vec<_> = located.into_iter().flat_map(|region| region.range).collect();
     let bounds: Vec<_> = bounds.iter().flat_map(|range| [&range.start, &range.end]).collect();
     assert_eq!(bounds, ["", "c", "c", "m", "m", "m\0", "m\0", "t", "t", ""]);
@@ -184,7 +194,7 @@ fn pending_logs_accumulate_until_a_flush() {
 fn altering_hands_each_region_back_to_its_server() {
     let mut catalog = Fixture::new();
     let before = catalog.claim("");
-    catalog.run(AlterTable { name: "t".into(), add: families(&["a"]) });
+    catalog.run(AlterTable { name: "t".into(), add: families(&["a"]), ..Default::default() });
     assert_eq!(catalog.region("").owner.unwrap().intent(), Intent::HandOver);
     catalog.run(Release { claim: before });
     assert!(catalog.region("").is_owned_by(1));
@@ -232,4 +242,99 @@ fn after_a_loss_ids_leap_and_leftovers_are_spared_for_a_while() {
     assert_eq!(after.last_server, before.last_server + LEAP + 1);
     assert_eq!(after.spared(99), (before.last_epoch + LEAP, before.last_server + LEAP));
     assert_eq!(after.spared(100), (0, 0));
+}
+
+fn merge_at(row: &'static str) -> MergeRegions {
+    MergeRegions { table: "t".into(), row: row.into() }
+}
+
+#[test]
+fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
+    let mut catalog = Fixture::new();
+    let shared = catalog.write("", 1, &[]);
+    catalog.split("m");
+    let receipt = |session: &'static str, serial, index| Receipt {
+        session: session.into(),
+        serial,
+        time_ms: 0,
+        applied: vec![index],
+        outcomes: vec![Outcome { index, skipped: true, ..Outcome::default() }],
+    };
+    let own = [("a", 1), ("z", 0)].map(|(row, index)| {
+        let (mut commit, file) = catalog.commit(row, 1, &[]);
+        let receipts = vec![receipt("both", 7, index), receipt("moved on", 5 + u64::from(index), index)];
+        commit.checkpoint = Some(Checkpoint { receipts, ..Checkpoint::default() });
+        catalog.run(commit);
+        file
+    });
+    catalog.run(merge_at("m"));
+    catalog.release("a");
+    catalog.assign("a", 2);
+    assert_eq!(catalog.claim("a"), None, "a half that is ready must wait");
+    catalog.release("z");
+
+    assert_eq!(catalog.region("a"), catalog.region("z"));
+    assert_eq!(catalog.files(""), [shared, own[0], shared, own[1]]);
+    let state = queries::region_state(&catalog.0, catalog.claim("")).unwrap();
+    let receipts = state.checkpoint.unwrap().receipts;
+    assert_eq!((&receipts[0].applied, receipts[0].outcomes.len()), (&vec![0, 1], 2));
+    assert_eq!(receipts[1], receipt("moved on", 6, 1));
+    catalog.write("", 1, &[shared]);
+    assert_eq!(catalog.condemned(), [shared]);
+}
+
+#[test]
+fn a_failure_or_a_split_calls_a_merge_off() {
+    for interrupt in [|catalog: &mut Fixture| catalog.fence(1), |catalog: &mut Fixture| catalog.split("x")] {
+        let mut catalog = Fixture::new();
+        catalog.split("m");
+        catalog.run(merge_at("m"));
+        catalog.release("a");
+        interrupt(&mut catalog);
+        catalog.assign("a", 2);
+        assert!(catalog.region("a").is_owned_by(2));
+        assert!(queries::all_regions(&catalog.0).unwrap().iter().all(|region| region.merging_with == 0));
+    }
+}
+
+#[test]
+fn a_disabled_table_gets_an_owner_only_to_replay_its_logs() {
+    let mut catalog = Fixture::new();
+    catalog.run(SetEnabled { name: "t".into(), enabled: false });
+    catalog.fence(1);
+    let snapshot = CreateSnapshot { name: "s".into(), table: "t".into() };
+    assert_eq!(catalog.try_run(snapshot.clone()), Err(ErrorKind::Busy));
+    catalog.assign("", 2);
+    assert_eq!(catalog.region("").owner.unwrap().intent(), Intent::Settle);
+    catalog.write("", 1, &[]);
+    catalog.release("");
+    catalog.assign("", 2);
+    assert!(catalog.region("").is_at_rest());
+    catalog.run(snapshot);
+}
+
+#[test]
+fn a_snapshot_holds_its_files_through_a_compaction_and_a_restore() {
+    let mut catalog = Fixture::new();
+    let old = catalog.write("", 1, &[]);
+    catalog.run(CreateSnapshot { name: "s".into(), table: "t".into() });
+    let compacted = catalog.write("", 2, &[old]);
+    catalog.run(RestoreSnapshot { name: "s".into() });
+    catalog.run(DropSnapshot { name: "s".into() });
+    assert_eq!(queries::table(&catalog.0, "t").unwrap_err().kind(), ErrorKind::Unavailable);
+    catalog.release("");
+    catalog.run(RemoveTable { table: 1 });
+    catalog.assign("", 2);
+    assert_eq!((catalog.files(""), catalog.condemned()), (vec![old], vec![compacted]));
+}
+
+#[test]
+fn a_family_that_comes_back_has_none_of_its_files() {
+    let mut catalog = Fixture::new();
+    let file = catalog.write("", 1, &[]);
+    catalog.run(AlterTable { name: "t".into(), drop: vec!["f".into()], add: families(&["f"]), ..Default::default() });
+    let stale = queries::region_state(&catalog.0, catalog.claim(""));
+    assert_eq!(stale.unwrap_err().kind(), ErrorKind::Fenced);
+    catalog.release("");
+    assert_eq!((catalog.files(""), catalog.condemned()), (vec![], vec![file]));
 }

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep};
 
 use super::topology::Topology;
-use super::{HEARTBEAT_HOLD, Leader};
+use super::{Leader, MOMENT};
 use crate::catalog::{Condemn, Deleted, queries};
 
 const FILES_AT_ONCE: usize = 512;
@@ -23,7 +23,7 @@ impl Leader {
     pub(super) async fn collect(&self) {
         let mut last_sweep = None;
         loop {
-            sleep(HEARTBEAT_HOLD).await;
+            sleep(MOMENT).await;
             let topology = self.topology();
             let forgotten = topology.root.last_server - topology.servers.len() as u64;
             let round = async {

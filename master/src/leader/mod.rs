@@ -3,10 +3,12 @@
 mod collect;
 mod fence;
 mod founding;
+mod operations;
 mod placement;
 mod reports;
 mod supervise;
 mod topology;
+mod watch_servers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +27,9 @@ use crate::catalog::{Op, queries};
 use crate::{Config, propose};
 
 /// How long a heartbeat is held when there is no news, and so how often servers send one.
-pub const HEARTBEAT_HOLD: Duration = Duration::from_millis(500);
+pub const HEARTBEAT_HOLD: Duration = Duration::from_millis(250);
+/// How long a call waits for what normally takes an instant.
+pub const MOMENT: Duration = Duration::from_millis(500);
 
 /// One term of leadership. Everything here is a hint: what must be true is checked by the catalog.
 pub struct Leader {
@@ -73,7 +77,7 @@ pub async fn lead(
     let _resign = Resign(slot);
     slot.send_replace(Some(leader.clone()));
 
-    tokio::join!(leader.follow_catalog(), leader.supervise(), leader.fence_all(), leader.collect());
+    tokio::join!(leader.follow_catalog(), leader.supervise(), leader.fence_all(), leader.collect(), leader.probe_silent_servers(), leader.follow_drains());
     std::future::pending().await
 }
 
@@ -105,7 +109,7 @@ impl Leader {
         let health = |view: &View| view.reports.health(&view.topology, Instant::now());
         let mut view = self.view.subscribe();
         let _ =
-            timeout(HEARTBEAT_HOLD, view.wait_for(|view| health(view).problem.is_empty())).await;
+            timeout(MOMENT, view.wait_for(|view| health(view).problem.is_empty())).await;
         Ok(health(&self.view.borrow()))
     }
 

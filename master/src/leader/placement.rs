@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use basalt_proto::master::{Claim, Intent};
+use basalt_proto::master::Intent;
 
 use crate::catalog::{Assign, Move, RegionRecord, ServerRecord};
 
@@ -52,7 +52,19 @@ pub fn assign(regions: &[&RegionRecord], servers: &[&ServerRecord]) -> Vec<Assig
         loads.add(server, region.table);
         Some(Assign { region: region.id, server })
     };
-    regions.iter().filter(|region| region.owner.is_none()).filter_map(place).collect()
+    let is_free = |region: &&&RegionRecord| region.owner.is_none() && region.merging_with == 0;
+    regions.iter().filter(is_free).filter_map(place).collect()
+}
+
+/// Moves a region off each server that is `leaving`, to the lightest of `servers`.
+pub fn evacuate(regions: &[&RegionRecord], leaving: &[&ServerRecord], servers: &[&ServerRecord]) -> Vec<Move> {
+    let next_off = |from: &&ServerRecord| {
+        let region = regions.iter().find(|region| region.is_owned_by(from.id))?;
+        let loads = Loads::new(regions, servers);
+        let (successor, _) = loads.extremes(|server| loads.of_table(server, region.table))?;
+        (region.owner?.intent() == Intent::Serve).then(|| Move { claim: region.claim(), successor, pin: false })
+    };
+    leaving.iter().filter_map(next_off).collect()
 }
 
 /// The next move towards balance, if no other is under way.
@@ -68,10 +80,10 @@ pub fn rebalance(
     }
     let loads = Loads::new(regions, servers);
     let shift = |table: u64, from: u64, successor: u64| {
-        let mut candidates = regions.iter().filter(|region| region.table == table);
+        let is_pinned = |region: &RegionRecord| region.pinned_node != 0 && region.pinned_node == region.last_node;
+        let mut candidates = regions.iter().filter(|region| region.table == table && !is_pinned(region));
         let region = candidates.find(|region| region.is_owned_by(from) && is_served(region))?;
-        let claim = Claim { region: region.id, epoch: region.owner?.epoch };
-        Some(Move { claim: Some(claim), successor })
+        Some(Move { claim: region.claim(), successor, pin: false })
     };
     let even_out_table = |&table: &u64| {
         let load = |server| loads.of_table(server, table);

@@ -7,11 +7,12 @@ use basalt_proto::master::{Health, Heartbeat, ServerHealth};
 use basalt_proto::table::FileId;
 use tokio::time::Instant;
 
+use super::HEARTBEAT_HOLD;
 use super::topology::Topology;
 use crate::catalog::{RegionRecord, ServerRecord, ServerState};
 
 pub struct Reports {
-    timeout: Duration,
+    pub timeout: Duration,
     /// When this leader took office: the silence of a server that it has no entry for starts here.
     since: Instant,
     servers: HashMap<u64, Report>,
@@ -19,11 +20,14 @@ pub struct Reports {
     pub condemned: Vec<FileId>,
     /// Why a server cannot be fenced, if one cannot.
     pub fencing_problem: Option<String>,
+    /// The nodes that are being drained.
+    pub draining: HashSet<u64>,
 }
 
 struct Report {
     /// The last heartbeat, or when the server was first known of.
     heard: Instant,
+    is_unreachable: bool,
     number: u64,
     said: Option<Said>,
 }
@@ -38,14 +42,14 @@ struct Said {
 
 impl Report {
     fn new(now: Instant) -> Self {
-        Self { heard: now, number: 0, said: None }
+        Self { heard: now, is_unreachable: false, number: 0, said: None }
     }
 }
 
 impl Reports {
     pub fn new(since: Instant, timeout: Duration) -> Self {
-        let servers = HashMap::new();
-        Self { timeout, since, servers, condemned: Vec::new(), fencing_problem: None }
+        let (servers, condemned, fencing_problem, draining) = Default::default();
+        Self { timeout, since, servers, condemned, fencing_problem, draining }
     }
 
     /// Starts the clock of each new server, and drops what ended ones said.
@@ -66,7 +70,7 @@ impl Reports {
         let (serving, unused) = (serving.into_iter().collect(), unused.into_iter().collect());
         let said = Some(Said { serving, unused, leaving, problem });
         let is_news = said != report.said;
-        *report = Report { heard: now, number, said };
+        *report = Report { heard: now, is_unreachable: false, number, said };
         is_news
     }
 
@@ -78,16 +82,37 @@ impl Reports {
         self.said(server).is_some()
     }
 
-    pub fn is_overdue(&self, server: u64, now: Instant) -> bool {
-        let heard = self.servers.get(&server).map_or(self.since, |report| report.heard);
-        now.duration_since(heard) > self.timeout
+    fn heard(&self, server: u64) -> Instant {
+        self.servers.get(&server).map_or(self.since, |report| report.heard)
     }
 
-    /// The servers that can take regions.
-    pub fn takers<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
+    /// A heartbeat should have come by now.
+    pub fn is_late(&self, server: u64, now: Instant) -> bool {
+        !self.has_heard(server) || now.duration_since(self.heard(server)) > HEARTBEAT_HOLD * 3 / 2
+    }
+
+    pub fn note_unreachable(&mut self, server: u64, since: Instant) {
+        let report = self.servers.entry(server).or_insert_with(|| Report::new(self.since));
+        report.is_unreachable = report.heard <= since;
+    }
+
+    pub fn is_overdue(&self, server: u64, now: Instant) -> bool {
+        now.duration_since(self.heard(server)) > self.timeout
+            || self.servers.get(&server).is_some_and(|report| report.is_unreachable)
+    }
+
+    /// The servers that are in touch and not stopping.
+    pub fn serving<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
         let willing =
             |id| !self.is_overdue(id, now) && self.said(id).is_some_and(|said| !said.leaving);
         topology.servers_in(ServerState::Live).filter(|server| willing(server.id)).collect()
+    }
+
+    /// Those of them that are not being drained, unless all are.
+    pub fn takers<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
+        let (drained, staying): (Vec<_>, Vec<_>) =
+            self.serving(topology, now).into_iter().partition(|server| self.draining.contains(&server.node_id()));
+        if staying.is_empty() { drained } else { staying }
     }
 
     pub fn is_served(&self, region: &RegionRecord) -> bool {
@@ -106,13 +131,13 @@ impl Reports {
     }
 
     pub fn health(&self, topology: &Topology, now: Instant) -> Health {
-        let takers = self.takers(topology, now);
+        let serving = self.serving(topology, now);
         let regions = topology.wanted_regions().count();
         let waiting = topology.wanted_regions().filter(|region| !self.is_served(region)).count();
-        let problem = if takers.is_empty() {
+        let problem = if serving.is_empty() {
             "no region server is up".to_owned()
         } else if waiting > 0 {
-            let problems = takers.iter().filter_map(|server| Some(&self.said(server.id)?.problem));
+            let problems = serving.iter().filter_map(|server| Some(&self.said(server.id)?.problem));
             let cause = problems.chain(&self.fencing_problem).find(|cause| !cause.is_empty());
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             format!("{waiting} of {regions} regions are not being served{cause}")
@@ -124,10 +149,11 @@ impl Reports {
             regions: topology.assignments(server.id).len() as u64,
         };
         Health {
-            servers: takers.iter().map(server_health).collect(),
+            servers: serving.iter().map(server_health).collect(),
             tables: topology.tables.values().filter(|table| !table.dropping).count() as u64,
             regions: regions as u64,
             problem,
+            balancer_paused: topology.root.balancer_paused,
             ..Health::default()
         }
     }

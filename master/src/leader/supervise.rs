@@ -1,16 +1,25 @@
 //! Keeps every region with a live server.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{HEARTBEAT_HOLD, Leader, View, placement};
-use crate::catalog::{Expire, Forget, Op, RemoveTable, ServerState};
+use super::topology::Topology;
+use crate::catalog::{CancelMerge, Expire, Forget, Op, RemoveTable, ServerState};
+
+/// How long a region stays closed for a neighbour that is slow to hand over for their merge.
+const MERGE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Leader {
     pub(super) async fn supervise(&self) {
         let mut view = self.view.subscribe();
+        let mut closed_since = HashMap::new();
         loop {
-            let steps = next_steps(&view.borrow_and_update(), Instant::now());
+            let mut steps = next_steps(&view.borrow_and_update(), Instant::now());
+            steps.extend(stalled_merges(&self.topology(), &mut closed_since, Instant::now()));
             if steps.is_empty() {
                 // A server's silence changes nothing in the view, so look again unprompted.
                 let _ = timeout(HEARTBEAT_HOLD / 2, view.changed()).await;
@@ -24,6 +33,13 @@ impl Leader {
             }
         }
     }
+}
+
+fn stalled_merges(topology: &Topology, closed_since: &mut HashMap<u64, Instant>, now: Instant) -> Vec<Op> {
+    let closed = topology.regions.iter().filter(|region| region.merging_with != 0 && region.owner.is_none());
+    *closed_since = closed.map(|region| (region.id, closed_since.get(&region.id).copied().unwrap_or(now))).collect();
+    let stalled = closed_since.iter().filter(|&(_, &since)| now - since > MERGE_PATIENCE);
+    stalled.map(|(&region, _)| CancelMerge { region }.into()).collect()
 }
 
 fn next_steps(View { topology, reports }: &View, now: Instant) -> Vec<Op> {
@@ -47,10 +63,13 @@ fn next_steps(View { topology, reports }: &View, now: Instant) -> Vec<Op> {
     let regions: Vec<_> = topology.wanted_regions().collect();
     let takers = reports.takers(topology, now);
     steps.extend(placement::assign(&regions, &takers).into_iter().map(Op::from));
+    let mut drained = reports.serving(topology, now);
+    drained.retain(|server| !takers.contains(server));
+    steps.extend(placement::evacuate(&regions, &drained, &takers).into_iter().map(Op::from));
 
     // While servers are coming or going, the loads are about to change anyway.
     let unfenced = topology.servers.values().filter(|one| one.state() != ServerState::Fenced);
-    if unfenced.count() == takers.len() {
+    if unfenced.count() == takers.len() + drained.len() && !topology.root.balancer_paused {
         let step = placement::rebalance(&regions, &takers, |region| reports.is_served(region));
         steps.extend(step.map(Op::from));
     }

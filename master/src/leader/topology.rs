@@ -11,6 +11,7 @@ use crate::catalog::{RegionRecord, Root, ServerRecord, ServerState, TableRecord,
 pub struct Topology {
     pub root: Root,
     pub tables: BTreeMap<u64, TableRecord>,
+    /// Sorted by id.
     pub regions: Vec<RegionRecord>,
     pub servers: BTreeMap<u64, ServerRecord>,
     assignments: BTreeMap<u64, Vec<Assignment>>,
@@ -49,10 +50,13 @@ impl Topology {
         self.servers.get(&server).is_some_and(|server| server.state() == ServerState::Live)
     }
 
-    /// The regions of tables that are not being dropped.
+    pub fn region(&self, id: u64) -> Option<&RegionRecord> {
+        self.regions.binary_search_by_key(&id, |region| region.id).ok().map(|at| &self.regions[at])
+    }
+
+    /// The regions that should have a server.
     pub fn wanted_regions(&self) -> impl Iterator<Item = &RegionRecord> {
-        let is_wanted = |table| self.tables.get(table).is_some_and(|table| !table.dropping);
-        self.regions.iter().filter(move |region| is_wanted(&region.table))
+        self.regions.iter().filter(|region| self.tables[&region.table].wants(region).is_some())
     }
 
     /// The epochs under which the table's regions are owned.
@@ -63,6 +67,12 @@ impl Topology {
 
     pub fn has_applied_schema(&self, table: &TableRecord) -> bool {
         self.epochs(table.id()).all(|epoch| epoch > table.altered_at_epoch)
+    }
+
+    /// Also if the table has been enabled or dropped meanwhile.
+    pub fn has_disabled(&self, table: u64) -> bool {
+        let mut regions = self.regions.iter().filter(|region| region.table == table);
+        self.tables.get(&table).is_none_or(|table| !table.is_disabled()) || regions.all(RegionRecord::is_at_rest)
     }
 
     pub fn has_removed(&self, table: u64) -> bool {

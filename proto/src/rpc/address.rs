@@ -18,6 +18,12 @@ pub fn with_port(host: &str, default_port: u16) -> Result<String> {
     }
 }
 
+/// Whether `name`, a `HOST` or a `HOST:PORT`, means the server at `address`.
+pub fn is_address_of(address: &str, name: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    [address, host, host.trim_matches(['[', ']'])].iter().any(|it| it.eq_ignore_ascii_case(name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

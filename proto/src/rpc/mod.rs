@@ -10,7 +10,7 @@ mod router;
 
 use std::time::Duration;
 
-pub use address::with_port;
+pub use address::{is_address_of, with_port};
 use async_trait::async_trait;
 pub use connection::{Connection, Connections, endpoint};
 use futures::Stream;

@@ -7,6 +7,7 @@ mod format;
 mod replay;
 mod writer;
 
+use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -46,35 +47,44 @@ pub struct Log {
 struct Queue {
     frames: Vec<u8>,
     end: Position,
+    /// Otherwise the frames need only reach the replicas.
+    needs_sync: bool,
+}
+
+struct Batch {
+    frames: Bytes,
+    end: Position,
+    needs_sync: bool,
 }
 
 #[derive(Default)]
 struct Progress {
-    durable: Position,
+    acknowledged: Position,
     closed: bool,
 }
 
 impl Log {
     /// Queues a record, and returns where it starts and ends.
-    pub fn append(&self, record: &Record) -> std::ops::Range<Position> {
+    pub fn append(&self, record: &Record, needs_sync: bool) -> std::ops::Range<Position> {
         let frame = format::frame(record);
         let mut queue = self.queue.lock();
         let start = queue.end;
+        queue.needs_sync |= needs_sync;
         queue.end += frame.len() as u64;
         queue.frames.extend_from_slice(&frame);
         self.work.notify_one();
         start..queue.end
     }
 
-    pub fn durable(&self) -> Position {
-        self.progress.borrow().durable
+    pub fn acknowledged(&self) -> Position {
+        self.progress.borrow().acknowledged
     }
 
-    /// Waits until everything before `position` is on disk.
-    pub async fn sync(&self, position: Position) -> Result<()> {
+    /// Waits until everything before `position` is as durable as it asked to be.
+    pub async fn reach(&self, position: Position) -> Result<()> {
         let mut progress = self.progress.subscribe();
-        let _ = progress.wait_for(|progress| progress.durable >= position || progress.closed).await;
-        if self.durable() >= position { Ok(()) } else { Err(ended()) }
+        let _ = progress.wait_for(|progress| progress.acknowledged >= position || progress.closed).await;
+        if self.acknowledged() >= position { Ok(()) } else { Err(ended()) }
     }
 
     /// Returns once no other server can own this one's regions at an instant within the call.
@@ -105,12 +115,13 @@ impl Log {
     }
 
     /// Waits for records to write, or for a reader that wants the lease renewed.
-    async fn next_batch(&self) -> (Bytes, Position) {
+    async fn next_batch(&self) -> Batch {
         loop {
             self.work.notified().await;
             let mut queue = self.queue.lock();
             if !queue.frames.is_empty() || !self.lease_outlasts(since_boot() + RENEW_AHEAD) {
-                return (std::mem::take(&mut queue.frames).into(), queue.end);
+                let (frames, needs_sync) = (take(&mut queue.frames).into(), take(&mut queue.needs_sync));
+                return Batch { frames, end: queue.end, needs_sync };
             }
         }
     }
@@ -119,9 +130,9 @@ impl Log {
         Duration::from_nanos(self.lease_end.load(Ordering::Acquire)) > instant
     }
 
-    fn acknowledge(&self, durable: Position, sent: Duration) {
+    fn acknowledge(&self, end: Position, sent: Duration) {
         self.lease_end.store((sent + READ_LEASE).as_nanos() as u64, Ordering::Release);
-        self.progress.send_modify(|progress| progress.durable = durable);
+        self.progress.send_modify(|progress| progress.acknowledged = end);
     }
 }
 

@@ -6,11 +6,10 @@ use std::time::Duration;
 use basalt_client::{CreateOptions, FileSystem, FileWriter};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail};
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{Log, Position, Preamble, format, since_boot};
+use super::{Batch, Log, Position, Preamble, format, since_boot};
 
 /// A pipeline that takes this long is left for another. The wait doubles each time in a row, so a
 /// cluster that is slow everywhere still gets the records written.
@@ -24,7 +23,7 @@ pub struct LogWriter {
     directory: Directory,
     roll_bytes: u64,
     current: Option<Current>,
-    /// The latest file with acknowledged bytes, for the next one to name.
+    /// The latest file with synced bytes, for the next one to name.
     acknowledged: Preamble,
 }
 
@@ -58,9 +57,9 @@ impl LogWriter {
         let directory = self.directory.clone();
         let write = async {
             loop {
-                let (frames, end) = log.next_batch().await;
-                match self.write_somewhere(&frames, log.durable()).await {
-                    Ok(sent) => log.acknowledge(end, sent),
+                let batch = log.next_batch().await;
+                match self.write_somewhere(&batch, log.acknowledged()).await {
+                    Ok(sent) => log.acknowledge(batch.end, sent),
                     Err(cause) => return cause.context("cannot write the log"),
                 }
                 self.roll_if_full();
@@ -73,11 +72,11 @@ impl LogWriter {
     }
 
     /// Returns when the write that was acknowledged had been sent.
-    async fn write_somewhere(&mut self, frames: &Bytes, start: Position) -> Result<Duration> {
+    async fn write_somewhere(&mut self, batch: &Batch, start: Position) -> Result<Duration> {
         let give_up = Instant::now() + GIVE_UP;
         let (mut stall, mut backoff) = (STALL, Backoff::default());
         loop {
-            let cause = match self.write(frames, start, &mut stall).await {
+            let cause = match self.write(batch, start, &mut stall).await {
                 Ok(sent) => return Ok(sent),
                 Err(cause) => cause,
             };
@@ -93,7 +92,7 @@ impl LogWriter {
     /// A file that fails is dropped, which abandons it, and is never written again.
     async fn write(
         &mut self,
-        frames: &Bytes,
+        Batch { frames, needs_sync, .. }: &Batch,
         start: Position,
         stall: &mut Duration,
     ) -> Result<Duration> {
@@ -107,14 +106,15 @@ impl LogWriter {
                 return current.file.heartbeat().await;
             }
             current.file.write_bytes(frames.clone()).await?;
-            current.file.sync().await
+            if *needs_sync { current.file.sync().await } else { current.file.flush().await }
         };
         let Ok(result) = timeout(*stall, round_trip).await else {
             *stall *= 2;
             bail!(TimedOut, "its pipeline has stalled");
         };
         result?;
-        if !frames.is_empty() {
+        // A power cut may take what was only flushed, and that is no damage.
+        if *needs_sync {
             let predecessor_length = current.file.position();
             self.acknowledged = Preamble { predecessor: current.number, predecessor_length };
         }

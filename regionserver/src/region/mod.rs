@@ -1,29 +1,34 @@
 //! One region, for one epoch.
 
+mod compact;
 mod persist;
+mod read;
 mod receipts;
 mod recovery;
-mod resolve;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::Instant;
 
 use basalt_proto::master::Claim;
-use basalt_proto::table::{KeyRange, Row, Schema, Selection, Sequence, check_row_key};
+use basalt_proto::table::{KeyRange, Schema, Sequence};
+use basalt_proto::time::now_ms;
 use basalt_proto::{Error, Result, bail, error};
-use basalt_store::{Query, Scanner, Snapshot, Store};
-use bytes::Bytes;
+use basalt_store::Store;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 pub use recovery::Recovery;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use self::receipts::Receipts;
 use self::write::RowLocks;
 use crate::host::Host;
 use crate::log::Position;
+
+/// Bounds the memory of reads, without letting one stuck region hold up the others.
+const CONCURRENT_READS: usize = 32;
 
 pub struct Region {
     pub claim: Claim,
@@ -33,8 +38,11 @@ pub struct Region {
     store: Store,
     rows: RowLocks,
     sequencer: Mutex<Sequencer>,
-    /// The read point: this epoch's writes up to this counter are on disk.
+    /// The read point: this epoch's writes up to this counter are as durable as they asked.
     visible: AtomicU64,
+    /// The latest time that the region has acted on.
+    clock_ms: AtomicI64,
+    reads: Semaphore,
     /// Changed only under the sequencer's lock.
     closed: AtomicBool,
     /// Ends compactions, after which the engine's list of files may be behind the catalog's.
@@ -55,7 +63,8 @@ struct Sequencer {
     latest: Sequence,
     /// Where the region's latest record ends.
     logged: Position,
-    clock_ms: i64,
+    /// The same, of those that must not show before the log has them.
+    awaited: Position,
     receipts: Receipts,
     active: Option<Unflushed>,
     frozen: Option<Unflushed>,
@@ -67,6 +76,8 @@ pub struct Unflushed {
     pub bytes: u64,
     /// Where its first record in this server's log starts.
     pub from: Option<Position>,
+    /// When it took its first write that skipped the log.
+    pub unlogged_since: Option<Instant>,
     pub flush_wanted: bool,
 }
 
@@ -82,7 +93,7 @@ impl Region {
         let sequencer = Sequencer {
             latest: checkpoint.flushed.unwrap_or_default(),
             logged: 0,
-            clock_ms: checkpoint.clock_ms,
+            awaited: 0,
             receipts: Receipts::new(checkpoint.receipts),
             // Even if they hold nothing for this region, only a flush releases the logs.
             active: (!state.pending_logs.is_empty()).then(Unflushed::default),
@@ -93,6 +104,8 @@ impl Region {
             rows: RowLocks::default(),
             sequencer: Mutex::new(sequencer),
             visible: AtomicU64::new(0),
+            clock_ms: AtomicI64::new(checkpoint.clock_ms),
+            reads: Semaphore::new(CONCURRENT_READS),
             closed: AtomicBool::new(false),
             departing: CancellationToken::new(),
             discarded: CancellationToken::new(),
@@ -141,7 +154,7 @@ impl Region {
     }
 
     fn moving(&self) -> Error {
-        error!(WrongRegion, "a region of table {} is moving or splitting", self.schema.name)
+        error!(WrongRegion, "a region of table {} is moving, splitting or merging", self.schema.name)
     }
 
     pub fn check_holds(&self, row: &[u8]) -> Result<()> {
@@ -151,33 +164,15 @@ impl Region {
         Ok(())
     }
 
-    pub async fn get(&self, row: &Bytes, selection: &Selection) -> Result<Row> {
-        check_row_key(row)?;
-        self.check_holds(row)?;
-        let query = Query::new(&self.schema, selection)?;
-        let (snapshot, read_point) = self.read_point().await?;
-        snapshot.get(row, &query, read_point).await
+    /// The wall clock, except that it never goes backwards.
+    fn now_ms(&self) -> i64 {
+        let now = now_ms();
+        self.clock_ms.fetch_max(now, Ordering::SeqCst).max(now)
     }
 
-    pub async fn scan(&self, range: KeyRange, selection: &Selection) -> Result<Scanner> {
-        self.check_holds(&range.start)?;
-        let query = Query::new(&self.schema, selection)?;
-        let (snapshot, read_point) = self.read_point().await?;
-        Ok(snapshot.scan(range, query, read_point))
-    }
-
-    /// The snapshot comes first: a flush after the read point may drop versions that it needs.
-    async fn read_point(&self) -> Result<(Snapshot, Sequence)> {
-        self.check_open()?;
-        let snapshot = self.store.snapshot();
-        let counter = self.visible.load(Ordering::SeqCst);
-        self.host.log.hold_lease().await?;
-        Ok((snapshot, Sequence { epoch: self.claim.epoch, counter }))
-    }
-
-    /// Waits until the writes up to `latest` are on disk, and shows them to readers.
+    /// Waits for the log to reach `logged`, and shows readers the writes up to `latest`.
     async fn publish(&self, latest: Sequence, logged: Position) -> Result<()> {
-        self.host.log.sync(logged).await?;
+        self.host.log.reach(logged).await?;
         self.visible.fetch_max(latest.counter, Ordering::SeqCst);
         Ok(())
     }

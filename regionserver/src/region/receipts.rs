@@ -1,17 +1,15 @@
 //! Recognising retries.
 //!
 //! A receipt names mutations by their index in the call and not by row, so both halves of a split
-//! can simply keep all of their parent's.
+//! can simply keep all of their parent's, and a merge can pool them.
 
 use std::collections::HashMap;
 
 use basalt_proto::rpc::{CallId, RECEIPT_LIFETIME};
-use basalt_proto::table::{self, Outcome};
+use basalt_proto::table::{self, MAX_RECEIPT_BYTES, Outcome};
 use basalt_proto::{Result, bail};
 use prost::Message;
 
-/// Every flush saves the receipts in the catalog, so they must fit in one call.
-const MAX_BYTES: usize = 32 << 20;
 const RECEIPT_BYTES: usize = 64;
 const INDEX_BYTES: usize = 4;
 /// Past this many outcomes, a receipt keeps only the kind of a refusal.
@@ -27,10 +25,6 @@ impl Call {
     pub fn new(id: &CallId) -> Result<Self> {
         Ok(Self { session: id.check()?, serial: id.serial })
     }
-}
-
-pub fn has_result(outcome: &Outcome) -> bool {
-    !outcome.counters.is_empty() || outcome.failure.is_some()
 }
 
 /// Its `applied` and `outcomes` are sorted by index.
@@ -104,11 +98,11 @@ impl Receipts {
         now_ms: i64,
     ) -> Result<()> {
         let added: usize = outcomes.map(|outcome| INDEX_BYTES + outcome_bytes(outcome)).sum();
-        if self.bytes + added > MAX_BYTES {
+        if self.bytes + added > MAX_RECEIPT_BYTES {
             self.expire(now_ms);
             let replaced =
                 self.by_session.get(&call.session).filter(|old| old.0.serial < call.serial);
-            if self.bytes + added - replaced.map_or(0, Receipt::bytes) > MAX_BYTES {
+            if self.bytes + added - replaced.map_or(0, Receipt::bytes) > MAX_RECEIPT_BYTES {
                 bail!(Busy, "the region is remembering too many recent writes");
             }
         }
@@ -127,7 +121,7 @@ impl Receipts {
         let table::Receipt { applied, outcomes, .. } = &mut receipt.0;
         applied.insert(applied.partition_point(|&index| index < outcome.index), outcome.index);
         self.bytes += INDEX_BYTES;
-        if has_result(&outcome) {
+        if outcome.has_result() {
             // A batch that is refused throughout would otherwise keep its one cause many times.
             if let Some(failure) = &mut outcome.failure
                 && outcomes.len() >= WORDED_OUTCOMES
@@ -159,7 +153,7 @@ mod tests {
     }
 
     fn outcome(index: u32, counters: &[i64]) -> Outcome {
-        Outcome { index, counters: counters.to_vec(), failure: None }
+        Outcome { index, counters: counters.to_vec(), ..Outcome::default() }
     }
 
     #[test]
@@ -204,7 +198,7 @@ mod tests {
 
     #[test]
     fn when_full_only_growth_is_refused() {
-        let half = outcome(0, &vec![i64::MIN; MAX_BYTES / 20]);
+        let half = outcome(0, &vec![i64::MIN; MAX_RECEIPT_BYTES / 20]);
         let mut receipts = Receipts::default();
         receipts.add(call(1), 0, half.clone());
         let other = Call { session: [2; 16], serial: 1 };

@@ -1,25 +1,26 @@
 //! The write path: lock rows, take a place in the log and the memstore, unlock, wait for the sync.
 
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use basalt_proto::regionserver::{Mutate, Outcomes};
-use basalt_proto::rpc::CallId;
-use basalt_proto::table::{Mutation, Outcome, Sequence, check_batch_length};
-use basalt_proto::time::now_ms;
+use basalt_proto::rpc::{CallId, Failure};
+use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
 use basalt_proto::{Result, bail};
-use basalt_store::{Kind, Query, Write};
+use basalt_store::{Kind, NEVER, Prepared, Write, needs_read};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::receipts::Call;
-use super::resolve::{self, Counters};
 use super::{Region, Sequencer};
-use crate::log::{Entry, Position, Record};
+use crate::log::{Cell, Entry, Position, Record};
 
 /// Mutations share a record up to this many, which bounds how long the sequencer is held.
 const RECORD_MUTATIONS: usize = 256;
 /// Writers wait for compaction when a family has this many files.
 const BLOCKING_FILES: usize = 48;
+/// Refusals are logged and answered by the thousand, and quote what the caller sent.
+const REFUSAL_BYTES: usize = 300;
 
 type Item<'a> = (u32, &'a Mutation);
 
@@ -33,32 +34,44 @@ impl Region {
     ) -> Result<Outcomes> {
         let call = id.map(Call::new).transpose()?;
         self.check_request(request)?;
+        let durability = Durability::known(request.durability)?.or(self.schema.durability()).or(Durability::Sync);
         self.wait_for_room(call, patience).await?;
 
         let items: Vec<Item> = request.indexes.iter().copied().zip(&request.mutations).collect();
         let mut outcomes = Vec::new();
-        // An increment reads, so it goes alone: after what precedes it, and with only its row locked.
-        let together = |a: &Item, b: &Item| !resolve::reads(a.1) && !resolve::reads(b.1);
+        let may_expire = self.store.has_expiring() || request.mutations.iter().any(Mutation::has_ttl);
+        // One that reads goes alone: after what precedes it, and with only its row locked.
+        let together = |a: &Item, b: &Item| !needs_read(a.1, may_expire) && !needs_read(b.1, may_expire);
         for run in items.chunk_by(together).flat_map(|run| run.chunks(RECORD_MUTATIONS)) {
             let _rows = self.rows.lock(run.iter().map(|(_, mutation)| &*mutation.row)).await;
-            // A lasting failure is this mutation's alone: those before it have taken effect.
-            let counters = match self.read_counters(run[0].1).await {
-                Err(cause) if cause.is_transient() => return Err(cause),
-                counters => counters,
+            // It reads past the read point: a counter builds on increments that wait for their sync.
+            let prepared = match run[0].1 {
+                first if needs_read(first, may_expire) => {
+                    Some(self.store.snapshot().prepare(first, may_expire, self.now_ms()).await)
+                }
+                _ => None,
             };
-            self.sequence(call, run, counters, &mut outcomes)?;
+            // A lasting failure is this mutation's alone: those before it have taken effect.
+            match prepared {
+                Some(Err(cause)) if cause.is_transient() => return Err(cause),
+                prepared => self.sequence(call, run, prepared, durability, &mut outcomes)?,
+            }
         }
 
         // The first attempt at a repeated call may itself be waiting for the log.
-        let (latest, logged) = {
+        let (latest, awaited) = {
             let sequencer = self.sequencer.lock();
-            (sequencer.latest, sequencer.logged)
+            (sequencer.latest, sequencer.awaited)
         };
-        self.publish(latest, logged).await?;
+        self.publish(latest, awaited).await?;
+        if durability < Durability::Flush {
+            // Or a server that has been fenced would go on acknowledging writes.
+            self.host.log.hold_lease().await?;
+        }
         Ok(Outcomes { outcomes })
     }
 
-    fn check_request(&self, Mutate { mutations, indexes }: &Mutate) -> Result<()> {
+    fn check_request(&self, Mutate { mutations, indexes, .. }: &Mutate) -> Result<()> {
         if indexes.len() != mutations.len() || !indexes.is_sorted_by(|a, b| a < b) {
             bail!(InvalidArgument, "each mutation needs an index, in ascending order");
         }
@@ -107,36 +120,28 @@ impl Region {
         Ok((self.store.most_files() >= BLOCKING_FILES).then_some("compaction"))
     }
 
-    /// Reads past the read point: a counter builds on increments that still wait for their sync.
-    async fn read_counters(&self, mutation: &Mutation) -> Result<Counters> {
-        let Some(selection) = resolve::counters_read_by(&self.schema, mutation) else {
-            return Ok(Counters::default());
-        };
-        let query = Query::new(&self.schema, &selection)?;
-        let everything = Sequence { epoch: self.claim.epoch, counter: u64::MAX };
-        let row = self.store.snapshot().get(&mutation.row, &query, everything).await?;
-        Counters::new(&self.schema, &selection, row)
-    }
-
     fn sequence(
         &self,
         call: Option<Call>,
         run: &[Item],
-        mut counters: Result<Counters>,
+        mut prepared: Option<Result<Prepared>>,
+        durability: Durability,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<()> {
         let mut sequencer = self.sequencer.lock();
         self.check_open()?;
-        let clock_ms = now_ms().max(sequencer.clock_ms);
+        let clock_ms = self.now_ms();
         let earlier = call.map(|call| sequencer.receipts.find(call)).transpose()?.flatten();
 
         let mut entries = Vec::with_capacity(run.len());
         for &(index, mutation) in run {
             let outcome = earlier.and_then(|receipt| receipt.outcome(index)).unwrap_or_else(|| {
-                let entry = resolve::entry(&self.schema, index, mutation, clock_ms, &mut counters);
-                entries.push_mut(entry).outcome.clone().unwrap_or_default()
+                let prepared = prepared.take().unwrap_or_else(|| Ok(Prepared::default()));
+                let resolved = prepared.and_then(|it| it.resolve(&self.schema, mutation, clock_ms));
+                let entry = entries.push_mut(entry(index, mutation, resolved, clock_ms));
+                entry.outcome.clone().unwrap_or_default()
             });
-            outcomes.extend(Some(outcome).filter(super::receipts::has_result));
+            outcomes.extend(Some(outcome).filter(Outcome::has_result));
         }
         if entries.is_empty() {
             return Ok(());
@@ -153,9 +158,16 @@ impl Region {
             serial: call.map_or(0, |call| call.serial),
             entries,
         };
-        let place = self.host.log.append(&record);
+        if durability == Durability::Skip {
+            sequencer.active.get_or_insert_default().unlogged_since.get_or_insert_with(Instant::now);
+            return self.apply(&mut sequencer, record, None);
+        }
+        let place = self.host.log.append(&record, durability == Durability::Sync);
         self.host.room.spend(place.end - place.start);
         sequencer.logged = place.end;
+        if durability >= Durability::Flush {
+            sequencer.awaited = place.end;
+        }
         self.apply(&mut sequencer, record, Some(place.start))
     }
 
@@ -182,6 +194,7 @@ impl Region {
                     qualifier: cell.qualifier,
                     timestamp: cell.timestamp.unwrap_or(record.clock_ms),
                     value: cell.value,
+                    expires: cell.expires.unwrap_or(NEVER),
                 });
             }
             sequencer.latest = Sequence { counter, ..first };
@@ -190,7 +203,7 @@ impl Region {
                 sequencer.receipts.add(call, record.clock_ms, outcome.unwrap_or_default());
             }
         }
-        sequencer.clock_ms = sequencer.clock_ms.max(record.clock_ms);
+        self.clock_ms.fetch_max(record.clock_ms, Ordering::SeqCst);
 
         let active = sequencer.active.get_or_insert_default();
         active.bytes += bytes;
@@ -204,7 +217,26 @@ impl Region {
     }
 }
 
-/// Keeps a write from slipping between an increment's read and its write. Rows share locks by hash.
+/// A refusal is logged too, so that a retry gets the same answer.
+fn entry(index: u32, mutation: &Mutation, resolved: Result<(Vec<Write>, Outcome)>, clock_ms: i64) -> Entry {
+    let (writes, outcome) = resolved.unwrap_or_else(|cause| {
+        let mut failure = Failure::from(cause);
+        failure.message.truncate(failure.message.floor_char_boundary(REFUSAL_BYTES));
+        (Vec::new(), Outcome { failure: Some(failure), ..Outcome::default() })
+    });
+    let cell = |Write { family, kind, qualifier, timestamp, value, expires }| Cell {
+        family,
+        kind: kind.code().into(),
+        qualifier,
+        timestamp: (timestamp != clock_ms).then_some(timestamp),
+        value,
+        expires: (expires != NEVER).then_some(expires),
+    };
+    let cells = writes.into_iter().map(cell).collect();
+    Entry { outcome: Some(Outcome { index, ..outcome }), row: mutation.row.clone(), cells }
+}
+
+/// Keeps a write from slipping between a mutation's read and its write. Rows share locks by hash.
 pub struct RowLocks {
     stripes: [Mutex<()>; u64::BITS as usize],
     hasher: RandomState,
@@ -217,10 +249,17 @@ impl Default for RowLocks {
 }
 
 impl RowLocks {
-    /// Always in ascending order, so that no two callers wait for each other.
     async fn lock(&self, rows: impl Iterator<Item = &[u8]>) -> Vec<MutexGuard<'_, ()>> {
         let stripe = |row| 1u64 << (self.hasher.hash_one(row) % u64::from(u64::BITS));
-        let mut wanted = rows.map(stripe).fold(0, |all, one| all | one);
+        self.lock_stripes(rows.map(stripe).fold(0, |all, one| all | one)).await
+    }
+
+    pub async fn lock_all(&self) -> Vec<MutexGuard<'_, ()>> {
+        self.lock_stripes(u64::MAX).await
+    }
+
+    /// Always in ascending order, so that no two callers wait for each other.
+    async fn lock_stripes(&self, mut wanted: u64) -> Vec<MutexGuard<'_, ()>> {
         let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
         while wanted != 0 {
             guards.push(self.stripes[wanted.trailing_zeros() as usize].lock().await);

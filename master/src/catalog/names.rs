@@ -1,0 +1,85 @@
+//! Namespaces, and how things are spelled.
+
+use basalt_proto::table::{DEFAULT_NAMESPACE, split_table_name};
+use basalt_proto::{Result, bail};
+
+use super::{Change, keys, queries};
+
+pub const MAX_NAME_BYTES: usize = 255;
+/// They are listed in one reply.
+const MAX_NAMESPACES: usize = 10_000;
+/// HBase's clients expect their system's own tables there.
+const RESERVED_NAMESPACE: &str = "hbase";
+
+impl Change<'_> {
+    pub(super) fn create_namespace(&mut self, name: String) -> Result<()> {
+        check_name("namespace", &name, MAX_NAME_BYTES)?;
+        let all = queries::namespaces(self.state)?;
+        if all.contains(&name) {
+            bail!(AlreadyExists, "namespace {name} exists already");
+        }
+        if name == RESERVED_NAMESPACE {
+            bail!(InvalidArgument, "namespace {name} is reserved");
+        }
+        if all.len() >= MAX_NAMESPACES {
+            bail!(InvalidArgument, "a cluster has at most {MAX_NAMESPACES} namespaces");
+        }
+        keys::namespace(&name).put(self.state, &name);
+        Ok(())
+    }
+
+    pub(super) fn drop_namespace(&mut self, name: &str) -> Result<()> {
+        if name == DEFAULT_NAMESPACE {
+            bail!(InvalidArgument, "the default namespace cannot be dropped");
+        }
+        self.check_namespace(name)?;
+        if let Some(&id) = keys::names_in(name).list(self.state, 1)?.first() {
+            let table = keys::table(id).require(self.state)?;
+            bail!(NamespaceNotEmpty, "namespace {name} still has table {}", table.name());
+        }
+        keys::namespace(name).delete(self.state);
+        Ok(())
+    }
+
+    /// The name under which a new table is stored, if it can have it.
+    pub(super) fn free_table_name(&self, name: &str) -> Result<String> {
+        let (namespace, bare) = split_table_name(name);
+        check_name("namespace", namespace, MAX_NAME_BYTES)?;
+        check_name("table", bare, MAX_NAME_BYTES)?;
+        self.check_namespace(namespace)?;
+        match queries::any_table(self.state, name)? {
+            Some(table) if table.dropping => bail!(Busy, "table {name} is still being dropped"),
+            Some(_) => bail!(AlreadyExists, "table {name} exists already"),
+            None => Ok(stored_name(name).to_owned()),
+        }
+    }
+
+    fn check_namespace(&self, name: &str) -> Result<()> {
+        if name != DEFAULT_NAMESPACE && keys::namespace(name).get(self.state)?.is_none() {
+            bail!(NamespaceNotFound, "namespace {name} does not exist");
+        }
+        Ok(())
+    }
+}
+
+/// The default namespace goes without saying.
+pub fn stored_name(table: &str) -> &str {
+    match split_table_name(table) {
+        (DEFAULT_NAMESPACE, bare) if !bare.contains(':') => bare,
+        _ => table,
+    }
+}
+
+pub fn check_name(what: &str, name: &str, limit: usize) -> Result<()> {
+    if name.is_empty() || name.len() > limit {
+        bail!(InvalidArgument, "a {what} name has 1 to {limit} bytes, not {}", name.len());
+    }
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !name.chars().all(allowed) || name.starts_with(['-', '.']) {
+        bail!(
+            InvalidArgument,
+            "{name:?} is not a {what} name: use letters, digits, _, - and ., starting with no - or ."
+        );
+    }
+    Ok(())
+}

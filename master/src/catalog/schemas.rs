@@ -1,0 +1,70 @@
+//! Changes to a table's families.
+
+use std::ops::RangeInclusive;
+
+use basalt_proto::master::AlterTable;
+use basalt_proto::table::{Compression, Durability, Family, MAX_FAMILY_NAME_BYTES};
+use basalt_proto::{Result, bail};
+
+use super::TableRecord;
+use super::names::check_name;
+
+const MAX_FAMILIES: usize = 256;
+/// Every read of an old cell goes through each.
+const MAX_ERAS: usize = 256;
+const BLOCK_BYTES: RangeInclusive<u32> = 1 << 10..=16 << 20;
+
+impl TableRecord {
+    /// Cells written after `last_epoch` come under the new settings alone.
+    pub(super) fn alter(&mut self, alter: AlterTable, last_epoch: u64, now_ms: i64) -> Result<()> {
+        let schema = self.schema.get_or_insert_default();
+        schema.durability = Durability::known(alter.durability)?.or(schema.durability()).into();
+        for name in alter.drop {
+            let id = schema.family(name.as_bytes())?.id;
+            schema.families.retain(|family| family.id != id);
+        }
+        for new in alter.change {
+            check_family(&new)?;
+            let mut family = schema.family(new.name.as_bytes())?.clone();
+            family.change_to(new, last_epoch, now_ms);
+            if family.eras.len() > MAX_ERAS {
+                bail!(InvalidArgument, "a family's versions and TTL can be changed at most {MAX_ERAS} times");
+            }
+            let place = schema.families.partition_point(|other| other.name < family.name);
+            schema.families[place] = family;
+        }
+        if schema.families.len() + alter.add.len() > MAX_FAMILIES {
+            bail!(InvalidArgument, "a table has at most {MAX_FAMILIES} families");
+        }
+        for family in alter.add {
+            check_family(&family)?;
+            let Err(place) = schema.families.binary_search_by(|other| other.name.cmp(&family.name)) else {
+                bail!(AlreadyExists, "table {} would have family {} twice", schema.name, family.name);
+            };
+            self.last_family += 1;
+            schema.families.insert(place, Family { id: self.last_family, eras: Vec::new(), ..family });
+        }
+        if schema.families.is_empty() {
+            bail!(InvalidArgument, "table {} needs at least one family", schema.name);
+        }
+        Ok(())
+    }
+}
+
+fn check_family(family: &Family) -> Result<()> {
+    let name = &family.name;
+    check_name("family", name, MAX_FAMILY_NAME_BYTES)?;
+    if family.max_versions == 0 {
+        bail!(InvalidArgument, "family {name} must keep at least one version");
+    }
+    if family.min_versions > family.max_versions {
+        bail!(InvalidArgument, "family {name} cannot keep more versions at least than at most");
+    }
+    if family.block_bytes != 0 && !BLOCK_BYTES.contains(&family.block_bytes) {
+        bail!(InvalidArgument, "the block size of family {name} must be from 1 KiB to 16 MiB");
+    }
+    if Compression::try_from(family.compression).is_err() {
+        bail!(Unsupported, "unknown compression {}", family.compression);
+    }
+    Ok(())
+}

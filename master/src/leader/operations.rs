@@ -1,0 +1,70 @@
+//! Seeing an operator's merge or move through. A new leader takes over when the call is repeated.
+
+use basalt_proto::master::{Intent, MergeRegions, MoveRegion};
+use basalt_proto::rpc::is_address_of;
+use basalt_proto::time::Backoff;
+use basalt_proto::{ErrorKind, Result, bail, error};
+use tokio::time::Instant;
+
+use super::{Leader, View};
+use crate::catalog::{Move, RegionRecord, queries};
+
+impl Leader {
+    /// Starts afresh if the merge is called off, as by a failure.
+    pub async fn merge(&self, merge: MergeRegions) -> Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            let id = self.region_of(&merge.table, &merge.row).await?.id;
+            self.commit(merge.clone()).await?;
+            self.until(|topology| topology.region(id).is_none_or(|it| it.merging_with == 0)).await?;
+            if self.region_of(&merge.table, &merge.row).await?.rows().start != merge.row {
+                return Ok(());
+            }
+            backoff.pause().await;
+        }
+    }
+
+    pub async fn move_region(&self, request: MoveRegion) -> Result<()> {
+        let mut backoff = Backoff::default();
+        loop {
+            let region = self.region_of(&request.table, &request.row).await?;
+            self.refresh().await?;
+            let (successor, is_there) = destination(&self.view.borrow(), &request, &region)?;
+            if is_there {
+                return Ok(());
+            }
+            if let Some(successor) = successor {
+                match self.commit(Move { claim: region.claim(), successor, pin: true }).await {
+                    Err(cause) if cause.kind() != ErrorKind::Fenced => return Err(cause),
+                    _ => {}
+                }
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn region_of(&self, table: &str, row: &[u8]) -> Result<RegionRecord> {
+        let (table, row) = (table.to_owned(), row.to_owned());
+        let find = move |state: &dyn basalt_consensus::View| {
+            Ok(queries::regions(state, queries::table(state, &table)?.id(), &row, 1)?.remove(0))
+        };
+        self.quorum.read(find).await
+    }
+}
+
+/// The server to hand the region to now, if any, and whether the move is over.
+fn destination(view: &View, request: &MoveRegion, region: &RegionRecord) -> Result<(Option<u64>, bool)> {
+    let View { topology, reports } = view;
+    if topology.tables.get(&region.table).is_some_and(|table| table.is_disabled()) {
+        bail!(TableDisabled, "table {} is disabled", request.table);
+    }
+    let mut servers = topology.servers.values();
+    let server = servers.rfind(|server| is_address_of(server.address(), &request.server));
+    let server = server.ok_or_else(|| error!(NotFound, "the cluster has no region server at {:?}", request.server))?;
+    if !reports.takers(topology, Instant::now()).contains(&server) {
+        bail!(Unavailable, "the region server at {} takes no regions", server.address());
+    }
+    let is_settled = region.owner.is_some_and(|owner| owner.intent() == Intent::Serve);
+    let is_pinned = region.is_owned_by(server.id) && region.pinned_node == server.node_id();
+    Ok(((is_settled && !is_pinned).then_some(server.id), is_settled && is_pinned && reports.is_served(region)))
+}

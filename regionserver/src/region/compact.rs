@@ -1,0 +1,124 @@
+//! Compactions, which give way to reads and writes while they can afford to.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use basalt_proto::Result;
+use basalt_proto::table::Family;
+use basalt_store::{Compaction, Share, Sink};
+use bytes::Bytes;
+
+use super::Region;
+use crate::store_files::NewFile;
+
+/// After a compaction fails, as on a full disk.
+const FAILURE_PAUSE: Duration = Duration::from_secs(10);
+/// Files expire with no flush to say so.
+const EXPIRY_CHECK: Duration = Duration::from_secs(30);
+/// From this many files in a family, compaction goes at full speed.
+const URGENT_FILES: usize = 12;
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
+impl Region {
+    /// Compacts whenever that is due, until the region should split; then returns where.
+    pub async fn keep_compacting(self: &Arc<Self>) -> Bytes {
+        loop {
+            let is_large = self.store.file_bytes() > self.host.config.split_size.as_u64();
+            if let Some(row) = is_large.then(|| self.split_row()).flatten() {
+                return row;
+            }
+            match self.compact(None).await {
+                Ok(true) => {}
+                Ok(false) => drop(tokio::time::timeout(EXPIRY_CHECK, self.compaction_due.notified()).await),
+                Err(cause) => {
+                    tracing::warn!("cannot compact a region of {}: {cause}", self.schema.name);
+                    tokio::time::sleep(FAILURE_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    pub fn split_row(&self) -> Option<Bytes> {
+        self.store.split_row()
+    }
+
+    /// Flushes, then rewrites each family as one file.
+    pub async fn compact_fully(self: &Arc<Self>) -> Result<()> {
+        self.flush().await?;
+        let region = self.clone();
+        // The region goes on serving, so the engine must learn the outcome of a commit.
+        let compact = async move {
+            for family in &region.schema.families {
+                let compacted = region.departing.run_until_cancelled(region.compact(Some(family))).await;
+                compacted.ok_or_else(|| region.moving())??;
+            }
+            Ok(())
+        };
+        self.host.spawn(compact).await
+    }
+
+    /// Returns whether there was anything to do. Cancel it only when the region is departing.
+    async fn compact(self: &Arc<Self>, whole: Option<&Family>) -> Result<bool> {
+        let _alone = self.compacting.lock().await;
+        if self.plan(whole).is_none() {
+            return Ok(false);
+        }
+        let _slot = self.host.compactions.acquire().await;
+        // Flushes may have added files during the wait.
+        let planned = {
+            let _between_writes = self.rows.lock_all().await;
+            self.plan(whole)
+        };
+        let Some(compaction) = planned.map(Arc::new) else { return Ok(false) };
+
+        let (id, file) = self.new_file();
+        let (merging, mut paced) = (compaction.clone(), Paced::new(file, self.clone()));
+        let write = async move {
+            let length = merging.write(&mut paced).await?;
+            paced.file.close().await.map(|()| length)
+        };
+        let length = self.host.on_own_thread(write).await?;
+        let (added, share) = self.open_new(id, compaction.family(), length).await?.unzip();
+        let removed = compaction.inputs().iter().map(Share::reference).collect();
+        self.commit(added.into_iter().collect(), removed, None).await?;
+        self.store.finish_compaction(&compaction, share);
+        self.host.memory.relief.notify_waiters();
+        Ok(true)
+    }
+
+    fn plan(&self, whole: Option<&Family>) -> Option<Compaction> {
+        match whole {
+            Some(family) => self.store.plan_major(family, self.now_ms()),
+            None => self.store.plan_compaction(self.now_ms()),
+        }
+    }
+}
+
+/// Rests for as long as it has worked, if the server had calls to answer meanwhile.
+struct Paced {
+    file: NewFile,
+    region: Arc<Region>,
+    calls: u64,
+    since: Instant,
+}
+
+impl Paced {
+    fn new(file: NewFile, region: Arc<Region>) -> Self {
+        Self { file, calls: region.host.calls.load(Ordering::Relaxed), region, since: Instant::now() }
+    }
+}
+
+#[async_trait]
+impl Sink for Paced {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let (worked, calls) = (self.since.elapsed(), self.region.host.calls.load(Ordering::Relaxed));
+        self.file.write(bytes).await?;
+        if calls != self.calls && self.region.store.most_files() < URGENT_FILES {
+            tokio::time::sleep(worked.min(LONGEST_REST)).await;
+        }
+        (self.calls, self.since) = (calls, Instant::now());
+        Ok(())
+    }
+}
