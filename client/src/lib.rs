@@ -45,11 +45,13 @@ pub use status::{
     BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
 };
 pub use table::{
-    Applied, BatchError, Cell, Family, Mutation, Region, Row, Rows, Scan, Schema, Select, Table,
+    Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family, Filter, Mutation,
+    Operator, Region, Row, Rows, Scan, Schema, Select, Snapshot, Table, TableOptions, ValueTest,
 };
 
 /// For Basalt's own servers. Not part of the SDK, and free to change.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::client::{node_client, system_client};
+    pub use crate::table::Wire;
 }

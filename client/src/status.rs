@@ -36,6 +36,8 @@ pub struct Status {
     pub tables: u64,
     /// The number of regions in all tables.
     pub regions: u64,
+    /// Whether the balancing of regions has been [turned off](Client::set_balancer).
+    pub balancer_paused: bool,
 }
 
 impl Status {
@@ -164,6 +166,7 @@ impl Client {
             region_servers: tables.servers.into_iter().map(region_server).collect(),
             tables: tables.tables,
             regions: tables.regions,
+            balancer_paused: tables.balancer_paused,
         })
     }
 }

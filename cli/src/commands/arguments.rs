@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use basalt_client::Filter;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 /// `FAMILY` or `FAMILY:QUALIFIER`.
@@ -24,6 +25,16 @@ pub struct Column {
 pub struct Assignment {
     pub column: Column,
     pub value: Vec<u8>,
+}
+
+/// HBase's filter language.
+#[derive(Clone, Debug)]
+pub struct FilterArgument(pub Filter);
+
+impl FilterArgument {
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(|typed: OsString| Filter::parse(typed.as_bytes()).map(Self))
+    }
 }
 
 type Parsed<T> = Result<T, &'static str>;

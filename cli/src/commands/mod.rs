@@ -4,8 +4,12 @@ mod admin;
 mod arguments;
 mod config;
 mod fs;
+mod family;
 mod import;
+mod mutate;
+mod namespace;
 mod rows;
+mod snapshot;
 mod status;
 mod table;
 pub mod text;
@@ -24,6 +28,14 @@ pub enum ClientCommand {
     /// Make, inspect and maintain tables
     #[command(subcommand)]
     Table(table::TableCommand),
+    /// Group tables under names
+    #[command(subcommand)]
+    Namespace(namespace::NamespaceCommand),
+    /// Keep tables as they are now, without copying them
+    #[command(subcommand)]
+    Snapshot(snapshot::SnapshotCommand),
+    #[command(flatten)]
+    Mutate(mutate::MutateCommand),
     #[command(flatten)]
     Rows(rows::RowCommand),
     /// Load a CSV or TSV file into a table
@@ -49,6 +61,9 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
             outcome
         }
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
+        ClientCommand::Namespace(command) => namespace::run(&client.await?, command).await,
+        ClientCommand::Snapshot(command) => snapshot::run(&client.await?, command).await,
+        ClientCommand::Mutate(command) => mutate::run(&client.await?, command).await,
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
     }

@@ -1,72 +1,42 @@
-//! `put`, `get`, `scan`, `delete`, `incr` and `count`.
+//! `get`, `scan` and `count`.
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
+use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
-use basalt_client::{Client, Mutation, Row, Scan, Select};
+use basalt_client::{Client, Row, Scan, Select};
 use clap::{Args, Subcommand, value_parser};
 use futures::TryStreamExt;
 use serde::{Serialize, Serializer};
 
-use super::arguments::{Assignment, Column, Columns, parser};
+use super::arguments::{Columns, FilterArgument, parser};
 use super::text::{Json, JsonColumn, Plain, write_json};
 
 #[derive(Subcommand)]
 pub enum RowCommand {
-    /// Write cells of one row, all at once
-    Put {
-        #[command(flatten)]
-        at: RowArgs,
-        #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE")]
-        #[arg(value_parser = parser(Assignment::parse))]
-        cells: Vec<Assignment>,
-    },
-    /// Print one row
+    /// Print rows by key
     Get {
-        #[command(flatten)]
-        at: RowArgs,
+        table: String,
+        #[arg(required = true, value_name = "ROW", allow_negative_numbers = true)]
+        rows: Vec<OsString>,
         #[command(flatten)]
         show: ShowArgs,
     },
     /// Print rows in key order
     Scan(ScanArgs),
-    /// Delete a row, or some of its families or columns
-    Delete {
-        #[command(flatten)]
-        at: RowArgs,
-        #[arg(value_name = "FAMILY[:QUALIFIER]", value_parser = parser(Columns::parse))]
-        columns: Vec<Columns>,
-    },
-    /// Add to a counter and print its new value
-    Incr {
-        #[command(flatten)]
-        at: RowArgs,
-        #[arg(value_name = "FAMILY:QUALIFIER", value_parser = parser(Column::parse))]
-        column: Column,
-        /// The amount, which may be negative
-        #[arg(value_name = "N", default_value_t = 1, allow_negative_numbers = true)]
-        amount: i64,
-    },
     /// Print the number of rows in a table
     Count { table: String },
 }
 
 #[derive(Args)]
-pub struct RowArgs {
-    table: String,
-    #[arg(allow_negative_numbers = true)]
-    row: OsString,
-}
-
-#[derive(Args)]
 pub struct ScanArgs {
     table: String,
-    /// Begin at this row
+    /// Only this row and those after it
     #[arg(long, value_name = "ROW", allow_negative_numbers = true)]
     start: Option<OsString>,
-    /// End before this row
+    /// Only rows before this one
     #[arg(long, value_name = "ROW", allow_negative_numbers = true)]
     stop: Option<OsString>,
     /// Only rows whose keys begin with this
@@ -75,6 +45,9 @@ pub struct ScanArgs {
     /// At most this many rows
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     limit: Option<u64>,
+    /// The same rows, from the last to the first
+    #[arg(long)]
+    reverse: bool,
     #[command(flatten)]
     show: ShowArgs,
 }
@@ -88,6 +61,15 @@ pub struct ShowArgs {
     /// Up to this many versions of each column, with their timestamps
     #[arg(long, value_name = "N", conflicts_with = "json", value_parser = value_parser!(u32).range(1..))]
     versions: Option<u32>,
+    /// Only versions with this timestamp or a later one
+    #[arg(long, value_name = "TIMESTAMP", default_value_t = 0, hide_default_value = true)]
+    since: i64,
+    /// Only versions with an earlier timestamp than this
+    #[arg(long, value_name = "TIMESTAMP")]
+    before: Option<i64>,
+    /// Only what passes this, in HBase's filter language: "ValueFilter(=, 'substring:a')"
+    #[arg(long, value_parser = FilterArgument::parser())]
+    filter: Option<FilterArgument>,
     /// One JSON object a row
     #[arg(long)]
     json: bool,
@@ -96,19 +78,15 @@ pub struct ShowArgs {
 pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
     match command {
-        RowCommand::Put { at, cells } => {
-            let put = |mutation: Mutation, Assignment { column, value }| {
-                mutation.put(&column.family, column.qualifier, value)
-            };
-            let mutation = cells.into_iter().fold(Mutation::new(at.row.as_bytes()), put);
-            client.table(&at.table).mutate(mutation).await?;
-        }
-        RowCommand::Get { at, show } => {
-            let (table, key) = (at.table, at.row.as_bytes());
-            match client.table(&table).get_with(key, show.select()).await? {
-                Some(row) => show.print(&mut out, &row)?,
-                None if show.columns.is_empty() => bail!("table {table} has no row {}", Plain(key)),
-                None => bail!("table {table} has no such column in row {}", Plain(key)),
+        RowCommand::Get { table, rows, show } => {
+            let keys = || rows.iter().map(|row| row.as_bytes());
+            let found = client.table(&table).get_many(keys(), show.select()).await?;
+            found.iter().flatten().try_for_each(|row| show.print(&mut out, row))?;
+            out.flush()?;
+            match keys().zip(found).find(|(_, row)| row.is_none()).map(|(key, _)| Plain(key)) {
+                Some(key) if show.is_narrowed() => bail!("table {table} has no such column in row {key}"),
+                Some(key) => bail!("table {table} has no row {key}"),
+                None => {}
             }
         }
         RowCommand::Scan(arguments) => {
@@ -117,27 +95,9 @@ pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
                 arguments.show.print(&mut out, &row)?;
             }
         }
-        RowCommand::Delete { at, columns } => {
-            client.table(&at.table).mutate(deletion(at.row.as_bytes(), columns)).await?;
-        }
-        RowCommand::Incr { at, column: Column { family, qualifier }, amount } => {
-            let table = client.table(&at.table);
-            let counter = table.increment(at.row.as_bytes(), &family, qualifier, amount).await?;
-            writeln!(out, "{counter}")?;
-        }
         RowCommand::Count { table } => writeln!(out, "{}", client.table(&table).count().await?)?,
     }
     Ok(out.flush()?)
-}
-
-fn deletion(row: &[u8], columns: Vec<Columns>) -> Mutation {
-    if columns.is_empty() {
-        return Mutation::new(row).delete_row();
-    }
-    columns.into_iter().fold(Mutation::new(row), |mutation, columns| match columns.qualifier {
-        Some(qualifier) => mutation.delete_column(&columns.family, qualifier),
-        None => mutation.delete_family(&columns.family),
-    })
 }
 
 impl ScanArgs {
@@ -146,13 +106,22 @@ impl ScanArgs {
         let [start, stop, prefix] = [&self.start, &self.stop, &self.prefix]
             .map(|bound| bound.as_deref().unwrap_or_default().as_bytes());
         let range = Scan::all().start(start).stop(stop).prefix(prefix);
-        range.limit(self.limit.unwrap_or(u64::MAX)).select(self.show.select())
+        let scan = range.limit(self.limit.unwrap_or(u64::MAX)).select(self.show.select());
+        let scan = if self.reverse { scan.reversed() } else { scan };
+        // Only JSON needs a row whole.
+        if self.show.json { scan } else { scan.in_pieces() }
     }
 }
 
 impl ShowArgs {
+    fn is_narrowed(&self) -> bool {
+        !self.columns.is_empty() || self.since != 0 || self.before.is_some() || self.filter.is_some()
+    }
+
     fn select(&self) -> Select {
-        let all = Select::all().versions(self.versions.unwrap_or(1));
+        let times = (Bound::Included(self.since), self.before.map_or(Bound::Unbounded, Bound::Excluded));
+        let all = Select::all().versions(self.versions.unwrap_or(1)).time_range(times);
+        let all = self.filter.iter().fold(all, |select, filter| select.filter(filter.0.clone()));
         self.columns.iter().fold(all, |select, columns| match &columns.qualifier {
             Some(qualifier) => select.column(&columns.family, qualifier),
             None => select.family(&columns.family),

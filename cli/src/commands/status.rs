@@ -83,6 +83,9 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
         let regions = counted(server.regions, "region");
         line("region server", &format!("{}  {regions}", server.address))?;
     }
+    if status.balancer_paused {
+        line("balancer", "off")?;
+    }
     Ok(())
 }
 
@@ -122,5 +125,6 @@ fn to_json(status: &Status) -> Value {
         "region_servers": Value::from_iter(status.region_servers.iter().map(region_server)),
         "tables": status.tables,
         "regions": status.regions,
+        "balancer_paused": status.balancer_paused,
     })
 }

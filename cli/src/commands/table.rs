@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::Result;
-use basalt_client::{Client, Family, Region};
-use clap::{Args, Subcommand, value_parser};
+use anyhow::{Result, bail, ensure};
+use basalt_client::{Alteration, Client, Durability, Family, Region, Table, TableOptions};
+use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 
-use super::text::{Json, Plain, counted, write_json};
+use super::family::{self, FamilySettings, durability_name, durability_parser};
+use super::text::{Json, Plain, write_json};
 
 #[derive(Subcommand)]
 pub enum TableCommand {
@@ -18,6 +19,12 @@ pub enum TableCommand {
         table: String,
         #[arg(required = true, value_name = "FAMILY")]
         families: Vec<String>,
+        /// Start a region at each of these rows too
+        #[arg(long, value_name = "ROW", num_args = 1.., allow_negative_numbers = true)]
+        split_at: Vec<OsString>,
+        /// How far a write gets before it is acknowledged
+        #[arg(long, default_value = "sync", ignore_case = true, value_parser = durability_parser())]
+        durability: Durability,
         #[command(flatten)]
         settings: FamilySettings,
     },
@@ -26,13 +33,17 @@ pub enum TableCommand {
     /// Print a table's families
     Describe { table: String },
     /// Change a table while it serves
-    Alter {
+    Alter(AlterArgs),
+    /// Stop serving a table, and keep its rows
+    Disable { table: String },
+    /// Serve a disabled table again
+    Enable { table: String },
+    /// Delete all of a table's rows
+    Truncate {
         table: String,
-        /// Families to add
-        #[arg(long, required = true, num_args = 1.., value_name = "FAMILY")]
-        add: Vec<String>,
-        #[command(flatten)]
-        settings: FamilySettings,
+        /// Leave the regions' bounds as they are
+        #[arg(long)]
+        keep_regions: bool,
     },
     /// Delete a table and all its rows
     Drop { table: String },
@@ -46,6 +57,20 @@ pub enum TableCommand {
         #[arg(allow_negative_numbers = true)]
         row: Option<OsString>,
     },
+    /// Merge the region that starts at each ROW with the one before it
+    Merge {
+        table: String,
+        #[arg(required = true, value_name = "ROW", allow_negative_numbers = true)]
+        rows: Vec<OsString>,
+    },
+    /// Move the region that holds ROW to a server, where the balancer leaves it
+    Move {
+        table: String,
+        #[arg(allow_negative_numbers = true)]
+        row: OsString,
+        /// HOST or HOST:PORT
+        server: String,
+    },
     /// Print each region's first row, the row after its last, and its server
     Regions {
         table: String,
@@ -56,23 +81,32 @@ pub enum TableCommand {
 }
 
 #[derive(Args)]
-pub struct FamilySettings {
-    /// Versions that the new families keep of each column
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
-    versions: u32,
-}
-
-impl FamilySettings {
-    fn apply(&self, names: Vec<String>) -> Vec<Family> {
-        names.into_iter().map(|name| Family::new(name).with_max_versions(self.versions)).collect()
-    }
+#[command(group = ArgGroup::new("what").required(true).multiple(true))]
+pub struct AlterArgs {
+    table: String,
+    /// Families to add, with the settings given
+    #[arg(long, group = "what", num_args = 1.., value_name = "FAMILY")]
+    add: Vec<String>,
+    /// Families that take the settings given, and keep their others
+    #[arg(long, group = "what", num_args = 1.., value_name = "FAMILY")]
+    change: Vec<String>,
+    /// Families to delete with all their cells
+    #[arg(long, group = "what", num_args = 1.., value_name = "FAMILY")]
+    drop: Vec<String>,
+    /// How far a write gets before it is acknowledged
+    #[arg(long, group = "what", ignore_case = true, value_parser = durability_parser())]
+    durability: Option<Durability>,
+    #[command(flatten)]
+    settings: FamilySettings,
 }
 
 pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     match command {
-        TableCommand::Create { table, families, settings } => {
-            client.create_table(&table, settings.apply(families)).await?;
+        TableCommand::Create { table, families, split_at, durability, settings } => {
+            let families = families.into_iter().map(|name| settings.apply(Family::new(name)));
+            let options = TableOptions::new().split_at(split_at.iter().map(|row| row.as_bytes()));
+            client.create_table_with(&table, families, options.durability(durability)).await?;
         }
         TableCommand::List => {
             for schema in client.list_tables().await? {
@@ -80,14 +114,22 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
             }
         }
         TableCommand::Describe { table } => {
-            for family in client.table(&table).schema().await?.families() {
-                let versions = counted(family.max_versions().into(), "version");
-                writeln!(out, "{}\t{versions}", family.name())?;
+            let schema = client.table(&table).schema().await?;
+            for family in schema.families() {
+                writeln!(out, "{}\t{}", family.name(), family::describe(&family))?;
+            }
+            if schema.durability() != Durability::Sync {
+                writeln!(out, "(durability {})", durability_name(schema.durability()))?;
+            }
+            if !schema.is_enabled() {
+                writeln!(out, "(disabled)")?;
             }
         }
-        TableCommand::Alter { table, add, settings } => {
-            client.table(&table).add_families(settings.apply(add)).await?;
-        }
+        TableCommand::Alter(arguments) => alter(&client.table(&arguments.table), arguments).await?,
+        TableCommand::Disable { table } => client.table(&table).disable().await?,
+        TableCommand::Enable { table } => client.table(&table).enable().await?,
+        TableCommand::Truncate { table, keep_regions: false } => client.table(&table).truncate().await?,
+        TableCommand::Truncate { table, keep_regions: true } => client.table(&table).truncate_keeping_regions().await?,
         TableCommand::Drop { table } => client.drop_table(&table).await?,
         TableCommand::Flush { table } => client.table(&table).flush().await?,
         TableCommand::Compact { table } => client.table(&table).compact().await?,
@@ -95,6 +137,8 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         TableCommand::Split { table, row: Some(row) } => {
             client.table(&table).split_at(row.as_bytes()).await?;
         }
+        TableCommand::Merge { table, rows } => merge(&client.table(&table), &rows).await?,
+        TableCommand::Move { table, row, server } => client.table(&table).move_region(row.as_bytes(), &server).await?,
         TableCommand::Regions { table, json } => {
             for region in client.table(&table).regions().await? {
                 print_region(&mut out, &region, json)?;
@@ -102,6 +146,36 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         }
     }
     Ok(out.flush()?)
+}
+
+async fn alter(table: &Table, arguments: AlterArgs) -> Result<()> {
+    let AlterArgs { add, change, drop, durability, settings, .. } = arguments;
+    match (settings == FamilySettings::default(), add.is_empty(), change.is_empty()) {
+        (false, true, true) => bail!("name the families for these settings with --add or --change"),
+        (true, _, false) => bail!("--change needs a setting, such as --versions"),
+        _ => {}
+    }
+    let mut alteration = durability.into_iter().fold(Alteration::new(), Alteration::durability);
+    alteration = drop.iter().fold(alteration, |all, name| all.drop_family(name));
+    alteration = add.into_iter().fold(alteration, |all, name| all.add_family(settings.apply(name.into())));
+    let schema = table.schema().await?;
+    for name in change {
+        alteration = alteration.change_family(settings.apply(schema.family(&name)?));
+    }
+    table.alter(alteration).await?;
+    Ok(())
+}
+
+async fn merge(table: &Table, rows: &[OsString]) -> Result<()> {
+    let regions = table.regions().await?;
+    for row in rows.iter().map(|row| row.as_bytes()) {
+        let starts = regions.iter().any(|region| region.start() == row);
+        ensure!(starts, "no region of table {} starts at {}", table.name(), Plain(row));
+    }
+    for row in rows {
+        table.merge_at(row.as_bytes()).await?;
+    }
+    Ok(())
 }
 
 fn print_region(out: &mut impl Write, region: &Region, json: bool) -> io::Result<()> {

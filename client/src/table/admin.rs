@@ -1,56 +1,92 @@
-//! Making, dropping and maintaining tables.
+//! Making, changing and dropping tables and namespaces.
 
+use basalt_proto::Result;
 use basalt_proto::master::{
-    AlterTable, CreateTable, DescribeTable, DropTable, ListTables, LocateRegions,
+    AlterTable, CreateNamespace, CreateTable, DescribeTable, DropNamespace, DropTable, ListNamespaces, ListTables,
+    SetEnabled, TruncateTable,
 };
-use basalt_proto::regionserver::{Compact, Flush, RegionServer, Split};
-use basalt_proto::rpc::{Method, RETRY_WINDOW};
-use basalt_proto::table::check_row_key;
-use basalt_proto::{Result, bail};
-use bytes::Bytes;
 
-use super::{Family, Schema, Table, owned, schema};
+use super::{Durability, Family, Schema, Table, owned};
 use crate::Client;
-use crate::calls::Retry;
 
-/// A range of a table's rows, and the server that has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Region {
-    start: Bytes,
-    end: Bytes,
-    server: String,
+/// Settings for a new table.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TableOptions(CreateTable);
+
+impl TableOptions {
+    /// One region, and writes that are synced.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts a region at each of `rows` too.
+    pub fn split_at(mut self, rows: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        self.0.splits.extend(rows.into_iter().map(owned));
+        self
+    }
+
+    /// Sets the durability of writes that choose none.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self(CreateTable { durability: durability.to_proto().into(), ..self.0 })
+    }
 }
 
-impl Region {
-    /// Its first row; empty for the table's first region.
-    pub fn start(&self) -> &[u8] {
-        &self.start
+/// Changes to a table's schema, made together: drops first, then changes, then additions.
+#[derive(Clone, Debug, Default)]
+#[must_use = "an alteration does nothing until it is passed to a table"]
+pub struct Alteration(AlterTable);
+
+impl Alteration {
+    /// No changes yet.
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    /// The first row after it; empty for the table's last region.
-    pub fn end(&self) -> &[u8] {
-        &self.end
+    /// Adds a family.
+    pub fn add_family(mut self, family: impl Into<Family>) -> Self {
+        self.0.add.push(family.into().0);
+        self
     }
 
-    /// Its server as `HOST:PORT`, unless it is between servers.
-    pub fn server(&self) -> Option<&str> {
-        Some(self.server.as_str()).filter(|server| !server.is_empty())
+    /// Replaces all the settings of the family of this name. What the old ones have removed stays
+    /// removed.
+    pub fn change_family(mut self, family: Family) -> Self {
+        self.0.change.push(family.0);
+        self
+    }
+
+    /// Deletes a family and all its cells.
+    pub fn drop_family(mut self, name: &str) -> Self {
+        self.0.drop.push(name.to_owned());
+        self
+    }
+
+    /// Sets the durability of writes that choose none.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self(AlterTable { durability: durability.to_proto().into(), ..self.0 })
     }
 }
 
 impl Client {
     /// Makes a table with at least one family.
-    pub async fn create_table(
+    pub async fn create_table(&self, name: &str, families: impl IntoIterator<Item: Into<Family>>) -> Result<Table> {
+        self.create_table_with(name, families, TableOptions::new()).await
+    }
+
+    /// The same, with other than the default settings.
+    pub async fn create_table_with(
         &self,
         name: &str,
         families: impl IntoIterator<Item: Into<Family>>,
+        options: TableOptions,
     ) -> Result<Table> {
-        self.change(CreateTable { name: name.to_owned(), families: schema::to_proto(families) })
-            .await?;
+        let families = families.into_iter().map(|family| family.into().0).collect();
+        self.change(CreateTable { name: name.to_owned(), families, ..options.0 }).await?;
         Ok(self.table(name))
     }
 
-    /// Deletes a table and all its rows.
+    /// Deletes a table and all its rows. Its snapshots stay.
     pub async fn drop_table(&self, name: &str) -> Result<()> {
         self.change(DropTable { name: name.to_owned() }).await.map(drop)
     }
@@ -61,92 +97,58 @@ impl Client {
         loop {
             let after = tables.last().map(Schema::name).unwrap_or_default().to_owned();
             let page = self.ask(ListTables { after }).await?;
-            tables.extend(page.tables.into_iter().map(Schema::new));
+            tables.extend(page.tables.into_iter().map(Schema));
             if !page.more {
                 return Ok(tables);
             }
         }
     }
+
+    /// Makes a namespace, whose tables are named `NAMESPACE:TABLE`.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        self.change(CreateNamespace { name: name.to_owned() }).await.map(drop)
+    }
+
+    /// Deletes a namespace that has no tables.
+    pub async fn drop_namespace(&self, name: &str) -> Result<()> {
+        self.change(DropNamespace { name: name.to_owned() }).await.map(drop)
+    }
+
+    /// Every namespace, by name; `default` is always one.
+    pub async fn list_namespaces(&self) -> Result<Vec<String>> {
+        Ok(self.ask(ListNamespaces {}).await?.names)
+    }
 }
 
 impl Table {
-    /// The table's families.
+    /// The table's families and settings.
     pub async fn schema(&self) -> Result<Schema> {
-        self.client.ask(DescribeTable { name: self.name().to_owned() }).await.map(Schema::new)
+        self.client.ask(DescribeTable { name: self.name().to_owned() }).await.map(Schema)
     }
 
-    /// Adds families while the table serves.
-    pub async fn add_families(
-        &self,
-        families: impl IntoIterator<Item: Into<Family>>,
-    ) -> Result<Schema> {
-        let alter = AlterTable { name: self.name().to_owned(), add: schema::to_proto(families) };
-        self.client.change(alter).await.map(Schema::new)
+    /// Changes the schema while the table serves. Once it returns, no region follows the old one.
+    pub async fn alter(&self, alteration: Alteration) -> Result<Schema> {
+        self.client.change(AlterTable { name: self.name().to_owned(), ..alteration.0 }).await.map(Schema)
     }
 
-    /// The table's regions, in row order.
-    pub async fn regions(&self) -> Result<Vec<Region>> {
-        let mut regions: Vec<Region> = Vec::new();
-        loop {
-            let row = regions.last().map(|last| last.end.clone()).unwrap_or_default();
-            let page =
-                self.client.ask(LocateRegions { table: self.name().to_owned(), row }).await?;
-            regions.extend(page.regions.into_iter().map(|location| {
-                let range = location.range.unwrap_or_default();
-                Region { start: range.start, end: range.end, server: location.server }
-            }));
-            if regions.last().is_none_or(|last| last.end.is_empty()) {
-                return Ok(regions);
-            }
-        }
+    /// Stops serving the table and keeps its rows. Reads and writes then fail with
+    /// [`TableDisabled`](crate::ErrorKind::TableDisabled).
+    pub async fn disable(&self) -> Result<()> {
+        self.client.change(SetEnabled { name: self.name().to_owned(), enabled: false }).await.map(drop)
     }
 
-    /// Writes what is in memory to store files. Durability does not depend on it.
-    pub async fn flush(&self) -> Result<()> {
-        self.in_each_region(Flush {}).await
+    /// Serves the table again, if it was disabled.
+    pub async fn enable(&self) -> Result<()> {
+        self.client.change(SetEnabled { name: self.name().to_owned(), enabled: true }).await.map(drop)
     }
 
-    /// Rewrites each region's store files as one for each family, dropping what has been deleted.
-    /// Each region may take five minutes, whatever the client's timeout.
-    pub async fn compact(&self) -> Result<()> {
-        self.in_each_region(Compact {}).await
+    /// Deletes every row, and leaves one region.
+    pub async fn truncate(&self) -> Result<()> {
+        self.client.change(TruncateTable { name: self.name().to_owned(), keep_regions: false }).await.map(drop)
     }
 
-    /// Makes `row` the first row of a region, if it is not already.
-    pub async fn split_at(&self, row: impl AsRef<[u8]>) -> Result<()> {
-        let row = owned(row);
-        check_row_key(&row)?;
-        self.call(Retry::new(&self.client), &row, Split { row: row.clone() }).await.map(drop)
-    }
-
-    /// Splits each region that has rows enough near its middle. Fails if none has.
-    pub async fn split(&self) -> Result<()> {
-        let before = self.regions().await?;
-        for region in &before {
-            self.call(Retry::new(&self.client), &region.start, Split::default()).await?;
-        }
-        if self.regions().await?.len() == before.len() {
-            bail!(
-                InvalidArgument,
-                "table {} is too small to have a middle; name a row",
-                self.name()
-            );
-        }
-        Ok(())
-    }
-
-    async fn in_each_region<M: Method<Protocol = RegionServer> + Clone>(
-        &self,
-        method: M,
-    ) -> Result<()> {
-        let mut row = Bytes::new();
-        loop {
-            let retry = Retry::patient(&self.client, RETRY_WINDOW);
-            let (route, _) = self.call(retry, &row, method.clone()).await?;
-            row = route.range.end.clone();
-            if row.is_empty() {
-                return Ok(());
-            }
-        }
+    /// Deletes every row, and leaves the regions' bounds as they are.
+    pub async fn truncate_keeping_regions(&self) -> Result<()> {
+        self.client.change(TruncateTable { name: self.name().to_owned(), keep_regions: true }).await.map(drop)
     }
 }

@@ -7,23 +7,35 @@ use basalt_proto::regionserver::Mutate;
 use basalt_proto::{Error, Result, table};
 use prost::Message;
 
-use super::locate::Route;
-use super::{Mutation, Table};
+use super::locate::{Route, Target};
+use super::{Mutation, Table, Wire};
 use crate::calls::Retry;
 
 /// A region's share of a batch goes in requests of about this size.
 const REQUEST_BYTES: usize = 1 << 20;
 
-/// The result of a mutation that took effect.
+/// The result of a mutation that was not refused.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Applied {
     counters: Vec<i64>,
+    lengths: Vec<u32>,
+    skipped: bool,
 }
 
 impl Applied {
     /// The new value of each counter that the mutation incremented, in order.
     pub fn counters(&self) -> &[i64] {
         &self.counters
+    }
+
+    /// The new length of each value that the mutation appended to, in order.
+    pub fn lengths(&self) -> &[u32] {
+        &self.lengths
+    }
+
+    /// Whether its [condition](Mutation::when) did not hold, so that it changed nothing.
+    pub fn is_skipped(&self) -> bool {
+        self.skipped
     }
 }
 
@@ -68,7 +80,7 @@ impl Table {
         &self,
         mutations: impl IntoIterator<Item = Mutation>,
     ) -> Result<Vec<Applied>, BatchError> {
-        let mutations: Vec<_> = mutations.into_iter().map(Mutation::into_proto).collect();
+        let mutations: Vec<_> = mutations.into_iter().map(Mutation::into_wire).collect();
         let fits = table::check_batch_length(mutations.len());
         let check = |mutation: &table::Mutation| fits.clone().and_then(|()| mutation.check());
         let mut results: Vec<_> =
@@ -111,7 +123,7 @@ impl Table {
                 share.push(item);
                 continue;
             }
-            match self.route(row, retry).await {
+            match self.route(Target::Row(row), retry).await {
                 Ok(route) => shares.push((route, vec![item])),
                 Err(failure) => {
                     results.extend(all_failed(&pending[position..], &failure));
@@ -132,7 +144,7 @@ impl Table {
             let (indexes, mutations) =
                 items.iter().map(|&(index, mutation)| (index, mutation.clone())).unzip();
             let reply =
-                match self.attempt(route, retry.header(), Mutate { mutations, indexes }).await {
+                match self.attempt(route, retry.header(), Mutate { mutations, indexes, durability: self.durability.into() }).await {
                     Ok(reply) => reply,
                     Err(failure) => {
                         results.extend(all_failed(share, &failure));
@@ -141,10 +153,10 @@ impl Table {
                 };
             let mut outcomes = reply.outcomes.into_iter().peekable();
             results.extend(items.iter().map(|&(index, _)| {
-                let outcome =
+                let table::Outcome { counters, lengths, skipped, failure, .. } =
                     outcomes.next_if(|outcome| outcome.index == index).unwrap_or_default();
-                let applied = Applied { counters: outcome.counters };
-                (index, outcome.failure.map_or(Ok(applied), |failure| Err(failure.into())))
+                let applied = Applied { counters, lengths, skipped };
+                (index, failure.map_or(Ok(applied), |failure| Err(failure.into())))
             }));
             share = rest;
         }

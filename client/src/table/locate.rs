@@ -1,20 +1,28 @@
 //! The META cache: which server has a row.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound::{Included, Unbounded};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use basalt_proto::master::{LocateRegions, Location};
 use basalt_proto::regionserver::{RegionServer, Request};
 use basalt_proto::rpc::{Connection, Header, Method, Service};
 use basalt_proto::table::KeyRange;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{ErrorKind, Result, error};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep};
 
 use super::Table;
 use crate::calls::Retry;
 
+/// While a call waits, a master is asked this often whether its region has gone elsewhere.
+const MOVE_CHECK: Duration = Duration::from_millis(250);
+/// How long a master gets to correct a route that may well be right.
+const SECOND_OPINION: Duration = Duration::from_secs(1);
 const CACHED_TABLES: usize = 1024;
 const CACHED_REGIONS: usize = 65_536;
 
@@ -47,6 +55,33 @@ pub(super) struct Route {
     pub region: u64,
     pub range: KeyRange,
     server: Arc<Connection>,
+    /// Its server has failed a call. It is still used if no master knows better.
+    is_doubted: AtomicBool,
+    /// Set once a master has named another server.
+    superseded: OnceCell<()>,
+}
+
+/// Picks out a region.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Row(&'a Bytes),
+    /// The keys just before this one, or the very last if it is empty.
+    Before(&'a Bytes),
+}
+
+impl Target<'_> {
+    fn is_in(self, range: &KeyRange) -> bool {
+        match self {
+            Self::Row(row) => range.contains(row),
+            Self::Before(end) => range.reaches(end),
+        }
+    }
+
+    fn request(self, table: &str) -> LocateRegions {
+        let (Self::Row(row) | Self::Before(row)) = self;
+        let before = matches!(self, Self::Before(_));
+        LocateRegions { table: table.to_owned(), row: row.clone(), before, ..LocateRegions::default() }
+    }
 }
 
 impl RegionMap {
@@ -54,10 +89,15 @@ impl RegionMap {
         &self.table
     }
 
-    fn cached(&self, row: &[u8]) -> Option<Arc<Route>> {
+    pub fn cached(&self, target: Target) -> Option<Arc<Route>> {
         let by_start = self.by_start.read();
-        let (_, route) = by_start.range::<[u8], _>((Unbounded, Included(row))).next_back()?;
-        route.range.contains(row).then(|| route.clone())
+        let last_start = match target {
+            Target::Row(row) => Included(row),
+            Target::Before(end) if end.is_empty() => Unbounded,
+            Target::Before(end) => Excluded(end),
+        };
+        let (_, route) = by_start.range::<Bytes, _>((Unbounded, last_start)).next_back()?;
+        target.is_in(&route.range).then(|| route.clone())
     }
 
     fn remember(&self, route: Arc<Route>) {
@@ -65,6 +105,10 @@ impl RegionMap {
         if by_start.len() >= CACHED_REGIONS {
             by_start.clear();
         }
+        // A merged region takes the place of several.
+        let KeyRange { start, end } = route.range.clone();
+        let end = if end.is_empty() { Unbounded } else { Excluded(end) };
+        by_start.extract_if((Included(start), end), |_, _| true).for_each(drop);
         by_start.insert(route.range.start.clone(), route);
     }
 
@@ -77,17 +121,17 @@ impl RegionMap {
 }
 
 impl Table {
-    /// Calls the region that holds `row`, following it wherever it goes.
-    pub(super) async fn call<M: Method<Protocol = RegionServer> + Clone>(
+    /// Calls a region with the method made for it, following it wherever it goes.
+    pub(super) async fn call<M: Method<Protocol = RegionServer>>(
         &self,
         mut retry: Retry<'_>,
-        row: &Bytes,
-        method: M,
+        target: Target<'_>,
+        method: impl Fn(&Route) -> M,
     ) -> Result<(Arc<Route>, M::Reply)> {
         loop {
             let attempt = async {
-                let route = self.route(row, &retry).await?;
-                let reply = self.attempt(&route, retry.header(), method.clone()).await?;
+                let route = self.route(target, &retry).await?;
+                let reply = self.attempt(&route, retry.header(), method(&route)).await?;
                 Ok((route, reply))
             };
             match attempt.await {
@@ -97,7 +141,7 @@ impl Table {
         }
     }
 
-    /// Makes one attempt, and forgets the route if it may be stale.
+    /// Makes one attempt, and notes what it shows about the route.
     pub(super) async fn attempt<M: Method<Protocol = RegionServer>>(
         &self,
         route: &Arc<Route>,
@@ -105,50 +149,77 @@ impl Table {
         method: M,
     ) -> Result<M::Reply> {
         let request = Request { region: route.region, ..method.into_request() };
-        let reply = Service::<RegionServer>::serve(&*route.server, header, request).await;
-        M::from_reply(reply.inspect_err(|failure| {
-            if failure.is_transient() {
-                self.regions.forget(route);
-            }
+        let superseded = async {
+            sleep(MOVE_CHECK).await;
+            Box::pin(route.superseded.get_or_init(|| self.until_moved(route))).await;
+        };
+        let reply = tokio::select! {
+            biased;
+            reply = Service::<RegionServer>::serve(&*route.server, header, request) => reply,
+            () = superseded => Err(error!(WrongRegion, "{} has lost its region", route.server.address())),
+        };
+        M::from_reply(reply.inspect_err(|failure| match failure.kind() {
+            ErrorKind::WrongRegion => self.regions.forget(route),
+            ErrorKind::Unavailable | ErrorKind::TimedOut => route.is_doubted.store(true, Relaxed),
+            _ => {}
         })?)
     }
 
-    /// Finds the region of `row`, within the time of one attempt of `retry`.
-    pub(super) async fn route(&self, row: &Bytes, retry: &Retry<'_>) -> Result<Arc<Route>> {
-        if let Some(route) = self.regions.cached(row) {
+    /// A frozen server says nothing, so only a master can tell that it has been replaced.
+    async fn until_moved(&self, route: &Route) {
+        let request = LocateRegions { alone: true, ..Target::Row(&route.range.start).request(self.name()) };
+        let is_elsewhere = |now: &Location| !now.server.is_empty() && now.server != route.server.address();
+        let began = Instant::now();
+        loop {
+            // Work that is slow by nature needs less watching.
+            sleep(MOVE_CHECK.max(began.elapsed() / 20)).await;
+            if self.client.ask(request.clone()).await.is_ok_and(|now| now.regions.iter().any(is_elsewhere)) {
+                return;
+            }
+        }
+    }
+
+    /// Finds a region, within the time of one attempt of `retry`.
+    pub(super) async fn route(&self, target: Target<'_>, retry: &Retry<'_>) -> Result<Arc<Route>> {
+        let is_trusted = |route: &Arc<Route>| !route.is_doubted.load(Relaxed);
+        if let Some(route) = self.regions.cached(target).filter(is_trusted) {
             return Ok(route);
         }
         let patience = retry.header().timeout();
         let look_up = async {
             let _alone = self.regions.looking_up.lock().await;
-            match self.regions.cached(row) {
-                Some(route) => Ok(route),
-                None => self.look_up(row, patience).await,
-            }
+            let found = match self.regions.cached(target) {
+                Some(route) if is_trusted(&route) => Some(route),
+                Some(doubted) => match self.look_up(target, patience.min(SECOND_OPINION)).await {
+                    Err(silence) if silence.kind() == ErrorKind::TimedOut => {
+                        doubted.is_doubted.store(false, Relaxed);
+                        Some(doubted)
+                    }
+                    found => found?,
+                },
+                None => self.look_up(target, patience).await?,
+            };
+            found.ok_or_else(|| error!(Unavailable, "a region of table {} has no server", self.name()))
         };
         // The look-up has a deadline of its own, but waiting for others' does not.
         let found = tokio::time::timeout(patience.saturating_mul(2), Box::pin(look_up)).await;
         found.map_err(|_| error!(TimedOut, "no master has located table {}", self.name()))?
     }
 
-    async fn look_up(&self, row: &Bytes, patience: std::time::Duration) -> Result<Arc<Route>> {
-        let request = LocateRegions { table: self.name().to_owned(), row: row.clone() };
-        let locations = self.client.with_timeout(patience)?.ask(request).await?;
+    async fn look_up(&self, target: Target<'_>, patience: Duration) -> Result<Option<Arc<Route>>> {
+        let client = self.client.with_timeout(patience.max(Duration::from_millis(1)))?;
         let mut wanted = None;
-        for Location { region, range, server, table } in locations.regions {
+        for Location { region, range, server, table } in client.ask(target.request(self.name())).await?.regions {
             if !server.is_empty() {
-                let server = self.client.shared.connections.to(&server);
-                let route =
-                    Arc::new(Route { table, region, range: range.unwrap_or_default(), server });
-                if route.range.contains(row) {
+                let (range, server) = (range.unwrap_or_default(), self.client.shared.connections.to(&server));
+                let (is_doubted, superseded) = Default::default();
+                let route = Arc::new(Route { table, region, range, server, is_doubted, superseded });
+                if target.is_in(&route.range) {
                     wanted = Some(route.clone());
                 }
                 self.regions.remember(route);
             }
         }
-        match wanted {
-            Some(route) => Ok(route),
-            None => bail!(Unavailable, "a region of table {} has no server", self.name()),
-        }
+        Ok(wanted)
     }
 }

@@ -2,44 +2,81 @@
 
 mod admin;
 mod batch;
+mod filter;
+mod get;
 mod locate;
 mod mutation;
+mod regions;
 mod row;
 mod scan;
 mod schema;
+mod select;
+mod snapshot;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use admin::Region;
-use basalt_proto::regionserver::Get;
-use basalt_proto::table::check_row_key;
-use basalt_proto::{Result, error};
+pub use admin::{Alteration, TableOptions};
+use basalt_proto::{Result, error, table};
 pub use batch::{Applied, BatchError};
 use bytes::Bytes;
+pub use filter::{Compare, Filter, Operator, ValueTest};
 use locate::RegionMap;
 pub(crate) use locate::RegionMaps;
-pub use mutation::Mutation;
+pub use mutation::{Condition, Mutation};
+pub use regions::Region;
 pub use row::{Cell, Row};
-pub use scan::{Rows, Scan, Select};
-pub use schema::{Family, Schema};
+pub use scan::{Rows, Scan};
+pub use schema::{Compression, Durability, Family, Schema};
+pub use select::Select;
+pub use snapshot::Snapshot;
 
 use crate::Client;
-use crate::calls::Retry;
+
+/// Between a type of the SDK and the message that carries it.
+pub trait Wire {
+    /// The message.
+    type Message;
+
+    /// Takes the message as it is. It is checked when it is used.
+    fn from_wire(message: Self::Message) -> Self;
+    /// Gives the message.
+    fn into_wire(self) -> Self::Message;
+}
+
+macro_rules! wire {
+    ($($sdk:ident: $message:ty),+) => {
+        $(impl Wire for $sdk {
+            type Message = $message;
+
+            fn from_wire(message: $message) -> Self {
+                Self(message)
+            }
+
+            fn into_wire(self) -> $message {
+                self.0
+            }
+        })+
+    };
+}
+
+wire!(Row: table::Row, Select: table::Selection, Family: table::Family, Schema: table::Schema);
 
 /// A handle on the table of some name. Clones are cheap.
 ///
-/// Operations on one row are linearizable, and a change that returns `Ok` is on disk.
+/// Operations on one row are linearizable, and a change that returns `Ok` is on disk, unless a
+/// weaker [`Durability`] has been chosen.
 #[derive(Clone)]
 pub struct Table {
     client: Client,
     regions: Arc<RegionMap>,
+    durability: table::Durability,
 }
 
 impl Client {
-    /// The table called `name`. Whether it exists shows on first use.
+    /// The table called `name`, which may be `NAMESPACE:TABLE`. Whether it exists shows on first use.
     pub fn table(&self, name: &str) -> Table {
-        Table { client: self.clone(), regions: self.shared.regions.of(name) }
+        Table { client: self.clone(), regions: self.shared.regions.of(name), durability: Default::default() }
     }
 }
 
@@ -49,18 +86,9 @@ impl Table {
         self.regions.table()
     }
 
-    /// The newest version of each column of a row, or `None` if the row has no cells.
-    pub async fn get(&self, row: impl AsRef<[u8]>) -> Result<Option<Row>> {
-        self.get_with(row, Select::all()).await
-    }
-
-    /// The selected cells of a row, or `None` if there are none.
-    pub async fn get_with(&self, row: impl AsRef<[u8]>, select: Select) -> Result<Option<Row>> {
-        let row = owned(row);
-        check_row_key(&row)?;
-        let get = Get { row: row.clone(), selection: Some(select.into_proto()?) };
-        let (_, found) = self.call(Retry::new(&self.client), &row, get).await?;
-        Ok((!found.cells.is_empty()).then(|| Row::new(found)))
+    /// A handle whose writes have this durability, whatever the table's own.
+    pub fn with_durability(&self, durability: Durability) -> Self {
+        Self { durability: durability.to_proto(), ..self.clone() }
     }
 
     /// Writes one cell.
@@ -92,6 +120,11 @@ impl Table {
         counter.ok_or_else(|| error!(Internal, "an increment was answered without its counter"))
     }
 
+    /// Applies `mutation` if `condition` holds of its row, and says whether it did.
+    pub async fn check_and_mutate(&self, condition: Condition, mutation: Mutation) -> Result<bool> {
+        Ok(!self.mutate(mutation.when(condition)).await?.is_skipped())
+    }
+
     /// Applies all of a mutation's changes to its row, or none.
     pub async fn mutate(&self, mutation: Mutation) -> Result<Applied> {
         Ok(self.batch([mutation]).await?.pop().unwrap_or_default())
@@ -106,4 +139,9 @@ impl fmt::Debug for Table {
 
 fn owned(bytes: impl AsRef<[u8]>) -> Bytes {
     Bytes::copy_from_slice(bytes.as_ref())
+}
+
+/// Rounds up, since 0 would mean no limit.
+fn ttl_ms(ttl: std::time::Duration) -> u64 {
+    ttl.as_nanos().div_ceil(1_000_000).clamp(1, i64::MAX as u128) as u64
 }

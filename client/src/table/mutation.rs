@@ -1,7 +1,10 @@
+use std::ops::Not;
+use std::time::Duration;
+
 use basalt_proto::table::{self, Change, ChangeKind};
 use bytes::Bytes;
 
-use super::owned;
+use super::{Compare, Filter, Operator, Select, ValueTest, Wire, owned, ttl_ms};
 
 /// Changes to one row, which take effect together and in the order given.
 ///
@@ -14,15 +17,27 @@ use super::owned;
 #[derive(Clone, Debug)]
 #[must_use = "a mutation does nothing until it is passed to a table"]
 pub struct Mutation {
-    row: Bytes,
-    changes: Vec<Change>,
+    message: table::Mutation,
     timestamp: Option<i64>,
+    ttl_ms: u64,
 }
 
 impl Mutation {
     /// A mutation of `row` with no changes yet.
     pub fn new(row: impl AsRef<[u8]>) -> Self {
-        Self { row: owned(row), changes: Vec::new(), timestamp: None }
+        Self::from_wire(table::Mutation { row: owned(row), ..Default::default() })
+    }
+
+    /// Changes nothing unless `condition` holds of the row; [`Applied::is_skipped`](super::Applied)
+    /// tells. It replaces any earlier condition.
+    pub fn when(mut self, condition: Condition) -> Self {
+        self.message.condition = Some(condition.0.into());
+        self
+    }
+
+    /// Lets the cells that follow expire this long after their timestamps.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl_ms: ttl_ms(ttl), ..self }
     }
 
     /// Gives the changes that follow this timestamp, in milliseconds, instead of the server's time.
@@ -39,6 +54,21 @@ impl Mutation {
     /// of any other size fails the whole mutation.
     pub fn increment(self, family: &str, qualifier: impl AsRef<[u8]>, amount: i64) -> Self {
         self.with(ChangeKind::Increment, family, qualifier.as_ref(), &amount.to_be_bytes())
+    }
+
+    /// Adds bytes to the end of a column's value, which is empty if absent.
+    pub fn append(self, family: &str, qualifier: impl AsRef<[u8]>, bytes: impl AsRef<[u8]>) -> Self {
+        self.with(ChangeKind::Append, family, qualifier.as_ref(), bytes.as_ref())
+    }
+
+    /// Deletes one version of a column: the one [at](Self::at) the given timestamp, or the newest.
+    pub fn delete_version(self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        self.with(ChangeKind::DeleteVersion, family, qualifier.as_ref(), &[])
+    }
+
+    /// Deletes the row's cells in one family that are [at](Self::at) the given timestamp.
+    pub fn delete_family_version(self, family: &str) -> Self {
+        self.with(ChangeKind::DeleteFamilyVersion, family, &[], &[])
     }
 
     /// Deletes the versions of a column.
@@ -58,19 +88,63 @@ impl Mutation {
 
     /// The row that it changes.
     pub fn row(&self) -> &[u8] {
-        &self.row
+        &self.message.row
     }
 
     fn with(mut self, kind: ChangeKind, family: &str, qualifier: &[u8], value: &[u8]) -> Self {
         // One allocation for all three.
         let mut value = Bytes::from([family.as_bytes(), qualifier, value].concat());
         let (family, qualifier) = (value.split_to(family.len()), value.split_to(qualifier.len()));
-        let timestamp = self.timestamp;
-        self.changes.push(Change { kind: kind.into(), family, qualifier, timestamp, value });
+        let (timestamp, ttl_ms) = (self.timestamp, if kind.is_delete() { 0 } else { self.ttl_ms });
+        self.message.changes.push(Change { kind: kind.into(), family, qualifier, timestamp, value, ttl_ms });
         self
     }
+}
 
-    pub(super) fn into_proto(self) -> table::Mutation {
-        table::Mutation { row: self.row, changes: self.changes }
+impl Wire for Mutation {
+    type Message = table::Mutation;
+
+    fn from_wire(message: table::Mutation) -> Self {
+        Self { message, timestamp: None, ttl_ms: 0 }
+    }
+
+    fn into_wire(self) -> table::Mutation {
+        self.message
+    }
+}
+
+/// What must be true of a row for a [`Mutation`] to take effect. `!` gives the opposite.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Condition(table::Condition);
+
+impl Condition {
+    /// Reading the row with `select` would give a cell.
+    pub fn matches(select: Select) -> Self {
+        Self(table::Condition { selection: Some(select.0), negated: false })
+    }
+
+    /// The column has a value, even an empty one.
+    pub fn exists(family: &str, qualifier: impl AsRef<[u8]>) -> Self {
+        Self::matches(Select::all().column(family, qualifier))
+    }
+
+    /// The column's newest version has this value.
+    pub fn equals(family: &str, qualifier: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Self {
+        Self::compares(family, qualifier, Compare::bytes(Operator::Equal, value))
+    }
+
+    /// The column has a value, and its newest passes.
+    pub fn compares(family: &str, qualifier: impl AsRef<[u8]>, compare: Compare) -> Self {
+        let newest = Filter::single_column_value(ValueTest::new(family, &qualifier, compare));
+        Self::matches(Select::all().column(family, qualifier).filter(newest))
+    }
+}
+
+impl Not for Condition {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(table::Condition { negated: !self.0.negated, ..self.0 })
     }
 }

@@ -2,13 +2,9 @@ use basalt_proto::table;
 
 /// A row as it was at one instant.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Row(table::Row);
+pub struct Row(pub(super) table::Row);
 
 impl Row {
-    pub(super) fn new(row: table::Row) -> Self {
-        Self(row)
-    }
-
     /// The row's key.
     pub fn key(&self) -> &[u8] {
         &self.0.key

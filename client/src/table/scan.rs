@@ -1,57 +1,22 @@
 //! Reading ranges of rows.
 
+use std::cmp::Reverse;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use basalt_proto::regionserver::{self, CloseScanner};
-use basalt_proto::table::{self, Columns, KeyRange, Selection};
+use basalt_proto::regionserver::{self, CloseScanner, Page};
+use basalt_proto::table::{self, KeyRange};
 use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
+use prost::Message;
 use tokio::sync::mpsc;
 
-use super::{Row, Table, owned};
+use super::locate::Target;
+use super::{Filter, Row, Select, Table, owned};
 use crate::calls::Retry;
 
-/// Which cells of a row to read.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Select(Selection);
-
-impl Select {
-    /// The newest version of every column, until a family or column is named.
-    pub fn all() -> Self {
-        Self(Selection { columns: Vec::new(), versions: 1 })
-    }
-
-    /// Adds a whole family.
-    pub fn family(self, family: &str) -> Self {
-        self.with(family, Vec::new())
-    }
-
-    /// Adds a column.
-    pub fn column(self, family: &str, qualifier: impl AsRef<[u8]>) -> Self {
-        self.with(family, vec![owned(qualifier)])
-    }
-
-    /// Reads up to this many versions of each column.
-    pub fn versions(mut self, versions: u32) -> Self {
-        self.0.versions = versions;
-        self
-    }
-
-    fn with(mut self, family: &str, qualifiers: Vec<Bytes>) -> Self {
-        self.0.columns.push(Columns { family: family.to_owned(), qualifiers });
-        self
-    }
-
-    pub(super) fn into_proto(self) -> Result<Selection> {
-        if self.0.versions == 0 {
-            bail!(InvalidArgument, "a read must ask for at least one version");
-        }
-        Ok(self.0)
-    }
-}
+const MAX_ROW_BYTES: usize = 1 << 30;
 
 /// Which rows to read. Each bound narrows those set before it.
 #[derive(Clone, Debug)]
@@ -61,6 +26,8 @@ pub struct Scan {
     select: Select,
     limit: u64,
     keys_only: bool,
+    reversed: bool,
+    in_pieces: bool,
 }
 
 impl Scan {
@@ -71,6 +38,8 @@ impl Scan {
             select: Select::all(),
             limit: u64::MAX,
             keys_only: false,
+            reversed: false,
+            in_pieces: false,
         }
     }
 
@@ -86,8 +55,8 @@ impl Scan {
 
     /// Only rows whose keys begin with `prefix`.
     pub fn prefix(self, prefix: impl AsRef<[u8]>) -> Self {
-        let end = after_prefix(prefix.as_ref());
-        self.within(owned(prefix), end.into())
+        let KeyRange { start, end } = KeyRange::of_prefix(&owned(prefix));
+        self.within(start, end)
     }
 
     /// At most this many rows.
@@ -105,16 +74,19 @@ impl Scan {
         Self { keys_only: true, ..self }
     }
 
+    /// Returns the same rows from the last to the first. The bounds keep their meaning.
+    pub fn reversed(self) -> Self {
+        Self { reversed: true, ..self }
+    }
+
+    /// Returns a wide row as several in a row, with the same key, so that it need not fit in memory.
+    /// If its region moves meanwhile, the later pieces are from a later instant.
+    pub fn in_pieces(self) -> Self {
+        Self { in_pieces: true, ..self }
+    }
+
     fn within(self, start: Bytes, end: Bytes) -> Self {
         Self { range: self.range.intersect(&KeyRange { start, end }), ..self }
-    }
-}
-
-/// The first key after all that begin with `prefix`; empty if there is none.
-fn after_prefix(prefix: &[u8]) -> Vec<u8> {
-    match prefix.iter().rposition(|&byte| byte != u8::MAX) {
-        Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat(),
-        None => Vec::new(),
     }
 }
 
@@ -132,7 +104,7 @@ impl Stream for Rows {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if let Some(row) = self.page.next() {
-            return Poll::Ready(Some(Ok(Row::new(row))));
+            return Poll::Ready(Some(Ok(Row(row))));
         }
         let Some(pages) = &mut self.pages else { return Poll::Ready(None) };
         let page = ready!(pages.poll_recv(cx));
@@ -167,45 +139,91 @@ impl Table {
 
     /// The number of rows.
     pub async fn count(&self) -> Result<u64> {
-        let rows = self.scan(Scan::all().keys_only());
+        let rows = self.scan(Scan::all().select(Select::all().filter(Filter::first_key_only())).keys_only());
         rows.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
     async fn fetch(&self, scan: Scan, pages: &mpsc::Sender<Result<Vec<table::Row>>>) -> Result<()> {
-        let Scan { mut range, select, limit: mut wanted, keys_only } = scan;
-        let selection = Some(select.into_proto()?);
+        let Scan { range, select, limit: mut wanted, keys_only, reversed, in_pieces } = scan;
+        let selection = Some(select.checked()?);
         if wanted == 0 {
             return self.schema().await.map(drop);
         }
-        let (mut scanner, mut table) = (0, None);
+        let mut request = regionserver::Scan { range: Some(range), selection, keys_only, reversed, ..Default::default() };
+        let (mut joiner, mut table) = (Joiner { in_pieces: in_pieces && !keys_only, ..Joiner::default() }, None);
         loop {
-            let request = regionserver::Scan {
-                range: Some(range.clone()),
-                selection: selection.clone(),
-                limit: wanted.try_into().unwrap_or(0),
-                scanner,
-                keys_only,
-            };
-            let (route, page) = self.call(Retry::new(&self.client), &range.start, request).await?;
+            request.limit = wanted.try_into().unwrap_or(0);
+            let mut range = request.range.clone().unwrap_or_default();
+            let target = if reversed { Target::Before(&range.end) } else { Target::Row(&range.start) };
+            let (route, mut page) = self.call(Retry::new(&self.client), target, |_| request.clone()).await?;
             if *table.get_or_insert(route.table) != route.table {
-                bail!(TableNotFound, "table {} was dropped during the scan", self.name());
+                bail!(TableNotFound, "table {} was dropped or replaced during the scan", self.name());
             }
-            scanner = page.scanner;
-            wanted = wanted.saturating_sub(page.rows.len() as u64);
-            if !page.rows.is_empty() {
-                let _ = pages.send(Ok(page.rows)).await;
+            let (rows, finished) = joiner.join(&mut page)?;
+            wanted = wanted.saturating_sub(finished);
+            if !rows.is_empty() {
+                let _ = pages.send(Ok(rows)).await;
             }
             match page.resume {
-                Some(row) if wanted > 0 && !pages.is_closed() => range.start = row,
-                _ if scanner == 0 => return Ok(()),
+                Some(edge) if wanted > 0 && !pages.is_closed() => {
+                    *(if reversed { &mut range.end } else { &mut range.start }) = edge;
+                    (request.range, request.scanner, request.filter_state) = (Some(range), page.scanner, page.filter_state);
+                }
+                _ if page.scanner == 0 => return Ok(()),
                 _ => {
                     // Only a courtesy: an idle scanner expires.
                     let header = Retry::new(&self.client).header();
-                    let _ = self.attempt(&route, header, CloseScanner { scanner }).await;
+                    let _ = self.attempt(&route, header, CloseScanner { scanner: page.scanner }).await;
                     return Ok(());
                 }
             }
         }
+    }
+}
+
+/// Deals with the rows that span pages.
+#[derive(Default)]
+struct Joiner {
+    in_pieces: bool,
+    /// The row that the last page left unfinished. In pieces, it has no cells.
+    open: Option<table::Row>,
+    open_bytes: usize,
+    /// In pieces, the key and the last cell that has been returned of the latest row.
+    returned: Option<(Bytes, table::Cell)>,
+}
+
+impl Joiner {
+    /// The rows to return now, and how many rows have ended.
+    fn join(&mut self, page: &mut Page) -> Result<(Vec<table::Row>, u64)> {
+        let mut rows = std::mem::take(&mut page.rows);
+        match (self.open.take().filter(|_| page.continues), rows.first_mut()) {
+            (Some(mut open), Some(first)) if first.key == open.key => {
+                self.open_bytes += first.encoded_len();
+                open.cells.append(&mut first.cells);
+                *first = open;
+            }
+            (Some(open), _) => rows.insert(0, open),
+            (None, _) => self.open_bytes = 0,
+        }
+        let finished = rows.len().saturating_sub(page.unfinished.into());
+        if !self.in_pieces {
+            if self.open_bytes > MAX_ROW_BYTES {
+                bail!(InvalidArgument, "row {} is over 1 GiB; scan it in pieces", rows[0].key.escape_ascii());
+            }
+            self.open_bytes *= usize::from(finished == 0);
+            self.open = rows.pop_if(|_| page.unfinished);
+            return Ok((rows, finished as u64));
+        }
+        self.open = rows.get(finished).map(|last| table::Row { key: last.key.clone(), cells: Vec::new() });
+        // A row that has begun afresh repeats what has been returned.
+        let order = |cell: &table::Cell| (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp));
+        if let Some(((_, last), first)) = self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.0 == b.key) {
+            first.cells.drain(..first.cells.partition_point(|cell| order(cell) <= order(last)));
+        }
+        rows.retain(|row| !row.cells.is_empty());
+        let last = rows.last().and_then(|row| Some((row.key.clone(), row.cells.last()?.clone())));
+        self.returned = last.or(self.returned.take());
+        Ok((rows, finished as u64))
     }
 }
 
@@ -214,16 +232,39 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_prefix_ends_past_its_last_byte_that_can_grow() {
-        assert_eq!(after_prefix(b"ab"), b"ac");
-        assert_eq!(after_prefix(b"a\xff\xff"), b"b");
-        assert_eq!(after_prefix(b"\xff"), b"");
-        assert_eq!(after_prefix(b""), b"");
-    }
-
-    #[test]
     fn bounds_narrow_each_other() {
         let range = Scan::all().prefix("b").start("ba").stop("z").range;
         assert_eq!((&*range.start, &*range.end), (&b"ba"[..], &b"c"[..]));
+    }
+
+    /// Each row is spelled as its key and then its qualifiers.
+    fn join(joiner: &mut Joiner, continues: bool, rows: &[&'static str], unfinished: bool) -> (Vec<String>, u64) {
+        let cell = |qualifier| table::Cell { qualifier: vec![qualifier].into(), ..Default::default() };
+        let row = |text: &&'static str| table::Row { key: text[..1].into(), cells: text.bytes().skip(1).map(cell).collect() };
+        let mut page = Page { rows: rows.iter().map(row).collect(), continues, unfinished, ..Page::default() };
+        let (rows, finished) = joiner.join(&mut page).unwrap();
+        let spell = |row: &table::Row| {
+            let qualifiers = row.cells.iter().map(|cell| cell.qualifier[0]);
+            row.key.iter().copied().chain(qualifiers).map(char::from).collect()
+        };
+        (rows.iter().map(spell).collect(), finished)
+    }
+
+    #[test]
+    fn a_row_that_begins_afresh_has_each_cell_once() {
+        for (in_pieces, expected) in [(false, &["a1", "b1234", "c1"][..]), (true, &["a1", "b12", "b3", "b4", "c1"])] {
+            let joiner = &mut Joiner { in_pieces, ..Joiner::default() };
+            let pages = [
+                join(joiner, false, &["a1", "b12"], true),
+                join(joiner, false, &["b1"], true),
+                join(joiner, true, &["b23"], true),
+                join(joiner, true, &[], true),
+                join(joiner, true, &["b4"], true),
+                join(joiner, true, &["c1"], false),
+            ];
+            let (rows, finished): (Vec<_>, Vec<_>) = pages.into_iter().unzip();
+            assert_eq!(rows.concat(), expected);
+            assert_eq!(finished, [1, 0, 0, 0, 0, 2]);
+        }
     }
 }

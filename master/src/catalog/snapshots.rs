@@ -8,14 +8,17 @@ use super::names::{MAX_NAME_BYTES, check_name};
 use super::{Change, RegionImage, RegionRecord, SnapshotRecord, TableRecord, keys, next, queries};
 
 impl Change<'_> {
-    pub(super) fn create_snapshot(&mut self, CreateSnapshot { name, table }: CreateSnapshot) -> Result<Snapshot> {
+    pub(super) fn create_snapshot(&mut self, CreateSnapshot { name, table, is_flushed }: CreateSnapshot) -> Result<Snapshot> {
         check_name("snapshot", &name, MAX_NAME_BYTES)?;
         if keys::snapshot(&name).get(self.state)?.is_some() {
             bail!(AlreadyExists, "snapshot {name} exists already");
         }
         let table = queries::table(self.state, &table)?;
         let regions = self.regions_of(&table)?;
-        if table.is_disabled() && !regions.iter().all(RegionRecord::is_at_rest) {
+        if !is_flushed && !table.is_disabled() {
+            bail!(Fenced, "table {} is being served, so it must be flushed first", table.name());
+        }
+        if !is_flushed && !regions.iter().all(RegionRecord::is_at_rest) {
             bail!(Busy, "table {} is still being disabled", table.name());
         }
         let id = next(&mut self.root.last_table);

@@ -302,7 +302,7 @@ fn a_disabled_table_gets_an_owner_only_to_replay_its_logs() {
     let mut catalog = Fixture::new();
     catalog.run(SetEnabled { name: "t".into(), enabled: false });
     catalog.fence(1);
-    let snapshot = CreateSnapshot { name: "s".into(), table: "t".into() };
+    let snapshot = CreateSnapshot { name: "s".into(), table: "t".into(), is_flushed: false };
     assert_eq!(catalog.try_run(snapshot.clone()), Err(ErrorKind::Busy));
     catalog.assign("", 2);
     assert_eq!(catalog.region("").owner.unwrap().intent(), Intent::Settle);
@@ -317,7 +317,7 @@ fn a_disabled_table_gets_an_owner_only_to_replay_its_logs() {
 fn a_snapshot_holds_its_files_through_a_compaction_and_a_restore() {
     let mut catalog = Fixture::new();
     let old = catalog.write("", 1, &[]);
-    catalog.run(CreateSnapshot { name: "s".into(), table: "t".into() });
+    catalog.run(CreateSnapshot { name: "s".into(), table: "t".into(), is_flushed: true });
     let compacted = catalog.write("", 2, &[old]);
     catalog.run(RestoreSnapshot { name: "s".into() });
     catalog.run(DropSnapshot { name: "s".into() });

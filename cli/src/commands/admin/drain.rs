@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use basalt_client::{Dependents, DrainOptions, FileSystem};
+use basalt_client::{Client, Dependents, DrainOptions};
 use clap::Args;
 
 use crate::commands::text::counted;
@@ -29,7 +29,8 @@ pub struct DrainArgs {
     allow_fewer: bool,
 }
 
-pub async fn run(fs: &FileSystem, args: DrainArgs) -> Result<()> {
+pub async fn run(client: &Client, args: DrainArgs) -> Result<()> {
+    let fs = client.files();
     let DrainArgs { host, cancel, no_wait, wait_for_writers, allow_fewer } = args;
     if cancel {
         return Ok(fs.cancel_drain(&host).await?);
@@ -44,7 +45,11 @@ pub async fn run(fs: &FileSystem, args: DrainArgs) -> Result<()> {
         let node = fs.data_nodes().await?.into_iter().find(|node| node.address == address);
         let node = node.filter(|node| node.draining).context("the drain has been cancelled")?;
         match node.dependents {
-            Some(dependents) if dependents.is_empty() => break,
+            Some(dependents) if dependents.is_empty() => {
+                if !has_regions_to_move(client, &address).await? {
+                    break;
+                }
+            }
             _ if !node.alive => bail!("{address} does not answer, so it cannot be drained"),
             Some(dependents) if shown.as_ref() != Some(&dependents) => {
                 writeln!(io::stdout(), "{}", progress(&dependents))?;
@@ -55,6 +60,14 @@ pub async fn run(fs: &FileSystem, args: DrainArgs) -> Result<()> {
         tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(writeln!(io::stdout(), "{address} is drained: its data node can be stopped")?)
+}
+
+/// The last region server that is not being drained is where they go.
+async fn has_regions_to_move(client: &Client, address: &str) -> Result<bool> {
+    let status = client.status().await?;
+    let stays = |address: &str| !status.data_nodes.iter().any(|node| node.draining && node.address == address);
+    let servers = || status.region_servers.iter();
+    Ok(servers().any(|server| server.address == address && server.regions > 0) && servers().any(|server| stays(&server.address)))
 }
 
 fn progress(Dependents { blocks, open_files, examples, .. }: &Dependents) -> String {

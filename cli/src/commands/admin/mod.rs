@@ -4,18 +4,24 @@ mod drain;
 mod quorum;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Subcommand};
 
 use super::connect;
 
 #[derive(Subcommand)]
 pub enum AdminCommand {
-    /// Copy a data node's blocks to others, and wait until it can be stopped
+    /// Move a node's blocks and regions to others, and wait until it can be stopped
     Drain(drain::DrainArgs),
     /// Strike a stopped data node from the cluster
     Forget {
         /// The data node, as HOST or HOST:PORT
         host: String,
+    },
+    /// Turn the balancing of regions on or off
+    Balancer {
+        #[arg(value_name = "on|off", action = ArgAction::Set, hide_possible_values = true, value_parser = BoolishValueParser::new())]
+        enabled: bool,
     },
     /// Add, remove and list the name nodes and masters
     #[command(subcommand)]
@@ -25,7 +31,8 @@ pub enum AdminCommand {
 /// Each command connects by itself, since one may work on a stopped node.
 pub async fn run(cluster: &str, command: AdminCommand) -> Result<()> {
     match command {
-        AdminCommand::Drain(args) => drain::run(&connect(cluster).await?.files(), args).await,
+        AdminCommand::Drain(args) => drain::run(&connect(cluster).await?, args).await,
+        AdminCommand::Balancer { enabled } => Ok(connect(cluster).await?.set_balancer(enabled).await?),
         AdminCommand::Forget { host } => {
             Ok(connect(cluster).await?.files().forget_data_node(&host).await?)
         }

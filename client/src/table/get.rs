@@ -1,0 +1,72 @@
+//! Reading rows by key.
+
+use basalt_proto::regionserver::{Get, GetMany};
+use basalt_proto::table::{check_batch_length, check_row_key};
+use basalt_proto::{Result, bail, table};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::locate::{Route, Target};
+use super::{Row, Select, Table, owned};
+use crate::calls::Retry;
+
+const REQUEST_ROWS: usize = 512;
+const CONCURRENT_REQUESTS: usize = 16;
+
+impl Table {
+    /// The newest version of each column of a row, or `None` if the row has no cells.
+    pub async fn get(&self, row: impl AsRef<[u8]>) -> Result<Option<Row>> {
+        self.get_with(row, Select::all()).await
+    }
+
+    /// The selected cells of a row, or `None` if there are none.
+    pub async fn get_with(&self, row: impl AsRef<[u8]>, select: Select) -> Result<Option<Row>> {
+        let row = owned(row);
+        check_row_key(&row)?;
+        let get = Get { row: row.clone(), selection: Some(select.checked()?) };
+        let (_, found) = self.call(Retry::new(&self.client), Target::Row(&row), |_| get.clone()).await?;
+        Ok(if_any(found))
+    }
+
+    /// Up to 100,000 rows, in the order given, from all their regions at once. Each is read at one
+    /// instant, but not all at the same.
+    pub async fn get_many(
+        &self,
+        rows: impl IntoIterator<Item: AsRef<[u8]>>,
+        select: Select,
+    ) -> Result<Vec<Option<Row>>> {
+        let (mut keys, selection): (Vec<_>, _) = (rows.into_iter().map(owned).zip(0..).collect(), select.checked()?);
+        check_batch_length(keys.len())?;
+        keys.iter().try_for_each(|(key, _)| check_row_key(key))?;
+        keys.sort_unstable();
+
+        let region = |(key, _): &(Bytes, usize)| self.regions.cached(Target::Row(key)).map(|route| route.region);
+        let shares = keys.chunk_by(|a, b| region(a) == region(b)).flat_map(|share| share.chunks(REQUEST_ROWS));
+        let reads: Vec<_> = shares.map(|share| self.get_sorted(share, &selection)).collect();
+        let read: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_concat().await?;
+        let mut found = vec![None; keys.len()];
+        keys.iter().zip(read).for_each(|((_, place), row)| found[*place] = if_any(row));
+        Ok(found)
+    }
+
+    async fn get_sorted(&self, keys: &[(Bytes, usize)], selection: &table::Selection) -> Result<Vec<table::Row>> {
+        let mut rows = Vec::with_capacity(keys.len());
+        while let Some((first, _)) = keys.get(rows.len()) {
+            let request = |route: &Route| {
+                let left = keys[rows.len()..].iter().map(|(key, _)| key.clone());
+                let rows = left.take_while(|key| route.range.contains(key)).collect();
+                GetMany { rows, selection: Some(selection.clone()) }
+            };
+            let (_, reply) = self.call(Retry::new(&self.client), Target::Row(first), request).await?;
+            if reply.rows.is_empty() {
+                bail!(Internal, "a get of several rows was answered with none");
+            }
+            rows.extend(reply.rows);
+        }
+        Ok(rows)
+    }
+}
+
+fn if_any(row: table::Row) -> Option<Row> {
+    (!row.cells.is_empty()).then_some(Row(row))
+}

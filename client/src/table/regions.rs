@@ -1,0 +1,123 @@
+//! Looking at and maintaining a table's regions.
+
+use basalt_proto::master::{LocateRegions, MergeRegions, MoveRegion, SetBalancer};
+use basalt_proto::regionserver::{Compact, Flush, RegionServer, Split};
+use basalt_proto::rpc::{Method, RETRY_WINDOW};
+use basalt_proto::table::check_row_key;
+use basalt_proto::{Result, bail};
+use bytes::Bytes;
+
+use super::locate::Target;
+use super::{Table, owned};
+use crate::Client;
+use crate::calls::Retry;
+
+/// A range of a table's rows, and the server that has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    start: Bytes,
+    end: Bytes,
+    server: String,
+}
+
+impl Region {
+    /// Its first row; empty for the table's first region.
+    pub fn start(&self) -> &[u8] {
+        &self.start
+    }
+
+    /// The first row after it; empty for the table's last region.
+    pub fn end(&self) -> &[u8] {
+        &self.end
+    }
+
+    /// Its server as `HOST:PORT`, unless it is between servers.
+    pub fn server(&self) -> Option<&str> {
+        Some(self.server.as_str()).filter(|server| !server.is_empty())
+    }
+}
+
+impl Client {
+    /// Turns the balancing of regions on or off. Those of a failed or drained server move either way.
+    pub async fn set_balancer(&self, enabled: bool) -> Result<()> {
+        self.change(SetBalancer { enabled }).await.map(drop)
+    }
+}
+
+impl Table {
+    /// The table's regions, in row order, with no gap or overlap.
+    pub async fn regions(&self) -> Result<Vec<Region>> {
+        let mut regions: Vec<Region> = Vec::new();
+        loop {
+            let row = regions.last().map(|last| last.end.clone()).unwrap_or_default();
+            let request = LocateRegions { table: self.name().to_owned(), row, even_disabled: true, ..Default::default() };
+            for location in self.client.ask(request).await?.regions {
+                let range = location.range.unwrap_or_default();
+                // A merge between two pages takes in regions of the earlier.
+                while regions.pop_if(|last| last.start >= range.start).is_some() {}
+                regions.last_mut().into_iter().for_each(|last| last.end = range.start.clone());
+                regions.push(Region { start: range.start, end: range.end, server: location.server });
+            }
+            if regions.last().is_none_or(|last| last.end.is_empty()) {
+                return Ok(regions);
+            }
+        }
+    }
+
+    /// Writes what is in memory to store files. Only weak [durability](super::Durability) depends on it.
+    pub async fn flush(&self) -> Result<()> {
+        self.in_each_region(Flush {}, || Retry::new(&self.client)).await
+    }
+
+    /// Rewrites each region's store files as one for each family, dropping what has been deleted.
+    /// Each region may take five minutes, whatever the client's timeout.
+    pub async fn compact(&self) -> Result<()> {
+        self.in_each_region(Compact {}, || Retry::patient(&self.client, RETRY_WINDOW)).await
+    }
+
+    /// Makes `row` the first row of a region, if it is not already.
+    pub async fn split_at(&self, row: impl AsRef<[u8]>) -> Result<()> {
+        let row = owned(row);
+        check_row_key(&row)?;
+        self.call(Retry::new(&self.client), Target::Row(&row), |_| Split { row: row.clone() }).await.map(drop)
+    }
+
+    /// Splits each region that has rows enough near its middle. Fails if none has.
+    pub async fn split(&self) -> Result<()> {
+        let before = self.regions().await?;
+        for region in &before {
+            self.call(Retry::new(&self.client), Target::Row(&region.start), |_| Split::default()).await?;
+        }
+        if self.regions().await?.len() == before.len() {
+            bail!(InvalidArgument, "table {} is too small to have a middle; name a row", self.name());
+        }
+        Ok(())
+    }
+
+    /// Merges the region that starts at `row`, if there is one, with the region before it.
+    pub async fn merge_at(&self, row: impl AsRef<[u8]>) -> Result<()> {
+        self.client.ask(MergeRegions { table: self.name().to_owned(), row: owned(row) }).await.map(drop)
+    }
+
+    /// Moves the region that holds `row` to `server`, a `HOST` or `HOST:PORT`. The balancer leaves
+    /// it there until it splits or merges.
+    pub async fn move_region(&self, row: impl AsRef<[u8]>, server: &str) -> Result<()> {
+        let request = MoveRegion { table: self.name().to_owned(), row: owned(row), server: server.to_owned() };
+        self.client.ask(request).await.map(drop)
+    }
+
+    async fn in_each_region<'a, M: Method<Protocol = RegionServer> + Clone>(
+        &self,
+        method: M,
+        retry: impl Fn() -> Retry<'a>,
+    ) -> Result<()> {
+        let mut row = Bytes::new();
+        loop {
+            let (route, _) = self.call(retry(), Target::Row(&row), |_| method.clone()).await?;
+            row = route.range.end.clone();
+            if row.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+}
