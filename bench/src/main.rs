@@ -3,6 +3,7 @@
 mod failover;
 mod files;
 mod namespace;
+mod network;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,9 @@ use anyhow::{Context, Result};
 use basalt_tests::Cluster;
 use clap::{Parser, ValueEnum};
 use tempfile::TempDir;
+
+use crate::network::Network;
+use crate::tables::failover::Mishap;
 
 #[derive(Parser)]
 #[command(about = "Measures Basalt on this machine")]
@@ -24,6 +28,9 @@ struct Arguments {
     /// How many million files `namespace` makes.
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..))]
     millions: u64,
+    /// The network that `cut-off` has made, and runs in.
+    #[arg(long, hide = true)]
+    network: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -36,20 +43,35 @@ enum Part {
     Failover,
     /// A name node with millions of files: speed, memory, a restart and a large delete
     Namespace,
+    /// The pauses of a table's writers when one node of three is killed or frozen
+    TableFailover,
+    /// The same when it is cut off, in network namespaces; needs root and `ip`
+    CutOff,
+    /// Merging 256 regions, splitting them and restarting every server, under load
+    Regions,
+    /// Loading 10 GiB into a table with 1 GiB of memory
+    LargeLoad,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { parts, dir, millions } = Arguments::parse();
+    let Arguments { parts, dir, millions, network } = Arguments::parse();
     for part in parts {
         let scratch = TempDir::with_prefix_in("basalt-bench-", &dir)
             .with_context(|| format!("cannot make a directory in {}", dir.display()))?;
         let dir = scratch.path();
         match part {
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
-            Part::Tables => tables::run(&start(1, dir).await.client().await).await?,
+            Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,
+            Part::TableFailover => tables::failover::run(start(3, dir).await, &[Mishap::Killed, Mishap::Frozen]).await?,
+            Part::CutOff => match network.clone().map(Network) {
+                Some(network) => tables::failover::run(start_in(&network, dir).await, &[Mishap::CutOff(&network)]).await?,
+                None => Network::run_inside(&["cut-off".as_ref(), "--dir".as_ref(), dir.as_ref()])?,
+            },
+            Part::Regions => tables::regions::run(start(3, dir).await).await?,
+            Part::LargeLoad => tables::large::run(start(1, dir).await).await?,
         }
     }
     Ok(())
@@ -60,6 +82,16 @@ async fn start(nodes: usize, dir: &Path) -> Cluster {
     let mut cluster = Cluster::plan(nodes, &[]);
     for node in &mut cluster.nodes {
         node.dir = dir.join(&node.host);
+    }
+    cluster.start_all().await;
+    cluster
+}
+
+async fn start_in(network: &Network, dir: &Path) -> Cluster {
+    let mut cluster = Cluster::plan(3, &[]);
+    for (place, node) in cluster.nodes.iter_mut().enumerate() {
+        (node.host, node.network) = (Network::host(place), Some(network.namespace(place)));
+        (node.join, node.dir) = ([0, 1, 2].map(Network::host).join(","), dir.join(&node.host));
     }
     cluster.start_all().await;
     cluster

@@ -103,6 +103,12 @@ impl Cluster {
         .await;
     }
 
+    /// The position of the node at a `HOST:PORT`.
+    pub fn position(&self, address: &str) -> Option<usize> {
+        let (host, _) = address.rsplit_once(':')?;
+        self.nodes.iter().position(|node| node.host == host)
+    }
+
     /// Every node's host, as `--cluster` takes them.
     pub fn hosts(&self) -> String {
         self.nodes.iter().map(|node| node.host.as_str()).collect::<Vec<_>>().join(",")

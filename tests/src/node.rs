@@ -16,6 +16,8 @@ pub struct Node {
     pub join: String,
     /// Further arguments, such as `--roles` and `--set`.
     pub args: Vec<String>,
+    /// The network namespace to run in, if not this process's.
+    pub network: Option<String>,
     logs: PathBuf,
     runs: usize,
     child: Option<Child>,
@@ -25,7 +27,7 @@ impl Node {
     pub(crate) fn new(root: &Path, host: String, join: String, args: Vec<String>) -> Self {
         let logs = root.join(&host);
         fs::create_dir(&logs).expect("the cluster's directory is writable");
-        Self { dir: logs.join("data"), host, join, args, logs, runs: 0, child: None }
+        Self { dir: logs.join("data"), host, join, args, network: None, logs, runs: 0, child: None }
     }
 
     /// Launches the process, and does not wait for it to serve.
@@ -34,6 +36,10 @@ impl Node {
         self.runs += 1;
         let log = |stream| File::create(self.log(self.runs, stream)).expect("a log can be made");
         let mut command = Command::new(binary());
+        if let Some(network) = &self.network {
+            command = Command::new("ip");
+            command.args(["netns", "exec", network]).arg(binary());
+        }
         command.args(["start", "--host", &self.host, "--dir"]).arg(&self.dir).args(&self.args);
         if !self.join.is_empty() {
             command.args(["--join", &self.join]);
@@ -111,6 +117,14 @@ impl Node {
 
     pub fn pid(&self) -> u32 {
         self.child.as_ref().expect("the node is running").id()
+    }
+
+    /// A figure from the kernel's status of the process, such as `VmRSS`, in MiB.
+    pub fn memory(&self, figure: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it has a status");
+        let line = status.lines().find(|line| line.starts_with(figure));
+        let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+        kibibytes.expect("the status has the figure") >> 10
     }
 
     /// What the latest run has printed.

@@ -171,12 +171,3 @@ async fn time_calls(client: &Client, files: u64, is_done: impl Fn() -> bool) -> 
 }
 
 /// In MiB.
-fn memory(pid: u32, figure: &str) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find(|line| line.starts_with(figure));
-    Ok(line
-        .and_then(|line| line.split_whitespace().nth(1))
-        .context("no such figure")?
-        .parse::<u64>()?
-        >> 10)
-}

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
-use basalt_client::{Client, ErrorKind, Mutation, Table};
+use basalt_client::{Client, ErrorKind, Mutation, Table, TableOptions};
 use basalt_proto::master::LocateRegions;
+use basalt_proto::node::Identify;
 use basalt_proto::regionserver::{Get, Mutate, RegionServer, Request, Value};
-use basalt_proto::rpc::{CallId, Connection, Header, Method, Service};
+use basalt_proto::rpc::{self, CallId, Connection, Header, Method, Service};
 use basalt_proto::table::{self, Change, ChangeKind};
 use basalt_tests::{Cluster, eventually};
 use futures::future::join_all;
@@ -17,9 +18,7 @@ use crate::tables::{files_in, load, verify};
 /// The position of the node that serves the table's first region.
 async fn owner(cluster: &Cluster, table: &Table) -> usize {
     eventually("the region has a server", async || {
-        let regions = table.regions().await.ok()?;
-        let (host, _) = regions[0].server()?.split_once(':')?;
-        cluster.nodes.iter().position(|node| node.host == host)
+        cluster.position(table.regions().await.ok()?[0].server()?)
     })
     .await
 }
@@ -33,7 +32,7 @@ struct Direct {
 impl Direct {
     async fn locate(client: &Client) -> Self {
         client.table("t").get("r").await.unwrap();
-        let at = LocateRegions { table: "t".into(), row: "r".into() };
+        let at = LocateRegions { table: "t".into(), row: "r".into(), ..Default::default() };
         let location = client.ask(at).await.unwrap().regions.remove(0);
         Self { server: Connection::new(&location.server), region: location.region }
     }
@@ -140,10 +139,10 @@ async fn a_retry_is_recognised_after_replay_flush_and_split() {
             value: 1i64.to_be_bytes().to_vec().into(),
             ..Change::default()
         };
-        let mutations = vec![table::Mutation { row: "r".into(), changes: vec![change] }];
+        let mutations = vec![table::Mutation { row: "r".into(), changes: vec![change], condition: None }];
         let id = CallId { session: vec![9; 16].into(), serial, age_ms: age.as_millis() as u32 };
         let direct = Direct::locate(&client).await;
-        match direct.call(Some(id), Mutate { mutations, indexes: vec![0] }).await? {
+        match direct.call(Some(id), Mutate { mutations, indexes: vec![0], durability: 0 }).await? {
             Value::Outcomes(reply) => Ok(reply.outcomes[0].counters[0]),
             other => panic!("{other:?}"),
         }
@@ -222,4 +221,85 @@ async fn a_new_catalog_refuses_a_namespace_that_has_tables() {
     let refusal = cluster.nodes[1].refusal().await;
     assert!(refusal.contains("master"), "{refusal}");
     assert_eq!(files_in(&client, "/.basalt/store").await, before);
+}
+
+#[tokio::test]
+async fn known_regions_are_served_with_every_master_stopped() {
+    let mut cluster = Cluster::plan(2, &[]);
+    cluster.nodes[0].args.push("--roles=namenode,datanode,regionserver".into());
+    cluster.nodes[1].args.push("--roles=master".into());
+    cluster.start_all().await;
+    let options = TableOptions::new().split_at([100u64.to_be_bytes()]);
+    let table = cluster.client().await.create_table_with("t", ["f"], options).await.unwrap();
+    load(&table, 0..200, 10).await;
+
+    cluster.nodes[1].kill();
+    let status = cluster.client().await.status().await.unwrap();
+    assert!(status.tables_problem.is_some_and(|problem| problem.contains("no master")));
+    load(&table, 0..300, 20).await;
+    verify(&table, 0..300, 20).await;
+    cluster.start_all().await;
+    cluster.nodes[0].restart().await;
+    verify(&table, 0..300, 20).await;
+}
+
+/// A client with the rights of Basalt's own servers.
+async fn system_files(cluster: &Cluster) -> basalt_client::FileSystem {
+    let node = Connection::new(&format!("{}:7420", cluster.nodes[0].host));
+    let identity = rpc::call(&node, Header::default(), Identify {}).await.unwrap();
+    basalt_client::internal::system_client(&identity.cluster.unwrap(), 0).files()
+}
+
+#[tokio::test]
+async fn a_lost_store_file_takes_out_only_its_region_until_it_is_back() {
+    let mut cluster = Cluster::start(1).await;
+    let client = cluster.client().await;
+    let options = TableOptions::new().split_at([500u64.to_be_bytes()]);
+    let table = client.create_table_with("t", ["f"], options).await.unwrap();
+    load(&table, 0..500, 1000).await;
+    table.flush().await.unwrap();
+    let (path, files) = (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
+    let bytes = files.read(&path).await.unwrap();
+
+    files.remove(&path).await.unwrap();
+    cluster.nodes[0].kill();
+    cluster.nodes[0].start();
+    load(&table, 500..600, 1000).await;
+    let impatient = client.with_timeout(Duration::from_secs(1)).unwrap().table("t");
+    eventually("a read names the file", async || {
+        impatient.get(0u64.to_be_bytes()).await.unwrap_err().to_string().contains(&path).then_some(())
+    })
+    .await;
+    assert!(client.status().await.unwrap().tables_problem.unwrap().contains(&path));
+
+    let mut restored = files.create_with(&path, basalt_client::CreateOptions::new().atomic(true)).await.unwrap();
+    restored.write_bytes(bytes).await.unwrap();
+    restored.close().await.unwrap();
+    verify(&table, 0..600, 1000).await;
+}
+
+#[tokio::test]
+async fn a_second_failure_during_recovery_loses_nothing() {
+    let mut cluster = Cluster::plan(1, &[]);
+    cluster.nodes[0].args.push("--roles=namenode,datanode,master".into());
+    for _ in 0..3 {
+        cluster.plan_node().args.push("--roles=regionserver".into());
+    }
+    cluster.start_all().await;
+    let client = cluster.client().await;
+    let table = client.create_table("t", ["f"]).await.unwrap();
+    load(&table, 0..100, 100).await;
+    table.flush().await.unwrap();
+    load(&table, 0..200, 50).await;
+
+    // With its store file away, each new owner is held in the middle of recovery.
+    let (path, files) = (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
+    files.rename(&path, "/.basalt/away").await.unwrap();
+    for _ in 0..2 {
+        let victim = owner(&cluster, &table).await;
+        cluster.nodes[victim].kill();
+        eventually("another server has the region", async || (owner(&cluster, &table).await != victim).then_some(())).await;
+    }
+    files.rename("/.basalt/away", &path).await.unwrap();
+    verify(&table, 0..200, 50).await;
 }

@@ -1,6 +1,10 @@
 //! Tables through the SDK, on a healthy cluster.
 
-use basalt_client::{Client, ErrorKind, Family, Mutation, Row, Scan, Select, Table};
+use std::time::Duration;
+
+use basalt_client::{
+    Alteration, Client, Compare, Condition, ErrorKind, Family, Filter, Mutation, Operator, Row, Scan, Select, Table, TableOptions,
+};
 use basalt_tests::{Cluster, eventually};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
@@ -15,11 +19,11 @@ fn words(row: &Row) -> String {
     row.cells().map(word).collect::<Vec<_>>().join(" ")
 }
 
-async fn show(table: &Table, row: &str, select: Select) -> String {
+pub async fn show(table: &Table, row: &str, select: Select) -> String {
     table.get_with(row, select).await.unwrap().as_ref().map(words).unwrap_or_default()
 }
 
-async fn keys(table: &Table, scan: Scan) -> Vec<String> {
+pub async fn keys(table: &Table, scan: Scan) -> Vec<String> {
     let keys = table.scan(scan).map_ok(|row| row.key().escape_ascii().to_string());
     keys.try_collect().await.unwrap()
 }
@@ -194,7 +198,7 @@ async fn a_stale_handle_follows_alter_drop_and_create() {
 
     let table = admin.create_table("t", ["f"]).await.unwrap();
     stale.put("r", "f", "q", "1").await.unwrap();
-    table.add_families(["g"]).await.unwrap();
+    table.alter(Alteration::new().add_family("g")).await.unwrap();
     stale.put("r", "g", "q", "2").await.unwrap();
     assert_eq!(show(&stale, "r", Select::all()).await, "f:q=1 g:q=2");
 
@@ -237,4 +241,106 @@ async fn a_load_far_beyond_memory_is_slowed_and_finishes() {
     )
     .await;
     verify(&table, 0..8000, 1000).await;
+}
+
+#[tokio::test]
+async fn of_many_rivals_one_wins_each_check_and_mutate() {
+    let cluster = Cluster::start(1).await;
+    let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
+    for round in 0..5u8 {
+        let claim = |rival: u8| {
+            let free = if round == 0 { !Condition::exists("f", "round") } else { Condition::equals("f", "round", [round - 1]) };
+            table.check_and_mutate(free, Mutation::new("r").put("f", "round", [round]).append("f", "winners", [rival]))
+        };
+        let won = try_join_all((0..20).map(claim)).await.unwrap();
+        assert_eq!(won.iter().filter(|won| **won).count(), 1);
+    }
+    assert_eq!(table.get("r").await.unwrap().unwrap().value("f", "winners").unwrap().len(), 5);
+}
+
+#[tokio::test]
+async fn a_condition_tests_only_the_newest_version() {
+    let cluster = Cluster::start(1).await;
+    let table = cluster.client().await.create_table("t", [Family::new("f").with_max_versions(3)]).await.unwrap();
+    table.mutate(Mutation::new("r").at(1).put("f", "q", "old").at(2).put("f", "q", "new")).await.unwrap();
+    for (value, holds) in [("old", false), ("new", true)] {
+        let mark = Mutation::new("r").put("f", "mark", "");
+        assert_eq!(table.check_and_mutate(Condition::equals("f", "q", value), mark).await, Ok(holds));
+    }
+}
+
+#[tokio::test]
+async fn cells_expire_by_the_servers_clock() {
+    let cluster = Cluster::start(1).await;
+    let brief = Duration::from_millis(50);
+    let families = [Family::new("f"), Family::new("g").with_ttl(brief), Family::new("h").with_ttl(brief).with_min_versions(1)];
+    let table = cluster.client().await.create_table("t", families).await.unwrap();
+    let lasting = Mutation::new("r").put("f", "a", "1").put("g", "b", "2").put("h", "c", "3");
+    table.mutate(lasting.ttl(brief).put("f", "d", "4")).await.unwrap();
+    eventually("two cells expire", async || (show(&table, "r", Select::all()).await == "f:a=1 h:c=3").then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_row_too_wide_for_a_get_is_scanned_whole_or_in_pieces() {
+    let cluster = Cluster::start(1).await;
+    let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
+    let value = |column: u8| vec![column; 1 << 20];
+    table.batch((0..50).map(|column| Mutation::new("wide").put("f", [column], value(column)))).await.unwrap();
+    table.put("x", "f", "q", "next").await.unwrap();
+    assert!(table.get("wide").await.unwrap_err().to_string().contains("limit of 48 MiB"));
+
+    let whole: Vec<_> = table.scan(Scan::all().reversed()).try_collect().await.unwrap();
+    assert_eq!(whole.iter().map(|row| row.cells().len()).collect::<Vec<_>>(), [1, 50]);
+    let (mut pieces, mut column) = (table.scan(Scan::all().limit(1).in_pieces()), 0);
+    while let Some(piece) = pieces.try_next().await.unwrap() {
+        assert!(piece.key() == b"wide" && piece.cells().len() <= 2);
+        for cell in piece.cells() {
+            assert!(cell.value() == value(column), "column {column}");
+            column += 1;
+        }
+        if column == 10 {
+            table.split_at("a").await.unwrap();
+        }
+    }
+    assert_eq!(column, 50);
+}
+
+#[tokio::test]
+async fn a_filter_is_applied_across_regions_and_many_rows_are_got_in_order() {
+    let cluster = Cluster::start(1).await;
+    let options = TableOptions::new().split_at([3000u64, 1000].map(u64::to_be_bytes));
+    let table = cluster.client().await.create_table_with("t", ["f"], options).await.unwrap();
+    load(&table, 0..4000, 2000).await;
+    let count = async |filter| keys(&table, Scan::all().select(Select::all().filter(filter))).await.len();
+    assert_eq!(count(Filter::value(Compare::bytes(Operator::Equal, "nothing"))).await, 0);
+    assert_eq!(count(Filter::page(1500)).await, 1500);
+
+    let wanted = || (0..5000u64).rev().chain([7, 7]);
+    let found = table.get_many(wanted().map(u64::to_be_bytes), Select::all()).await.unwrap();
+    let values = found.iter().map(|row| Some(row.as_ref()?.value("f", "q")?.to_vec()));
+    assert!(values.eq(wanted().map(|key| (key < 4000).then(|| noise(key, 2000)))));
+}
+
+#[tokio::test]
+async fn each_limit_is_reached_and_then_refused_by_name() {
+    let cluster = Cluster::start(1).await;
+    let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
+    let refused = |error: basalt_client::Error, cause: &str| {
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(cause), "{error}");
+    };
+    let (key, value) = (vec![b'k'; 32_767], vec![0; 10 << 20]);
+    table.put(&key, "f", "q", &value).await.unwrap();
+    refused(table.put([&key[..], b"k"].concat(), "f", "q", "").await.unwrap_err(), "limit of 32767");
+    let longer = Mutation::new(&key).put("f", "other", "").append("f", "q", "!");
+    refused(table.mutate(longer).await.unwrap_err(), "a value of 10485761 bytes");
+    refused(table.get_many(vec!["r"; 100_001], Select::all()).await.unwrap_err(), "at most 100000");
+
+    let nested = |depth| Select::all().filter((1..depth).fold(Filter::key_only(), |inner, _| Filter::all([inner])));
+    assert_eq!(show(&table, "absent", nested(40)).await, "");
+    let deep = Mutation::new(&key).when(Condition::matches(nested(40))).delete_column("f", "other");
+    assert!(!table.mutate(deep).await.unwrap().is_skipped());
+    refused(table.get_with(&key, nested(41)).await.unwrap_err(), "at most 40 deep");
+    let unusable = Select::all().filter(Filter::row(Compare::regex(Operator::Equal, "(")));
+    refused(table.get_with(&key, unusable).await.unwrap_err(), "regular expression");
+    assert_eq!(table.get(&key).await.unwrap().unwrap().cells().len(), 1);
 }

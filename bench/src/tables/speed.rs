@@ -8,6 +8,8 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use rand::prelude::*;
 
+use super::{key, put_row};
+
 const ROWS: u64 = 1_000_000;
 const VALUE_BYTES: usize = 100;
 const BATCH_ROWS: u64 = 1000;
@@ -38,15 +40,8 @@ fn report(what: &str, unit: &str, rate: f64) {
     println!("  {what:<36}{rate:>10.0} {unit}/s");
 }
 
-/// Multiplying by an odd number scatters the rows without repeating any.
-fn key(row: u64) -> String {
-    format!("{:016x}", row.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-}
-
 fn mutation(row: u64) -> Mutation {
-    let mut value = [0; VALUE_BYTES];
-    SmallRng::seed_from_u64(row).fill(&mut value);
-    Mutation::new(key(row)).put("f", "q", value)
+    put_row(row, VALUE_BYTES)
 }
 
 async fn load(table: &Table) -> Result<f64> {
