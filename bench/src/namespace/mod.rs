@@ -60,11 +60,11 @@ pub async fn run(scratch: &Path, trees: u64) -> Result<()> {
             let files = (tree + 1) * TREE;
             let (stats, opens) =
                 (read(&client, files, stat).await?, read(&client, files, open).await?);
-            let resident = memory(node.pid(), "VmRSS")?;
+            let resident = node.memory("VmRSS");
             println!("{files:>20} {made:>9.0} {stats:>9.0} {opens:>9.0} {resident:>9}");
         }
     }
-    println!("  most memory so far: {} MiB", memory(node.pid(), "VmHWM")?);
+    println!("  most memory so far: {} MiB", node.memory("VmHWM"));
 
     let reports = || stand_ins.iter().map(|node| node.full_reports.load(Relaxed)).min();
     let before = reports();
@@ -85,7 +85,7 @@ pub async fn run(scratch: &Path, trees: u64) -> Result<()> {
         "  {TREE} files are deleted and reclaimed in {:.1?}; meanwhile {took}",
         started.elapsed()
     );
-    println!("  most memory since the restart: {} MiB", memory(node.pid(), "VmHWM")?);
+    println!("  most memory since the restart: {} MiB", node.memory("VmHWM"));
     Ok(())
 }
 
