@@ -1,7 +1,17 @@
 use std::error::Error;
 
-const FILES: [&str; 10] =
-    ["rpc", "node", "block", "transfer", "datanode", "namenode", "filter", "table", "master", "regionserver"];
+const FILES: [&str; 10] = [
+    "rpc",
+    "node",
+    "block",
+    "transfer",
+    "datanode",
+    "namenode",
+    "filter",
+    "table",
+    "master",
+    "regionserver",
+];
 const SERVICES: [&str; 5] = ["node", "datanode", "namenode", "master", "regionserver"];
 
 fn main() -> Result<(), Box<dyn Error>> {

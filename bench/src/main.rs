@@ -65,9 +65,18 @@ async fn main() -> Result<()> {
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,
-            Part::TableFailover => tables::failover::run(start(3, dir).await, &[Mishap::Killed, Mishap::Frozen]).await?,
+            Part::TableFailover => {
+                tables::failover::run(start(3, dir).await, &[Mishap::Killed, Mishap::Frozen])
+                    .await?
+            }
             Part::CutOff => match network.clone().map(Network) {
-                Some(network) => tables::failover::run(start_in(&network, dir).await, &[Mishap::CutOff(&network)]).await?,
+                Some(network) => {
+                    tables::failover::run(
+                        start_in(&network, dir).await,
+                        &[Mishap::CutOff(&network)],
+                    )
+                    .await?
+                }
                 None => Network::run_inside(&["cut-off".as_ref(), "--dir".as_ref(), dir.as_ref()])?,
             },
             Part::Regions => tables::regions::run(start(3, dir).await).await?,

@@ -45,8 +45,9 @@ pub use status::{
     BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
 };
 pub use table::{
-    Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family, Filter, Mutation,
-    Operator, Region, Row, Rows, Scan, Schema, Select, Snapshot, Table, TableOptions, ValueTest,
+    Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family,
+    Filter, Mutation, Operator, Region, Row, Rows, Scan, Schema, Select, Snapshot, Table,
+    TableOptions, ValueTest,
 };
 
 /// For Basalt's own servers. Not part of the SDK, and free to change.

@@ -48,12 +48,17 @@ impl Master {
             }
             Op::SetEnabled(set) => {
                 let table: TableRecord = propose(quorum, id(), set).await?;
-                leader.until(|topology| !table.is_disabled() || topology.has_disabled(table.id())).await.map(done)?
+                leader
+                    .until(|topology| !table.is_disabled() || topology.has_disabled(table.id()))
+                    .await
+                    .map(done)?
             }
             Op::DropTable(drop) => remove(drop.into()).await?,
             Op::TruncateTable(truncate) => remove(truncate.into()).await?,
             Op::RestoreSnapshot(restore) => remove(restore.into()).await?,
-            Op::CreateSnapshot(create) => Reply::of(propose::<Snapshot>(quorum, id(), create).await?),
+            Op::CreateSnapshot(create) => {
+                Reply::of(propose::<Snapshot>(quorum, id(), create).await?)
+            }
             Op::CloneSnapshot(clone) => Reply::of(propose::<Schema>(quorum, id(), clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
             Op::CreateNamespace(create) => change(create.into()).await?,
@@ -61,10 +66,12 @@ impl Master {
             Op::SetBalancer(set) => change(set.into()).await?,
             Op::MergeRegions(merge) => leader.merge(merge).await.map(done)?,
             Op::MoveRegion(request) => leader.move_region(request).await.map(done)?,
-            Op::ListNamespaces(_) => Reply::of(Namespaces { names: quorum.read(queries::namespaces).await? }),
-            Op::ListSnapshots(list) => {
-                Reply::of(quorum.read(move |state| queries::list_snapshots(state, &list.after)).await?)
+            Op::ListNamespaces(_) => {
+                Reply::of(Namespaces { names: quorum.read(queries::namespaces).await? })
             }
+            Op::ListSnapshots(list) => Reply::of(
+                quorum.read(move |state| queries::list_snapshots(state, &list.after)).await?,
+            ),
             Op::ListTables(list) => {
                 Reply::of(quorum.read(move |state| queries::list_tables(state, &list.after)).await?)
             }
@@ -72,9 +79,9 @@ impl Master {
                 let table = quorum.read(move |state| queries::table(state, &describe.name)).await?;
                 Reply::of(table.schema.unwrap_or_default())
             }
-            Op::LocateRegions(at) => Reply::of(
-                quorum.read(move |state| queries::locate(state, &at)).await?,
-            ),
+            Op::LocateRegions(at) => {
+                Reply::of(quorum.read(move |state| queries::locate(state, &at)).await?)
+            }
             Op::OpenRegion(open) => {
                 Reply::of(quorum.read(move |state| queries::region_state(state, open.claim)).await?)
             }

@@ -44,7 +44,8 @@ impl<'a> Reading<'a> {
             Some(Kind::Page(limit)) if self.rows < *limit => cells,
             Some(Kind::Skip(inner)) if !shown.iter().any(|cell| fails(inner, cell)) => cells,
             Some(Kind::WhileMatch(inner)) if !self.stopped => {
-                let passed: Vec<_> = shown.iter().take_while(|cell| !fails(inner, cell)).cloned().collect();
+                let passed: Vec<_> =
+                    shown.iter().take_while(|cell| !fails(inner, cell)).cloned().collect();
                 self.stopped = passed.len() < shown.len();
                 passed
             }
@@ -60,7 +61,10 @@ impl<'a> Reading<'a> {
                 let tested = tested.take(if single.any_version { usize::MAX } else { 1 });
                 let passed = tested.map(|cell| passes_test(test, cell)).reduce(|a, b| a || b);
                 let passed = passed.unwrap_or(!single.drop_if_missing);
-                cells.into_iter().filter(|cell| passed && !(single.exclude && is_column(test, cell))).collect()
+                cells
+                    .into_iter()
+                    .filter(|cell| passed && !(single.exclude && is_column(test, cell)))
+                    .collect()
             }
             Some(Kind::DependentColumn(dependent)) => {
                 let test = dependent.test.as_ref().unwrap();
@@ -72,13 +76,16 @@ impl<'a> Reading<'a> {
                 let limited = self.limited(cells).into_iter();
                 return limited.filter(|cell| times.contains(&cell.timestamp)).collect();
             }
-            Some(plain) => cells.into_iter().filter(|cell| self.matches(plain, key, cell)).collect(),
+            Some(plain) => {
+                cells.into_iter().filter(|cell| self.matches(plain, key, cell)).collect()
+            }
         };
         let mut kept = self.limited(kept);
         if let Some(Kind::KeyOnly(only)) = self.last {
             for cell in &mut kept {
                 let length = (cell.value.len() as u32).to_be_bytes();
-                cell.value = if only.length_as_value { length.to_vec().into() } else { Bytes::new() };
+                cell.value =
+                    if only.length_as_value { length.to_vec().into() } else { Bytes::new() };
             }
         }
         self.rows += u64::from(!kept.is_empty());
@@ -88,7 +95,9 @@ impl<'a> Reading<'a> {
     fn limited(&self, cells: Vec<Cell>) -> Vec<Cell> {
         let Selection { versions, family_offset, family_limit, .. } = *self.selection;
         let of_families = cells.chunk_by(|a, b| a.family == b.family).flat_map(|family| {
-            let cells = family.chunk_by(same_column).flat_map(|column| column.iter().take(versions.max(1) as usize));
+            let cells = family
+                .chunk_by(same_column)
+                .flat_map(|column| column.iter().take(versions.max(1) as usize));
             cells.skip(family_offset as usize).take(family_limit.unwrap_or(u32::MAX) as usize)
         });
         of_families.cloned().collect()
@@ -107,9 +116,10 @@ impl<'a> Reading<'a> {
             Kind::Prefix(prefix) => row.starts_with(prefix),
             Kind::InclusiveStop(stop) if self.reversed => stop <= row,
             Kind::InclusiveStop(stop) => stop >= row,
-            Kind::RowRanges(rows) => {
-                rows.ranges.iter().any(|range| range.start <= row && (range.end.is_empty() || range.end > row))
-            }
+            Kind::RowRanges(rows) => rows
+                .ranges
+                .iter()
+                .any(|range| range.start <= row && (range.end.is_empty() || range.end > row)),
             Kind::FuzzyRows(fuzzy) => fuzzy.patterns.iter().any(|pattern| {
                 let mut bytes = row.iter().zip(&pattern.key).zip(&pattern.free);
                 bytes.all(|((found, wanted), free)| found == wanted || *free != 0)
@@ -119,8 +129,12 @@ impl<'a> Reading<'a> {
             Kind::Qualifier(comparison) => compare(comparison, qualifier),
             Kind::Value(comparison) => compare(comparison, &cell.value),
             Kind::ColumnValue(test) => is_column(test, cell) && passes_test(test, cell),
-            Kind::ColumnPrefixes(columns) => columns.prefixes.iter().any(|prefix| qualifier.starts_with(prefix)),
-            Kind::ColumnRange(range) => range.start <= qualifier && range.end.as_ref().is_none_or(|end| qualifier < end),
+            Kind::ColumnPrefixes(columns) => {
+                columns.prefixes.iter().any(|prefix| qualifier.starts_with(prefix))
+            }
+            Kind::ColumnRange(range) => {
+                range.start <= qualifier && range.end.as_ref().is_none_or(|end| qualifier < end)
+            }
             Kind::Timestamps(times) => times.timestamps.contains(&cell.timestamp),
             other => panic!("{other:?} remembers, so it must come last"),
         }
@@ -142,9 +156,11 @@ fn passes_test(test: &ColumnTest, cell: &Cell) -> bool {
 /// Its only regular expressions are plain letters, perhaps after `^`.
 fn compare(comparison: &Comparison, stored: &[u8]) -> bool {
     let (operand, offset) = (&comparison.operand[..], comparison.offset as usize);
-    let contains = |text: &[u8], part: &[u8]| (0..=text.len()).any(|at| text[at..].starts_with(part));
+    let contains =
+        |text: &[u8], part: &[u8]| (0..=text.len()).any(|at| text[at..].starts_with(part));
     let bits = |combine: fn((&u8, &u8)) -> u8| {
-        stored.len() == operand.len() && stored.iter().zip(operand).map(combine).any(|byte| byte != 0)
+        stored.len() == operand.len()
+            && stored.iter().zip(operand).map(combine).any(|byte| byte != 0)
     };
     let equal_if = |matches: bool| true.cmp(&matches);
     let number = |bytes: &[u8]| i64::from_be_bytes(bytes.try_into().unwrap());
@@ -152,10 +168,14 @@ fn compare(comparison: &Comparison, stored: &[u8]) -> bool {
         Comparator::Binary => stored.cmp(operand),
         Comparator::Prefix if stored.starts_with(operand) => Ordering::Equal,
         Comparator::Prefix => stored.cmp(operand),
-        Comparator::Component if stored.len() >= offset + operand.len() => stored[offset..][..operand.len()].cmp(operand),
+        Comparator::Component if stored.len() >= offset + operand.len() => {
+            stored[offset..][..operand.len()].cmp(operand)
+        }
         Comparator::Long if stored.len() == 8 => number(stored).cmp(&number(operand)),
         Comparator::Component | Comparator::Long => return false,
-        Comparator::Substring => equal_if(contains(&stored.to_ascii_lowercase(), &operand.to_ascii_lowercase())),
+        Comparator::Substring => {
+            equal_if(contains(&stored.to_ascii_lowercase(), &operand.to_ascii_lowercase()))
+        }
         Comparator::Regex | Comparator::RegexLatin1 => equal_if(match operand {
             [b'^', start @ ..] => stored.starts_with(start),
             part => contains(stored, part),

@@ -125,8 +125,13 @@ impl Generator {
         let count = self.pick(&[1, 1, 1, 2, 4, 12]);
         let mut changes: Vec<_> = (0..count).map(|_| self.change()).collect();
         let mut row_deletes = 0..;
-        changes.retain(|change| change.kind() != ChangeKind::DeleteRow || row_deletes.next() == Some(0));
-        let condition = self.maybe(0.1, |this| Condition { selection: Some(this.selection()), negated: this.chance(0.3) });
+        changes.retain(|change| {
+            change.kind() != ChangeKind::DeleteRow || row_deletes.next() == Some(0)
+        });
+        let condition = self.maybe(0.1, |this| Condition {
+            selection: Some(this.selection()),
+            negated: this.chance(0.3),
+        });
         Mutation { row: self.row(), changes, condition: condition.map(Into::into) }
     }
 
@@ -135,7 +140,13 @@ impl Generator {
         let kind = match self.chance(self.delete_chance) {
             false => self.pick(&[Put, Put, Put, Put, Put, Put, Increment, Append]),
             true => self.pick(&[
-                DeleteVersion, DeleteVersion, DeleteVersion, DeleteColumn, DeleteFamilyVersion, DeleteFamily, DeleteRow,
+                DeleteVersion,
+                DeleteVersion,
+                DeleteVersion,
+                DeleteColumn,
+                DeleteFamilyVersion,
+                DeleteFamily,
+                DeleteRow,
             ]),
         };
         let timed = match kind {
@@ -154,7 +165,10 @@ impl Generator {
     }
 
     pub fn selection(&mut self) -> Selection {
-        let columns = |this: &mut Self| Columns { family: this.pick(&FAMILIES).into(), qualifiers: this.some(3, Self::qualifier) };
+        let columns = |this: &mut Self| Columns {
+            family: this.pick(&FAMILIES).into(),
+            qualifiers: this.some(3, Self::qualifier),
+        };
         let own_times = |this: &mut Self| (this.pick(&FAMILIES).into(), this.time_range());
         let mut selection = Selection {
             columns: self.maybe(0.4, |this| this.some(2, columns)).unwrap_or_default(),
@@ -163,25 +177,34 @@ impl Generator {
             family_time_ranges: self.maybe(0.05, own_times).into_iter().collect(),
             ..Selection::default()
         };
-        let mut filters: Vec<_> = self.maybe(0.35, |this| this.plain_filter(2)).into_iter().collect();
+        let mut filters: Vec<_> =
+            self.maybe(0.35, |this| this.plain_filter(2)).into_iter().collect();
         if self.chance(0.3) {
             filters.push(self.remembering_filter());
         } else if self.chance(0.15) {
             selection.family_offset = self.rng.random_range(0..3);
             selection.family_limit = self.maybe(0.7, |this| this.rng.random_range(0..4));
         }
-        selection.filter = if filters.len() > 1 { Some(Kind::All(List { filters }).into()) } else { filters.pop() };
+        selection.filter = if filters.len() > 1 {
+            Some(Kind::All(List { filters }).into())
+        } else {
+            filters.pop()
+        };
         selection
     }
 
     fn time_range(&mut self) -> TimeRange {
         let (a, b) = (self.timestamp(), self.timestamp());
-        TimeRange { start: if self.chance(0.3) { 0 } else { a.min(b) }, end: self.chance(0.7).then_some(a.max(b)) }
+        TimeRange {
+            start: if self.chance(0.3) { 0 } else { a.min(b) },
+            end: self.chance(0.7).then_some(a.max(b)),
+        }
     }
 
     /// One that looks at a cell at a time.
     fn plain_filter(&mut self, depth: u32) -> Filter {
-        let list = |this: &mut Self| List { filters: this.some(3, |this| this.plain_filter(depth - 1)) };
+        let list =
+            |this: &mut Self| List { filters: this.some(3, |this| this.plain_filter(depth - 1)) };
         let fuzzy = |this: &mut Self| {
             let key = this.row();
             FuzzyRow { free: key.iter().map(|_| this.pick(&[0, 0, 1])).collect(), key }
@@ -202,7 +225,10 @@ impl Generator {
             8 => Kind::Value(self.comparison(Self::value)),
             9 => Kind::ColumnValue(self.column_test(1.0)),
             10 => Kind::ColumnPrefixes(Prefixes { prefixes: self.some(3, Self::qualifier) }),
-            11 => Kind::ColumnRange(ColumnRange { start: self.qualifier(), end: self.maybe(0.7, Self::qualifier) }),
+            11 => Kind::ColumnRange(ColumnRange {
+                start: self.qualifier(),
+                end: self.maybe(0.7, Self::qualifier),
+            }),
             12 => Kind::Timestamps(Timestamps { timestamps: self.some(8, Self::timestamp) }),
             13..15 => Kind::All(list(self)),
             _ => Kind::Any(list(self)),
@@ -221,7 +247,10 @@ impl Generator {
                 offset: self.pick(&[0, 0, 1, 2]),
                 start: self.maybe(0.3, Self::qualifier).unwrap_or_default(),
             }),
-            6 => Kind::DependentColumn(DependentColumn { test: Some(self.column_test(0.5)), exclude: self.chance(0.5) }),
+            6 => Kind::DependentColumn(DependentColumn {
+                test: Some(self.column_test(0.5)),
+                exclude: self.chance(0.5),
+            }),
             _ => Kind::SingleColumnValue(SingleColumnValue {
                 test: Some(self.column_test(1.0)),
                 drop_if_missing: self.chance(0.5),
@@ -243,7 +272,17 @@ impl Generator {
         use Comparator::*;
         let comparator = match self.chance(0.5) {
             true => self.pick(&[Binary, Prefix]),
-            false => self.pick(&[Component, Long, Substring, Regex, RegexLatin1, BitAnd, BitOr, BitXor, Null]),
+            false => self.pick(&[
+                Component,
+                Long,
+                Substring,
+                Regex,
+                RegexLatin1,
+                BitAnd,
+                BitOr,
+                BitXor,
+                Null,
+            ]),
         };
         let operand = match comparator {
             Long => self.number(),
@@ -252,6 +291,11 @@ impl Generator {
             _ => operand(self),
         };
         let operator = self.rng.random_range(0..if comparator <= Long { 6 } else { 2 });
-        Comparison { operator, comparator: comparator.into(), operand, offset: self.rng.random_range(0..2) }
+        Comparison {
+            operator,
+            comparator: comparator.into(),
+            operand,
+            offset: self.rng.random_range(0..2),
+        }
     }
 }

@@ -54,7 +54,11 @@ impl Model {
         for row in self.rows.values_mut() {
             row.retain(|(family, _), _| schema.family(family).is_ok());
             for ((family, _), versions) in row {
-                versions.truncate(within_limits(versions, self.schema.family(family).unwrap(), now_ms));
+                versions.truncate(within_limits(
+                    versions,
+                    self.schema.family(family).unwrap(),
+                    now_ms,
+                ));
             }
         }
         self.schema = schema;
@@ -78,11 +82,17 @@ impl Model {
             for ((family, qualifier), versions) in &mut row {
                 let applies = match change.kind() {
                     ChangeKind::DeleteRow => true,
-                    ChangeKind::DeleteFamily | ChangeKind::DeleteFamilyVersion => *family == change.family,
+                    ChangeKind::DeleteFamily | ChangeKind::DeleteFamilyVersion => {
+                        *family == change.family
+                    }
                     _ => *family == change.family && *qualifier == change.qualifier,
                 };
                 if applies {
-                    versions.truncate(within_limits(versions, self.schema.family(family).ok()?, now_ms));
+                    versions.truncate(within_limits(
+                        versions,
+                        self.schema.family(family).ok()?,
+                        now_ms,
+                    ));
                     apply_change(versions, change, clock, now_ms, &mut outcome)?;
                 }
             }
@@ -96,7 +106,13 @@ impl Model {
         found.unwrap_or_else(|| Row { key: row.clone(), cells: Vec::new() })
     }
 
-    pub fn scan(&self, range: &KeyRange, selection: &Selection, reversed: bool, now_ms: i64) -> Vec<Row> {
+    pub fn scan(
+        &self,
+        range: &KeyRange,
+        selection: &Selection,
+        reversed: bool,
+        now_ms: i64,
+    ) -> Vec<Row> {
         let mut stored: Vec<_> = self.rows.iter().filter(|(key, _)| range.contains(key)).collect();
         if reversed {
             stored.reverse();
@@ -115,17 +131,26 @@ impl Model {
         for ((name, qualifier), versions) in row {
             let family = self.schema.family(name).unwrap();
             let selects = |columns: &Columns| {
-                columns.family == family.name && (columns.qualifiers.is_empty() || columns.qualifiers.contains(qualifier))
+                columns.family == family.name
+                    && (columns.qualifiers.is_empty() || columns.qualifiers.contains(qualifier))
             };
             if !selection.columns.is_empty() && !selection.columns.iter().any(selects) {
                 continue;
             }
-            let times = selection.family_time_ranges.get(&family.name).or(selection.time_range.as_ref());
-            let in_time = |at: i64| times.is_none_or(|times| times.start <= at && times.end.is_none_or(|end| at < end));
+            let times =
+                selection.family_time_ranges.get(&family.name).or(selection.time_range.as_ref());
+            let in_time = |at: i64| {
+                times.is_none_or(|times| times.start <= at && times.end.is_none_or(|end| at < end))
+            };
             for version in &versions[..within_limits(versions, family, now_ms)] {
                 if version.shows(now_ms) && in_time(version.timestamp) {
                     let Version { timestamp, value, .. } = version.clone();
-                    cells.push(Cell { family: name.clone(), qualifier: qualifier.clone(), timestamp, value });
+                    cells.push(Cell {
+                        family: name.clone(),
+                        qualifier: qualifier.clone(),
+                        timestamp,
+                        value,
+                    });
                 }
             }
         }
@@ -133,7 +158,13 @@ impl Model {
     }
 }
 
-fn apply_change(versions: &mut Vec<Version>, change: &Change, clock: i64, now_ms: i64, outcome: &mut Outcome) -> Option<()> {
+fn apply_change(
+    versions: &mut Vec<Version>,
+    change: &Change,
+    clock: i64,
+    now_ms: i64,
+    outcome: &mut Outcome,
+) -> Option<()> {
     // An expired version holds its place only while an older one still shows.
     while versions.pop_if(|oldest| !oldest.shows(now_ms)).is_some() {}
     let newest = versions.iter().find(|version| version.shows(now_ms)).cloned();

@@ -96,7 +96,10 @@ impl Durability {
 impl Outcome {
     /// Whether it says more than that the mutation took effect.
     pub fn has_result(&self) -> bool {
-        self.skipped || self.failure.is_some() || !self.counters.is_empty() || !self.lengths.is_empty()
+        self.skipped
+            || self.failure.is_some()
+            || !self.counters.is_empty()
+            || !self.lengths.is_empty()
     }
 }
 
@@ -185,7 +188,9 @@ impl Mutation {
 impl Selection {
     /// Checks everything that does not depend on the table.
     pub fn check(&self) -> Result<()> {
-        for &TimeRange { start, end } in self.time_range.iter().chain(self.family_time_ranges.values()) {
+        for &TimeRange { start, end } in
+            self.time_range.iter().chain(self.family_time_ranges.values())
+        {
             if start < 0 || end.is_some_and(|end| end < start) {
                 bail!(InvalidArgument, "a time range cannot be negative, or end before it starts");
             }
@@ -258,7 +263,8 @@ mod tests {
 
     #[test]
     fn a_mutation_cannot_cost_far_more_than_its_size() {
-        let check = |changes| Mutation { row: "r".into(), changes, condition: None }.check().is_ok();
+        let check =
+            |changes| Mutation { row: "r".into(), changes, condition: None }.check().is_ok();
         let put = |length| Change { family: vec![b'f'; length].into(), ..Change::default() };
         let delete = Change { kind: ChangeKind::DeleteRow.into(), ..Change::default() };
         assert!(check(vec![put(127), delete.clone()]));

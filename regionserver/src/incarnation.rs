@@ -163,7 +163,10 @@ impl Incarnation {
             // A later epoch proves that the earlier tenure has committed its departure.
             let is_new = tenures.get(&region).is_none_or(|tenure| tenure.claim.epoch < epoch);
             if is_new {
-                tenures.insert(region, Arc::new(Tenure::new(Claim { region, epoch }, assignment.intent())));
+                tenures.insert(
+                    region,
+                    Arc::new(Tenure::new(Claim { region, epoch }, assignment.intent())),
+                );
             }
             let tenure = tenures[&region].clone();
             if tenure.claim.epoch == epoch {

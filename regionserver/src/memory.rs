@@ -66,7 +66,8 @@ impl Requests {
     pub fn admit(&self, request: &Mutate) -> Result<SemaphorePermit<'_>> {
         let changes: usize = request.mutations.iter().map(|mutation| mutation.changes.len()).sum();
         let bytes = Self::COPIES * request.encoded_len() + Self::CHANGE_BYTES * changes;
-        let permit = self.free.try_acquire_many(bytes.div_ceil(1 << 10).min(self.limit as usize) as u32);
+        let permit =
+            self.free.try_acquire_many(bytes.div_ceil(1 << 10).min(self.limit as usize) as u32);
         permit.map_err(|_| error!(Busy, "the region server has too many writes under way"))
     }
 }

@@ -70,7 +70,9 @@ impl Scanners {
                 break true;
             }
         };
-        page.resume = scanner.rest().map(|KeyRange { start, end }| if request.reversed { end } else { start });
+        page.resume = scanner
+            .rest()
+            .map(|KeyRange { start, end }| if request.reversed { end } else { start });
         page.filter_state = scanner.filter_state();
         if is_full && page.resume.is_some() {
             page.scanner = self.park(Parked { scanner, epoch, since: Instant::now() });
@@ -97,7 +99,8 @@ impl Scanners {
     /// or one in the middle of a huge row might never get to its end.
     pub fn expire(&self) {
         let mut parked = self.parked.lock();
-        let mut latest: Vec<_> = parked.iter().map(|(&id, it)| (it.since, id, it.scanner.held_bytes())).collect();
+        let mut latest: Vec<_> =
+            parked.iter().map(|(&id, it)| (it.since, id, it.scanner.held_bytes())).collect();
         latest.sort_unstable_by_key(|&(since, ..)| Reverse(since));
         let mut room = self.limit_bytes;
         for (place, (since, id, bytes)) in latest.into_iter().enumerate() {

@@ -29,7 +29,12 @@ pub struct StoreFiles {
 impl StoreFiles {
     pub fn new(client: &Client, cache_bytes: u64) -> Self {
         let reading = client.with_timeout(READ_TIMEOUT).expect("the timeout is in range").files();
-        Self { files: client.files(), reading, cache: BlockCache::new(cache_bytes), open: Mutex::default() }
+        Self {
+            files: client.files(),
+            reading,
+            cache: BlockCache::new(cache_bytes),
+            open: Mutex::default(),
+        }
     }
 
     pub async fn open(&self, share: &FileRef) -> Result<Share> {
@@ -38,7 +43,8 @@ impl StoreFiles {
         let file = match already_open {
             Some(file) => file,
             None => {
-                let source = Box::new(Reader { files: self.reading.clone(), id, open: Mutex::default() });
+                let source =
+                    Box::new(Reader { files: self.reading.clone(), id, open: Mutex::default() });
                 self.remember(StoreFile::open(id, share.length, source, self.cache.clone()).await?)
             }
         };

@@ -51,7 +51,13 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub async fn read(snapshot: &Snapshot, row: &Bytes, family: &Family, mut needs: Needs, now_ms: i64) -> Result<Self> {
+    pub async fn read(
+        snapshot: &Snapshot,
+        row: &Bytes,
+        family: &Family,
+        mut needs: Needs,
+        now_ms: i64,
+    ) -> Result<Self> {
         needs.qualifiers.sort_unstable();
         let mut draft = Self { family: family.clone(), now_ms, columns: BTreeMap::new() };
         let mut merge = snapshot.cells_of(row, family.id).await?;
@@ -60,7 +66,10 @@ impl Draft {
         while let Some(cell) = merge.cell() {
             let key = cell.key();
             let mut gap = column_gap(&needs.qualifiers, &key).filter(|_| !needs.all_columns);
-            if gap.is_none() && !visibility.enter(&key) && (has_enough || visibility.is_column_full()) {
+            if gap.is_none()
+                && !visibility.enter(&key)
+                && (has_enough || visibility.is_column_full())
+            {
                 gap = Some(InRow::AfterColumn(visibility.column()));
             }
             if let Some(in_row) = gap {
@@ -70,11 +79,13 @@ impl Draft {
             let fate = visibility.judge(&key);
             has_enough = fate == Fate::Live && !needs.all_versions;
             if let Fate::Live | Fate::Expired | Fate::Unseen = fate {
-                let column = draft.columns.entry(Bytes::copy_from_slice(key.qualifier)).or_default();
+                let column =
+                    draft.columns.entry(Bytes::copy_from_slice(key.qualifier)).or_default();
                 let value = if needs.values && fate == Fate::Live { cell.value() } else { &[] };
                 bytes += key.qualifier.len() + value.len() + CELL_OVERHEAD_BYTES;
                 check_row_bytes(row, bytes)?;
-                let (timestamp, expires, value) = (key.timestamp, key.expires, Bytes::copy_from_slice(value));
+                let (timestamp, expires, value) =
+                    (key.timestamp, key.expires, Bytes::copy_from_slice(value));
                 match fate {
                     Fate::Unseen => column.unseen.push(timestamp),
                     _ => column.versions.push(Version { timestamp, expires, value }),
@@ -98,9 +109,19 @@ impl Draft {
         let versions = &mut self.columns.entry(put.qualifier.clone()).or_default().versions;
         // A compaction may drop expired versions that nothing follows, so they must not outrank
         // this one while they happen to be stored.
-        let kept = versions.iter().rposition(|version| version.expires >= self.now_ms).map_or(0, |at| at + 1);
-        if let Some(expired) = versions.drain(kept..).next().filter(|expired| expired.timestamp > timestamp) {
-            writes.push(Write::marker(family, Kind::DeleteColumn, put.qualifier.clone(), expired.timestamp));
+        let kept = versions
+            .iter()
+            .rposition(|version| version.expires >= self.now_ms)
+            .map_or(0, |at| at + 1);
+        if let Some(expired) =
+            versions.drain(kept..).next().filter(|expired| expired.timestamp > timestamp)
+        {
+            writes.push(Write::marker(
+                family,
+                Kind::DeleteColumn,
+                put.qualifier.clone(),
+                expired.timestamp,
+            ));
         }
         let version = Version { timestamp, expires, value: put.value.clone() };
         match versions.binary_search_by(|other| timestamp.cmp(&other.timestamp)) {
@@ -109,12 +130,15 @@ impl Draft {
         }
         let expired_before = self.family.expired_before(self.now_ms);
         let recent = versions.partition_point(|version| version.timestamp >= expired_before);
-        versions.truncate(recent.max(self.family.min_versions as usize).min(self.family.max_versions as usize));
+        versions.truncate(
+            recent.max(self.family.min_versions as usize).min(self.family.max_versions as usize),
+        );
     }
 
     /// Follows a marker of one column, or of all.
     pub fn delete_until(&mut self, qualifier: Option<&Bytes>, timestamp: i64) {
-        let delete = |column: &mut Column| column.versions.retain(|version| version.timestamp > timestamp);
+        let delete =
+            |column: &mut Column| column.versions.retain(|version| version.timestamp > timestamp);
         match qualifier {
             Some(qualifier) => self.columns.get_mut(qualifier).into_iter().for_each(delete),
             None => self.columns.values_mut().for_each(delete),
@@ -128,9 +152,11 @@ impl Draft {
     /// Frees a slot, so it also hides everything stored that has none and might move up.
     pub fn delete_version(&mut self, qualifier: &Bytes, timestamp: i64, writes: &mut Vec<Write>) {
         let Some(Column { versions, unseen }) = self.columns.get_mut(qualifier) else { return };
-        let find = |timestamp: i64| versions.binary_search_by(|other| timestamp.cmp(&other.timestamp));
+        let find =
+            |timestamp: i64| versions.binary_search_by(|other| timestamp.cmp(&other.timestamp));
         let (Ok(place), Some(oldest)) = (find(timestamp), versions.last()) else { return };
-        let marker = |kind, timestamp| Write::marker(self.family.id, kind, qualifier.clone(), timestamp);
+        let marker =
+            |kind, timestamp| Write::marker(self.family.id, kind, qualifier.clone(), timestamp);
         writes.push(marker(Kind::DeleteColumn, oldest.timestamp - 1));
         let between = unseen.drain(..).filter(|&at| at > oldest.timestamp && find(at).is_err());
         writes.extend(between.chain([timestamp]).map(|at| marker(Kind::DeleteVersion, at)));

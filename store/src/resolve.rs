@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::table::{
-    Change, ChangeKind, Family, MAX_MUTATION_BYTES, MAX_VALUE_BYTES, Mutation, Outcome, Schema, Sequence, check_size,
+    Change, ChangeKind, Family, MAX_MUTATION_BYTES, MAX_VALUE_BYTES, Mutation, Outcome, Schema,
+    Sequence, check_size,
 };
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -39,14 +40,22 @@ pub struct Prepared {
 
 impl Snapshot {
     /// Reads every write so far, so the row must be locked until the mutation is inserted.
-    pub async fn prepare(&self, mutation: &Mutation, may_expire: bool, now_ms: i64) -> Result<Prepared> {
+    pub async fn prepare(
+        &self,
+        mutation: &Mutation,
+        may_expire: bool,
+        now_ms: i64,
+    ) -> Result<Prepared> {
         let (schema, mut prepared) = (&self.0.schema, Prepared::default());
         let mut needs = BTreeMap::<u32, (&Family, Needs)>::new();
-        for change in mutation.changes.iter().filter(|change| change.kind() != ChangeKind::DeleteRow) {
+        for change in
+            mutation.changes.iter().filter(|change| change.kind() != ChangeKind::DeleteRow)
+        {
             let family = schema.family(&change.family)?;
             if reads(change, may_expire) {
                 let (_, needs) = needs.entry(family.id).or_insert((family, Needs::default()));
-                let builds_on_value = matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
+                let builds_on_value =
+                    matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
                 needs.qualifiers.push(change.qualifier.clone());
                 needs.all_columns |= change.kind() == ChangeKind::DeleteFamilyVersion;
                 needs.all_versions |= !builds_on_value;
@@ -70,7 +79,12 @@ impl Snapshot {
 
 impl Prepared {
     /// The writes, and what to tell the caller. After an error, nothing is to be written.
-    pub fn resolve(mut self, schema: &Schema, mutation: &Mutation, clock_ms: i64) -> Result<(Vec<Write>, Outcome)> {
+    pub fn resolve(
+        mut self,
+        schema: &Schema,
+        mutation: &Mutation,
+        clock_ms: i64,
+    ) -> Result<(Vec<Write>, Outcome)> {
         let mut resolved = Resolved {
             writes: Vec::with_capacity(mutation.changes.len()),
             outcome: Outcome { skipped: self.is_skipped, ..Outcome::default() },
@@ -97,15 +111,31 @@ struct Resolved {
 }
 
 impl Resolved {
-    fn add(&mut self, change: &Change, family: u32, timestamp: i64, draft: Option<&mut Draft>) -> Result<()> {
+    fn add(
+        &mut self,
+        change: &Change,
+        family: u32,
+        timestamp: i64,
+        draft: Option<&mut Draft>,
+    ) -> Result<()> {
         let qualifier = &change.qualifier;
         let put = |timestamp: i64, ttl_ms, value| {
-            let expires = if ttl_ms == 0 { NEVER } else { timestamp.saturating_add_unsigned(ttl_ms) };
-            Write { family, kind: Kind::Put, qualifier: qualifier.clone(), timestamp, value, expires }
+            let expires =
+                if ttl_ms == 0 { NEVER } else { timestamp.saturating_add_unsigned(ttl_ms) };
+            Write {
+                family,
+                kind: Kind::Put,
+                qualifier: qualifier.clone(),
+                timestamp,
+                value,
+                expires,
+            }
         };
         let write = match (change.kind(), draft.as_deref()) {
             (ChangeKind::Put, _) => put(timestamp, change.ttl_ms, change.value.clone()),
-            (ChangeKind::DeleteColumn, _) => Write::marker(family, Kind::DeleteColumn, qualifier.clone(), timestamp),
+            (ChangeKind::DeleteColumn, _) => {
+                Write::marker(family, Kind::DeleteColumn, qualifier.clone(), timestamp)
+            }
             (ChangeKind::DeleteFamily | ChangeKind::DeleteRow, _) => {
                 Write::marker(family, Kind::DeleteFamily, Bytes::new(), timestamp)
             }

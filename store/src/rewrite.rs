@@ -67,7 +67,9 @@ impl Compaction {
 pub(crate) enum Scope {
     Partial,
     /// All of the family's files. Every cell in memory has a timestamp of `memory_from` or later.
-    AllFiles { memory_from: i64 },
+    AllFiles {
+        memory_from: i64,
+    },
 }
 
 async fn rewrite(

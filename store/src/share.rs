@@ -26,7 +26,12 @@ impl Share {
     /// As the catalog knows it.
     pub fn reference(&self) -> FileRef {
         let Self { file, family, range } = self;
-        FileRef { id: Some(file.id()), family: *family, length: file.length(), range: Some(range.clone()) }
+        FileRef {
+            id: Some(file.id()),
+            family: *family,
+            length: file.length(),
+            range: Some(range.clone()),
+        }
     }
 
     pub(crate) fn narrowed(&self, range: &KeyRange) -> Self {

@@ -169,7 +169,8 @@ impl Visibility {
             [] => self.present.take(key.timestamp),
             eras => {
                 let mut all = eras.iter_mut().chain([&mut self.present]);
-                let lasted = self.judges_eras && all.all(|era| era.take(key.timestamp) == Fate::Live);
+                let lasted =
+                    self.judges_eras && all.all(|era| era.take(key.timestamp) == Fate::Live);
                 if lasted { Fate::Live } else { Fate::Unseen }
             }
         };

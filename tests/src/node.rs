@@ -121,7 +121,8 @@ impl Node {
 
     /// A figure from the kernel's status of the process, such as `VmRSS`, in MiB.
     pub fn memory(&self, figure: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it has a status");
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("it has a status");
         let line = status.lines().find(|line| line.starts_with(figure));
         let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
         kibibytes.expect("the status has the figure") >> 10

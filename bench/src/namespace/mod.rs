@@ -169,5 +169,3 @@ async fn time_calls(client: &Client, files: u64, is_done: impl Fn() -> bool) -> 
     };
     Ok(format!("calls take {:.1?} (p50), {:.1?} (p99), {:.1?} (most)", at(50), at(99), at(100)))
 }
-
-/// In MiB.

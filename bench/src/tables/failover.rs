@@ -49,7 +49,8 @@ pub async fn run(mut cluster: Cluster, mishaps: &[Mishap<'_>]) -> Result<()> {
 async fn choose(cluster: &mut Cluster, client: &Client, leads: bool) -> Result<usize> {
     loop {
         let status = client.status().await?;
-        let leaders = [status.name_nodes.leader, status.masters.leader].map(|it| cluster.position(&it?));
+        let leaders =
+            [status.name_nodes.leader, status.masters.leader].map(|it| cluster.position(&it?));
         match leaders {
             [Some(files), Some(tables)] if !leads => {
                 return (0..3).find(|node| ![files, tables].contains(node)).context("all lead");
@@ -63,7 +64,13 @@ async fn choose(cluster: &mut Cluster, client: &Client, leads: bool) -> Result<u
     }
 }
 
-async fn trial(cluster: &mut Cluster, table: &Table, victim: usize, mishap: Mishap<'_>, leads: bool) -> Result<()> {
+async fn trial(
+    cluster: &mut Cluster,
+    table: &Table,
+    victim: usize,
+    mishap: Mishap<'_>,
+    leads: bool,
+) -> Result<()> {
     let (end, loaded) = (Instant::now() + BEFORE + AFTER, AtomicU64::new(0));
     let count = async |row: u64| {
         let (mut count, mut longest) = (0, Duration::ZERO);
@@ -85,7 +92,9 @@ async fn trial(cluster: &mut Cluster, table: &Table, victim: usize, mishap: Mish
     let strike = async {
         sleep(BEFORE).await;
         let regions = table.regions().await?;
-        let is_victims = |region: &basalt_client::Region| region.server().and_then(|it| cluster.position(it)) == Some(victim);
+        let is_victims = |region: &basalt_client::Region| {
+            region.server().and_then(|it| cluster.position(it)) == Some(victim)
+        };
         ensure!(regions.iter().any(is_victims), "the victim has no region");
         match mishap {
             Mishap::Killed => cluster.nodes[victim].kill(),
@@ -94,8 +103,11 @@ async fn trial(cluster: &mut Cluster, table: &Table, victim: usize, mishap: Mish
         }
         Ok(loaded.load(Relaxed) as f64 * VALUE_BYTES as f64 / 1e6 / BEFORE.as_secs_f64())
     };
-    let (counters, _, rate) =
-        tokio::try_join!(try_join_all((0..COUNTERS).map(&count)), try_join_all((0..LOADERS).map(&load)), strike)?;
+    let (counters, _, rate) = tokio::try_join!(
+        try_join_all((0..COUNTERS).map(&count)),
+        try_join_all((0..LOADERS).map(&load)),
+        strike
+    )?;
     let name = match mishap {
         Mishap::Killed => "killed",
         Mishap::Frozen => {
@@ -106,7 +118,10 @@ async fn trial(cluster: &mut Cluster, table: &Table, victim: usize, mishap: Mish
     };
     let client = cluster.client().await;
     if let Mishap::Frozen | Mishap::CutOff(_) = mishap {
-        eventually("it rejoins", async || (client.status().await.ok()?.region_servers.len() == 3).then_some(())).await;
+        eventually("it rejoins", async || {
+            (client.status().await.ok()?.region_servers.len() == 3).then_some(())
+        })
+        .await;
     }
     cluster.start_all().await;
     ensure!(table.count().await? == loaded.load(Relaxed), "rows are missing");

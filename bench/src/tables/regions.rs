@@ -25,7 +25,8 @@ pub async fn run(mut cluster: Cluster) -> Result<()> {
     for first in (0..ROWS).step_by(10_000) {
         table.batch((first..first + 10_000).map(|row| put_row(row, VALUE_BYTES))).await?;
     }
-    let (done, longest, calls, scans) = (Cell::new(false), Cell::new(Duration::ZERO), Cell::new(0), Cell::new(0));
+    let (done, longest, calls, scans) =
+        (Cell::new(false), Cell::new(Duration::ZERO), Cell::new(0), Cell::new(0));
     let write = async |writer: u64| {
         let own: Vec<_> = (writer..2048).step_by(WRITERS as usize).map(key).collect();
         let turns = (1..).flat_map(|round| own.iter().map(move |row| (round, row)));
@@ -46,8 +47,11 @@ pub async fn run(mut cluster: Cluster) -> Result<()> {
     };
     let report = async |what: &str, began: Instant, regions: u64| {
         ensure!(table.regions().await?.len() as u64 == regions, "the number of regions is wrong");
-        let (took, longest, calls, scans) = (began.elapsed(), longest.take(), calls.take(), scans.take());
-        println!("  {what:<28}{took:>8.1?}; {calls} writes, the longest {longest:.2?}; {scans} whole scans");
+        let (took, longest, calls, scans) =
+            (began.elapsed(), longest.take(), calls.take(), scans.take());
+        println!(
+            "  {what:<28}{took:>8.1?}; {calls} writes, the longest {longest:.2?}; {scans} whole scans"
+        );
         Ok(())
     };
     let upheave = async {

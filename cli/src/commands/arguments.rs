@@ -33,7 +33,8 @@ pub struct FilterArgument(pub Filter);
 
 impl FilterArgument {
     pub fn parser() -> impl TypedValueParser<Value = Self> {
-        OsStringValueParser::new().try_map(|typed: OsString| Filter::parse(typed.as_bytes()).map(Self))
+        OsStringValueParser::new()
+            .try_map(|typed: OsString| Filter::parse(typed.as_bytes()).map(Self))
     }
 }
 

@@ -9,9 +9,14 @@ use clap::{Args, value_parser};
 
 use super::text::counted;
 
-const DURABILITIES: [(&str, Durability); 4] =
-    [("sync", Durability::Sync), ("flush", Durability::Flush), ("async", Durability::Async), ("skip", Durability::Skip)];
-const COMPRESSIONS: [(&str, Compression); 2] = [("lz4", Compression::Lz4), ("none", Compression::None)];
+const DURABILITIES: [(&str, Durability); 4] = [
+    ("sync", Durability::Sync),
+    ("flush", Durability::Flush),
+    ("async", Durability::Async),
+    ("skip", Durability::Skip),
+];
+const COMPRESSIONS: [(&str, Compression); 2] =
+    [("lz4", Compression::Lz4), ("none", Compression::None)];
 
 #[derive(Args, Default, PartialEq)]
 pub struct FamilySettings {
@@ -60,7 +65,8 @@ pub fn describe(family: &Family) -> String {
         family.ttl().map(|ttl| format!("TTL {}", humantime::format_duration(ttl))),
         (family.min_versions() > 0).then(|| format!("{} kept past the TTL", family.min_versions())),
         (family.compression() == Compression::None).then(|| "not compressed".into()),
-        (family.block_size() != plain.block_size()).then(|| format!("{} blocks", ByteSize(family.block_size().into()))),
+        (family.block_size() != plain.block_size())
+            .then(|| format!("{} blocks", ByteSize(family.block_size().into()))),
         (!family.has_bloom_filter()).then(|| "no Bloom filter".into()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -74,7 +80,9 @@ pub fn durability_name(durability: Durability) -> &'static str {
     DURABILITIES.iter().find(|(_, it)| *it == durability).map_or("unknown", |(name, _)| name)
 }
 
-fn one_of<T: Copy + Send + Sync>(choices: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
+fn one_of<T: Copy + Send + Sync>(
+    choices: &'static [(&str, T)],
+) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).map(|typed| {
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&typed));
         chosen.expect("clap has checked the name").1

@@ -3,8 +3,8 @@
 mod admin;
 mod arguments;
 mod config;
-mod fs;
 mod family;
+mod fs;
 mod import;
 mod mutate;
 mod namespace;

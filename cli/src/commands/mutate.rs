@@ -97,11 +97,15 @@ pub struct Expiry {
 pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
     match command {
         MutateCommand::Put { to, cells, at, expiry } => {
-            let put = |mutation: Mutation, Assignment { column, value }| mutation.put(&column.family, column.qualifier, value);
+            let put = |mutation: Mutation, Assignment { column, value }| {
+                mutation.put(&column.family, column.qualifier, value)
+            };
             to.apply(client, cells.into_iter().fold(to.start(at, expiry.ttl), put)).await?;
         }
         MutateCommand::Append { to, cells, expiry } => {
-            let append = |mutation: Mutation, Assignment { column, value }| mutation.append(&column.family, column.qualifier, value);
+            let append = |mutation: Mutation, Assignment { column, value }| {
+                mutation.append(&column.family, column.qualifier, value)
+            };
             to.apply(client, cells.into_iter().fold(to.start(None, expiry.ttl), append)).await?;
         }
         MutateCommand::Delete { to, columns, until, at, newest } => {
@@ -111,7 +115,9 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
             }
             for Columns { family, qualifier } in columns {
                 mutation = match qualifier {
-                    Some(qualifier) if newest || at.is_some() => mutation.delete_version(&family, qualifier),
+                    Some(qualifier) if newest || at.is_some() => {
+                        mutation.delete_version(&family, qualifier)
+                    }
                     Some(qualifier) => mutation.delete_column(&family, qualifier),
                     None if newest => bail!("--newest needs a column, and {family} is a family"),
                     None if at.is_some() => mutation.delete_family_version(&family),
@@ -121,7 +127,8 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
             to.apply(client, mutation).await?;
         }
         MutateCommand::Incr { to, column, amount, expiry } => {
-            let mutation = to.start(None, expiry.ttl).increment(&column.family, column.qualifier, amount);
+            let mutation =
+                to.start(None, expiry.ttl).increment(&column.family, column.qualifier, amount);
             for counter in to.apply(client, mutation).await?.counters() {
                 writeln!(io::stdout(), "{counter}")?;
             }
@@ -133,19 +140,26 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
 impl Target {
     fn start(&self, timestamp: Option<i64>, ttl: Option<Duration>) -> Mutation {
         let mutation = timestamp.into_iter().fold(Mutation::new(self.row.as_bytes()), Mutation::at);
-        self.condition().into_iter().fold(ttl.into_iter().fold(mutation, Mutation::ttl), Mutation::when)
+        self.condition()
+            .into_iter()
+            .fold(ttl.into_iter().fold(mutation, Mutation::ttl), Mutation::when)
     }
 
     fn condition(&self) -> Option<Condition> {
         match (&self.if_equal, &self.if_absent, &self.if_filter) {
-            (Some(Assignment { column, value }), ..) => Some(Condition::equals(&column.family, &column.qualifier, value)),
+            (Some(Assignment { column, value }), ..) => {
+                Some(Condition::equals(&column.family, &column.qualifier, value))
+            }
             (_, Some(column), _) => Some(!Condition::exists(&column.family, &column.qualifier)),
             (.., filter) => Some(Condition::matches(Select::all().filter(filter.clone()?.0))),
         }
     }
 
     async fn apply(&self, client: &Client, mutation: Mutation) -> Result<Applied> {
-        let table = self.durability.iter().fold(client.table(&self.table), |table, level| table.with_durability(*level));
+        let table = self
+            .durability
+            .iter()
+            .fold(client.table(&self.table), |table, level| table.with_durability(*level));
         let applied = table.mutate(mutation).await?;
         ensure!(!applied.is_skipped(), "the condition does not hold, so nothing was changed");
         Ok(applied)

@@ -19,7 +19,9 @@ pub enum NamespaceCommand {
 pub async fn run(client: &Client, command: NamespaceCommand) -> Result<()> {
     match command {
         NamespaceCommand::Create { namespace } => client.create_namespace(&namespace).await?,
-        NamespaceCommand::List => writeln!(io::stdout(), "{}", client.list_namespaces().await?.join("\n"))?,
+        NamespaceCommand::List => {
+            writeln!(io::stdout(), "{}", client.list_namespaces().await?.join("\n"))?
+        }
         NamespaceCommand::Drop { namespace } => client.drop_namespace(&namespace).await?,
     }
     Ok(())

@@ -84,7 +84,9 @@ pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
             found.iter().flatten().try_for_each(|row| show.print(&mut out, row))?;
             out.flush()?;
             match keys().zip(found).find(|(_, row)| row.is_none()).map(|(key, _)| Plain(key)) {
-                Some(key) if show.is_narrowed() => bail!("table {table} has no such column in row {key}"),
+                Some(key) if show.is_narrowed() => {
+                    bail!("table {table} has no such column in row {key}")
+                }
                 Some(key) => bail!("table {table} has no row {key}"),
                 None => {}
             }
@@ -115,11 +117,15 @@ impl ScanArgs {
 
 impl ShowArgs {
     fn is_narrowed(&self) -> bool {
-        !self.columns.is_empty() || self.since != 0 || self.before.is_some() || self.filter.is_some()
+        !self.columns.is_empty()
+            || self.since != 0
+            || self.before.is_some()
+            || self.filter.is_some()
     }
 
     fn select(&self) -> Select {
-        let times = (Bound::Included(self.since), self.before.map_or(Bound::Unbounded, Bound::Excluded));
+        let times =
+            (Bound::Included(self.since), self.before.map_or(Bound::Unbounded, Bound::Excluded));
         let all = Select::all().versions(self.versions.unwrap_or(1)).time_range(times);
         let all = self.filter.iter().fold(all, |select, filter| select.filter(filter.0.clone()));
         self.columns.iter().fold(all, |select, columns| match &columns.qualifier {

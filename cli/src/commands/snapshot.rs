@@ -22,14 +22,23 @@ pub enum SnapshotCommand {
 
 pub async fn run(client: &Client, command: SnapshotCommand) -> Result<()> {
     match command {
-        SnapshotCommand::Create { table, snapshot } => drop(client.table(&table).snapshot(&snapshot).await?),
+        SnapshotCommand::Create { table, snapshot } => {
+            drop(client.table(&table).snapshot(&snapshot).await?)
+        }
         SnapshotCommand::List => {
             for snapshot in client.list_snapshots().await? {
                 let taken = humantime::format_rfc3339_seconds(snapshot.taken());
-                writeln!(io::stdout(), "{}\t{}\t{taken}", snapshot.name(), snapshot.schema().name())?;
+                writeln!(
+                    io::stdout(),
+                    "{}\t{}\t{taken}",
+                    snapshot.name(),
+                    snapshot.schema().name()
+                )?;
             }
         }
-        SnapshotCommand::Clone { snapshot, table } => drop(client.clone_snapshot(&snapshot, &table).await?),
+        SnapshotCommand::Clone { snapshot, table } => {
+            drop(client.clone_snapshot(&snapshot, &table).await?)
+        }
         SnapshotCommand::Restore { snapshot } => client.restore_snapshot(&snapshot).await?,
         SnapshotCommand::Drop { snapshot } => client.drop_snapshot(&snapshot).await?,
     }

@@ -128,8 +128,12 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         TableCommand::Alter(arguments) => alter(&client.table(&arguments.table), arguments).await?,
         TableCommand::Disable { table } => client.table(&table).disable().await?,
         TableCommand::Enable { table } => client.table(&table).enable().await?,
-        TableCommand::Truncate { table, keep_regions: false } => client.table(&table).truncate().await?,
-        TableCommand::Truncate { table, keep_regions: true } => client.table(&table).truncate_keeping_regions().await?,
+        TableCommand::Truncate { table, keep_regions: false } => {
+            client.table(&table).truncate().await?
+        }
+        TableCommand::Truncate { table, keep_regions: true } => {
+            client.table(&table).truncate_keeping_regions().await?
+        }
         TableCommand::Drop { table } => client.drop_table(&table).await?,
         TableCommand::Flush { table } => client.table(&table).flush().await?,
         TableCommand::Compact { table } => client.table(&table).compact().await?,
@@ -138,7 +142,9 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
             client.table(&table).split_at(row.as_bytes()).await?;
         }
         TableCommand::Merge { table, rows } => merge(&client.table(&table), &rows).await?,
-        TableCommand::Move { table, row, server } => client.table(&table).move_region(row.as_bytes(), &server).await?,
+        TableCommand::Move { table, row, server } => {
+            client.table(&table).move_region(row.as_bytes(), &server).await?
+        }
         TableCommand::Regions { table, json } => {
             for region in client.table(&table).regions().await? {
                 print_region(&mut out, &region, json)?;
@@ -157,7 +163,8 @@ async fn alter(table: &Table, arguments: AlterArgs) -> Result<()> {
     }
     let mut alteration = durability.into_iter().fold(Alteration::new(), Alteration::durability);
     alteration = drop.iter().fold(alteration, |all, name| all.drop_family(name));
-    alteration = add.into_iter().fold(alteration, |all, name| all.add_family(settings.apply(name.into())));
+    alteration =
+        add.into_iter().fold(alteration, |all, name| all.add_family(settings.apply(name.into())));
     let schema = table.schema().await?;
     for name in change {
         alteration = alteration.change_family(settings.apply(schema.family(&name)?));

@@ -2,8 +2,8 @@
 
 use basalt_proto::Result;
 use basalt_proto::master::{
-    AlterTable, CreateNamespace, CreateTable, DescribeTable, DropNamespace, DropTable, ListNamespaces, ListTables,
-    SetEnabled, TruncateTable,
+    AlterTable, CreateNamespace, CreateTable, DescribeTable, DropNamespace, DropTable,
+    ListNamespaces, ListTables, SetEnabled, TruncateTable,
 };
 
 use super::{Durability, Family, Schema, Table, owned};
@@ -70,7 +70,11 @@ impl Alteration {
 
 impl Client {
     /// Makes a table with at least one family.
-    pub async fn create_table(&self, name: &str, families: impl IntoIterator<Item: Into<Family>>) -> Result<Table> {
+    pub async fn create_table(
+        &self,
+        name: &str,
+        families: impl IntoIterator<Item: Into<Family>>,
+    ) -> Result<Table> {
         self.create_table_with(name, families, TableOptions::new()).await
     }
 
@@ -128,27 +132,42 @@ impl Table {
 
     /// Changes the schema while the table serves. Once it returns, no region follows the old one.
     pub async fn alter(&self, alteration: Alteration) -> Result<Schema> {
-        self.client.change(AlterTable { name: self.name().to_owned(), ..alteration.0 }).await.map(Schema)
+        self.client
+            .change(AlterTable { name: self.name().to_owned(), ..alteration.0 })
+            .await
+            .map(Schema)
     }
 
     /// Stops serving the table and keeps its rows. Reads and writes then fail with
     /// [`TableDisabled`](crate::ErrorKind::TableDisabled).
     pub async fn disable(&self) -> Result<()> {
-        self.client.change(SetEnabled { name: self.name().to_owned(), enabled: false }).await.map(drop)
+        self.client
+            .change(SetEnabled { name: self.name().to_owned(), enabled: false })
+            .await
+            .map(drop)
     }
 
     /// Serves the table again, if it was disabled.
     pub async fn enable(&self) -> Result<()> {
-        self.client.change(SetEnabled { name: self.name().to_owned(), enabled: true }).await.map(drop)
+        self.client
+            .change(SetEnabled { name: self.name().to_owned(), enabled: true })
+            .await
+            .map(drop)
     }
 
     /// Deletes every row, and leaves one region.
     pub async fn truncate(&self) -> Result<()> {
-        self.client.change(TruncateTable { name: self.name().to_owned(), keep_regions: false }).await.map(drop)
+        self.client
+            .change(TruncateTable { name: self.name().to_owned(), keep_regions: false })
+            .await
+            .map(drop)
     }
 
     /// Deletes every row, and leaves the regions' bounds as they are.
     pub async fn truncate_keeping_regions(&self) -> Result<()> {
-        self.client.change(TruncateTable { name: self.name().to_owned(), keep_regions: true }).await.map(drop)
+        self.client
+            .change(TruncateTable { name: self.name().to_owned(), keep_regions: true })
+            .await
+            .map(drop)
     }
 }

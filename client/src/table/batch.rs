@@ -143,14 +143,20 @@ impl Table {
             let (items, rest) = share.split_at(request_length(share));
             let (indexes, mutations) =
                 items.iter().map(|&(index, mutation)| (index, mutation.clone())).unzip();
-            let reply =
-                match self.attempt(route, retry.header(), Mutate { mutations, indexes, durability: self.durability.into() }).await {
-                    Ok(reply) => reply,
-                    Err(failure) => {
-                        results.extend(all_failed(share, &failure));
-                        break;
-                    }
-                };
+            let reply = match self
+                .attempt(
+                    route,
+                    retry.header(),
+                    Mutate { mutations, indexes, durability: self.durability.into() },
+                )
+                .await
+            {
+                Ok(reply) => reply,
+                Err(failure) => {
+                    results.extend(all_failed(share, &failure));
+                    break;
+                }
+            };
             let mut outcomes = reply.outcomes.into_iter().peekable();
             results.extend(items.iter().map(|&(index, _)| {
                 let table::Outcome { counters, lengths, skipped, failure, .. } =

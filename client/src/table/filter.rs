@@ -83,8 +83,11 @@ impl Filter {
 
     /// Rows in any of `ranges`. An empty end is no bound.
     pub fn row_ranges<K: AsRef<[u8]>>(ranges: impl IntoIterator<Item: RangeBounds<K>>) -> Self {
-        let range = |(start, end): (_, Option<_>)| wire::RowRange { start, end: end.unwrap_or_default() };
-        Self::of(Kind::RowRanges(wire::RowRanges { ranges: ranges.into_iter().map(edges).map(range).collect() }))
+        let range =
+            |(start, end): (_, Option<_>)| wire::RowRange { start, end: end.unwrap_or_default() };
+        Self::of(Kind::RowRanges(wire::RowRanges {
+            ranges: ranges.into_iter().map(edges).map(range).collect(),
+        }))
     }
 
     /// Rows whose keys fit any of `patterns`, in which `None` stands for any byte.
@@ -129,7 +132,9 @@ impl Filter {
 
     /// Cells whose qualifier begins with any of `prefixes`.
     pub fn column_prefixes(prefixes: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
-        Self::of(Kind::ColumnPrefixes(wire::Prefixes { prefixes: prefixes.into_iter().map(owned).collect() }))
+        Self::of(Kind::ColumnPrefixes(wire::Prefixes {
+            prefixes: prefixes.into_iter().map(owned).collect(),
+        }))
     }
 
     /// Cells whose qualifier lies in `range`.
@@ -140,7 +145,9 @@ impl Filter {
 
     /// Cells with any of `timestamps`.
     pub fn timestamps(timestamps: impl IntoIterator<Item = i64>) -> Self {
-        Self::of(Kind::Timestamps(wire::Timestamps { timestamps: timestamps.into_iter().collect() }))
+        Self::of(Kind::Timestamps(wire::Timestamps {
+            timestamps: timestamps.into_iter().collect(),
+        }))
     }
 
     /// The newest version of `limit` columns of each row, after skipping `offset`.
@@ -175,7 +182,12 @@ impl Filter {
 
     /// Cells with the timestamp of a version of one column, which must pass `compare` if that is
     /// given. With `exclude`, that column itself is left out.
-    pub fn dependent_column(family: &str, qualifier: impl AsRef<[u8]>, compare: Option<Compare>, exclude: bool) -> Self {
+    pub fn dependent_column(
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        compare: Option<Compare>,
+        exclude: bool,
+    ) -> Self {
         let test = Some(column(family, qualifier, compare));
         Self::of(Kind::DependentColumn(wire::DependentColumn { test, exclude }))
     }
@@ -186,7 +198,11 @@ fn list(filters: impl IntoIterator<Item = Filter>) -> wire::List {
 }
 
 fn column(family: &str, qualifier: impl AsRef<[u8]>, compare: Option<Compare>) -> ColumnTest {
-    ColumnTest { family: owned(family), qualifier: owned(qualifier), comparison: compare.map(|it| it.0) }
+    ColumnTest {
+        family: owned(family),
+        qualifier: owned(qualifier),
+        comparison: compare.map(|it| it.0),
+    }
 }
 
 /// The first key of the range, and the first after it.
@@ -207,7 +223,10 @@ pub struct ValueTest(wire::SingleColumnValue);
 impl ValueTest {
     /// Rows in which the column's newest version passes, and rows that lack the column.
     pub fn new(family: &str, qualifier: impl AsRef<[u8]>, compare: Compare) -> Self {
-        Self(wire::SingleColumnValue { test: Some(column(family, qualifier, Some(compare))), ..Default::default() })
+        Self(wire::SingleColumnValue {
+            test: Some(column(family, qualifier, Some(compare))),
+            ..Default::default()
+        })
     }
 
     /// Leaves out rows that lack the column.
@@ -253,7 +272,12 @@ impl Compare {
             Operator::Greater => wire::Operator::Greater,
             Operator::GreaterOrEqual => wire::Operator::GreaterOrEqual,
         };
-        Self(Comparison { operator: operator.into(), comparator: comparator.into(), operand: owned(operand), offset: 0 })
+        Self(Comparison {
+            operator: operator.into(),
+            comparator: comparator.into(),
+            operand: owned(operand),
+            offset: 0,
+        })
     }
 
     /// In the order of bytes.

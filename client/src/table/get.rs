@@ -24,7 +24,8 @@ impl Table {
         let row = owned(row);
         check_row_key(&row)?;
         let get = Get { row: row.clone(), selection: Some(select.checked()?) };
-        let (_, found) = self.call(Retry::new(&self.client), Target::Row(&row), |_| get.clone()).await?;
+        let (_, found) =
+            self.call(Retry::new(&self.client), Target::Row(&row), |_| get.clone()).await?;
         Ok(if_any(found))
     }
 
@@ -35,13 +36,18 @@ impl Table {
         rows: impl IntoIterator<Item: AsRef<[u8]>>,
         select: Select,
     ) -> Result<Vec<Option<Row>>> {
-        let (mut keys, selection): (Vec<_>, _) = (rows.into_iter().map(owned).zip(0..).collect(), select.checked()?);
+        let (mut keys, selection): (Vec<_>, _) =
+            (rows.into_iter().map(owned).zip(0..).collect(), select.checked()?);
         check_batch_length(keys.len())?;
         keys.iter().try_for_each(|(key, _)| check_row_key(key))?;
         keys.sort_unstable();
 
-        let region = |(key, _): &(Bytes, usize)| self.regions.cached(Target::Row(key)).map(|route| route.region);
-        let shares = keys.chunk_by(|a, b| region(a) == region(b)).flat_map(|share| share.chunks(REQUEST_ROWS));
+        let region = |(key, _): &(Bytes, usize)| {
+            self.regions.cached(Target::Row(key)).map(|route| route.region)
+        };
+        let shares = keys
+            .chunk_by(|a, b| region(a) == region(b))
+            .flat_map(|share| share.chunks(REQUEST_ROWS));
         let reads: Vec<_> = shares.map(|share| self.get_sorted(share, &selection)).collect();
         let read: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_concat().await?;
         let mut found = vec![None; keys.len()];
@@ -49,7 +55,11 @@ impl Table {
         Ok(found)
     }
 
-    async fn get_sorted(&self, keys: &[(Bytes, usize)], selection: &table::Selection) -> Result<Vec<table::Row>> {
+    async fn get_sorted(
+        &self,
+        keys: &[(Bytes, usize)],
+        selection: &table::Selection,
+    ) -> Result<Vec<table::Row>> {
         let mut rows = Vec::with_capacity(keys.len());
         while let Some((first, _)) = keys.get(rows.len()) {
             let request = |route: &Route| {
@@ -57,7 +67,8 @@ impl Table {
                 let rows = left.take_while(|key| route.range.contains(key)).collect();
                 GetMany { rows, selection: Some(selection.clone()) }
             };
-            let (_, reply) = self.call(Retry::new(&self.client), Target::Row(first), request).await?;
+            let (_, reply) =
+                self.call(Retry::new(&self.client), Target::Row(first), request).await?;
             if reply.rows.is_empty() {
                 bail!(Internal, "a get of several rows was answered with none");
             }

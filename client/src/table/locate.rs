@@ -80,7 +80,12 @@ impl Target<'_> {
     fn request(self, table: &str) -> LocateRegions {
         let (Self::Row(row) | Self::Before(row)) = self;
         let before = matches!(self, Self::Before(_));
-        LocateRegions { table: table.to_owned(), row: row.clone(), before, ..LocateRegions::default() }
+        LocateRegions {
+            table: table.to_owned(),
+            row: row.clone(),
+            before,
+            ..LocateRegions::default()
+        }
     }
 }
 
@@ -167,13 +172,20 @@ impl Table {
 
     /// A frozen server says nothing, so only a master can tell that it has been replaced.
     async fn until_moved(&self, route: &Route) {
-        let request = LocateRegions { alone: true, ..Target::Row(&route.range.start).request(self.name()) };
-        let is_elsewhere = |now: &Location| !now.server.is_empty() && now.server != route.server.address();
+        let request =
+            LocateRegions { alone: true, ..Target::Row(&route.range.start).request(self.name()) };
+        let is_elsewhere =
+            |now: &Location| !now.server.is_empty() && now.server != route.server.address();
         let began = Instant::now();
         loop {
             // Work that is slow by nature needs less watching.
             sleep(MOVE_CHECK.max(began.elapsed() / 20)).await;
-            if self.client.ask(request.clone()).await.is_ok_and(|now| now.regions.iter().any(is_elsewhere)) {
+            if self
+                .client
+                .ask(request.clone())
+                .await
+                .is_ok_and(|now| now.regions.iter().any(is_elsewhere))
+            {
                 return;
             }
         }
@@ -199,7 +211,9 @@ impl Table {
                 },
                 None => self.look_up(target, patience).await?,
             };
-            found.ok_or_else(|| error!(Unavailable, "a region of table {} has no server", self.name()))
+            found.ok_or_else(|| {
+                error!(Unavailable, "a region of table {} has no server", self.name())
+            })
         };
         // The look-up has a deadline of its own, but waiting for others' does not.
         let found = tokio::time::timeout(patience.saturating_mul(2), Box::pin(look_up)).await;
@@ -209,11 +223,15 @@ impl Table {
     async fn look_up(&self, target: Target<'_>, patience: Duration) -> Result<Option<Arc<Route>>> {
         let client = self.client.with_timeout(patience.max(Duration::from_millis(1)))?;
         let mut wanted = None;
-        for Location { region, range, server, table } in client.ask(target.request(self.name())).await?.regions {
+        for Location { region, range, server, table } in
+            client.ask(target.request(self.name())).await?.regions
+        {
             if !server.is_empty() {
-                let (range, server) = (range.unwrap_or_default(), self.client.shared.connections.to(&server));
+                let (range, server) =
+                    (range.unwrap_or_default(), self.client.shared.connections.to(&server));
                 let (is_doubted, superseded) = Default::default();
-                let route = Arc::new(Route { table, region, range, server, is_doubted, superseded });
+                let route =
+                    Arc::new(Route { table, region, range, server, is_doubted, superseded });
                 if target.is_in(&route.range) {
                     wanted = Some(route.clone());
                 }

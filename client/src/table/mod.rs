@@ -76,7 +76,11 @@ pub struct Table {
 impl Client {
     /// The table called `name`, which may be `NAMESPACE:TABLE`. Whether it exists shows on first use.
     pub fn table(&self, name: &str) -> Table {
-        Table { client: self.clone(), regions: self.shared.regions.of(name), durability: Default::default() }
+        Table {
+            client: self.clone(),
+            regions: self.shared.regions.of(name),
+            durability: Default::default(),
+        }
     }
 }
 

@@ -57,7 +57,12 @@ impl Mutation {
     }
 
     /// Adds bytes to the end of a column's value, which is empty if absent.
-    pub fn append(self, family: &str, qualifier: impl AsRef<[u8]>, bytes: impl AsRef<[u8]>) -> Self {
+    pub fn append(
+        self,
+        family: &str,
+        qualifier: impl AsRef<[u8]>,
+        bytes: impl AsRef<[u8]>,
+    ) -> Self {
         self.with(ChangeKind::Append, family, qualifier.as_ref(), bytes.as_ref())
     }
 
@@ -96,7 +101,14 @@ impl Mutation {
         let mut value = Bytes::from([family.as_bytes(), qualifier, value].concat());
         let (family, qualifier) = (value.split_to(family.len()), value.split_to(qualifier.len()));
         let (timestamp, ttl_ms) = (self.timestamp, if kind.is_delete() { 0 } else { self.ttl_ms });
-        self.message.changes.push(Change { kind: kind.into(), family, qualifier, timestamp, value, ttl_ms });
+        self.message.changes.push(Change {
+            kind: kind.into(),
+            family,
+            qualifier,
+            timestamp,
+            value,
+            ttl_ms,
+        });
         self
     }
 }

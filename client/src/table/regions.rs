@@ -50,13 +50,22 @@ impl Table {
         let mut regions: Vec<Region> = Vec::new();
         loop {
             let row = regions.last().map(|last| last.end.clone()).unwrap_or_default();
-            let request = LocateRegions { table: self.name().to_owned(), row, even_disabled: true, ..Default::default() };
+            let request = LocateRegions {
+                table: self.name().to_owned(),
+                row,
+                even_disabled: true,
+                ..Default::default()
+            };
             for location in self.client.ask(request).await?.regions {
                 let range = location.range.unwrap_or_default();
                 // A merge between two pages takes in regions of the earlier.
                 while regions.pop_if(|last| last.start >= range.start).is_some() {}
                 regions.last_mut().into_iter().for_each(|last| last.end = range.start.clone());
-                regions.push(Region { start: range.start, end: range.end, server: location.server });
+                regions.push(Region {
+                    start: range.start,
+                    end: range.end,
+                    server: location.server,
+                });
             }
             if regions.last().is_none_or(|last| last.end.is_empty()) {
                 return Ok(regions);
@@ -79,30 +88,44 @@ impl Table {
     pub async fn split_at(&self, row: impl AsRef<[u8]>) -> Result<()> {
         let row = owned(row);
         check_row_key(&row)?;
-        self.call(Retry::new(&self.client), Target::Row(&row), |_| Split { row: row.clone() }).await.map(drop)
+        self.call(Retry::new(&self.client), Target::Row(&row), |_| Split { row: row.clone() })
+            .await
+            .map(drop)
     }
 
     /// Splits each region that has rows enough near its middle. Fails if none has.
     pub async fn split(&self) -> Result<()> {
         let before = self.regions().await?;
         for region in &before {
-            self.call(Retry::new(&self.client), Target::Row(&region.start), |_| Split::default()).await?;
+            self.call(Retry::new(&self.client), Target::Row(&region.start), |_| Split::default())
+                .await?;
         }
         if self.regions().await?.len() == before.len() {
-            bail!(InvalidArgument, "table {} is too small to have a middle; name a row", self.name());
+            bail!(
+                InvalidArgument,
+                "table {} is too small to have a middle; name a row",
+                self.name()
+            );
         }
         Ok(())
     }
 
     /// Merges the region that starts at `row`, if there is one, with the region before it.
     pub async fn merge_at(&self, row: impl AsRef<[u8]>) -> Result<()> {
-        self.client.ask(MergeRegions { table: self.name().to_owned(), row: owned(row) }).await.map(drop)
+        self.client
+            .ask(MergeRegions { table: self.name().to_owned(), row: owned(row) })
+            .await
+            .map(drop)
     }
 
     /// Moves the region that holds `row` to `server`, a `HOST` or `HOST:PORT`. The balancer leaves
     /// it there until it splits or merges.
     pub async fn move_region(&self, row: impl AsRef<[u8]>, server: &str) -> Result<()> {
-        let request = MoveRegion { table: self.name().to_owned(), row: owned(row), server: server.to_owned() };
+        let request = MoveRegion {
+            table: self.name().to_owned(),
+            row: owned(row),
+            server: server.to_owned(),
+        };
         self.client.ask(request).await.map(drop)
     }
 

@@ -139,7 +139,8 @@ impl Table {
 
     /// The number of rows.
     pub async fn count(&self) -> Result<u64> {
-        let rows = self.scan(Scan::all().select(Select::all().filter(Filter::first_key_only())).keys_only());
+        let rows = self
+            .scan(Scan::all().select(Select::all().filter(Filter::first_key_only())).keys_only());
         rows.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
@@ -149,15 +150,28 @@ impl Table {
         if wanted == 0 {
             return self.schema().await.map(drop);
         }
-        let mut request = regionserver::Scan { range: Some(range), selection, keys_only, reversed, ..Default::default() };
-        let (mut joiner, mut table) = (Joiner { in_pieces: in_pieces && !keys_only, ..Joiner::default() }, None);
+        let mut request = regionserver::Scan {
+            range: Some(range),
+            selection,
+            keys_only,
+            reversed,
+            ..Default::default()
+        };
+        let (mut joiner, mut table) =
+            (Joiner { in_pieces: in_pieces && !keys_only, ..Joiner::default() }, None);
         loop {
             request.limit = wanted.try_into().unwrap_or(0);
             let mut range = request.range.clone().unwrap_or_default();
-            let target = if reversed { Target::Before(&range.end) } else { Target::Row(&range.start) };
-            let (route, mut page) = self.call(Retry::new(&self.client), target, |_| request.clone()).await?;
+            let target =
+                if reversed { Target::Before(&range.end) } else { Target::Row(&range.start) };
+            let (route, mut page) =
+                self.call(Retry::new(&self.client), target, |_| request.clone()).await?;
             if *table.get_or_insert(route.table) != route.table {
-                bail!(TableNotFound, "table {} was dropped or replaced during the scan", self.name());
+                bail!(
+                    TableNotFound,
+                    "table {} was dropped or replaced during the scan",
+                    self.name()
+                );
             }
             let (rows, finished) = joiner.join(&mut page)?;
             wanted = wanted.saturating_sub(finished);
@@ -167,13 +181,15 @@ impl Table {
             match page.resume {
                 Some(edge) if wanted > 0 && !pages.is_closed() => {
                     *(if reversed { &mut range.end } else { &mut range.start }) = edge;
-                    (request.range, request.scanner, request.filter_state) = (Some(range), page.scanner, page.filter_state);
+                    (request.range, request.scanner, request.filter_state) =
+                        (Some(range), page.scanner, page.filter_state);
                 }
                 _ if page.scanner == 0 => return Ok(()),
                 _ => {
                     // Only a courtesy: an idle scanner expires.
                     let header = Retry::new(&self.client).header();
-                    let _ = self.attempt(&route, header, CloseScanner { scanner: page.scanner }).await;
+                    let _ =
+                        self.attempt(&route, header, CloseScanner { scanner: page.scanner }).await;
                     return Ok(());
                 }
             }
@@ -208,16 +224,25 @@ impl Joiner {
         let finished = rows.len().saturating_sub(page.unfinished.into());
         if !self.in_pieces {
             if self.open_bytes > MAX_ROW_BYTES {
-                bail!(InvalidArgument, "row {} is over 1 GiB; scan it in pieces", rows[0].key.escape_ascii());
+                bail!(
+                    InvalidArgument,
+                    "row {} is over 1 GiB; scan it in pieces",
+                    rows[0].key.escape_ascii()
+                );
             }
             self.open_bytes *= usize::from(finished == 0);
             self.open = rows.pop_if(|_| page.unfinished);
             return Ok((rows, finished as u64));
         }
-        self.open = rows.get(finished).map(|last| table::Row { key: last.key.clone(), cells: Vec::new() });
+        self.open =
+            rows.get(finished).map(|last| table::Row { key: last.key.clone(), cells: Vec::new() });
         // A row that has begun afresh repeats what has been returned.
-        let order = |cell: &table::Cell| (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp));
-        if let Some(((_, last), first)) = self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.0 == b.key) {
+        let order = |cell: &table::Cell| {
+            (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp))
+        };
+        if let Some(((_, last), first)) =
+            self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.0 == b.key)
+        {
             first.cells.drain(..first.cells.partition_point(|cell| order(cell) <= order(last)));
         }
         rows.retain(|row| !row.cells.is_empty());
@@ -238,10 +263,20 @@ mod tests {
     }
 
     /// Each row is spelled as its key and then its qualifiers.
-    fn join(joiner: &mut Joiner, continues: bool, rows: &[&'static str], unfinished: bool) -> (Vec<String>, u64) {
-        let cell = |qualifier| table::Cell { qualifier: vec![qualifier].into(), ..Default::default() };
-        let row = |text: &&'static str| table::Row { key: text[..1].into(), cells: text.bytes().skip(1).map(cell).collect() };
-        let mut page = Page { rows: rows.iter().map(row).collect(), continues, unfinished, ..Page::default() };
+    fn join(
+        joiner: &mut Joiner,
+        continues: bool,
+        rows: &[&'static str],
+        unfinished: bool,
+    ) -> (Vec<String>, u64) {
+        let cell =
+            |qualifier| table::Cell { qualifier: vec![qualifier].into(), ..Default::default() };
+        let row = |text: &&'static str| table::Row {
+            key: text[..1].into(),
+            cells: text.bytes().skip(1).map(cell).collect(),
+        };
+        let mut page =
+            Page { rows: rows.iter().map(row).collect(), continues, unfinished, ..Page::default() };
         let (rows, finished) = joiner.join(&mut page).unwrap();
         let spell = |row: &table::Row| {
             let qualifiers = row.cells.iter().map(|cell| cell.qualifier[0]);
@@ -252,7 +287,9 @@ mod tests {
 
     #[test]
     fn a_row_that_begins_afresh_has_each_cell_once() {
-        for (in_pieces, expected) in [(false, &["a1", "b1234", "c1"][..]), (true, &["a1", "b12", "b3", "b4", "c1"])] {
+        for (in_pieces, expected) in
+            [(false, &["a1", "b1234", "c1"][..]), (true, &["a1", "b12", "b3", "b4", "c1"])]
+        {
             let joiner = &mut Joiner { in_pieces, ..Joiner::default() };
             let pages = [
                 join(joiner, false, &["a1", "b12"], true),

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use basalt_proto::master::{self, CloneSnapshot, CreateSnapshot, DropSnapshot, ListSnapshots, RestoreSnapshot};
+use basalt_proto::master::{
+    self, CloneSnapshot, CreateSnapshot, DropSnapshot, ListSnapshots, RestoreSnapshot,
+};
 use basalt_proto::{ErrorKind, Result};
 
 use super::{Schema, Table};

@@ -25,7 +25,9 @@ impl Change<'_> {
             }
             self.hold([file])?;
         }
-        let is_removed = |file: &FileRef| commit.removed.iter().any(|gone| (gone.id, &gone.range) == (file.id, &file.range));
+        let is_removed = |file: &FileRef| {
+            commit.removed.iter().any(|gone| (gone.id, &gone.range) == (file.id, &file.range))
+        };
         if held.files.iter().filter(|file| is_removed(file)).count() != commit.removed.len() {
             bail!(InvalidArgument, "region {} does not hold {:?}", region.id, commit.removed);
         }
@@ -69,7 +71,8 @@ impl Change<'_> {
     /// Lets go of the files of dropped families. The region must be between owners.
     pub(super) fn prune_files(&mut self, region: u64, schema: &Schema) -> Result<()> {
         let mut held = keys::region_files(region).require(self.state)?;
-        let is_dropped = |file: &mut FileRef| schema.families.iter().all(|family| family.id != file.family);
+        let is_dropped =
+            |file: &mut FileRef| schema.families.iter().all(|family| family.id != file.family);
         let dropped: Vec<_> = held.files.extract_if(.., is_dropped).collect();
         if !dropped.is_empty() {
             keys::region_files(region).put(self.state, &held);

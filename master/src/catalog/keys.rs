@@ -25,7 +25,10 @@ use basalt_proto::table::FileId;
 use basalt_proto::{Result, error};
 use prost::Message;
 
-use super::{FileRecord, RegionFiles, RegionImage, RegionRecord, Root, ServerRecord, SnapshotRecord, TableRecord};
+use super::{
+    FileRecord, RegionFiles, RegionImage, RegionRecord, Root, ServerRecord, SnapshotRecord,
+    TableRecord,
+};
 
 /// A key, and the type of its value.
 pub struct Key<T> {

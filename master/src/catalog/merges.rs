@@ -20,19 +20,26 @@ impl Change<'_> {
         if lower.merging_with == upper.id {
             return Ok(());
         }
-        if [&lower, &upper].iter().any(|region| region.merging_with != 0 || !region.pending_logs.is_empty()) {
+        if [&lower, &upper]
+            .iter()
+            .any(|region| region.merging_with != 0 || !region.pending_logs.is_empty())
+        {
             bail!(Busy, "a region of table {table} is still merging or recovering");
         }
         (lower.merging_with, upper.merging_with) = (upper.id, lower.id);
         keys::region(upper.id).put(self.state, &upper);
         self.recall(lower, Intent::HandOver)?;
         // It is gone already if neither had an owner.
-        keys::region(upper.id).get(self.state)?.map_or(Ok(()), |upper| self.recall(upper, Intent::HandOver))
+        keys::region(upper.id)
+            .get(self.state)?
+            .map_or(Ok(()), |upper| self.recall(upper, Intent::HandOver))
     }
 
     /// Both regions can be given owners again.
     pub(super) fn cancel_merge(&mut self, mut id: u64) -> Result<()> {
-        while let Some(mut region) = keys::region(id).get(self.state)?.filter(|it| it.merging_with != 0) {
+        while let Some(mut region) =
+            keys::region(id).get(self.state)?.filter(|it| it.merging_with != 0)
+        {
             id = std::mem::take(&mut region.merging_with);
             self.revise(keys::region(region.id), &region);
         }
@@ -41,7 +48,9 @@ impl Change<'_> {
 
     /// Follows the end of `region`'s epoch. A merged region is offered to `server`.
     pub(super) fn advance_merge(&mut self, region: &RegionRecord, server: u64) -> Result<()> {
-        let Some(partner) = keys::region(region.merging_with).get(self.state)? else { return Ok(()) };
+        let Some(partner) = keys::region(region.merging_with).get(self.state)? else {
+            return Ok(());
+        };
         // Log records name their region, so the merged one could not find them.
         if !region.is_at_rest() {
             return self.cancel_merge(region.id);
@@ -52,7 +61,10 @@ impl Change<'_> {
         let mut pair = [region, &partner];
         pair.sort_by_key(|region| region.rows().start);
         let [lower, upper] = [self.image_of(pair[0])?, self.image_of(pair[1])?];
-        let checkpoint = merged([lower.checkpoint, upper.checkpoint].map(Option::unwrap_or_default), self.now_ms);
+        let checkpoint = merged(
+            [lower.checkpoint, upper.checkpoint].map(Option::unwrap_or_default),
+            self.now_ms,
+        );
         if checkpoint.encoded_len() > MAX_RECEIPT_BYTES {
             return self.cancel_merge(region.id);
         }
@@ -70,7 +82,9 @@ impl Change<'_> {
 fn merged([lower, upper]: [Checkpoint; 2], now_ms: i64) -> Checkpoint {
     let oldest = now_ms.saturating_sub(RECEIPT_LIFETIME.as_millis() as i64);
     let mut by_session = BTreeMap::<_, Receipt>::new();
-    for receipt in lower.receipts.into_iter().chain(upper.receipts).filter(|it| it.time_ms >= oldest) {
+    for receipt in
+        lower.receipts.into_iter().chain(upper.receipts).filter(|it| it.time_ms >= oldest)
+    {
         match by_session.get_mut(&receipt.session) {
             Some(kept) if kept.serial > receipt.serial => {}
             Some(kept) if kept.serial == receipt.serial => {

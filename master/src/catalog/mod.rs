@@ -70,7 +70,9 @@ impl Change<'_> {
             Op::TruncateTable(truncate) => return Ok(self.truncate(truncate)?.encode_to_vec()),
             Op::CreateSnapshot(create) => return Ok(self.create_snapshot(create)?.encode_to_vec()),
             Op::CloneSnapshot(clone) => return Ok(self.clone_snapshot(clone)?.encode_to_vec()),
-            Op::RestoreSnapshot(restore) => return Ok(self.restore(&restore.name)?.encode_to_vec()),
+            Op::RestoreSnapshot(restore) => {
+                return Ok(self.restore(&restore.name)?.encode_to_vec());
+            }
             Op::Register(register) => return Ok(self.register(register)?.encode_to_vec()),
             Op::Found(Found { id }) if self.root.id == 0 => self.root.id = id,
             Op::Found(_) => {}

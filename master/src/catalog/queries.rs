@@ -1,7 +1,9 @@
 //! Reading the catalog.
 
 use basalt_consensus::View;
-use basalt_proto::master::{Claim, LocateRegions, Location, Locations, RegionState, Snapshots, Tables};
+use basalt_proto::master::{
+    Claim, LocateRegions, Location, Locations, RegionState, Snapshots, Tables,
+};
 use basalt_proto::table::{DEFAULT_NAMESPACE, FileId};
 use basalt_proto::{Result, bail};
 
@@ -23,7 +25,9 @@ pub fn any_table(state: &dyn View, name: &str) -> Result<Option<TableRecord>> {
 pub fn table(state: &dyn View, name: &str) -> Result<TableRecord> {
     match any_table(state, name)? {
         Some(table) if !table.dropping => Ok(table),
-        Some(table) if table.replacement != 0 => bail!(Unavailable, "table {name} is being truncated or restored"),
+        Some(table) if table.replacement != 0 => {
+            bail!(Unavailable, "table {name} is being truncated or restored")
+        }
         _ => bail!(TableNotFound, "table {name} does not exist"),
     }
 }
@@ -31,14 +35,20 @@ pub fn table(state: &dyn View, name: &str) -> Result<TableRecord> {
 /// Sorted.
 pub fn namespaces(state: &dyn View) -> Result<Vec<String>> {
     let mut names = keys::namespace("").all(state)?;
-    names.insert(names.partition_point(|name| name.as_str() < DEFAULT_NAMESPACE), DEFAULT_NAMESPACE.into());
+    names.insert(
+        names.partition_point(|name| name.as_str() < DEFAULT_NAMESPACE),
+        DEFAULT_NAMESPACE.into(),
+    );
     Ok(names)
 }
 
 pub fn list_snapshots(state: &dyn View, after: &str) -> Result<Snapshots> {
     let records = keys::snapshot(&format!("{after}\0")).list(state, TABLES_PER_PAGE)?;
     let more = records.len() == TABLES_PER_PAGE;
-    Ok(Snapshots { snapshots: records.into_iter().filter_map(|record| record.snapshot).collect(), more })
+    Ok(Snapshots {
+        snapshots: records.into_iter().filter_map(|record| record.snapshot).collect(),
+        more,
+    })
 }
 
 pub fn list_tables(state: &dyn View, after: &str) -> Result<Tables> {
@@ -98,7 +108,12 @@ pub fn locate(state: &dyn View, request: &LocateRegions) -> Result<Locations> {
     };
     let first = if request.before { keys::meta } else { keys::meta_after }(table, &request.row);
     let ids = first.list(state, if request.alone { 1 } else { LOCATIONS_PER_PAGE })?;
-    Ok(Locations { regions: ids.into_iter().map(|id| locate(keys::region(id).require(state)?)).collect::<Result<_>>()? })
+    Ok(Locations {
+        regions: ids
+            .into_iter()
+            .map(|id| locate(keys::region(id).require(state)?))
+            .collect::<Result<_>>()?,
+    })
 }
 
 /// The region and its owner, if the claim to it still holds.

@@ -4,12 +4,19 @@ use basalt_proto::master::{Claim, CommitSplit, Intent};
 use basalt_proto::{Result, bail};
 
 use super::{
-    Assign, Change, Move, Owner, RegionFiles, RegionImage, RegionRecord, ServerState, keys, next, queries,
+    Assign, Change, Move, Owner, RegionFiles, RegionImage, RegionRecord, ServerState, keys, next,
+    queries,
 };
 
 impl Change<'_> {
     /// Makes a region with its share of the image's files, and offers it to `server`.
-    pub(super) fn add_region(&mut self, table: u64, image: RegionImage, last_node: u64, server: u64) -> Result<()> {
+    pub(super) fn add_region(
+        &mut self,
+        table: u64,
+        image: RegionImage,
+        last_node: u64,
+        server: u64,
+    ) -> Result<()> {
         let id = next(&mut self.root.last_region);
         let range = image.range.unwrap_or_default();
         let files: Vec<_> = image.files.iter().filter_map(|file| file.narrowed(&range)).collect();
@@ -17,7 +24,8 @@ impl Change<'_> {
         keys::region_files(id).put(self.state, &RegionFiles { files, last_commit: None });
         keys::checkpoint(id).put(self.state, &image.checkpoint.unwrap_or_default());
         keys::meta(table, &range.end).put(self.state, &id);
-        let region = RegionRecord { id, table, range: Some(range), last_node, ..RegionRecord::default() };
+        let region =
+            RegionRecord { id, table, range: Some(range), last_node, ..RegionRecord::default() };
         self.offer(region, server)
     }
 

@@ -28,7 +28,10 @@ impl TableRecord {
             let mut family = schema.family(new.name.as_bytes())?.clone();
             family.change_to(new, last_epoch, now_ms);
             if family.eras.len() > MAX_ERAS {
-                bail!(InvalidArgument, "a family's versions and TTL can be changed at most {MAX_ERAS} times");
+                bail!(
+                    InvalidArgument,
+                    "a family's versions and TTL can be changed at most {MAX_ERAS} times"
+                );
             }
             let place = schema.families.partition_point(|other| other.name < family.name);
             schema.families[place] = family;
@@ -38,11 +41,19 @@ impl TableRecord {
         }
         for family in alter.add {
             check_family(&family)?;
-            let Err(place) = schema.families.binary_search_by(|other| other.name.cmp(&family.name)) else {
-                bail!(AlreadyExists, "table {} would have family {} twice", schema.name, family.name);
+            let Err(place) = schema.families.binary_search_by(|other| other.name.cmp(&family.name))
+            else {
+                bail!(
+                    AlreadyExists,
+                    "table {} would have family {} twice",
+                    schema.name,
+                    family.name
+                );
             };
             self.last_family += 1;
-            schema.families.insert(place, Family { id: self.last_family, eras: Vec::new(), ..family });
+            schema
+                .families
+                .insert(place, Family { id: self.last_family, eras: Vec::new(), ..family });
         }
         if schema.families.is_empty() {
             bail!(InvalidArgument, "table {} needs at least one family", schema.name);

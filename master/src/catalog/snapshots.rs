@@ -8,7 +8,10 @@ use super::names::{MAX_NAME_BYTES, check_name};
 use super::{Change, RegionImage, RegionRecord, SnapshotRecord, TableRecord, keys, next, queries};
 
 impl Change<'_> {
-    pub(super) fn create_snapshot(&mut self, CreateSnapshot { name, table, is_flushed }: CreateSnapshot) -> Result<Snapshot> {
+    pub(super) fn create_snapshot(
+        &mut self,
+        CreateSnapshot { name, table, is_flushed }: CreateSnapshot,
+    ) -> Result<Snapshot> {
         check_name("snapshot", &name, MAX_NAME_BYTES)?;
         if keys::snapshot(&name).get(self.state)?.is_some() {
             bail!(AlreadyExists, "snapshot {name} exists already");
@@ -30,7 +33,8 @@ impl Change<'_> {
             keys::image(id, number).put(self.state, &image);
         }
         let snapshot = Snapshot { name, schema: table.schema, time_ms: self.now_ms };
-        let record = SnapshotRecord { snapshot: Some(snapshot.clone()), id, last_family: table.last_family };
+        let record =
+            SnapshotRecord { snapshot: Some(snapshot.clone()), id, last_family: table.last_family };
         keys::snapshot(&snapshot.name).put(self.state, &record);
         Ok(snapshot)
     }
@@ -65,9 +69,14 @@ impl Change<'_> {
 
     /// The snapshot as an enabled table, under the snapshot's id.
     fn contents(&self, name: &str) -> Result<(TableRecord, Vec<RegionImage>)> {
-        let SnapshotRecord { snapshot, id, last_family } = (keys::snapshot(name).get(self.state)?)
-            .ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))?;
-        let schema = snapshot.and_then(|it| it.schema).map(|schema| Schema { id, disabled: false, ..schema });
+        let SnapshotRecord { snapshot, id, last_family } = (keys::snapshot(name)
+            .get(self.state)?)
+        .ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))?;
+        let schema = snapshot.and_then(|it| it.schema).map(|schema| Schema {
+            id,
+            disabled: false,
+            ..schema
+        });
         let table = TableRecord { schema, last_family, ..TableRecord::default() };
         Ok((table, keys::image(id, 0).all(self.state)?))
     }

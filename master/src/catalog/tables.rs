@@ -14,7 +14,11 @@ impl Change<'_> {
         let CreateTable { name, families, mut splits, durability } = create;
         let schema = Schema { name: self.free_table_name(&name)?, ..Schema::default() };
         let mut table = TableRecord { schema: Some(schema), ..TableRecord::default() };
-        table.alter(AlterTable { add: families, durability, ..AlterTable::default() }, 0, self.now_ms)?;
+        table.alter(
+            AlterTable { add: families, durability, ..AlterTable::default() },
+            0,
+            self.now_ms,
+        )?;
 
         if splits.len() >= MAX_FIRST_REGIONS {
             bail!(InvalidArgument, "a table starts with at most {MAX_FIRST_REGIONS} regions");
@@ -26,7 +30,11 @@ impl Change<'_> {
     }
 
     /// Gives the table its id. Unless it is waiting, its name must be free.
-    pub(super) fn add_table(&mut self, mut table: TableRecord, regions: Vec<RegionImage>) -> Result<Schema> {
+    pub(super) fn add_table(
+        &mut self,
+        mut table: TableRecord,
+        regions: Vec<RegionImage>,
+    ) -> Result<Schema> {
         let id = next(&mut self.root.last_table);
         table.schema.get_or_insert_default().id = id;
         if !table.waiting {
@@ -45,7 +53,10 @@ impl Change<'_> {
         self.recall_regions(table, Intent::HandOver)
     }
 
-    pub(super) fn set_enabled(&mut self, SetEnabled { name, enabled }: SetEnabled) -> Result<TableRecord> {
+    pub(super) fn set_enabled(
+        &mut self,
+        SetEnabled { name, enabled }: SetEnabled,
+    ) -> Result<TableRecord> {
         let mut table = queries::table(self.state, &name)?;
         table.schema.get_or_insert_default().disabled = !enabled;
         if !enabled {
@@ -62,17 +73,29 @@ impl Change<'_> {
         self.recall_regions(table, Intent::Discard)
     }
 
-    pub(super) fn truncate(&mut self, TruncateTable { name, keep_regions }: TruncateTable) -> Result<TableRecord> {
+    pub(super) fn truncate(
+        &mut self,
+        TruncateTable { name, keep_regions }: TruncateTable,
+    ) -> Result<TableRecord> {
         let old = queries::table(self.state, &name)?;
         let mut new = old.clone();
-        new.schema.get_or_insert_default().families.iter_mut().for_each(|family| family.eras.clear());
+        new.schema
+            .get_or_insert_default()
+            .families
+            .iter_mut()
+            .for_each(|family| family.eras.clear());
         let regions = if keep_regions { self.regions_of(&old)? } else { Vec::new() };
         let splits = regions.iter().skip(1).map(|region| region.rows().start).collect();
         self.replace(old, new, empty_regions(splits))
     }
 
     /// Drops `old`, and makes the table that then takes its name.
-    pub(super) fn replace(&mut self, old: TableRecord, mut new: TableRecord, regions: Vec<RegionImage>) -> Result<TableRecord> {
+    pub(super) fn replace(
+        &mut self,
+        old: TableRecord,
+        mut new: TableRecord,
+        regions: Vec<RegionImage>,
+    ) -> Result<TableRecord> {
         new.schema.get_or_insert_default().disabled = old.is_disabled();
         let replacement = self.add_table(TableRecord { waiting: true, ..new }, regions)?.id;
         self.recall_regions(TableRecord { dropping: true, replacement, ..old }, Intent::Discard)

@@ -38,7 +38,14 @@ impl Fixture {
     }
 
     fn region(&self, row: &str) -> RegionRecord {
-        queries::regions(&self.0, queries::any_table(&self.0, "t").unwrap().unwrap().id(), row.as_bytes(), 1).unwrap().remove(0)
+        queries::regions(
+            &self.0,
+            queries::any_table(&self.0, "t").unwrap().unwrap().id(),
+            row.as_bytes(),
+            1,
+        )
+        .unwrap()
+        .remove(0)
     }
 
     fn claim(&self, row: &str) -> Option<Claim> {
@@ -49,7 +56,8 @@ impl Fixture {
     fn commit(&self, row: &str, number: u64, removed: &[FileId]) -> (CommitFiles, FileId) {
         let claim = self.claim(row);
         let id = FileId { epoch: claim.unwrap().epoch, number };
-        let added = vec![FileRef { id: Some(id), family: 1, range: self.region(row).range, length: 0 }];
+        let added =
+            vec![FileRef { id: Some(id), family: 1, range: self.region(row).range, length: 0 }];
         let mut held = queries::region_state(&self.0, claim).unwrap().files;
         held.retain(|file| removed.contains(&file.file_id()));
         let checkpoint = removed.is_empty().then(Checkpoint::default);
@@ -90,7 +98,10 @@ impl Fixture {
 }
 
 fn families(names: &[&str]) -> Vec<Family> {
-    names.iter().map(|&name| Family { name: name.into(), max_versions: 1, ..Family::default() }).collect()
+    names
+        .iter()
+        .map(|&name| Family { name: name.into(), max_versions: 1, ..Family::default() })
+        .collect()
 }
 
 fn create(name: &str, family_names: &[&str]) -> CreateTable {
@@ -115,7 +126,10 @@ fn splits_leave_meta_without_gap_or_overlap() {
     for row in ["m", "c", "t", "m\0"] {
         catalog.run(CommitSplit { claim: catalog.claim(row), row: row.into() });
     }
-    let located = queries::locate(&catalog.0, &LocateRegions { table: "t".into(), ..Default::default() }).unwrap().regions;
+    let located =
+        queries::locate(&catalog.0, &LocateRegions { table: "t".into(), ..Default::default() })
+            .unwrap()
+            .regions;
     let bounds: Vec<_> = located.into_iter().flat_map(|region| region.range).collect();
     let bounds: Vec<_> = bounds.iter().flat_map(|range| [&range.start, &range.end]).collect();
     assert_eq!(bounds, ["", "c", "c", "m", "m", "m\0", "m\0", "t", "t", ""]);
@@ -262,7 +276,8 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
     };
     let own = [("a", 1), ("z", 0)].map(|(row, index)| {
         let (mut commit, file) = catalog.commit(row, 1, &[]);
-        let receipts = vec![receipt("both", 7, index), receipt("moved on", 5 + u64::from(index), index)];
+        let receipts =
+            vec![receipt("both", 7, index), receipt("moved on", 5 + u64::from(index), index)];
         commit.checkpoint = Some(Checkpoint { receipts, ..Checkpoint::default() });
         catalog.run(commit);
         file
@@ -285,7 +300,9 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
 
 #[test]
 fn a_failure_or_a_split_calls_a_merge_off() {
-    for interrupt in [|catalog: &mut Fixture| catalog.fence(1), |catalog: &mut Fixture| catalog.split("x")] {
+    for interrupt in
+        [|catalog: &mut Fixture| catalog.fence(1), |catalog: &mut Fixture| catalog.split("x")]
+    {
         let mut catalog = Fixture::new();
         catalog.split("m");
         catalog.run(merge_at("m"));
@@ -293,7 +310,9 @@ fn a_failure_or_a_split_calls_a_merge_off() {
         interrupt(&mut catalog);
         catalog.assign("a", 2);
         assert!(catalog.region("a").is_owned_by(2));
-        assert!(queries::all_regions(&catalog.0).unwrap().iter().all(|region| region.merging_with == 0));
+        assert!(
+            queries::all_regions(&catalog.0).unwrap().iter().all(|region| region.merging_with == 0)
+        );
     }
 }
 
@@ -332,7 +351,12 @@ fn a_snapshot_holds_its_files_through_a_compaction_and_a_restore() {
 fn a_family_that_comes_back_has_none_of_its_files() {
     let mut catalog = Fixture::new();
     let file = catalog.write("", 1, &[]);
-    catalog.run(AlterTable { name: "t".into(), drop: vec!["f".into()], add: families(&["f"]), ..Default::default() });
+    catalog.run(AlterTable {
+        name: "t".into(),
+        drop: vec!["f".into()],
+        add: families(&["f"]),
+        ..Default::default()
+    });
     let stale = queries::region_state(&catalog.0, catalog.claim(""));
     assert_eq!(stale.unwrap_err().kind(), ErrorKind::Fenced);
     catalog.release("");

@@ -77,7 +77,14 @@ pub async fn lead(
     let _resign = Resign(slot);
     slot.send_replace(Some(leader.clone()));
 
-    tokio::join!(leader.follow_catalog(), leader.supervise(), leader.fence_all(), leader.collect(), leader.probe_silent_servers(), leader.follow_drains());
+    tokio::join!(
+        leader.follow_catalog(),
+        leader.supervise(),
+        leader.fence_all(),
+        leader.collect(),
+        leader.probe_silent_servers(),
+        leader.follow_drains()
+    );
     std::future::pending().await
 }
 
@@ -108,8 +115,7 @@ impl Leader {
         self.refresh().await?;
         let health = |view: &View| view.reports.health(&view.topology, Instant::now());
         let mut view = self.view.subscribe();
-        let _ =
-            timeout(MOMENT, view.wait_for(|view| health(view).problem.is_empty())).await;
+        let _ = timeout(MOMENT, view.wait_for(|view| health(view).problem.is_empty())).await;
         Ok(health(&self.view.borrow()))
     }
 

@@ -16,7 +16,8 @@ impl Leader {
         loop {
             let id = self.region_of(&merge.table, &merge.row).await?.id;
             self.commit(merge.clone()).await?;
-            self.until(|topology| topology.region(id).is_none_or(|it| it.merging_with == 0)).await?;
+            self.until(|topology| topology.region(id).is_none_or(|it| it.merging_with == 0))
+                .await?;
             if self.region_of(&merge.table, &merge.row).await?.rows().start != merge.row {
                 return Ok(());
             }
@@ -53,18 +54,27 @@ impl Leader {
 }
 
 /// The server to hand the region to now, if any, and whether the move is over.
-fn destination(view: &View, request: &MoveRegion, region: &RegionRecord) -> Result<(Option<u64>, bool)> {
+fn destination(
+    view: &View,
+    request: &MoveRegion,
+    region: &RegionRecord,
+) -> Result<(Option<u64>, bool)> {
     let View { topology, reports } = view;
     if topology.tables.get(&region.table).is_some_and(|table| table.is_disabled()) {
         bail!(TableDisabled, "table {} is disabled", request.table);
     }
     let mut servers = topology.servers.values();
     let server = servers.rfind(|server| is_address_of(server.address(), &request.server));
-    let server = server.ok_or_else(|| error!(NotFound, "the cluster has no region server at {:?}", request.server))?;
+    let server = server.ok_or_else(|| {
+        error!(NotFound, "the cluster has no region server at {:?}", request.server)
+    })?;
     if !reports.takers(topology, Instant::now()).contains(&server) {
         bail!(Unavailable, "the region server at {} takes no regions", server.address());
     }
     let is_settled = region.owner.is_some_and(|owner| owner.intent() == Intent::Serve);
     let is_pinned = region.is_owned_by(server.id) && region.pinned_node == server.node_id();
-    Ok(((is_settled && !is_pinned).then_some(server.id), is_settled && is_pinned && reports.is_served(region)))
+    Ok((
+        (is_settled && !is_pinned).then_some(server.id),
+        is_settled && is_pinned && reports.is_served(region),
+    ))
 }

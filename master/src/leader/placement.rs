@@ -57,12 +57,20 @@ pub fn assign(regions: &[&RegionRecord], servers: &[&ServerRecord]) -> Vec<Assig
 }
 
 /// Moves a region off each server that is `leaving`, to the lightest of `servers`.
-pub fn evacuate(regions: &[&RegionRecord], leaving: &[&ServerRecord], servers: &[&ServerRecord]) -> Vec<Move> {
+pub fn evacuate(
+    regions: &[&RegionRecord],
+    leaving: &[&ServerRecord],
+    servers: &[&ServerRecord],
+) -> Vec<Move> {
     let next_off = |from: &&ServerRecord| {
         let region = regions.iter().find(|region| region.is_owned_by(from.id))?;
         let loads = Loads::new(regions, servers);
         let (successor, _) = loads.extremes(|server| loads.of_table(server, region.table))?;
-        (region.owner?.intent() == Intent::Serve).then(|| Move { claim: region.claim(), successor, pin: false })
+        (region.owner?.intent() == Intent::Serve).then(|| Move {
+            claim: region.claim(),
+            successor,
+            pin: false,
+        })
     };
     leaving.iter().filter_map(next_off).collect()
 }
@@ -80,8 +88,11 @@ pub fn rebalance(
     }
     let loads = Loads::new(regions, servers);
     let shift = |table: u64, from: u64, successor: u64| {
-        let is_pinned = |region: &RegionRecord| region.pinned_node != 0 && region.pinned_node == region.last_node;
-        let mut candidates = regions.iter().filter(|region| region.table == table && !is_pinned(region));
+        let is_pinned = |region: &RegionRecord| {
+            region.pinned_node != 0 && region.pinned_node == region.last_node
+        };
+        let mut candidates =
+            regions.iter().filter(|region| region.table == table && !is_pinned(region));
         let region = candidates.find(|region| region.is_owned_by(from) && is_served(region))?;
         Some(Move { claim: region.claim(), successor, pin: false })
     };

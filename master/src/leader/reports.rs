@@ -110,8 +110,10 @@ impl Reports {
 
     /// Those of them that are not being drained, unless all are.
     pub fn takers<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
-        let (drained, staying): (Vec<_>, Vec<_>) =
-            self.serving(topology, now).into_iter().partition(|server| self.draining.contains(&server.node_id()));
+        let (drained, staying): (Vec<_>, Vec<_>) = self
+            .serving(topology, now)
+            .into_iter()
+            .partition(|server| self.draining.contains(&server.node_id()));
         if staying.is_empty() { drained } else { staying }
     }
 

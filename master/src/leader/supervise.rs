@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{HEARTBEAT_HOLD, Leader, View, placement};
 use super::topology::Topology;
+use super::{HEARTBEAT_HOLD, Leader, View, placement};
 use crate::catalog::{CancelMerge, Expire, Forget, Op, RemoveTable, ServerState};
 
 /// How long a region stays closed for a neighbour that is slow to hand over for their merge.
@@ -35,9 +35,16 @@ impl Leader {
     }
 }
 
-fn stalled_merges(topology: &Topology, closed_since: &mut HashMap<u64, Instant>, now: Instant) -> Vec<Op> {
-    let closed = topology.regions.iter().filter(|region| region.merging_with != 0 && region.owner.is_none());
-    *closed_since = closed.map(|region| (region.id, closed_since.get(&region.id).copied().unwrap_or(now))).collect();
+fn stalled_merges(
+    topology: &Topology,
+    closed_since: &mut HashMap<u64, Instant>,
+    now: Instant,
+) -> Vec<Op> {
+    let closed =
+        topology.regions.iter().filter(|region| region.merging_with != 0 && region.owner.is_none());
+    *closed_since = closed
+        .map(|region| (region.id, closed_since.get(&region.id).copied().unwrap_or(now)))
+        .collect();
     let stalled = closed_since.iter().filter(|&(_, &since)| now - since > MERGE_PATIENCE);
     stalled.map(|(&region, _)| CancelMerge { region }.into()).collect()
 }

@@ -72,7 +72,8 @@ impl Topology {
     /// Also if the table has been enabled or dropped meanwhile.
     pub fn has_disabled(&self, table: u64) -> bool {
         let mut regions = self.regions.iter().filter(|region| region.table == table);
-        self.tables.get(&table).is_none_or(|table| !table.is_disabled()) || regions.all(RegionRecord::is_at_rest)
+        self.tables.get(&table).is_none_or(|table| !table.is_disabled())
+            || regions.all(RegionRecord::is_at_rest)
     }
 
     pub fn has_removed(&self, table: u64) -> bool {

@@ -39,7 +39,10 @@ impl Leader {
 
     async fn probe(&self, server: ServerRecord, patience: Duration) -> u64 {
         let (connection, began) = (Connection::new(server.address()), Instant::now());
-        if rpc::call(&connection, Header::default().with_timeout(patience), Identify {}).await.is_err() {
+        if rpc::call(&connection, Header::default().with_timeout(patience), Identify {})
+            .await
+            .is_err()
+        {
             self.view.send_modify(|view| view.reports.note_unreachable(server.id, began));
         }
         server.id

@@ -76,7 +76,9 @@ impl<'a> Parser<'a> {
 
     fn argument(&mut self) -> Result<Argument<'a>> {
         if !self.eat(b'\'') {
-            return match self.run_of(|byte| byte.is_ascii_alphanumeric() || b"<>=!-+".contains(byte)) {
+            return match self
+                .run_of(|byte| byte.is_ascii_alphanumeric() || b"<>=!-+".contains(byte))
+            {
                 "" => Err(self.expected("an argument")),
                 word => Ok(Argument::Bare(word)),
             };
@@ -141,8 +143,10 @@ fn named(name: &str, arguments: &[Argument]) -> Result<Kind> {
         qualifier: qualifier.clone(),
         comparison,
     };
-    let dependent = |test, exclude| Kind::DependentColumn(DependentColumn { test: Some(test), exclude });
-    let column_page = |limit, offset| Kind::ColumnPage(ColumnPage { limit, offset, start: Bytes::new() });
+    let dependent =
+        |test, exclude| Kind::DependentColumn(DependentColumn { test: Some(test), exclude });
+    let column_page =
+        |limit, offset| Kind::ColumnPage(ColumnPage { limit, offset, start: Bytes::new() });
     Ok(match (name.strip_suffix("Filter").unwrap_or_default(), arguments) {
         ("Row", [Bare(op), Quoted(with)]) => Kind::Row(comparison(op, with)?),
         ("Family", [Bare(op), Quoted(with)]) => Kind::Family(comparison(op, with)?),
@@ -185,9 +189,10 @@ fn named(name: &str, arguments: &[Argument]) -> Result<Kind> {
         ("DependentColumn", [Quoted(family), Quoted(qualifier), rest @ ..]) => match rest {
             [] => dependent(column(family, qualifier, None), false),
             [exclude] => dependent(column(family, qualifier, None), exclude.boolean()?),
-            [exclude, Bare(op), Quoted(with)] => {
-                dependent(column(family, qualifier, Some(comparison(op, with)?)), exclude.boolean()?)
-            }
+            [exclude, Bare(op), Quoted(with)] => dependent(
+                column(family, qualifier, Some(comparison(op, with)?)),
+                exclude.boolean()?,
+            ),
             _ => bail!(InvalidArgument, "it takes 2, 3 or 5 arguments"),
         },
         _ => bail!(InvalidArgument, "no filter has this name and takes such arguments"),
@@ -263,12 +268,18 @@ mod tests {
         let either = vec![page(1), Kind::All(List { filters: both }).into()];
         let expected = Filter::from(Kind::Any(List { filters: either }));
         assert_eq!(parsed("PageFilter(1) OR SKIP PageFilter(2) AND PageFilter(3)"), expected);
-        assert_eq!(parsed("(PageFilter (1))or((skip PageFilter( 2 ))AND\nPageFilter(3))"), expected);
+        assert_eq!(
+            parsed("(PageFilter (1))or((skip PageFilter( 2 ))AND\nPageFilter(3))"),
+            expected
+        );
     }
 
     #[test]
     fn quoted_text_stays_text() {
-        assert_eq!(parsed("PrefixFilter('it''s, ) OR (')"), Kind::Prefix("it's, ) OR (".into()).into());
+        assert_eq!(
+            parsed("PrefixFilter('it''s, ) OR (')"),
+            Kind::Prefix("it's, ) OR (".into()).into()
+        );
         assert_eq!(parsed("PrefixFilter('')"), Kind::Prefix("".into()).into());
         let Some(Kind::Value(test)) = parsed("ValueFilter(>=,'binary:a:b')").kind else { panic!() };
         assert_eq!((test.operator(), &*test.operand), (Operator::GreaterOrEqual, &b"a:b"[..]));

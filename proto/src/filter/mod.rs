@@ -37,7 +37,9 @@ impl Filter {
             Kind::All(list) | Kind::Any(list) => {
                 return list.filters.iter().try_for_each(|one| one.check_at(depth + 1, regexes));
             }
-            Kind::Skip(inner) | Kind::WhileMatch(inner) => return inner.check_at(depth + 1, regexes),
+            Kind::Skip(inner) | Kind::WhileMatch(inner) => {
+                return inner.check_at(depth + 1, regexes);
+            }
             Kind::Row(test) | Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test) => {
                 Some(test)
             }
@@ -65,7 +67,12 @@ impl Comparison {
         let (Ok(operator), Ok(comparator)) =
             (Operator::try_from(self.operator), Comparator::try_from(self.comparator))
         else {
-            bail!(Unsupported, "unknown operator {} or comparator {}", self.operator, self.comparator);
+            bail!(
+                Unsupported,
+                "unknown operator {} or comparator {}",
+                self.operator,
+                self.comparator
+            );
         };
         let is_ordered = comparator <= Comparator::Long;
         if !is_ordered && !matches!(operator, Operator::Equal | Operator::NotEqual) {

@@ -83,7 +83,9 @@ impl Log {
     /// Waits until everything before `position` is as durable as it asked to be.
     pub async fn reach(&self, position: Position) -> Result<()> {
         let mut progress = self.progress.subscribe();
-        let _ = progress.wait_for(|progress| progress.acknowledged >= position || progress.closed).await;
+        let _ = progress
+            .wait_for(|progress| progress.acknowledged >= position || progress.closed)
+            .await;
         if self.acknowledged() >= position { Ok(()) } else { Err(ended()) }
     }
 
@@ -120,7 +122,8 @@ impl Log {
             self.work.notified().await;
             let mut queue = self.queue.lock();
             if !queue.frames.is_empty() || !self.lease_outlasts(since_boot() + RENEW_AHEAD) {
-                let (frames, needs_sync) = (take(&mut queue.frames).into(), take(&mut queue.needs_sync));
+                let (frames, needs_sync) =
+                    (take(&mut queue.frames).into(), take(&mut queue.needs_sync));
                 return Batch { frames, end: queue.end, needs_sync };
             }
         }

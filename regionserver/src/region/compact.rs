@@ -31,7 +31,9 @@ impl Region {
             }
             match self.compact(None).await {
                 Ok(true) => {}
-                Ok(false) => drop(tokio::time::timeout(EXPIRY_CHECK, self.compaction_due.notified()).await),
+                Ok(false) => {
+                    drop(tokio::time::timeout(EXPIRY_CHECK, self.compaction_due.notified()).await)
+                }
                 Err(cause) => {
                     tracing::warn!("cannot compact a region of {}: {cause}", self.schema.name);
                     tokio::time::sleep(FAILURE_PAUSE).await;
@@ -51,7 +53,8 @@ impl Region {
         // The region goes on serving, so the engine must learn the outcome of a commit.
         let compact = async move {
             for family in &region.schema.families {
-                let compacted = region.departing.run_until_cancelled(region.compact(Some(family))).await;
+                let compacted =
+                    region.departing.run_until_cancelled(region.compact(Some(family))).await;
                 compacted.ok_or_else(|| region.moving())??;
             }
             Ok(())
@@ -106,14 +109,20 @@ struct Paced {
 
 impl Paced {
     fn new(file: NewFile, region: Arc<Region>) -> Self {
-        Self { file, calls: region.host.calls.load(Ordering::Relaxed), region, since: Instant::now() }
+        Self {
+            file,
+            calls: region.host.calls.load(Ordering::Relaxed),
+            region,
+            since: Instant::now(),
+        }
     }
 }
 
 #[async_trait]
 impl Sink for Paced {
     async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let (worked, calls) = (self.since.elapsed(), self.region.host.calls.load(Ordering::Relaxed));
+        let (worked, calls) =
+            (self.since.elapsed(), self.region.host.calls.load(Ordering::Relaxed));
         self.file.write(bytes).await?;
         if calls != self.calls && self.region.store.most_files() < URGENT_FILES {
             tokio::time::sleep(worked.min(LONGEST_REST)).await;

@@ -154,7 +154,10 @@ impl Region {
     }
 
     fn moving(&self) -> Error {
-        error!(WrongRegion, "a region of table {} is moving, splitting or merging", self.schema.name)
+        error!(
+            WrongRegion,
+            "a region of table {} is moving, splitting or merging", self.schema.name
+        )
     }
 
     pub fn check_holds(&self, row: &[u8]) -> Result<()> {

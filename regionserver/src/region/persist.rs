@@ -120,7 +120,12 @@ impl Region {
     }
 
     /// Opening it before the commit proves that it can be read back.
-    pub(super) async fn open_new(&self, id: FileId, family: u32, length: Option<u64>) -> Result<Option<Written>> {
+    pub(super) async fn open_new(
+        &self,
+        id: FileId,
+        family: u32,
+        length: Option<u64>,
+    ) -> Result<Option<Written>> {
         let Some(length) = length else { return Ok(None) };
         let file = FileRef { id: Some(id), family, length, range: Some(self.range.clone()) };
         let share = self.host.files.open(&file).await?;

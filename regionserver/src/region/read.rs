@@ -47,7 +47,11 @@ impl Region {
         if !request.reversed {
             self.check_holds(&range.start)?;
         } else if !self.range.reaches(&range.end) {
-            bail!(WrongRegion, "the rows before {} are in another region", range.end.escape_ascii());
+            bail!(
+                WrongRegion,
+                "the rows before {} are in another region",
+                range.end.escape_ascii()
+            );
         }
         let selection = request.selection.clone().unwrap_or_default();
         let query = Query::directed(&self.schema, &selection, request.reversed)?;

@@ -34,14 +34,18 @@ impl Region {
     ) -> Result<Outcomes> {
         let call = id.map(Call::new).transpose()?;
         self.check_request(request)?;
-        let durability = Durability::known(request.durability)?.or(self.schema.durability()).or(Durability::Sync);
+        let durability = Durability::known(request.durability)?
+            .or(self.schema.durability())
+            .or(Durability::Sync);
         self.wait_for_room(call, patience).await?;
 
         let items: Vec<Item> = request.indexes.iter().copied().zip(&request.mutations).collect();
         let mut outcomes = Vec::new();
-        let may_expire = self.store.has_expiring() || request.mutations.iter().any(Mutation::has_ttl);
+        let may_expire =
+            self.store.has_expiring() || request.mutations.iter().any(Mutation::has_ttl);
         // One that reads goes alone: after what precedes it, and with only its row locked.
-        let together = |a: &Item, b: &Item| !needs_read(a.1, may_expire) && !needs_read(b.1, may_expire);
+        let together =
+            |a: &Item, b: &Item| !needs_read(a.1, may_expire) && !needs_read(b.1, may_expire);
         for run in items.chunk_by(together).flat_map(|run| run.chunks(RECORD_MUTATIONS)) {
             let _rows = self.rows.lock(run.iter().map(|(_, mutation)| &*mutation.row)).await;
             // It reads past the read point: a counter builds on increments that wait for their sync.
@@ -159,7 +163,11 @@ impl Region {
             entries,
         };
         if durability == Durability::Skip {
-            sequencer.active.get_or_insert_default().unlogged_since.get_or_insert_with(Instant::now);
+            sequencer
+                .active
+                .get_or_insert_default()
+                .unlogged_since
+                .get_or_insert_with(Instant::now);
             return self.apply(&mut sequencer, record, None);
         }
         let place = self.host.log.append(&record, durability == Durability::Sync);
@@ -218,7 +226,12 @@ impl Region {
 }
 
 /// A refusal is logged too, so that a retry gets the same answer.
-fn entry(index: u32, mutation: &Mutation, resolved: Result<(Vec<Write>, Outcome)>, clock_ms: i64) -> Entry {
+fn entry(
+    index: u32,
+    mutation: &Mutation,
+    resolved: Result<(Vec<Write>, Outcome)>,
+    clock_ms: i64,
+) -> Entry {
     let (writes, outcome) = resolved.unwrap_or_else(|cause| {
         let mut failure = Failure::from(cause);
         failure.message.truncate(failure.message.floor_char_boundary(REFUSAL_BYTES));

@@ -58,7 +58,8 @@ impl BloomBuilder {
             bits[byte] |= mask;
         }
         let (row, sequence) = (&self.last_row, Sequence::default());
-        let key = Key { row, qualifier: &[], timestamp: 0, kind: Kind::Put, sequence, expires: NEVER };
+        let key =
+            Key { row, qualifier: &[], timestamp: 0, kind: Kind::Put, sequence, expires: NEVER };
         self.parts.push_restart(&key, &bits);
     }
 

@@ -36,7 +36,13 @@ pub fn check_stamp(stamp: &[u8]) -> Result<(), Flaw> {
 }
 
 /// Appends `block`, which is to lie at `offset` in its file. `scratch` is working space.
-pub fn put_frame(out: &mut Vec<u8>, block: &[u8], offset: u64, compression: Compression, scratch: &mut Vec<u8>) {
+pub fn put_frame(
+    out: &mut Vec<u8>,
+    block: &[u8],
+    offset: u64,
+    compression: Compression,
+    scratch: &mut Vec<u8>,
+) {
     let compress = || {
         let room = lz4_flex::block::get_maximum_output_size(block.len());
         scratch.resize(room.max(scratch.len()), 0);

@@ -19,13 +19,23 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
         Kind::All(filters) => Rule::All(list(filters)?),
         Kind::Any(filters) => Rule::Any(list(filters)?),
         Kind::Skip(filter) => Rule::Skip(inner(filter)?.into()),
-        Kind::WhileMatch(filter) => Rule::While { inner: inner(filter)?.into(), failed: false, stopped: false },
+        Kind::WhileMatch(filter) => {
+            Rule::While { inner: inner(filter)?.into(), failed: false, stopped: false }
+        }
 
         Kind::Row(comparison) => Rule::Row(Keys::comparing(comparison)?.into()),
         Kind::Prefix(prefix) => Rule::Row(Keys::within([KeyRange::of_prefix(prefix)]).into()),
         Kind::InclusiveStop(row) => {
-            let operator = if reversed || row.is_empty() { Operator::GreaterOrEqual } else { Operator::LessOrEqual };
-            let comparison = Comparison { operator: operator.into(), operand: row.clone(), ..Default::default() };
+            let operator = if reversed || row.is_empty() {
+                Operator::GreaterOrEqual
+            } else {
+                Operator::LessOrEqual
+            };
+            let comparison = Comparison {
+                operator: operator.into(),
+                operand: row.clone(),
+                ..Default::default()
+            };
             Rule::Row(Keys::comparing(&comparison)?.into())
         }
         Kind::RowRanges(rows) => {
@@ -56,7 +66,9 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
 
         Kind::ColumnPage(page) => Rule::ColumnPage { page: page.clone(), columns: 0, last: None },
         Kind::FirstKeyOnly(_) => Rule::FirstKeyOnly { found: false },
-        Kind::KeyOnly(only) => Rule::KeyOnly(if only.length_as_value { Form::Length } else { Form::Nothing }),
+        Kind::KeyOnly(only) => {
+            Rule::KeyOnly(if only.length_as_value { Form::Length } else { Form::Nothing })
+        }
         Kind::SingleColumnValue(single) => Rule::SingleColumnValue {
             column: column_test(single.test.as_ref(), single.exclude)?,
             drop_if_missing: single.drop_if_missing,

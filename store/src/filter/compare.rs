@@ -35,7 +35,9 @@ impl Test {
         let operand = || String::from_utf8_lossy(&comparison.operand);
         let text = match comparison.comparator() {
             Comparator::Substring => Text::Lowercase(operand().to_lowercase()),
-            Comparator::Regex | Comparator::RegexLatin1 => Text::Pattern(pattern::compile(&operand())?),
+            Comparator::Regex | Comparator::RegexLatin1 => {
+                Text::Pattern(pattern::compile(&operand())?)
+            }
             _ => Text::None,
         };
         Ok(Self { comparison: comparison.clone(), text })
@@ -49,13 +51,21 @@ impl Test {
     fn order(&self, stored: &[u8]) -> Option<Ordering> {
         let operand = &self.comparison.operand[..];
         let any_bit = |combine: fn(u8, u8) -> u8| {
-            stored.len() == operand.len() && stored.iter().zip(operand).any(|(&a, &b)| combine(a, b) != 0)
+            stored.len() == operand.len()
+                && stored.iter().zip(operand).any(|(&a, &b)| combine(a, b) != 0)
         };
         let matches = match (self.comparison.comparator(), &self.text) {
             (Comparator::Binary, _) => return Some(stored.cmp(operand)),
-            (Comparator::Prefix, _) => return Some(stored[..stored.len().min(operand.len())].cmp(operand)),
+            (Comparator::Prefix, _) => {
+                return Some(stored[..stored.len().min(operand.len())].cmp(operand));
+            }
             (Comparator::Component, _) => {
-                return Some(stored.get(self.comparison.offset as usize..)?.get(..operand.len())?.cmp(operand));
+                return Some(
+                    stored
+                        .get(self.comparison.offset as usize..)?
+                        .get(..operand.len())?
+                        .cmp(operand),
+                );
             }
             (Comparator::Long, _) => {
                 let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
@@ -68,7 +78,9 @@ impl Test {
                 pattern.is_match(&stored.iter().copied().map(char::from).collect::<String>())
             }
             (_, Text::Pattern(pattern)) => pattern.is_match(&String::from_utf8_lossy(stored)),
-            (_, Text::Lowercase(part)) => String::from_utf8_lossy(stored).to_lowercase().contains(part),
+            (_, Text::Lowercase(part)) => {
+                String::from_utf8_lossy(stored).to_lowercase().contains(part)
+            }
             // The null comparator: a stored value is never null.
             (_, Text::None) => false,
         };

@@ -40,8 +40,10 @@ impl Keys {
         let KeyRange { start, end } = equal.clone();
         let less = (!start.is_empty()).then(|| KeyRange { start: Bytes::new(), end: start });
         let greater = (!end.is_empty()).then(|| KeyRange { start: end, end: Bytes::new() });
-        let zones = [(Ordering::Less, less), (Ordering::Equal, Some(equal)), (Ordering::Greater, greater)];
-        let wanted = |(order, zone): (_, Option<_>)| zone.filter(|_| holds(comparison.operator(), order));
+        let zones =
+            [(Ordering::Less, less), (Ordering::Equal, Some(equal)), (Ordering::Greater, greater)];
+        let wanted =
+            |(order, zone): (_, Option<_>)| zone.filter(|_| holds(comparison.operator(), order));
         Ok(Self::within(zones.into_iter().filter_map(wanted)))
     }
 
@@ -50,15 +52,18 @@ impl Keys {
         let alone = || KeyRange::of_row(&Bytes::copy_from_slice(key));
         match self {
             Self::Ranges(ranges) => {
-                let (before, after) = ranges.split_at(ranges.partition_point(|range| range.ends_by(key)));
+                let (before, after) =
+                    ranges.split_at(ranges.partition_point(|range| range.ends_by(key)));
                 after.first().is_none_or(|next| next.start > key).then(|| KeyRange {
                     start: before.last().map(|last| last.end.clone()).unwrap_or_default(),
                     end: after.first().map(|next| next.start.clone()).unwrap_or_default(),
                 })
             }
-            Self::Fuzzy(patterns) => patterns
-                .iter()
-                .try_fold(KeyRange::default(), |gap, pattern| Some(gap.intersect(&fuzzy_gap(pattern, key)?))),
+            Self::Fuzzy(patterns) => {
+                patterns.iter().try_fold(KeyRange::default(), |gap, pattern| {
+                    Some(gap.intersect(&fuzzy_gap(pattern, key)?))
+                })
+            }
             Self::Passing(test) => (!test.passes(key)).then(alone),
             Self::Random(chance) => (rand::random::<f32>() >= *chance).then(alone),
         }

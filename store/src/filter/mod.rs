@@ -84,20 +84,41 @@ enum Rule {
     All(Vec<Filter>),
     Any(Vec<Filter>),
     Skip(Box<Filter>),
-    While { inner: Box<Filter>, failed: bool, stopped: bool },
+    While {
+        inner: Box<Filter>,
+        failed: bool,
+        stopped: bool,
+    },
     Row(Arc<Keys>),
-    Page { limit: u64, rows: u64 },
+    Page {
+        limit: u64,
+        rows: u64,
+    },
     Family(Arc<Keys>),
     Qualifier(Arc<Keys>),
     Value(Arc<Test>),
     ColumnValue(Arc<ColumnTest>),
     /// Sorted.
     Timestamps(Arc<[i64]>),
-    ColumnPage { page: ColumnPage, columns: u64, last: Option<(Bytes, Vec<u8>)> },
-    FirstKeyOnly { found: bool },
+    ColumnPage {
+        page: ColumnPage,
+        columns: u64,
+        last: Option<(Bytes, Vec<u8>)>,
+    },
+    FirstKeyOnly {
+        found: bool,
+    },
     KeyOnly(Form),
-    SingleColumnValue { column: Arc<ColumnTest>, drop_if_missing: bool, any_version: bool, passed: Option<bool> },
-    DependentColumn { column: Arc<ColumnTest>, timestamps: HashSet<i64> },
+    SingleColumnValue {
+        column: Arc<ColumnTest>,
+        drop_if_missing: bool,
+        any_version: bool,
+        passed: Option<bool>,
+    },
+    DependentColumn {
+        column: Arc<ColumnTest>,
+        timestamps: HashSet<i64>,
+    },
 }
 
 struct ColumnTest {
@@ -122,7 +143,10 @@ impl Filter {
     pub fn new(filter: &wire::Filter, reversed: bool) -> Result<Self> {
         let mut rule = build::rule(filter, reversed)?;
         let needs_whole_rows = rule.children().iter().any(|child| child.needs_whole_rows)
-            || matches!(rule, Rule::Skip(_) | Rule::SingleColumnValue { .. } | Rule::DependentColumn { .. });
+            || matches!(
+                rule,
+                Rule::Skip(_) | Rule::SingleColumnValue { .. } | Rule::DependentColumn { .. }
+            );
         Ok(Self { rule, rejects_row: false, needs_whole_rows })
     }
 
@@ -193,7 +217,9 @@ impl Filter {
             Rule::SingleColumnValue { column, .. } if column.exclude => {
                 cells.retain(|cell| !column.is(&cell.family, &cell.qualifier));
             }
-            Rule::DependentColumn { timestamps, .. } => cells.retain(|cell| timestamps.contains(&cell.timestamp)),
+            Rule::DependentColumn { timestamps, .. } => {
+                cells.retain(|cell| timestamps.contains(&cell.timestamp))
+            }
             _ => {}
         });
     }
@@ -213,7 +239,9 @@ impl Filter {
                     *rows += 1;
                     true
                 }
-                Rule::SingleColumnValue { drop_if_missing, passed, .. } => passed.unwrap_or(!*drop_if_missing),
+                Rule::SingleColumnValue { drop_if_missing, passed, .. } => {
+                    passed.unwrap_or(!*drop_if_missing)
+                }
                 _ => true,
             }
     }
@@ -232,11 +260,16 @@ impl Rule {
         let every_row = KeyRange::default;
         match self {
             Self::All(filters) => {
-                return filters.iter_mut().filter_map(|filter| filter.start_row(row)).reduce(keys::union);
+                return filters
+                    .iter_mut()
+                    .filter_map(|filter| filter.start_row(row))
+                    .reduce(keys::union);
             }
             Self::Any(filters) => {
                 let gaps = filters.iter_mut().map(|filter| filter.start_row(row));
-                return gaps.reduce(|a, b| Some(a?.intersect(&b?))).unwrap_or_else(|| Some(every_row()));
+                return gaps
+                    .reduce(|a, b| Some(a?.intersect(&b?)))
+                    .unwrap_or_else(|| Some(every_row()));
             }
             Self::Skip(inner) => return inner.start_row(row),
             Self::Row(keys) => return keys.gap_around(row),
@@ -268,7 +301,9 @@ impl Rule {
                 verdict
             }
             Self::Row(_) | Self::Page { .. } => Verdict::INCLUDE,
-            Self::Family(keys) if keys.gap_around(cell.family).is_some() => Verdict::until(Next::Family),
+            Self::Family(keys) if keys.gap_around(cell.family).is_some() => {
+                Verdict::until(Next::Family)
+            }
             Self::Family(_) => Verdict::INCLUDE,
             Self::Qualifier(keys) => match keys.gap_around(cell.qualifier) {
                 None => Verdict::INCLUDE,
@@ -279,7 +314,9 @@ impl Rule {
             Self::ColumnValue(column) if column.is(cell.family, cell.qualifier) => {
                 Verdict::of(column.passes(cell), Next::Cell)
             }
-            Self::ColumnValue(column) if column.family == cell.family && column.qualifier > cell.qualifier => {
+            Self::ColumnValue(column)
+                if column.family == cell.family && column.qualifier > cell.qualifier =>
+            {
                 Verdict::until(Next::Qualifier(column.qualifier.clone()))
             }
             Self::ColumnValue(_) => Verdict::until(Next::Family),
@@ -299,7 +336,9 @@ impl Rule {
                 *columns += u64::from(is_new);
                 Verdict::of(is_new && *columns > page.offset.into(), Next::Column)
             }
-            Self::FirstKeyOnly { found } => Verdict::of(!std::mem::replace(found, true), Next::Family),
+            Self::FirstKeyOnly { found } => {
+                Verdict::of(!std::mem::replace(found, true), Next::Family)
+            }
             Self::KeyOnly(form) => Verdict { form: *form, ..Verdict::INCLUDE },
             Self::SingleColumnValue { column, any_version, passed, .. } => {
                 let is_open = passed.is_none_or(|passed| !passed && *any_version);
@@ -311,7 +350,9 @@ impl Rule {
                     _ => Verdict::INCLUDE,
                 }
             }
-            Self::DependentColumn { column, timestamps } if column.is(cell.family, cell.qualifier) => {
+            Self::DependentColumn { column, timestamps }
+                if column.is(cell.family, cell.qualifier) =>
+            {
                 let passes = column.passes(cell);
                 timestamps.extend(passes.then_some(cell.timestamp));
                 Verdict::of(passes && !column.exclude, Next::Cell)

@@ -7,8 +7,10 @@ use basalt_proto::{Result, bail, error};
 use regex::{Regex, RegexBuilder};
 
 const COMPILED_BYTES: usize = 1 << 20;
-const POSIX_CLASSES: [&str; 13] =
-    ["Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit", "Space"];
+const POSIX_CLASSES: [&str; 13] = [
+    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank",
+    "Cntrl", "XDigit", "Space",
+];
 /// Java's `$` also matches before a final line break.
 const LINE_BREAK: &str = r"(?:\r\n|[\n\r])?";
 
@@ -30,12 +32,16 @@ fn translate(java: &str) -> Result<String> {
         match symbol {
             '\\' => rest = translate_escape(rest.as_str(), &mut out).chars(),
             '+' if after_quantifier => {
-                bail!(InvalidArgument, "cannot use the regular expression {java:?}: it has a possessive quantifier")
+                bail!(
+                    InvalidArgument,
+                    "cannot use the regular expression {java:?}: it has a possessive quantifier"
+                )
             }
             '$' if open_classes == 0 => out.extend([LINE_BREAK, "$"]),
             '~' => out.push_str(r"\~"),
             '[' | ']' => {
-                open_classes = open_classes.saturating_add_signed(if symbol == '[' { 1 } else { -1 });
+                open_classes =
+                    open_classes.saturating_add_signed(if symbol == '[' { 1 } else { -1 });
                 out.push(symbol);
             }
             _ => out.push(symbol),
@@ -49,21 +55,24 @@ fn translate(java: &str) -> Result<String> {
 fn translate_escape<'a>(text: &'a str, out: &mut String) -> &'a str {
     let mut symbols = text.chars();
     let (symbol, rest) = (symbols.next(), symbols.as_str());
-    let (translation, rest) = match (symbol, rest.strip_prefix('{').and_then(|rest| rest.split_once('}'))) {
-        (Some('Q'), _) => {
-            let (quoted, rest) = rest.split_once(r"\E").unwrap_or((rest, ""));
-            (regex::escape(quoted), rest)
-        }
-        (Some(p @ ('p' | 'P')), Some((name, rest))) if POSIX_CLASSES.contains(&name) => {
-            (format!("[[:{}{}:]]", if p == 'P' { "^" } else { "" }, name.to_lowercase()), rest)
-        }
-        (Some(letter @ ('p' | 'P' | 'x')), Some((name, rest))) => (format!(r"\{letter}{{{name}}}"), rest),
-        (Some(letter), _) if letter.is_ascii_alphanumeric() => {
-            (letter_escape(letter).map_or_else(|| format!(r"\{letter}"), str::to_owned), rest)
-        }
-        (Some(literal), _) => (regex::escape(&literal.to_string()), rest),
-        (None, _) => (r"\".to_owned(), rest),
-    };
+    let (translation, rest) =
+        match (symbol, rest.strip_prefix('{').and_then(|rest| rest.split_once('}'))) {
+            (Some('Q'), _) => {
+                let (quoted, rest) = rest.split_once(r"\E").unwrap_or((rest, ""));
+                (regex::escape(quoted), rest)
+            }
+            (Some(p @ ('p' | 'P')), Some((name, rest))) if POSIX_CLASSES.contains(&name) => {
+                (format!("[[:{}{}:]]", if p == 'P' { "^" } else { "" }, name.to_lowercase()), rest)
+            }
+            (Some(letter @ ('p' | 'P' | 'x')), Some((name, rest))) => {
+                (format!(r"\{letter}{{{name}}}"), rest)
+            }
+            (Some(letter), _) if letter.is_ascii_alphanumeric() => {
+                (letter_escape(letter).map_or_else(|| format!(r"\{letter}"), str::to_owned), rest)
+            }
+            (Some(literal), _) => (regex::escape(&literal.to_string()), rest),
+            (None, _) => (r"\".to_owned(), rest),
+        };
     out.push_str(&translation);
     rest
 }
@@ -106,9 +115,12 @@ mod tests {
 
     #[test]
     fn what_cannot_run_in_linear_time_is_refused_by_name() {
-        for (pattern, cause) in
-            [("a*+", "possessive"), (r"(a)\1", "backreferences"), ("a(?=b)", "look-around"), ("(a{999}){999}", "size limit")]
-        {
+        for (pattern, cause) in [
+            ("a*+", "possessive"),
+            (r"(a)\1", "backreferences"),
+            ("a(?=b)", "look-around"),
+            ("(a{999}){999}", "size limit"),
+        ] {
             let error = compile(pattern).unwrap_err().to_string();
             assert!(error.contains(cause) && !error.contains('\n'), "{error}");
         }

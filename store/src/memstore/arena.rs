@@ -111,7 +111,8 @@ impl Arena {
         let timestamp = cell.get_i64_ne();
         let (qualifier_length, value_length) = (cell.get_u32_ne(), cell.get_u32_ne());
         let (qualifier, rest) = cell.split_at(qualifier_length as usize);
-        let key = Key { row: &mutation[..row_length], qualifier, timestamp, kind, sequence, expires };
+        let key =
+            Key { row: &mutation[..row_length], qualifier, timestamp, kind, sequence, expires };
         (key, &rest[..value_length as usize])
     }
 }

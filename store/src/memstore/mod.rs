@@ -107,13 +107,17 @@ struct NewCell<'a> {
 fn effective_cells<'a>(sequence: Sequence, row: &'a [u8], writes: &'a [Write]) -> Vec<NewCell<'a>> {
     let (mut deleted_until, mut deleted_at) = (HashMap::new(), HashSet::new());
     let mut cells = Vec::with_capacity(writes.len());
-    for &Write { family, kind, ref qualifier, timestamp, ref value, expires } in writes.iter().rev() {
+    for &Write { family, kind, ref qualifier, timestamp, ref value, expires } in writes.iter().rev()
+    {
         let column = (!kind.spans_family()).then_some(&qualifier[..]);
         let qualifier = column.unwrap_or_default();
         match kind {
             Kind::Put => {
                 let covers = |column| deleted_until.get(&(family, column)) >= Some(&timestamp);
-                if covers(column) || covers(None) || deleted_at.contains(&(family, column, timestamp)) {
+                if covers(column)
+                    || covers(None)
+                    || deleted_at.contains(&(family, column, timestamp))
+                {
                     continue;
                 }
             }

@@ -82,7 +82,12 @@ struct Matcher {
 impl Matcher {
     /// Returns the place to go on from, unless that is the next cell.
     #[inline]
-    fn visit(&mut self, cell: &BlockCursor, row: &mut OpenRow, filter: &mut Option<Filter>) -> Option<InRow<'_>> {
+    fn visit(
+        &mut self,
+        cell: &BlockCursor,
+        row: &mut OpenRow,
+        filter: &mut Option<Filter>,
+    ) -> Option<InRow<'_>> {
         let key = cell.key();
         if self.wanted.qualifiers.as_ref().is_some_and(|only| column_gap(only, &key).is_some()) {
             return column_gap(self.wanted.qualifiers.as_ref()?, &key);
@@ -99,7 +104,9 @@ impl Matcher {
         {
             return Some(InRow::AfterColumn(self.visibility.column()));
         }
-        if self.visibility.judge(&key) != Fate::Live || key.timestamp > *self.wanted.timestamps.end() {
+        if self.visibility.judge(&key) != Fate::Live
+            || key.timestamp > *self.wanted.timestamps.end()
+        {
             return None;
         }
 

@@ -10,8 +10,8 @@ use basalt_proto::Result;
 use basalt_proto::table::{KeyRange, Row, Sequence};
 use bytes::Bytes;
 
-pub(crate) use self::family::column_gap;
 use self::family::FamilyReader;
+pub(crate) use self::family::column_gap;
 pub use self::row::Piece;
 use self::row::RowReader;
 pub(crate) use self::row::{CELL_OVERHEAD_BYTES, check_row_bytes};
@@ -51,7 +51,12 @@ impl Snapshot {
         Scanner::new(self.clone(), range, query, at)
     }
 
-    async fn readers_of_row(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<Vec<FamilyReader>> {
+    async fn readers_of_row(
+        &self,
+        row: &Bytes,
+        query: &Query,
+        at: ReadPoint,
+    ) -> Result<Vec<FamilyReader>> {
         self.readers(query, &KeyRange::of_row(row), at, may_hold(row)).await
     }
 
@@ -67,7 +72,8 @@ impl Snapshot {
             let family = &self.0.schema.families[wanted.family];
             // Older cells have no bearing on newer ones.
             let is_recent = |share: &Share| share.file.times().newest >= *wanted.timestamps.start();
-            let cursors = self.cursors(family.id, range, |share| is_recent(share) && relevant(share));
+            let cursors =
+                self.cursors(family.id, range, |share| is_recent(share) && relevant(share));
             let merge = Merge::open(cursors).await?;
             let name = self.0.names[wanted.family].clone();
             readers.push(FamilyReader::new(merge, family, name, wanted.clone(), at));
@@ -80,7 +86,12 @@ impl Snapshot {
         Merge::open(self.cursors(family, &KeyRange::of_row(row), may_hold(row))).await
     }
 
-    fn cursors(&self, family: u32, range: &KeyRange, relevant: impl Fn(&Share) -> bool) -> Vec<Cursor> {
+    fn cursors(
+        &self,
+        family: u32,
+        range: &KeyRange,
+        relevant: impl Fn(&Share) -> bool,
+    ) -> Vec<Cursor> {
         let shares = self.0.shares(family).iter().filter(|share| relevant(share));
         (self.0.memstores().map(|memstore| Cursor::of_memstore(memstore, family, range)))
             .chain(shares.map(|share| Cursor::of_share(share, range, Caching::Use)))

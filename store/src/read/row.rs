@@ -83,7 +83,8 @@ impl RowReader {
     /// Starts on a row that is in no [gap](Self::gap_around).
     pub fn begin(&mut self, key: Bytes) {
         self.families.iter_mut().for_each(FamilyReader::start_row);
-        self.row = OpenRow { key, cells: Vec::with_capacity(self.cells_hint), ..OpenRow::default() };
+        self.row =
+            OpenRow { key, cells: Vec::with_capacity(self.cells_hint), ..OpenRow::default() };
         (self.family, self.is_match) = (Some(0), false);
     }
 
@@ -102,7 +103,8 @@ impl RowReader {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.row.bytes + self.families.iter().map(|family| family.merge.buffered_bytes()).sum::<usize>()
+        self.row.bytes
+            + self.families.iter().map(|family| family.merge.buffered_bytes()).sum::<usize>()
     }
 
     /// Reads on for one piece. Returns whether the row has ended.

@@ -35,9 +35,23 @@ enum Mark {
 }
 
 impl Scanner {
-    pub(super) fn new(snapshot: Snapshot, range: KeyRange, mut query: Query, at: ReadPoint) -> Self {
+    pub(super) fn new(
+        snapshot: Snapshot,
+        range: KeyRange,
+        mut query: Query,
+        at: ReadPoint,
+    ) -> Self {
         let reader = RowReader::new(query.filter.take());
-        Self { snapshot, range, query, at, reader, reached: None, upcoming: Vec::new(), is_broken: false }
+        Self {
+            snapshot,
+            range,
+            query,
+            at,
+            reader,
+            reached: None,
+            upcoming: Vec::new(),
+            is_broken: false,
+        }
     }
 
     /// The next piece of a row that has anything stored, or `None` at the end of the region.
@@ -91,7 +105,8 @@ impl Scanner {
                 return Ok(Some(Piece { row, is_last: true, is_match: false, steps: 1 }));
             }
             if reversed {
-                self.reader.families = self.snapshot.readers_of_row(&key, &self.query, self.at).await?;
+                self.reader.families =
+                    self.snapshot.readers_of_row(&key, &self.query, self.at).await?;
             }
             self.reader.begin(key);
         }
@@ -111,7 +126,8 @@ impl Scanner {
             Some(Mark::End) => return Ok(None),
             Some(_) => {}
         }
-        let rows = self.reader.families.iter().filter_map(|family| Some(family.merge.cell()?.key().row));
+        let rows =
+            self.reader.families.iter().filter_map(|family| Some(family.merge.cell()?.key().row));
         Ok(rows.min().map(Bytes::copy_from_slice))
     }
 
@@ -119,9 +135,12 @@ impl Scanner {
     async fn previous_row(&mut self) -> Result<Option<Bytes>> {
         while self.upcoming.is_empty() {
             let rest = self.rest().map(|rest| rest.intersect(&self.snapshot.0.range));
-            let Some(stretch) = rest.and_then(|rest| self.last_stretch(rest)) else { return Ok(None) };
+            let Some(stretch) = rest.and_then(|rest| self.last_stretch(rest)) else {
+                return Ok(None);
+            };
             let families = self.query.families.iter().map(|wanted| self.snapshot.family_id(wanted));
-            let cursors = families.flat_map(|id| self.snapshot.cursors(id, &stretch, overlaps(&stretch)));
+            let cursors =
+                families.flat_map(|id| self.snapshot.cursors(id, &stretch, overlaps(&stretch)));
             let mut merge = Merge::open(cursors.collect()).await?;
             while let Some(cell) = merge.cell() {
                 let row = self.upcoming.push_mut(Bytes::copy_from_slice(cell.key().row));

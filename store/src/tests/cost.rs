@@ -106,7 +106,8 @@ async fn filters_of_keys_seek() {
     disk.flush(&store).await;
     for reversed in [false, true] {
         disk.reads();
-        let query = filtered("PrefixFilter('row0001000') OR RowFilter(=, 'binary:row00090000')", reversed);
+        let query =
+            filtered("PrefixFilter('row0001000') OR RowFilter(=, 'binary:row00090000')", reversed);
         let rows = drain(store.snapshot().scan(KeyRange::default(), query, LATEST)).await.unwrap();
         assert_eq!(rows.iter().filter(|row| !row.cells.is_empty()).count(), 6);
         assert!(rows.len() <= 9 && disk.reads() <= 8, "{} rows were visited", rows.len());
@@ -124,7 +125,8 @@ async fn a_wide_row_comes_in_bounded_pieces_even_if_nothing_matches() {
         ("SKIP ValueFilter(=, 'binary:v')", 5, 20_000),
         ("ColumnPrefixFilter('row0001999')", 1, 10),
     ] {
-        let mut scanner = store.snapshot().scan(KeyRange::default(), filtered(filter, false), LATEST);
+        let mut scanner =
+            store.snapshot().scan(KeyRange::default(), filtered(filter, false), LATEST);
         let mut found = (0, 0);
         while let Some(piece) = scanner.next().await.unwrap() {
             found = (found.0 + 1, found.1 + piece.row.cells.len());

@@ -99,7 +99,8 @@ fn a_malformed_block_is_refused_or_read_to_its_end() {
     let mut builder = BlockBuilder::default();
     for number in 0..40 {
         let (row, sequence) = (&[b'r', number / 2], sequence(number.into()));
-        let key = Key { row, qualifier: &[number], timestamp: 9, kind: Kind::Put, sequence, expires: 20 };
+        let key =
+            Key { row, qualifier: &[number], timestamp: 9, kind: Kind::Put, sequence, expires: 20 };
         builder.push(&key, b"value");
     }
     let sound = builder.seal().to_vec();

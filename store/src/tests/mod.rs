@@ -14,11 +14,17 @@ use bytes::Bytes;
 
 use crate::*;
 
-const LATEST: ReadPoint = ReadPoint { sequence: Sequence { epoch: u64::MAX, counter: u64::MAX }, now_ms: 0 };
+const LATEST: ReadPoint =
+    ReadPoint { sequence: Sequence { epoch: u64::MAX, counter: u64::MAX }, now_ms: 0 };
 
 /// Ids run against the order of names, which is the order of cells.
 fn schema() -> Arc<Schema> {
-    let family = |id, name: &str, max_versions| Family { id, name: name.into(), max_versions, ..Family::default() };
+    let family = |id, name: &str, max_versions| Family {
+        id,
+        name: name.into(),
+        max_versions,
+        ..Family::default()
+    };
     let families = vec![family(2, "a", 1), family(1, "b", 3)];
     Arc::new(Schema { id: 1, name: "t".into(), families, ..Schema::default() })
 }
@@ -171,7 +177,9 @@ async fn a_row_too_large_to_return_is_refused_but_can_be_read_in_parts() {
     assert!(error.to_string().starts_with("row wide is over the limit of 48 MiB"), "{error}");
 
     let columns = basalt_proto::table::Columns { family: "a".into(), qualifiers: vec!["3".into()] };
-    let query = Query::new(&schema(), &Selection { columns: vec![columns], ..Selection::default() }).unwrap();
+    let query =
+        Query::new(&schema(), &Selection { columns: vec![columns], ..Selection::default() })
+            .unwrap();
     let row = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
     assert!(matches!(&row.cells[..], [cell] if cell.value == value));
 }
@@ -218,7 +226,9 @@ async fn rows_outside_a_share_stay_hidden_in_a_wider_region() {
 
 #[test]
 fn kinds_keep_their_codes() {
-    for (kind, code) in [(Kind::Put, 1), (Kind::DeleteVersion, 2), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)] {
+    for (kind, code) in
+        [(Kind::Put, 1), (Kind::DeleteVersion, 2), (Kind::DeleteColumn, 3), (Kind::DeleteFamily, 5)]
+    {
         assert_eq!((kind.code(), Kind::from_code(code)), (code, Ok(kind)));
     }
     assert_eq!(Kind::from_code(4).unwrap_err().kind(), basalt_proto::ErrorKind::NewerFormat);

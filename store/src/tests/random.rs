@@ -119,13 +119,15 @@ impl World {
         self.random.clock += self.random.pick(&[0, 0, 1]);
         self.sequence.counter += 1;
         let (mutation, now_ms): (Mutation, _) = (self.random.mutation(), self.random.clock);
-        let shard = self.shards.iter_mut().find(|shard| shard.range.contains(&mutation.row)).unwrap();
+        let shard =
+            self.shards.iter_mut().find(|shard| shard.range.contains(&mutation.row)).unwrap();
         let may_expire = shard.store.has_expiring() || mutation.has_ttl();
         let prepared = match needs_read(&mutation, may_expire) {
             true => shard.store.snapshot().prepare(&mutation, may_expire, now_ms).await.unwrap(),
             false => Prepared::default(),
         };
-        let (writes, outcome) = prepared.resolve(self.model.schema(), &mutation, now_ms).ok().unzip();
+        let (writes, outcome) =
+            prepared.resolve(self.model.schema(), &mutation, now_ms).ok().unzip();
         assert_eq!(outcome, self.model.apply(&mutation, now_ms), "{mutation:?}");
         let writes = writes.unwrap_or_default();
         shard.store.insert(self.sequence, &mutation.row, &writes);
@@ -134,18 +136,22 @@ impl World {
 
     /// Flushes and compactions start and finish in separate steps, so that they overlap.
     async fn upkeep(&mut self) {
-        let (index, now_ms) = (self.random.rng.random_range(0..self.shards.len()), self.random.clock);
+        let (index, now_ms) =
+            (self.random.rng.random_range(0..self.shards.len()), self.random.clock);
         let family = self.random.pick(&self.model.schema().families);
         let shard = &mut self.shards[index];
         match self.random.rng.random_range(0..100) {
-            0..50 if shard.frozen.is_none() => shard.frozen = Some((shard.store.freeze(now_ms), shard.log.len())),
+            0..50 if shard.frozen.is_none() => {
+                shard.frozen = Some((shard.store.freeze(now_ms), shard.log.len()))
+            }
             0..50 => shard.finish_flush(&self.disk).await,
             choice @ 50..88 => match shard.compaction.take() {
                 Some(compaction) => self.disk.compact(&shard.store, compaction).await,
                 None if choice < 56 => shard.compaction = shard.store.plan_compaction(now_ms),
                 None => {
                     let all = shard.store.plan_major(&family, now_ms);
-                    shard.compaction = all.map(|all| if choice < 72 { any_run(all, &mut self.random) } else { all });
+                    shard.compaction = all
+                        .map(|all| if choice < 72 { any_run(all, &mut self.random) } else { all });
                 }
             },
             88..91 => self.split(index).await,
@@ -202,7 +208,11 @@ impl World {
 
     fn now(&self) -> Past {
         Past {
-            shards: self.shards.iter().map(|shard| (shard.range.clone(), shard.store.snapshot())).collect(),
+            shards: self
+                .shards
+                .iter()
+                .map(|shard| (shard.range.clone(), shard.store.snapshot()))
+                .collect(),
             at: ReadPoint { sequence: self.sequence, now_ms: self.random.clock },
             model: self.model.clone(),
         }
@@ -226,7 +236,8 @@ impl Past {
     async fn check_get(&self, random: &mut Generator) {
         let (row, selection) = (random.row(), random.selection());
         let query = Query::new(self.model.schema(), &selection).unwrap();
-        let found = self.shard(|range| range.contains(&row)).get(&row, &query, self.at).await.unwrap();
+        let found =
+            self.shard(|range| range.contains(&row)).get(&row, &query, self.at).await.unwrap();
         assert_eq!(found, self.model.get(&row, &selection, self.at.now_ms), "{selection:?}");
     }
 
@@ -236,7 +247,9 @@ impl Past {
         let query = Query::directed(self.model.schema(), &selection, reversed).unwrap();
         let (mut rest, mut state, mut rows) = (Some(range.clone()), Vec::new(), Vec::new());
         while let Some(left) = rest {
-            let shard = self.shard(|range| if reversed { range.reaches(&left.end) } else { range.contains(&left.start) });
+            let shard = self.shard(|range| {
+                if reversed { range.reaches(&left.end) } else { range.contains(&left.start) }
+            });
             let mut scanner = shard.scan(left, query.clone().resuming(&state), self.at);
             while let Some(piece) = scanner.next().await.unwrap() {
                 rows.extend(piece.is_match.then_some(piece.row));
@@ -253,7 +266,9 @@ impl Past {
 
 /// With blocks smaller than a master would allow, so that these small files have many.
 fn families(random: &mut Generator) -> [Family; 2] {
-    random.families().map(|family| Family { block_bytes: random.pick(&[1, 100, 1000, 0]), ..family })
+    random
+        .families()
+        .map(|family| Family { block_bytes: random.pick(&[1, 100, 1000, 0]), ..family })
 }
 
 /// Some neighbouring files. On files this small, the policy takes all or none.

@@ -189,7 +189,10 @@ async fn versions_conditions_and_filters_are_spelled_out() {
     for deletion in ["f:x --newest", "f:x --at 3", "f --at 2", "f:y --until 3"] {
         shell.ok(&format!("delete t a {deletion}")).await;
     }
-    assert_eq!(shell.ok("get t a --versions 9").await, "a\tf:x\t4\t4\na\tf:x\t1\t1\na\tf:y\t5\t5\na\tf:y\t4\t4\n");
+    assert_eq!(
+        shell.ok("get t a --versions 9").await,
+        "a\tf:x\t4\t4\na\tf:x\t1\t1\na\tf:y\t5\t5\na\tf:y\t4\t4\n"
+    );
     assert_eq!(shell.ok("get t a --since 2 --before 5").await, "a\tf:x\t4\na\tf:y\t4\n");
 
     shell.ok("put t b f:x=new --if-absent f:x --durability FLUSH --ttl 30d").await;
@@ -210,8 +213,12 @@ async fn schemas_regions_and_snapshots_are_managed() {
     let shell = Shell::start().await;
     shell.ok("namespace create app").await;
     assert_eq!(shell.ok("namespace list").await, "app\ndefault\n");
-    shell.ok("table create app:u f g --ttl 2h --block-size 4KiB --split-at m x --durability async").await;
-    shell.ok("table alter app:u --drop g --change f --min-versions 1 --compression NONE --bloom off").await;
+    shell
+        .ok("table create app:u f g --ttl 2h --block-size 4KiB --split-at m x --durability async")
+        .await;
+    shell
+        .ok("table alter app:u --drop g --change f --min-versions 1 --compression NONE --bloom off")
+        .await;
     shell.fails("table alter app:u --drop f --versions 2", "--add or --change").await;
     shell.ok("put app:u r f:q=kept").await;
     shell.ok("snapshot create app:u before").await;
@@ -221,13 +228,24 @@ async fn schemas_regions_and_snapshots_are_managed() {
     shell.fails("table merge app:u x", "no region of table app:u starts at x").await;
     shell.ok(&format!("table move app:u r {}", shell.0.nodes[0].host)).await;
     shell.ok("table truncate app:u --keep-regions").await;
-    assert_eq!((shell.json("table regions app:u").await.len(), &*shell.ok("count app:u").await), (2, "0\n"));
+    assert_eq!(
+        (shell.json("table regions app:u").await.len(), &*shell.ok("count app:u").await),
+        (2, "0\n")
+    );
     shell.ok("table disable app:u").await;
     shell.fails("get app:u r", "table app:u is disabled").await;
     let family = "f\t1 version, TTL 2h, 1 kept past the TTL, not compressed, 4.0 KiB blocks, no Bloom filter";
-    assert_eq!(shell.ok("table describe app:u").await, format!("{family}\n(durability async)\n(disabled)\n"));
+    assert_eq!(
+        shell.ok("table describe app:u").await,
+        format!("{family}\n(durability async)\n(disabled)\n")
+    );
 
-    for line in ["snapshot restore before", "table enable app:u", "snapshot clone before v", "snapshot drop before"] {
+    for line in [
+        "snapshot restore before",
+        "table enable app:u",
+        "snapshot clone before v",
+        "snapshot drop before",
+    ] {
         shell.ok(line).await;
     }
     assert_eq!([shell.ok("scan app:u").await, shell.ok("scan v").await], ["r\tf:q\tkept\n"; 2]);

@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 
-use basalt_client::{Alteration, Client, Compression, Durability, ErrorKind, Family, Select, Table, TableOptions};
+use basalt_client::{
+    Alteration, Client, Compression, Durability, ErrorKind, Family, Select, Table, TableOptions,
+};
 use basalt_tests::{Cluster, eventually};
 
 use crate::tables::{files_in, load, show, verify};
@@ -52,7 +54,10 @@ async fn a_disabled_table_keeps_its_rows_and_a_truncated_one_its_schema() {
     let cluster = Cluster::start(1).await;
     let (client, stale) = (cluster.client().await, cluster.client().await.table("t"));
     let options = TableOptions::new().split_at(["m", "c", "m"]);
-    let table = client.create_table_with("t", [Family::new("f").with_max_versions(2)], options).await.unwrap();
+    let table = client
+        .create_table_with("t", [Family::new("f").with_max_versions(2)], options)
+        .await
+        .unwrap();
     let (schema, regions) = (table.schema().await.unwrap().families(), starts(&table).await);
     assert_eq!(regions, [&b""[..], b"c", b"m"]);
     load(&stale, 0..10, 10).await;
@@ -85,12 +90,24 @@ async fn a_familys_settings_shape_its_files_and_a_dropped_one_frees_them() {
         client.files().stat(&files_in(&client, STORE).await[0]).await.unwrap().len()
     };
     assert!(stored().await < 2000);
-    let raw = Family::new("f").with_compression(Compression::None).with_block_size(4096).with_bloom_filter(false);
-    assert_eq!(table.alter(Alteration::new().change_family(raw.clone())).await.unwrap().family("f"), Ok(raw));
+    let raw = Family::new("f")
+        .with_compression(Compression::None)
+        .with_block_size(4096)
+        .with_bloom_filter(false);
+    assert_eq!(
+        table.alter(Alteration::new().change_family(raw.clone())).await.unwrap().family("f"),
+        Ok(raw)
+    );
     assert!(stored().await > 100_000);
 
-    assert_fails(table.alter(Alteration::new().drop_family("f").drop_family("g")).await, ErrorKind::InvalidArgument);
-    assert_fails(table.alter(Alteration::new().change_family("h".into())).await, ErrorKind::FamilyNotFound);
+    assert_fails(
+        table.alter(Alteration::new().drop_family("f").drop_family("g")).await,
+        ErrorKind::InvalidArgument,
+    );
+    assert_fails(
+        table.alter(Alteration::new().change_family("h".into())).await,
+        ErrorKind::FamilyNotFound,
+    );
     table.put("s", "f", "q", "in memory").await.unwrap();
     table.alter(Alteration::new().drop_family("f").add_family("f")).await.unwrap();
     assert_eq!(table.count().await, Ok(0));

@@ -45,7 +45,8 @@ struct History {
 
 impl History {
     async fn new(client: Client, seed: u64) -> Self {
-        let mut random = Generator::new(seed, now_ms() - TICK_MS / 2, TICK_MS).with_rows(4 + 8 * (seed % 3) as u32);
+        let mut random = Generator::new(seed, now_ms() - TICK_MS / 2, TICK_MS)
+            .with_rows(4 + 8 * (seed % 3) as u32);
         let families = random.families().map(Family::from_wire).into_iter().chain([CLOCK.into()]);
         let table = client.create_table(&format!("t{seed}"), families).await.unwrap();
         let model = Model::new(table.schema().await.unwrap().into_wire());
@@ -55,7 +56,11 @@ impl History {
     async fn mutate(&mut self) {
         let mut mutation = self.random.mutation();
         let tick = Change { family: CLOCK.into(), ..Change::default() };
-        let wipe = Change { kind: ChangeKind::DeleteFamily.into(), timestamp: Some(i64::MAX), ..tick.clone() };
+        let wipe = Change {
+            kind: ChangeKind::DeleteFamily.into(),
+            timestamp: Some(i64::MAX),
+            ..tick.clone()
+        };
         mutation.changes.extend([wipe, tick]);
         let applied = self.table.mutate(Mutation::from_wire(mutation.clone())).await;
         let outcome = applied.as_ref().ok().map(|applied| Outcome {
@@ -79,14 +84,22 @@ impl History {
         found.push(self.table.get_with(&rows[2], select()).await.unwrap());
         for (row, found) in rows.iter().zip(found) {
             let cells = found.map(|found| found.into_wire().cells).unwrap_or_default();
-            assert_eq!(cells, self.model.get(row, &selection, now_ms()).cells, "{row:?}, {selection:?}");
+            assert_eq!(
+                cells,
+                self.model.get(row, &selection, now_ms()).cells,
+                "{row:?}, {selection:?}"
+            );
         }
     }
 
     async fn check_scan(&mut self) {
         let (range, selection) = (self.random.range(), self.random.selection());
         let (reversed, limit) = (self.random.chance(0.4), self.random.pick(&[1, 3, 1000, 1000]));
-        let scan = Scan::all().start(&range.start).stop(&range.end).limit(limit).select(Select::from_wire(selection.clone()));
+        let scan = Scan::all()
+            .start(&range.start)
+            .stop(&range.end)
+            .limit(limit)
+            .select(Select::from_wire(selection.clone()));
         let rows = self.table.scan(if reversed { scan.reversed() } else { scan });
         let found: Vec<table::Row> = rows.map_ok(Row::into_wire).try_collect().await.unwrap();
         let mut expected = self.model.scan(&range, &selection, reversed, now_ms());
@@ -103,12 +116,16 @@ impl History {
             57..69 => {
                 let regions = table.regions().await.unwrap();
                 let upper = self.random.pick(&regions);
-                table.merge_at(if upper.start().is_empty() { &row } else { upper.start() }).await.unwrap();
+                table
+                    .merge_at(if upper.start().is_empty() { &row } else { upper.start() })
+                    .await
+                    .unwrap();
             }
             69..76 => table.move_region(&row, &cluster.nodes[node].host).await.unwrap(),
             76..86 => {
                 let families = self.random.families().map(Family::from_wire);
-                let schema = table.alter(families.into_iter().fold(Alteration::new(), Alteration::change_family));
+                let schema = table
+                    .alter(families.into_iter().fold(Alteration::new(), Alteration::change_family));
                 self.model.alter(schema.await.unwrap().into_wire(), now_ms());
             }
             86..89 => {
@@ -121,7 +138,13 @@ impl History {
                     self.client.drop_snapshot(table.name()).await.unwrap();
                     self.model = model;
                 }
-                None => self.snapshot = table.snapshot(table.name()).await.map(|_| Some(self.model.clone())).unwrap(),
+                None => {
+                    self.snapshot = table
+                        .snapshot(table.name())
+                        .await
+                        .map(|_| Some(self.model.clone()))
+                        .unwrap()
+                }
             },
             _ => {
                 cluster.nodes[node].kill();

@@ -139,7 +139,8 @@ async fn a_retry_is_recognised_after_replay_flush_and_split() {
             value: 1i64.to_be_bytes().to_vec().into(),
             ..Change::default()
         };
-        let mutations = vec![table::Mutation { row: "r".into(), changes: vec![change], condition: None }];
+        let mutations =
+            vec![table::Mutation { row: "r".into(), changes: vec![change], condition: None }];
         let id = CallId { session: vec![9; 16].into(), serial, age_ms: age.as_millis() as u32 };
         let direct = Direct::locate(&client).await;
         match direct.call(Some(id), Mutate { mutations, indexes: vec![0], durability: 0 }).await? {
@@ -258,7 +259,8 @@ async fn a_lost_store_file_takes_out_only_its_region_until_it_is_back() {
     let table = client.create_table_with("t", ["f"], options).await.unwrap();
     load(&table, 0..500, 1000).await;
     table.flush().await.unwrap();
-    let (path, files) = (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
+    let (path, files) =
+        (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
     let bytes = files.read(&path).await.unwrap();
 
     files.remove(&path).await.unwrap();
@@ -267,12 +269,19 @@ async fn a_lost_store_file_takes_out_only_its_region_until_it_is_back() {
     load(&table, 500..600, 1000).await;
     let impatient = client.with_timeout(Duration::from_secs(1)).unwrap().table("t");
     eventually("a read names the file", async || {
-        impatient.get(0u64.to_be_bytes()).await.unwrap_err().to_string().contains(&path).then_some(())
+        impatient
+            .get(0u64.to_be_bytes())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains(&path)
+            .then_some(())
     })
     .await;
     assert!(client.status().await.unwrap().tables_problem.unwrap().contains(&path));
 
-    let mut restored = files.create_with(&path, basalt_client::CreateOptions::new().atomic(true)).await.unwrap();
+    let mut restored =
+        files.create_with(&path, basalt_client::CreateOptions::new().atomic(true)).await.unwrap();
     restored.write_bytes(bytes).await.unwrap();
     restored.close().await.unwrap();
     verify(&table, 0..600, 1000).await;
@@ -293,12 +302,16 @@ async fn a_second_failure_during_recovery_loses_nothing() {
     load(&table, 0..200, 50).await;
 
     // With its store file away, each new owner is held in the middle of recovery.
-    let (path, files) = (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
+    let (path, files) =
+        (files_in(&client, "/.basalt/store").await.remove(0), system_files(&cluster).await);
     files.rename(&path, "/.basalt/away").await.unwrap();
     for _ in 0..2 {
         let victim = owner(&cluster, &table).await;
         cluster.nodes[victim].kill();
-        eventually("another server has the region", async || (owner(&cluster, &table).await != victim).then_some(())).await;
+        eventually("another server has the region", async || {
+            (owner(&cluster, &table).await != victim).then_some(())
+        })
+        .await;
     }
     files.rename("/.basalt/away", &path).await.unwrap();
     verify(&table, 0..200, 50).await;

@@ -17,9 +17,13 @@ async fn under_load(table: &Table, disturb: impl AsyncFnOnce(&dyn Fn() -> u64)) 
     let keys = || (0..ROWS).map(u64::to_be_bytes);
     let (done, rounds) = (AtomicBool::new(false), AtomicU64::new(0));
     let round = async || {
-        let applied = table.batch(keys().map(|key| Mutation::new(key).increment("f", "n", 1))).await.unwrap();
+        let applied =
+            table.batch(keys().map(|key| Mutation::new(key).increment("f", "n", 1))).await.unwrap();
         let expected = rounds.fetch_add(1, Relaxed) as i64 + 1;
-        assert!(applied.iter().all(|one| one.counters() == [expected]), "round {expected}: {applied:?}");
+        assert!(
+            applied.iter().all(|one| one.counters() == [expected]),
+            "round {expected}: {applied:?}"
+        );
     };
     round().await;
     let write = async {
@@ -31,7 +35,11 @@ async fn under_load(table: &Table, disturb: impl AsyncFnOnce(&dyn Fn() -> u64)) 
         while !done.load(Relaxed) {
             let acknowledged = rounds.load(Relaxed) as i64;
             let scan = Scan::all().select(Select::all().family("f"));
-            let mut rows: Vec<_> = table.scan(if reversed { scan.reversed() } else { scan }).try_collect().await.unwrap();
+            let mut rows: Vec<_> = table
+                .scan(if reversed { scan.reversed() } else { scan })
+                .try_collect()
+                .await
+                .unwrap();
             if reversed {
                 rows.reverse();
             }
@@ -98,7 +106,8 @@ async fn every_operation_outlives_the_leading_master() {
     let kill = async |rounds: &dyn Fn() -> u64| {
         for more in [3, 7, 12, 20] {
             let goal = (rounds() + more, cycles.load(Relaxed) + 1);
-            let has_moved_on = async || (rounds() >= goal.0 && cycles.load(Relaxed) >= goal.1).then_some(());
+            let has_moved_on =
+                async || (rounds() >= goal.0 && cycles.load(Relaxed) >= goal.1).then_some(());
             eventually("the work moves on", has_moved_on).await;
             let leader = async || cluster.position(&client.status().await.ok()?.masters.leader?);
             let leader = eventually("a master leads", leader).await;
@@ -148,7 +157,8 @@ async fn a_drained_node_hands_its_regions_over() {
         let host = cluster.nodes[3].host.clone();
         table.move_region("", &host).await.unwrap();
         cluster.cli(["admin", "drain", &host]).await.text();
-        let servers = eventually("every region has a server", async || servers(&cluster, &table).await);
+        let servers =
+            eventually("every region has a server", async || servers(&cluster, &table).await);
         assert!(!servers.await.contains(&3));
         cluster.nodes[3].kill();
     })

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use basalt_client::{
-    Alteration, Client, Compare, Condition, ErrorKind, Family, Filter, Mutation, Operator, Row, Scan, Select, Table, TableOptions,
+    Alteration, Client, Compare, Condition, ErrorKind, Family, Filter, Mutation, Operator, Row,
+    Scan, Select, Table, TableOptions,
 };
 use basalt_tests::{Cluster, eventually};
 use futures::TryStreamExt;
@@ -249,8 +250,15 @@ async fn of_many_rivals_one_wins_each_check_and_mutate() {
     let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
     for round in 0..5u8 {
         let claim = |rival: u8| {
-            let free = if round == 0 { !Condition::exists("f", "round") } else { Condition::equals("f", "round", [round - 1]) };
-            table.check_and_mutate(free, Mutation::new("r").put("f", "round", [round]).append("f", "winners", [rival]))
+            let free = if round == 0 {
+                !Condition::exists("f", "round")
+            } else {
+                Condition::equals("f", "round", [round - 1])
+            };
+            table.check_and_mutate(
+                free,
+                Mutation::new("r").put("f", "round", [round]).append("f", "winners", [rival]),
+            )
         };
         let won = try_join_all((0..20).map(claim)).await.unwrap();
         assert_eq!(won.iter().filter(|won| **won).count(), 1);
@@ -261,11 +269,22 @@ async fn of_many_rivals_one_wins_each_check_and_mutate() {
 #[tokio::test]
 async fn a_condition_tests_only_the_newest_version() {
     let cluster = Cluster::start(1).await;
-    let table = cluster.client().await.create_table("t", [Family::new("f").with_max_versions(3)]).await.unwrap();
-    table.mutate(Mutation::new("r").at(1).put("f", "q", "old").at(2).put("f", "q", "new")).await.unwrap();
+    let table = cluster
+        .client()
+        .await
+        .create_table("t", [Family::new("f").with_max_versions(3)])
+        .await
+        .unwrap();
+    table
+        .mutate(Mutation::new("r").at(1).put("f", "q", "old").at(2).put("f", "q", "new"))
+        .await
+        .unwrap();
     for (value, holds) in [("old", false), ("new", true)] {
         let mark = Mutation::new("r").put("f", "mark", "");
-        assert_eq!(table.check_and_mutate(Condition::equals("f", "q", value), mark).await, Ok(holds));
+        assert_eq!(
+            table.check_and_mutate(Condition::equals("f", "q", value), mark).await,
+            Ok(holds)
+        );
     }
 }
 
@@ -273,11 +292,18 @@ async fn a_condition_tests_only_the_newest_version() {
 async fn cells_expire_by_the_servers_clock() {
     let cluster = Cluster::start(1).await;
     let brief = Duration::from_millis(50);
-    let families = [Family::new("f"), Family::new("g").with_ttl(brief), Family::new("h").with_ttl(brief).with_min_versions(1)];
+    let families = [
+        Family::new("f"),
+        Family::new("g").with_ttl(brief),
+        Family::new("h").with_ttl(brief).with_min_versions(1),
+    ];
     let table = cluster.client().await.create_table("t", families).await.unwrap();
     let lasting = Mutation::new("r").put("f", "a", "1").put("g", "b", "2").put("h", "c", "3");
     table.mutate(lasting.ttl(brief).put("f", "d", "4")).await.unwrap();
-    eventually("two cells expire", async || (show(&table, "r", Select::all()).await == "f:a=1 h:c=3").then_some(())).await;
+    eventually("two cells expire", async || {
+        (show(&table, "r", Select::all()).await == "f:a=1 h:c=3").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -285,7 +311,10 @@ async fn a_row_too_wide_for_a_get_is_scanned_whole_or_in_pieces() {
     let cluster = Cluster::start(1).await;
     let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
     let value = |column: u8| vec![column; 1 << 20];
-    table.batch((0..50).map(|column| Mutation::new("wide").put("f", [column], value(column)))).await.unwrap();
+    table
+        .batch((0..50).map(|column| Mutation::new("wide").put("f", [column], value(column))))
+        .await
+        .unwrap();
     table.put("x", "f", "q", "next").await.unwrap();
     assert!(table.get("wide").await.unwrap_err().to_string().contains("limit of 48 MiB"));
 
@@ -311,7 +340,8 @@ async fn a_filter_is_applied_across_regions_and_many_rows_are_got_in_order() {
     let options = TableOptions::new().split_at([3000u64, 1000].map(u64::to_be_bytes));
     let table = cluster.client().await.create_table_with("t", ["f"], options).await.unwrap();
     load(&table, 0..4000, 2000).await;
-    let count = async |filter| keys(&table, Scan::all().select(Select::all().filter(filter))).await.len();
+    let count =
+        async |filter| keys(&table, Scan::all().select(Select::all().filter(filter))).await.len();
     assert_eq!(count(Filter::value(Compare::bytes(Operator::Equal, "nothing"))).await, 0);
     assert_eq!(count(Filter::page(1500)).await, 1500);
 
@@ -326,16 +356,24 @@ async fn each_limit_is_reached_and_then_refused_by_name() {
     let cluster = Cluster::start(1).await;
     let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
     let refused = |error: basalt_client::Error, cause: &str| {
-        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(cause), "{error}");
+        assert!(
+            error.kind() == ErrorKind::InvalidArgument && error.to_string().contains(cause),
+            "{error}"
+        );
     };
     let (key, value) = (vec![b'k'; 32_767], vec![0; 10 << 20]);
     table.put(&key, "f", "q", &value).await.unwrap();
-    refused(table.put([&key[..], b"k"].concat(), "f", "q", "").await.unwrap_err(), "limit of 32767");
+    refused(
+        table.put([&key[..], b"k"].concat(), "f", "q", "").await.unwrap_err(),
+        "limit of 32767",
+    );
     let longer = Mutation::new(&key).put("f", "other", "").append("f", "q", "!");
     refused(table.mutate(longer).await.unwrap_err(), "a value of 10485761 bytes");
     refused(table.get_many(vec!["r"; 100_001], Select::all()).await.unwrap_err(), "at most 100000");
 
-    let nested = |depth| Select::all().filter((1..depth).fold(Filter::key_only(), |inner, _| Filter::all([inner])));
+    let nested = |depth| {
+        Select::all().filter((1..depth).fold(Filter::key_only(), |inner, _| Filter::all([inner])))
+    };
     assert_eq!(show(&table, "absent", nested(40)).await, "");
     let deep = Mutation::new(&key).when(Condition::matches(nested(40))).delete_column("f", "other");
     assert!(!table.mutate(deep).await.unwrap().is_skipped());

@@ -65,9 +65,12 @@ pub async fn run(client: &Client, args: DrainArgs) -> Result<()> {
 /// The last region server that is not being drained is where they go.
 async fn has_regions_to_move(client: &Client, address: &str) -> Result<bool> {
     let status = client.status().await?;
-    let stays = |address: &str| !status.data_nodes.iter().any(|node| node.draining && node.address == address);
+    let stays = |address: &str| {
+        !status.data_nodes.iter().any(|node| node.draining && node.address == address)
+    };
     let servers = || status.region_servers.iter();
-    Ok(servers().any(|server| server.address == address && server.regions > 0) && servers().any(|server| stays(&server.address)))
+    Ok(servers().any(|server| server.address == address && server.regions > 0)
+        && servers().any(|server| stays(&server.address)))
 }
 
 fn progress(Dependents { blocks, open_files, examples, .. }: &Dependents) -> String {

@@ -32,7 +32,9 @@ pub enum AdminCommand {
 pub async fn run(cluster: &str, command: AdminCommand) -> Result<()> {
     match command {
         AdminCommand::Drain(args) => drain::run(&connect(cluster).await?, args).await,
-        AdminCommand::Balancer { enabled } => Ok(connect(cluster).await?.set_balancer(enabled).await?),
+        AdminCommand::Balancer { enabled } => {
+            Ok(connect(cluster).await?.set_balancer(enabled).await?)
+        }
         AdminCommand::Forget { host } => {
             Ok(connect(cluster).await?.files().forget_data_node(&host).await?)
         }
