@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use basalt_client::Client;
 use basalt_proto::block::Block;
 use basalt_proto::namenode::{AddBlock, Complete, Create};

@@ -111,11 +111,14 @@ impl RowReader {
     async fn gather(&mut self) -> Result<bool> {
         (self.row.steps, self.row.byte_limit) = (0, self.row.bytes + PIECE_BYTES);
         while let Some(family) = self.family {
-            match self.families.get_mut(family) {
-                Some(reader) if !reader.read(&mut self.row, &mut self.filter).await? => break,
-                Some(_) => self.family = Some(family + 1),
-                None => self.family = None,
+            let Some(reader) = self.families.get_mut(family) else {
+                self.family = None;
+                break;
+            };
+            if !reader.read(&mut self.row, &mut self.filter).await? {
+                break;
             }
+            self.family = Some(family + 1);
         }
         check_row_bytes(&self.row.key, self.row.bytes)?;
         Ok(self.family.is_none())

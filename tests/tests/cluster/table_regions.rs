@@ -103,7 +103,7 @@ async fn every_operation_outlives_the_leading_master() {
             cycles.fetch_add(1, Relaxed);
         }
     };
-    let kill = async |rounds: &dyn Fn() -> u64| {
+    let mut kill = async |rounds: &dyn Fn() -> u64| {
         for more in [3, 7, 12, 20] {
             let goal = (rounds() + more, cycles.load(Relaxed) + 1);
             let has_moved_on =
@@ -116,7 +116,7 @@ async fn every_operation_outlives_the_leading_master() {
         }
         done.store(true, Relaxed);
     };
-    under_load(&table, async |rounds| drop(tokio::join!(operate, kill(rounds)))).await;
+    under_load(&table, async |rounds| tokio::join!(operate, kill(rounds)).0).await;
 }
 
 #[tokio::test]

@@ -67,7 +67,8 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
 }
 
 fn choose_family(schema: &Schema, chosen: Option<String>) -> Result<String> {
-    let names: Vec<_> = schema.families().iter().map(|family| family.name()).collect();
+    let families = schema.families();
+    let names: Vec<_> = families.iter().map(|family| family.name()).collect();
     let (table, known) = (schema.name(), names.join(", "));
     match (chosen, &names[..]) {
         (Some(name), _) if names.contains(&name.as_str()) => Ok(name),
