@@ -34,7 +34,7 @@ enum Command {
     /// Run a node, until it is told to stop
     Start(node::StartArgs),
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
 }
 
 fn main() -> ExitCode {
@@ -60,7 +60,7 @@ fn run(arguments: &ArgMatches) -> anyhow::Result<()> {
         }
         Command::Client(command) => {
             let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
-            let result = runtime.block_on(commands::run(&cluster, command));
+            let result = runtime.block_on(commands::run(&cluster, *command));
             // A thread may be waiting for standard input, and must not hold up the exit.
             runtime.shutdown_background();
             result
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn a_usage_error_is_one_line_that_leads_with_its_cause() {
         let missing =
-            "the following required arguments were not provided: <ROW>; usage: basalt get";
+            "the following required arguments were not provided: <ROW>...; usage: basalt get";
         assert!(misuse("basalt get t").starts_with(missing), "{}", misuse("basalt get t"));
         assert!(misuse("basalt scna t").starts_with("unrecognized subcommand 'scna'; tip: "));
         assert!(misuse("basalt put t r f:q").ends_with("a cell is FAMILY:QUALIFIER=VALUE"));

@@ -113,15 +113,14 @@ impl Draft {
             .iter()
             .rposition(|version| version.expires >= self.now_ms)
             .map_or(0, |at| at + 1);
-        if let Some(expired) =
-            versions.drain(kept..).next().filter(|expired| expired.timestamp > timestamp)
-        {
+        if let Some(expired) = versions.get(kept).filter(|expired| expired.timestamp > timestamp) {
             writes.push(Write::marker(
                 family,
                 Kind::DeleteColumn,
                 put.qualifier.clone(),
                 expired.timestamp,
             ));
+            versions.truncate(kept);
         }
         let version = Version { timestamp, expires, value: put.value.clone() };
         match versions.binary_search_by(|other| timestamp.cmp(&other.timestamp)) {

@@ -14,7 +14,7 @@ use super::owned;
 /// # use basalt_client::{Compare, Filter, Operator};
 /// let built = Filter::prefix("user/").and(Filter::value(Compare::bytes(Operator::Greater, "m")));
 /// assert_eq!(built, Filter::parse("PrefixFilter('user/') AND ValueFilter(>, 'binary:m')")?);
-/// # basalt_client::Result::Ok(())
+/// # Ok::<_, basalt_client::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]

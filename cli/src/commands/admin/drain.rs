@@ -44,12 +44,12 @@ pub async fn run(client: &Client, args: DrainArgs) -> Result<()> {
     loop {
         let node = fs.data_nodes().await?.into_iter().find(|node| node.address == address);
         let node = node.filter(|node| node.draining).context("the drain has been cancelled")?;
+        let is_empty = node.dependents.as_ref().is_some_and(|dependents| dependents.is_empty());
+        if is_empty && !has_regions_to_move(client, &address).await? {
+            break;
+        }
         match node.dependents {
-            Some(dependents) if dependents.is_empty() => {
-                if !has_regions_to_move(client, &address).await? {
-                    break;
-                }
-            }
+            _ if is_empty => {}
             _ if !node.alive => bail!("{address} does not answer, so it cannot be drained"),
             Some(dependents) if shown.as_ref() != Some(&dependents) => {
                 writeln!(io::stdout(), "{}", progress(&dependents))?;
