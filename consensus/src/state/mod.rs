@@ -141,6 +141,8 @@ fn options(cache_bytes: usize) -> Options {
     options.set_memtable_prefix_bloom_ratio(0.02);
     // Small files have filters and indexes that fit in a shard of the cache.
     options.set_target_file_size_base(16 << 20);
+    // Snapshots flush small files that span all keys, and every few of them rewrite the top level.
+    options.set_max_bytes_for_level_base(16 << 20);
     options
 }
 
