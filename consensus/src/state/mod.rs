@@ -15,7 +15,9 @@ use basalt_proto::Result;
 pub use image::{Checkpoint, Image};
 use openraft::StoredMembership;
 use prost::Message;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, WriteOptions};
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, Options, WriteOptions,
+};
 use tokio::sync::watch;
 
 use self::view::{MachineKeys, Reader};
@@ -131,6 +133,10 @@ fn options(cache_bytes: usize) -> Options {
     table.set_bloom_filter(10.0, false);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // A whole file's filter may outweigh a shard of the cache, and be read again for every key.
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
+    table.set_pin_top_level_index_and_filter(true);
 
     let mut options = database::frugal_options(WRITE_BUFFER_BYTES);
     options.create_if_missing(true);
@@ -139,7 +145,6 @@ fn options(cache_bytes: usize) -> Options {
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_memtable_whole_key_filtering(true);
     options.set_memtable_prefix_bloom_ratio(0.02);
-    // Small files have filters and indexes that fit in a shard of the cache.
     options.set_target_file_size_base(16 << 20);
     // Snapshots flush small files that span all keys, and every few of them rewrite the top level.
     options.set_max_bytes_for_level_base(16 << 20);
