@@ -22,6 +22,9 @@
 //!
 //! Every call rides out restarts and elections by retrying until the client's
 //! [timeout](ClientBuilder::timeout), and a retried change takes effect once.
+//!
+//! What is documented here stays compatible. Hidden items are not part of the SDK, and nor are
+//! [`ErrorKind`]'s conversions to and from protobuf's names and numbers.
 
 #![warn(missing_docs)]
 

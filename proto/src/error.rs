@@ -60,18 +60,21 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self { kind: error.kind.into(), message: error.message.to_string() }
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::new(failure.kind(), failure.message)
     }
 }
 
+#[doc(hidden)]
 impl From<prost::DecodeError> for Error {
     fn from(error: prost::DecodeError) -> Self {
         Self::new(ErrorKind::Corrupt, error.to_string())
