@@ -179,9 +179,16 @@ impl Generator {
         };
         let mut filters: Vec<_> =
             self.maybe(0.35, |this| this.plain_filter(2)).into_iter().collect();
+        let plain = filters.len();
         if self.chance(0.3) {
             filters.push(self.remembering_filter());
-        } else if self.chance(0.15) {
+        }
+        // What a filter counts, or leaves out at the row's end, is not modelled beside a limit.
+        let takes_limit = |filter: &Filter| match &filter.kind {
+            Some(Kind::SingleColumnValue(single)) => !single.exclude,
+            kind => matches!(kind, Some(Kind::Skip(_))),
+        };
+        if filters.get(plain).is_none_or(takes_limit) && self.chance(0.2) {
             selection.family_offset = self.rng.random_range(0..3);
             selection.family_limit = self.maybe(0.7, |this| this.rng.random_range(0..4));
         }

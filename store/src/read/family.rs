@@ -116,10 +116,11 @@ impl Matcher {
         if verdict.include && self.versions == self.wanted.versions {
             self.is_column_closed = true;
         } else if verdict.include {
-            if self.matched == self.wanted.end {
+            let is_past_limit = self.matched >= self.wanted.end;
+            if is_past_limit && !filter.as_ref().is_some_and(Filter::needs_whole_rows) {
                 return Some(InRow::End);
             }
-            if self.matched >= self.wanted.offset {
+            if !is_past_limit && self.matched >= self.wanted.offset {
                 let (qualifier, value) = cell.shared();
                 let value = verdict.form.of(value);
                 row.push(Cell { family: self.name.clone(), qualifier, timestamp, value });
