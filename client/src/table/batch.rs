@@ -1,10 +1,11 @@
 //! Sending mutations to their regions.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use basalt_proto::regionserver::Mutate;
-use basalt_proto::{Error, Result, table};
+use basalt_proto::{Error, ErrorKind, Result, error, table};
 use prost::Message;
 
 use super::locate::{Route, Target};
@@ -80,17 +81,20 @@ impl Table {
         &self,
         mutations: impl IntoIterator<Item = Mutation>,
     ) -> Result<Vec<Applied>, BatchError> {
-        let mutations: Vec<_> = mutations.into_iter().map(Mutation::into_wire).collect();
-        let fits = table::check_batch_length(mutations.len());
-        let check = |mutation: &table::Mutation| fits.clone().and_then(|()| mutation.check());
-        let mut results: Vec<_> =
-            mutations.iter().map(|mutation| check(mutation).map(|()| Applied::default())).collect();
+        let check = |mutation: Mutation| {
+            (mutation.check().map(|()| Applied::default()), mutation.into_wire())
+        };
+        let (mut results, mutations): (Vec<_>, Vec<_>) = mutations.into_iter().map(check).unzip();
+        if let Err(too_long) = table::check_batch_length(mutations.len()) {
+            results.fill(Err(too_long));
+        }
         let mut pending: Vec<Item> = (0..).zip(&mutations).collect();
         pending.retain(|&(index, _)| results[index as usize].is_ok());
 
         let mut retry = Retry::once_only(&self.client);
+        let mut in_doubt = HashSet::new();
         while !pending.is_empty() {
-            for (index, result) in self.round(&pending, &retry).await {
+            for (index, result) in self.round(&pending, &retry, &mut in_doubt).await {
                 results[index as usize] = result;
             }
             let transient = |index: u32| {
@@ -105,14 +109,27 @@ impl Table {
                     .for_each(|(index, _)| results[index as usize] = Err(gave_up.clone()));
             }
         }
+        for index in in_doubt {
+            // Only a region's receipts can tell, and a disabled table has no region to ask.
+            if let Err(refusal) = &mut results[index as usize]
+                && refusal.kind() == ErrorKind::TableDisabled
+            {
+                *refusal = error!(TimedOut, "a write may or may not have taken effect: {refusal}");
+            }
+        }
         match results.iter().find_map(|result| result.as_ref().err()) {
             Some(first) => Err(BatchError { first: first.clone(), results }),
             None => Ok(results.into_iter().flatten().collect()),
         }
     }
 
-    /// Makes one attempt at every pending mutation.
-    async fn round(&self, pending: &[Item<'_>], retry: &Retry<'_>) -> Results {
+    /// Makes one attempt at every pending mutation, and notes those that may have taken effect unanswered.
+    async fn round(
+        &self,
+        pending: &[Item<'_>],
+        retry: &Retry<'_>,
+        in_doubt: &mut HashSet<u32>,
+    ) -> Results {
         let mut shares: Vec<(Arc<Route>, Vec<Item>)> = Vec::new();
         let mut results = Results::with_capacity(pending.len());
         for (position, &item) in pending.iter().enumerate() {
@@ -132,12 +149,21 @@ impl Table {
             }
         }
         let sends = shares.iter().map(|(route, share)| self.send(route, share, retry));
-        results.extend(futures::future::join_all(sends).await.into_iter().flatten());
+        for (sent, unanswered) in futures::future::join_all(sends).await {
+            results.extend(sent);
+            in_doubt.extend(unanswered.iter().map(|&(index, _)| index));
+        }
         results
     }
 
-    /// Sends a region its share, in order, and stops at the first request that fails.
-    async fn send(&self, route: &Arc<Route>, mut share: &[Item<'_>], retry: &Retry<'_>) -> Results {
+    /// Sends a region its share, in order, and stops at the first request that fails. Also gives
+    /// the mutations of that request, if they may have taken effect.
+    async fn send<'a>(
+        &self,
+        route: &Arc<Route>,
+        mut share: &'a [Item<'a>],
+        retry: &Retry<'_>,
+    ) -> (Results, &'a [Item<'a>]) {
         let mut results = Results::with_capacity(share.len());
         while !share.is_empty() {
             let (items, rest) = share.split_at(request_length(share));
@@ -154,7 +180,9 @@ impl Table {
                 Ok(reply) => reply,
                 Err(failure) => {
                     results.extend(all_failed(share, &failure));
-                    break;
+                    let is_refusal =
+                        matches!(failure.kind(), ErrorKind::WrongRegion | ErrorKind::Busy);
+                    return (results, if is_refusal { &[] } else { items });
                 }
             };
             let mut outcomes = reply.outcomes.into_iter().peekable();
@@ -166,7 +194,7 @@ impl Table {
             }));
             share = rest;
         }
-        results
+        (results, &[])
     }
 }
 

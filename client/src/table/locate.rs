@@ -161,7 +161,10 @@ impl Table {
         let reply = tokio::select! {
             biased;
             reply = Service::<RegionServer>::serve(&*route.server, header, request) => reply,
-            () = superseded => Err(error!(WrongRegion, "{} has lost its region", route.server.address())),
+            () = superseded => {
+                self.regions.forget(route);
+                Err(error!(Unavailable, "{} has lost its region", route.server.address()))
+            }
         };
         M::from_reply(reply.inspect_err(|failure| match failure.kind() {
             ErrorKind::WrongRegion => self.regions.forget(route),

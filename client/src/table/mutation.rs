@@ -2,6 +2,7 @@ use std::ops::Not;
 use std::time::Duration;
 
 use basalt_proto::table::{self, Change, ChangeKind};
+use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
 use super::{Compare, Filter, Operator, Select, ValueTest, Wire, owned, ttl_ms};
@@ -20,6 +21,9 @@ pub struct Mutation {
     message: table::Mutation,
     timestamp: Option<i64>,
     ttl_ms: u64,
+    /// No change has taken the timestamp, or the TTL, since it was set.
+    is_timestamp_unused: bool,
+    is_ttl_unused: bool,
 }
 
 impl Mutation {
@@ -35,14 +39,16 @@ impl Mutation {
         self
     }
 
-    /// Lets the cells that follow expire this long after their timestamps.
+    /// Lets the cells that follow expire this long after their timestamps. If none follows, the
+    /// mutation is refused.
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl_ms: ttl_ms(ttl), ..self }
+        Self { ttl_ms: ttl_ms(ttl), is_ttl_unused: true, ..self }
     }
 
     /// Gives the changes that follow this timestamp, in milliseconds, instead of the server's time.
+    /// If none follows, the mutation is refused.
     pub fn at(self, timestamp: i64) -> Self {
-        Self { timestamp: Some(timestamp), ..self }
+        Self { timestamp: Some(timestamp), is_timestamp_unused: true, ..self }
     }
 
     /// Writes a cell.
@@ -96,11 +102,24 @@ impl Mutation {
         &self.message.row
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        self.message.check()?;
+        if self.is_timestamp_unused {
+            bail!(InvalidArgument, "`at` applies to the changes that follow it, and none does");
+        }
+        if self.is_ttl_unused {
+            bail!(InvalidArgument, "`ttl` applies to the cells that follow it, and none does");
+        }
+        Ok(())
+    }
+
     fn with(mut self, kind: ChangeKind, family: &str, qualifier: &[u8], value: &[u8]) -> Self {
         // One allocation for all three.
         let mut value = Bytes::from([family.as_bytes(), qualifier, value].concat());
         let (family, qualifier) = (value.split_to(family.len()), value.split_to(qualifier.len()));
         let (timestamp, ttl_ms) = (self.timestamp, if kind.is_delete() { 0 } else { self.ttl_ms });
+        self.is_timestamp_unused = false;
+        self.is_ttl_unused &= kind.is_delete();
         self.message.changes.push(Change {
             kind: kind.into(),
             family,
@@ -117,7 +136,13 @@ impl Wire for Mutation {
     type Message = table::Mutation;
 
     fn from_wire(message: table::Mutation) -> Self {
-        Self { message, timestamp: None, ttl_ms: 0 }
+        Self {
+            message,
+            timestamp: None,
+            ttl_ms: 0,
+            is_timestamp_unused: false,
+            is_ttl_unused: false,
+        }
     }
 
     fn into_wire(self) -> table::Mutation {
@@ -158,5 +183,20 @@ impl Not for Condition {
 
     fn not(self) -> Self {
         Self(table::Condition { negated: !self.0.negated, ..self.0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timestamp_or_ttl_that_nothing_follows_is_refused() {
+        let (row, day) = (|| Mutation::new("r"), Duration::from_secs(86_400));
+        let refusal = |mutation: Mutation| mutation.check().unwrap_err().to_string();
+        assert!(refusal(row().delete_row().at(100)).starts_with("`at`"));
+        assert!(refusal(row().put("f", "q", "v").ttl(day)).starts_with("`ttl`"));
+        assert!(refusal(row().ttl(day).delete_row()).starts_with("`ttl`"));
+        assert_eq!(row().at(100).ttl(day).delete_row().put("f", "q", "v").check(), Ok(()));
     }
 }

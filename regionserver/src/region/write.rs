@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
 use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
-use basalt_proto::{Result, bail};
+use basalt_proto::{ErrorKind, Result, bail, error};
 use basalt_store::{Kind, NEVER, Prepared, Write, needs_read};
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -26,6 +26,7 @@ type Item<'a> = (u32, &'a Mutation);
 
 impl Region {
     /// `patience` bounds only the wait for memory and disk space, after which nothing has been written.
+    /// `WrongRegion` and `Busy` always mean that this attempt wrote nothing.
     pub async fn mutate(
         &self,
         id: Option<&CallId>,
@@ -38,7 +39,21 @@ impl Region {
             .or(self.schema.durability())
             .or(Durability::Sync);
         self.wait_for_room(call, patience).await?;
+        let mut has_begun = false;
+        let written = self.write(call, request, durability, &mut has_begun).await;
+        written.map_err(|cause| match cause.kind() {
+            ErrorKind::WrongRegion | ErrorKind::Busy if has_begun => error!(Unavailable, "{cause}"),
+            _ => cause,
+        })
+    }
 
+    async fn write(
+        &self,
+        call: Option<Call>,
+        request: &Mutate,
+        durability: Durability,
+        has_begun: &mut bool,
+    ) -> Result<Outcomes> {
         let items: Vec<Item> = request.indexes.iter().copied().zip(&request.mutations).collect();
         let mut outcomes = Vec::new();
         let may_expire =
@@ -60,6 +75,7 @@ impl Region {
                 Some(Err(cause)) if cause.is_transient() => return Err(cause),
                 prepared => self.sequence(call, run, prepared, durability, &mut outcomes)?,
             }
+            *has_begun = true;
         }
 
         // The first attempt at a repeated call may itself be waiting for the log.

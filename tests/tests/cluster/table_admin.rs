@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 
 use basalt_client::{
-    Alteration, Client, Compression, Durability, ErrorKind, Family, Select, Table, TableOptions,
+    Alteration, Client, Compression, Durability, Error, ErrorKind, Family, Mutation, Select, Table,
+    TableOptions,
 };
 use basalt_tests::{Cluster, eventually};
 
@@ -76,6 +77,37 @@ async fn a_disabled_table_keeps_its_rows_and_a_truncated_one_its_schema() {
     table.truncate().await.unwrap();
     assert_eq!((stale.count().await, starts(&table).await.len()), (Ok(0), 1));
     assert_eq!(table.schema().await.unwrap().families(), schema);
+}
+
+#[tokio::test]
+async fn a_write_that_a_disable_refuses_has_not_taken_effect() {
+    let cluster = Cluster::start(1).await;
+    let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
+    let count =
+        async || table.get("r").await.unwrap().map_or(0, |row| row.counter("f", "n").unwrap());
+    // Each increment of a batch is applied apart, so the region can close between two.
+    let write = async {
+        let mut acknowledged = 0;
+        loop {
+            let batch = (0..5000).map(|_| Mutation::new("r").increment("f", "n", 1));
+            match table.batch(batch).await {
+                Ok(applied) => acknowledged += applied.len(),
+                Err(failed) => return (acknowledged, failed),
+            }
+        }
+    };
+    let disable = async {
+        eventually("writes are under way", async || (count().await > 0).then_some(())).await;
+        table.disable().await.unwrap();
+    };
+    let ((acknowledged, failed), ()) = tokio::join!(write, disable);
+    table.enable().await.unwrap();
+
+    let kinds = || failed.results().iter().map(|result| result.as_ref().err().map(Error::kind));
+    let least = acknowledged + kinds().filter(Option::is_none).count();
+    let most = least + kinds().filter(|kind| *kind == Some(ErrorKind::TimedOut)).count();
+    let count = count().await as usize;
+    assert!((least..=most).contains(&count), "{count} is not in {least}..={most}: {failed}");
 }
 
 #[tokio::test]
