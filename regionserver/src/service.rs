@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use basalt_proto::regionserver::{self, Op, Reply, Request};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::{Result, bail, error};
+use futures::TryFutureExt;
 
 use crate::RegionServer;
 
@@ -37,8 +38,11 @@ impl RegionServer {
             }
             Op::Scan(scan) => return server.scanners.next_page(&region, scan).await.map(Reply::of),
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
-            Op::Flush(_) => region.flush().await?,
-            Op::Compact(_) => region.compact_fully().await?,
+            // With nothing to commit, only the lease shows that no successor has unflushed writes.
+            Op::Flush(_) => region.flush().and_then(|()| server.host.log.hold_lease()).await?,
+            Op::Compact(_) => {
+                region.compact_fully().and_then(|()| server.host.log.hold_lease()).await?
+            }
             Op::Split(split) => tenure.split(split.row).await?,
         }
         Ok(Reply::of(Empty {}))

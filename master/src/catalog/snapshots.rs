@@ -26,9 +26,8 @@ impl Change<'_> {
         }
         let id = next(&mut self.root.last_table);
         for (number, region) in (0..).zip(&regions) {
-            let mut image = self.image_of(region)?;
-            // A retry that reaches a clone has not taken effect there.
-            image.checkpoint.get_or_insert_default().receipts.clear();
+            // With its receipts, so that a retry which reaches a restored table is recognised.
+            let image = self.image_of(region)?;
             self.hold(&image.files)?;
             keys::image(id, number).put(self.state, &image);
         }

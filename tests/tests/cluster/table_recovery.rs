@@ -6,7 +6,7 @@ use std::time::Duration;
 use basalt_client::{Client, ErrorKind, Mutation, Table, TableOptions};
 use basalt_proto::master::LocateRegions;
 use basalt_proto::node::Identify;
-use basalt_proto::regionserver::{Get, Mutate, RegionServer, Request, Value};
+use basalt_proto::regionserver::{Flush, Get, Mutate, RegionServer, Request, Value};
 use basalt_proto::rpc::{self, CallId, Connection, Header, Method, Service};
 use basalt_proto::table::{self, Change, ChangeKind};
 use basalt_tests::{Cluster, eventually};
@@ -128,7 +128,7 @@ async fn counters_stay_exact_while_servers_die_and_regions_split() {
 }
 
 #[tokio::test]
-async fn a_retry_is_recognised_after_replay_flush_and_split() {
+async fn a_retry_is_recognised_after_replay_flush_split_and_restore() {
     let mut cluster = Cluster::start(1).await;
     let client = cluster.client().await;
     let table = client.create_table("t", ["f"]).await.unwrap();
@@ -156,6 +156,9 @@ async fn a_retry_is_recognised_after_replay_flush_and_split() {
     table.split_at("m").await.unwrap();
     cluster.nodes[0].restart().await;
     assert_eq!(increment(1, Duration::ZERO).await, Ok(1));
+    table.snapshot("s").await.unwrap();
+    client.restore_snapshot("s").await.unwrap();
+    assert_eq!(increment(1, Duration::ZERO).await, Ok(1));
 
     assert_eq!(increment(2, Duration::from_secs(301)).await, Err(ErrorKind::Expired));
     assert_eq!(increment(2, Duration::ZERO).await, Ok(2));
@@ -168,6 +171,7 @@ async fn a_server_that_thaws_never_answers_with_a_stale_value() {
     let client = cluster.client().await;
     let table = client.create_table("t", ["f"]).await.unwrap();
     table.put("r", "f", "q", "old").await.unwrap();
+    table.flush().await.unwrap();
     let (frozen, former) = (owner(&cluster, &table).await, Direct::locate(&client).await);
     let get = || former.call(None, Get { row: "r".into(), selection: None });
     assert!(matches!(get().await, Ok(Value::Row(row)) if row.cells[0].value == "old"));
@@ -179,8 +183,14 @@ async fn a_server_that_thaws_never_answers_with_a_stale_value() {
         table.get("r").await.unwrap();
         cluster.nodes[frozen].signal(Signal::CONT);
     };
-    let (answer, ()) = tokio::join!(get(), thaw);
-    assert!(matches!(answer, Err(ErrorKind::WrongRegion | ErrorKind::Unavailable)), "{answer:?}");
+    // A snapshot would take the flush's word that files hold every write.
+    let (got, flushed, ()) = tokio::join!(get(), former.call(None, Flush {}), thaw);
+    for answer in [got, flushed] {
+        assert!(
+            matches!(answer, Err(ErrorKind::WrongRegion | ErrorKind::Unavailable)),
+            "{answer:?}"
+        );
+    }
 
     eventually("it rejoins", async || {
         (client.status().await.ok()?.region_servers.len() == 3).then_some(())
