@@ -53,12 +53,20 @@ impl Compaction {
         &self.inputs
     }
 
+    /// About the most that it will write.
+    pub fn bytes(&self) -> u64 {
+        self.unexpired().map(Share::bytes).sum()
+    }
+
+    fn unexpired(&self) -> impl Iterator<Item = &Share> {
+        let void_before = void_before(&self.family, self.now_ms);
+        self.inputs.iter().filter(move |share| share.file.times().newest >= void_before)
+    }
+
     /// Writes the new file and returns its length, or writes nothing if no cell survives.
     pub async fn write(&self, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        let void_before = void_before(&self.family, self.now_ms);
-        let cursors = (self.inputs.iter())
-            .filter(|share| share.file.times().newest >= void_before)
-            .map(|share| Cursor::of_share(share, &share.range, Caching::Bypass));
+        let cursors =
+            (self.unexpired()).map(|share| Cursor::of_share(share, &share.range, Caching::Bypass));
         rewrite(&self.family, cursors.collect(), self.scope, self.now_ms, sink).await
     }
 }

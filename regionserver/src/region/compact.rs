@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use basalt_proto::Result;
 use basalt_proto::table::Family;
+use basalt_proto::{Result, bail};
 use basalt_store::{Compaction, Share, Sink};
 use bytes::Bytes;
+use bytesize::ByteSize;
 
 use super::Region;
 use crate::store_files::NewFile;
@@ -75,6 +76,11 @@ impl Region {
             self.plan(whole)
         };
         let Some(compaction) = planned.map(Arc::new) else { return Ok(false) };
+        // One that was asked for may be meant to free space, and is tried regardless.
+        let (bytes, unflushed) = (compaction.bytes(), self.host.memory.used());
+        if whole.is_none() && bytes > 0 && !self.host.room.admits_write(unflushed + bytes)? {
+            bail!(NoSpace, "its {} would leave no room for writes", ByteSize(bytes));
+        }
 
         let (id, file) = self.new_file();
         let (merging, mut paced) = (compaction.clone(), Paced::new(file, self.clone()));

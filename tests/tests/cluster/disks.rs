@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use basalt_client::{Client, DataNodeStatus, ErrorKind};
+use basalt_client::{Client, DataNodeStatus, Durability, ErrorKind};
 use basalt_tests::{Cluster, eventually};
 use tempfile::TempDir;
 
@@ -187,4 +187,25 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
         .await;
     client.drop_table("t").await.unwrap();
     eventually("files take writes", async || files.write("/later", "bytes").await.ok()).await;
+}
+
+#[tokio::test]
+async fn a_compaction_leaves_the_last_of_a_disk_to_writers() {
+    let disk = SmallDisk::new(72 * MIB);
+    let reserved = format!("datanode.reserved_space={}", disk.excess + MIB as u64);
+    let mut cluster = Cluster::plan(1, &[&reserved, "namenode.block_size=2MiB"]);
+    cluster.nodes[0].args.push(disks_setting(&[&disk.path]));
+    cluster.start_all().await;
+    let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
+    let table = table.with_durability(Durability::Skip);
+    // Four files that are due to be merged. That would fit, but writers need 34 MiB.
+    for row in 0..4 {
+        let mut value = vec![0; 6 * MIB];
+        rand::fill(&mut value[..]);
+        table.put([row], "f", "q", value).await.unwrap();
+        table.flush().await.unwrap();
+    }
+    let is_put_off = || cluster.nodes[0].stderr().contains("would leave no room for writes");
+    eventually("the compaction is put off", async || is_put_off().then_some(())).await;
+    table.put("later", "f", "q", "value").await.unwrap();
 }
