@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{Batch, Log, Position, Preamble, format, since_boot};
 
-/// A pipeline that takes this long is left for another. The wait doubles each time in a row, so a
-/// cluster that is slow everywhere still gets the records written.
+/// A pipeline that takes this long is left for another. The wait doubles each time in a row, and
+/// shrinks again as writes get quicker, so a cluster that is slow everywhere keeps to one file.
 const STALL: Duration = Duration::from_secs(1);
 /// After this long without a working log, another server may do better.
 const GIVE_UP: Duration = Duration::from_secs(60);
@@ -23,6 +23,7 @@ pub struct LogWriter {
     directory: Directory,
     roll_bytes: u64,
     current: Option<Current>,
+    stall: Duration,
     /// The latest file with synced bytes, for the next one to name.
     acknowledged: Preamble,
 }
@@ -46,8 +47,13 @@ impl LogWriter {
     pub async fn create(files: FileSystem, path: String, roll_bytes: u64) -> Result<Self> {
         files.mkdir(&path).await?;
         let directory = Directory { files, path, starts: Default::default() };
-        let mut writer =
-            Self { directory, roll_bytes, current: None, acknowledged: Preamble::default() };
+        let mut writer = Self {
+            directory,
+            roll_bytes,
+            current: None,
+            stall: STALL,
+            acknowledged: Preamble::default(),
+        };
         writer.current = Some(writer.start_file(0).await?);
         Ok(writer)
     }
@@ -74,9 +80,9 @@ impl LogWriter {
     /// Returns when the write that was acknowledged had been sent.
     async fn write_somewhere(&mut self, batch: &Batch, start: Position) -> Result<Duration> {
         let give_up = Instant::now() + GIVE_UP;
-        let (mut stall, mut backoff) = (STALL, Backoff::default());
+        let mut backoff = Backoff::default();
         loop {
-            let cause = match self.write(batch, start, &mut stall).await {
+            let cause = match self.write(batch, start).await {
                 Ok(sent) => return Ok(sent),
                 Err(cause) => cause,
             };
@@ -94,7 +100,6 @@ impl LogWriter {
         &mut self,
         Batch { frames, needs_sync, .. }: &Batch,
         start: Position,
-        stall: &mut Duration,
     ) -> Result<Duration> {
         let mut current = match self.current.take() {
             Some(current) => current,
@@ -108,11 +113,12 @@ impl LogWriter {
             current.file.write_bytes(frames.clone()).await?;
             if *needs_sync { current.file.sync().await } else { current.file.flush().await }
         };
-        let Ok(result) = timeout(*stall, round_trip).await else {
-            *stall *= 2;
+        let Ok(result) = timeout(self.stall, round_trip).await else {
+            self.stall *= 2;
             bail!(TimedOut, "its pipeline has stalled");
         };
         result?;
+        self.stall = (2 * (since_boot() - sent)).clamp(STALL, self.stall);
         // A power cut may take what was only flushed, and that is no damage.
         if *needs_sync {
             let predecessor_length = current.file.position();
