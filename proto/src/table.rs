@@ -13,6 +13,8 @@ pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
 /// The encoded size of all changes to one row in one mutation.
 pub const MAX_MUTATION_BYTES: usize = 32 << 20;
+/// In one mutation. Each may visit every column of the row, while the region's writers wait.
+const MAX_FAMILY_DELETES: usize = 256;
 pub const MAX_BATCH_LENGTH: usize = 100_000;
 pub const DEFAULT_BLOCK_BYTES: u32 = 16 << 10;
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -177,9 +179,18 @@ impl Mutation {
         self.changes.iter().try_for_each(Change::check)?;
         let condition = self.condition.as_ref().and_then(|condition| condition.selection.as_ref());
         condition.map_or(Ok(()), Selection::check)?;
+        let count = |kind| self.changes.iter().filter(|change| change.kind() == kind).count();
         // Each costs a marker in every family, however few bytes it takes to ask for.
-        if self.changes.iter().filter(|change| change.kind() == ChangeKind::DeleteRow).count() > 1 {
+        if count(ChangeKind::DeleteRow) > 1 {
             bail!(InvalidArgument, "a mutation can delete its row only once");
+        }
+        if count(ChangeKind::DeleteFamily) + count(ChangeKind::DeleteFamilyVersion)
+            > MAX_FAMILY_DELETES
+        {
+            bail!(
+                InvalidArgument,
+                "a mutation has at most {MAX_FAMILY_DELETES} deletes of a family"
+            );
         }
         check_size("mutation", prost::Message::encoded_len(self), MAX_MUTATION_BYTES)
     }
@@ -270,6 +281,8 @@ mod tests {
         assert!(check(vec![put(127), delete.clone()]));
         assert!(!check(vec![put(128)]));
         assert!(!check(vec![delete.clone(), delete]));
+        let of_family = Change { kind: ChangeKind::DeleteFamily.into(), ..put(1) };
+        assert_eq!([256, 257].map(|count| check(vec![of_family.clone(); count])), [true, false]);
     }
 
     #[test]

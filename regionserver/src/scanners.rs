@@ -57,17 +57,17 @@ impl Scanners {
             let Some(piece) = scanner.next().await? else { break false };
             page.unfinished = piece.is_match && !piece.is_last;
             rows += u32::from(piece.is_match && piece.is_last);
-            steps += piece.steps;
+            steps += piece.steps.max(1);
             bytes += add(&mut page, piece, request.keys_only);
             if request.limit != 0 && rows == request.limit {
                 return Ok(page);
             }
-            if steps >= YIELD_STEPS && began.elapsed() < PAGE_TIME {
+            if bytes >= PAGE_BYTES || began.elapsed() >= PAGE_TIME {
+                break true;
+            }
+            if steps >= YIELD_STEPS {
                 steps = 0;
                 tokio::task::yield_now().await;
-            }
-            if bytes >= PAGE_BYTES || steps >= YIELD_STEPS {
-                break true;
             }
         };
         page.resume = scanner

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::master::{Claim, CommitSplit, Intent, Release};
+use basalt_proto::table::check_row_key;
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
@@ -78,6 +79,7 @@ impl Tenure {
             region.flush().await?;
             region.split_row().unwrap_or_else(|| region.range.start.clone())
         } else {
+            check_row_key(&row)?;
             row.clone()
         };
         region.check_holds(&at)?;

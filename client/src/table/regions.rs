@@ -97,8 +97,9 @@ impl Table {
     pub async fn split(&self) -> Result<()> {
         let before = self.regions().await?;
         for region in &before {
-            self.call(Retry::new(&self.client), Target::Row(&region.start), |_| Split::default())
-                .await?;
+            // A second attempt would split a half.
+            let retry = Retry::patient(&self.client, self.client.timeout());
+            self.call(retry, Target::Row(&region.start), |_| Split::default()).await?;
         }
         if self.regions().await?.len() == before.len() {
             bail!(

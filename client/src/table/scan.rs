@@ -80,7 +80,8 @@ impl Scan {
     }
 
     /// Returns a wide row as several in a row, with the same key, so that it need not fit in memory.
-    /// If its region moves meanwhile, the later pieces are from a later instant.
+    /// The later pieces may be from a later instant, if the scan pauses for a minute, its region
+    /// moves or a call is retried.
     pub fn in_pieces(self) -> Self {
         Self { in_pieces: true, ..self }
     }

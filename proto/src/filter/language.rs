@@ -288,6 +288,7 @@ mod tests {
     #[test]
     fn a_mistake_is_named() {
         let deep = "(".repeat(100_000);
+        let long = format!("RowFilter(=, 'regexstring:{}')", "a".repeat(8193));
         for (text, cause) in [
             ("", "a filter's name at byte 0"),
             ("PrefixFilter('a", "a closing quote"),
@@ -300,6 +301,7 @@ mod tests {
             ("ValueFilter(==, 'binary:a')", "== is none of"),
             ("ValueFilter(<, 'substring:a')", "only = and !="),
             (&deep, "at most 40 deep"),
+            (&long, "a regular expression of 8193 bytes is over the limit"),
         ] {
             let error = parse(text.as_bytes()).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -4,6 +4,7 @@ mod language;
 
 pub use self::filter::Kind;
 pub use self::language::parse;
+use crate::table::check_size;
 use crate::{Result, bail, error};
 
 #[allow(clippy::module_inception, reason = "generated")]
@@ -16,6 +17,8 @@ pub use generated::*;
 pub const MAX_DEPTH: usize = 40;
 /// Each may compile to a megabyte.
 const MAX_REGEXES: usize = 64;
+/// Parsing can take a thousand times as much memory, before any limit on the result applies.
+const MAX_REGEX_BYTES: usize = 8 << 10;
 
 impl From<Kind> for Filter {
     fn from(kind: Kind) -> Self {
@@ -81,7 +84,10 @@ impl Comparison {
         if comparator == Comparator::Long && self.operand.len() != 8 {
             bail!(InvalidArgument, "the Long comparator needs 8 bytes");
         }
-        *regexes += usize::from(matches!(comparator, Comparator::Regex | Comparator::RegexLatin1));
+        if matches!(comparator, Comparator::Regex | Comparator::RegexLatin1) {
+            check_size("regular expression", self.operand.len(), MAX_REGEX_BYTES)?;
+            *regexes += 1;
+        }
         if *regexes > MAX_REGEXES {
             bail!(InvalidArgument, "a filter has at most {MAX_REGEXES} regular expressions");
         }
