@@ -46,9 +46,10 @@ impl Incarnation {
         client: &Client,
         files: &Arc<StoreFiles>,
     ) -> Result<Arc<Self>> {
-        let room = Room::measure(client).await?;
         let id = client.change(Register { node: Some(me.clone()) }).await?.server;
         let writer = LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
+        // Only now is the name node sure to have heard from enough data nodes.
+        let room = Room::measure(client).await?;
         let server = Arc::new(Self {
             id,
             host: Arc::new(Host::new(config.clone(), client.clone(), files.clone(), room)),

@@ -22,6 +22,8 @@ const REPORT_LAG: Duration = Duration::from_secs(2);
 const FASTEST_FILL: f64 = (1 << 30) as f64;
 const SHORTEST_INTERVAL: f64 = 0.25;
 const LONGEST_INTERVAL: f64 = 10.0;
+/// The room while too few data nodes have reported. A lack of nodes is not a lack of room.
+const UNKNOWN: u64 = u64::MAX;
 
 pub struct Room {
     /// What a write needs to find: a block for its flush, above what is kept for logs, and a margin.
@@ -48,9 +50,7 @@ impl Room {
     pub async fn keep_measuring(&self, client: &Client) -> ! {
         let mut marks = VecDeque::new();
         loop {
-            let interval = self.reported.load(Relaxed) as f64 / FASTEST_FILL;
-            let interval = interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
-            tokio::time::sleep(Duration::from_secs_f64(interval)).await;
+            tokio::time::sleep(until_next_look(self.reported.load(Relaxed))).await;
             let (asked, spent) = (Instant::now(), self.spent.load(Relaxed));
             match ask(client).await {
                 Ok(reported) => self.reported.store(reported, Relaxed),
@@ -101,17 +101,22 @@ impl Room {
     }
 }
 
+fn until_next_look(room: u64) -> Duration {
+    let surely_lasts = if room == UNKNOWN { 0.0 } else { room as f64 / FASTEST_FILL };
+    Duration::from_secs_f64(surely_lasts.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
+}
+
 async fn ask(client: &Client) -> Result<u64> {
     Ok(for_a_pipeline(&client.ask(GetHealth {}).await?.data_nodes))
 }
 
-/// The room on the fullest node of the best pipeline. A lack of nodes is not a lack of room.
+/// The room on the fullest node of the best pipeline.
 fn for_a_pipeline(enrolled: &[DataNodeHealth]) -> u64 {
     let serving = enrolled.iter().filter(|node| node.alive).filter_map(|node| node.usage);
     let serving = serving.filter(|usage| usage.capacity > 0);
     let mut rooms: Vec<_> = serving.map(|usage| usage.available_to_system).collect();
     rooms.sort_unstable();
-    rooms.into_iter().nth_back(usize::from(enrolled.len() >= 3)).unwrap_or(u64::MAX)
+    rooms.into_iter().nth_back(usize::from(enrolled.len() >= 3)).unwrap_or(UNKNOWN)
 }
 
 #[cfg(test)]
@@ -137,7 +142,13 @@ mod tests {
         };
         assert_eq!(room(&[Some(0), Some(7)]), 7);
         assert_eq!(room(&[Some(5), Some(0), Some(7), None]), 5);
-        assert_eq!(room(&[None, None, Some(0)]), u64::MAX);
+        assert_eq!(room(&[None, None, Some(0)]), UNKNOWN);
+    }
+
+    #[test]
+    fn unknown_room_is_looked_at_as_soon_as_little_room() {
+        let waits = [0, UNKNOWN, 2 << 30, 1 << 40].map(|room| until_next_look(room).as_millis());
+        assert_eq!(waits, [250, 250, 2000, 10_000]);
     }
 
     #[test]

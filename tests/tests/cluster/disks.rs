@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use basalt_client::{Client, DataNodeStatus, Durability, ErrorKind};
 use basalt_tests::{Cluster, eventually};
@@ -20,6 +21,8 @@ struct SmallDisk {
     /// Its mount namespace lasts until this has read all its input.
     keeper: Option<Child>,
     _dir: TempDir,
+    /// Two that shared /dev/shm would fill each other.
+    _alone: Option<MutexGuard<'static, ()>>,
 }
 
 impl SmallDisk {
@@ -33,12 +36,14 @@ impl SmallDisk {
             keeper.as_mut().and_then(|keeper| BufReader::new(keeper.stdout.take()?).lines().next());
         if let (Some(mounted), Some(Ok(_))) = (&keeper, said) {
             let path = format!("/proc/{}/root{}", mounted.id(), dir.path().display()).into();
-            return Self { path, excess: 0, keeper, _dir: dir };
+            return Self { path, excess: 0, keeper, _dir: dir, _alone: None };
         }
         eprintln!("no tmpfs can be mounted, so most of /dev/shm is reserved instead");
+        static SHARED: Mutex<()> = Mutex::new(());
+        let _alone = Some(SHARED.lock().unwrap_or_else(PoisonError::into_inner));
         let stats = rustix::fs::statvfs(dir.path()).unwrap();
         let excess = (stats.f_bavail * stats.f_frsize).checked_sub(bytes as u64).unwrap();
-        Self { path: dir.path().into(), excess, keeper, _dir: dir }
+        Self { path: dir.path().into(), excess, keeper, _dir: dir, _alone }
     }
 }
 
@@ -193,7 +198,8 @@ async fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
 async fn a_compaction_leaves_the_last_of_a_disk_to_writers() {
     let disk = SmallDisk::new(72 * MIB);
     let reserved = format!("datanode.reserved_space={}", disk.excess + MIB as u64);
-    let mut cluster = Cluster::plan(1, &[&reserved, "namenode.block_size=2MiB"]);
+    let mut cluster =
+        Cluster::plan(1, &[&reserved, "datanode.table_space=40MiB", "namenode.block_size=2MiB"]);
     cluster.nodes[0].args.push(disks_setting(&[&disk.path]));
     cluster.start_all().await;
     let table = cluster.client().await.create_table("t", ["f"]).await.unwrap();
