@@ -1,8 +1,9 @@
 //! Which member of a quorum to call, as members fail, come and go.
 
+use std::collections::HashMap;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use basalt_proto::node::{Cluster, Identify, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Connections, Header, Method, Service};
@@ -15,6 +16,9 @@ use crate::calls::Retry;
 /// A member that keeps a call this long is asked for a sign of life, and has as long again to give
 /// one. It doubles each time that runs out, so that a call on a slow network still finishes.
 const FIRST_PATIENCE: Duration = Duration::from_millis(600);
+/// A member that gave no sign is the last resort for this long. Otherwise calls with short deadlines
+/// could spend them on it, fail at the others for want of time, and so come round to it again.
+const PASSED_OVER_FOR: Duration = Duration::from_secs(10);
 
 /// The members of a quorum. Calls stay with one until it fails.
 #[doc(hidden)]
@@ -22,6 +26,8 @@ pub struct Members {
     quorum: QuorumKind,
     cluster: watch::Receiver<Cluster>,
     current: Mutex<Option<Arc<Connection>>>,
+    /// When each of these addresses ignored a probe.
+    silent: Mutex<HashMap<String, Instant>>,
 }
 
 impl Members {
@@ -34,7 +40,7 @@ impl Members {
         let addresses = cluster.borrow().roster(quorum).addresses();
         let first = addresses.iter().find(|address| *address == local_address);
         let first = first.or(addresses.first()).map(|address| Arc::new(Connection::new(address)));
-        Self { quorum, cluster, current: Mutex::new(first) }
+        Self { quorum, cluster, current: Mutex::new(first), silent: Mutex::default() }
     }
 
     pub(crate) async fn call<M: Method>(
@@ -56,6 +62,7 @@ impl Members {
                     Err(failure) => failure,
                 },
                 silence = self.silence_of(&member, patience) => {
+                    self.silent.lock().insert(member.address().to_owned(), Instant::now());
                     patience *= 2;
                     silence
                 }
@@ -87,10 +94,10 @@ impl Members {
     }
 
     fn move_on_from(&self, failed: &Arc<Connection>) {
-        let addresses = self.addresses();
-        let next = addresses.iter().find(|address| address.as_str() > failed.address());
+        let (addresses, mut silent) = (self.addresses(), self.silent.lock());
+        silent.retain(|_, since| since.elapsed() < PASSED_OVER_FOR);
         let mut current = self.current.lock();
-        if let Some(next) = next.or(addresses.first()).filter(|next| *next != failed.address())
+        if let Some(next) = successor(failed.address(), &addresses, |it| silent.contains_key(it))
             && current.as_ref().is_some_and(|current| Arc::ptr_eq(current, failed))
         {
             *current = Some(Arc::new(Connection::new(next)));
@@ -100,6 +107,16 @@ impl Members {
     fn addresses(&self) -> Vec<String> {
         self.cluster.borrow().roster(self.quorum).addresses()
     }
+}
+
+/// The next address in a circle, passing over the silent ones unless all are.
+fn successor<'a>(
+    failed: &str,
+    addresses: &'a [String],
+    is_silent: impl Fn(&str) -> bool,
+) -> Option<&'a str> {
+    let others = addresses.iter().map(String::as_str).filter(|&address| address != failed);
+    others.min_by_key(|&address| (is_silent(address), address < failed, address))
 }
 
 /// Keeps `cluster` up to date for as long as anything reads it.
@@ -119,5 +136,22 @@ pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>) 
     tokio::select! {
         () = cluster.closed() => {}
         () = listen => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_member_is_the_last_resort() {
+        let addresses = ["a", "b", "c"].map(String::from);
+        let round = |silent: &str| {
+            ["a", "b", "c"].map(|failed| successor(failed, &addresses, |it| silent.contains(it)))
+        };
+        assert_eq!(round(""), ["b", "c", "a"].map(Some));
+        assert_eq!(round("c"), ["b", "a", "a"].map(Some));
+        assert_eq!(round("abc"), round(""));
+        assert_eq!(successor("a", &addresses[..1], |_| false), None);
     }
 }
