@@ -2,7 +2,8 @@ use std::error::Error;
 
 use prost_build::{Config, Service, ServiceGenerator};
 
-const FILES: [&str; 2] = ["hadoop_rpc.proto", "hadoop_files.proto"];
+const FILES: [&str; 4] =
+    ["hadoop_rpc.proto", "hadoop_files.proto", "hbase_rows.proto", "hbase_admin.proto"];
 const INCLUDES: [&str; 2] = ["protos", "../proto/protos"];
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -16,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Gives `hadoop::{Service}Call` a `dispatch` to its method for each `rpc`. So a service's
+/// Gives `{Service}Call` a `dispatch` to its method for each `rpc`. So a service's
 /// definition is the one list of what is served, and the compiler holds each method to it.
 struct Dispatcher;
 

@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure()
         .bytes(".")
         .boxed(".basalt.table.Mutation.condition")
+        .boxed(".basalt.table.Change.builds_on")
         .type_attribute("basalt.rpc.ErrorKind", "#[non_exhaustive]");
     for ordered in ["basalt.table.Sequence", "basalt.table.FileId", "basalt.block.Block"] {
         builder = builder.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");

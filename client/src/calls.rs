@@ -114,7 +114,10 @@ impl<'a> Retry<'a> {
     /// Every attempt carries the same id.
     pub fn once_only(client: &'a Client) -> Self {
         let mut retry = Self::new(client);
-        retry.session = Some(client.shared.sessions.begin());
+        retry.session = Some(match client.nonce {
+            Some(nonce) => Session { id: nonce.to_vec().into(), serial: 1, is_reusable: false },
+            None => client.shared.sessions.begin(),
+        });
         retry
     }
 
@@ -162,7 +165,7 @@ impl<'a> Retry<'a> {
 
 impl Drop for Retry<'_> {
     fn drop(&mut self) {
-        self.shared.sessions.0.lock().extend(self.session.take());
+        self.shared.sessions.0.lock().extend(self.session.take().filter(|it| it.is_reusable));
     }
 }
 
@@ -174,13 +177,18 @@ pub(crate) struct Sessions(Mutex<Vec<Session>>);
 struct Session {
     id: Bytes,
     serial: u64,
+    is_reusable: bool,
 }
 
 impl Sessions {
     fn begin(&self) -> Session {
         match self.0.lock().pop() {
-            Some(Session { id, serial }) => Session { id, serial: serial + 1 },
-            None => Session { id: rand::random::<[u8; 16]>().to_vec().into(), serial: 1 },
+            Some(idle) => Session { serial: idle.serial + 1, ..idle },
+            None => Session {
+                id: rand::random::<[u8; 16]>().to_vec().into(),
+                serial: 1,
+                is_reusable: true,
+            },
         }
     }
 }

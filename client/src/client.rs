@@ -28,6 +28,8 @@ pub struct Client {
     pub(crate) shared: Arc<Shared>,
     user: Arc<str>,
     timeout: Duration,
+    /// The session of its one change, if another system's client has chosen that.
+    pub(crate) nonce: Option<[u8; 16]>,
 }
 
 pub(crate) struct Shared {
@@ -69,6 +71,18 @@ impl Client {
         Ok(Self { user: check_user(user)?, ..self.clone() })
     }
 
+    /// A handle for one change, which takes effect once among all the handles with this nonce.
+    #[doc(hidden)]
+    pub fn with_nonce(&self, nonce: Option<[u8; 16]>) -> Self {
+        Self { nonce, ..self.clone() }
+    }
+
+    /// The cluster's id.
+    #[doc(hidden)]
+    pub fn cluster(&self) -> u64 {
+        self.shared.cluster
+    }
+
     /// The user whose rights the calls have, and who owns what they make.
     pub fn user(&self) -> &str {
         &self.user
@@ -106,7 +120,7 @@ impl Client {
             reports: Default::default(),
             lease: Default::default(),
         };
-        Self { shared: Arc::new(shared), user, timeout }
+        Self { shared: Arc::new(shared), user, timeout, nonce: None }
     }
 
     pub(crate) fn name(&self) -> &str {

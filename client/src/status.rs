@@ -154,7 +154,7 @@ impl Client {
             ..Default::default()
         });
         let region_server =
-            |master::ServerHealth { address, regions }| RegionServerStatus { address, regions };
+            |master::ServerHealth { address, regions, .. }| RegionServerStatus { address, regions };
         Ok(Status {
             cluster: format!("{:016x}", self.shared.cluster),
             files_problem: Some(files.problem).filter(|problem| !problem.is_empty()),

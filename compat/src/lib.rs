@@ -2,3 +2,5 @@
 //! Basalt's servers, which are called in-process. Nothing here stores anything.
 
 pub mod hadoop;
+pub mod hbase;
+mod net;

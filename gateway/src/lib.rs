@@ -1,5 +1,7 @@
-//! What Basalt serves over HTTP. It reaches the cluster through the SDK, like any other client.
+//! WebHDFS, and HBase's REST and Thrift gateways. They reach the cluster through the SDK, like any
+//! other client.
 
+mod hbase;
 mod listener;
 mod webhdfs;
 
@@ -8,7 +10,9 @@ use std::convert::Infallible;
 use basalt_client::Client;
 use tokio::net::TcpListener;
 
-/// What the gateway knows of its cluster.
+pub use self::hbase::{serve_rest, serve_thrift};
+
+/// What WebHDFS knows of its cluster.
 pub struct Options {
     /// The cluster's id.
     pub cluster: u64,
@@ -17,6 +21,6 @@ pub struct Options {
 }
 
 /// Serves until it is dropped. Each request is made as its own user, never as `client`'s.
-pub async fn serve(listener: TcpListener, client: Client, options: Options) -> Infallible {
-    listener::serve(listener, webhdfs::router(client, options)).await
+pub async fn serve_webhdfs(listener: TcpListener, client: Client, options: Options) -> Infallible {
+    listener::serve_http(listener, webhdfs::router(client, options)).await
 }

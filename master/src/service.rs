@@ -62,10 +62,15 @@ impl Master {
             Op::CloneSnapshot(clone) => Reply::of(propose::<Schema>(quorum, id(), clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
             Op::CreateNamespace(create) => change(create.into()).await?,
+            Op::AlterNamespace(alter) => change(alter.into()).await?,
             Op::DropNamespace(drop) => change(drop.into()).await?,
             Op::SetBalancer(set) => change(set.into()).await?,
             Op::MergeRegions(merge) => leader.merge(merge).await.map(done)?,
             Op::MoveRegion(request) => leader.move_region(request).await.map(done)?,
+            Op::AwaitTable(table) => leader.await_table(table.name).await.map(done)?,
+            Op::DescribeNamespace(describe) => Reply::of(
+                quorum.read(move |state| queries::namespace(state, &describe.name)).await?,
+            ),
             Op::ListNamespaces(_) => {
                 Reply::of(Namespaces { names: quorum.read(queries::namespaces).await? })
             }

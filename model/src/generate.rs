@@ -132,7 +132,12 @@ impl Generator {
             selection: Some(this.selection()),
             negated: this.chance(0.3),
         });
-        Mutation { row: self.row(), changes, condition: condition.map(Into::into) }
+        Mutation {
+            row: self.row(),
+            changes,
+            condition: condition.map(Into::into),
+            ..Mutation::default()
+        }
     }
 
     fn change(&mut self) -> Change {
@@ -155,6 +160,7 @@ impl Generator {
             _ => 0.6,
         };
         Change {
+            builds_on: None,
             kind: kind.into(),
             family: self.pick(&FAMILIES).into(),
             qualifier: self.qualifier(),

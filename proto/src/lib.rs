@@ -5,6 +5,7 @@
 mod cluster;
 mod error;
 pub mod filter;
+pub mod hbase;
 pub mod java;
 pub mod layout;
 pub mod rpc;

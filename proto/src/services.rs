@@ -134,6 +134,8 @@ pub mod master {
         SetEnabled -> Empty;
         TruncateTable -> Empty;
         CreateNamespace -> Empty;
+        AlterNamespace -> Empty;
+        DescribeNamespace -> Namespace;
         DropNamespace -> Empty;
         ListNamespaces -> Namespaces;
         CreateSnapshot -> Snapshot;
@@ -146,6 +148,7 @@ pub mod master {
         SetBalancer -> Empty;
         ListTables -> Tables;
         DescribeTable -> Schema;
+        AwaitTable -> Empty;
         LocateRegions -> Locations;
         GetHealth -> Health;
         Register -> Registration;
@@ -173,5 +176,6 @@ pub mod regionserver {
         Flush -> Empty;
         Compact -> Empty;
         Split -> Empty;
+        ListRegions -> Regions;
     });
 }

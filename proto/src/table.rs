@@ -20,6 +20,13 @@ pub const DEFAULT_BLOCK_BYTES: u32 = 16 << 10;
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// Every flush saves its region's receipts in the catalog, so they must fit in one call.
 pub const MAX_RECEIPT_BYTES: usize = 32 << 20;
+/// Of one namespace, or of one table and its families.
+pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
+/// The id of the family in which every row keeps its nonces.
+pub const NONCE_FAMILY: u32 = u32::MAX;
+pub const NONCE_BYTES: usize = 16;
+/// As in HBase, whose clients give up on a call after 20 minutes.
+const NONCE_LIFETIME_MS: u64 = 30 * 60_000;
 
 pub fn check_batch_length(length: usize) -> Result<()> {
     if length > MAX_BATCH_LENGTH {
@@ -50,6 +57,11 @@ pub fn check_row_key(row: &[u8]) -> Result<()> {
 }
 
 impl Schema {
+    /// Those that may have store files.
+    pub fn stored_families(&self) -> impl Iterator<Item = Family> {
+        self.families.iter().cloned().chain([Family::of_nonces()])
+    }
+
     pub fn family(&self, name: &[u8]) -> Result<&Family> {
         self.families.iter().find(|family| family.name.as_bytes() == name).ok_or_else(|| {
             let known: Vec<_> = self.families.iter().map(|family| family.name.as_str()).collect();
@@ -60,6 +72,12 @@ impl Schema {
 }
 
 impl Family {
+    /// It is in no schema, so no read or delete reaches it. As cells, nonces need no memory of their
+    /// own and follow their rows wherever those go.
+    pub fn of_nonces() -> Self {
+        Self { id: NONCE_FAMILY, max_versions: 1, ttl_ms: NONCE_LIFETIME_MS, ..Self::default() }
+    }
+
     /// Timestamps before this have outlived the family's TTL.
     pub fn expired_before(&self, now_ms: i64) -> i64 {
         match self.ttl_ms {
@@ -102,6 +120,20 @@ impl Outcome {
             || self.failure.is_some()
             || !self.counters.is_empty()
             || !self.lengths.is_empty()
+            || !self.cells.is_empty()
+    }
+}
+
+impl TimeRange {
+    pub fn contains(&self, timestamp: i64) -> bool {
+        self.start <= timestamp && self.end.is_none_or(|end| timestamp < end)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.start < 0 || self.end.is_some_and(|end| end < self.start) {
+            bail!(InvalidArgument, "a time range cannot be negative, or end before it starts");
+        }
+        Ok(())
     }
 }
 
@@ -176,6 +208,9 @@ impl Mutation {
         if self.changes.is_empty() {
             bail!(InvalidArgument, "the mutation of row {} is empty", self.row.escape_ascii());
         }
+        if ![0, NONCE_BYTES].contains(&self.nonce.len()) {
+            bail!(InvalidArgument, "a nonce is {NONCE_BYTES} bytes");
+        }
         self.changes.iter().try_for_each(Change::check)?;
         let condition = self.condition.as_ref().and_then(|condition| condition.selection.as_ref());
         condition.map_or(Ok(()), Selection::check)?;
@@ -199,13 +234,8 @@ impl Mutation {
 impl Selection {
     /// Checks everything that does not depend on the table.
     pub fn check(&self) -> Result<()> {
-        for &TimeRange { start, end } in
-            self.time_range.iter().chain(self.family_time_ranges.values())
-        {
-            if start < 0 || end.is_some_and(|end| end < start) {
-                bail!(InvalidArgument, "a time range cannot be negative, or end before it starts");
-            }
-        }
+        let mut ranges = self.time_range.iter().chain(self.family_time_ranges.values());
+        ranges.try_for_each(TimeRange::check)?;
         self.filter.as_ref().map_or(Ok(()), Filter::check)
     }
 }
@@ -215,6 +245,7 @@ impl Change {
         check_size("family name", self.family.len(), MAX_FAMILY_NAME_BYTES)?;
         check_size("qualifier", self.qualifier.len(), MAX_QUALIFIER_BYTES)?;
         check_size("value", self.value.len(), MAX_VALUE_BYTES)?;
+        self.builds_on.as_deref().map_or(Ok(()), TimeRange::check)?;
         match (ChangeKind::try_from(self.kind), self.timestamp) {
             (Err(_), _) => bail!(Unsupported, "unknown kind of change {}", self.kind),
             (_, Some(time @ ..0)) => bail!(InvalidArgument, "timestamp {time} is negative"),
@@ -237,8 +268,17 @@ impl Change {
 
 impl ChangeKind {
     pub fn is_delete(self) -> bool {
-        !matches!(self, Self::Put | Self::Increment | Self::Append)
+        self != Self::Put && !self.builds_on_value()
     }
+
+    pub fn builds_on_value(self) -> bool {
+        matches!(self, Self::Increment | Self::Append)
+    }
+}
+
+pub fn check_attributes<'a>(attributes: impl Iterator<Item = &'a Attribute>) -> Result<()> {
+    let bytes = attributes.map(|attribute| prost::Message::encoded_len(attribute) + 2).sum();
+    check_size("set of attributes", bytes, MAX_ATTRIBUTE_BYTES)
 }
 
 pub fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
@@ -275,7 +315,7 @@ mod tests {
     #[test]
     fn a_mutation_cannot_cost_far_more_than_its_size() {
         let check =
-            |changes| Mutation { row: "r".into(), changes, condition: None }.check().is_ok();
+            |changes| Mutation { row: "r".into(), changes, ..Mutation::default() }.check().is_ok();
         let put = |length| Change { family: vec![b'f'; length].into(), ..Change::default() };
         let delete = Change { kind: ChangeKind::DeleteRow.into(), ..Change::default() };
         assert!(check(vec![put(127), delete.clone()]));

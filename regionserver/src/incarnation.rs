@@ -8,7 +8,6 @@ use std::time::Duration;
 use basalt_client::Client;
 use basalt_proto::layout::log_dir;
 use basalt_proto::master::{Assignment, Assignments, Claim, Heartbeat, Intent, Register, Retire};
-use basalt_proto::node::Member;
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, error};
 use parking_lot::RwLock;
@@ -42,11 +41,11 @@ pub struct Incarnation {
 impl Incarnation {
     pub async fn begin(
         config: &Config,
-        me: &Member,
+        me: &Register,
         client: &Client,
         files: &Arc<StoreFiles>,
     ) -> Result<Arc<Self>> {
-        let id = client.change(Register { node: Some(me.clone()) }).await?.server;
+        let id = client.change(me.clone()).await?.server;
         let writer = LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
         // Only now is the name node sure to have heard from enough data nodes.
         let room = Room::measure(client).await?;

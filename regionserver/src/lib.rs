@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use basalt_client::Client;
 use basalt_proto::Result;
-use basalt_proto::node::Member;
+use basalt_proto::master::Register;
 use basalt_proto::time::Backoff;
 pub use config::Config;
 use parking_lot::RwLock;
@@ -42,7 +42,7 @@ pub struct RegionServer {
 }
 
 impl RegionServer {
-    pub fn start(config: Config, me: Member, client: Client) -> Result<Arc<Self>> {
+    pub fn start(config: Config, me: Register, client: Client) -> Result<Arc<Self>> {
         config.check()?;
         let server = Arc::new(Self {
             current: RwLock::default(),
@@ -60,7 +60,7 @@ impl RegionServer {
         self.life.wait().await;
     }
 
-    async fn live(self: Arc<Self>, config: Config, me: Member, client: Client) {
+    async fn live(self: Arc<Self>, config: Config, me: Register, client: Client) {
         let files = Arc::new(StoreFiles::new(&client, config.block_cache_bytes()));
         let mut backoff = Backoff::default();
         let begin =

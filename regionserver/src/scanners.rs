@@ -41,7 +41,12 @@ impl Scanners {
         Self { parked: Mutex::default(), limit_bytes: limit_bytes as usize }
     }
 
-    pub async fn next_page(&self, region: &Region, request: Scan) -> Result<Page> {
+    pub async fn next_page(
+        &self,
+        region: &Region,
+        request: Scan,
+        timeout: Duration,
+    ) -> Result<Page> {
         let _turn = region.read_turn().await?;
         let (epoch, began) = (region.claim.epoch, Instant::now());
         let parked = self.parked.lock().remove(&request.scanner);
@@ -62,7 +67,8 @@ impl Scanners {
             if request.limit != 0 && rows == request.limit {
                 return Ok(page);
             }
-            if bytes >= PAGE_BYTES || began.elapsed() >= PAGE_TIME {
+            let has_rows = request.page_rows != 0 && rows == request.page_rows;
+            if has_rows || bytes >= PAGE_BYTES || began.elapsed() >= PAGE_TIME.min(timeout / 4) {
                 break true;
             }
             if steps >= YIELD_STEPS {

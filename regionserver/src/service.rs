@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use basalt_proto::regionserver::{self, Op, Reply, Request};
+use basalt_proto::regionserver::{self, Op, Regions, Reply, Request};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::{Result, bail, error};
 use futures::TryFutureExt;
@@ -25,25 +25,39 @@ impl RegionServer {
         let server = self.current.read().clone();
         let server =
             server.ok_or_else(|| error!(WrongRegion, "the region server has no regions"))?;
-        let tenure = server.tenure(request.region)?;
-        let region = tenure.region()?;
-        server.host.calls.fetch_add(1, Ordering::Relaxed);
+        let served = || {
+            server.host.calls.fetch_add(1, Ordering::Relaxed);
+            server.tenure(request.region)?.region()
+        };
         match known(request.op)? {
-            Op::Get(get) => return region.get(get).await.map(Reply::of),
-            Op::GetMany(gets) => return region.get_many(gets).await.map(Reply::of),
+            Op::Get(get) => return served()?.get(get).await.map(Reply::of),
+            Op::GetMany(gets) => return served()?.get_many(gets).await.map(Reply::of),
             Op::Mutate(mutate) => {
+                let region = served()?;
                 let _room = server.host.requests.admit(&mutate)?;
                 let patience = header.timeout() / 2;
                 return region.mutate(header.id.as_ref(), &mutate, patience).await.map(Reply::of);
             }
-            Op::Scan(scan) => return server.scanners.next_page(&region, scan).await.map(Reply::of),
+            Op::Scan(scan) => {
+                let region = served()?;
+                return server
+                    .scanners
+                    .next_page(&region, scan, header.timeout())
+                    .await
+                    .map(Reply::of);
+            }
+            Op::ListRegions(_) => {
+                let regions = server.regions().iter().map(|region| region.report()).collect();
+                return Ok(Reply::of(Regions { regions }));
+            }
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
-            Op::Flush(_) => region.flush().and_then(|()| server.host.log.hold_lease()).await?,
+            Op::Flush(_) => served()?.flush().and_then(|()| server.host.log.hold_lease()).await?,
+            Op::Compact(compact) if compact.in_background => served()?.compact_fully_soon(),
             Op::Compact(_) => {
-                region.compact_fully().and_then(|()| server.host.log.hold_lease()).await?
+                served()?.compact_fully().and_then(|()| server.host.log.hold_lease()).await?
             }
-            Op::Split(split) => tenure.split(split.row).await?,
+            Op::Split(split) => server.tenure(request.region)?.split(split.row).await?,
         }
         Ok(Reply::of(Empty {}))
     }

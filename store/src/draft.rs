@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::Result;
-use basalt_proto::table::Family;
+use basalt_proto::table::{Family, TimeRange};
 use bytes::Bytes;
 
 use crate::cell::{InRow, Kind, NEVER, Place, Write};
@@ -100,7 +100,12 @@ impl Draft {
 
     /// The newest version that shows.
     pub fn newest(&self, qualifier: &Bytes) -> Option<&Version> {
-        self.columns.get(qualifier)?.versions.iter().find(|version| version.expires >= self.now_ms)
+        self.newest_within(qualifier, TimeRange::default())
+    }
+
+    pub fn newest_within(&self, qualifier: &Bytes, range: TimeRange) -> Option<&Version> {
+        let mut versions = self.columns.get(qualifier)?.versions.iter();
+        versions.find(|version| version.expires >= self.now_ms && range.contains(version.timestamp))
     }
 
     /// Call it before `put` is added to `writes`.

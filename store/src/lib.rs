@@ -14,6 +14,7 @@ mod file;
 mod filter;
 mod memstore;
 mod merge;
+mod nonce;
 mod policy;
 mod query;
 mod read;
@@ -27,6 +28,7 @@ mod visibility;
 
 pub use cell::{Kind, NEVER, Write};
 pub use file::{BlockCache, Sink, Source, StoreFile};
+pub use filter::{Sieve, java_regex};
 pub use query::Query;
 pub use read::{Piece, ReadPoint, Scanner, Snapshot};
 pub use resolve::{Prepared, needs_read};

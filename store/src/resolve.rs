@@ -3,21 +3,24 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::table::{
-    Change, ChangeKind, Family, MAX_MUTATION_BYTES, MAX_VALUE_BYTES, Mutation, Outcome, Schema,
-    Sequence, check_size,
+    Cell, Change, ChangeKind, Family, MAX_MUTATION_BYTES, MAX_VALUE_BYTES, Mutation, Outcome,
+    Schema, Sequence, check_size,
 };
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
 use crate::cell::{Kind, NEVER, Write};
 use crate::draft::{Draft, Needs};
+use crate::nonce;
 use crate::query::Query;
 use crate::read::{ReadPoint, Snapshot};
 
 /// Whether `mutation` must be [prepared](Snapshot::prepare). `may_expire` says that cells with a TTL
 /// of their own are stored, or will be before it is done.
 pub fn needs_read(mutation: &Mutation, may_expire: bool) -> bool {
-    mutation.condition.is_some() || mutation.changes.iter().any(|change| reads(change, may_expire))
+    mutation.condition.is_some()
+        || !mutation.nonce.is_empty()
+        || mutation.changes.iter().any(|change| reads(change, may_expire))
 }
 
 fn reads(change: &Change, may_expire: bool) -> bool {
@@ -36,6 +39,8 @@ pub struct Prepared {
     is_skipped: bool,
     /// The timestamp of the cell that met the condition, which the changes must not hide behind.
     not_before: i64,
+    /// What the row has kept under the mutation's nonce, if it has been applied before.
+    earlier: Option<Bytes>,
 }
 
 impl Snapshot {
@@ -54,15 +59,22 @@ impl Snapshot {
             let family = schema.family(&change.family)?;
             if reads(change, may_expire) {
                 let (_, needs) = needs.entry(family.id).or_insert((family, Needs::default()));
-                let builds_on_value =
-                    matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
+                let builds_on_value = change.kind().builds_on_value();
                 needs.qualifiers.push(change.qualifier.clone());
                 needs.all_columns |= change.kind() == ChangeKind::DeleteFamilyVersion;
-                needs.all_versions |= !builds_on_value;
+                needs.all_versions |= !builds_on_value || change.builds_on.is_some();
                 needs.values |= builds_on_value;
             }
         }
-        if let Some(condition) = &mutation.condition {
+        if !mutation.nonce.is_empty() {
+            let qualifiers = vec![mutation.nonce.clone()];
+            let needs = Needs { qualifiers, values: true, ..Needs::default() };
+            let nonces =
+                Draft::read(self, &mutation.row, &Family::of_nonces(), needs, now_ms).await?;
+            prepared.earlier = nonces.newest(&mutation.nonce).map(|kept| kept.value.clone());
+        }
+        if let Some(condition) = mutation.condition.as_ref().filter(|_| prepared.earlier.is_none())
+        {
             let query = Query::new(schema, &condition.selection.clone().unwrap_or_default())?;
             let sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
             let found = self.get(&mutation.row, &query, ReadPoint { sequence, now_ms }).await?;
@@ -78,6 +90,10 @@ impl Snapshot {
 }
 
 impl Prepared {
+    pub fn is_repeat(&self) -> bool {
+        self.earlier.is_some()
+    }
+
     /// The writes, and what to tell the caller. After an error, nothing is to be written.
     pub fn resolve(
         mut self,
@@ -85,7 +101,12 @@ impl Prepared {
         mutation: &Mutation,
         clock_ms: i64,
     ) -> Result<(Vec<Write>, Outcome)> {
+        if let Some(kept) = &self.earlier {
+            let cells = nonce::recall(kept, self.present_values(schema, mutation))?;
+            return Ok((Vec::new(), Outcome { cells, ..Outcome::default() }));
+        }
         let mut resolved = Resolved {
+            returns_cells: mutation.returns_cells,
             writes: Vec::with_capacity(mutation.changes.len()),
             outcome: Outcome { skipped: self.is_skipped, ..Outcome::default() },
             appended_bytes: 0,
@@ -100,11 +121,33 @@ impl Prepared {
                 resolved.add(change, family.id, timestamp, self.drafts.get_mut(&family.id))?;
             }
         }
+        if !mutation.nonce.is_empty() && !self.is_skipped {
+            resolved.writes.push(nonce::remember(
+                &mutation.nonce,
+                &resolved.outcome.cells,
+                clock_ms,
+            ));
+        }
         Ok((resolved.writes, resolved.outcome))
+    }
+
+    /// Each increment and append, with its column's newest value.
+    fn present_values<'a>(
+        &self,
+        schema: &Schema,
+        mutation: &'a Mutation,
+    ) -> impl Iterator<Item = (&'a Change, Bytes)> {
+        let value = move |change: &Change| {
+            let draft = self.drafts.get(&schema.family(&change.family).ok()?.id)?;
+            Some(draft.newest(&change.qualifier)?.value.clone())
+        };
+        let changes = mutation.changes.iter().filter(|change| change.kind().builds_on_value());
+        changes.map(move |change| (change, value(change).unwrap_or_default()))
     }
 }
 
 struct Resolved {
+    returns_cells: bool,
     writes: Vec<Write>,
     outcome: Outcome,
     appended_bytes: usize,
@@ -140,11 +183,21 @@ impl Resolved {
                 Write::marker(family, Kind::DeleteFamily, Bytes::new(), timestamp)
             }
             (ChangeKind::Increment | ChangeKind::Append, Some(columns)) => {
-                let old = columns.newest(qualifier);
+                let range = change.builds_on.as_deref().copied().unwrap_or_default();
+                let old = columns.newest_within(qualifier, range);
                 let value = self.build_on(old.map(|old| &old.value), change)?;
                 let kept_ttl = old.filter(|_| change.ttl_ms == 0).map(|old| old.ttl_ms());
                 // An older timestamp would hide the result behind the value that it replaces.
                 let timestamp = old.map_or(timestamp, |old| old.timestamp.max(timestamp));
+                if self.returns_cells {
+                    let Change { family, qualifier, .. } = change.clone();
+                    self.outcome.cells.push(Cell {
+                        family,
+                        qualifier,
+                        timestamp,
+                        value: value.clone(),
+                    });
+                }
                 put(timestamp, kept_ttl.unwrap_or(change.ttl_ms), value)
             }
             (_, Some(_)) => {

@@ -25,7 +25,7 @@ impl Frozen {
     /// The families that have cells. Those of a family that has been dropped are left behind.
     pub fn families(&self) -> Vec<Family> {
         let ids = self.memstore.families();
-        self.schema.families.iter().filter(|family| ids.contains(&family.id)).cloned().collect()
+        self.schema.stored_families().filter(|family| ids.contains(&family.id)).collect()
     }
 
     /// Writes one of the [`families`](Self::families) as a store file and returns its length, or

@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use basalt_proto::table::{Family, KeyRange, Schema, Sequence};
+use basalt_proto::table::{Family, KeyRange, NONCE_FAMILY, Schema, Sequence};
 use bytes::Bytes;
 use parking_lot::RwLock;
 
@@ -42,6 +42,11 @@ impl View {
     pub fn shares(&self, family: u32) -> &[Share] {
         let start = self.files.partition_point(|share| share.family < family);
         &self.files[start..self.files.partition_point(|share| share.family <= family)]
+    }
+
+    /// Without the nonces, which soon expire.
+    fn lasting_shares(&self) -> &[Share] {
+        &self.files[..self.files.partition_point(|share| share.family < NONCE_FAMILY)]
     }
 
     fn add_newest(&mut self, files: &[Share]) {
@@ -107,11 +112,11 @@ impl Store {
     /// mutation may be between [`Snapshot::prepare`] and its insertion.
     pub fn plan_compaction(&self, now_ms: i64) -> Option<Compaction> {
         let view = self.view();
-        let mut families: Vec<_> = view.schema.families.iter().collect();
+        let mut families: Vec<_> = view.schema.stored_families().collect();
         families.sort_by_key(|family| Reverse(view.shares(family.id).len()));
         families.into_iter().find_map(|family| {
-            let files = view.shares(family.id).iter().map(|share| share.candidate(family, now_ms));
-            Some(view.compaction(family, policy::minor(&files.collect::<Vec<_>>())?, now_ms))
+            let files = view.shares(family.id).iter().map(|share| share.candidate(&family, now_ms));
+            Some(view.compaction(&family, policy::minor(&files.collect::<Vec<_>>())?, now_ms))
         })
     }
 
@@ -139,7 +144,7 @@ impl Store {
 
     /// An estimate of the region's bytes in files.
     pub fn file_bytes(&self) -> u64 {
-        self.view().files.iter().map(Share::bytes).sum()
+        self.view().lasting_shares().iter().map(Share::bytes).sum()
     }
 
     /// The number of files in the family that has most.
@@ -157,7 +162,7 @@ impl Store {
 
     /// A row near the middle of the files' bytes that leaves rows in both halves. It does no I/O.
     pub fn split_row(&self) -> Option<Bytes> {
-        share::middle_row(&self.view().files)
+        share::middle_row(self.view().lasting_shares())
     }
 
     fn view(&self) -> Arc<View> {

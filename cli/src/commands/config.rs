@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use basalt_proto::hbase::host_and_port;
 use basalt_proto::node::{Cluster, Identify, Identity, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Header};
 use clap::Subcommand;
@@ -17,6 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const NAME_SERVICE: &str = "basalt";
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
+const RPC_REGISTRY: &str = "org.apache.hadoop.hbase.client.RpcConnectionRegistry";
 
 type Properties = Vec<(String, String)>;
 
@@ -28,14 +30,33 @@ pub enum ConfigCommand {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
+    /// Print the hbase-site.xml that points HBase's clients at the cluster
+    Hbase {
+        /// Write the file into this directory, for use as HBASE_CONF_DIR or on a class path
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
 }
 
-pub async fn run(hosts: &str, ConfigCommand::Hadoop { out }: ConfigCommand) -> Result<()> {
-    let name_nodes = hadoop_addresses(&find_cluster(hosts).await?).await?;
-    let files = hadoop_files(&name_nodes).map(|(name, properties)| (name, xml(name, &properties)));
+pub async fn run(hosts: &str, command: ConfigCommand) -> Result<()> {
+    let cluster = find_cluster(hosts).await?;
+    let (files, out) = match command {
+        ConfigCommand::Hadoop { out } => {
+            (hadoop_files(&hadoop_addresses(&cluster).await?).into(), out)
+        }
+        ConfigCommand::Hbase { out } => (
+            vec![("hbase-site.xml", hbase_site(&members(&cluster, QuorumKind::Master).await?))],
+            out,
+        ),
+    };
+    let files: Vec<_> =
+        files.iter().map(|(name, properties)| (*name, xml(name, properties))).collect();
     match out {
         Some(dir) => write_files(&dir, &files),
-        None => Ok(io::stdout().write_all(files.map(|(_, text)| text).join("\n").as_bytes())?),
+        None => {
+            let texts: Vec<_> = files.into_iter().map(|(_, text)| text).collect();
+            Ok(io::stdout().write_all(texts.join("\n").as_bytes())?)
+        }
     }
 }
 
@@ -56,22 +77,52 @@ async fn find_cluster(hosts: &str) -> Result<Cluster> {
     Ok(select_ok(answers).await.with_context(|| format!("no cluster answers at {hosts}"))?.0)
 }
 
-/// Each name node's Hadoop RPC listener. One that is down is taken to use the port of the others.
-async fn hadoop_addresses(cluster: &Cluster) -> Result<Vec<String>> {
-    let members = cluster.roster(QuorumKind::NameNode).addresses();
+/// Each member's host, and what it says of itself. One that is down is taken to use the ports of the
+/// others.
+async fn members(cluster: &Cluster, quorum: QuorumKind) -> Result<Vec<(String, Identity)>> {
+    let members = cluster.roster(quorum).addresses();
     let answers = join_all(members.iter().map(|member| identify(member, cluster.id))).await;
-    let Some(usual) = answers.iter().flatten().map(|identity| identity.hadoop_port).next() else {
-        bail!("no name node answers, so their Hadoop ports are unknown");
+    let Some(usual) = answers.iter().flatten().next().cloned() else {
+        bail!("no {} answers, so their ports are unknown", quorum.name());
     };
-    let addresses = members.iter().zip(answers).map(|(member, answer)| {
+    let described = members.iter().zip(answers).map(|(member, answer)| {
         let (host, _) = member.rsplit_once(':').unwrap_or_default();
-        let port = answer.map(|identity| identity.hadoop_port).unwrap_or_else(|_| {
-            let _ = writeln!(io::stderr(), "basalt: {host} does not answer; assuming port {usual}");
-            usual
+        let identity = answer.unwrap_or_else(|_| {
+            let _ = writeln!(
+                io::stderr(),
+                "basalt: {host} does not answer; assuming the others' ports"
+            );
+            Identity {
+                hbase_master: format!("{host}:{}", host_and_port(&usual.hbase_master).1),
+                ..usual.clone()
+            }
         });
-        format!("{host}:{port}")
+        (host.to_owned(), identity)
     });
-    Ok(addresses.collect())
+    Ok(described.collect())
+}
+
+/// Each name node's Hadoop RPC listener.
+async fn hadoop_addresses(cluster: &Cluster) -> Result<Vec<String>> {
+    let members = members(cluster, QuorumKind::NameNode).await?;
+    Ok(members.iter().map(|(host, identity)| format!("{host}:{}", identity.hadoop_port)).collect())
+}
+
+/// Clients before 2.5 know no such registry, and take the quorum of ZooKeeper once it is removed.
+fn hbase_site(masters: &[(String, Identity)]) -> Properties {
+    let masters =
+        || masters.iter().map(|(_, identity)| identity).filter(|it| !it.hbase_master.is_empty());
+    let zookeeper = |it: &Identity| {
+        let (host, _) = it.hbase_master.rsplit_once(':').filter(|_| it.zookeeper_port != 0)?;
+        Some(format!("{host}:{}", it.zookeeper_port))
+    };
+    let properties = [
+        ("hbase.client.registry.impl", vec![RPC_REGISTRY.to_owned()]),
+        ("hbase.client.bootstrap.servers", masters().map(|it| it.hbase_master.clone()).collect()),
+        ("hbase.zookeeper.quorum", masters().filter_map(zookeeper).collect()),
+    ];
+    let known = properties.into_iter().filter(|(_, values)| !values.is_empty());
+    known.map(|(name, values)| (name.to_owned(), values.join(","))).collect()
 }
 
 fn hadoop_files(name_nodes: &[String]) -> [(&'static str, Properties); 2] {

@@ -62,7 +62,7 @@ fn banner(launch: &Launch, dir: &Path) -> String {
         format!("  calls    {}", me.address),
     ];
     let (host, _) = me.address.rsplit_once(':').unwrap_or_default();
-    let Ports { grpc, transfer, hadoop, datanode_rpc, http } = settings.ports;
+    let Ports { grpc, transfer, hadoop, datanode_rpc, http, .. } = settings.ports;
     let listeners = [
         (Role::DataNode, format!("  blocks   {host}:{transfer} (Hadoop RPC on {datanode_rpc})")),
         (Role::NameNode, format!("  hadoop   hdfs://{host}:{hadoop}")),
@@ -71,6 +71,19 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     lines.extend(
         listeners.into_iter().filter(|(role, _)| roles.contains(role)).map(|(_, line)| line),
     );
+    let Ports { hbase_master, hbase_regionserver, zookeeper, thrift, rest, .. } = settings.ports;
+    let for_tables = [
+        (Role::Master, hbase_master, "master"),
+        (Role::RegionServer, hbase_regionserver, "regions"),
+        (Role::Master, zookeeper, "ZooKeeper"),
+        (Role::Gateway, thrift, "Thrift"),
+        (Role::Gateway, rest, "REST"),
+    ];
+    let served = for_tables
+        .iter()
+        .filter(|(role, port, _)| has_tables && roles.contains(role) && *port != 0);
+    let ports: Vec<_> = served.map(|(_, port, name)| format!("{port} ({name})")).collect();
+    lines.extend((!ports.is_empty()).then(|| format!("  hbase    {host}:{}", ports.join(", "))));
     lines.push("Try, in another terminal:".into());
     let shortest = if grpc == Ports::default().grpc { host } else { &me.address };
     if shortest != "127.0.0.1" {

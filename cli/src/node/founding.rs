@@ -193,11 +193,11 @@ mod tests {
 
     fn empty(address: &str) -> Identity {
         Identity {
-            hadoop_port: 0,
             member: Some(Member { id: new_id(), address: address.into() }),
             cluster: None,
             roles: vec!["namenode".into()],
             join: vec!["a".into(), "b".into(), "c".into()],
+            ..Identity::default()
         }
     }
 

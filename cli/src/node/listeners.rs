@@ -15,11 +15,20 @@ pub struct Listeners {
     pub transfer: Option<TcpListener>,
     pub datanode_rpc: Option<TcpListener>,
     pub http: Option<TcpListener>,
+    pub hbase: HbaseListeners,
+}
+
+pub struct HbaseListeners {
+    pub master: Option<TcpListener>,
+    pub regionserver: Option<TcpListener>,
+    pub zookeeper: Option<TcpListener>,
+    pub thrift: Option<TcpListener>,
+    pub rest: Option<TcpListener>,
 }
 
 impl Listeners {
     pub async fn bind(host: &str, ports: &Ports, runs: impl Fn(Role) -> bool) -> Result<Self> {
-        let bind = async |role, port, setting| match runs(role) {
+        let bind = async |role, port, setting| match runs(role) && port != 0 {
             true => listen(&address_on(host, port)?, setting).await.map(Some),
             false => Ok(None),
         };
@@ -28,6 +37,18 @@ impl Listeners {
             datanode_rpc: bind(Role::DataNode, ports.datanode_rpc, "ports.datanode_rpc").await?,
             hadoop: bind(Role::NameNode, ports.hadoop, "ports.hadoop").await?,
             http: bind(Role::Gateway, ports.http, "ports.http").await?,
+            hbase: HbaseListeners {
+                master: bind(Role::Master, ports.hbase_master, "ports.hbase_master").await?,
+                regionserver: bind(
+                    Role::RegionServer,
+                    ports.hbase_regionserver,
+                    "ports.hbase_regionserver",
+                )
+                .await?,
+                zookeeper: bind(Role::Master, ports.zookeeper, "ports.zookeeper").await?,
+                thrift: bind(Role::Gateway, ports.thrift, "ports.thrift").await?,
+                rest: bind(Role::Gateway, ports.rest, "ports.rest").await?,
+            },
         })
     }
 }

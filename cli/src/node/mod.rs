@@ -98,6 +98,7 @@ async fn run(args: StartArgs) -> Result<Ending> {
     let wanted = roles::Wanted::parse(&args.roles)?;
     let address = address_on(&args.host, settings.ports.grpc)?;
     let peers = Peers::new(&address, &args.join, settings.ports.grpc)?;
+    let [hbase_master, _] = settings.hbase_addresses(&args.host)?;
 
     let grpc = listen(&address, "ports.grpc").await?;
     let listeners =
@@ -119,6 +120,12 @@ async fn run(args: StartArgs) -> Result<Ending> {
         roles,
         join,
         hadoop_port,
+        hbase_master: listeners.hbase.master.as_ref().map(|_| hbase_master).unwrap_or_default(),
+        zookeeper_port: listeners
+            .hbase
+            .zookeeper
+            .as_ref()
+            .map_or(0, |_| settings.ports.zookeeper.into()),
     };
     let users = Users::new(&settings.namenode)?;
     let (service, errands) = NodeService::new(identity, transport.clone(), users);

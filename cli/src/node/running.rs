@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use basalt_client::Client;
-use basalt_compat::hadoop;
+use basalt_compat::{hadoop, hbase};
 use basalt_consensus::{Seat, Transport};
 use basalt_datanode::DataNode;
 use basalt_master::Master;
@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::directory::DataDirectory;
-use super::listeners::{Listeners, address_on, listen};
+use super::listeners::{HbaseListeners, Listeners, address_on, listen};
 use super::roles::Role;
 use super::settings::Settings;
 
@@ -91,6 +91,8 @@ pub struct Running {
     data_node: Option<Arc<DataNode>>,
     master: Option<Arc<Master>>,
     region_server: Option<Arc<RegionServer>>,
+    /// It serves on while the regions are handed over.
+    hbase: Option<AbortOnDropHandle<Infallible>>,
     servers: JoinSet<Infallible>,
 }
 
@@ -105,7 +107,8 @@ impl Running {
         let seat = |quorum: QuorumKind| {
             launch.seat(directory, quorum).filter(|_| launch.roles.contains(&quorum.into()))
         };
-        let Listeners { hadoop, transfer, datanode_rpc, http } = listeners;
+        let Listeners { hadoop, transfer, datanode_rpc, http, hbase } = listeners;
+        let [_, hbase_address] = settings.hbase_addresses(&launch.host)?;
         let superuser = settings.namenode.superuser()?;
         let mut running = Self::default();
         let name_node = async {
@@ -140,7 +143,8 @@ impl Running {
         let started = name_node.and(data_node).and(master).and_then(|()| {
             if launch.roles.contains(&Role::RegionServer) {
                 let config = settings.regionserver.clone();
-                let role = RegionServer::start(config, me.clone(), launch.client())?;
+                let me = master::Register { node: Some(me.clone()), hbase_address };
+                let role = RegionServer::start(config, me, launch.client())?;
                 router
                     .add::<regionserver::RegionServer>(running.region_server.insert(role).clone());
             }
@@ -153,7 +157,11 @@ impl Running {
 
         if let Some(listener) = http {
             let options = basalt_gateway::Options { cluster: cluster.id, superuser };
-            running.servers.spawn(basalt_gateway::serve(listener, launch.client(), options));
+            running.servers.spawn(basalt_gateway::serve_webhdfs(
+                listener,
+                launch.client(),
+                options,
+            ));
         }
         let options = launch.hadoop_options()?;
         if let Some(listener) = hadoop {
@@ -162,7 +170,41 @@ impl Running {
         if let Some((listener, role)) = datanode_rpc.zip(running.data_node.clone()) {
             running.servers.spawn(hadoop::serve_data_node(listener, role, options));
         }
+        if !cluster.masters.is_empty() {
+            running.serve_hbase(launch, hbase)?;
+        }
         Ok(running)
+    }
+
+    /// The master's ports need no seat: their calls go to whichever member leads.
+    fn serve_hbase(&mut self, launch: &Launch, listeners: HbaseListeners) -> Result<()> {
+        let (client, [master, regionserver]) =
+            (launch.client(), launch.settings.hbase_addresses(&launch.host)?);
+        if let Some(listener) = listeners.zookeeper {
+            self.servers.spawn(hbase::serve_zookeeper(listener, client.cluster(), master.clone()));
+        }
+        if let Some(listener) = listeners.thrift {
+            self.servers.spawn(basalt_gateway::serve_thrift(listener, client.clone()));
+        }
+        if let Some(listener) = listeners.rest {
+            self.servers.spawn(basalt_gateway::serve_rest(listener, client.clone()));
+        }
+        let options = |address, region_server| hbase::Options {
+            address,
+            client: client.clone(),
+            region_server,
+            scanner_lease: launch.settings.hbase.scanner_lease,
+        };
+        if let Some(listener) = listeners.master {
+            self.servers.spawn(hbase::serve(listener, options(master, None)));
+        }
+        if let Some((listener, role)) = listeners.regionserver.zip(self.region_server.clone()) {
+            self.hbase = Some(AbortOnDropHandle::new(tokio::spawn(hbase::serve(
+                listener,
+                options(regionserver, Some(role)),
+            ))));
+        }
+        Ok(())
     }
 
     /// Starts the role of a seat that the node has taken, unless it runs already.
@@ -234,6 +276,7 @@ impl Running {
         if let Some(role) = self.region_server {
             stop_within(HAND_OVER_LIMIT, Role::RegionServer, role.stop()).await;
         }
+        drop(self.hbase);
         if let Some(role) = self.master {
             stop_within(STOP_LIMIT, Role::Master, role.stop()).await;
         }

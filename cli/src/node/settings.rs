@@ -1,8 +1,10 @@
 //! `--config` and `--set`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use basalt_proto::rpc::with_port;
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -10,6 +12,7 @@ use toml::{Table, Value};
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub ports: Ports,
+    pub hbase: Hbase,
     pub consensus: basalt_consensus::Config,
     pub namenode: basalt_namenode::Config,
     pub datanode: basalt_datanode::Config,
@@ -30,23 +33,66 @@ pub struct Ports {
     pub datanode_rpc: u16,
     /// WebHDFS.
     pub http: u16,
+    /// HBase RPC on a node that may be a master, and on a region server.
+    pub hbase_master: u16,
+    pub hbase_regionserver: u16,
+    /// These three are often taken by other programs, and 0 turns each off.
+    pub zookeeper: u16,
+    pub thrift: u16,
+    pub rest: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hbase {
+    /// What HBase's clients are told to connect to, as `HOST` or `HOST:PORT`, if not what is bound.
+    pub advertised_master: Option<String>,
+    pub advertised_regionserver: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub scanner_lease: Duration,
+}
+
+impl Default for Hbase {
+    fn default() -> Self {
+        Self {
+            advertised_master: None,
+            advertised_regionserver: None,
+            scanner_lease: Duration::from_secs(60),
+        }
+    }
 }
 
 impl Default for Ports {
     fn default() -> Self {
-        Self { grpc: 7420, transfer: 9866, hadoop: 8020, datanode_rpc: 9867, http: 9870 }
+        Self {
+            grpc: 7420,
+            transfer: 9866,
+            hadoop: 8020,
+            datanode_rpc: 9867,
+            http: 9870,
+            hbase_master: 16000,
+            hbase_regionserver: 16020,
+            zookeeper: 2181,
+            thrift: 9090,
+            rest: 8080,
+        }
     }
 }
 
 impl Ports {
     fn check(&self) -> Result<()> {
-        let ports = [
+        let mut ports = vec![
             ("grpc", self.grpc),
             ("transfer", self.transfer),
             ("hadoop", self.hadoop),
             ("datanode_rpc", self.datanode_rpc),
             ("http", self.http),
+            ("hbase_master", self.hbase_master),
+            ("hbase_regionserver", self.hbase_regionserver),
         ];
+        let optional =
+            [("zookeeper", self.zookeeper), ("thrift", self.thrift), ("rest", self.rest)];
+        ports.extend(optional.into_iter().filter(|&(_, port)| port != 0));
         for (place, &(name, port)) in ports.iter().enumerate() {
             if port == 0 {
                 bail!("ports.{name} must not be 0");
@@ -73,6 +119,19 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Where HBase's clients reach the master's port, and the region server's, of the node at `host`.
+    pub fn hbase_addresses(&self, host: &str) -> Result<[String; 2]> {
+        let address = |advertised: &Option<String>, port| {
+            with_port(advertised.as_deref().unwrap_or(host), port)
+        };
+        Ok([
+            address(&self.hbase.advertised_master, self.ports.hbase_master)
+                .context("hbase.advertised_master")?,
+            address(&self.hbase.advertised_regionserver, self.ports.hbase_regionserver)
+                .context("hbase.advertised_regionserver")?,
+        ])
+    }
+
     fn from_table(table: Table) -> Result<Self> {
         table.try_into().map_err(|error: toml::de::Error| {
             let words = error.to_string().replace("unknown field", "unknown setting");
@@ -82,6 +141,11 @@ impl Settings {
 
     fn check(&self) -> Result<()> {
         self.ports.check()?;
+        if !(Duration::from_millis(100)..=Duration::from_secs(86_400))
+            .contains(&self.hbase.scanner_lease)
+        {
+            bail!("hbase.scanner_lease must be from 100 ms to a day");
+        }
         self.consensus.check()?;
         self.namenode.check()?;
         self.datanode.check()?;
@@ -113,8 +177,6 @@ fn assign(table: &mut Table, assignment: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn load(file: &str, assignments: &[&str]) -> Result<Settings, String> {

@@ -92,7 +92,7 @@ impl Client {
 
     /// Deletes a table and all its rows. Its snapshots stay.
     pub async fn drop_table(&self, name: &str) -> Result<()> {
-        self.change(DropTable { name: name.to_owned() }).await.map(drop)
+        self.change(DropTable { name: name.to_owned(), only_disabled: false }).await.map(drop)
     }
 
     /// Every table, by name.
@@ -110,7 +110,9 @@ impl Client {
 
     /// Makes a namespace, whose tables are named `NAMESPACE:TABLE`.
     pub async fn create_namespace(&self, name: &str) -> Result<()> {
-        self.change(CreateNamespace { name: name.to_owned() }).await.map(drop)
+        self.change(CreateNamespace { name: name.to_owned(), attributes: Vec::new() })
+            .await
+            .map(drop)
     }
 
     /// Deletes a namespace that has no tables.
@@ -141,32 +143,33 @@ impl Table {
     /// Stops serving the table and keeps its rows. Reads and writes then fail with
     /// [`TableDisabled`](crate::ErrorKind::TableDisabled).
     pub async fn disable(&self) -> Result<()> {
-        self.client
-            .change(SetEnabled { name: self.name().to_owned(), enabled: false })
-            .await
-            .map(drop)
+        self.set_enabled(false).await
     }
 
     /// Serves the table again, if it was disabled.
     pub async fn enable(&self) -> Result<()> {
-        self.client
-            .change(SetEnabled { name: self.name().to_owned(), enabled: true })
-            .await
-            .map(drop)
+        self.set_enabled(true).await
     }
 
     /// Deletes every row, and leaves one region.
     pub async fn truncate(&self) -> Result<()> {
-        self.client
-            .change(TruncateTable { name: self.name().to_owned(), keep_regions: false })
-            .await
-            .map(drop)
+        self.empty(false).await
     }
 
     /// Deletes every row, and leaves the regions' bounds as they are.
     pub async fn truncate_keeping_regions(&self) -> Result<()> {
+        self.empty(true).await
+    }
+
+    async fn set_enabled(&self, enabled: bool) -> Result<()> {
+        let name = self.name().to_owned();
+        self.client.change(SetEnabled { name, enabled, must_change: false }).await.map(drop)
+    }
+
+    async fn empty(&self, keep_regions: bool) -> Result<()> {
+        let name = self.name().to_owned();
         self.client
-            .change(TruncateTable { name: self.name().to_owned(), keep_regions: true })
+            .change(TruncateTable { name, keep_regions, from_disabled: false })
             .await
             .map(drop)
     }

@@ -1,10 +1,13 @@
 //! Reading rows by key.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use basalt_proto::regionserver::{Get, GetMany};
 use basalt_proto::table::{check_batch_length, check_row_key};
 use basalt_proto::{Result, bail, table};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
 
 use super::locate::{Route, Target};
 use super::{Row, Select, Table, owned};
@@ -36,6 +39,17 @@ impl Table {
         rows: impl IntoIterator<Item: AsRef<[u8]>>,
         select: Select,
     ) -> Result<Vec<Option<Row>>> {
+        self.get_many_within(rows, select, usize::MAX).await
+    }
+
+    /// Gives up as soon as it has read more than `max_bytes`.
+    #[doc(hidden)]
+    pub async fn get_many_within(
+        &self,
+        rows: impl IntoIterator<Item: AsRef<[u8]>>,
+        select: Select,
+        max_bytes: usize,
+    ) -> Result<Vec<Option<Row>>> {
         let (mut keys, selection): (Vec<_>, _) =
             (rows.into_iter().map(owned).zip(0..).collect(), select.checked()?);
         check_batch_length(keys.len())?;
@@ -48,7 +62,8 @@ impl Table {
         let shares = keys
             .chunk_by(|a, b| region(a) == region(b))
             .flat_map(|share| share.chunks(REQUEST_ROWS));
-        let reads: Vec<_> = shares.map(|share| self.get_sorted(share, &selection)).collect();
+        let room = AtomicUsize::new(max_bytes);
+        let reads: Vec<_> = shares.map(|share| self.get_sorted(share, &selection, &room)).collect();
         let read: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_concat().await?;
         let mut found = vec![None; keys.len()];
         keys.iter().zip(read).for_each(|((_, place), row)| found[*place] = if_any(row));
@@ -59,6 +74,7 @@ impl Table {
         &self,
         keys: &[(Bytes, usize)],
         selection: &table::Selection,
+        room: &AtomicUsize,
     ) -> Result<Vec<table::Row>> {
         let mut rows = Vec::with_capacity(keys.len());
         while let Some((first, _)) = keys.get(rows.len()) {
@@ -71,6 +87,10 @@ impl Table {
                 self.call(Retry::new(&self.client), Target::Row(first), request).await?;
             if reply.rows.is_empty() {
                 bail!(Internal, "a get of several rows was answered with none");
+            }
+            let bytes = reply.encoded_len();
+            if room.fetch_sub(bytes, Ordering::Relaxed) < bytes {
+                bail!(InvalidArgument, "the rows are over the limit of size for one get");
             }
             rows.extend(reply.rows);
         }

@@ -226,7 +226,7 @@ impl Table {
     async fn look_up(&self, target: Target<'_>, patience: Duration) -> Result<Option<Arc<Route>>> {
         let client = self.client.with_timeout(patience.max(Duration::from_millis(1)))?;
         let mut wanted = None;
-        for Location { region, range, server, table } in
+        for Location { region, range, server, table, .. } in
             client.ask(target.request(self.name())).await?.regions
         {
             if !server.is_empty() {

@@ -17,12 +17,13 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use admin::{Alteration, TableOptions};
+use basalt_proto::regionserver::Mutate;
 use basalt_proto::{Result, error, table};
 pub use batch::{Applied, BatchError};
 use bytes::Bytes;
 pub use filter::{Compare, Filter, Operator, ValueTest};
-use locate::RegionMap;
 pub(crate) use locate::RegionMaps;
+use locate::{RegionMap, Target};
 pub use mutation::{Condition, Mutation};
 pub use regions::Region;
 pub use row::{Cell, Row};
@@ -32,6 +33,7 @@ pub use select::Select;
 pub use snapshot::Snapshot;
 
 use crate::Client;
+use crate::calls::Retry;
 
 /// Between a type of the SDK and the message that carries it.
 pub trait Wire {
@@ -60,6 +62,7 @@ macro_rules! wire {
     };
 }
 
+wire!(Condition: table::Condition, Filter: basalt_proto::filter::Filter);
 wire!(Row: table::Row, Select: table::Selection, Family: table::Family, Schema: table::Schema);
 
 /// A handle on the table of some name. Clones are cheap.
@@ -132,6 +135,20 @@ impl Table {
     /// Applies all of a mutation's changes to its row, or none.
     pub async fn mutate(&self, mutation: Mutation) -> Result<Applied> {
         Ok(self.batch([mutation]).await?.pop().unwrap_or_default())
+    }
+
+    /// The same, and gives the cells that its increments and appends wrote.
+    #[doc(hidden)]
+    pub async fn mutate_for_cells(&self, mutation: Mutation) -> Result<Row> {
+        let nonce = owned(rand::random::<[u8; table::NONCE_BYTES]>());
+        let mutation = table::Mutation { nonce, returns_cells: true, ..mutation.into_wire() };
+        mutation.check()?;
+        let (key, durability) = (mutation.row.clone(), self.durability.into());
+        let request = Mutate { mutations: vec![mutation], indexes: vec![0], durability };
+        let retry = Retry::new(&self.client);
+        let (_, mut reply) = self.call(retry, Target::Row(&key), |_| request.clone()).await?;
+        let table::Outcome { failure, cells, .. } = reply.outcomes.pop().unwrap_or_default();
+        failure.map_or(Ok(Row(table::Row { key, cells })), |failure| Err(failure.into()))
     }
 }
 

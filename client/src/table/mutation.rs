@@ -127,6 +127,7 @@ impl Mutation {
             timestamp,
             value,
             ttl_ms,
+            builds_on: None,
         });
         self
     }
@@ -153,7 +154,7 @@ impl Wire for Mutation {
 /// What must be true of a row for a [`Mutation`] to take effect. `!` gives the opposite.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Condition(table::Condition);
+pub struct Condition(pub(super) table::Condition);
 
 impl Condition {
     /// Reading the row with `select` would give a cell.

@@ -1,9 +1,11 @@
 //! Looking at and maintaining a table's regions.
 
-use basalt_proto::master::{LocateRegions, MergeRegions, MoveRegion, SetBalancer};
+use basalt_proto::master::{
+    LocateRegions, Location, Locations, MergeRegions, MoveRegion, SetBalancer,
+};
 use basalt_proto::regionserver::{Compact, Flush, RegionServer, Split};
 use basalt_proto::rpc::{Method, RETRY_WINDOW};
-use basalt_proto::table::check_row_key;
+use basalt_proto::table::{KeyRange, check_row_key};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
@@ -47,28 +49,36 @@ impl Client {
 impl Table {
     /// The table's regions, in row order, with no gap or overlap.
     pub async fn regions(&self) -> Result<Vec<Region>> {
-        let mut regions: Vec<Region> = Vec::new();
+        let region = |Location { range, server, .. }| {
+            let KeyRange { start, end } = range.unwrap_or_default();
+            Region { start, end, server }
+        };
+        Ok(self.locations().await?.regions.into_iter().map(region).collect())
+    }
+
+    /// The same, as the catalog has them.
+    #[doc(hidden)]
+    pub async fn locations(&self) -> Result<Locations> {
+        let edges = |location: &Location| location.range.clone().unwrap_or_default();
+        let mut regions: Vec<Location> = Vec::new();
         loop {
-            let row = regions.last().map(|last| last.end.clone()).unwrap_or_default();
+            let row = regions.last().map(|last| edges(last).end).unwrap_or_default();
+            let table = self.name().to_owned();
             let request = LocateRegions {
-                table: self.name().to_owned(),
-                row,
+                table,
+                row: row.clone(),
                 even_disabled: true,
                 ..Default::default()
             };
-            for location in self.client.ask(request).await?.regions {
-                let range = location.range.unwrap_or_default();
-                // A merge between two pages takes in regions of the earlier.
-                while regions.pop_if(|last| last.start >= range.start).is_some() {}
-                regions.last_mut().into_iter().for_each(|last| last.end = range.start.clone());
-                regions.push(Region {
-                    start: range.start,
-                    end: range.end,
-                    server: location.server,
-                });
+            let page = self.client.ask(request).await?;
+            // A merge between two pages takes in regions of the earlier.
+            if page.regions.first().is_some_and(|first| edges(first).start != row) {
+                regions.pop();
+                continue;
             }
-            if regions.last().is_none_or(|last| last.end.is_empty()) {
-                return Ok(regions);
+            regions.extend(page.regions);
+            if regions.last().is_none_or(|last| edges(last).end.is_empty()) {
+                return Ok(Locations { regions, ..page });
             }
         }
     }
@@ -81,7 +91,13 @@ impl Table {
     /// Rewrites each region's store files as one for each family, dropping what has been deleted.
     /// Each region may take five minutes, whatever the client's timeout.
     pub async fn compact(&self) -> Result<()> {
-        self.in_each_region(Compact {}, || Retry::patient(&self.client, RETRY_WINDOW)).await
+        self.in_each_region(Compact::default(), || Retry::patient(&self.client, RETRY_WINDOW)).await
+    }
+
+    /// Has each region compacted so, and does not wait for that.
+    #[doc(hidden)]
+    pub async fn compact_soon(&self) -> Result<()> {
+        self.in_each_region(Compact { in_background: true }, || Retry::new(&self.client)).await
     }
 
     /// Makes `row` the first row of a region, if it is not already.
@@ -97,9 +113,7 @@ impl Table {
     pub async fn split(&self) -> Result<()> {
         let before = self.regions().await?;
         for region in &before {
-            // A second attempt would split a half.
-            let retry = Retry::patient(&self.client, self.client.timeout());
-            self.call(retry, Target::Row(&region.start), |_| Split::default()).await?;
+            self.halve(&region.start).await?;
         }
         if self.regions().await?.len() == before.len() {
             bail!(
@@ -109,6 +123,14 @@ impl Table {
             );
         }
         Ok(())
+    }
+
+    /// Splits the region that holds `row` near its middle, if it has rows enough.
+    #[doc(hidden)]
+    pub async fn halve(&self, row: &Bytes) -> Result<()> {
+        // A second attempt would split a half.
+        let retry = Retry::patient(&self.client, self.client.timeout());
+        self.call(retry, Target::Row(row), |_| Split::default()).await.map(drop)
     }
 
     /// Merges the region that starts at `row`, if there is one, with the region before it.

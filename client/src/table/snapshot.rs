@@ -82,7 +82,9 @@ impl Client {
 
     /// Puts the snapshot's table back as it was, even if it has been dropped. Later writes are lost.
     pub async fn restore_snapshot(&self, snapshot: &str) -> Result<()> {
-        self.change(RestoreSnapshot { name: snapshot.to_owned() }).await.map(drop)
+        self.change(RestoreSnapshot { name: snapshot.to_owned(), ..Default::default() })
+            .await
+            .map(drop)
     }
 
     /// Deletes a snapshot. Tables made from it keep their rows.

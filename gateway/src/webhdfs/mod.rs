@@ -15,7 +15,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::{Request, State};
-use axum::http::header::{CONTENT_TYPE, EXPECT, HOST, ORIGIN};
+use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::{Client, FileSystem};
@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 use self::exception::{Exception, Outcome};
 use self::query::Query;
 use crate::Options;
+use crate::listener::is_from_another_site;
 
 const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
@@ -126,7 +127,12 @@ impl Gateway {
             Some(path) if path.starts_with('/') => query::decode(path)?,
             _ => return Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
         };
-        check_origin(head)?;
+        if is_from_another_site(head) {
+            return Err(Exception::new(
+                class::ACCESS_CONTROL,
+                "pages of other sites may not use WebHDFS",
+            ));
+        }
         let query = Query::parse(head.uri.query().unwrap_or_default())?;
         for name in REFUSED_PARAMETERS {
             if query.text(name)?.is_some() {
@@ -142,16 +148,6 @@ impl Gateway {
         }
         let files = self.client.with_user(user)?.files();
         Ok(Call { head, path, query, files })
-    }
-}
-
-/// A browser would let any page that its user visits send a POST here, in anyone's name.
-fn check_origin(head: &Parts) -> Outcome<()> {
-    let Some(origin) = head.headers.get(ORIGIN) else { return Ok(()) };
-    let site = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
-    match site.zip(head.headers.get(HOST)) {
-        Some(((_, site), host)) if host == site => Ok(()),
-        _ => Err(Exception::new(class::ACCESS_CONTROL, "pages of other sites may not use WebHDFS")),
     }
 }
 

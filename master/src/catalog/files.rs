@@ -71,8 +71,8 @@ impl Change<'_> {
     /// Lets go of the files of dropped families. The region must be between owners.
     pub(super) fn prune_files(&mut self, region: u64, schema: &Schema) -> Result<()> {
         let mut held = keys::region_files(region).require(self.state)?;
-        let is_dropped =
-            |file: &mut FileRef| schema.families.iter().all(|family| family.id != file.family);
+        let kept: HashSet<_> = schema.stored_families().map(|family| family.id).collect();
+        let is_dropped = |file: &mut FileRef| !kept.contains(&file.family);
         let dropped: Vec<_> = held.files.extract_if(.., is_dropped).collect();
         if !dropped.is_empty() {
             keys::region_files(region).put(self.state, &held);

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `0` | `Root` |
 //! | `A` name | the name of a namespace |
+//! | `B` name | the `Namespace`, if it has attributes |
 //! | `N` name | table id |
 //! | `T` table | `TableRecord` |
 //! | `M` table, `0` end row; or `M` table, `1` for the last region | region id |
@@ -20,7 +21,7 @@ use std::marker::PhantomData;
 use std::ops::ControlFlow;
 
 use basalt_consensus::{Edit, View};
-use basalt_proto::master::Checkpoint;
+use basalt_proto::master::{Checkpoint, Namespace};
 use basalt_proto::table::FileId;
 use basalt_proto::{Result, error};
 use prost::Message;
@@ -48,6 +49,10 @@ pub fn root() -> Key<Root> {
 
 pub fn namespace(name: &str) -> Key<String> {
     key(b'A', name.as_bytes())
+}
+
+pub fn namespace_attributes(name: &str) -> Key<Namespace> {
+    key(b'B', name.as_bytes())
 }
 
 pub fn name(table: &str) -> Key<u64> {

@@ -65,13 +65,13 @@ impl Change<'_> {
         match op {
             Op::CreateTable(create) => return Ok(self.create_table(create)?.encode_to_vec()),
             Op::AlterTable(alter) => return Ok(self.alter_table(alter)?.encode_to_vec()),
-            Op::DropTable(drop) => return Ok(self.drop_table(&drop.name)?.encode_to_vec()),
+            Op::DropTable(drop) => return Ok(self.drop_table(drop)?.encode_to_vec()),
             Op::SetEnabled(set) => return Ok(self.set_enabled(set)?.encode_to_vec()),
             Op::TruncateTable(truncate) => return Ok(self.truncate(truncate)?.encode_to_vec()),
             Op::CreateSnapshot(create) => return Ok(self.create_snapshot(create)?.encode_to_vec()),
             Op::CloneSnapshot(clone) => return Ok(self.clone_snapshot(clone)?.encode_to_vec()),
             Op::RestoreSnapshot(restore) => {
-                return Ok(self.restore(&restore.name)?.encode_to_vec());
+                return Ok(self.restore(restore)?.encode_to_vec());
             }
             Op::Register(register) => return Ok(self.register(register)?.encode_to_vec()),
             Op::Found(Found { id }) if self.root.id == 0 => self.root.id = id,
@@ -90,7 +90,8 @@ impl Change<'_> {
             Op::MergeRegions(merge) => self.start_merge(merge)?,
             Op::CancelMerge(cancel) => self.cancel_merge(cancel.region)?,
             Op::DropSnapshot(drop) => self.drop_snapshot(&drop.name)?,
-            Op::CreateNamespace(create) => self.create_namespace(create.name)?,
+            Op::CreateNamespace(create) => self.create_namespace(create)?,
+            Op::AlterNamespace(alter) => self.set_attributes(alter.name, alter.attributes)?,
             Op::DropNamespace(drop) => self.drop_namespace(&drop.name)?,
             Op::SetBalancer(set) => {
                 self.root.balancer_paused = !set.enabled;
@@ -135,6 +136,13 @@ impl TableRecord {
 
     pub fn is_disabled(&self) -> bool {
         self.schema.as_ref().is_some_and(|schema| schema.disabled)
+    }
+
+    fn check_disabled(&self) -> Result<()> {
+        if !self.is_disabled() {
+            bail!(TableEnabled, "table {} is not disabled", self.name());
+        }
+        Ok(())
     }
 
     /// What the next owner of one of its regions is to do, if that needs any.

@@ -1,6 +1,8 @@
 //! Namespaces, and how things are spelled.
 
-use basalt_proto::table::{DEFAULT_NAMESPACE, split_table_name};
+use basalt_proto::hbase::SYSTEM_NAMESPACE;
+use basalt_proto::master::{CreateNamespace, Namespace};
+use basalt_proto::table::{Attribute, DEFAULT_NAMESPACE, check_attributes, split_table_name};
 use basalt_proto::{Result, bail};
 
 use super::{Change, keys, queries};
@@ -8,23 +10,37 @@ use super::{Change, keys, queries};
 pub const MAX_NAME_BYTES: usize = 255;
 /// They are listed in one reply.
 const MAX_NAMESPACES: usize = 10_000;
-/// HBase's clients expect their system's own tables there.
-const RESERVED_NAMESPACE: &str = "hbase";
 
 impl Change<'_> {
-    pub(super) fn create_namespace(&mut self, name: String) -> Result<()> {
+    pub(super) fn create_namespace(&mut self, create: CreateNamespace) -> Result<()> {
+        let CreateNamespace { name, attributes } = create;
         check_name("namespace", &name, MAX_NAME_BYTES)?;
         let all = queries::namespaces(self.state)?;
         if all.contains(&name) {
             bail!(AlreadyExists, "namespace {name} exists already");
         }
-        if name == RESERVED_NAMESPACE {
+        if name == SYSTEM_NAMESPACE {
             bail!(InvalidArgument, "namespace {name} is reserved");
         }
         if all.len() >= MAX_NAMESPACES {
             bail!(InvalidArgument, "a cluster has at most {MAX_NAMESPACES} namespaces");
         }
         keys::namespace(&name).put(self.state, &name);
+        self.set_attributes(name, attributes)
+    }
+
+    pub(super) fn set_attributes(
+        &mut self,
+        name: String,
+        attributes: Vec<Attribute>,
+    ) -> Result<()> {
+        queries::namespace(self.state, &name)?;
+        check_attributes(attributes.iter())?;
+        let key = keys::namespace_attributes(&name);
+        match attributes.is_empty() {
+            true => key.delete(self.state),
+            false => key.put(self.state, &Namespace { name, attributes }),
+        }
         Ok(())
     }
 
@@ -32,12 +48,13 @@ impl Change<'_> {
         if name == DEFAULT_NAMESPACE {
             bail!(InvalidArgument, "the default namespace cannot be dropped");
         }
-        self.check_namespace(name)?;
+        queries::namespace(self.state, name)?;
         if let Some(&id) = keys::names_in(name).list(self.state, 1)?.first() {
             let table = keys::table(id).require(self.state)?;
             bail!(NamespaceNotEmpty, "namespace {name} still has table {}", table.name());
         }
         keys::namespace(name).delete(self.state);
+        keys::namespace_attributes(name).delete(self.state);
         Ok(())
     }
 
@@ -46,19 +63,12 @@ impl Change<'_> {
         let (namespace, bare) = split_table_name(name);
         check_name("namespace", namespace, MAX_NAME_BYTES)?;
         check_name("table", bare, MAX_NAME_BYTES)?;
-        self.check_namespace(namespace)?;
+        queries::namespace(self.state, namespace)?;
         match queries::any_table(self.state, name)? {
             Some(table) if table.dropping => bail!(Busy, "table {name} is still being dropped"),
             Some(_) => bail!(AlreadyExists, "table {name} exists already"),
             None => Ok(stored_name(name).to_owned()),
         }
-    }
-
-    fn check_namespace(&self, name: &str) -> Result<()> {
-        if name != DEFAULT_NAMESPACE && keys::namespace(name).get(self.state)?.is_none() {
-            bail!(NamespaceNotFound, "namespace {name} does not exist");
-        }
-        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use basalt_consensus::View;
 use basalt_proto::master::{
-    Claim, LocateRegions, Location, Locations, RegionState, Snapshots, Tables,
+    Claim, LocateRegions, Location, Locations, Namespace, RegionState, Snapshots, Tables,
 };
 use basalt_proto::table::{DEFAULT_NAMESPACE, FileId};
 use basalt_proto::{Result, bail};
@@ -30,6 +30,14 @@ pub fn table(state: &dyn View, name: &str) -> Result<TableRecord> {
         }
         _ => bail!(TableNotFound, "table {name} does not exist"),
     }
+}
+
+pub fn namespace(state: &dyn View, name: &str) -> Result<Namespace> {
+    if name != DEFAULT_NAMESPACE && keys::namespace(name).get(state)?.is_none() {
+        bail!(NamespaceNotFound, "namespace {name} does not exist");
+    }
+    let bare = || Namespace { name: name.to_owned(), ..Namespace::default() };
+    Ok(keys::namespace_attributes(name).get(state)?.unwrap_or_else(bare))
 }
 
 /// Sorted.
@@ -100,15 +108,22 @@ pub fn locate(state: &dyn View, request: &LocateRegions) -> Result<Locations> {
     }
     let table = record.id();
     let locate = |region: RegionRecord| {
-        let server = match region.owner {
-            Some(owner) => keys::server(owner.server).require(state)?.address().to_owned(),
-            None => String::new(),
-        };
-        Ok(Location { region: region.id, range: region.range, server, table })
+        let server = region.owner.map(|owner| keys::server(owner.server).require(state));
+        let server = server.transpose()?.unwrap_or_default();
+        Ok(Location {
+            region: region.id,
+            range: region.range,
+            server: server.address().to_owned(),
+            table,
+            hbase_address: server.hbase_address,
+            incarnation: server.id,
+            epoch: region.owner.map_or(0, |owner| owner.epoch),
+        })
     };
     let first = if request.before { keys::meta } else { keys::meta_after }(table, &request.row);
     let ids = first.list(state, if request.alone { 1 } else { LOCATIONS_PER_PAGE })?;
     Ok(Locations {
+        disabled: record.is_disabled(),
         regions: ids
             .into_iter()
             .map(|id| locate(keys::region(id).require(state)?))

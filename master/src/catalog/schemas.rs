@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use basalt_proto::master::AlterTable;
-use basalt_proto::table::{Compression, Durability, Family, MAX_FAMILY_NAME_BYTES};
+use basalt_proto::table::{
+    Compression, Durability, Family, MAX_FAMILY_NAME_BYTES, Schema, check_attributes,
+};
 use basalt_proto::{Result, bail};
 
 use super::TableRecord;
@@ -16,8 +18,16 @@ const BLOCK_BYTES: RangeInclusive<u32> = 1 << 10..=16 << 20;
 
 impl TableRecord {
     /// Cells written after `last_epoch` come under the new settings alone.
-    pub(super) fn alter(&mut self, alter: AlterTable, last_epoch: u64, now_ms: i64) -> Result<()> {
+    pub(super) fn alter(
+        &mut self,
+        mut alter: AlterTable,
+        last_epoch: u64,
+        now_ms: i64,
+    ) -> Result<()> {
         let schema = self.schema.get_or_insert_default();
+        if alter.is_whole {
+            spell_out(&mut alter, schema);
+        }
         schema.durability = Durability::known(alter.durability)?.or(schema.durability()).into();
         for name in alter.drop {
             let id = schema.family(name.as_bytes())?.id;
@@ -58,8 +68,18 @@ impl TableRecord {
         if schema.families.is_empty() {
             bail!(InvalidArgument, "table {} needs at least one family", schema.name);
         }
-        Ok(())
+        let of_families = schema.families.iter().flat_map(|family| &family.attributes);
+        check_attributes(schema.attributes.iter().chain(of_families))
     }
+}
+
+/// Turns a whole new schema into changes to the families of the old, whose other settings it takes.
+fn spell_out(alter: &mut AlterTable, schema: &mut Schema) {
+    let is_new = |family: &mut Family| schema.family(family.name.as_bytes()).is_err();
+    alter.add.extend(alter.change.extract_if(.., is_new));
+    let is_kept = |old: &Family| alter.change.iter().any(|family| family.name == old.name);
+    schema.families.retain(is_kept);
+    (schema.durability, schema.attributes) = (0, std::mem::take(&mut alter.attributes));
 }
 
 fn check_family(family: &Family) -> Result<()> {

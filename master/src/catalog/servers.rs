@@ -8,7 +8,8 @@ use super::{Change, ServerRecord, ServerState, keys, next, queries};
 impl Change<'_> {
     pub(super) fn register(&mut self, register: Register) -> Result<Registration> {
         let id = next(&mut self.root.last_server);
-        let server = ServerRecord { id, node: register.node, state: ServerState::Live.into() };
+        let Register { node, hbase_address } = register;
+        let server = ServerRecord { id, node, state: ServerState::Live.into(), hbase_address };
         for earlier in queries::all_servers(self.state)? {
             if earlier.node_id() == server.node_id() {
                 self.end_server(earlier.id, ServerState::Expired)?;

@@ -1,10 +1,10 @@
 //! Snapshots: a table's schema and its regions' shares of store files, kept under a name.
 
-use basalt_proto::master::{CloneSnapshot, CreateSnapshot, Snapshot};
+use basalt_proto::master::{CloneSnapshot, CreateSnapshot, RestoreSnapshot, Snapshot};
 use basalt_proto::table::Schema;
 use basalt_proto::{Result, bail, error};
 
-use super::names::{MAX_NAME_BYTES, check_name};
+use super::names::{MAX_NAME_BYTES, check_name, stored_name};
 use super::{Change, RegionImage, RegionRecord, SnapshotRecord, TableRecord, keys, next, queries};
 
 impl Change<'_> {
@@ -55,10 +55,19 @@ impl Change<'_> {
     }
 
     /// Returns the table that is being replaced; one with no id if there is none.
-    pub(super) fn restore(&mut self, name: &str) -> Result<TableRecord> {
-        let (new, regions) = self.contents(name)?;
+    pub(super) fn restore(&mut self, restore: RestoreSnapshot) -> Result<TableRecord> {
+        let (mut new, regions) = self.contents(&restore.name)?;
+        if !restore.table.is_empty() {
+            new.schema.get_or_insert_default().name = stored_name(&restore.table).to_owned();
+        }
         match queries::any_table(self.state, new.name())? {
-            Some(old) if !old.dropping => self.replace(old, new, regions),
+            Some(old) if !old.dropping => {
+                if restore.only_disabled {
+                    old.check_disabled()?;
+                }
+                new.schema.get_or_insert_default().disabled = old.is_disabled();
+                self.replace(old, new, regions)
+            }
             _ => {
                 self.free_table_name(new.name())?;
                 self.add_table(new, regions).map(|_| TableRecord::default())

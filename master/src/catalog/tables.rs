@@ -1,6 +1,6 @@
 //! Making, altering, replacing and dropping tables.
 
-use basalt_proto::master::{AlterTable, CreateTable, Intent, SetEnabled, TruncateTable};
+use basalt_proto::master::{AlterTable, CreateTable, DropTable, Intent, SetEnabled, TruncateTable};
 use basalt_proto::table::{KeyRange, Schema, check_row_key};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -11,8 +11,8 @@ const MAX_FIRST_REGIONS: usize = 10_000;
 
 impl Change<'_> {
     pub(super) fn create_table(&mut self, create: CreateTable) -> Result<Schema> {
-        let CreateTable { name, families, mut splits, durability } = create;
-        let schema = Schema { name: self.free_table_name(&name)?, ..Schema::default() };
+        let CreateTable { name, families, mut splits, durability, attributes } = create;
+        let schema = Schema { name: self.free_table_name(&name)?, attributes, ..Schema::default() };
         let mut table = TableRecord { schema: Some(schema), ..TableRecord::default() };
         table.alter(
             AlterTable { add: families, durability, ..AlterTable::default() },
@@ -55,9 +55,16 @@ impl Change<'_> {
 
     pub(super) fn set_enabled(
         &mut self,
-        SetEnabled { name, enabled }: SetEnabled,
+        SetEnabled { name, enabled, must_change }: SetEnabled,
     ) -> Result<TableRecord> {
         let mut table = queries::table(self.state, &name)?;
+        match (must_change, enabled) {
+            (true, true) => table.check_disabled()?,
+            (true, false) if table.is_disabled() => {
+                bail!(TableDisabled, "table {name} is disabled")
+            }
+            _ => {}
+        }
         table.schema.get_or_insert_default().disabled = !enabled;
         if !enabled {
             return self.recall_regions(table, Intent::HandOver);
@@ -68,22 +75,26 @@ impl Change<'_> {
 
     /// The name stays taken until no server serves the table, or a client with a stale cache could
     /// write to the old table after a new one was made.
-    pub(super) fn drop_table(&mut self, name: &str) -> Result<TableRecord> {
-        let table = TableRecord { dropping: true, ..queries::table(self.state, name)? };
+    pub(super) fn drop_table(&mut self, drop: DropTable) -> Result<TableRecord> {
+        let table = TableRecord { dropping: true, ..queries::table(self.state, &drop.name)? };
+        if drop.only_disabled {
+            table.check_disabled()?;
+        }
         self.recall_regions(table, Intent::Discard)
     }
 
     pub(super) fn truncate(
         &mut self,
-        TruncateTable { name, keep_regions }: TruncateTable,
+        TruncateTable { name, keep_regions, from_disabled }: TruncateTable,
     ) -> Result<TableRecord> {
         let old = queries::table(self.state, &name)?;
         let mut new = old.clone();
-        new.schema
-            .get_or_insert_default()
-            .families
-            .iter_mut()
-            .for_each(|family| family.eras.clear());
+        let schema = new.schema.get_or_insert_default();
+        schema.families.iter_mut().for_each(|family| family.eras.clear());
+        if from_disabled {
+            old.check_disabled()?;
+            schema.disabled = false;
+        }
         let regions = if keep_regions { self.regions_of(&old)? } else { Vec::new() };
         let splits = regions.iter().skip(1).map(|region| region.rows().start).collect();
         self.replace(old, new, empty_regions(splits))
@@ -93,10 +104,9 @@ impl Change<'_> {
     pub(super) fn replace(
         &mut self,
         old: TableRecord,
-        mut new: TableRecord,
+        new: TableRecord,
         regions: Vec<RegionImage>,
     ) -> Result<TableRecord> {
-        new.schema.get_or_insert_default().disabled = old.is_disabled();
         let replacement = self.add_table(TableRecord { waiting: true, ..new }, regions)?.id;
         self.recall_regions(TableRecord { dropping: true, replacement, ..old }, Intent::Discard)
     }

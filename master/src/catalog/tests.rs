@@ -34,7 +34,10 @@ impl Fixture {
     }
 
     fn register(&mut self, id: u64) {
-        self.run(Register { node: Some(Member { id, address: format!("node{id}") }) });
+        self.run(Register {
+            node: Some(Member { id, address: format!("node{id}") }),
+            ..Default::default()
+        });
     }
 
     fn region(&self, row: &str) -> RegionRecord {
@@ -117,7 +120,10 @@ fn bad_schemas_are_refused() {
     {
         assert_eq!(catalog.try_run(bad), Err(ErrorKind::InvalidArgument));
     }
-    assert_eq!(catalog.try_run(DropTable { name: "u".into() }), Err(ErrorKind::TableNotFound));
+    assert_eq!(
+        catalog.try_run(DropTable { name: "u".into(), only_disabled: false }),
+        Err(ErrorKind::TableNotFound)
+    );
 }
 
 #[test]
@@ -222,7 +228,7 @@ fn altering_hands_each_region_back_to_its_server() {
 fn a_dropped_table_keeps_its_name_until_no_server_has_it() {
     let mut catalog = Fixture::new();
     let file = catalog.write("", 1, &[]);
-    catalog.run(DropTable { name: "t".into() });
+    catalog.run(DropTable { name: "t".into(), only_disabled: false });
     catalog.run(RemoveTable { table: 1 });
     assert_eq!(catalog.try_run(create("t", &["f"])), Err(ErrorKind::Busy));
     assert_eq!(queries::list_tables(&catalog.0, "").unwrap().tables, []);
@@ -319,7 +325,7 @@ fn a_failure_or_a_split_calls_a_merge_off() {
 #[test]
 fn a_disabled_table_gets_an_owner_only_to_replay_its_logs() {
     let mut catalog = Fixture::new();
-    catalog.run(SetEnabled { name: "t".into(), enabled: false });
+    catalog.run(SetEnabled { name: "t".into(), enabled: false, must_change: true });
     catalog.fence(1);
     let snapshot = CreateSnapshot { name: "s".into(), table: "t".into(), is_flushed: false };
     assert_eq!(catalog.try_run(snapshot.clone()), Err(ErrorKind::Busy));
@@ -338,7 +344,7 @@ fn a_snapshot_holds_its_files_through_a_compaction_and_a_restore() {
     let old = catalog.write("", 1, &[]);
     catalog.run(CreateSnapshot { name: "s".into(), table: "t".into(), is_flushed: true });
     let compacted = catalog.write("", 2, &[old]);
-    catalog.run(RestoreSnapshot { name: "s".into() });
+    catalog.run(RestoreSnapshot { name: "s".into(), ..Default::default() });
     catalog.run(DropSnapshot { name: "s".into() });
     assert_eq!(queries::table(&catalog.0, "t").unwrap_err().kind(), ErrorKind::Unavailable);
     catalog.release("");

@@ -1,4 +1,4 @@
-//! Seeing an operator's merge or move through. A new leader takes over when the call is repeated.
+//! Seeing an operator's change through. A new leader takes over when the call is repeated.
 
 use basalt_proto::master::{Intent, MergeRegions, MoveRegion};
 use basalt_proto::rpc::is_address_of;
@@ -42,6 +42,17 @@ impl Leader {
             }
             backoff.pause().await;
         }
+    }
+
+    pub async fn await_table(&self, name: String) -> Result<()> {
+        let table = self.quorum.read(move |state| queries::table(state, &name)).await?.id();
+        self.refresh().await?;
+        let is_served = |View { topology, reports }: &View| {
+            let mut regions = topology.wanted_regions().filter(|region| region.table == table);
+            regions.all(|region| reports.is_served(region))
+        };
+        let _ = self.view.subscribe().wait_for(is_served).await;
+        Ok(())
     }
 
     async fn region_of(&self, table: &str, row: &[u8]) -> Result<RegionRecord> {

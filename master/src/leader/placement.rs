@@ -121,7 +121,9 @@ mod tests {
 
     fn servers(count: u64) -> Vec<ServerRecord> {
         let node = |id| Some(Member { id: 100 + id, address: String::new() });
-        (1..=count).map(|id| ServerRecord { id, node: node(id), state: 0 }).collect()
+        (1..=count)
+            .map(|id| ServerRecord { id, node: node(id), ..ServerRecord::default() })
+            .collect()
     }
 
     fn region(id: u64, table: u64, server: Option<u64>) -> RegionRecord {

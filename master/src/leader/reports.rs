@@ -149,6 +149,8 @@ impl Reports {
         let server_health = |server: &&ServerRecord| ServerHealth {
             address: server.address().to_owned(),
             regions: topology.assignments(server.id).len() as u64,
+            hbase_address: server.hbase_address.clone(),
+            incarnation: server.id,
         };
         Health {
             servers: serving.iter().map(server_health).collect(),

@@ -18,7 +18,7 @@ pub const MAX_DEPTH: usize = 40;
 /// Each may compile to a megabyte.
 const MAX_REGEXES: usize = 64;
 /// Parsing can take a thousand times as much memory, before any limit on the result applies.
-const MAX_REGEX_BYTES: usize = 8 << 10;
+pub const MAX_REGEX_BYTES: usize = 8 << 10;
 
 impl From<Kind> for Filter {
     fn from(kind: Kind) -> Self {
@@ -95,6 +95,6 @@ impl Comparison {
     }
 }
 
-fn too_deep() -> crate::Error {
+pub fn too_deep() -> crate::Error {
     error!(InvalidArgument, "filters nest at most {MAX_DEPTH} deep")
 }

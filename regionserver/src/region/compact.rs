@@ -49,18 +49,39 @@ impl Region {
 
     /// Flushes, then rewrites each family as one file.
     pub async fn compact_fully(self: &Arc<Self>) -> Result<()> {
-        self.flush().await?;
+        self.start_compacting_fully().await
+    }
+
+    /// The same, unawaited. One that waits behind another does for all that are asked for meanwhile.
+    pub fn compact_fully_soon(self: &Arc<Self>) {
+        if self.full_compactions.load(Ordering::SeqCst) < 2 {
+            drop(self.start_compacting_fully());
+        }
+    }
+
+    /// The region goes on serving, so the engine must learn the outcome of a commit.
+    fn start_compacting_fully(self: &Arc<Self>) -> impl Future<Output = Result<()>> + use<> {
         let region = self.clone();
-        // The region goes on serving, so the engine must learn the outcome of a commit.
-        let compact = async move {
-            for family in &region.schema.families {
-                let compacted =
-                    region.departing.run_until_cancelled(region.compact(Some(family))).await;
-                compacted.ok_or_else(|| region.moving())??;
-            }
-            Ok(())
-        };
-        self.host.spawn(compact).await
+        region.full_compactions.fetch_add(1, Ordering::SeqCst);
+        self.host.spawn(async move {
+            let compacted = region.compact_each_family().await;
+            region.full_compactions.fetch_sub(1, Ordering::SeqCst);
+            compacted.inspect_err(|cause| {
+                if !cause.is_transient() {
+                    tracing::warn!("cannot compact a region of {}: {cause}", region.schema.name);
+                }
+            })
+        })
+    }
+
+    async fn compact_each_family(self: &Arc<Self>) -> Result<()> {
+        let _alone = self.compacting_fully.lock().await;
+        self.flush().await?;
+        for family in self.schema.stored_families() {
+            let compacted = self.departing.run_until_cancelled(self.compact(Some(&family))).await;
+            compacted.ok_or_else(|| self.moving())??;
+        }
+        Ok(())
     }
 
     /// Returns whether there was anything to do. Cancel it only when the region is departing.

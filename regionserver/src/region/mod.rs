@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Instant;
 
 use basalt_proto::master::Claim;
-use basalt_proto::table::{KeyRange, Schema, Sequence};
+use basalt_proto::regionserver::RegionReport;
+use basalt_proto::table::{KeyRange, NONCE_FAMILY, Schema, Sequence};
 use basalt_proto::time::now_ms;
 use basalt_proto::{Error, Result, bail, error};
 use basalt_store::Store;
@@ -53,6 +54,9 @@ pub struct Region {
     compaction_due: Notify,
     flushing: tokio::sync::Mutex<()>,
     compacting: tokio::sync::Mutex<()>,
+    compacting_fully: tokio::sync::Mutex<()>,
+    /// Those that have been asked for and are not over.
+    full_compactions: AtomicU64,
     /// The number of the last commit. Held until the master has decided it.
     commits: tokio::sync::Mutex<u64>,
     last_file: AtomicU64,
@@ -68,6 +72,12 @@ struct Sequencer {
     receipts: Receipts,
     active: Option<Unflushed>,
     frozen: Option<Unflushed>,
+}
+
+impl Sequencer {
+    fn unflushed_bytes(&self) -> u64 {
+        self.active.iter().chain(&self.frozen).map(|part| part.bytes).sum()
+    }
 }
 
 /// What one memstore costs until it is flushed.
@@ -113,6 +123,8 @@ impl Region {
             compaction_due: Notify::new(),
             flushing: Default::default(),
             compacting: Default::default(),
+            compacting_fully: Default::default(),
+            full_compactions: AtomicU64::new(0),
             commits: Default::default(),
             last_file: AtomicU64::new(0),
             claim,
@@ -124,6 +136,23 @@ impl Region {
         region.sequencer.lock().latest = Sequence { epoch: claim.epoch, counter: 0 };
         region.request_flush();
         Ok(region)
+    }
+
+    pub fn report(&self) -> RegionReport {
+        let memstore_bytes = self.sequencer.lock().unflushed_bytes();
+        let files = self.store.files();
+        RegionReport {
+            region: self.claim.region,
+            table: self.schema.name.clone(),
+            range: Some(self.range.clone()),
+            families: self.schema.families.len() as u32,
+            files: files.iter().filter(|file| file.reference().family != NONCE_FAMILY).count()
+                as u32,
+            file_bytes: self.store.file_bytes(),
+            memstore_bytes,
+            is_compacting: self.compacting.try_lock().is_err(),
+            is_compacting_fully: self.full_compactions.load(Ordering::SeqCst) > 0,
+        }
     }
 
     /// Refuses reads and writes from now on.
@@ -183,7 +212,6 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let Sequencer { active, frozen, .. } = self.sequencer.get_mut();
-        self.host.memory.give_back(active.iter().chain(&*frozen).map(|part| part.bytes).sum());
+        self.host.memory.give_back(self.sequencer.get_mut().unflushed_bytes());
     }
 }

@@ -44,14 +44,13 @@ impl Region {
 
     pub async fn scan(&self, request: &Scan) -> Result<Scanner> {
         let range = request.range.clone().unwrap_or_default();
-        if !request.reversed {
-            self.check_holds(&range.start)?;
-        } else if !self.range.reaches(&range.end) {
-            bail!(
-                WrongRegion,
-                "the rows before {} are in another region",
-                range.end.escape_ascii()
-            );
+        match (request.clipped, request.reversed) {
+            (false, false) => self.check_holds(&range.start)?,
+            (false, true) if !self.range.reaches(&range.end) => {
+                let end = range.end.escape_ascii();
+                bail!(WrongRegion, "the rows before {end} are in another region")
+            }
+            _ => {}
         }
         let selection = request.selection.clone().unwrap_or_default();
         let query = Query::directed(&self.schema, &selection, request.reversed)?;

@@ -38,7 +38,11 @@ impl Region {
         let durability = Durability::known(request.durability)?
             .or(self.schema.durability())
             .or(Durability::Sync);
-        self.wait_for_room(call, patience).await?;
+        match self.wait_for_room(call, patience).await {
+            // As with a call's id: what has taken effect must not be told that it was refused.
+            Err(full) if full.kind() == ErrorKind::NoSpace && self.has_seen(request).await? => {}
+            room => room?,
+        }
         let mut has_begun = false;
         let written = self.write(call, request, durability, &mut has_begun).await;
         written.map_err(|cause| match cause.kind() {
@@ -71,9 +75,21 @@ impl Region {
                 _ => None,
             };
             // A lasting failure is this mutation's alone: those before it have taken effect.
-            match prepared {
-                Some(Err(cause)) if cause.is_transient() => return Err(cause),
-                prepared => self.sequence(call, run, prepared, durability, &mut outcomes)?,
+            let sequenced = match prepared {
+                Some(Err(cause)) if cause.is_transient() => Err(cause),
+                prepared => self.sequence(call, run, prepared, durability, &mut outcomes),
+            };
+            match sequenced {
+                // With no receipts, the caller must learn what is left, or it would repeat it all.
+                Err(cause) if *has_begun && call.is_none() => {
+                    let failure = Some(Failure::from(cause));
+                    let left = request.indexes.iter().filter(|&&index| index >= run[0].0);
+                    let failed =
+                        |&index| Outcome { index, failure: failure.clone(), ..Outcome::default() };
+                    outcomes.extend(left.map(failed));
+                    break;
+                }
+                sequenced => sequenced?,
             }
             *has_begun = true;
         }
@@ -89,6 +105,16 @@ impl Region {
             self.host.log.hold_lease().await?;
         }
         Ok(Outcomes { outcomes })
+    }
+
+    /// Whether a mutation's nonce shows that it has been applied.
+    async fn has_seen(&self, request: &Mutate) -> Result<bool> {
+        for mutation in request.mutations.iter().filter(|mutation| !mutation.nonce.is_empty()) {
+            if self.store.snapshot().prepare(mutation, false, self.now_ms()).await?.is_repeat() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn check_request(&self, Mutate { mutations, indexes, .. }: &Mutate) -> Result<()> {
@@ -159,7 +185,9 @@ impl Region {
                 let prepared = prepared.take().unwrap_or_else(|| Ok(Prepared::default()));
                 let resolved = prepared.and_then(|it| it.resolve(&self.schema, mutation, clock_ms));
                 let entry = entries.push_mut(entry(index, mutation, resolved, clock_ms));
-                entry.outcome.clone().unwrap_or_default()
+                let outcome = entry.outcome.clone().unwrap_or_default();
+                entry.outcome.iter_mut().for_each(|logged| logged.cells = Vec::new());
+                outcome
             });
             outcomes.extend(Some(outcome).filter(Outcome::has_result));
         }

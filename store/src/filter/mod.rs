@@ -5,6 +5,7 @@ mod build;
 mod compare;
 mod keys;
 mod pattern;
+mod sieve;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use bytes::Bytes;
 
 use self::compare::Test;
 use self::keys::Keys;
+pub use self::pattern::compile as java_regex;
+pub use self::sieve::Sieve;
 
 /// A cell that is offered to a filter.
 pub(crate) struct Seen<'a> {

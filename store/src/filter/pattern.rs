@@ -15,7 +15,7 @@ const POSIX_CLASSES: [&str; 13] = [
 const LINE_BREAK: &str = r"(?:\r\n|[\n\r])?";
 
 /// As in HBase, `.` matches a line break unless the pattern says otherwise.
-pub(super) fn compile(java: &str) -> Result<Regex> {
+pub fn compile(java: &str) -> Result<Regex> {
     let mut builder = RegexBuilder::new(&translate(java)?);
     builder.dot_matches_new_line(true).size_limit(COMPILED_BYTES).dfa_size_limit(COMPILED_BYTES);
     builder.build().map_err(|cause| {

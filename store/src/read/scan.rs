@@ -95,8 +95,10 @@ impl Scanner {
         if !self.reader.is_in_row() {
             let next = if reversed { self.previous_row().await? } else { self.next_row().await? };
             let Some(key) = next else {
-                let region = self.snapshot.0.range.clone();
-                self.pass(region);
+                // A filter that has had enough ends the scan here, and not at the next region's first row.
+                let every_row =
+                    self.reader.gap_around(&Bytes::new()).filter(|gap| *gap == KeyRange::default());
+                self.pass(every_row.unwrap_or_else(|| self.snapshot.0.range.clone()));
                 return Ok(None);
             };
             if let Some(gap) = self.reader.gap_around(&key) {

@@ -2,6 +2,7 @@
 
 mod cost;
 mod damage;
+mod nonces;
 mod random;
 
 use std::sync::Arc;

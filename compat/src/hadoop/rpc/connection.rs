@@ -3,20 +3,20 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::tcp::ReadHalf;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::frame::{MAGIC, Reply, VERSION, bad_header, take_message};
+use super::frame::{MAGIC, VERSION, bad_header, reply, reply_to_http, take_message};
 use super::{Protocol, Request, Server, identity};
 use crate::hadoop::exception::{Exception, Outcome, class};
 use crate::hadoop::wire::{Encoding, Fault, MethodHeader, RequestHeader, Sasl, SaslStep};
+use crate::net::{self, Reply, closed};
 
 const AUTH_NONE: u8 = 0;
 const AUTH_SASL: u8 = 0xDF;
@@ -29,10 +29,6 @@ const SASL: i32 = -33;
 
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 8 << 10;
-/// Waiting replies are written together until they pass this size.
-const BATCH_BYTES: usize = 64 << 10;
-/// Closing a socket with unread input resets it, which can destroy the reply that says why.
-const LINGER: Duration = Duration::from_secs(1);
 
 /// Why no more frames are read.
 enum End {
@@ -48,48 +44,14 @@ impl<E: Into<io::Error>> From<E> for End {
 
 pub async fn run<P: Protocol>(
     server: Arc<Server<P>>,
-    mut socket: TcpStream,
+    socket: TcpStream,
     peer: IpAddr,
 ) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
     let limits = server.limits;
-    let (input, output) = socket.split();
-    let (replies, queue) = mpsc::channel(limits.calls_per_connection);
-    let reader = Reader { server, input: BufReader::new(input), peer, replies };
-    {
-        let mut writing = std::pin::pin!(write_replies(output, queue, limits.stall));
-        tokio::select! {
-            written = &mut writing => written?,
-            read = reader.run() => {
-                read?;
-                writing.await?;
-            }
-        }
-    }
-    socket.shutdown().await?;
-    timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await?.map(drop)
-}
-
-async fn write_replies(
-    mut output: WriteHalf<'_>,
-    mut queue: mpsc::Receiver<Reply>,
-    stall: Duration,
-) -> io::Result<()> {
-    while let Some(mut batch) = queue.recv().await {
-        while !batch.is_last
-            && batch.bytes.len() < BATCH_BYTES
-            && let Ok(next) = queue.try_recv()
-        {
-            batch.bytes.extend(next.bytes);
-            batch.is_last = next.is_last;
-        }
-        timeout(stall, output.write_all(&batch.bytes)).await??;
-        if batch.is_last {
-            break;
-        }
-    }
-    Ok(())
+    net::multiplex(socket, limits.calls_per_connection, limits.stall, async |input, replies| {
+        Reader { server, input: BufReader::new(input), peer, replies }.run().await
+    })
+    .await
 }
 
 struct Reader<'a, P> {
@@ -105,7 +67,7 @@ impl<P: Protocol> Reader<'_, P> {
         match self.read_calls().await {
             Ok(()) => Ok(()),
             Err(End::Socket(cause)) => Err(cause),
-            Err(End::Refused(reply)) => self.replies.send(reply).await.map_err(closed),
+            Err(End::Refused(refusal)) => self.replies.send(refusal).await.map_err(closed),
         }
     }
 
@@ -147,8 +109,8 @@ impl<P: Protocol> Reader<'_, P> {
                     }
                     // Success at once tells the client to go on without SASL.
                     let done = Sasl { step: SaslStep::Success.into() };
-                    let reply = Reply::new(&header, Ok(done.encode_length_delimited_to_vec()));
-                    self.replies.send(reply).await.map_err(closed)?;
+                    let done = reply(&header, Ok(done.encode_length_delimited_to_vec()));
+                    self.replies.send(done).await.map_err(closed)?;
                 }
                 _ => return Err(refused(bad_header("the connection's context must come first"))),
             }
@@ -161,7 +123,7 @@ impl<P: Protocol> Reader<'_, P> {
         self.input.read_exact(&mut preamble).await?;
         let [magic @ .., version, _service_class, auth] = preamble;
         let exception = if matches!(&magic, b"GET " | b"PUT " | b"POST" | b"HEAD" | b"DELE") {
-            return Err(End::Refused(Reply::to_http()));
+            return Err(End::Refused(reply_to_http()));
         } else if magic != *MAGIC {
             bad_header("this port speaks Hadoop RPC")
         } else if version != VERSION {
@@ -197,12 +159,7 @@ impl<P: Protocol> Reader<'_, P> {
             let message = format!("a frame of {length} bytes is over the limit of {limit}");
             return Err(refuse_unread(bad_header(message)));
         }
-        // The buffer grows with what arrives, not with what is announced.
-        let mut frame = Vec::with_capacity(length.min(CALL_BYTES));
-        if (&mut self.input).take(length as u64).read_to_end(&mut frame).await? < length {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        let mut frame = Bytes::from(frame);
+        let mut frame = net::read_frame(&mut self.input, length).await?;
         let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
         Ok((header, frame))
     }
@@ -230,7 +187,7 @@ impl<P: Protocol> Reader<'_, P> {
                 let request = Request { user, peer, client, call, method: named.method, body };
                 server.protocol.answer(&request).await
             };
-            place.send(Reply::new(&header, outcome.await));
+            place.send(reply(&header, outcome.await));
             drop(room);
         });
         Ok(())
@@ -251,14 +208,10 @@ fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {
 }
 
 fn refuse(header: &RequestHeader, exception: Exception) -> End {
-    End::Refused(Reply::new(header, Err(exception)))
+    End::Refused(reply(header, Err(exception)))
 }
 
 /// A refusal that comes before any header could be read.
 fn refuse_unread(exception: Exception) -> End {
     refuse(&RequestHeader { call: NO_CALL, ..RequestHeader::default() }, exception)
-}
-
-fn closed<E>(_: E) -> io::Error {
-    io::ErrorKind::BrokenPipe.into()
 }

@@ -1,63 +1,50 @@
 //! Frames: a big-endian length, then messages that each have a varint length of their own.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use prost::Message;
 
 use crate::hadoop::exception::{Exception, Outcome, class};
 use crate::hadoop::wire::{Fault, ReplyHeader, RequestHeader, Verdict};
+use crate::net::{self, Reply};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const VERSION: u8 = 9;
 
-/// An encoded reply.
-pub struct Reply {
-    pub bytes: Vec<u8>,
-    pub is_last: bool,
+pub fn reply(request: &RequestHeader, outcome: Outcome<Vec<u8>>) -> Reply {
+    let mut header = ReplyHeader {
+        call: request.call as u32,
+        version: Some(VERSION.into()),
+        client: Some(request.client.clone()),
+        attempt: request.attempt,
+        ..ReplyHeader::default()
+    };
+    let result = outcome.unwrap_or_else(|exception| {
+        header.set_verdict(if exception.is_fatal() { Verdict::Fatal } else { Verdict::Error });
+        header.set_fault(exception.fault);
+        header.exception_class = Some(exception.class.to_owned());
+        header.message = Some(exception.message);
+        Vec::new()
+    });
+    let is_last = header.verdict() == Verdict::Fatal;
+    let header = header.encode_length_delimited_to_vec();
+    let length = (header.len() + result.len()) as u32;
+    Reply { bytes: [&length.to_be_bytes()[..], &header, &result].concat(), is_last, room: None }
 }
 
-impl Reply {
-    pub fn new(request: &RequestHeader, outcome: Outcome<Vec<u8>>) -> Self {
-        let mut header = ReplyHeader {
-            call: request.call as u32,
-            version: Some(VERSION.into()),
-            client: Some(request.client.clone()),
-            attempt: request.attempt,
-            ..ReplyHeader::default()
-        };
-        let result = outcome.unwrap_or_else(|exception| {
-            header.set_verdict(if exception.is_fatal() { Verdict::Fatal } else { Verdict::Error });
-            header.set_fault(exception.fault);
-            header.exception_class = Some(exception.class.to_owned());
-            header.message = Some(exception.message);
-            Vec::new()
-        });
-        let is_last = header.verdict() == Verdict::Fatal;
-        let header = header.encode_length_delimited_to_vec();
-        let length = (header.len() + result.len()) as u32;
-        Self { bytes: [&length.to_be_bytes()[..], &header, &result].concat(), is_last }
-    }
-
-    /// For whoever points a browser or a WebHDFS client at the port.
-    pub fn to_http() -> Self {
-        let line = "This is Basalt's Hadoop RPC port, for hdfs:// addresses. \
+/// For whoever points a browser or a WebHDFS client at the port.
+pub fn reply_to_http() -> Reply {
+    let line = "This is Basalt's Hadoop RPC port, for hdfs:// addresses. \
                     WebHDFS is on its HTTP port, 9870 by default.\n";
-        let head = "HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close";
-        let page = format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len());
-        Self { bytes: page.into(), is_last: true }
-    }
+    let head = "HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close";
+    let page = format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len());
+    Reply { bytes: page.into(), is_last: true, room: None }
 }
 
 /// Takes the next message off the front of a frame.
 pub fn take_message<M: Message + Default>(frame: &mut Bytes, what: &str) -> Outcome<M> {
-    let malformed = |cause: &dyn std::fmt::Display| {
+    net::take_message(frame).map_err(|cause| {
         Exception::of_rpc(Fault::Undecodable, class::RPC_SERVER, format!("bad {what}: {cause}"))
-    };
-    match prost::decode_length_delimiter(&mut *frame) {
-        Ok(length) if length <= frame.remaining() => {
-            M::decode(frame.split_to(length)).map_err(|cause| malformed(&cause))
-        }
-        _ => Err(malformed(&"the frame ends too soon")),
-    }
+    })
 }
 
 pub fn bad_header(message: impl ToString) -> Exception {

@@ -13,12 +13,9 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 
 use super::exception::Outcome;
-
-/// How long the listener rests after a failure, such as a lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use crate::net;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -86,30 +83,9 @@ pub async fn serve<P: Protocol>(
     let connections = Arc::new(Semaphore::new(limits.connections));
     let running_bytes = Arc::new(Semaphore::new(limits.running_bytes));
     let server = Arc::new(Server { protocol, superuser, limits, connections, running_bytes });
-    let mut tasks = JoinSet::new();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            Some(_) = tasks.join_next() => continue,
-        };
-        match (accepted, server.connections.clone().try_acquire_owned()) {
-            (Ok((socket, peer)), Ok(place)) => {
-                let server = server.clone();
-                tasks.spawn(async move {
-                    if let Err(cause) = connection::run(server, socket, peer.ip()).await {
-                        tracing::debug!("Hadoop RPC connection from {peer}: {cause}");
-                    }
-                    drop(place);
-                });
-            }
-            (Ok((_, peer)), Err(_)) => {
-                let limit = limits.connections;
-                tracing::warn!("turned {peer} away: {limit} Hadoop RPC connections are open");
-            }
-            (Err(cause), _) => {
-                tracing::warn!("cannot accept a Hadoop RPC connection: {cause}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
+    let places = server.connections.clone();
+    net::serve(listener, "Hadoop RPC", places, |socket, peer| {
+        connection::run(server.clone(), socket, peer)
+    })
+    .await
 }

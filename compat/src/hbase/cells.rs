@@ -1,0 +1,83 @@
+//! Cell blocks, in the form of HBase's `KeyValueCodec`.
+//!
+//! A cell is its length, its key's and its value's, each in 4 bytes, then the key and the value. A
+//! key is the row after its length in 2 bytes, the family after its length in 1, the qualifier, the
+//! timestamp and the type.
+
+use basalt_proto::table::Row;
+use bytes::{Buf, BufMut, Bytes};
+
+use super::exception::{Exception, Outcome};
+use super::wire::{self, cell::Type};
+
+const LENGTHS_BYTES: usize = 8;
+/// What follows the qualifier.
+const TAIL_BYTES: usize = 9;
+
+pub fn encode(row: &Row, block: &mut Vec<u8>) {
+    for cell in &row.cells {
+        let key = 2 + row.key.len() + 1 + cell.family.len() + cell.qualifier.len() + TAIL_BYTES;
+        block.put_u32((LENGTHS_BYTES + key + cell.value.len()) as u32);
+        block.put_u32(key as u32);
+        block.put_u32(cell.value.len() as u32);
+        block.put_u16(row.key.len() as u16);
+        block.put_slice(&row.key);
+        block.put_u8(cell.family.len() as u8);
+        block.put_slice(&cell.family);
+        block.put_slice(&cell.qualifier);
+        block.put_i64(cell.timestamp);
+        block.put_u8(Type::Put as u8);
+        block.put_slice(&cell.value);
+    }
+}
+
+/// About what a cell of `row` takes in a reply, which repeats the key for each.
+pub fn weight(row: &[u8], cell: &basalt_proto::table::Cell) -> usize {
+    24 + row.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
+}
+
+pub fn row_weight(row: &Row) -> usize {
+    row.cells.iter().map(|cell| weight(&row.key, cell)).sum()
+}
+
+/// For a client that reads no blocks.
+pub fn inline(Row { key, cells }: Row) -> Vec<wire::Cell> {
+    let inline = |cell: basalt_proto::table::Cell| wire::Cell {
+        row: Some(key.clone()),
+        family: Some(cell.family),
+        qualifier: Some(cell.qualifier),
+        timestamp: Some(cell.timestamp),
+        cell_type: Some(Type::Put.into()),
+        value: Some(cell.value),
+    };
+    cells.into_iter().map(inline).collect()
+}
+
+pub struct BlockCell {
+    pub row: Bytes,
+    pub family: Bytes,
+    pub qualifier: Bytes,
+    pub timestamp: i64,
+    pub code: u8,
+    pub value: Bytes,
+}
+
+/// Takes the next `count` cells off the front of a block.
+pub fn take(block: &mut Bytes, count: i32) -> Outcome<Vec<BlockCell>> {
+    let malformed = || Exception::refusal("the cell block is malformed, or has too few cells");
+    (0..count).map(|_| take_cell(block).ok_or_else(malformed)).collect()
+}
+
+fn take_cell(block: &mut Bytes) -> Option<BlockCell> {
+    let split =
+        |bytes: &mut Bytes, length: usize| (length <= bytes.len()).then(|| bytes.split_to(length));
+    let length = block.try_get_u32().ok()?;
+    let mut value = split(block, length as usize)?;
+    let (key_length, value_length) = (value.try_get_u32().ok()?, value.try_get_u32().ok()?);
+    let mut key =
+        split(&mut value, key_length as usize).filter(|_| value.len() == value_length as usize)?;
+    let row = key.try_get_u16().ok().and_then(|length| split(&mut key, length.into()))?;
+    let family = key.try_get_u8().ok().and_then(|length| split(&mut key, length.into()))?;
+    let qualifier = key.split_to(key.len().checked_sub(TAIL_BYTES)?);
+    Some(BlockCell { row, family, qualifier, timestamp: key.get_i64(), code: key.get_u8(), value })
+}

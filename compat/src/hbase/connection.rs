@@ -1,0 +1,205 @@
+//! One connection: its greeting, then calls that run side by side and are answered in any order.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::hbase::cluster_id;
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpListener;
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+use super::Server;
+use super::exception::{Class, Exception, class};
+use super::rpc::{self, NO_CALL, Request, ServiceName};
+use super::wire::{ClusterId, Greeting};
+use crate::net::{self, Reply, closed};
+
+const CONNECTIONS: usize = 4096;
+/// A connection is not read while this many of its calls are unanswered.
+const CALLS_PER_CONNECTION: usize = 256;
+const FRAME_BYTES: usize = 256 << 20;
+const GREETING_BYTES: usize = 64 << 10;
+/// A larger frame waits for its room before it is read, and apart from the small ones.
+const SMALL_FRAME_BYTES: usize = 256 << 10;
+/// The least that a call counts for, which bounds how many run at once.
+const CALL_BYTES: usize = 8 << 10;
+/// How long a peer may take over its greeting, over one frame, or to take a reply.
+const STALL: Duration = Duration::from_secs(60);
+
+const SIMPLE_AUTHENTICATION: u8 = 0x50;
+const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+
+/// In bytes, over all connections.
+pub struct Budgets {
+    small_calls: Arc<Semaphore>,
+    large_calls: Arc<Semaphore>,
+    /// Rows that have been read, until their replies are written.
+    unsent: Arc<Semaphore>,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        let [small_calls, large_calls, unsent] =
+            [64 << 20, FRAME_BYTES, 256 << 20].map(|bytes| Arc::new(Semaphore::new(bytes)));
+        Self { small_calls, large_calls, unsent }
+    }
+}
+
+pub async fn serve(listener: TcpListener, server: &Arc<Server>) -> Infallible {
+    let converse = |socket, _| {
+        let server = server.clone();
+        net::multiplex(socket, CALLS_PER_CONNECTION, STALL, async |input, replies| {
+            Reader { server, input: BufReader::new(input), replies }.run().await
+        })
+    };
+    net::serve(listener, "HBase RPC", Arc::new(Semaphore::new(CONNECTIONS)), converse).await
+}
+
+/// Why no more frames are read.
+enum End {
+    Socket(io::Error),
+    LastWord(Reply),
+}
+
+impl<E: Into<io::Error>> From<E> for End {
+    fn from(error: E) -> Self {
+        Self::Socket(error.into())
+    }
+}
+
+impl From<Exception> for End {
+    fn from(exception: Exception) -> Self {
+        Self::LastWord(rpc::reply(NO_CALL, Err(exception), &[]))
+    }
+}
+
+fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
+    Err(Exception::new(class, message).into())
+}
+
+struct Reader<'a> {
+    server: Arc<Server>,
+    input: BufReader<ReadHalf<'a>>,
+    replies: mpsc::Sender<Reply>,
+}
+
+impl Reader<'_> {
+    async fn run(mut self) -> io::Result<()> {
+        match self.read_calls().await {
+            Ok(()) => Ok(()),
+            Err(End::Socket(cause)) => Err(cause),
+            Err(End::LastWord(reply)) => {
+                self.replies.send(Reply { is_last: true, ..reply }).await.map_err(closed)
+            }
+        }
+    }
+
+    async fn read_calls(&mut self) -> Result<(), End> {
+        timeout(STALL, self.read_preamble()).await??;
+        let (service, has_codec) = timeout(STALL, self.read_greeting()).await??;
+        while !self.input.fill_buf().await?.is_empty() {
+            let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
+            let (frame, room) = self.read_call().await?;
+            let server = self.server.clone();
+            let request = match Request::parse(frame, has_codec, server.budgets.unsent.clone()) {
+                Ok(request) => request,
+                Err(cause) => {
+                    return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
+                }
+            };
+            tokio::spawn(async move {
+                let outcome = server.answer(service, &request).await;
+                place.send(request.reply(outcome));
+                drop(room);
+            });
+        }
+        Ok(())
+    }
+
+    async fn read_preamble(&mut self) -> Result<(), End> {
+        let mut preamble = [0; 6];
+        self.input.read_exact(&mut preamble).await?;
+        match &preamble {
+            [b'H', b'B', b'a', b's', 0, SIMPLE_AUTHENTICATION] => Ok(()),
+            [b'H', b'B', b'a', b's', 0, _] | b"Securi" => refuse(
+                class::BAD_AUTH,
+                "Basalt has no Kerberos and no tokens: use simple authentication",
+            ),
+            [b'H', b'B', b'a', b's', version, _] => refuse(
+                class::WRONG_VERSION,
+                format_args!("Basalt speaks version 0 of HBase RPC, not {version}"),
+            ),
+            b"Regist" => {
+                let id = ClusterId { cluster_id: cluster_id(self.server.options.client.cluster()) };
+                Err(End::LastWord(rpc::reply(
+                    NO_CALL,
+                    Ok(id.encode_length_delimited_to_vec()),
+                    &[],
+                )))
+            }
+            // Clients look for these first words.
+            _ => refuse(class::FATAL, "Expected HEADER=HBas: this port speaks HBase RPC"),
+        }
+    }
+
+    /// Says which service is wanted, and whether cells travel in blocks.
+    async fn read_greeting(&mut self) -> Result<(ServiceName, bool), End> {
+        let length = self.read_length(GREETING_BYTES).await?;
+        let greeting = match Greeting::decode(net::read_frame(&mut self.input, length).await?) {
+            Ok(greeting) => greeting,
+            Err(cause) => {
+                return refuse(
+                    class::FATAL,
+                    format_args!("a malformed connection header: {cause}"),
+                );
+            }
+        };
+        let (codec, compressor) = (greeting.codec_class(), greeting.compressor_class());
+        if !["", CODEC].contains(&codec) {
+            return refuse(
+                class::BAD_CODEC,
+                format_args!("Basalt does not support the codec {codec}"),
+            );
+        }
+        if !compressor.is_empty() {
+            return refuse(
+                class::BAD_COMPRESSOR,
+                format_args!("Basalt does not support the compressor {compressor}"),
+            );
+        }
+        if greeting.cipher.is_some() {
+            return refuse(class::FATAL, "Basalt does not support encrypted connections");
+        }
+        Ok((ServiceName::parse(greeting.service_name())?, !codec.is_empty()))
+    }
+
+    async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
+        let length = timeout(STALL, self.read_length(FRAME_BYTES)).await??;
+        let Budgets { small_calls, large_calls, .. } = &self.server.budgets;
+        let room = |budget: &Arc<Semaphore>| {
+            budget.clone().acquire_many_owned(length.max(CALL_BYTES) as u32)
+        };
+        let read = net::read_frame(&mut self.input, length);
+        if length <= SMALL_FRAME_BYTES {
+            return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
+        }
+        let room = room(large_calls).await.map_err(closed)?;
+        Ok((timeout(STALL, read).await??, room))
+    }
+
+    async fn read_length(&mut self, limit: usize) -> Result<usize, End> {
+        match self.input.read_u32().await? as usize {
+            length if length <= limit => Ok(length),
+            length => refuse(
+                class::FATAL,
+                format_args!("a frame of {length} bytes is over the limit of {limit}"),
+            ),
+        }
+    }
+}

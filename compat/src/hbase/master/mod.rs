@@ -1,0 +1,70 @@
+//! What `Admin` asks of the master.
+//!
+//! HBase answers a change with the id of a procedure, which the client then polls. Here the change
+//! is over before it is answered, so the id only says how it went, and any node can be polled. A
+//! call that is repeated, even after another master has taken over, is recognised by its nonce.
+
+mod listing;
+mod namespaces;
+mod regions;
+mod schema;
+mod snapshots;
+mod status;
+mod tables;
+
+use basalt_client::Client;
+use basalt_proto::master::AwaitTable;
+use basalt_proto::{ErrorKind, Result};
+
+use super::exception::{Outcome, class};
+use super::wire::procedure_result::{Cause, Failure, State};
+use super::wire::{self, Flag, Nothing, Procedure};
+use super::{MasterCall, names};
+
+const DONE: Procedure = Procedure { proc_id: 1 };
+const TOO_SMALL_TO_SPLIT: Procedure = Procedure { proc_id: 2 };
+/// How long clients may poll for what is over already.
+const POLL_MS: i64 = 60_000;
+
+impl MasterCall<'_> {
+    pub async fn is_master_running(&self, _: Nothing) -> Outcome<Flag> {
+        Ok(Flag { is_set: true })
+    }
+
+    pub async fn is_master_in_maintenance_mode(&self, _: Nothing) -> Outcome<Flag> {
+        Ok(Flag { is_set: false })
+    }
+
+    pub async fn get_security_capabilities(&self, _: Nothing) -> Outcome<wire::Capabilities> {
+        let simple = wire::capabilities::Capability::SimpleAuthentication;
+        Ok(wire::Capabilities { capabilities: vec![simple.into()] })
+    }
+
+    pub async fn get_procedure_result(
+        &self,
+        procedure: Procedure,
+    ) -> Outcome<wire::ProcedureResult> {
+        let is_known = [DONE, TOO_SMALL_TO_SPLIT].contains(&procedure);
+        let cause = (procedure == TOO_SMALL_TO_SPLIT).then(|| Cause {
+            class_name: Some(class::DO_NOT_RETRY.name()),
+            message: Some("the region is too small to have a middle; name a row".to_owned()),
+        });
+        Ok(wire::ProcedureResult {
+            state: if is_known { State::Finished } else { State::NotFound }.into(),
+            exception: cause.map(|cause| Failure { generic_exception: Some(cause) }),
+        })
+    }
+
+    /// For one change.
+    fn once(&self, nonce_group: Option<u64>, nonce: Option<u64>) -> Result<Client> {
+        Ok(self.client()?.with_nonce(names::nonce(nonce_group, nonce)))
+    }
+
+    /// Not every client would try again at a region that is still opening.
+    async fn done_once_served(&self, name: String) -> Outcome<Procedure> {
+        match self.client()?.ask(AwaitTable { name }).await {
+            Err(cause) if cause.kind() != ErrorKind::TableNotFound => Err(cause.into()),
+            _ => Ok(DONE),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Batches. Regions work side by side, and each takes its actions in order.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use basalt_proto::table::{ChangeKind, check_batch_length};
+use bytes::Bytes;
+use futures::future::join_all;
+use prost::Message;
+
+use super::exception::{Exception, Outcome, class};
+use super::mutation::Write;
+use super::rows::Answer;
+use super::{RowsCall, cells, wire};
+
+/// Once a reply has this much, the client is told to send the rest again.
+const REPLY_BYTES: usize = 32 << 20;
+/// Writes go to their region, and share a sync, up to this size.
+const WRITE_BYTES: usize = 1 << 20;
+/// An append's result may be far larger than the append.
+const APPEND_BYTES: usize = WRITE_BYTES / 16;
+const CONCURRENT_GETS: usize = 8;
+
+enum Step {
+    Read(Box<wire::Get>),
+    Write(Write),
+    Refused(Exception),
+}
+
+/// What the reply needs to know of one set of actions.
+struct Shape {
+    queue: usize,
+    indexes: Vec<u32>,
+    is_atomic: bool,
+}
+
+impl RowsCall<'_> {
+    pub async fn multi(&self, mut request: wire::MultiRequest) -> Outcome<wire::MultiReply> {
+        check_batch_length(request.regions.iter().map(|set| set.actions.len().max(1)).sum())?;
+        if let (Some(first), Some(condition)) = (request.regions.first_mut(), request.condition) {
+            first.condition = Some(condition);
+        }
+        // Every cell is taken before anything is done, so no failure can put the block out of step.
+        let (mut block, mut places) = (self.request.cells.clone(), HashMap::new());
+        let (mut queues, mut shapes) = (Vec::new(), Vec::new());
+        for set in request.regions {
+            let queue = *places.entry(set.region.value.clone()).or_insert_with(|| {
+                queues.push((set.region.clone(), Vec::new()));
+                queues.len() - 1
+            });
+            let indexes =
+                (0..).zip(&set.actions).map(|(place, action)| action.index.unwrap_or(place));
+            let is_atomic = set.atomic() || set.condition.is_some();
+            shapes.push(Shape { queue, indexes: indexes.collect(), is_atomic });
+            queues[queue].1.extend(steps(set, is_atomic, &mut block, request.nonce_group)?);
+        }
+
+        let bytes = AtomicUsize::new(0);
+        let mut outcomes = join_all(
+            queues.into_iter().map(|(region, steps)| self.take_steps(region, steps, &bytes)),
+        )
+        .await;
+        let regions: Vec<_> =
+            shapes.iter().map(|shape| self.report(shape, &mut outcomes[shape.queue])).collect();
+        Ok(wire::MultiReply {
+            processed: regions.first().and_then(|first| first.processed),
+            regions,
+        })
+    }
+
+    /// Gives an outcome for each step. After one that the client will send again, none is taken, or
+    /// they would be out of order.
+    async fn take_steps(
+        &self,
+        region: wire::RegionRef,
+        steps: Vec<Step>,
+        bytes: &AtomicUsize,
+    ) -> VecDeque<Outcome<Answer>> {
+        let (count, mut outcomes) = (steps.len(), VecDeque::new());
+        let mut steps = VecDeque::from(steps);
+        let work = async {
+            let region = self.region(&region).await?;
+            while !steps.is_empty() {
+                if bytes.load(Relaxed) > REPLY_BYTES {
+                    return Err(Exception::new(class::RESULT_TOO_LARGE, "the reply is full"));
+                }
+                let run = self.take_run(region, &mut steps).await?;
+                bytes.fetch_add(run.iter().flatten().map(Answer::weight).sum(), Relaxed);
+                let mut failures = run.iter().filter_map(|outcome| outcome.as_ref().err());
+                let retried = failures.find(|failure| failure.is_retried()).cloned();
+                outcomes.extend(run);
+                retried.map_or(Ok(()), Err)?;
+            }
+            Ok(())
+        };
+        if let Err(failure) = work.await {
+            outcomes.resize_with(count, || Err(failure.clone()));
+        }
+        outcomes
+    }
+
+    /// Takes as many steps as go well together, and at least one.
+    async fn take_run(
+        &self,
+        region: Option<u64>,
+        steps: &mut VecDeque<Step>,
+    ) -> Outcome<Vec<Outcome<Answer>>> {
+        let (mut gets, mut writes, mut bytes) = (Vec::new(), Vec::<Write>::new(), 0);
+        while let Some(step) = steps.pop_front() {
+            match step {
+                Step::Refused(refusal) if gets.is_empty() && writes.is_empty() => {
+                    return Ok(vec![Err(refusal)]);
+                }
+                Step::Read(get) if writes.is_empty() && gets.len() < CONCURRENT_GETS => {
+                    gets.push(get)
+                }
+                Step::Write(write)
+                    if gets.is_empty()
+                        && bytes < WRITE_BYTES
+                        && writes
+                            .first()
+                            .is_none_or(|first| first.durability == write.durability) =>
+                {
+                    bytes += weight(&write);
+                    writes.push(write);
+                }
+                other => {
+                    steps.push_front(other);
+                    break;
+                }
+            }
+        }
+        if gets.is_empty() {
+            return self.write(region, writes).await;
+        }
+        Ok(join_all(gets.into_iter().map(|get| self.read(region, *get))).await)
+    }
+
+    fn report(
+        &self,
+        shape: &Shape,
+        outcomes: &mut VecDeque<Outcome<Answer>>,
+    ) -> wire::RegionOutcome {
+        let mut next = || outcomes.pop_front().expect("each step has an outcome");
+        let action = |index: u32, outcome: Outcome<Answer>| {
+            let (result, exception) = match outcome {
+                Ok(answer) => (Some(self.result(answer)), None),
+                Err(failure) => (None, Some(failure.named())),
+            };
+            wire::ActionOutcome { index: Some(index), result, exception }
+        };
+        if !shape.is_atomic {
+            let actions = shape.indexes.iter().map(|&index| action(index, next())).collect();
+            return wire::RegionOutcome { actions, ..Default::default() };
+        }
+        let answer = match next() {
+            Ok(answer) => answer,
+            Err(failure) => {
+                return wire::RegionOutcome {
+                    exception: Some(failure.named()),
+                    ..Default::default()
+                };
+            }
+        };
+        // The first action carries the cells of all.
+        let processed = Some(!matches!(answer, Answer::Skipped));
+        let answers = std::iter::once(answer).chain(std::iter::repeat_with(|| Answer::Skipped));
+        let actions =
+            shape.indexes.iter().zip(answers).map(|(&index, answer)| action(index, Ok(answer)));
+        wire::RegionOutcome { actions: actions.collect(), exception: None, processed }
+    }
+}
+
+/// One step for each action, or one for all if they are atomic.
+fn steps(
+    set: wire::RegionActions,
+    is_atomic: bool,
+    block: &mut Bytes,
+    nonce_group: Option<u64>,
+) -> Outcome<Vec<Step>> {
+    let mut steps = Vec::with_capacity(set.actions.len());
+    for action in set.actions {
+        steps.push(match (action.mutation, action.get) {
+            (Some(mutation), _) => {
+                let cells = cells::take(block, mutation.cell_count())?;
+                Write::new(mutation, cells, nonce_group).map_or_else(Step::Refused, Step::Write)
+            }
+            (None, Some(get)) => Step::Read(get.into()),
+            (None, None) => Step::Refused(Exception::coprocessors()),
+        });
+    }
+    let finish = |write: Outcome<Write>, condition| {
+        write.and_then(|write| write.finish(condition)).map_or_else(Step::Refused, Step::Write)
+    };
+    if !is_atomic {
+        let check =
+            |step| if let Step::Write(write) = step { finish(Ok(write), None) } else { step };
+        return Ok(steps.into_iter().map(check).collect());
+    }
+    let writes = steps.into_iter().map(|step| match step {
+        Step::Write(write) => Ok(write),
+        Step::Read(_) => Err(Exception::refusal("a get cannot be among atomic actions")),
+        Step::Refused(refusal) => Err(refusal),
+    });
+    let whole = writes.reduce(|all, next| all?.and(next?));
+    let whole =
+        whole.unwrap_or_else(|| Err(Exception::refusal("there are no actions to make atomic")));
+    Ok(vec![finish(whole, set.condition)])
+}
+
+fn weight(Write { mutation, .. }: &Write) -> usize {
+    let appends = mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append);
+    mutation.encoded_len().max(if appends { APPEND_BYTES } else { 0 })
+}

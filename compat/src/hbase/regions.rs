@@ -1,0 +1,106 @@
+//! What `Admin` asks of a region server.
+
+use basalt_proto::hbase::RegionName;
+use basalt_proto::regionserver::{Compact, Flush, ListRegions, RegionReport};
+use basalt_proto::time::now_ms;
+
+use super::exception::{Exception, Outcome, class};
+use super::wire::{self, CompactionState, Nothing};
+use super::{Call, RegionsCall, names};
+
+impl<const SERVICE: u8> Call<'_, SERVICE> {
+    async fn local_regions(&self) -> Outcome<Vec<(RegionName, RegionReport)>> {
+        let named = |report: RegionReport| (name_of(self.cluster(), &report), report);
+        Ok(self.ask_region(0, ListRegions {}).await?.regions.into_iter().map(named).collect())
+    }
+
+    /// By its full name or its encoded one.
+    pub async fn local_region(
+        &self,
+        wanted: &wire::RegionRef,
+    ) -> Outcome<(RegionName, RegionReport)> {
+        let parsed = RegionName::parse(&wanted.value);
+        let is_wanted = |name: &RegionName| {
+            parsed.as_ref().map_or_else(|| name.encoded() == wanted.value, |it| it == name)
+        };
+        let found = self.local_regions().await?.into_iter().find(|(name, _)| is_wanted(name));
+        let name = wanted.value.escape_ascii();
+        found.ok_or_else(|| {
+            Exception::new(class::NOT_SERVING, format_args!("region {name} is not on this server"))
+        })
+    }
+}
+
+impl RegionsCall<'_> {
+    pub async fn get_online_region(&self, _: Nothing) -> Outcome<wire::RegionInfos> {
+        let mut regions = self.local_regions().await?;
+        regions.sort_by_key(|(name, _)| (name.table.clone(), name.start.clone()));
+        let infos = regions.iter().map(|(name, report)| names::region_info(name, &report.range));
+        Ok(wire::RegionInfos { region_info: infos.collect() })
+    }
+
+    pub async fn get_region_info(&self, request: wire::OfRegion) -> Outcome<wire::RegionReply> {
+        if request.region.is_meta() {
+            return Ok(wire::RegionReply {
+                region_info: names::meta_region(),
+                compaction_state: None,
+            });
+        }
+        let (name, report) = self.local_region(&request.region).await?;
+        let compaction_state = Some(compaction_state(&report).into());
+        Ok(wire::RegionReply {
+            region_info: names::region_info(&name, &report.range),
+            compaction_state,
+        })
+    }
+
+    pub async fn get_region_load(&self, request: wire::LoadRequest) -> Outcome<wire::RegionLoads> {
+        let table = request.table_name.map(|table| table.name()).transpose()?;
+        let mut regions = self.ask_region(0, ListRegions {}).await?.regions;
+        regions.retain(|report| table.as_ref().is_none_or(|table| *table == report.table));
+        Ok(wire::RegionLoads {
+            region_loads: regions.iter().map(|report| load(self.cluster(), report)).collect(),
+        })
+    }
+
+    pub async fn flush_region(&self, request: wire::OfRegion) -> Outcome<wire::FlushReply> {
+        let (_, report) = self.local_region(&request.region).await?;
+        self.ask_region(report.region, Flush {}).await?;
+        Ok(wire::FlushReply {
+            last_flush_time: now_ms() as u64,
+            flushed: Some(report.memstore_bytes > 0),
+        })
+    }
+
+    /// Minor compactions come when they are due, so one that is asked for takes all the files.
+    pub async fn compact_region(&self, request: wire::OfRegion) -> Outcome<Nothing> {
+        let (_, report) = self.local_region(&request.region).await?;
+        self.ask_region(report.region, Compact { in_background: true }).await?;
+        Ok(Nothing {})
+    }
+}
+
+fn name_of(cluster: u64, report: &RegionReport) -> RegionName {
+    names::region_name(cluster, &report.table, report.region, &report.range)
+}
+
+pub fn load(cluster: u64, report: &RegionReport) -> wire::RegionLoad {
+    // Rounded up, since MapReduce may pass over a region of size 0.
+    let mebibytes = |bytes: u64| Some(bytes.div_ceil(1 << 20) as u32);
+    wire::RegionLoad {
+        region_specifier: wire::RegionRef::to(&name_of(cluster, report)),
+        stores: Some(report.families),
+        storefiles: Some(report.files),
+        storefile_size_mb: mebibytes(report.file_bytes),
+        mem_store_size_mb: mebibytes(report.memstore_bytes),
+        compaction_state: Some(compaction_state(report).into()),
+    }
+}
+
+fn compaction_state(report: &RegionReport) -> CompactionState {
+    match report {
+        RegionReport { is_compacting_fully: true, .. } => CompactionState::Major,
+        RegionReport { is_compacting: true, .. } => CompactionState::Minor,
+        _ => CompactionState::None,
+    }
+}

@@ -1,0 +1,48 @@
+//! Which cells a get or a scan asks for.
+
+use basalt_proto::hbase::LATEST;
+use basalt_proto::table::{Columns, Selection, TimeRange};
+
+use super::exception::{Exception, Outcome};
+use super::names::text;
+use super::{filter, wire};
+
+/// Gets and scans have the same fields for this, under other numbers.
+macro_rules! selecting {
+    ($($read:ty),+) => {$(
+        impl $read {
+            pub fn selection(&self) -> Outcome<Selection> {
+                check_attributes(&self.attributes)?;
+                let of_family = |range: &wire::FamilyTimeRange| Ok((text(&range.column_family)?, range.time_range.into()));
+                let columns = |column: &wire::Column| Ok(Columns { family: text(&column.family)?, qualifiers: column.qualifiers.clone() });
+                if self.max_versions == Some(0) {
+                    return Err(Exception::refusal("a read must ask for at least one version"));
+                }
+                Ok(Selection {
+                    columns: self.columns.iter().map(columns).collect::<Outcome<_>>()?,
+                    versions: self.max_versions(),
+                    time_range: self.time_range.map(Into::into),
+                    family_time_ranges: self.family_time_ranges.iter().map(of_family).collect::<Outcome<_>>()?,
+                    filter: self.filter.as_ref().map(filter::translate).transpose()?,
+                    family_offset: self.store_offset(),
+                    family_limit: self.store_limit,
+                })
+            }
+        }
+    )+};
+}
+
+selecting!(wire::Get, wire::Scan);
+
+impl From<wire::TimeRange> for TimeRange {
+    fn from(range: wire::TimeRange) -> Self {
+        Self { start: range.from.unwrap_or(0), end: range.to.filter(|&end| end != LATEST) }
+    }
+}
+
+fn check_attributes(attributes: &[wire::NamedBytes]) -> Outcome<()> {
+    attributes.iter().try_for_each(|attribute| {
+        basalt_proto::hbase::check_attribute(attribute.name.as_bytes(), attribute.value())
+            .map_err(Into::into)
+    })
+}

@@ -1,0 +1,90 @@
+//! Columns, spelled `family:qualifier`. A bare name is a whole family.
+
+use basalt_proto::filter::Operator;
+use basalt_proto::hbase::{LATEST, value_condition};
+use basalt_proto::table::{Cell, Change, ChangeKind, Columns, Condition, Selection, TimeRange};
+use basalt_proto::{Result, error};
+use bytes::Bytes;
+
+#[derive(Clone)]
+pub struct Column {
+    pub family: String,
+    pub qualifier: Option<Bytes>,
+}
+
+impl Column {
+    pub fn parse(name: &Bytes) -> Result<Self> {
+        let colon = name.iter().position(|&byte| byte == b':');
+        let family = text(&name[..colon.unwrap_or(name.len())])?;
+        Ok(Self { family, qualifier: colon.map(|colon| name.slice(colon + 1..)) })
+    }
+
+    pub fn of(cell: &Cell) -> Bytes {
+        [&cell.family[..], &cell.qualifier].join(&b':').into()
+    }
+
+    /// A put, an increment or an append.
+    pub fn write(self, kind: ChangeKind, value: Bytes, timestamp: Option<i64>) -> Result<Change> {
+        self.qualifier()?;
+        Ok(Change { value, ..self.change(kind, timestamp) })
+    }
+
+    /// Of every version up to `timestamp`.
+    pub fn delete(self, timestamp: Option<i64>) -> Change {
+        let kind = if self.qualifier.is_some() {
+            ChangeKind::DeleteColumn
+        } else {
+            ChangeKind::DeleteFamily
+        };
+        self.change(kind, timestamp)
+    }
+
+    pub fn change(self, kind: ChangeKind, timestamp: Option<i64>) -> Change {
+        Change {
+            kind: kind.into(),
+            family: self.family.into(),
+            qualifier: self.qualifier.unwrap_or_default(),
+            timestamp: timestamp.filter(|&timestamp| timestamp != LATEST),
+            ..Change::default()
+        }
+    }
+
+    /// That its newest value is this. An empty one stands for none, too.
+    pub fn has(self, value: Bytes) -> Result<Option<Box<Condition>>> {
+        let qualifier = self.qualifier()?;
+        Ok(Some(value_condition(self.family, qualifier, Operator::Equal, value).into()))
+    }
+
+    fn qualifier(&self) -> Result<Bytes> {
+        let family = &self.family;
+        self.qualifier.clone().ok_or_else(|| {
+            error!(InvalidArgument, "{family:?} is not a column: write FAMILY:QUALIFIER")
+        })
+    }
+}
+
+pub fn delete_row(timestamp: Option<i64>) -> Change {
+    Column { family: String::new(), qualifier: None }.change(ChangeKind::DeleteRow, timestamp)
+}
+
+/// The newest version of `columns`, or of all if there are none, from `start` up to `end`.
+pub fn selection(columns: &[Bytes], start: Option<i64>, end: Option<i64>) -> Result<Selection> {
+    let select = |name| {
+        let Column { family, qualifier } = Column::parse(name)?;
+        Ok(Columns { family, qualifiers: qualifier.into_iter().collect() })
+    };
+    Ok(Selection {
+        columns: columns.iter().map(select).collect::<Result<_>>()?,
+        versions: 1,
+        time_range: Some(TimeRange {
+            start: start.unwrap_or(0),
+            end: end.filter(|&end| end != LATEST),
+        }),
+        ..Selection::default()
+    })
+}
+
+pub fn text(bytes: &[u8]) -> Result<String> {
+    let text = str::from_utf8(bytes).map(str::to_owned);
+    text.map_err(|_| error!(InvalidArgument, "{} is not UTF-8", bytes.escape_ascii()))
+}

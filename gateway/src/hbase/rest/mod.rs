@@ -1,0 +1,250 @@
+//! HBase's REST interface, in JSON.
+
+mod address;
+mod filter;
+mod json;
+mod reads;
+mod scans;
+mod tables;
+mod writes;
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use basalt_client::Client;
+use basalt_proto::{Error, ErrorKind};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
+use self::address::{Query, decode};
+use self::scans::Scanner;
+use super::REQUEST_BYTES;
+use super::column::text;
+use super::scanners::Scanners;
+use crate::listener::{self, is_from_another_site};
+
+const JSON: &str = "application/json";
+/// One cell's value, as it is.
+const BINARY: &str = "application/octet-stream";
+const BODY_LIMIT: Duration = Duration::from_secs(60);
+
+struct Gateway {
+    client: Client,
+    scanners: Scanners<Scanner>,
+}
+
+struct Call<'a> {
+    client: &'a Client,
+    scanners: &'a Scanners<Scanner>,
+    head: &'a Parts,
+    query: Query,
+    body: Bytes,
+}
+
+struct Failure(StatusCode, String);
+
+type Outcome<T = Response> = Result<T, Failure>;
+
+/// Serves until it is dropped.
+pub async fn serve_rest(listener: TcpListener, client: Client) -> Infallible {
+    let gateway = Arc::new(Gateway { client, scanners: Scanners::default() });
+    let router = Router::new().fallback(handle).with_state(gateway.clone());
+    tokio::select! {
+        never = listener::serve_http(listener, router) => never,
+        never = gateway.scanners.keep_expiring() => never,
+    }
+}
+
+async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcome {
+    let (head, body) = request.into_parts();
+    let body = timeout(BODY_LIMIT, to_bytes(body, REQUEST_BYTES)).await;
+    let body = body.map_err(|_| {
+        Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")
+    })?;
+    let too_large =
+        format!("the body was cut short, or is over the limit of {} MiB", REQUEST_BYTES >> 20);
+    let body = body.map_err(|_| Failure(StatusCode::PAYLOAD_TOO_LARGE, too_large))?;
+    if is_from_another_site(&head) {
+        return Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "pages of other sites may not use this gateway",
+        ));
+    }
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    Call { client: &gateway.client, scanners: &gateway.scanners, head: &head, query, body }
+        .answer()
+        .await
+}
+
+impl Call<'_> {
+    async fn answer(&self) -> Outcome {
+        let path = self.head.uri.path();
+        let path: Vec<_> =
+            path.strip_prefix('/').unwrap_or(path).trim_end_matches('/').split('/').collect();
+        let (method, name) = (self.head.method.as_str(), |encoded| text(&decode(encoded)));
+        let is_of_rows = path.len() > 1 && !["schema", "exists", "regions"].contains(&path[1]);
+        if !is_of_rows {
+            self.query.allow(&[])?;
+        }
+        match (if method == "HEAD" { "GET" } else { method }, &path[..]) {
+            ("GET", [""]) => self.list_tables(None).await,
+            ("GET", ["version"] | ["version", "rest" | "cluster"]) => {
+                self.version(path.last() == Some(&"cluster"))
+            }
+            ("GET", ["status", "cluster"]) => self.status().await,
+            ("GET", ["namespaces"]) => self.list_namespaces().await,
+            ("GET", ["namespaces", namespace, "tables"]) => {
+                self.list_tables(Some(name(namespace)?)).await
+            }
+            ("GET", ["namespaces", namespace]) => self.describe_namespace(name(namespace)?).await,
+            ("POST", ["namespaces", namespace]) => self.create_namespace(name(namespace)?).await,
+            ("PUT", ["namespaces", namespace]) => self.alter_namespace(name(namespace)?).await,
+            ("DELETE", ["namespaces", namespace]) => {
+                done(self.client.drop_namespace(&name(namespace)?).await)
+            }
+            (_, ["namespaces", ..]) => Err(self.not_allowed()),
+            (method, [table, rest @ ..]) if !rest.is_empty() => {
+                self.answer_of_table(method, name(table)?, rest).await
+            }
+            _ => Err(self.not_allowed()),
+        }
+    }
+
+    async fn answer_of_table(&self, method: &str, name: String, path: &[&str]) -> Outcome {
+        let table = self.client.table(&name);
+        match (method, path) {
+            ("GET", ["exists"]) => done(table.schema().await),
+            ("GET", ["regions"]) => self.regions(name).await,
+            ("GET", ["schema"]) => self.schema(table).await,
+            ("PUT", ["schema"]) => self.set_schema(name, true).await,
+            ("POST", ["schema"]) => self.set_schema(name, false).await,
+            ("DELETE", ["schema"]) => done(self.client.drop_table(&name).await),
+            ("PUT" | "POST", ["scanner"]) => self.open_scanner(table).await,
+            ("GET", ["scanner", id]) => self.next_cells(id).await,
+            ("DELETE", ["scanner", id]) => self.close_scanner(id),
+            ("GET", ["multiget", columns @ ..]) if columns.len() < 2 => {
+                self.get_many(table, columns.first()).await
+            }
+            (_, ["exists" | "regions" | "schema" | "scanner" | "multiget", ..]) => {
+                Err(self.not_allowed())
+            }
+            ("GET", [prefix]) if prefix.ends_with('*') => {
+                self.scan(table, decode(&prefix[..prefix.len() - 1])).await
+            }
+            ("GET", _) => self.get(table, path).await,
+            ("PUT" | "POST", _) => self.write(table, path).await,
+            ("DELETE", _) => self.delete(table, path).await,
+            _ => Err(self.not_allowed()),
+        }
+    }
+
+    fn not_allowed(&self) -> Failure {
+        let Parts { method, uri, .. } = self.head;
+        Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format_args!("Basalt does not serve {method} {}", uri.path()),
+        )
+    }
+
+    fn header(&self, name: impl AsRef<str>) -> Option<&[u8]> {
+        self.head.headers.get(name.as_ref()).map(|value| value.as_bytes())
+    }
+
+    /// The media types that a header names, without their parameters.
+    fn types(&self, name: impl AsRef<str>) -> Vec<String> {
+        let list = String::from_utf8_lossy(self.header(name).unwrap_or_default());
+        let bare =
+            |item: &str| item.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        list.split(',').map(bare).filter(|item| !item.is_empty()).collect()
+    }
+
+    fn accepts_json(&self) -> Outcome<()> {
+        match self.types(ACCEPT) {
+            any if any.is_empty()
+                || any.iter().any(|it| [JSON, "application/*", "*/*"].contains(&it.as_str())) =>
+            {
+                Ok(())
+            }
+            other => Err(Failure::new(
+                StatusCode::NOT_ACCEPTABLE,
+                format_args!("Basalt answers in {JSON}, not {}", other.join(" or ")),
+            )),
+        }
+    }
+
+    fn reply(&self, value: impl Display) -> Outcome {
+        self.accepts_json().map(|()| ([(CONTENT_TYPE, JSON)], value.to_string()).into_response())
+    }
+
+    fn read_body<T: DeserializeOwned>(&self) -> Outcome<T> {
+        if self.types(CONTENT_TYPE) != [JSON] {
+            return Err(Failure::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                format_args!("send the body with Content-Type: {JSON}"),
+            ));
+        }
+        serde_json::from_slice(&self.body).map_err(Failure::bad)
+    }
+
+    /// Of what is at this request's address, followed by `suffix`.
+    fn created(&self, suffix: impl Display) -> Outcome {
+        let host =
+            self.header(HOST).map(|host| format!("http://{}", String::from_utf8_lossy(host)));
+        let location = format!(
+            "{}{}{suffix}",
+            host.unwrap_or_default(),
+            self.head.uri.path().trim_end_matches('/')
+        );
+        Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
+    }
+}
+
+/// The empty answer of a call that has nothing to tell.
+fn done<T>(result: Result<T, Error>) -> Outcome {
+    result.map(|_| ().into_response()).map_err(Into::into)
+}
+
+impl Failure {
+    fn new(status: StatusCode, message: impl Display) -> Self {
+        Self(status, message.to_string())
+    }
+
+    fn bad(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use ErrorKind::*;
+        let status = match error.kind() {
+            TableNotFound | FamilyNotFound | NamespaceNotFound => StatusCode::NOT_FOUND,
+            InvalidArgument | Unsupported => StatusCode::BAD_REQUEST,
+            AlreadyExists | NamespaceNotEmpty => StatusCode::FORBIDDEN,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    /// It quotes the request, so no browser may take it for a page.
+    fn into_response(self) -> Response {
+        (self.0, [("x-content-type-options", "nosniff")], self.1 + "\n").into_response()
+    }
+}

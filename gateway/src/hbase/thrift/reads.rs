@@ -1,0 +1,134 @@
+//! Gets and scanners. A timestamp is the first that they leave out.
+
+use basalt_client::Table;
+use basalt_proto::hbase::Bounds;
+use basalt_proto::table::{Cell, KeyRange, Row, Selection};
+use basalt_proto::{Result, filter};
+use bytes::Bytes;
+
+use super::value::{Fields, Type, Value};
+use super::{Arguments, Failure, Gateway, Outcome};
+use crate::hbase::column::{Column, selection};
+use crate::hbase::scanners::Cursor;
+use crate::hbase::{GOT_BYTES, get_rows, scan, weight};
+
+pub struct Scanner {
+    cursor: Cursor,
+    /// The most cells in one result.
+    batch: usize,
+    /// A result's cells go in a list, and not in a map.
+    is_sorted: bool,
+}
+
+impl Gateway {
+    pub fn table(&self, call: &mut Arguments) -> Result<Table> {
+        Ok(self.client.table(&call.next::<String>()?))
+    }
+
+    pub async fn get_versions(&self, call: &mut Arguments<'_>, has_count: bool) -> Outcome {
+        let (table, row, column) = (self.table(call)?, call.next()?, call.next()?);
+        let mut selection = selection(&[column], None, call.timestamp()?)?;
+        if has_count {
+            selection.versions = call.next::<i32>()?.max(0) as u32;
+        }
+        call.attributes()?;
+        let mut found = Vec::new();
+        get_rows(&table, &[row], &selection, &mut found).await?;
+        Ok(Some(cells(found.pop().unwrap_or_default())))
+    }
+
+    pub async fn get_rows(
+        &self,
+        call: &mut Arguments<'_>,
+        is_many: bool,
+        has_columns: bool,
+    ) -> Outcome {
+        let table = self.table(call)?;
+        let keys: Vec<Bytes> = if is_many { call.next()? } else { vec![call.next()?] };
+        let columns: Vec<Bytes> = if has_columns { call.next_or_default()? } else { Vec::new() };
+        let selection = selection(&columns, None, call.timestamp()?)?;
+        call.attributes()?;
+        let mut found = Vec::new();
+        get_rows(&table, &keys, &selection, &mut found).await?;
+        Ok(Some(Value::records(found.into_iter().map(|row| result(row, false)))))
+    }
+
+    pub fn open_between(&self, call: &mut Arguments, has_stop: bool) -> Outcome {
+        let (table, start) = (self.table(call)?, call.next_or_default()?);
+        let stop = if has_stop { call.next_or_default()? } else { Bytes::new() };
+        self.open_range(table, Bounds::classic(start, stop, false).range(), call)
+    }
+
+    pub fn open_at_prefix(&self, call: &mut Arguments) -> Outcome {
+        self.open_range(self.table(call)?, KeyRange::of_prefix(&call.next()?), call)
+    }
+
+    fn open_range(&self, table: Table, range: KeyRange, call: &mut Arguments) -> Outcome {
+        let selection = selection(&call.next_or_default::<Vec<_>>()?, None, call.timestamp()?)?;
+        call.attributes()?;
+        let cursor = || Cursor::new(table.scan(scan(range, false, selection)));
+        Ok(Some(
+            self.scanners
+                .open(|| Scanner { cursor: cursor(), batch: usize::MAX, is_sorted: false })?
+                .into(),
+        ))
+    }
+
+    pub fn open_scan(&self, call: &mut Arguments) -> Outcome {
+        let (table, asked): (_, &Fields) = (self.table(call)?, call.next()?);
+        call.attributes()?;
+        let bounds =
+            Bounds::classic(asked.or_default(1)?, asked.or_default(2)?, asked.or_default(9)?);
+        let selection = Selection {
+            filter: asked.optional::<Bytes>(6)?.map(|text| filter::parse(&text)).transpose()?,
+            ..selection(&asked.or_default::<Vec<_>>(4)?, None, asked.optional(3)?)?
+        };
+        let batch = asked
+            .optional::<i32>(7)?
+            .filter(|&batch| batch > 0)
+            .map_or(usize::MAX, |batch| batch as usize);
+        let is_sorted = asked.or_default(8)?;
+        let cursor = || Cursor::new(table.scan(scan(bounds.range(), bounds.reversed, selection)));
+        Ok(Some(self.scanners.open(|| Scanner { cursor: cursor(), batch, is_sorted })?.into()))
+    }
+
+    /// Some clients take a short list for the end, so only a very large reply is cut short.
+    pub async fn next_rows(&self, id: i32, count: i32) -> Outcome {
+        let scanner = self.scanners.get(id).ok_or_else(|| unknown(id))?;
+        let Scanner { cursor, batch, is_sorted } = &mut *scanner.lock().await;
+        let (mut results, mut bytes) = (Vec::new(), 0);
+        while results.len() < count.max(0) as usize
+            && bytes < GOT_BYTES
+            && let Some(row) = cursor.next(*batch).await?
+        {
+            bytes += weight(&row);
+            results.push(result(row, *is_sorted));
+        }
+        Ok(Some(Value::records(results)))
+    }
+
+    pub fn close(&self, id: i32) -> Outcome {
+        self.scanners.close(id).map(|()| None).ok_or_else(|| unknown(id))
+    }
+}
+
+fn unknown(id: i32) -> Failure {
+    Failure::Illegal(format!("scanner ID is invalid: {id} is closed, or was idle for too long"))
+}
+
+fn cell(cell: Cell) -> Value {
+    Value::record([cell.value.into(), cell.timestamp.into()])
+}
+
+pub fn cells(row: Row) -> Value {
+    Value::records(row.cells.into_iter().map(cell))
+}
+
+fn result(row: Row, is_sorted: bool) -> Value {
+    let columns = row.cells.into_iter().map(|it| [Column::of(&it).into(), cell(it)]);
+    let columns = match is_sorted {
+        true => (3, Value::records(columns.map(Value::record))),
+        false => (2, Value::Map([Type::Bytes, Type::Struct], columns.collect())),
+    };
+    Value::Struct(Fields(vec![(1, row.key.into()), columns]))
+}
