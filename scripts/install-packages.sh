@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java or go.
+# Its arguments ask for more: python, java, curl or go.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -18,15 +18,16 @@ missing=()
 command -v "${CXX:-c++}" >/dev/null || missing+=(g++)
 command -v make >/dev/null || missing+=(make)
 has_libclang || missing+=(libclang)
-for language; do
-    case $language in
+for tool; do
+    case $tool in
     python) python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv) ;;
     java)
         command -v javac >/dev/null || missing+=(default-jdk-headless)
         command -v mvn >/dev/null || missing+=(maven)
         ;;
+    curl) command -v curl >/dev/null || missing+=(curl) ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;
-    *) echo "$0: unknown language $language" >&2 && exit 2 ;;
+    *) echo "$0: unknown tool $tool" >&2 && exit 2 ;;
     esac
 done
 ((${#missing[@]})) || exit 0

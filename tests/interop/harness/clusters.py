@@ -97,6 +97,11 @@ class Basalt(Endpoint):
         for host in list(self._processes):
             self.kill(host)
 
+    def rows(self, table: str) -> dict[str, dict[str, str]]:
+        """As the shell shows them."""
+        rows = map(json.loads, self.cli("scan", table, "--json").splitlines())
+        return {row["row"]: row["cells"] for row in rows}
+
     def cli(self, *args: str | Path) -> bytes:
         environment = os.environ | {"BASALT_CLUSTER": ",".join(self.hosts)}
         return subprocess.check_output([self._binary, *args], env=environment)

@@ -39,19 +39,31 @@ def built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Pa
     return directory
 
 
-@cache
-def jars(scope: str) -> Path:
-    """A directory: "runtime" is Hadoop's client, and "test" adds its tests and HDFS itself."""
-    pom = HERE / "java/pom.xml"
+def resolved(name: str, pom: Path, *choices: str) -> Path:
+    """A directory of the jars that `pom` names."""
 
     def resolve(directory: Path) -> None:
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-        options = [f"-DincludeScope={scope}", f"-DoutputDirectory={directory}"]
+        options = [*choices, f"-DoutputDirectory={directory}"]
         options += [f"-Dmaven.repo.local={CACHE / 'maven'}"]
         shutil.copy(pom, directory)
         subprocess.run(["mvn", "--batch-mode", "-q", goal, *options], cwd=directory, check=True)
 
-    return built(f"jars-{scope}", [pom], resolve)
+    return built(name, [pom], resolve)
+
+
+def compiled(name: str, sources: list[Path], pom: Path, libraries: str) -> Path:
+    def compile_into(directory: Path) -> None:
+        options = ["-encoding", "UTF-8", "-proc:none", "-nowarn", "-d", str(directory)]
+        subprocess.run(["javac", *options, "-cp", libraries, *sources], check=True)
+
+    return built(name, [pom, *sources], compile_into)
+
+
+@cache
+def jars(scope: str) -> Path:
+    """A directory: "runtime" is Hadoop's client, and "test" adds its tests and HDFS itself."""
+    return resolved(f"jars-{scope}", HERE / "java/pom.xml", f"-DincludeScope={scope}")
 
 
 def class_path(scope: str, *first: Path | None) -> str:
@@ -62,12 +74,7 @@ def class_path(scope: str, *first: Path | None) -> str:
 @cache
 def classes() -> Path:
     sources = sorted(HERE.glob("java/src/*/*.java"))
-
-    def compile_into(directory: Path) -> None:
-        options = ["-encoding", "UTF-8", "-proc:none", "-d", str(directory)]
-        subprocess.run(["javac", *options, "-cp", class_path("test"), *sources], check=True)
-
-    return built("classes", [HERE / "java/pom.xml", *sources], compile_into)
+    return compiled("classes", sources, HERE / "java/pom.xml", class_path("test"))
 
 
 def java(main: str, *args: object, scope: str = "runtime", conf: Path | None = None) -> list[str]:

@@ -1,0 +1,86 @@
+package suites;
+
+import static org.junit.Assert.*;
+
+import java.math.BigDecimal;
+import java.util.*;
+import java.util.concurrent.FutureTask;
+import org.apache.hadoop.hbase.*;
+import org.apache.hadoop.hbase.client.*;
+import org.apache.hadoop.hbase.filter.*;
+import org.apache.hadoop.hbase.protobuf.generated.MultiRowMutationProtos.*;
+import org.apache.hadoop.hbase.security.visibility.CellVisibility;
+import org.apache.hadoop.hbase.shaded.com.google.protobuf.ServiceException;
+import org.junit.Test;
+
+/** What is true of Basalt, and not of HBase as it comes. */
+public final class Differences extends Suite {
+  @Test
+  public void aPutShowsAfterADeleteOfTheSameMillisecond() throws Exception {
+    Table table = create();
+    long now = System.currentTimeMillis();
+    table.delete(new Delete(R, now));
+    table.put(new Put(R, now).addColumn(F, Q, b("v")));
+    assertEquals("f:q=v", row(table, "r"));
+    for (String value : numbered(200)) {
+      table.batch(List.of(new Delete(R), put("r", "q", value)), new Object[2]);
+      assertEquals("f:q=" + value, row(table, "r"));
+    }
+  }
+
+  @Test
+  public void aVersionThatWasPushedOutStaysOut() throws Exception {
+    Table table = create();
+    table.put(new Put(R).addColumn(G, Q, 1, b("old")));
+    table.put(new Put(R).addColumn(G, Q, 2, b("new")));
+    table.delete(new Delete(R).addColumn(G, Q, 2));
+    assertEquals("", row(table, "r"));
+  }
+
+  /** A repeated claim would be told that it had lost. */
+  @Test
+  public void aBatchThatAMoveCutsIsNotRepeated() throws Exception {
+    Table table = create();
+    byte[] region = admin.getRegions(name).get(0).getEncodedNameAsBytes();
+    for (String column : numbered(3)) {
+      List<CheckAndMutate> claims = new ArrayList<>();
+      for (String row : numbered(5000)) {
+        claims.add(CheckAndMutate.newBuilder(b(row)).ifNotExists(F, b(column)).build(put(row, column, "mine")));
+      }
+      var results = new FutureTask<>(() -> connection.getTable(name).checkAndMutate(claims));
+      new Thread(results).start();
+      // A condition sees the batch's start before that is acknowledged.
+      var hasBegun = CheckAndMutate.newBuilder(b("00000")).ifEquals(F, b(column), b("mine")).build(put("00000", "seen", ""));
+      while (!table.checkAndMutate(hasBegun).isSuccess() && !results.isDone()) {}
+      admin.move(region);
+      assertTrue(results.get().stream().allMatch(CheckAndMutateResult::isSuccess));
+    }
+  }
+
+  public static final class OwnFilter extends FilterBase {}
+
+  @Test
+  public void whatBasaltLacksIsRefusedByName() throws Exception {
+    Table table = create();
+    assertRefused("OwnFilter", () -> table.get(new Get(R).setFilter(new OwnFilter())));
+    assertRefused("OwnFilter", () -> table.getScanner(new Scan().setFilter(new OwnFilter())).next());
+    Filter decimal = new ValueFilter(CompareOperator.LESS, new BigDecimalComparator(BigDecimal.ONE));
+    assertRefused("BigDecimalComparator", () -> table.get(new Get(R).setFilter(decimal)));
+    assertRefused("raw", () -> table.getScanner(new Scan().setRaw(true)).next());
+    assertRefused("visibility", () -> table.put(put("r", "q", "v").setCellVisibility(new CellVisibility("a"))));
+    assertRefused("AssignRegion", () -> admin.assign(admin.getRegions(name).get(0).getRegionName()));
+    var keeping = family(Q).setKeepDeletedCells(KeepDeletedCells.TRUE).build();
+    assertRefused("KEEP_DELETED_CELLS", () -> admin.addColumnFamily(name, keeping));
+    assertRefused("coprocessor", () -> admin.modifyTable(schema(name).setCoprocessor("my.Observer").build()));
+    assertEquals(List.of(), keys(table, new Scan()));
+  }
+
+  @Test
+  public void coprocessorCallsAreRefused() throws Exception {
+    var service = MultiRowMutationService
+        .newBlockingStub(create().coprocessorService(R));
+    var request = MutateRowsRequest.getDefaultInstance();
+    Throwable cause = assertThrows(ServiceException.class, () -> service.mutateRows(null, request)).getCause();
+    assertRefused("coprocessors", () -> { throw cause; });
+  }
+}
