@@ -4,6 +4,7 @@ mod failover;
 mod files;
 mod namespace;
 mod network;
+mod peers;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use crate::tables::failover::Mishap;
 #[command(about = "Measures Basalt on this machine")]
 struct Arguments {
     /// What to measure.
-    #[arg(value_enum, default_values = ["files", "tables"])]
+    #[arg(value_enum, default_values = ["hdfs", "hbase", "lifecycle"])]
     parts: Vec<Part>,
     /// A directory on the disk to measure. What is put there is removed afterwards.
     #[arg(long, default_value_os_t = std::env::temp_dir())]
@@ -31,10 +32,20 @@ struct Arguments {
     /// The network that `cut-off` has made, and runs in.
     #[arg(long, hide = true)]
     network: Option<String>,
+    #[command(flatten)]
+    peers: peers::Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    /// Files, beside HDFS
+    Hdfs,
+    /// Tables that fit in the cache, beside HBase
+    Hbase,
+    /// A table of four times the cache, beside HBase
+    HbaseLarge,
+    /// Starting, idling and losing a node, beside both
+    Lifecycle,
     /// Streaming a large file, on one node
     Files,
     /// Gets, puts and scans, on one node
@@ -55,12 +66,16 @@ enum Part {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { parts, dir, millions, network } = Arguments::parse();
+    let Arguments { parts, dir, millions, network, peers } = Arguments::parse();
     for part in parts {
         let scratch = TempDir::with_prefix_in("basalt-bench-", &dir)
             .with_context(|| format!("cannot make a directory in {}", dir.display()))?;
         let dir = scratch.path();
         match part {
+            Part::Hdfs => peers::files(&peers, dir).await?,
+            Part::Hbase => peers::tables(&peers, dir).await?,
+            Part::HbaseLarge => peers::large_table(&peers, dir).await?,
+            Part::Lifecycle => peers::lifecycle::run(&peers, dir).await?,
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,

@@ -38,5 +38,5 @@ pub fn spawn(mut command: Command) -> Child {
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let (sender, child) = mpsc::sync_channel(1);
     PARENT.send((command, sender)).expect("the parent thread never ends");
-    child.recv().expect("the parent thread answers").expect("basalt can be run")
+    child.recv().expect("the parent thread answers").expect("the program can be run")
 }

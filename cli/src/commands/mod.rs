@@ -2,6 +2,7 @@
 
 mod admin;
 mod arguments;
+mod bench;
 mod config;
 mod family;
 mod fs;
@@ -43,6 +44,8 @@ pub enum ClientCommand {
     /// Print the settings that other systems' clients need
     #[command(subcommand)]
     Config(config::ConfigCommand),
+    /// Measure the cluster, on files and tables that are removed afterwards
+    Bench(bench::BenchArgs),
     /// Change the cluster itself
     #[command(subcommand)]
     Admin(admin::AdminCommand),
@@ -65,6 +68,7 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
         ClientCommand::Snapshot(command) => snapshot::run(&client.await?, command).await,
         ClientCommand::Mutate(command) => mutate::run(&client.await?, command).await,
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
+        ClientCommand::Bench(arguments) => bench::run(&client.await?, arguments).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
     }
 }

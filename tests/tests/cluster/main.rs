@@ -2,6 +2,7 @@
 
 mod append;
 mod attributes;
+mod bench;
 mod disks;
 mod files;
 mod fs_commands;

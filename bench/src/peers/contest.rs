@@ -1,0 +1,161 @@
+//! One workload on each contender in turn.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use basalt_tests::eventually;
+use basalt_workload::{Driver, Figures, Level, Sizes, Workload};
+use clap::ValueEnum;
+
+use super::Options;
+use super::side::{Servers, Side};
+use super::usage::Usage;
+
+/// JVMs are warm once compiling takes less than this share of the CPU that a run does.
+const WARM_SHARE: f64 = 0.07;
+const MOST_WARM_UPS: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Contender {
+    /// HDFS and HBase, through their Java clients
+    Peer,
+    /// Basalt, through the same
+    Java,
+    /// Basalt, through its SDK
+    Sdk,
+}
+
+#[derive(Clone, Copy)]
+pub struct Heat {
+    pub workload: Workload,
+    pub level: Level,
+    /// A major compaction begins with each run.
+    pub compacts: bool,
+}
+
+pub struct Run {
+    pub figures: Figures,
+    /// By the servers: CPU and writes during the run and its aftermath, and memory at the end.
+    pub used: Usage,
+}
+
+impl Run {
+    pub fn cpu_per_operation(&self) -> f64 {
+        self.used.cpu.as_secs_f64() / self.figures.operations as f64
+    }
+}
+
+pub struct Contest<'a> {
+    options: &'a Options,
+    dir: PathBuf,
+    sizes: Sizes,
+    peer: Option<Side>,
+    basalt: Side,
+    sdk: Driver,
+    /// The contenders that have a large file stored.
+    streamers: Vec<Contender>,
+}
+
+impl<'a> Contest<'a> {
+    pub async fn start(
+        options: &'a Options,
+        dir: &Path,
+        sizes: Sizes,
+        has_tables: bool,
+    ) -> Result<Self> {
+        let mut peer = None;
+        if options.contenders.contains(&Contender::Peer) {
+            peer = Some(Side::peer(dir, sizes, has_tables).await?);
+        }
+        let basalt = Side::basalt(dir, sizes, has_tables).await?;
+        let Servers::Basalt(cluster) = &basalt.servers else { unreachable!() };
+        // It shares the Java client's tables.
+        let sdk = Driver::new(&cluster.client().await, "/sdk", "bench", sizes);
+        Ok(Self { options, dir: dir.to_owned(), sizes, peer, basalt, sdk, streamers: Vec::new() })
+    }
+
+    /// Each contender's runs.
+    pub async fn hold(&mut self, heat: Heat) -> Result<Vec<(Contender, Vec<Run>)>> {
+        let mut results: Vec<_> =
+            self.options.contenders.iter().map(|&it| (it, Vec::new())).collect();
+        for &(contender, _) in results.iter().filter(|_| !heat.compacts) {
+            self.warm_up(contender, heat).await?;
+        }
+        for _ in 0..self.options.rounds {
+            for (contender, runs) in &mut results {
+                runs.push(self.run(*contender, heat).await?);
+            }
+        }
+        Ok(results)
+    }
+
+    async fn warm_up(&mut self, contender: Contender, heat: Heat) -> Result<()> {
+        let side = self.side(contender);
+        let pids = [side.servers.pids(), vec![side.java.pid()]].concat();
+        for _ in 0..MOST_WARM_UPS {
+            let before = Usage::of(&pids)?;
+            self.run(contender, heat).await?;
+            let used = Usage::of(&pids)?.since(before);
+            if used.compiling < used.cpu.mul_f64(WARM_SHARE) {
+                return Ok(());
+            }
+        }
+        eprintln!("The JVMs are still compiling after {MOST_WARM_UPS} runs of {}", heat.workload);
+        Ok(())
+    }
+
+    /// Loads the full table, and gives what that and its compactions cost the servers.
+    pub async fn fill(&mut self, contender: Contender) -> Result<Usage> {
+        let side = self.side(contender);
+        let pids = side.servers.pids();
+        let before = Usage::once_quiet(&pids).await?;
+        side.java.prepare(Workload::Scan)?;
+        Ok(Usage::once_quiet(&pids).await?.since(before))
+    }
+
+    fn side(&mut self, contender: Contender) -> &mut Side {
+        self.peer.as_mut().filter(|_| contender == Contender::Peer).unwrap_or(&mut self.basalt)
+    }
+
+    async fn run(
+        &mut self,
+        contender: Contender,
+        Heat { workload, level, compacts }: Heat,
+    ) -> Result<Run> {
+        self.prepare(contender, workload).await?;
+        let (pids, time) =
+            (self.side(contender).servers.pids(), Duration::from_secs(self.options.seconds));
+        Usage::once_quiet(&pids).await?;
+        // So that no run pays for another's dirty pages.
+        rustix::fs::syncfs(std::fs::File::open(&self.dir)?)?;
+        let before = Usage::of(&pids)?;
+        if compacts {
+            self.side(contender).java.ask("tables compact")?;
+        }
+        let figures = match contender {
+            Contender::Sdk => self.sdk.run(workload, level, time).await?,
+            _ => self.side(contender).java.run(workload, level, time)?,
+        };
+        Ok(Run { figures, used: Usage::once_quiet(&pids).await?.since(before) })
+    }
+
+    async fn prepare(&mut self, contender: Contender, workload: Workload) -> Result<()> {
+        let dir = self.dir.clone();
+        let free_mib =
+            move || rustix::fs::statvfs(&dir).map(|it| (it.f_bavail * it.f_frsize) >> 20);
+        let before = free_mib()?;
+        match contender {
+            Contender::Sdk => self.sdk.prepare(workload).await?,
+            _ => self.side(contender).java.prepare(workload)?,
+        }
+        if workload == Workload::Write && self.streamers.contains(&contender) {
+            let wanted = before + self.sizes.file_mib * 11 / 4;
+            let is_gone = async || free_mib().ok().filter(|&free| free >= wanted);
+            eventually("the last run's replicas are deleted", is_gone).await;
+        } else if workload == Workload::Write {
+            self.streamers.push(contender);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! A cluster of either kind, with its Java client.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use basalt_tests::Cluster;
+use basalt_workload::Sizes;
+
+use super::hadoop::Hadoop;
+use super::java::{JavaClient, Site};
+use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
+
+pub struct Side {
+    pub java: JavaClient,
+    pub servers: Servers,
+    /// From launch until a file was stored, and until a row was, if there are tables.
+    pub first_writes: [Duration; 2],
+}
+
+pub enum Servers {
+    Peer(Hadoop),
+    Basalt(Cluster),
+}
+
+impl Side {
+    pub async fn peer(dir: &Path, sizes: Sizes, has_tables: bool) -> Result<Self> {
+        let mut hadoop = Hadoop::plan(dir)?;
+        let mut java = JavaClient::start(&hadoop.site, sizes)?;
+        let launched = Instant::now();
+        hadoop.launch_hdfs().await?;
+        java.ask("files first-write")?;
+        let first_file = launched.elapsed();
+        if has_tables {
+            hadoop.launch_hbase()?;
+            java.ask("tables first-write")?;
+        }
+        Ok(Self {
+            java,
+            servers: Servers::Peer(hadoop),
+            first_writes: [first_file, launched.elapsed()],
+        })
+    }
+
+    /// Like the peers, it has one name node and one master.
+    pub async fn basalt(dir: &Path, sizes: Sizes, has_tables: bool) -> Result<Self> {
+        let memory = format!("regionserver.memory={TABLE_MEMORY_MIB}MiB");
+        let mut cluster =
+            Cluster::plan(1, &[&memory, &format!("regionserver.flush_size={FLUSH_MIB}MiB")]);
+        (1..NODES).for_each(|_| _ = cluster.plan_node());
+        cluster.nodes.iter_mut().for_each(|node| node.dir = dir.join(&node.host));
+        let (site, host) = (Site::new(dir.join("basalt"))?, &cluster.nodes[0].host);
+        site.write("core-site.xml", &[("fs.defaultFS", &format!("hdfs://{host}:8020"))])?;
+        site.write("hbase-site.xml", &[("hbase.zookeeper.quorum", host)])?;
+
+        let mut java = JavaClient::start(&site, sizes)?;
+        let launched = Instant::now();
+        cluster.start_all().await;
+        java.ask("files first-write")?;
+        let first_file = launched.elapsed();
+        if has_tables {
+            java.ask("tables first-write")?;
+        }
+        Ok(Self {
+            java,
+            servers: Servers::Basalt(cluster),
+            first_writes: [first_file, launched.elapsed()],
+        })
+    }
+}
+
+impl Servers {
+    pub fn pids(&self) -> Vec<u32> {
+        match self {
+            Self::Peer(hadoop) => hadoop.pids(),
+            Self::Basalt(cluster) => cluster.nodes.iter().map(|node| node.pid()).collect(),
+        }
+    }
+
+    /// SIGKILL for a data node and a region server.
+    pub fn kill(&mut self, node: usize) {
+        match self {
+            Self::Peer(hadoop) => hadoop.kill(node),
+            Self::Basalt(cluster) => cluster.nodes[node].kill(),
+        }
+    }
+}
