@@ -1,4 +1,4 @@
-//! Retries inside a deadline, and the ids that make a retried change take effect once.
+//! Retries inside a deadline.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,11 +7,9 @@ use basalt_proto::datanode::DataNode;
 use basalt_proto::master::Master;
 use basalt_proto::namenode::NameNode;
 use basalt_proto::node::{Node, QuorumKind};
-use basalt_proto::rpc::{CallId, Header, Method, Protocol, Service};
+use basalt_proto::rpc::{Header, Method, Protocol, Service, Session};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, datanode};
-use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::Client;
@@ -91,7 +89,7 @@ pub(crate) struct Retry<'a> {
     timeout: Duration,
     attempt: Duration,
     backoff: Backoff,
-    session: Option<Session>,
+    session: Option<Session<'a>>,
     /// The latest failure that was more than a silence.
     cause: Option<Error>,
 }
@@ -115,7 +113,7 @@ impl<'a> Retry<'a> {
     pub fn once_only(client: &'a Client) -> Self {
         let mut retry = Self::new(client);
         retry.session = Some(match client.nonce {
-            Some(nonce) => Session { id: nonce.to_vec().into(), serial: 1, is_reusable: false },
+            Some(nonce) => Session::single(nonce),
             None => client.shared.sessions.begin(),
         });
         retry
@@ -132,11 +130,7 @@ impl<'a> Retry<'a> {
     pub fn header(&self) -> Header {
         let age = self.started.elapsed();
         let true_age = || age.max(self.started_wall.elapsed().unwrap_or_default());
-        let id = self.session.as_ref().map(|session| CallId {
-            session: session.id.clone(),
-            serial: session.serial,
-            age_ms: true_age().as_millis().try_into().unwrap_or(u32::MAX),
-        });
+        let id = self.session.as_ref().map(|session| session.call_id(true_age()));
         let (principal, cluster) = (self.user.to_owned(), self.shared.cluster);
         Header { principal, id, cluster, ..Header::default() }
             .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))
@@ -160,36 +154,6 @@ impl<'a> Retry<'a> {
             bail!(TimedOut, "gave up after {:?}: {cause}", self.timeout);
         }
         Ok(())
-    }
-}
-
-impl Drop for Retry<'_> {
-    fn drop(&mut self) {
-        self.shared.sessions.0.lock().extend(self.session.take().filter(|it| it.is_reusable));
-    }
-}
-
-/// Idle sessions. There are only ever as many as there were changes under way at once, and servers
-/// keep one receipt for each.
-#[derive(Default)]
-pub(crate) struct Sessions(Mutex<Vec<Session>>);
-
-struct Session {
-    id: Bytes,
-    serial: u64,
-    is_reusable: bool,
-}
-
-impl Sessions {
-    fn begin(&self) -> Session {
-        match self.0.lock().pop() {
-            Some(idle) => Session { serial: idle.serial + 1, ..idle },
-            None => Session {
-                id: rand::random::<[u8; 16]>().to_vec().into(),
-                serial: 1,
-                is_reusable: true,
-            },
-        }
     }
 }
 

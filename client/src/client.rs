@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::{Cluster, Identify, Member, QuorumKind};
-use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW};
+use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW, Sessions};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, bail, error};
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::calls::Sessions;
 use crate::members::{self, Members};
 use crate::table::RegionMaps;
 

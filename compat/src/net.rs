@@ -1,7 +1,7 @@
 //! What every protocol here does with its sockets.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +17,9 @@ use tokio::time::timeout;
 
 /// How long the listener rests after a failure, such as a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Waiting replies are written together until they pass this size.
-const BATCH_BYTES: usize = 64 << 10;
+/// The most waiting replies that are written together.
+const BATCH_REPLIES: usize = 64;
+const FIRST_READ_BYTES: usize = 64 << 10;
 /// Closing a socket with unread input resets it, which can destroy the reply that says why.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -26,8 +27,11 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Reply {
     pub bytes: Vec<u8>,
+    /// Follows `bytes`, and may be too large to copy there.
+    pub tail: Vec<u8>,
     pub is_last: bool,
     /// Its share of a budget, given back once it is written.
+    #[expect(dead_code, reason = "only held")]
     pub room: Option<OwnedSemaphorePermit>,
 }
 
@@ -100,25 +104,32 @@ async fn write_replies(
     mut queue: mpsc::Receiver<Reply>,
     stall: Duration,
 ) -> io::Result<()> {
-    while let Some(mut batch) = queue.recv().await {
-        while !batch.is_last
-            && batch.bytes.len() < BATCH_BYTES
-            && let Ok(next) = queue.try_recv()
-        {
-            batch.bytes.extend(next.bytes);
-            (batch.is_last, batch.room) = (next.is_last, next.room);
-        }
-        timeout(stall, output.write_all(&batch.bytes)).await??;
-        if batch.is_last {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, BATCH_REPLIES).await > 0 {
+        let last = batch.iter().position(|reply| reply.is_last);
+        batch.truncate(last.map_or(BATCH_REPLIES, |last| last + 1));
+        timeout(stall, write_together(&mut output, &batch)).await??;
+        if last.is_some() {
             break;
         }
+        batch.clear();
+    }
+    Ok(())
+}
+
+async fn write_together(output: &mut WriteHalf<'_>, replies: &[Reply]) -> io::Result<()> {
+    let parts = replies.iter().flat_map(|reply| [&reply.bytes, &reply.tail]);
+    let mut unsent = &mut parts.map(|part| IoSlice::new(part)).collect::<Vec<_>>()[..];
+    while !unsent.is_empty() {
+        let sent = output.write_vectored(unsent).await?;
+        IoSlice::advance_slices(&mut unsent, sent);
     }
     Ok(())
 }
 
 /// The buffer grows with what arrives, not with what is announced.
 pub async fn read_frame(input: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Bytes> {
-    let mut frame = Vec::with_capacity(length.min(BATCH_BYTES));
+    let mut frame = Vec::with_capacity(length.min(FIRST_READ_BYTES));
     if input.take(length as u64).read_to_end(&mut frame).await? < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }

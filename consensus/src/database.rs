@@ -1,4 +1,4 @@
-//! What the log's and the state's RocksDB databases have in common.
+//! The state's RocksDB database, and how failures of storage are told.
 
 use std::fs::File;
 use std::io;

@@ -1,5 +1,4 @@
-//! A replicated state machine: openraft, with its log and state in RocksDB and its transport on
-//! tonic.
+//! A replicated state machine: openraft, with its state in RocksDB and its transport on tonic.
 //!
 //! A role writes a [`StateMachine`] over a key-value [`Edit`], and opens a [`Quorum`] with it.
 //! Commands and replies are bytes, so that openraft is compiled once for all roles.

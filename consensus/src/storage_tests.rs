@@ -8,11 +8,11 @@ use bytes::Bytes;
 use openraft::storage::{RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, StorageError};
-use prost::Message;
 use tempfile::TempDir;
 
 use crate::database::{FORMAT_KEY, Fault};
 use crate::log::Log;
+use crate::log::disk::Disk;
 use crate::state::{Applier, Image, State};
 use crate::*;
 
@@ -31,7 +31,7 @@ fn open_state(dir: &Path) -> (std::sync::Arc<State>, Applier) {
     (state.clone(), Applier::new(state, Box::new(Recorder), Fault::default()).unwrap())
 }
 
-fn entry(index: u64, now_ms: i64, body: impl Into<Bytes>) -> Entry {
+pub fn entry(index: u64, now_ms: i64, body: impl Into<Bytes>) -> Entry {
     let command = wire::Command { now_ms, body: body.into(), ..Default::default() };
     let log_id = LogId::new(LeaderId { term: 1, node_id: 1 }, index);
     Entry { log_id, payload: EntryPayload::Normal(command) }
@@ -128,13 +128,12 @@ async fn an_interrupted_install_is_finished_on_opening() {
 
 #[tokio::test]
 async fn a_newer_or_foreign_database_is_refused() {
-    for (database, format, kind) in [
-        ("log", b"BSLTRLOG\0\0\0\x02", ErrorKind::NewerFormat),
-        ("state", b"BSLTRSTA\0\0\0\x02", ErrorKind::NewerFormat),
-        ("state", b"BSLTRLOG\0\0\0\x01", ErrorKind::Corrupt),
+    for (format, kind) in [
+        (b"BSLTRSTA\0\0\0\x02", ErrorKind::NewerFormat),
+        (b"BSLTRLOG\0\0\0\x01", ErrorKind::Corrupt),
     ] {
         let dir = used_directory().await;
-        overwrite(&dir.path().join(database), FORMAT_KEY, format);
+        overwrite(&dir.path().join("state"), FORMAT_KEY, format);
         assert_eq!(open_sole(dir.path()).await.err().map(|error| error.kind()), Some(kind));
     }
 }
@@ -143,7 +142,9 @@ async fn a_newer_or_foreign_database_is_refused() {
 async fn a_newer_entry_is_refused() {
     let dir = used_directory().await;
     let newer = wire::Entry { version: 2, ..entry(2, 0, "").into() };
-    overwrite(&dir.path().join("log"), b"e\0\0\0\0\0\0\0\x02", &newer.encode_to_vec());
+    let changes = vec![wire::Change { kind: Some(wire::change::Kind::Append(newer)) }];
+    let frame = wire::Frame { changes, ..Default::default() };
+    Disk::open(&dir.path().join("log"), false).unwrap().add(frame).unwrap();
     let error = open_sole(dir.path()).await.err().unwrap();
     assert_eq!(error.kind(), ErrorKind::NewerFormat, "{error}");
 }

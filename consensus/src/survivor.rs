@@ -6,17 +6,15 @@ use std::path::Path;
 use basalt_proto::node::{Member, Roster};
 use basalt_proto::{Result, bail, error};
 use openraft::{BasicNode, EntryPayload};
-use rocksdb::{DB, WriteBatch, WriteOptions};
 
-use crate::database::failed;
-use crate::log::disk::{self, Change};
+use crate::log::disk::{Change, Disk};
 use crate::state::State;
 use crate::{Entry, LeaderId, LogId, Membership, Vote, wire};
 
 const CACHE_BYTES: usize = 1 << 20;
 
 pub struct Survivor {
-    log: DB,
+    log: Disk,
     last: LogId,
     /// The member stopped between installing a snapshot and purging its log.
     log_is_behind: bool,
@@ -27,9 +25,9 @@ impl Survivor {
         if !State::exists(dir) {
             bail!(NotFound, "{} holds no quorum member", dir.display());
         }
-        let log = disk::open(&dir.join("log"), false)?;
+        let log = Disk::open(&dir.join("log"), false)?;
         let applied = State::open(dir, CACHE_BYTES)?.applied().last_log_id;
-        let logged = disk::last_id(&log)?.max(disk::last_purged(&log)?);
+        let logged = log.last_id()?.max(log.last_purged());
         let Some(last) = logged.max(applied) else {
             bail!(InvalidArgument, "the member in {} has never received an entry", dir.display());
         };
@@ -43,8 +41,8 @@ impl Survivor {
 
     /// Makes `me` the only member. At its next start it commits all that it has, and then runs
     /// [`after_loss`](crate::StateMachine::after_loss). The caller keeps the former members away.
-    pub fn make_sole_member(self, me: &Member) -> Result<Roster> {
-        let voted = disk::vote(&self.log)?.map_or(0, |vote| vote.leader_id.term);
+    pub fn make_sole_member(mut self, me: &Member) -> Result<Roster> {
+        let voted = self.log.vote().map_or(0, |vote| vote.leader_id.term);
         let leader_id = LeaderId { term: voted.max(self.last.leader_id.term) + 1, node_id: me.id };
         let entry = |index, payload| Entry { log_id: LogId { leader_id, index }, payload };
 
@@ -59,16 +57,13 @@ impl Survivor {
             entry(version, EntryPayload::Membership(alone)),
         ];
 
-        let mut batch = WriteBatch::default();
+        let mut changes = Vec::new();
         if self.log_is_behind {
-            Change::TruncateFrom(self.last.index + 1).add_to(&mut batch);
-            Change::Purge(self.last).add_to(&mut batch);
+            changes.extend([Change::TruncateFrom(self.last.index + 1), Change::Purge(self.last)]);
         }
-        Change::Vote(Vote { leader_id, committed: false }).add_to(&mut batch);
-        Change::Append(entries).add_to(&mut batch);
-        let mut synced = WriteOptions::default();
-        synced.set_sync(true);
-        self.log.write_opt(batch, &synced).map_err(failed)?;
+        let vote = Vote { leader_id, committed: false };
+        changes.extend([Change::Vote(vote), Change::Append(entries)]);
+        self.log.write(changes)?;
         Ok(Roster { version, members: vec![me.clone()] })
     }
 }

@@ -15,6 +15,8 @@ use crate::blocking;
 use crate::store::{Feed, Store};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A stream of small files is reported a batch at a time.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_RETRY: Duration = Duration::from_millis(2);
 /// The most changes in one heartbeat, and the most replicas of a full report.
@@ -84,7 +86,9 @@ impl Reporter {
             let pause = if deleting { INTERVAL / 10 } else { INTERVAL };
             self.obey(orders).await;
             if self.report == Report::Done && !backlog {
-                let _ = tokio::time::timeout(pause, self.feed.urgent.notified()).await;
+                tokio::time::sleep(SHORTEST_INTERVAL).await;
+                let urgent = self.feed.urgent.notified();
+                let _ = tokio::time::timeout(pause - SHORTEST_INTERVAL, urgent).await;
             }
         }
     }

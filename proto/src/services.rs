@@ -163,12 +163,12 @@ pub mod master {
 
 pub mod regionserver {
     use crate::rpc::Empty;
-    use crate::table::Row;
+    use crate::table::PackedRow;
 
     tonic::include_proto!("basalt.regionserver");
 
     protocol!(RegionServer {
-        Get -> Row;
+        Get -> PackedRow;
         GetMany -> Rows;
         Mutate -> Outcomes;
         Scan -> Page;

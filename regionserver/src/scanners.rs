@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use basalt_proto::Result;
 use basalt_proto::regionserver::{Page, Scan};
-use basalt_proto::table::KeyRange;
+use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_store::{Piece, Scanner};
 use parking_lot::Mutex;
 use prost::Message;
@@ -122,15 +122,15 @@ impl Scanners {
 
 /// Returns the bytes that it adds to the page.
 fn add(page: &mut Page, Piece { mut row, .. }: Piece, keys_only: bool) -> usize {
-    if row.cells.is_empty() {
+    if row.is_empty() {
         return 0;
     }
     if keys_only {
-        row.cells = Vec::new();
+        row = PackedRow::without_cells(row.key);
     }
     let bytes = row.encoded_len();
     match page.rows.last_mut().filter(|last| last.key == row.key) {
-        Some(last) => last.cells.append(&mut row.cells),
+        Some(last) => last.append(&mut row),
         None => page.rows.push(row),
     }
     bytes

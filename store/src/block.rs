@@ -1,7 +1,7 @@
 //! A run of sorted cells in one buffer: the unit of store files, the cache and merging.
 //!
 //! A cell omits what it has in common with the one before it, except at a *restart point*, where a
-//! search can begin. Qualifiers and values are always whole, so that readers can share the buffer.
+//! search can begin. Qualifiers and values are always whole.
 
 use std::ops::Range;
 
@@ -257,13 +257,6 @@ impl BlockCursor {
     #[inline]
     pub fn value(&self) -> &[u8] {
         &self.block.bytes[self.cell.value.clone()]
-    }
-
-    /// The qualifier and the value, in the block's own buffer.
-    #[inline]
-    pub fn shared(&self) -> (Bytes, Bytes) {
-        let bytes = &self.block.bytes;
-        (bytes.slice(self.cell.qualifier.clone()), bytes.slice(self.cell.value.clone()))
     }
 }
 

@@ -8,7 +8,7 @@ use basalt_proto::{Error, Result, error};
 use crate::block::{BlockCursor, Flaw};
 use crate::cell::Place;
 use crate::file::{Caching, FileFeed};
-use crate::memstore::{MemoryFeed, Memstore};
+use crate::memstore::{MemoryFeed, Memstore, Thinning};
 use crate::share::Share;
 
 enum Feed {
@@ -31,8 +31,13 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    pub fn of_memstore(memstore: &Arc<Memstore>, family: u32, range: &KeyRange) -> Self {
-        Self::new(Feed::Memory(MemoryFeed::new(memstore.clone(), family)), range.clone())
+    pub fn of_memstore(
+        memstore: &Arc<Memstore>,
+        family: u32,
+        range: &KeyRange,
+        thinning: Option<Thinning>,
+    ) -> Self {
+        Self::new(Feed::Memory(MemoryFeed::new(memstore.clone(), family, thinning)), range.clone())
     }
 
     pub fn of_share(share: &Share, range: &KeyRange, caching: Caching) -> Self {
@@ -82,6 +87,9 @@ impl Cursor {
     pub async fn seek(&mut self, place: &Place<'_>) -> Result<()> {
         let moved = self.cells.seek(place);
         self.settle(moved)?;
+        if let (Feed::Memory(feed), State::BetweenBlocks) = (&mut self.feed, self.state) {
+            feed.note_skip();
+        }
         self.fetch(Some(place)).await
     }
 
@@ -92,10 +100,7 @@ impl Cursor {
             let end = &self.range.end;
             let block = match (&mut self.feed, place) {
                 (Feed::Memory(feed), None) => feed.next(&Place::after(self.cells.key()), end),
-                (Feed::Memory(feed), Some(place)) => {
-                    feed.note_skip();
-                    feed.next(place, end)
-                }
+                (Feed::Memory(feed), Some(place)) => feed.next(place, end),
                 (Feed::File(feed), _) => {
                     place.inspect(|place| feed.skip_to(place));
                     feed.next(end).await?

@@ -15,12 +15,16 @@ pub(crate) struct Merge {
     /// The unfinished cursors, least key first. They are few, and the first tends to stay first,
     /// so a sorted list beats a heap.
     order: Vec<usize>,
+    /// The other cursors are known to be in later rows than the first.
+    leads_by_a_row: bool,
 }
 
 /// Whether a step reached a cell or the end, or needs [`Merge::refill`] to get there.
 #[must_use]
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
+    /// Done, and known to be in the same row.
+    InRow,
     Done,
     NeedsBlock,
 }
@@ -28,7 +32,8 @@ pub(crate) enum Step {
 impl Merge {
     pub async fn open(mut cursors: Vec<Cursor>) -> Result<Self> {
         try_join_all(cursors.iter_mut().map(Cursor::open)).await?;
-        let mut merge = Self { order: Vec::with_capacity(cursors.len()), cursors };
+        let mut merge =
+            Self { order: Vec::with_capacity(cursors.len()), cursors, leads_by_a_row: false };
         for index in 0..merge.cursors.len() {
             merge.order.insert(0, index);
             merge.place_first();
@@ -49,8 +54,11 @@ impl Merge {
         if first.state() == State::BetweenBlocks {
             return Ok(Step::NeedsBlock);
         }
-        self.place_first();
-        Ok(Step::Done)
+        let is_in_row = first.state() == State::AtCell && !first.cell().row_may_differ();
+        if !(is_in_row && self.leads_by_a_row) {
+            self.place_first();
+        }
+        Ok(if is_in_row { Step::InRow } else { Step::Done })
     }
 
     pub async fn refill(&mut self) -> Result<()> {
@@ -86,8 +94,12 @@ impl Merge {
         let moved = &self.cursors[self.order[0]];
         if moved.state() == State::Finished {
             self.order.remove(0);
-        } else if self.order.len() > 1 {
-            let key = moved.cell().key();
+            self.leads_by_a_row = false;
+            return;
+        }
+        let (key, second) = (moved.cell().key(), self.order.get(1).map(|&it| &self.cursors[it]));
+        self.leads_by_a_row = second.is_none_or(|it| key.row < it.cell().key().row);
+        if !self.leads_by_a_row {
             let ahead = |&&other: &&usize| self.cursors[other].cell().key().precedes(&key);
             let place = self.order[1..].iter().take_while(ahead).count();
             self.order[..=place].rotate_left(1);

@@ -78,8 +78,8 @@ impl Snapshot {
             let query = Query::new(schema, &condition.selection.clone().unwrap_or_default())?;
             let sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
             let found = self.get(&mutation.row, &query, ReadPoint { sequence, now_ms }).await?;
-            prepared.not_before = found.cells.first().map_or(0, |cell| cell.timestamp);
-            prepared.is_skipped = found.cells.is_empty() != condition.negated;
+            prepared.not_before = found.iter().next().map_or(0, |cell| cell.timestamp);
+            prepared.is_skipped = found.is_empty() != condition.negated;
         }
         for (family, needs) in needs.into_values().filter(|_| !prepared.is_skipped) {
             let draft = Draft::read(self, &mutation.row, family, needs, now_ms).await?;

@@ -31,7 +31,7 @@ impl Frozen {
     /// Writes one of the [`families`](Self::families) as a store file and returns its length, or
     /// writes nothing if all has expired. It may be repeated, with a new sink, after a failure.
     pub async fn write(&self, family: &Family, sink: &mut dyn Sink) -> Result<Option<u64>> {
-        let cursor = Cursor::of_memstore(&self.memstore, family.id, &KeyRange::default());
+        let cursor = Cursor::of_memstore(&self.memstore, family.id, &KeyRange::default(), None);
         rewrite(family, vec![cursor], Scope::Partial, self.now_ms, sink).await
     }
 }

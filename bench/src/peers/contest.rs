@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use basalt_tests::eventually;
-use basalt_workload::{Driver, Figures, Level, Sizes, Workload};
+use basalt_workload::{Figures, Level, Sizes, Workload};
 use clap::ValueEnum;
 
 use super::Options;
+use super::sdk::SdkClient;
 use super::side::{Servers, Side};
 use super::usage::Usage;
 
@@ -52,7 +53,7 @@ pub struct Contest<'a> {
     sizes: Sizes,
     peer: Option<Side>,
     basalt: Side,
-    sdk: Driver,
+    sdk: SdkClient,
     /// The contenders that have a large file stored.
     streamers: Vec<Contender>,
 }
@@ -70,8 +71,7 @@ impl<'a> Contest<'a> {
         }
         let basalt = Side::basalt(dir, sizes, has_tables).await?;
         let Servers::Basalt(cluster) = &basalt.servers else { unreachable!() };
-        // It shares the Java client's tables.
-        let sdk = Driver::new(&cluster.client().await, "/sdk", "bench", sizes);
+        let sdk = SdkClient::start(cluster.hosts(), sizes).await?;
         Ok(Self { options, dir: dir.to_owned(), sizes, peer, basalt, sdk, streamers: Vec::new() })
     }
 

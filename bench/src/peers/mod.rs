@@ -5,6 +5,7 @@ mod hadoop;
 mod java;
 pub mod lifecycle;
 mod report;
+mod sdk;
 mod side;
 mod usage;
 

@@ -29,7 +29,7 @@ impl Table {
         let get = Get { row: row.clone(), selection: Some(select.checked()?) };
         let (_, found) =
             self.call(Retry::new(&self.client), Target::Row(&row), |_| get.clone()).await?;
-        Ok(if_any(found))
+        if_any(found)
     }
 
     /// Up to 100,000 rows, in the order given, from all their regions at once. Each is read at one
@@ -66,7 +66,9 @@ impl Table {
         let reads: Vec<_> = shares.map(|share| self.get_sorted(share, &selection, &room)).collect();
         let read: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_concat().await?;
         let mut found = vec![None; keys.len()];
-        keys.iter().zip(read).for_each(|((_, place), row)| found[*place] = if_any(row));
+        for ((_, place), row) in keys.iter().zip(read) {
+            found[*place] = if_any(row)?;
+        }
         Ok(found)
     }
 
@@ -75,7 +77,7 @@ impl Table {
         keys: &[(Bytes, usize)],
         selection: &table::Selection,
         room: &AtomicUsize,
-    ) -> Result<Vec<table::Row>> {
+    ) -> Result<Vec<table::PackedRow>> {
         let mut rows = Vec::with_capacity(keys.len());
         while let Some((first, _)) = keys.get(rows.len()) {
             let request = |route: &Route| {
@@ -98,6 +100,7 @@ impl Table {
     }
 }
 
-fn if_any(row: table::Row) -> Option<Row> {
-    (!row.cells.is_empty()).then_some(Row(row))
+fn if_any(row: table::PackedRow) -> Result<Option<Row>> {
+    row.check()?;
+    Ok((!row.is_empty()).then_some(Row(row)))
 }

@@ -63,7 +63,19 @@ macro_rules! wire {
 }
 
 wire!(Condition: table::Condition, Filter: basalt_proto::filter::Filter);
-wire!(Row: table::Row, Select: table::Selection, Family: table::Family, Schema: table::Schema);
+wire!(Select: table::Selection, Family: table::Family, Schema: table::Schema);
+
+impl Wire for Row {
+    type Message = table::Row;
+
+    fn from_wire(row: table::Row) -> Self {
+        Self(row.pack())
+    }
+
+    fn into_wire(self) -> table::Row {
+        self.0.unpack()
+    }
+}
 
 /// A handle on the table of some name. Clones are cheap.
 ///
@@ -148,7 +160,7 @@ impl Table {
         let retry = Retry::new(&self.client);
         let (_, mut reply) = self.call(retry, Target::Row(&key), |_| request.clone()).await?;
         let table::Outcome { failure, cells, .. } = reply.outcomes.pop().unwrap_or_default();
-        failure.map_or(Ok(Row(table::Row { key, cells })), |failure| Err(failure.into()))
+        failure.map_or(Ok(Row(table::Row { key, cells }.pack())), |failure| Err(failure.into()))
     }
 }
 

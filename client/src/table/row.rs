@@ -1,8 +1,11 @@
+use std::fmt;
+
+use basalt_proto::packed::CellRef;
 use basalt_proto::table;
 
 /// A row as it was at one instant.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row(pub(super) table::Row);
+#[derive(Clone, PartialEq)]
+pub struct Row(pub(super) table::PackedRow);
 
 impl Row {
     /// The row's key.
@@ -12,14 +15,13 @@ impl Row {
 
     /// Its cells by family, then qualifier, then newest first.
     pub fn cells(&self) -> impl ExactSizeIterator<Item = Cell<'_>> {
-        self.0.cells.iter().map(Cell)
+        self.0.iter().map(Cell)
     }
 
     /// The newest value of a column.
     pub fn value(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<&[u8]> {
         let wanted = (family.as_bytes(), qualifier.as_ref());
-        let cell = self.0.cells.iter().find(|cell| (&*cell.family, &*cell.qualifier) == wanted)?;
-        Some(&cell.value)
+        Some(self.0.iter().find(|cell| (cell.family, cell.qualifier) == wanted)?.value)
     }
 
     /// The newest value of a column as a counter, if it is 8 bytes long.
@@ -28,20 +30,26 @@ impl Row {
     }
 }
 
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.unpack().fmt(f)
+    }
+}
+
 /// One version of one column of a [`Row`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Cell<'a>(&'a table::Cell);
+pub struct Cell<'a>(CellRef<'a>);
 
 impl<'a> Cell<'a> {
     /// The column's family.
     pub fn family(&self) -> &'a str {
         // Family names are checked to be ASCII when they are made.
-        str::from_utf8(&self.0.family).unwrap_or_default()
+        str::from_utf8(self.0.family).unwrap_or_default()
     }
 
     /// The column's name within its family.
     pub fn qualifier(&self) -> &'a [u8] {
-        &self.0.qualifier
+        self.0.qualifier
     }
 
     /// The version: milliseconds since 1970, unless the writer chose its own.
@@ -51,6 +59,6 @@ impl<'a> Cell<'a> {
 
     /// The stored bytes.
     pub fn value(&self) -> &'a [u8] {
-        &self.0.value
+        self.0.value
     }
 }

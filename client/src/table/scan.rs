@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use basalt_proto::packed::CellRef;
 use basalt_proto::regionserver::{self, CloseScanner, Page};
-use basalt_proto::table::{self, KeyRange};
+use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -95,9 +96,9 @@ impl Scan {
 #[derive(Debug)]
 #[must_use = "a stream does nothing unless polled"]
 pub struct Rows {
-    page: std::vec::IntoIter<table::Row>,
+    page: std::vec::IntoIter<PackedRow>,
     /// An empty page marks the end, so that a fetch that dies cannot pass for a whole scan.
-    pages: Option<mpsc::Receiver<Result<Vec<table::Row>>>>,
+    pages: Option<mpsc::Receiver<Result<Vec<PackedRow>>>>,
 }
 
 impl Stream for Rows {
@@ -145,7 +146,7 @@ impl Table {
         rows.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
-    async fn fetch(&self, scan: Scan, pages: &mpsc::Sender<Result<Vec<table::Row>>>) -> Result<()> {
+    async fn fetch(&self, scan: Scan, pages: &mpsc::Sender<Result<Vec<PackedRow>>>) -> Result<()> {
         let Scan { range, select, limit: mut wanted, keys_only, reversed, in_pieces } = scan;
         let selection = Some(select.checked()?);
         if wanted == 0 {
@@ -203,20 +204,21 @@ impl Table {
 struct Joiner {
     in_pieces: bool,
     /// The row that the last page left unfinished. In pieces, it has no cells.
-    open: Option<table::Row>,
+    open: Option<PackedRow>,
     open_bytes: usize,
-    /// In pieces, the key and the last cell that has been returned of the latest row.
-    returned: Option<(Bytes, table::Cell)>,
+    /// In pieces, the last that has been returned.
+    returned: Option<PackedRow>,
 }
 
 impl Joiner {
     /// The rows to return now, and how many rows have ended.
-    fn join(&mut self, page: &mut Page) -> Result<(Vec<table::Row>, u64)> {
+    fn join(&mut self, page: &mut Page) -> Result<(Vec<PackedRow>, u64)> {
         let mut rows = std::mem::take(&mut page.rows);
+        rows.iter().try_for_each(PackedRow::check)?;
         match (self.open.take().filter(|_| page.continues), rows.first_mut()) {
             (Some(mut open), Some(first)) if first.key == open.key => {
                 self.open_bytes += first.encoded_len();
-                open.cells.append(&mut first.cells);
+                open.append(first);
                 *first = open;
             }
             (Some(open), _) => rows.insert(0, open),
@@ -235,26 +237,28 @@ impl Joiner {
             self.open = rows.pop_if(|_| page.unfinished);
             return Ok((rows, finished as u64));
         }
-        self.open =
-            rows.get(finished).map(|last| table::Row { key: last.key.clone(), cells: Vec::new() });
+        self.open = rows.get(finished).map(|last| PackedRow::without_cells(last.key.clone()));
         // A row that has begun afresh repeats what has been returned.
-        let order = |cell: &table::Cell| {
-            (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp))
-        };
-        if let Some(((_, last), first)) =
-            self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.0 == b.key)
+        if let Some((returned, first)) =
+            self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.key == b.key)
         {
-            first.cells.drain(..first.cells.partition_point(|cell| order(cell) <= order(last)));
+            let last = returned.iter().last().map(order);
+            first.split_to(first.iter().take_while(|&cell| Some(order(cell)) <= last).count());
         }
-        rows.retain(|row| !row.cells.is_empty());
-        let last = rows.last().and_then(|row| Some((row.key.clone(), row.cells.last()?.clone())));
-        self.returned = last.or(self.returned.take());
+        rows.retain(|row| !row.is_empty());
+        self.returned = rows.last().cloned().or(self.returned.take());
         Ok((rows, finished as u64))
     }
 }
 
+fn order(cell: CellRef<'_>) -> (&[u8], &[u8], Reverse<i64>) {
+    (cell.family, cell.qualifier, Reverse(cell.timestamp))
+}
+
 #[cfg(test)]
 mod tests {
+    use basalt_proto::table;
+
     use super::*;
 
     #[test]
@@ -276,11 +280,15 @@ mod tests {
             key: text[..1].into(),
             cells: text.bytes().skip(1).map(cell).collect(),
         };
-        let mut page =
-            Page { rows: rows.iter().map(row).collect(), continues, unfinished, ..Page::default() };
+        let mut page = Page {
+            rows: rows.iter().map(row).map(table::Row::pack).collect(),
+            continues,
+            unfinished,
+            ..Page::default()
+        };
         let (rows, finished) = joiner.join(&mut page).unwrap();
-        let spell = |row: &table::Row| {
-            let qualifiers = row.cells.iter().map(|cell| cell.qualifier[0]);
+        let spell = |row: &PackedRow| {
+            let qualifiers = row.iter().map(|cell| cell.qualifier[0]);
             row.key.iter().copied().chain(qualifiers).map(char::from).collect()
         };
         (rows.iter().map(spell).collect(), finished)

@@ -4,7 +4,8 @@
 //! key is the row after its length in 2 bytes, the family after its length in 1, the qualifier, the
 //! timestamp and the type.
 
-use basalt_proto::table::Row;
+use basalt_proto::packed::CellRef;
+use basalt_proto::table::{PackedRow, Row};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::exception::{Exception, Outcome};
@@ -13,9 +14,11 @@ use super::wire::{self, cell::Type};
 const LENGTHS_BYTES: usize = 8;
 /// What follows the qualifier.
 const TAIL_BYTES: usize = 9;
+/// About what a cell takes in a reply beside its row, family, qualifier and value.
+const CELL_BYTES: usize = 24;
 
-pub fn encode(row: &Row, block: &mut Vec<u8>) {
-    for cell in &row.cells {
+pub fn encode(row: &PackedRow, block: &mut Vec<u8>) {
+    for cell in row.iter() {
         let key = 2 + row.key.len() + 1 + cell.family.len() + cell.qualifier.len() + TAIL_BYTES;
         block.put_u32((LENGTHS_BYTES + key + cell.value.len()) as u32);
         block.put_u32(key as u32);
@@ -23,21 +26,21 @@ pub fn encode(row: &Row, block: &mut Vec<u8>) {
         block.put_u16(row.key.len() as u16);
         block.put_slice(&row.key);
         block.put_u8(cell.family.len() as u8);
-        block.put_slice(&cell.family);
-        block.put_slice(&cell.qualifier);
+        block.put_slice(cell.family);
+        block.put_slice(cell.qualifier);
         block.put_i64(cell.timestamp);
         block.put_u8(Type::Put as u8);
-        block.put_slice(&cell.value);
+        block.put_slice(cell.value);
     }
 }
 
 /// About what a cell of `row` takes in a reply, which repeats the key for each.
-pub fn weight(row: &[u8], cell: &basalt_proto::table::Cell) -> usize {
-    24 + row.len() + cell.family.len() + cell.qualifier.len() + cell.value.len()
+pub fn weight(row: &[u8], cell: CellRef) -> usize {
+    CELL_BYTES + row.len() + cell.content_bytes()
 }
 
-pub fn row_weight(row: &Row) -> usize {
-    row.cells.iter().map(|cell| weight(&row.key, cell)).sum()
+pub fn row_weight(row: &PackedRow) -> usize {
+    row.count as usize * (CELL_BYTES + row.key.len()) + row.content_bytes()
 }
 
 /// For a client that reads no blocks.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::hbase::cluster_id;
+use basalt_proto::rpc::Lane;
 use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -75,7 +76,7 @@ impl<E: Into<io::Error>> From<E> for End {
 
 impl From<Exception> for End {
     fn from(exception: Exception) -> Self {
-        Self::LastWord(rpc::reply(NO_CALL, Err(exception), &[]))
+        Self::LastWord(rpc::reply(NO_CALL, Err(exception), Vec::new()))
     }
 }
 
@@ -103,17 +104,18 @@ impl Reader<'_> {
     async fn read_calls(&mut self) -> Result<(), End> {
         timeout(STALL, self.read_preamble()).await??;
         let (service, has_codec) = timeout(STALL, self.read_greeting()).await??;
+        let lane = Lane::open();
         while !self.input.fill_buf().await?.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
-            let server = self.server.clone();
+            let (server, bytes) = (self.server.clone(), frame.len());
             let request = match Request::parse(frame, has_codec, server.budgets.unsent.clone()) {
                 Ok(request) => request,
                 Err(cause) => {
                     return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
                 }
             };
-            tokio::spawn(async move {
+            lane.start(bytes, async move {
                 let outcome = server.answer(service, &request).await;
                 place.send(request.reply(outcome));
                 drop(room);
@@ -140,7 +142,7 @@ impl Reader<'_> {
                 Err(End::LastWord(rpc::reply(
                     NO_CALL,
                     Ok(id.encode_length_delimited_to_vec()),
-                    &[],
+                    Vec::new(),
                 )))
             }
             // Clients look for these first words.

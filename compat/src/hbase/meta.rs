@@ -8,7 +8,7 @@ use std::ops::{Bound, RangeBounds};
 
 use basalt_proto::hbase::{Bounds, Edge};
 use basalt_proto::master::{LocateRegions, Location, Locations};
-use basalt_proto::table::{Cell, DEFAULT_NAMESPACE, Row, Selection};
+use basalt_proto::table::{Cell, DEFAULT_NAMESPACE, PackedRow, Row, Selection};
 use basalt_proto::{ErrorKind, Result};
 use basalt_store::Sieve;
 use bytes::Bytes;
@@ -64,7 +64,7 @@ fn key_of(bound: &Bound<Key>) -> Option<&Key> {
     }
 }
 
-pub async fn get(call: &RowsCall<'_>, row: Bytes, selection: Selection) -> Outcome<Row> {
+pub async fn get(call: &RowsCall<'_>, row: Bytes, selection: Selection) -> Outcome<PackedRow> {
     basalt_proto::table::check_row_key(&row)?;
     let mut scan = MetaScan::new(&Bounds::classic(row.clone(), row, false), selection)?;
     Ok(scan.next(call, 1).await?.rows.pop().unwrap_or_default())
@@ -203,7 +203,7 @@ impl MetaScan {
         Ok(rows)
     }
 
-    fn select(&mut self, mut row: Row) -> Option<Row> {
+    fn select(&mut self, mut row: Row) -> Option<PackedRow> {
         let Selection { columns, time_range, family_time_ranges, .. } = &self.selection;
         row.cells.retain(|cell| {
             let mut named = columns.iter().filter(|columns| columns.family == cell.family);
@@ -217,8 +217,11 @@ impl MetaScan {
         if !self.range.contains(&Key::of(&row.key)) {
             return None;
         }
-        self.sieve.iter_mut().for_each(|sieve| sieve.sift(&mut row));
-        Some(row).filter(|row| !row.cells.is_empty())
+        let row = match &mut self.sieve {
+            Some(sieve) => sieve.sift(row),
+            None => row.pack(),
+        };
+        Some(row).filter(|row| !row.is_empty())
     }
 }
 

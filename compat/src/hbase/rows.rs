@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use basalt_proto::Error;
 use basalt_proto::hbase::RegionName;
 use basalt_proto::regionserver::{Get, Mutate};
-use basalt_proto::table::{self, Row};
+use basalt_proto::table::{self, PackedRow, Row};
 
 use super::exception::{Exception, Outcome, class};
 use super::mutation::Write;
@@ -17,7 +17,7 @@ pub const MAX_ROW_BYTES: usize = 128 << 20;
 
 /// What an action gave, before it takes its place in a reply.
 pub enum Answer {
-    Row(Row),
+    Row(PackedRow),
     Exists(bool),
     /// Its condition did not hold.
     Skipped,
@@ -61,7 +61,7 @@ impl RowsCall<'_> {
             None => meta::get(self, row, selection).await?,
         };
         match cells::row_weight(&row) {
-            _ if get.existence_only() => Ok(Answer::Exists(!row.cells.is_empty())),
+            _ if get.existence_only() => Ok(Answer::Exists(!row.is_empty())),
             bytes if bytes > MAX_ROW_BYTES => Err(too_big(&row)),
             bytes => self.request.hold(bytes).map(|()| Answer::Row(row)),
         }
@@ -93,7 +93,7 @@ impl RowsCall<'_> {
             match failure.map(Error::from) {
                 Some(failure) => Err(failure.into()),
                 None if skipped => Ok(Answer::Skipped),
-                None => Ok(Answer::Row(Row { key, cells })),
+                None => Ok(Answer::Row(Row { key, cells }.pack())),
             }
         };
         Ok((0..).zip(keys).map(answer).collect())
@@ -101,7 +101,7 @@ impl RowsCall<'_> {
 
     pub fn result(&self, answer: Answer) -> wire::RowResult {
         match answer {
-            Answer::Row(row) if !row.cells.is_empty() => self.request.result(row),
+            Answer::Row(row) if !row.is_empty() => self.request.result(row),
             Answer::Exists(exists) => {
                 wire::RowResult { exists: Some(exists), ..Default::default() }
             }
@@ -119,7 +119,7 @@ impl Answer {
     }
 }
 
-pub fn too_big(row: &Row) -> Exception {
+pub fn too_big(row: &PackedRow) -> Exception {
     let (limit, key) = (MAX_ROW_BYTES >> 20, row.key.escape_ascii());
     Exception::new(
         class::ROW_TOO_BIG,

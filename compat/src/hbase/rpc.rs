@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::rpc::RETRY_WINDOW;
-use basalt_proto::table::Row;
+use basalt_proto::table::PackedRow;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -107,6 +107,7 @@ impl Request {
     pub fn hold(&self, bytes: usize) -> Outcome<()> {
         let busy = |_| Exception::new(class::TOO_BUSY, "too many replies are waiting to be read");
         let more = self.unsent.clone().try_acquire_many_owned(bytes as u32).map_err(busy)?;
+        self.block.iter().for_each(|block| block.lock().reserve(bytes));
         match &mut *self.held.lock() {
             Some(held) => held.merge(more),
             none => *none = Some(more),
@@ -119,25 +120,25 @@ impl Request {
     }
 
     /// Call it for each of a reply's results in their order, which is that of the cell block.
-    pub fn result(&self, row: Row) -> RowResult {
+    pub fn result(&self, row: PackedRow) -> RowResult {
         let Some(block) = &self.block else {
-            return RowResult { cells: cells::inline(row), ..RowResult::default() };
+            return RowResult { cells: cells::inline(row.unpack()), ..RowResult::default() };
         };
         cells::encode(&row, &mut block.lock());
-        RowResult { cell_count: Some(row.cells.len() as i32), ..RowResult::default() }
+        RowResult { cell_count: Some(row.count as i32), ..RowResult::default() }
     }
 
     pub fn reply(self, outcome: Outcome<Vec<u8>>) -> Reply {
         let block = self.block.map(Mutex::into_inner).unwrap_or_default();
-        Reply { room: self.held.into_inner(), ..reply(self.id, outcome, &block) }
+        Reply { room: self.held.into_inner(), ..reply(self.id, outcome, block) }
     }
 }
 
 /// `outcome` is the result, with its length before it.
-pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: &[u8]) -> Reply {
+pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: Vec<u8>) -> Reply {
     let mut header = ReplyHeader { call_id: Some(id), ..ReplyHeader::default() };
     let result = outcome.unwrap_or_else(|exception| {
-        (header.exception, block) = (Some(exception.thrown()), &[]);
+        (header.exception, block) = (Some(exception.thrown()), Vec::new());
         Vec::new()
     });
     header.cell_block =
@@ -145,7 +146,8 @@ pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: &[u8]) -> Reply {
     let header = header.encode_length_delimited_to_vec();
     let length = (header.len() + result.len() + block.len()) as u32;
     Reply {
-        bytes: [&length.to_be_bytes()[..], &header, &result, block].concat(),
+        bytes: [&length.to_be_bytes()[..], &header, &result].concat(),
+        tail: block,
         ..Reply::default()
     }
 }

@@ -1,26 +1,30 @@
-//! The log's keys and values.
+//! The log's files: numbered segments, each a run of frames and then zeros. A sync that overwrites
+//! zeros has no size to record, which saves it a trip to the disk.
 
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::ops::Range;
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use basalt_proto::Result;
-use bytes::Bytes;
+use basalt_proto::{Error, Result, bail, error};
+use bytes::{Buf, Bytes};
+use openraft::LogIdOptionExt;
 use prost::Message;
-use rocksdb::{
-    BlockBasedOptions, DB, DBCompressionType, DBRawIterator, DBRecoveryMode, ReadOptions,
-    WriteBatch, WriteOptions,
-};
 
 use super::BATCH_BYTES;
+use super::contents::{Contents, Run};
+use super::frame::{self, Position};
 use crate::codec::weight;
-use crate::database::{self, failed};
+use crate::wire::change::Kind;
 use crate::{Entry, LogId, Vote, wire};
 
 const MAGIC: &[u8; 8] = b"BSLTRLOG";
-const VOTE_KEY: &[u8] = b"vote";
-const PURGED_KEY: &[u8] = b"purged";
-const ENTRY_PREFIX: u8 = b'e';
-const WRITE_BUFFER_BYTES: usize = 4 << 20;
+const VERSION: u32 = 1;
+/// A segment's name until its first frame is synced.
+const UNNUMBERED: &str = "next";
+const SEGMENT_BYTES: u64 = 8 << 20;
+const GROWTH_BYTES: u64 = 256 << 10;
 
 pub enum Change {
     Append(Vec<Entry>),
@@ -37,82 +41,216 @@ impl Change {
         }
     }
 
-    pub fn add_to(self, batch: &mut WriteBatch) {
+    fn into_kinds(self) -> Vec<Kind> {
         match self {
             Self::Append(entries) => {
-                for entry in entries {
-                    let key = entry_key(entry.log_id.index);
-                    batch.put(key, wire::Entry::from(entry).encode_to_vec());
-                }
+                entries.into_iter().map(|it| Kind::Append(it.into())).collect()
             }
-            Self::Vote(vote) => batch.put(VOTE_KEY, wire::Vote::from(vote).encode_to_vec()),
-            Self::TruncateFrom(index) => batch.delete_range(entry_key(index), entry_key(u64::MAX)),
-            Self::Purge(last) => {
-                batch.put(PURGED_KEY, wire::LogId::from(last).encode_to_vec());
-                batch.delete_range(entry_key(0), entry_key(last.index + 1));
-            }
+            Self::Vote(vote) => vec![Kind::Vote(vote.into())],
+            Self::TruncateFrom(index) => vec![Kind::TruncateFrom(index)],
+            Self::Purge(last) => vec![Kind::Purge(last.into())],
         }
     }
 }
 
-pub fn open(dir: &Path, create: bool) -> Result<DB> {
-    let mut table = BlockBasedOptions::default();
-    table.disable_cache();
-    table.set_block_size(32 << 10);
-    let mut options = database::frugal_options(WRITE_BUFFER_BYTES);
-    options.create_if_missing(create);
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::None);
-    // The default would silently drop everything after a damaged record.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-    database::open(dir, &options, MAGIC, &WriteOptions::default())
+/// After a failed write it must not be used again.
+pub struct Disk {
+    path: PathBuf,
+    /// Locked.
+    dir: File,
+    segments: BTreeMap<u64, File>,
+    /// Where the next frame goes, and where the zeros that follow it end.
+    end: Position,
+    allocated: u64,
+    contents: Contents,
 }
 
-pub fn vote(db: &DB) -> Result<Option<Vote>> {
-    Ok(get::<wire::Vote>(db, VOTE_KEY)?.map(Into::into))
-}
-
-pub fn last_purged(db: &DB) -> Result<Option<LogId>> {
-    Ok(get::<wire::LogId>(db, PURGED_KEY)?.map(Into::into))
-}
-
-pub fn last_id(db: &DB) -> Result<Option<LogId>> {
-    let mut cursor = cursor(db, 0..u64::MAX);
-    cursor.seek_to_last();
-    cursor.status().map_err(failed)?;
-    cursor.value().map(|value| Ok(decode(value)?.log_id)).transpose()
-}
-
-pub fn batch(db: &DB, range: Range<u64>) -> Result<Vec<Entry>> {
-    let (mut entries, mut bytes) = (Vec::new(), 0);
-    let mut cursor = cursor(db, range);
-    cursor.seek_to_first();
-    while let Some(value) = cursor.value().filter(|_| bytes < BATCH_BYTES) {
-        let entry = decode(value)?;
-        bytes += weight(&entry);
-        entries.push(entry);
-        cursor.next();
+impl Disk {
+    pub fn open(path: &Path, create: bool) -> Result<Self> {
+        Self::load(path, create).map_err(|error| error.context(path.display()))
     }
-    cursor.status().map_err(failed)?;
-    Ok(entries)
+
+    fn load(path: &Path, create: bool) -> Result<Self> {
+        if create {
+            fs::create_dir_all(path)?;
+        }
+        let dir = File::open(path)?;
+        dir.try_lock().map_err(|cause| error!(Io, "{cause}"))?;
+        let mut numbers = Vec::new();
+        for entry in fs::read_dir(path)? {
+            numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
+        }
+        numbers.sort_unstable();
+
+        let (segments, contents) = Default::default();
+        let end = Position { segment: 0, offset: 0 };
+        let mut disk = Self { path: path.to_owned(), dir, segments, end, allocated: 0, contents };
+        for number in numbers {
+            disk.replay(number).map_err(|error| error.context(format_args!("segment {number}")))?;
+        }
+        let first = disk.contents.runs.front().map(|run| run.indexes.start);
+        if first > Some(disk.contents.purged.next_index()) {
+            bail!(Corrupt, "its first entries are missing");
+        }
+        match disk.segments.get(&disk.end.segment) {
+            // An unfinished frame goes, and what a killed process had not synced is synced.
+            Some(last) => {
+                last.set_len(disk.end.offset)?;
+                last.sync_all()?;
+                disk.dir.sync_all()?;
+                disk.allocated = disk.end.offset;
+            }
+            None if create => disk.start_segment()?,
+            None => bail!(Corrupt, "the Raft log is missing"),
+        }
+        Ok(disk)
+    }
+
+    fn replay(&mut self, segment: u64) -> Result<()> {
+        let path = self.path_of(segment);
+        let bytes = fs::read(&path)?;
+        check_format(&bytes)?;
+        let mut at = Position { segment, offset: 0 };
+        while let Some(payload) = frame::decode(&bytes[at.offset as usize..], at) {
+            let size = frame::size(payload.len());
+            let frame = parse(payload, at)?;
+            let follows =
+                Position { segment: segment.wrapping_sub(1), offset: frame.previous_bytes };
+            if at.offset == 0 && !self.segments.is_empty() && follows != self.end {
+                bail!(Corrupt, "some of the log before it is missing");
+            }
+            self.contents.add(&frame, at, size)?;
+            at.offset += size as u64;
+        }
+        if at.offset == 0 || !frame::is_unfinished(&bytes[at.offset as usize..], at) {
+            return Err(damaged(at));
+        }
+        self.segments.insert(segment, File::options().read(true).write(true).open(path)?);
+        self.end = at;
+        Ok(())
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        self.contents.vote
+    }
+
+    pub fn last_purged(&self) -> Option<LogId> {
+        self.contents.purged
+    }
+
+    pub fn last_id(&self) -> Result<Option<LogId>> {
+        let Some(Run { indexes, .. }) = self.contents.runs.back() else { return Ok(None) };
+        Ok(self.batch(indexes.end - 1..indexes.end)?.pop().map(|last| last.log_id))
+    }
+
+    /// The first entries in `range`: about a batch of them, and none only if there are none.
+    pub fn batch(&self, mut range: Range<u64>) -> Result<Vec<Entry>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        while let Some(run) = self.contents.first_run(&range) {
+            range.start = run.indexes.end;
+            for entry in self.read(run).map_err(|error| error.context(self.path.display()))? {
+                bytes += weight(entries.push_mut(entry));
+                if bytes >= BATCH_BYTES {
+                    return Ok(entries);
+                }
+            }
+        }
+        Ok(entries)
+    }
+
+    fn read(&self, Run { indexes, at, frame_bytes }: Run) -> Result<impl Iterator<Item = Entry>> {
+        let mut bytes = vec![0; frame_bytes];
+        self.segments[&at.segment].read_exact_at(&mut bytes, at.offset)?;
+        // An entry may have been replaced within its frame.
+        let mut latest = BTreeMap::new();
+        for change in parse(frame::decode(&bytes, at).ok_or_else(|| damaged(at))?, at)?.changes {
+            if let Some(Kind::Append(entry)) = change.kind {
+                let entry = Entry::try_from(entry)?;
+                latest.insert(entry.log_id.index, entry);
+            }
+        }
+        Ok(latest.into_values().filter(move |entry| indexes.contains(&entry.log_id.index)))
+    }
+
+    /// Makes all the changes durable, or none.
+    pub fn write(&mut self, changes: impl IntoIterator<Item = Change>) -> Result<()> {
+        let kinds = changes.into_iter().flat_map(Change::into_kinds);
+        let changes = kinds.map(|kind| wire::Change { kind: Some(kind) }).collect();
+        self.add(wire::Frame { changes, previous_bytes: 0 })
+            .map_err(|error| error.context(self.path.display()))
+    }
+
+    pub fn add(&mut self, frame: wire::Frame) -> Result<()> {
+        if self.end.offset >= SEGMENT_BYTES {
+            self.start_segment()?;
+        }
+        let (at, file) = (self.end, &self.segments[&self.end.segment]);
+        let mut bytes = frame::encode(&frame.encode_to_vec(), at);
+        let size = bytes.len();
+        self.end.offset += size as u64;
+        if self.end.offset > self.allocated {
+            self.allocated = self.end.offset.next_multiple_of(GROWTH_BYTES);
+            bytes.resize((self.allocated - at.offset) as usize, 0);
+        }
+        file.write_all_at(&bytes, at.offset)?;
+        file.sync_data()?;
+        self.contents.add(&frame, at, size)?;
+        self.delete_purged()
+    }
+
+    fn start_segment(&mut self) -> Result<()> {
+        let at = Position { segment: self.end.segment + 1, offset: 0 };
+        let frame =
+            wire::Frame { changes: self.contents.restate(), previous_bytes: self.end.offset };
+        let payload = [&MAGIC[..], &VERSION.to_be_bytes(), &frame.encode_to_vec()].concat();
+        let (bytes, path) = (frame::encode(&payload, at), self.path.join(UNNUMBERED));
+        let file =
+            File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
+        file.write_all_at(&bytes, 0)?;
+        file.sync_all()?;
+        fs::rename(path, self.path_of(at.segment))?;
+        self.dir.sync_all()?;
+        self.segments.insert(at.segment, file);
+        self.end = Position { offset: bytes.len() as u64, ..at };
+        self.allocated = self.end.offset;
+        Ok(())
+    }
+
+    /// One at a time, so that a power cut leaves no gap between segments.
+    fn delete_purged(&mut self) -> Result<()> {
+        let needed = self.contents.runs.front().map_or(self.end, |run| run.at).segment;
+        while let Some(oldest) = self.segments.first_entry().filter(|it| *it.key() < needed) {
+            let (number, _) = oldest.remove_entry();
+            fs::remove_file(self.path_of(number))?;
+            self.dir.sync_all()?;
+        }
+        Ok(())
+    }
+
+    fn path_of(&self, segment: u64) -> PathBuf {
+        self.path.join(format!("{segment:020}"))
+    }
 }
 
-fn cursor(db: &DB, range: Range<u64>) -> DBRawIterator<'_> {
-    let mut options = ReadOptions::default();
-    options.set_iterate_range(entry_key(range.start)..entry_key(range.end));
-    db.raw_iterator_opt(options)
+fn check_format(segment: &[u8]) -> Result<()> {
+    match segment.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).copied().map(u32::from_be_bytes)
+    {
+        Some(..=VERSION) => Ok(()),
+        Some(newer) => {
+            bail!(NewerFormat, "format version {newer} is newer than this program's {VERSION}")
+        }
+        None => bail!(Corrupt, "it is not part of a Raft log"),
+    }
 }
 
-fn get<M: Message + Default>(db: &DB, key: &[u8]) -> Result<Option<M>> {
-    Ok(db.get(key).map_err(failed)?.map(|value| M::decode(&value[..])).transpose()?)
+fn parse(payload: Vec<u8>, at: Position) -> Result<wire::Frame> {
+    let mut payload = Bytes::from(payload);
+    if at.offset == 0 {
+        payload.advance(payload.len().min(MAGIC.len() + size_of_val(&VERSION)));
+    }
+    Ok(wire::Frame::decode(payload)?)
 }
 
-fn decode(value: &[u8]) -> Result<Entry> {
-    wire::Entry::decode(Bytes::copy_from_slice(value))?.try_into()
-}
-
-fn entry_key(index: u64) -> [u8; 9] {
-    let mut key = [ENTRY_PREFIX; 9];
-    key[1..].copy_from_slice(&index.to_be_bytes());
-    key
+fn damaged(Position { segment, offset }: Position) -> Error {
+    error!(Corrupt, "the frame at offset {offset} of segment {segment} is damaged")
 }

@@ -1,7 +1,11 @@
-//! The Raft log: recent entries in memory, all of them in RocksDB.
+//! The Raft log: recent entries in memory, all of them on disk.
 
+mod contents;
 pub mod disk;
+mod frame;
 mod tail;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::io;
@@ -14,12 +18,11 @@ use futures::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use rocksdb::WriteOptions;
 use tokio::sync::{mpsc, oneshot};
 
-use self::disk::Change;
+use self::disk::{Change, Disk};
 use self::tail::Tail;
-use crate::database::{Database, Fault, blocking, failed, stopped};
+use crate::database::{Fault, blocking, stopped};
 use crate::{Entry, LogId, Types, Vote};
 
 /// Entries are read, sent and applied in batches that stop growing at this size.
@@ -33,17 +36,18 @@ pub struct Log {
     _open: Arc<CloseOnDrop>,
 }
 
-/// Left to the sync thread, closing could race with the exit of the process, and RocksDB aborts.
+/// The sync thread may outlive the log for a moment, and must not keep its files locked.
 struct CloseOnDrop(Arc<Shared>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.database.exclusive().take();
+        self.0.disk.lock().take();
     }
 }
 
 struct Shared {
-    database: Database,
+    /// Gone once the log is closed.
+    disk: Mutex<Option<Disk>>,
     tail: Mutex<Tail>,
     vote: Mutex<Option<Vote>>,
     fault: Fault,
@@ -56,10 +60,9 @@ struct Write {
 
 impl Log {
     pub fn open(dir: &Path, create: bool, fault: Fault) -> Result<Self> {
-        let db = disk::open(dir, create)?;
-        let vote = Mutex::new(disk::vote(&db)?);
-        let database = Database::new(db);
-        let shared = Arc::new(Shared { database, tail: Mutex::default(), vote, fault });
+        let disk = Disk::open(dir, create)?;
+        let (vote, disk) = (Mutex::new(disk.vote()), Mutex::new(Some(disk)));
+        let shared = Arc::new(Shared { disk, tail: Mutex::default(), vote, fault });
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let writer = shared.clone();
         std::thread::Builder::new().name("raft-log".into()).spawn(move || writer.write(queue))?;
@@ -72,11 +75,11 @@ impl Log {
     }
 
     pub fn last_purged(&self) -> Result<Option<LogId>> {
-        self.shared.database.with(disk::last_purged)
+        self.shared.with_disk(|disk| Ok(disk.last_purged()))
     }
 
     pub fn close(&self) {
-        self.shared.database.exclusive().take();
+        self.shared.disk.lock().take();
     }
 
     async fn submit(&self, write: Write) -> io::Result<()> {
@@ -104,7 +107,7 @@ impl Log {
             (tail.batch(boundary..range.end), boundary)
         };
         let (shared, older) = (self.shared.clone(), range.start..range.end.min(boundary));
-        let older = blocking(move || shared.database.with(|db| disk::batch(db, older))).await;
+        let older = blocking(move || shared.with_disk(|disk| disk.batch(older))).await;
         let older = older.map_err(|error| self.shared.fault.record(error))?;
         Ok(if older.is_empty() { recent } else { older })
     }
@@ -120,21 +123,18 @@ impl Log {
 }
 
 impl Shared {
+    fn with_disk<T>(&self, work: impl FnOnce(&mut Disk) -> Result<T>) -> Result<T> {
+        work(self.disk.lock().as_mut().ok_or_else(stopped)?)
+    }
+
     /// Writes whatever is waiting with one sync, until the log is dropped or a write fails.
     fn write(&self, mut queue: mpsc::Receiver<Write>) {
-        let mut options = WriteOptions::default();
-        options.set_sync(true);
         let mut group = Vec::new();
         while queue.blocking_recv_many(&mut group, QUEUED_WRITES) > 0 {
-            let mut batch = rocksdb::WriteBatch::default();
-            let mut appended = None;
-            let mut waiting = Vec::with_capacity(group.len());
-            for Write { change, synced } in group.drain(..) {
-                appended = change.last_appended().or(appended);
-                change.add_to(&mut batch);
-                waiting.push(synced);
-            }
-            let result = self.database.with(|db| db.write_opt(batch, &options).map_err(failed));
+            let (changes, waiting): (Vec<_>, Vec<_>) =
+                group.drain(..).map(|Write { change, synced }| (change, synced)).unzip();
+            let appended = changes.iter().rev().find_map(Change::last_appended);
+            let result = self.with_disk(|disk| disk.write(changes));
             if let (Ok(()), Some(last)) = (&result, appended) {
                 self.tail.lock().trim(last);
             }
@@ -142,6 +142,7 @@ impl Shared {
                 synced(result.clone().map_err(|error| self.fault.record(error)));
             }
             if result.is_err() {
+                self.disk.lock().take();
                 return;
             }
         }
@@ -193,9 +194,9 @@ impl RaftLogStorage<Types> for Log {
         let recent = self.shared.tail.lock().last_id();
         let shared = self.shared.clone();
         let state = blocking(move || {
-            shared.database.with(|db| {
-                let last_purged_log_id = disk::last_purged(db)?;
-                let last_log_id = recent.or(disk::last_id(db)?).or(last_purged_log_id);
+            shared.with_disk(|disk| {
+                let last_purged_log_id = disk.last_purged();
+                let last_log_id = recent.or(disk.last_id()?).or(last_purged_log_id);
                 Ok(LogState { last_purged_log_id, last_log_id })
             })
         });

@@ -2,6 +2,7 @@
 
 mod failover;
 mod leading;
+mod proposals;
 mod roster;
 mod route;
 mod seating;
@@ -17,12 +18,13 @@ use basalt_proto::rpc::{CallId, Connections, MAX_MESSAGE_BYTES};
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
 use openraft::async_runtime::WatchReceiver;
-use openraft::errors::{ClientWriteError, Fatal, RaftError};
+use openraft::errors::{ClientWriteError, Fatal};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::proposals::Proposals;
 use self::startup::Promise;
 use crate::database::{Fault, blocking, stopped};
 use crate::log::Log;
@@ -54,6 +56,7 @@ struct Inner {
     name: &'static str,
     seat: Seat,
     raft: Raft,
+    proposals: Proposals,
     log: Log,
     state: Arc<State>,
     fault: Fault,
@@ -87,16 +90,14 @@ impl Quorum {
             body: command.into(),
             after_loss: false,
         };
-        match timeout(COMMIT_TIMEOUT, self.0.raft.client_write(command)).await {
-            Ok(Ok(response)) => response.data,
-            Ok(Err(RaftError::Fatal(_))) => Err(stopped()),
+        match timeout(COMMIT_TIMEOUT, self.0.proposals.submit(command)).await {
+            Ok(Some(Ok(written))) => written.response,
+            Ok(None) => Err(stopped()),
             // Another member may yet commit the entry, so only a receipt makes a repeat safe.
-            Ok(Err(RaftError::APIError(ClientWriteError::LogEntryDiscarded(_))))
-                if session.is_none() =>
-            {
+            Ok(Some(Err(ClientWriteError::LogEntryDiscarded(_)))) if session.is_none() => {
                 bail!(Unavailable, "the {name} leader changed before the outcome was known")
             }
-            Ok(Err(RaftError::APIError(_))) => Err(self.not_leader()),
+            Ok(Some(Err(_))) => Err(self.not_leader()),
             Err(_) => bail!(TimedOut, "the {name} quorum did not commit within {COMMIT_TIMEOUT:?}"),
         }
     }

@@ -10,6 +10,7 @@ use openraft::BasicNode;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::proposals::Proposals;
 use super::{Inner, Quorum, Seat};
 use crate::database::{Fault, blocking, sync_directory};
 use crate::log::Log;
@@ -63,6 +64,7 @@ impl Quorum {
             name,
             rumour: Mutex::new(seat.roster.clone()),
             seat,
+            proposals: Proposals::start(raft.clone()),
             raft,
             log,
             state,

@@ -11,6 +11,7 @@ use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use prost::Message;
+use rocksdb::WriteBatch;
 
 use super::batch::Batch;
 use super::receipts::Receipts;
@@ -62,7 +63,7 @@ impl Core {
     fn restore(&mut self, state: &State) -> Result<()> {
         state.database.with(|db| {
             self.progress = super::progress(db)?;
-            self.machine.restore(&MachineKeys(&Reader::new(db)))
+            self.machine.restore(&MachineKeys(&Reader::pinned(db)))
         })?;
         state.publish(&self.progress)
     }
@@ -71,15 +72,21 @@ impl Core {
     fn apply(&mut self, state: &State, entries: Vec<EntryResponder<Types>>) -> Result<()> {
         let mut answers = Vec::new();
         state.database.with(|db| {
-            let reader = Reader::new(db);
+            let reader = Reader::latest(db, &state.recent);
             let mut batch = Batch::over(&reader);
             for (entry, responder) in entries {
                 let outcome = self.apply_entry(&mut batch, entry)?;
                 answers.extend(responder.map(|responder| (responder, outcome)));
             }
-            let mut writes = batch.finish();
-            writes.put(PROGRESS_KEY, self.progress.encode_to_vec());
-            db.write_opt(writes, &super::unlogged()).map_err(failed)
+            let (writes, mut stored) = (batch.finish(), WriteBatch::with_capacity_bytes(4 << 10));
+            for (key, write) in &writes {
+                match write {
+                    Some(value) => stored.put(key, value),
+                    None => stored.delete(key),
+                }
+            }
+            stored.put(PROGRESS_KEY, self.progress.encode_to_vec());
+            state.recent.change(writes, || db.write_opt(stored, &super::unlogged()).map_err(failed))
         })?;
         state.publish(&self.progress)?;
         for (responder, outcome) in answers {
@@ -118,14 +125,15 @@ impl Core {
         }
         let mut receipts = Receipts { state: batch, progress: &mut self.progress };
         receipts.expire_some()?;
-        if let Some(outcome) = receipts.earlier_outcome(command)? {
+        let earlier = receipts.get(&command.session)?;
+        if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, now_ms)) {
             return Ok(outcome);
         }
         receipts.state.keep();
         let outcome =
             self.machine.apply(&mut MachineKeys(&mut *receipts.state), now_ms, &command.body);
         match &outcome {
-            Ok(reply) => receipts.save(command, reply.clone())?,
+            Ok(reply) => receipts.save(command, reply.clone(), earlier.is_none()),
             Err(error) => match error.kind() {
                 Io | Corrupt | NewerFormat | NoSpace | Internal => return Err(error.clone()),
                 _ => receipts.state.discard(),

@@ -5,7 +5,6 @@ use std::ops::{Bound, ControlFlow};
 
 use basalt_proto::Result;
 use bytes::Bytes;
-use rocksdb::WriteBatch;
 
 use crate::{Edit, View, Visitor};
 
@@ -38,15 +37,8 @@ impl<V> Batch<V> {
         }
     }
 
-    pub fn finish(self) -> WriteBatch {
-        let mut batch = WriteBatch::default();
-        for (key, write) in self.writes {
-            match write {
-                Some(value) => batch.put(key, value),
-                None => batch.delete(key),
-            }
-        }
-        batch
+    pub fn finish(self) -> BTreeMap<Bytes, Write> {
+        self.writes
     }
 
     fn write(&mut self, key: Bytes, write: Write) {

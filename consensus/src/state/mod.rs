@@ -4,6 +4,7 @@ mod applier;
 mod batch;
 mod image;
 mod receipts;
+mod recent;
 mod view;
 
 use std::fs;
@@ -20,6 +21,7 @@ use rocksdb::{
 };
 use tokio::sync::watch;
 
+use self::recent::Recent;
 use self::view::{MachineKeys, Reader};
 use crate::database::{self, Database, blocking, failed, stopped, sync_directory};
 use crate::{SnapshotMeta, View, wire};
@@ -38,6 +40,7 @@ pub struct State {
     dir: PathBuf,
     options: Options,
     database: Database,
+    recent: Recent,
     applied: watch::Sender<SnapshotMeta>,
     readable: watch::Sender<u64>,
     membership_index: watch::Sender<u64>,
@@ -51,13 +54,15 @@ impl State {
     pub fn open(dir: &Path, cache_bytes: usize) -> Result<Arc<Self>> {
         remove_if_present(&dir.join(STAGING))?;
         fs::create_dir(dir.join(STAGING))?;
-        let options = options(cache_bytes);
+        let recent_bytes = cache_bytes / 4;
+        let options = options(cache_bytes - recent_bytes);
         let db = open_newest(dir, &options)?;
         let progress = progress(&db)?;
         let state = Self {
             dir: dir.to_owned(),
             options,
             database: Database::new(db),
+            recent: Recent::new(recent_bytes),
             applied: watch::Sender::default(),
             readable: watch::Sender::default(),
             membership_index: watch::Sender::default(),
@@ -87,7 +92,7 @@ impl State {
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let quick = self.database.try_with(|db| {
-            let reader = Reader::of_memory(db);
+            let reader = Reader::of_memory(db, &self.recent);
             let result = read(&MachineKeys(&reader));
             (!reader.gave_up()).then_some(result)
         });
@@ -95,7 +100,7 @@ impl State {
             return result;
         }
         let state = self.clone();
-        blocking(move || state.database.with(|db| read(&MachineKeys(&Reader::new(db))))).await
+        blocking(move || state.database.with(|db| read(&MachineKeys(&Reader::pinned(db))))).await
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -111,6 +116,7 @@ impl State {
     fn install(&self, checkpoint: &Checkpoint) -> Result<()> {
         let mut db = self.database.exclusive();
         drop(db.take().ok_or_else(stopped)?);
+        self.recent.clear();
         fs::rename(checkpoint.path(), self.dir.join(SUCCESSOR))?;
         *db = Some(open_newest(&self.dir, &self.options)?);
         Ok(())
@@ -126,10 +132,8 @@ impl State {
 }
 
 fn options(cache_bytes: usize) -> Options {
-    // Hot keys, such as directories near the root, skip the index and the block.
-    let row_bytes = cache_bytes / 4;
     let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(cache_bytes - row_bytes));
+    table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
     table.set_bloom_filter(10.0, false);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
@@ -141,7 +145,6 @@ fn options(cache_bytes: usize) -> Options {
     let mut options = database::frugal_options(WRITE_BUFFER_BYTES);
     options.create_if_missing(true);
     options.set_block_based_table_factory(&table);
-    options.set_row_cache(&Cache::new_lru_cache(row_bytes));
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_memtable_whole_key_filtering(true);
     options.set_memtable_prefix_bloom_ratio(0.02);

@@ -23,29 +23,29 @@ pub struct Receipts<'a, E> {
     pub progress: &'a mut Progress,
 }
 
-impl<E: Edit> Receipts<'_, E> {
-    /// The outcome of `command`, if it is a repeat.
-    pub fn earlier_outcome(&self, command: &Command) -> Result<Option<Result<Bytes>>> {
-        let Some(receipt) = self.get(&command.session)? else { return Ok(None) };
-        Ok(if receipt.expires_ms <= self.progress.now_ms || receipt.serial < command.serial {
+impl Receipt {
+    /// The outcome of a `command` of its session, if that is a repeat.
+    pub fn answer(&self, command: &Command, now_ms: i64) -> Option<Result<Bytes>> {
+        if self.expires_ms <= now_ms || self.serial < command.serial {
             None
-        } else if receipt.serial == command.serial {
-            Some(Ok(receipt.reply))
+        } else if self.serial == command.serial {
+            Some(Ok(self.reply.clone()))
         } else {
             Some(Err(error!(Expired, "the session has made a later change")))
-        })
-    }
-
-    pub fn save(&mut self, command: &Command, reply: Bytes) -> Result<()> {
-        if command.session.is_empty() {
-            return Ok(());
         }
-        if self.get(&command.session)?.is_none() {
+    }
+}
+
+impl<E: Edit> Receipts<'_, E> {
+    pub fn save(&mut self, command: &Command, reply: Bytes, is_sessions_first: bool) {
+        if command.session.is_empty() {
+            return;
+        }
+        if is_sessions_first {
             self.schedule_review(command.session.clone());
         }
         let receipt = Receipt { serial: command.serial, reply, expires_ms: self.a_lifetime_on() };
         self.state.put(receipt_key(&command.session), receipt.encode_to_vec());
-        Ok(())
     }
 
     pub fn expire_some(&mut self) -> Result<()> {
@@ -68,7 +68,7 @@ impl<E: Edit> Receipts<'_, E> {
         Ok(())
     }
 
-    fn get(&self, session: &[u8]) -> Result<Option<Receipt>> {
+    pub fn get(&self, session: &[u8]) -> Result<Option<Receipt>> {
         if session.is_empty() {
             return Ok(None);
         }
@@ -105,15 +105,21 @@ mod tests {
         Command { session: vec![session; 16].into(), serial, ..Command::default() }
     }
 
+    impl Receipts<'_, MemoryState> {
+        fn earlier_outcome(&self, command: &Command) -> Result<Option<Result<Bytes>>> {
+            Ok(self.get(&command.session)?.and_then(|it| it.answer(command, self.progress.now_ms)))
+        }
+    }
+
     #[test]
     fn a_receipt_answers_repeats_for_a_lifetime_and_then_leaves_nothing_behind() {
         let progress = &mut Progress::default();
         let mut receipts = Receipts { state: MemoryState::default(), progress };
         for session in 0..6 {
-            receipts.save(&command(session, 1), "first".into()).unwrap();
+            receipts.save(&command(session, 1), "first".into(), true);
         }
         receipts.progress.now_ms = LIFETIME_MS - 1;
-        receipts.save(&command(0, 2), "second".into()).unwrap();
+        receipts.save(&command(0, 2), "second".into(), false);
         receipts.expire_some().unwrap();
         assert_eq!(receipts.earlier_outcome(&command(1, 1)), Ok(Some(Ok("first".into()))));
         assert_eq!(receipts.earlier_outcome(&command(1, 2)), Ok(None));

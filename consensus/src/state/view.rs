@@ -1,12 +1,13 @@
 //! Reading the state.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use basalt_proto::{Error, Result, error};
 use bytes::Bytes;
 use rocksdb::{DB, ReadOptions, ReadTier, Snapshot};
 use smallvec::SmallVec;
 
+use super::recent::{Recent, Version};
 use crate::database::failed;
 use crate::{Edit, View, Visitor};
 
@@ -17,27 +18,40 @@ const MACHINE_PREFIX: u8 = b'm';
 /// The whole database at one moment. Its scans take `to` literally, even when it is empty.
 pub struct Reader<'a> {
     db: &'a DB,
-    for_gets: ReadOptions,
-    snapshot: Snapshot<'a>,
+    for_gets: OnceCell<ReadOptions>,
+    moment: Moment<'a>,
     /// Present when the reader must not block.
     steps_left: Option<Cell<u32>>,
     gave_up: Cell<bool>,
 }
 
+enum Moment<'a> {
+    /// The reader gives up, before it shows anything later, if the state changes.
+    Latest(&'a Recent, Version),
+    Pinned(Snapshot<'a>),
+}
+
 impl<'a> Reader<'a> {
-    pub fn new(db: &'a DB) -> Self {
-        Self::with_steps(db, None)
+    /// A reader that never gives up.
+    pub fn pinned(db: &'a DB) -> Self {
+        Self::at(db, Moment::Pinned(db.snapshot()))
+    }
+
+    /// The same, for the one that makes the changes.
+    pub fn latest(db: &'a DB, recent: &'a Recent) -> Self {
+        match recent.version() {
+            Some(version) => Self::at(db, Moment::Latest(recent, version)),
+            None => Self::pinned(db),
+        }
     }
 
     /// A reader that gives up rather than touch the disk or run for long.
-    pub fn of_memory(db: &'a DB) -> Self {
-        Self::with_steps(db, Some(Cell::new(QUICK_STEPS)))
+    pub fn of_memory(db: &'a DB, recent: &'a Recent) -> Self {
+        Self { steps_left: Some(Cell::new(QUICK_STEPS)), ..Self::latest(db, recent) }
     }
 
-    fn with_steps(db: &'a DB, steps_left: Option<Cell<u32>>) -> Self {
-        let snapshot = db.snapshot();
-        let for_gets = read_options(&snapshot, steps_left.is_some());
-        Self { db, for_gets, snapshot, steps_left, gave_up: Cell::new(false) }
+    fn at(db: &'a DB, moment: Moment<'a>) -> Self {
+        Self { db, for_gets: OnceCell::new(), moment, steps_left: None, gave_up: Cell::new(false) }
     }
 
     /// Whether anything computed from this reader must be thrown away.
@@ -47,7 +61,7 @@ impl<'a> Reader<'a> {
 
     fn give_up(&self) -> Error {
         self.gave_up.set(true);
-        error!(Busy, "the read needs more than memory holds")
+        error!(Busy, "the read cannot be finished at once")
     }
 
     fn step(&self) -> Result<()> {
@@ -57,26 +71,47 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    fn check_moment(&self) -> Result<()> {
+        match self.moment {
+            Moment::Latest(recent, version) if recent.version() != Some(version) => {
+                Err(self.give_up())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn failed(&self, cause: rocksdb::Error) -> Error {
         if self.steps_left.is_some() { self.give_up() } else { failed(cause) }
     }
-}
 
-fn read_options(snapshot: &Snapshot, memory_only: bool) -> ReadOptions {
-    let mut options = ReadOptions::default();
-    options.set_snapshot(snapshot);
-    if memory_only {
-        options.set_read_tier(ReadTier::BlockCache);
-        options.set_max_skippable_internal_keys(QUICK_STEPS.into());
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        if let Moment::Pinned(snapshot) = &self.moment {
+            options.set_snapshot(snapshot);
+        }
+        if self.steps_left.is_some() {
+            options.set_read_tier(ReadTier::BlockCache);
+            options.set_max_skippable_internal_keys(QUICK_STEPS.into());
+        }
+        options
     }
-    options
+
+    fn stored(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        let options = self.for_gets.get_or_init(|| self.options());
+        let value = self.db.get_pinned_opt(key, options).map_err(|cause| self.failed(cause))?;
+        Ok(value.map(|value| Bytes::copy_from_slice(&value)))
+    }
 }
 
 impl View for &Reader<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         self.step()?;
-        let value = self.db.get_pinned_opt(key, &self.for_gets).map_err(|e| self.failed(e))?;
-        Ok(value.map(|value| Bytes::copy_from_slice(&value)))
+        let Moment::Latest(recent, version) = self.moment else { return self.stored(key) };
+        let value = match recent.get(key) {
+            None => self.stored(key)?.inspect(|value| recent.fill(key, value.clone(), version)),
+            cached => cached,
+        };
+        self.check_moment().map(|()| value)
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()> {
@@ -84,9 +119,11 @@ impl View for &Reader<'_> {
         if from >= to {
             return Ok(());
         }
-        let mut options = read_options(&self.snapshot, self.steps_left.is_some());
+        let mut options = self.options();
         options.set_iterate_upper_bound(to);
+        // A cursor keeps to the moment of its making.
         let mut cursor = self.db.raw_iterator_opt(options);
+        self.check_moment()?;
         cursor.seek(from);
         while let Some((key, value)) = cursor.item() {
             self.step()?;

@@ -1,11 +1,14 @@
 //! The block-transfer server. Each connection has a thread, so that disk and socket calls can simply
 //! block and a packet is received, forwarded, verified and written while it is in one core's cache.
 
+mod acks;
+mod batch;
 mod copy;
 mod digest;
 mod peer;
 mod pull;
 mod read;
+mod threads;
 mod write;
 
 use std::collections::HashMap;
@@ -24,9 +27,9 @@ use tokio_util::task::TaskTracker;
 
 use self::peer::{Peer, broken, send, send_message};
 pub use self::pull::{Repairs, catch_up};
+use self::threads::Threads;
 use crate::store::Store;
 
-const STACK_BYTES: usize = 256 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -37,13 +40,15 @@ pub struct Server {
     max_connections: usize,
     /// Every socket that a thread may be blocked on; `None` once stopped.
     sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
-    threads: TaskTracker,
+    threads: Arc<Threads>,
+    conversations: TaskTracker,
 }
 
 impl Server {
     pub fn new(cluster: u64, store: Arc<Store>, max_connections: usize) -> Self {
         let sockets = Mutex::new(Some(HashMap::new()));
-        Self { cluster, store, max_connections, sockets, threads: TaskTracker::new() }
+        let (threads, conversations) = Default::default();
+        Self { cluster, store, max_connections, sockets, threads, conversations }
     }
 
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {
@@ -62,16 +67,16 @@ impl Server {
         for socket in self.sockets.lock().take().iter().flat_map(HashMap::values) {
             let _ = socket.shutdown(Shutdown::Both);
         }
-        self.threads.close();
+        self.conversations.close();
     }
 
     /// Waits until, after an interruption, no thread can touch the disk.
     pub async fn finished(&self) {
-        self.threads.wait().await;
+        self.conversations.wait().await;
     }
 
     fn admit(self: &Arc<Self>, socket: TcpStream) -> Result<()> {
-        if self.threads.len() >= self.max_connections {
+        if self.conversations.len() >= self.max_connections {
             let limit = self.max_connections;
             let busy = error!(Busy, "it is at its limit of {limit} connections");
             // The socket does not block yet.
@@ -79,8 +84,8 @@ impl Server {
             return Ok(());
         }
         socket.set_nonblocking(false)?;
-        let (server, running) = (self.clone(), self.threads.token());
-        thread("transfer").spawn(move || {
+        let (server, running) = (self.clone(), self.conversations.token());
+        self.threads.run(move || {
             match server.track(socket).and_then(|socket| server.converse(&socket)) {
                 // Readers hang up whenever they have had enough.
                 Err(gone) if gone.is_transient() => {
@@ -162,8 +167,4 @@ impl Drop for Tracked<'_> {
 /// Tells the peer if its operation cannot start.
 fn refuse<T>(socket: &TcpStream, started: Result<T>) -> Result<T> {
     started.inspect_err(|failure| drop(send_message(socket, &Response::refusal(failure))))
-}
-
-fn thread(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES)
 }

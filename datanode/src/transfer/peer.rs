@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
 use prost::Message;
+use rustix::event::{PollFd, PollFlags};
 
 /// How long a peer may stall in the middle of an operation. Writers send a heartbeat at least every
 /// 30 seconds.
@@ -46,6 +47,14 @@ impl<'a> Peer<'a> {
         }
     }
 
+    pub fn has_buffered(&self) -> bool {
+        !self.input.buffer().is_empty()
+    }
+
+    pub fn has_input_within(&self, patience: Duration) -> Result<bool> {
+        Ok(self.has_buffered() || poll(&mut [PollFd::new(self.socket, PollFlags::IN)], patience)?)
+    }
+
     /// Says no more, and discards input until the peer hangs up. Closing at once would reset the
     /// connection, and a writer that met the reset before the last ack would blame this node.
     pub fn linger(&mut self) {
@@ -58,8 +67,11 @@ impl<'a> Peer<'a> {
 
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.input.read_exact(&mut bytes).map_err(broken)?;
-        Ok(bytes)
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.input.read_exact(bytes).map_err(broken)
     }
 
     pub fn message<M: Message + Default>(&mut self) -> Result<M> {
@@ -71,7 +83,7 @@ impl<'a> Peer<'a> {
             }
         };
         bytes.resize(span.len(), 0);
-        self.input.read_exact(&mut bytes).map_err(broken)?;
+        self.fill(&mut bytes)?;
         M::decode(&*bytes).map_err(|cause| error!(InvalidArgument, "a malformed message: {cause}"))
     }
 
@@ -83,9 +95,16 @@ impl<'a> Peer<'a> {
             *buffer = vec![0; length];
         }
         buffer[..PACKET_PREFIX_BYTES].copy_from_slice(&prefix);
-        self.input.read_exact(&mut buffer[PACKET_PREFIX_BYTES..length]).map_err(broken)?;
+        self.fill(&mut buffer[PACKET_PREFIX_BYTES..length])?;
         Ok(&buffer[..length])
     }
+}
+
+/// Whether any of the sockets became ready in time.
+pub fn poll(sockets: &mut [PollFd], patience: Duration) -> Result<bool> {
+    let patience = patience.try_into().ok();
+    let ready = rustix::io::retry_on_intr(|| rustix::event::poll(sockets, patience.as_ref()));
+    Ok(ready.map_err(|cause| broken(cause.into()))? > 0)
 }
 
 pub fn send(mut socket: &TcpStream, bytes: &[u8]) -> Result<()> {
@@ -99,9 +118,11 @@ pub fn send_message(socket: &TcpStream, message: &impl Message) -> Result<()> {
 pub fn broken(cause: io::Error) -> Error {
     match cause.kind() {
         io::ErrorKind::UnexpectedEof => error!(Unavailable, "the connection closed"),
-        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => {
-            error!(TimedOut, "it stopped answering")
-        }
+        io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => silent(),
         _ => error!(Unavailable, "{cause}"),
     }
+}
+
+pub fn silent() -> Error {
+    error!(TimedOut, "it stopped answering")
 }

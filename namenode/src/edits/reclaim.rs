@@ -77,7 +77,7 @@ fn dismantle(
     parts.start = parts.start.max(progress.resume.clone());
     let limit = *budget;
     let mut removed = 0;
-    if inode.is_directory() {
+    if inode.has_entries() {
         let entries = change.read().page::<Entry>(parts, limit)?;
         *budget -= entries.len();
         for (key, entry) in entries {
@@ -94,7 +94,7 @@ fn dismantle(
             change.delete(key.clone());
             (progress.resume, removed) = (key, removed + 1);
         }
-    } else {
+    } else if inode.file().is_some_and(|file| file.length > 0) {
         for (key, block) in change.read().page::<Block>(parts, limit)? {
             blocks::remove(change, block.id, Vec::new());
             change.delete(key.clone());

@@ -27,7 +27,7 @@ pub struct Namespace<'a>(pub &'a dyn View);
 
 impl Namespace<'_> {
     pub fn get<T: Message + Default>(self, key: &[u8]) -> Result<Option<T>> {
-        self.0.get(key)?.map(|value| Ok(T::decode(value)?)).transpose()
+        self.0.get(key)?.map(|value| Ok(T::decode(&*value)?)).transpose()
     }
 
     /// The first `limit` records in `range`.
@@ -40,11 +40,7 @@ impl Namespace<'_> {
         if limit > 0 {
             self.0.scan(&range.start, &range.end, &mut |key, value| {
                 page.push((key.to_vec(), T::decode(value)?));
-                Ok(if page.len() < limit {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                })
+                Ok(until_full(&page, limit))
             })?;
         }
         Ok(page)
@@ -85,10 +81,14 @@ impl Namespace<'_> {
         entry.map(|entry| self.inode(entry.inode)).transpose()
     }
 
-    /// The first `limit` children whose names sort after `name`.
+    /// The first `limit` children, at least one if there is any, whose names sort after `name`.
     pub fn children_after(self, parent: u64, name: &str, limit: usize) -> Result<Vec<Inode>> {
-        let entries = self.page::<Entry>(keys::entries_after(parent, name), limit)?;
-        entries.into_iter().map(|(_, entry)| self.inode(entry.inode)).collect()
+        let (entries, mut children) = (keys::entries_after(parent, name), Vec::new());
+        self.0.scan(&entries.start, &entries.end, &mut |_, entry| {
+            children.push(self.inode(Entry::decode(entry)?.inode)?);
+            Ok(until_full(&children, limit))
+        })?;
+        Ok(children)
     }
 
     pub fn xattrs(self, inode: &Inode) -> Result<Vec<Xattr>> {
@@ -144,4 +144,8 @@ impl Namespace<'_> {
     pub fn has_garbage(self) -> Result<bool> {
         self.superblock().map(|counters| counters.garbage_head < counters.garbage_tail)
     }
+}
+
+fn until_full<T>(page: &[T], limit: usize) -> ControlFlow<()> {
+    if page.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
 }

@@ -5,8 +5,10 @@
 
 mod address;
 mod connection;
+mod lane;
 mod news;
 mod router;
+mod sessions;
 
 use std::time::Duration;
 
@@ -14,8 +16,10 @@ pub use address::{is_address_of, with_port};
 use async_trait::async_trait;
 pub use connection::{Connection, Connections, endpoint};
 use futures::Stream;
+pub use lane::Lane;
 pub use news::next_news;
 pub use router::{Router, server};
+pub use sessions::{Session, Sessions};
 use tokio::sync::mpsc;
 
 use crate::{Result, bail, error};

@@ -116,14 +116,15 @@ impl Router {
     }
 
     async fn run(self, mut stream: Streaming<Calls>, answers: mpsc::Sender<Answer>) {
-        let running = Arc::new(Semaphore::new(RUNNING_BYTES));
+        let (running, lane) = (Arc::new(Semaphore::new(RUNNING_BYTES)), Lane::open());
         while let Ok(Some(batch)) = stream.message().await {
             for call in batch.calls {
-                let weight = call.request.len().clamp(CALL_BYTES, RUNNING_BYTES) as u32;
+                let bytes = call.request.len();
+                let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { return };
                 let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call));
                 let unsent = self.unsent.clone();
-                tokio::spawn(async move {
+                lane.start(bytes, async move {
                     let answer = match async { unsent.hold(work?.await?) }.await {
                         Ok(reply) => Answer { tag, reply, failure: None },
                         Err(error) => {

@@ -92,6 +92,11 @@ pub fn packet_length(prefix: [u8; PACKET_PREFIX_BYTES]) -> Result<usize> {
     Ok(PACKET_PREFIX_BYTES + header + payload - PAYLOAD_LENGTH_BYTES)
 }
 
+/// How much of that packet comes before its checksums.
+pub fn head_length(prefix: &[u8; PACKET_PREFIX_BYTES]) -> usize {
+    PACKET_PREFIX_BYTES + lengths(*prefix).1
+}
+
 fn lengths([payload @ .., high, low]: [u8; PACKET_PREFIX_BYTES]) -> (usize, usize) {
     (u32::from_be_bytes(payload) as usize, u16::from_be_bytes([high, low]).into())
 }
@@ -113,9 +118,28 @@ pub struct Packet<'a> {
 impl<'a> Packet<'a> {
     /// Takes apart a whole packet. The checksums are counted but not verified.
     pub fn parse(frame: &'a [u8], checksum: Checksum) -> Result<Self> {
-        let parts = frame.split_first_chunk().and_then(|(prefix, rest)| {
-            let (header, payload) = rest.split_at_checked(lengths(*prefix).1)?;
-            Some((PacketHeader::decode(header).ok()?, payload))
+        let (head, payload) =
+            frame.split_at(frame.first_chunk().map_or(0, head_length).min(frame.len()));
+        let (packet, data_length) = Packet::parse_head(head, checksum)?;
+        let sums_length = payload.len().checked_sub(data_length);
+        let Some(sums_length) = sums_length.filter(|&it| it == checksum.sums_length(data_length))
+        else {
+            bail!(
+                InvalidArgument,
+                "a packet of {data_length} bytes has a payload of {}",
+                payload.len()
+            );
+        };
+        let (sums, data) = payload.split_at(sums_length);
+        Ok(Self { sums, data, ..packet })
+    }
+
+    /// The packet without the checksums and data that follow `head`, and the length of that data.
+    pub fn parse_head(head: &[u8], checksum: Checksum) -> Result<(Self, usize)> {
+        let parts = head.split_first_chunk().and_then(|(prefix, rest)| {
+            let (payload, header) = lengths(*prefix);
+            let header = PacketHeader::decode(rest.get(..header)?).ok()?;
+            Some((header, payload.checked_sub(PAYLOAD_LENGTH_BYTES)?))
         });
         let Some((header, payload)) = parts else {
             bail!(InvalidArgument, "a packet has a malformed header");
@@ -125,14 +149,11 @@ impl<'a> Packet<'a> {
         else {
             bail!(InvalidArgument, "a packet has a negative offset or length");
         };
-        let sums_length = checksum.sums_length(data_length);
-        if sums_length + data_length != payload.len() {
-            let payload = payload.len();
+        if checksum.sums_length(data_length) + data_length != payload {
             bail!(InvalidArgument, "a packet of {data_length} bytes has a payload of {payload}");
         }
-        let (sums, data) = payload.split_at(sums_length);
         let PacketHeader { sequence, last, .. } = header;
-        Ok(Self { sequence, offset, last, sync: header.sync(), sums, data })
+        Ok((Self { sequence, offset, last, sync: header.sync(), ..Self::default() }, data_length))
     }
 
     /// Appends the packet to `out`, all but `more_data` further bytes of data. The caller sends those

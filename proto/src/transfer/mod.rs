@@ -15,7 +15,8 @@ use std::time::Duration;
 pub use checksum::{Checksum, SUM_BYTES};
 pub use compose::Joiner;
 pub use frame::{
-    OP_PREFIX_BYTES, Op, PACKET_PREFIX_BYTES, Packet, message_span, packet_length, put_message,
+    OP_PREFIX_BYTES, Op, PACKET_PREFIX_BYTES, Packet, head_length, message_span, packet_length,
+    put_message,
 };
 pub use messages::pool_id;
 

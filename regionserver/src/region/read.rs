@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use basalt_proto::regionserver::{Get, GetMany, Rows, Scan};
-use basalt_proto::table::{Row, Sequence, check_batch_length, check_row_key};
+use basalt_proto::table::{PackedRow, Sequence, check_batch_length, check_row_key};
 use basalt_proto::{Result, bail};
 use basalt_store::{Query, ReadPoint, Scanner, Snapshot};
 use prost::Message;
@@ -17,7 +17,7 @@ const REPLY_BYTES: usize = 4 << 20;
 const REPLY_ROWS: usize = 1024;
 
 impl Region {
-    pub async fn get(&self, Get { row, selection }: Get) -> Result<Row> {
+    pub async fn get(&self, Get { row, selection }: Get) -> Result<PackedRow> {
         check_row_key(&row)?;
         self.check_holds(&row)?;
         let query = Query::new(&self.schema, &selection.unwrap_or_default())?;

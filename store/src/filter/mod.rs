@@ -7,12 +7,13 @@ mod keys;
 mod pattern;
 mod sieve;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use basalt_proto::Result;
 use basalt_proto::filter::{self as wire, ColumnPage};
-use basalt_proto::table::{Cell, KeyRange};
+use basalt_proto::table::{Cell, KeyRange, PackedRow};
 use bytes::Bytes;
 
 use self::compare::Test;
@@ -65,11 +66,11 @@ impl Verdict {
 
 impl Form {
     #[inline]
-    pub fn of(self, value: Bytes) -> Bytes {
+    pub fn of(self, value: &[u8]) -> Cow<'_, [u8]> {
         match self {
-            Self::Whole => value,
-            Self::Length => Bytes::copy_from_slice(&(value.len() as u32).to_be_bytes()),
-            Self::Nothing => Bytes::new(),
+            Self::Whole => value.into(),
+            Self::Length => (value.len() as u32).to_be_bytes().to_vec().into(),
+            Self::Nothing => Cow::default(),
         }
     }
 }
@@ -174,11 +175,15 @@ impl Filter {
         verdict
     }
 
-    /// Edits or empties the row's last `cells`; `had_cells` says that others went before.
-    pub fn end_row(&mut self, cells: &mut Vec<Cell>, had_cells: bool) {
-        self.edit(cells);
-        if (had_cells || !cells.is_empty()) && !self.accepts_row() {
-            cells.clear();
+    /// Edits or empties the row's last cells; `had_cells` says that others went before.
+    pub fn end_row(&mut self, row: &mut PackedRow, had_cells: bool) {
+        if self.needs_whole_rows {
+            let mut whole = row.unpack();
+            self.edit(&mut whole.cells);
+            *row = whole.pack();
+        }
+        if (had_cells || !row.is_empty()) && !self.accepts_row() {
+            *row = PackedRow::without_cells(row.key.clone());
         }
         self.visit(&mut |rule| {
             if let Rule::While { failed, stopped, .. } = rule {

@@ -1,6 +1,7 @@
 //! A filter for rows that are in no store.
 
-use basalt_proto::table::{Cell, Row};
+use basalt_proto::packed::{CellRef, Packer};
+use basalt_proto::table::{Cell, PackedRow, Row};
 use basalt_proto::{Result, filter};
 
 use super::{Filter, Seen};
@@ -14,16 +15,25 @@ impl Sieve {
         Filter::new(filter, reversed).map(Self)
     }
 
-    /// Leaves the cells that pass.
-    pub fn sift(&mut self, row: &mut Row) {
+    /// The row with the cells that pass.
+    pub fn sift(&mut self, row: Row) -> PackedRow {
         if self.0.start_row(&row.key).is_some() {
-            return row.cells.clear();
+            return PackedRow::without_cells(row.key);
         }
-        row.cells.retain_mut(|Cell { family, qualifier, timestamp, value }| {
-            let verdict = self.0.judge(&Seen { family, qualifier, timestamp: *timestamp, value });
-            *value = verdict.form.of(value.clone());
-            verdict.include
-        });
-        self.0.end_row(&mut row.cells, false);
+        let mut passed = Packer::default();
+        for &Cell { ref family, ref qualifier, timestamp, ref value } in &row.cells {
+            let verdict = self.0.judge(&Seen { family, qualifier, timestamp, value });
+            if verdict.include {
+                passed.push(CellRef {
+                    family,
+                    qualifier,
+                    timestamp,
+                    value: &verdict.form.of(value),
+                });
+            }
+        }
+        let mut row = passed.into_row(row.key);
+        self.0.end_row(&mut row, false);
+        row
     }
 }

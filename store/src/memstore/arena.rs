@@ -23,9 +23,24 @@ pub fn cell_bytes(key: &Key, value: &[u8]) -> usize {
 /// Where a cell is: a chunk, and the offsets in it of the cell and of its mutation.
 #[derive(Clone, Copy)]
 pub struct Slot {
+    /// Settles most comparisons without a visit to the chunk.
+    pub row_start: RowStart,
     chunk: u32,
     mutation: u32,
     cell: u32,
+}
+
+/// A row's first bytes, padded with zeros. Where two differ, their rows are in the same order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowStart([u32; 3]);
+
+impl RowStart {
+    pub fn of(row: &[u8]) -> Self {
+        let mut words = [[0; 4]; 3];
+        let (bytes, length) = (words.as_flattened_mut(), row.len().min(size_of::<Self>()));
+        bytes[..length].copy_from_slice(&row[..length]);
+        Self(words.map(u32::from_be_bytes))
+    }
 }
 
 #[derive(Default)]
@@ -50,7 +65,7 @@ impl Arena {
         chunk.put_u64_ne(sequence.epoch);
         chunk.put_u64_ne(sequence.counter);
         chunk.put_slice(row);
-        Slot { chunk: index as u32, mutation, cell: 0 }
+        Slot { row_start: RowStart::of(row), chunk: index as u32, mutation, cell: 0 }
     }
 
     /// Adds a cell to the `mutation` last begun.

@@ -1,22 +1,19 @@
 //! The cells that are not in a file yet.
 
 mod arena;
+mod feed;
 mod sorted;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 
 use basalt_proto::table::Sequence;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
 use self::arena::Arena;
+pub(crate) use self::feed::{MemoryFeed, Thinning};
 use self::sorted::Sorted;
-use crate::block::{Block, BlockBuilder};
 use crate::cell::{Key, Kind, NEVER, Place, Write};
-
-const FIRST_BATCH_BYTES: usize = 512;
-const MAX_BATCH_BYTES: usize = 16 << 10;
 
 /// Readers copy cells out a block at a time, so they hold the lock briefly and pin no memory.
 #[derive(Default)]
@@ -28,6 +25,7 @@ struct Cells {
     families: BTreeMap<u32, Sorted>,
     oldest_timestamp: Option<i64>,
     has_expiring: bool,
+    has_markers: bool,
     is_flushed: bool,
 }
 
@@ -48,6 +46,7 @@ impl Memstore {
         let timestamps = cells.iter().map(|cell| cell.key.timestamp);
         all.oldest_timestamp = timestamps.chain(all.oldest_timestamp).min();
         all.has_expiring |= cells.iter().any(|cell| cell.key.expires != NEVER);
+        all.has_markers |= cells.iter().any(|cell| cell.key.kind != Kind::Put);
         let Cells { arena, families, .. } = &mut *all;
         let mutation = arena.begin(sequence, row, bytes);
         for cells in cells.chunk_by(|a, b| a.family == b.family) {
@@ -134,46 +133,4 @@ fn effective_cells<'a>(sequence: Sequence, row: &'a [u8], writes: &'a [Write]) -
     cells.sort_by(|a, b| a.family.cmp(&b.family).then_with(|| a.key.cmp_in_row(&b.key)));
     cells.dedup_by(|a, b| a.family == b.family && a.key.cmp_in_row(&b.key).is_eq());
     cells
-}
-
-/// One family of a memstore, as blocks that grow while the reader does not skip.
-pub(crate) struct MemoryFeed {
-    memstore: Arc<Memstore>,
-    family: u32,
-    batch_bytes: usize,
-    exhausted: bool,
-}
-
-impl MemoryFeed {
-    pub fn new(memstore: Arc<Memstore>, family: u32) -> Self {
-        Self { memstore, family, batch_bytes: FIRST_BATCH_BYTES, exhausted: false }
-    }
-
-    pub fn note_skip(&mut self) {
-        self.batch_bytes = FIRST_BATCH_BYTES;
-    }
-
-    /// The next cells after `place` and before the row `end`.
-    pub fn next(&mut self, place: &Place, end: &[u8]) -> Option<Block> {
-        if self.exhausted {
-            return None;
-        }
-        self.exhausted = true;
-        let all = self.memstore.0.read();
-        let sorted = all.families.get(&self.family)?;
-        let mut cells = (sorted.from(sorted.find(&all.arena, place, None)))
-            .take_while(|&slot| end.is_empty() || all.arena.row(slot) < end)
-            .map(|slot| all.arena.cell(slot))
-            .peekable();
-
-        let (key, value) = cells.peek()?;
-        let limit = self.batch_bytes + key.row.len();
-        let mut block = BlockBuilder::with_capacity(limit + limit / 4 + value.len());
-        while let Some((key, value)) = cells.next_if(|_| block.len() < limit) {
-            block.push(&key, value);
-        }
-        self.exhausted = cells.peek().is_none();
-        self.batch_bytes = MAX_BATCH_BYTES.min(self.batch_bytes * 4);
-        Some(block.into_block())
-    }
 }

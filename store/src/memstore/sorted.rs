@@ -2,10 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::arena::{Arena, Slot};
+use super::arena::{Arena, RowStart, Slot};
 use crate::cell::Place;
 
-const LEAF_SLOTS: usize = 256;
+const LEAF_SLOTS: usize = 128;
 
 /// A gap between slots.
 #[derive(Clone, Copy)]
@@ -33,7 +33,11 @@ impl Sorted {
 
     /// Finds `place`. It is quicker if the place is `near`, which must not lie after it.
     pub fn find(&self, arena: &Arena, place: &Place, near: Option<Position>) -> Position {
-        let before = |slot: Slot| match arena.row(slot).cmp(place.row) {
+        let row_start = RowStart::of(place.row);
+        let by_row = |slot: Slot| {
+            slot.row_start.cmp(&row_start).then_with(|| arena.row(slot).cmp(place.row))
+        };
+        let before = |slot: Slot| match by_row(slot) {
             Ordering::Equal => place.in_row.follows(&arena.cell(slot).0),
             order => order.is_lt(),
         };

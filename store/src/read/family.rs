@@ -1,7 +1,8 @@
 //! One family's part in a read: which of its cells are returned.
 
 use basalt_proto::Result;
-use basalt_proto::table::{Cell, Family, Sequence};
+use basalt_proto::packed::CellRef;
+use basalt_proto::table::{Family, Sequence};
 use bytes::Bytes;
 
 use super::ReadPoint;
@@ -40,14 +41,22 @@ impl FamilyReader {
 
     /// Adds cells to `row`. Returns whether it has moved past the row, and not just filled a piece.
     pub async fn read(&mut self, row: &mut OpenRow, filter: &mut Option<Filter>) -> Result<bool> {
-        while let Some(cell) = self.merge.cell().filter(|cell| cell.key().row == row.key) {
+        let mut step = Step::Done;
+        while let Some(cell) = self.merge.cell()
+            && (step == Step::InRow || cell.key().row == row.key)
+        {
             if !row.take_step() {
                 return Ok(false);
             }
-            match self.matcher.visit(cell, row, filter) {
-                Some(in_row) => self.merge.seek(&Place { row: &row.key, in_row }).await?,
-                None if self.merge.step()? == Step::NeedsBlock => self.merge.refill().await?,
-                None => {}
+            step = match self.matcher.visit(cell, row, filter) {
+                Some(in_row) => {
+                    self.merge.seek(&Place { row: &row.key, in_row }).await?;
+                    Step::Done
+                }
+                None => self.merge.step()?,
+            };
+            if step == Step::NeedsBlock {
+                self.merge.refill().await?;
             }
         }
         Ok(true)
@@ -121,9 +130,8 @@ impl Matcher {
                 return Some(InRow::End);
             }
             if !is_past_limit && self.matched >= self.wanted.offset {
-                let (qualifier, value) = cell.shared();
-                let value = verdict.form.of(value);
-                row.push(Cell { family: self.name.clone(), qualifier, timestamp, value });
+                let value = &verdict.form.of(cell.value());
+                row.push(CellRef { family: &self.name, qualifier, timestamp, value });
             }
             self.matched += 1;
             self.versions += 1;

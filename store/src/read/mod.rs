@@ -7,7 +7,7 @@ mod scan;
 use std::sync::Arc;
 
 use basalt_proto::Result;
-use basalt_proto::table::{KeyRange, Row, Sequence};
+use basalt_proto::table::{KeyRange, PackedRow, Sequence};
 use bytes::Bytes;
 
 use self::family::FamilyReader;
@@ -18,6 +18,7 @@ pub(crate) use self::row::{CELL_OVERHEAD_BYTES, check_row_bytes};
 pub use self::scan::Scanner;
 use crate::cursor::Cursor;
 use crate::file::{Caching, RowHash};
+use crate::memstore::Thinning;
 use crate::merge::Merge;
 use crate::query::{Query, Wanted};
 use crate::share::Share;
@@ -36,10 +37,10 @@ pub struct Snapshot(pub(crate) Arc<View>);
 
 impl Snapshot {
     /// The row, with no cells if nothing matches.
-    pub async fn get(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<Row> {
+    pub async fn get(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<PackedRow> {
         let mut reader = RowReader::new(query.filter.clone());
         if !self.0.range.contains(row) || reader.gap_around(row).is_some() {
-            return Ok(Row { key: row.clone(), cells: Vec::new() });
+            return Ok(PackedRow::without_cells(row.clone()));
         }
         reader.families = self.readers_of_row(row, query, at).await?;
         reader.begin(row.clone());
@@ -72,8 +73,9 @@ impl Snapshot {
             let family = &self.0.schema.families[wanted.family];
             // Older cells have no bearing on newer ones.
             let is_recent = |share: &Share| share.file.times().newest >= *wanted.timestamps.start();
-            let cursors =
-                self.cursors(family.id, range, |share| is_recent(share) && relevant(share));
+            let thinning = Thinning::of(family, at.sequence);
+            let cursors = self
+                .cursors(family.id, range, thinning, |share| is_recent(share) && relevant(share));
             let merge = Merge::open(cursors).await?;
             let name = self.0.names[wanted.family].clone();
             readers.push(FamilyReader::new(merge, family, name, wanted.clone(), at));
@@ -83,17 +85,18 @@ impl Snapshot {
 
     /// Every cell of one family of one row.
     pub(crate) async fn cells_of(&self, row: &Bytes, family: u32) -> Result<Merge> {
-        Merge::open(self.cursors(family, &KeyRange::of_row(row), may_hold(row))).await
+        Merge::open(self.cursors(family, &KeyRange::of_row(row), None, may_hold(row))).await
     }
 
     fn cursors(
         &self,
         family: u32,
         range: &KeyRange,
+        thinning: Option<Thinning>,
         relevant: impl Fn(&Share) -> bool,
     ) -> Vec<Cursor> {
         let shares = self.0.shares(family).iter().filter(|share| relevant(share));
-        (self.0.memstores().map(|memstore| Cursor::of_memstore(memstore, family, range)))
+        (self.0.memstores().map(|memstore| Cursor::of_memstore(memstore, family, range, thinning)))
             .chain(shares.map(|share| Cursor::of_share(share, range, Caching::Use)))
             .collect()
     }

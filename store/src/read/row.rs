@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use basalt_proto::table::{Cell, KeyRange, Row};
+use basalt_proto::packed::{CellRef, Packer};
+use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
@@ -12,6 +13,9 @@ use crate::filter::Filter;
 const MAX_ROW_BYTES: usize = 48 << 20;
 /// What a cell takes beyond its family, qualifier and value: at most in a reply, about in memory.
 pub(crate) const CELL_OVERHEAD_BYTES: usize = 104;
+/// The room that a first row starts with, and the most that a later one does.
+const FIRST_ROOM: usize = 2 << 10;
+const MOST_ROOM: usize = 16 << 10;
 const PIECE_BYTES: usize = 1 << 20;
 /// Cells that do not match count too, so that a piece takes a bounded time.
 const PIECE_STEPS: usize = 4096;
@@ -19,7 +23,7 @@ const PIECE_STEPS: usize = 4096;
 /// What a bounded amount of work on one row gave. It may have no cells.
 #[derive(Debug, PartialEq)]
 pub struct Piece {
-    pub row: Row,
+    pub row: PackedRow,
     /// The row has no more pieces.
     pub is_last: bool,
     /// This piece of the row or an earlier one has cells.
@@ -31,7 +35,7 @@ pub struct Piece {
 #[derive(Default)]
 pub(super) struct OpenRow {
     pub key: Bytes,
-    cells: Vec<Cell>,
+    cells: Packer,
     bytes: usize,
     /// Where this piece ends.
     byte_limit: usize,
@@ -47,9 +51,8 @@ impl OpenRow {
     }
 
     #[inline]
-    pub fn push(&mut self, cell: Cell) {
-        self.bytes += cell.family.len() + cell.qualifier.len() + cell.value.len();
-        self.bytes += CELL_OVERHEAD_BYTES;
+    pub fn push(&mut self, cell: CellRef) {
+        self.bytes += cell.content_bytes() + CELL_OVERHEAD_BYTES;
         self.cells.push(cell);
     }
 }
@@ -62,13 +65,13 @@ pub(super) struct RowReader {
     family: Option<usize>,
     is_match: bool,
     /// Neighbouring rows tend to be alike.
-    cells_hint: usize,
+    room: usize,
 }
 
 impl RowReader {
     pub fn new(filter: Option<Filter>) -> Self {
         let (families, row) = Default::default();
-        Self { families, filter, row, family: None, is_match: false, cells_hint: 0 }
+        Self { families, filter, row, family: None, is_match: false, room: FIRST_ROOM }
     }
 
     pub fn is_in_row(&self) -> bool {
@@ -83,12 +86,11 @@ impl RowReader {
     /// Starts on a row that is in no [gap](Self::gap_around).
     pub fn begin(&mut self, key: Bytes) {
         self.families.iter_mut().for_each(FamilyReader::start_row);
-        self.row =
-            OpenRow { key, cells: Vec::with_capacity(self.cells_hint), ..OpenRow::default() };
+        self.row = OpenRow { key, cells: Packer::with_capacity(self.room), ..OpenRow::default() };
         (self.family, self.is_match) = (Some(0), false);
     }
 
-    pub async fn read_whole(&mut self) -> Result<Row> {
+    pub async fn read_whole(&mut self) -> Result<PackedRow> {
         while !self.gather().await? {}
         Ok(self.take(true).row)
     }
@@ -98,7 +100,7 @@ impl RowReader {
         if is_last || !self.filter.as_ref().is_some_and(Filter::needs_whole_rows) {
             return Ok(self.take(is_last));
         }
-        let row = Row { key: self.row.key.clone(), cells: Vec::new() };
+        let row = PackedRow::without_cells(self.row.key.clone());
         Ok(Piece { row, is_last, is_match: false, steps: self.row.steps })
     }
 
@@ -125,15 +127,15 @@ impl RowReader {
     }
 
     fn take(&mut self, is_last: bool) -> Piece {
-        let mut cells = mem::take(&mut self.row.cells);
-        self.cells_hint = cells.len().min(256);
-        if let Some(filter) = self.filter.as_mut().filter(|_| is_last) {
-            filter.end_row(&mut cells, self.is_match);
-        }
-        self.is_match |= !cells.is_empty();
-        self.row.bytes = 0;
         let key = if is_last { mem::take(&mut self.row.key) } else { self.row.key.clone() };
-        Piece { row: Row { key, cells }, is_last, is_match: self.is_match, steps: self.row.steps }
+        let mut row = mem::take(&mut self.row.cells).into_row(key);
+        self.room = row.cells.len().min(MOST_ROOM);
+        if let Some(filter) = self.filter.as_mut().filter(|_| is_last) {
+            filter.end_row(&mut row, self.is_match);
+        }
+        self.is_match |= !row.is_empty();
+        self.row.bytes = 0;
+        Piece { row, is_last, is_match: self.is_match, steps: self.row.steps }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Going from row to row, in either direction.
 
-use basalt_proto::table::{KeyRange, Row, just_after};
+use basalt_proto::table::{KeyRange, PackedRow, just_after};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
@@ -103,7 +103,7 @@ impl Scanner {
             };
             if let Some(gap) = self.reader.gap_around(&key) {
                 self.skip(gap).await?;
-                let row = Row { key, cells: Vec::new() };
+                let row = PackedRow::without_cells(key);
                 return Ok(Some(Piece { row, is_last: true, is_match: false, steps: 1 }));
             }
             if reversed {
@@ -141,8 +141,8 @@ impl Scanner {
                 return Ok(None);
             };
             let families = self.query.families.iter().map(|wanted| self.snapshot.family_id(wanted));
-            let cursors =
-                families.flat_map(|id| self.snapshot.cursors(id, &stretch, overlaps(&stretch)));
+            let cursors = families
+                .flat_map(|id| self.snapshot.cursors(id, &stretch, None, overlaps(&stretch)));
             let mut merge = Merge::open(cursors.collect()).await?;
             while let Some(cell) = merge.cell() {
                 let row = self.upcoming.push_mut(Bytes::copy_from_slice(cell.key().row));

@@ -37,13 +37,13 @@ async fn a_large_file_is_read_in_few_round_trips() {
     assert_eq!(disk.reads(), 2, "opening");
     let (snapshot, query) = (store.snapshot(), everything());
     for absent in (0..500).map(|number| row(number * 240 + 1)) {
-        assert_eq!(snapshot.get(&absent, &query, LATEST).await.unwrap().cells, []);
+        assert_eq!(snapshot.get(&absent, &query, LATEST).await.unwrap().unpack().cells, []);
     }
     assert!(disk.reads() < 15, "gets of absent rows");
 
     assert_eq!(scan_all(&store).await.unwrap(), rows);
     assert!(disk.reads() < 20, "a first scan");
-    assert_eq!(snapshot.get(&row(500), &query, LATEST).await.unwrap(), rows[250]);
+    assert_eq!(snapshot.get(&row(500), &query, LATEST).await.unwrap().unpack(), rows[250]);
     assert_eq!(disk.reads(), 0, "a get from the cache");
 
     let middle = store.split_row().unwrap();
@@ -73,7 +73,7 @@ async fn a_get_seeks_past_overwritten_versions() {
     let Poll::Ready(row) = futures::poll!(Box::pin(snapshot.get(&key, &query, LATEST))) else {
         panic!("the get walked the old versions");
     };
-    let timestamps: Vec<_> = row.unwrap().cells.iter().map(|cell| cell.timestamp).collect();
+    let timestamps: Vec<_> = row.unwrap().iter().map(|cell| cell.timestamp).collect();
     assert_eq!(timestamps, [30_000, 0]);
     let early = ReadPoint { sequence: sequence(1), now_ms: 0 };
     assert!(futures::poll!(Box::pin(snapshot.get(&key, &query, early))).is_pending());
@@ -90,7 +90,7 @@ async fn one_column_of_a_wide_row_takes_three_blocks_at_most() {
     disk.reads();
     let columns = vec![Columns { family: "a".into(), qualifiers: vec![row(12_345)] }];
     let query = Query::new(&schema(), &Selection { columns, ..Selection::default() }).unwrap();
-    let found = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
+    let found = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap().unpack();
     assert!(matches!(&found.cells[..], [cell] if cell.qualifier == row(12_345)));
     assert!(disk.reads() <= 3);
 }
@@ -129,7 +129,7 @@ async fn a_wide_row_comes_in_bounded_pieces_even_if_nothing_matches() {
             store.snapshot().scan(KeyRange::default(), filtered(filter, false), LATEST);
         let mut found = (0, 0);
         while let Some(piece) = scanner.next().await.unwrap() {
-            found = (found.0 + 1, found.1 + piece.row.cells.len());
+            found = (found.0 + 1, found.1 + piece.row.iter().len());
             assert_eq!(piece.is_last, found.0 == pieces, "{filter}");
         }
         assert_eq!(found, (pieces, cells), "{filter}");

@@ -28,7 +28,13 @@ async fn read(bytes: &[u8], length: usize) -> Result<Vec<Row>> {
     let store = Store::new(schema(), KeyRange::default(), vec![share]);
     let mut rows = Vec::new();
     for row in 0..ROWS {
-        rows.push(store.snapshot().get(&format!("row{row}").into(), &everything(), LATEST).await?);
+        rows.push(
+            store
+                .snapshot()
+                .get(&format!("row{row}").into(), &everything(), LATEST)
+                .await?
+                .unpack(),
+        );
     }
     rows.extend(scan_all(&store).await?);
     Ok(rows)

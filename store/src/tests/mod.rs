@@ -136,6 +136,7 @@ impl Disk {
 async fn drain(mut scanner: Scanner) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = Vec::new();
     while let Some(Piece { row, .. }) = scanner.next().await? {
+        let row = row.unpack();
         match rows.last_mut().filter(|last| last.key == row.key) {
             Some(last) => last.cells.extend(row.cells),
             None => rows.push(row),
@@ -158,7 +159,7 @@ async fn a_store_can_be_used_from_any_task() {
         store.insert(sequence(2), b"r", &[put("q", 1, "new")]);
         disk.flush(&store).await;
         disk.compact(&store, major(&store)).await;
-        let row = store.snapshot().get(&"r".into(), &everything(), LATEST).await.unwrap();
+        let row = store.snapshot().get(&"r".into(), &everything(), LATEST).await.unwrap().unpack();
         (row, scan_all(&store).await.unwrap())
     });
     let (row, rows) = task.await.unwrap();
@@ -181,7 +182,7 @@ async fn a_row_too_large_to_return_is_refused_but_can_be_read_in_parts() {
     let query =
         Query::new(&schema(), &Selection { columns: vec![columns], ..Selection::default() })
             .unwrap();
-    let row = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap();
+    let row = store.snapshot().get(&"wide".into(), &query, LATEST).await.unwrap().unpack();
     assert!(matches!(&row.cells[..], [cell] if cell.value == value));
 }
 
@@ -220,7 +221,10 @@ async fn rows_outside_a_share_stay_hidden_in_a_wider_region() {
     let store = Store::new(schema(), KeyRange::default(), vec![store.files()[0].narrowed(&range)]);
     let rows = scan_all(&store).await.unwrap();
     assert!(matches!(&rows[..], [row] if row.key == "b"));
-    assert_eq!(store.snapshot().get(&"c".into(), &everything(), LATEST).await.unwrap().cells, []);
+    assert_eq!(
+        store.snapshot().get(&"c".into(), &everything(), LATEST).await.unwrap().unpack().cells,
+        []
+    );
     disk.compact(&store, major(&store)).await;
     assert_eq!(scan_all(&store).await.unwrap(), rows);
 }

@@ -236,8 +236,12 @@ impl Past {
     async fn check_get(&self, random: &mut Generator) {
         let (row, selection) = (random.row(), random.selection());
         let query = Query::new(self.model.schema(), &selection).unwrap();
-        let found =
-            self.shard(|range| range.contains(&row)).get(&row, &query, self.at).await.unwrap();
+        let found = self
+            .shard(|range| range.contains(&row))
+            .get(&row, &query, self.at)
+            .await
+            .unwrap()
+            .unpack();
         assert_eq!(found, self.model.get(&row, &selection, self.at.now_ms), "{selection:?}");
     }
 
@@ -252,7 +256,7 @@ impl Past {
             });
             let mut scanner = shard.scan(left, query.clone().resuming(&state), self.at);
             while let Some(piece) = scanner.next().await.unwrap() {
-                rows.extend(piece.is_match.then_some(piece.row));
+                rows.extend(piece.is_match.then(|| piece.row.unpack()));
                 if random.chance(0.1) {
                     break;
                 }

@@ -174,7 +174,7 @@ async fn a_server_that_thaws_never_answers_with_a_stale_value() {
     table.flush().await.unwrap();
     let (frozen, former) = (owner(&cluster, &table).await, Direct::locate(&client).await);
     let get = || former.call(None, Get { row: "r".into(), selection: None });
-    assert!(matches!(get().await, Ok(Value::Row(row)) if row.cells[0].value == "old"));
+    assert!(matches!(get().await, Ok(Value::Row(row)) if row.unpack().cells[0].value == "old"));
 
     cluster.nodes[frozen].signal(Signal::STOP);
     table.put("r", "f", "q", "new").await.unwrap();

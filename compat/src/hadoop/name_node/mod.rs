@@ -11,10 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::namenode::{DataNodeHealth, FileStatus, GetHealth, NameNode, Stat};
-use basalt_proto::rpc::{CallId, Header, Method, Service};
+use basalt_proto::rpc::{Header, Method, Service, Session, Sessions};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, error};
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use xxhash_rust::xxh3::Xxh3;
@@ -32,12 +31,13 @@ const NODES_LIFETIME: Duration = Duration::from_secs(1);
 pub struct NameNodeProtocol {
     service: Arc<dyn Service<NameNode>>,
     options: Options,
+    sessions: Sessions,
     recent_nodes: Mutex<Option<(Instant, Arc<[DataNodeHealth]>)>>,
 }
 
 impl NameNodeProtocol {
     pub fn new(service: Arc<dyn Service<NameNode>>, options: Options) -> Self {
-        Self { service, options, recent_nodes: Mutex::default() }
+        Self { service, options, sessions: Sessions::default(), recent_nodes: Mutex::default() }
     }
 }
 
@@ -55,18 +55,20 @@ pub struct NameNodeCall<'a> {
 }
 
 /// How one call to the name node is made.
-struct Terms {
+struct Terms<'a> {
     /// Makes a change take effect once, however often it is sent.
-    session: Option<[u8; 16]>,
+    session: Option<Session<'a>>,
     attempt: Duration,
     total: Duration,
 }
 
-impl Terms {
-    const READ: Self = Self { session: None, attempt: HOLD, total: HOLD };
+impl<'a> Terms<'a> {
+    fn read() -> Self {
+        Self { session: None, attempt: HOLD, total: HOLD }
+    }
 
-    fn change() -> Self {
-        Self { session: Some(rand::random()), ..Self::READ }
+    fn change(session: Session<'a>) -> Self {
+        Self { session: Some(session), ..Self::read() }
     }
 }
 
@@ -76,12 +78,12 @@ impl<M: Method<Protocol = NameNode>> NameNodeMethod for M {}
 
 impl NameNodeCall<'_> {
     async fn ask<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
-        self.call(Terms::READ, method).await
+        self.call(Terms::read(), method).await
     }
 
     /// A change that is made anew if the client sends it again.
     async fn change<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
-        self.call(Terms::change(), method).await
+        self.call(Terms::change(self.protocol.sessions.begin()), method).await
     }
 
     /// A change whose first result is given again if the client resends it, to any member. A
@@ -97,19 +99,14 @@ impl NameNodeCall<'_> {
             hash.update(&(part.len() as u64).to_be_bytes());
             hash.update(part);
         }
-        let session = Some(hash.digest128().to_be_bytes());
-        self.call(Terms { session, ..Terms::READ }, method).await
+        self.call(Terms::change(Session::single(hash.digest128().to_be_bytes())), method).await
     }
 
-    async fn call<M: NameNodeMethod>(&self, terms: Terms, method: M) -> Result<M::Reply> {
+    async fn call<M: NameNodeMethod>(&self, terms: Terms<'_>, method: M) -> Result<M::Reply> {
         let (request, started) = (method.into_request(), Instant::now());
         let (deadline, mut backoff) = (started + terms.total, Backoff::default());
         loop {
-            let id = terms.session.map(|session| CallId {
-                session: Bytes::copy_from_slice(&session),
-                serial: 1,
-                age_ms: started.elapsed().as_millis().try_into().unwrap_or(u32::MAX),
-            });
+            let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
             let (principal, cluster) = (self.request.user.to_string(), self.cluster());
             let header = Header { principal, id, cluster, ..Header::default() }
                 .with_timeout(terms.attempt.min(deadline - Instant::now()));

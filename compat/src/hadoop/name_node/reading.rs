@@ -5,6 +5,7 @@ use std::time::Duration;
 use basalt_proto::ErrorKind::{NameTooLong, NotADirectory, NotFound};
 use basalt_proto::namenode::{FileStatus, List, Summarize, Summary};
 use basalt_proto::{Result, bail, error};
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 
 use super::locations::Purpose;
@@ -64,16 +65,25 @@ impl NameNodeCall<'_> {
             };
             after = page.entries.last().map(|last| last.name.clone()).unwrap_or_default();
             let (is_file, path) = (page.is_file, &path);
+            let take_name = move |entry: &mut FileStatus| match is_file {
+                true => Bytes::new(),
+                false => std::mem::take(&mut entry.name).into(),
+            };
+            if !with_blocks {
+                let describe = |mut entry| wire::Status {
+                    name: take_name(&mut entry),
+                    ..convert::status(entry)
+                };
+                let entries = page.entries.into_iter().map(describe).collect();
+                let listing = wire::Listing { entries, remaining: page.more.into() };
+                return Ok(wire::MaybeListing { listing: Some(listing) });
+            }
             let mut left = page.entries.len();
             let mut described = stream::iter(page.entries)
                 .map(|mut entry| async move {
-                    let name =
-                        if is_file { String::new() } else { std::mem::take(&mut entry.name) };
-                    let status = match with_blocks {
-                        true => self.with_blocks(path, entry, Purpose::Describe).await?,
-                        false => Some(convert::status(entry)),
-                    };
-                    Result::<_>::Ok(status.map(|rest| wire::Status { name: name.into(), ..rest }))
+                    let name = take_name(&mut entry);
+                    let status = self.with_blocks(path, entry, Purpose::Describe).await?;
+                    Result::<_>::Ok(status.map(|rest| wire::Status { name, ..rest }))
                 })
                 .buffered(LOCATE_AHEAD);
 
@@ -139,7 +149,7 @@ impl NameNodeCall<'_> {
     }
 
     async fn summarize(&self, path: String) -> Result<Summary> {
-        let terms = Terms { attempt: COUNT_LIMIT, total: COUNT_LIMIT, ..Terms::READ };
+        let terms = Terms { attempt: COUNT_LIMIT, total: COUNT_LIMIT, ..Terms::read() };
         self.call(terms, Summarize { path }).await
     }
 }

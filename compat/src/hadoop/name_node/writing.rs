@@ -150,7 +150,8 @@ impl NameNodeCall<'_> {
     }
 
     pub async fn recover_lease(&self, call: wire::Path) -> Outcome<wire::Flag> {
-        let terms = Terms { attempt: RECOVERY_WAIT, ..Terms::change() };
+        let terms =
+            Terms { attempt: RECOVERY_WAIT, ..Terms::change(self.protocol.sessions.begin()) };
         let recovery = self.call(terms, RecoverLease { path: call.path, no_wait: false }).await?;
         Ok(wire::Flag { value: recovery.closed })
     }

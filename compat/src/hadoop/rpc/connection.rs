@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use basalt_proto::rpc::Lane;
 use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -49,7 +50,9 @@ pub async fn run<P: Protocol>(
 ) -> io::Result<()> {
     let limits = server.limits;
     net::multiplex(socket, limits.calls_per_connection, limits.stall, async |input, replies| {
-        Reader { server, input: BufReader::new(input), peer, replies }.run().await
+        Reader { server, input: BufReader::new(input), peer, replies, lane: Lane::open() }
+            .run()
+            .await
     })
     .await
 }
@@ -60,6 +63,7 @@ struct Reader<'a, P> {
     peer: IpAddr,
     /// A call takes its place in this queue before it starts.
     replies: mpsc::Sender<Reply>,
+    lane: Lane,
 }
 
 impl<P: Protocol> Reader<'_, P> {
@@ -181,7 +185,7 @@ impl<P: Protocol> Reader<'_, P> {
         let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
 
         let (peer, client, call) = (self.peer, header.client.clone(), header.call);
-        tokio::spawn(async move {
+        self.lane.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;
                 let request = Request { user, peer, client, call, method: named.method, body };

@@ -28,7 +28,11 @@ pub fn reply(request: &RequestHeader, outcome: Outcome<Vec<u8>>) -> Reply {
     let is_last = header.verdict() == Verdict::Fatal;
     let header = header.encode_length_delimited_to_vec();
     let length = (header.len() + result.len()) as u32;
-    Reply { bytes: [&length.to_be_bytes()[..], &header, &result].concat(), is_last, room: None }
+    Reply {
+        bytes: [&length.to_be_bytes()[..], &header, &result].concat(),
+        is_last,
+        ..Reply::default()
+    }
 }
 
 /// For whoever points a browser or a WebHDFS client at the port.
@@ -37,7 +41,7 @@ pub fn reply_to_http() -> Reply {
                     WebHDFS is on its HTTP port, 9870 by default.\n";
     let head = "HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close";
     let page = format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len());
-    Reply { bytes: page.into(), is_last: true, room: None }
+    Reply { bytes: page.into(), is_last: true, ..Reply::default() }
 }
 
 /// Takes the next message off the front of a frame.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use basalt_proto::table::Row;
+use basalt_proto::table::PackedRow;
 use bytes::Bytes;
 
 use super::{End, Stretch};
@@ -26,13 +26,29 @@ impl Wants {
     pub fn is_met(&self) -> bool {
         self.results == 0 || self.rows == 0 || self.bytes == 0
     }
+
+    /// How many of the row's first `most` cells go in one result, and their weight.
+    fn share_of(&self, row: &PackedRow, most: usize) -> (usize, usize) {
+        let (most, whole) = (most.min(self.batch), cells::row_weight(row));
+        if most == row.count as usize && whole <= self.bytes {
+            return (most, whole);
+        }
+        let (mut count, mut bytes) = (0, 0);
+        for cell in row.iter().take(most) {
+            if self.takes_pieces && bytes >= self.bytes {
+                break;
+            }
+            (count, bytes) = (count + 1, bytes + cells::weight(&row.key, cell));
+        }
+        (count, bytes)
+    }
 }
 
 #[derive(Default)]
 pub struct Results {
     /// None is empty. One cell of an unfinished row always stays here, so a result is flagged as
     /// partial exactly when more of its row follows.
-    rows: VecDeque<Row>,
+    rows: VecDeque<PackedRow>,
     /// The last row may have more cells.
     unfinished: bool,
     /// Part of the first row has been sent.
@@ -56,37 +72,29 @@ impl Results {
         } else if let Some((open, first)) = self.rows.back_mut().zip(rows.first_mut())
             && open.key == first.key
         {
-            open.cells.append(&mut first.cells);
+            open.append(first);
         }
-        self.rows.extend(rows.into_iter().filter(|row| !row.cells.is_empty()));
+        self.rows.extend(rows.into_iter().filter(|row| !row.is_empty()));
         (self.unfinished, self.end) = (unfinished && end.is_none(), end);
         Ok(())
     }
 
     /// Adds to `results`, each with whether it is partial.
-    pub fn take(&mut self, wants: &mut Wants, results: &mut Vec<(Row, bool)>) -> Outcome<()> {
+    pub fn take(&mut self, wants: &mut Wants, results: &mut Vec<(PackedRow, bool)>) -> Outcome<()> {
         while !wants.is_met() {
             let is_open = self.unfinished && self.rows.len() == 1;
             let Some(row) = self.rows.front_mut() else { break };
-            let (mut count, mut bytes) = (0, 0);
-            for cell in
-                row.cells.iter().take(wants.batch.min(row.cells.len() - usize::from(is_open)))
-            {
-                if wants.takes_pieces && bytes >= wants.bytes {
-                    break;
-                }
-                (count, bytes) = (count + 1, bytes + cells::weight(&row.key, cell));
-            }
+            let (count, bytes) = wants.share_of(row, row.count as usize - usize::from(is_open));
             if bytes > MAX_ROW_BYTES {
                 return Err(too_big(row));
             }
             self.is_begun = match count {
-                _ if count == row.cells.len() => false,
+                _ if count == row.count as usize => false,
                 1.. if count == wants.batch || wants.takes_pieces => true,
                 _ => break,
             };
             let piece = match self.is_begun {
-                true => Row { key: row.key.clone(), cells: row.cells.drain(..count).collect() },
+                true => row.split_to(count),
                 false => self.rows.pop_front().unwrap_or_default(),
             };
             results.push((piece, self.is_begun));
@@ -107,14 +115,13 @@ impl Results {
     }
 
     pub fn weight(&self) -> usize {
-        let cells = self.rows.iter().flat_map(|row| &row.cells);
-        cells.map(|cell| size_of_val(cell) + cell.qualifier.len() + cell.value.len()).sum()
+        self.rows.iter().map(|row| size_of_val(row) + row.key.len() + row.cells.len()).sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use basalt_proto::table::Cell;
+    use basalt_proto::table::{Cell, Row};
 
     use super::*;
 
@@ -125,7 +132,12 @@ mod tests {
             key: text[..1].into(),
             cells: text.bytes().skip(1).map(cell).collect(),
         };
-        Stretch { rows: rows.iter().map(row).collect(), continues, unfinished, end: None }
+        Stretch {
+            rows: rows.iter().map(row).map(Row::pack).collect(),
+            continues,
+            unfinished,
+            end: None,
+        }
     }
 
     /// A partial result ends with a plus.
@@ -137,8 +149,8 @@ mod tests {
                 &mut taken,
             )
             .unwrap();
-        let spell = |(row, is_partial): (Row, bool)| {
-            let qualifiers = row.cells.iter().map(|cell| cell.qualifier[0]);
+        let spell = |(row, is_partial): (PackedRow, bool)| {
+            let qualifiers = row.iter().map(|cell| cell.qualifier[0]);
             row.key
                 .iter()
                 .copied()

@@ -2,7 +2,7 @@
 
 use basalt_proto::hbase::Bounds;
 use basalt_proto::regionserver::{CloseScanner, Scan};
-use basalt_proto::table::{KeyRange, MAX_ROW_KEY_BYTES, Row, Selection};
+use basalt_proto::table::{KeyRange, MAX_ROW_KEY_BYTES, PackedRow, Selection};
 use bytes::Bytes;
 use prost::Message;
 
@@ -20,7 +20,7 @@ pub enum End {
 /// What one read of a source gave.
 #[derive(Default)]
 pub struct Stretch {
-    pub rows: Vec<Row>,
+    pub rows: Vec<PackedRow>,
     /// If not, a row that the last stretch left unfinished begins afresh.
     pub continues: bool,
     /// The last row so far, in this stretch or an earlier one, may have more cells.

@@ -1,0 +1,55 @@
+//! Hands commands to Raft a batch at a time, so that they share its work as well as its sync.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use openraft::raft::WriteResult;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use crate::{Raft, Types, wire};
+
+const BATCH_COMMANDS: usize = 128;
+/// The next batch gathers until this one is answered, but no longer than this, nor once it is full.
+const PATIENCE: Duration = Duration::from_millis(5);
+
+type Proposal = (wire::Command, oneshot::Sender<WriteResult<Types>>);
+
+pub struct Proposals(mpsc::Sender<Proposal>);
+
+impl Proposals {
+    pub fn start(raft: Raft) -> Self {
+        let (proposals, queue) = mpsc::channel(BATCH_COMMANDS);
+        tokio::spawn(propose(raft, queue));
+        Self(proposals)
+    }
+
+    /// None if Raft has stopped.
+    pub async fn submit(&self, command: wire::Command) -> Option<WriteResult<Types>> {
+        let (proposer, result) = oneshot::channel();
+        self.0.send((command, proposer)).await.ok()?;
+        result.await.ok()
+    }
+}
+
+async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>) {
+    let mut batch = Vec::new();
+    while queue.recv_many(&mut batch, BATCH_COMMANDS).await > 0 {
+        let is_full = batch.len() == BATCH_COMMANDS;
+        let (commands, proposers): (Vec<_>, Vec<_>) =
+            batch.drain(..).filter(|(_, proposer)| !proposer.is_closed()).unzip();
+        if commands.is_empty() {
+            continue;
+        }
+        let Ok(results) = raft.client_write_many(commands).await else { return };
+        let mut answering = Box::pin(async move {
+            let mut results = results.zip(stream::iter(proposers));
+            while let Some((Ok(result), proposer)) = results.next().await {
+                let _ = proposer.send(result);
+            }
+        });
+        if is_full || timeout(PATIENCE, &mut answering).await.is_err() {
+            tokio::spawn(answering);
+        }
+    }
+}

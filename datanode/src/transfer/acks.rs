@@ -1,0 +1,174 @@
+//! A pipeline's acks. One goes up only when this node and all below it have stored the packet.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use basalt_proto::transfer::*;
+use basalt_proto::{Error, Result, error};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendFlags};
+
+use super::batch::Stored;
+use super::peer::{Peer, broken, poll, send, silent};
+use crate::store::OpenReplica;
+
+/// How many stored packets may await their acks from below.
+const MAX_PENDING: usize = 1024;
+
+/// The way up.
+pub struct Acks<'a> {
+    upstream: &'a TcpStream,
+    replica: &'a OpenReplica,
+    unsent: Vec<u8>,
+}
+
+impl<'a> Acks<'a> {
+    pub fn new(upstream: &'a TcpStream, replica: &'a OpenReplica) -> Self {
+        Self { upstream, replica, unsent: Vec::new() }
+    }
+
+    /// Queues `ack` unless the replica has been fenced. Region servers' read leases rest on this.
+    pub fn approve(&mut self, stored: &Stored, ack: &Ack) -> Result<()> {
+        self.replica.acknowledge(stored.end).map_err(|fenced| self.blame(0, fenced))?;
+        put_message(ack, &mut self.unsent);
+        Ok(())
+    }
+
+    pub fn send(&mut self) -> Result<()> {
+        let sent = send(self.upstream, &self.unsent);
+        self.unsent.clear();
+        sent
+    }
+
+    /// Tells the writer of a failure so many nodes below this one.
+    pub fn blame(&mut self, depth: usize, cause: Error) -> Error {
+        let ack = (0..depth).fold(Ack::failure(NO_PACKET, cause.clone()), |ack, _| ack.relayed());
+        put_message(&ack, &mut self.unsent);
+        let _ = self.send();
+        match depth {
+            0 => cause,
+            _ => error!(Unavailable, "a node further down the pipeline failed: {cause}"),
+        }
+    }
+}
+
+/// The way down, and the acks that come back. Any failure has been told to the writer.
+pub struct Relay<'a> {
+    acks: Acks<'a>,
+    downstream: Peer<'a>,
+    nodes_below: usize,
+    pending: VecDeque<Stored>,
+    /// When the last ack came, or if none was due then, when one fell due.
+    waiting_since: Instant,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(acks: Acks<'a>, downstream: Peer<'a>, nodes_below: usize) -> Self {
+        let (pending, waiting_since) = (VecDeque::new(), Instant::now());
+        Self { acks, downstream, nodes_below, pending, waiting_since }
+    }
+
+    pub fn forward(&mut self, mut frames: &mut [IoSlice]) -> Result<()> {
+        self.start_waiting();
+        let (socket, flags) = (self.downstream.socket, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        while !frames.is_empty() {
+            match rustix::net::sendmsg(socket, frames, &mut SendAncillaryBuffer::default(), flags) {
+                Ok(sent) => IoSlice::advance_slices(&mut frames, sent),
+                Err(Errno::AGAIN | Errno::INTR) => _ = self.wait(Some((socket, PollFlags::OUT)))?,
+                Err(cause) => return Err(self.hear_out(broken(cause.into()))),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn expect(&mut self, stored: impl Iterator<Item = Stored>) {
+        self.start_waiting();
+        self.pending.extend(stored);
+    }
+
+    /// Relays acks until none is due, or there is another packet to take.
+    pub fn until_input(&mut self, upstream: &Peer) -> Result<()> {
+        while !self.pending.is_empty() {
+            let has_room = self.pending.len() < MAX_PENDING;
+            if has_room && upstream.has_buffered()
+                || self.wait(has_room.then_some((upstream.socket, PollFlags::IN)))?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        while !self.pending.is_empty() {
+            self.wait(None)?;
+        }
+        Ok(())
+    }
+
+    /// Tells the writer of this node's own failure, after the acks that are due.
+    pub fn fail(&mut self, cause: Error) -> Error {
+        self.finish().err().unwrap_or_else(|| self.acks.blame(0, cause))
+    }
+
+    /// The last words of the next node may blame one further down.
+    fn hear_out(&mut self, cause: Error) -> Error {
+        let heard = self.finish().and_then(|()| {
+            loop {
+                let Ok(ack) = self.downstream.message::<Ack>() else { return Ok(()) };
+                self.check(&ack, ack.sequence)?;
+            }
+        });
+        heard.err().unwrap_or_else(|| self.acks.blame(1, cause))
+    }
+
+    fn start_waiting(&mut self) {
+        if self.pending.is_empty() {
+            self.waiting_since = Instant::now();
+        }
+    }
+
+    /// Waits for acks, which it relays, or for `other`. Says whether that is ready.
+    fn wait(&mut self, other: Option<(&TcpStream, PollFlags)>) -> Result<bool> {
+        let is_due = !self.pending.is_empty();
+        let has_ack = is_due && self.downstream.has_buffered();
+        let patience = match has_ack {
+            true => Duration::ZERO,
+            false => ack_timeout(self.nodes_below).saturating_sub(self.waiting_since.elapsed()),
+        };
+        let below =
+            (self.downstream.socket, if is_due { PollFlags::IN } else { PollFlags::empty() });
+        let mut sockets =
+            [below, other.unwrap_or(below)].map(|(socket, event)| PollFd::new(socket, event));
+        poll(&mut sockets, patience).map_err(|cause| self.acks.blame(0, cause))?;
+        let [has_news, is_ready] = sockets.map(|socket| !socket.revents().is_empty());
+        if has_ack || is_due && has_news {
+            self.relay()?;
+        } else if !is_ready {
+            return Err(self.acks.blame(1, silent()));
+        }
+        Ok(is_ready && other.is_some())
+    }
+
+    /// Passes on the acks that have arrived.
+    fn relay(&mut self) -> Result<()> {
+        while let Some(stored) = self.pending.pop_front() {
+            let ack = self.downstream.message().map_err(|cause| self.acks.blame(1, cause))?;
+            self.check(&ack, stored.sequence)?;
+            self.acks.approve(&stored, &ack.relayed())?;
+            if !self.downstream.has_buffered() {
+                break;
+            }
+        }
+        self.waiting_since = Instant::now();
+        self.acks.send()
+    }
+
+    fn check(&mut self, ack: &Ack, sequence: i64) -> Result<()> {
+        let checked = ack.check(sequence, self.nodes_below);
+        checked.map_err(|(place, cause)| self.acks.blame(place + 1, cause))
+    }
+}
