@@ -14,6 +14,8 @@ use bytes::Bytes;
 use rand::Rng;
 use tokio::io::AsyncReadExt;
 
+use crate::memory;
+
 const FILE_BYTES: usize = 1 << 30;
 /// The SDK is given, and asked for, this much at a time.
 const PIECE_BYTES: usize = 1 << 20;
@@ -27,6 +29,7 @@ const PATH: &str = "/bench/stream";
 struct Round {
     write: Duration,
     read: Duration,
+    uncopied_read: Duration,
     bare: Bare,
 }
 
@@ -45,11 +48,13 @@ pub async fn run(client: &Client, dir: &Path) -> Result<()> {
     let mut rounds = Vec::new();
     for round in 0..=ROUNDS {
         let bare = tokio::task::block_in_place(|| best_bare(&dir.join("bare"), &pattern))?;
+        memory::warm(2 * FILE_BYTES);
         let write = tokio::spawn(write(client.clone(), pattern.clone())).await??;
         let read =
             tokio::spawn(read(client.clone(), (round == 0).then(|| pattern.clone()))).await??;
-        remove(client).await?;
-        rounds.extend((round > 0).then_some(Round { write, read, bare }));
+        let uncopied_read = tokio::spawn(read_uncopied(client.clone())).await??;
+        remove(client, PATH).await?;
+        rounds.extend((round > 0).then_some(Round { write, read, uncopied_read, bare }));
     }
 
     let speed = |time: fn(&Round) -> Duration| {
@@ -67,6 +72,9 @@ pub async fn run(client: &Client, dir: &Path) -> Result<()> {
     limit("the same, then fdatasync", speed(|round| round.bare.synced_write), write);
     println!("  {:<42}{read:>7.0} MiB/s", "streaming read, cached, verified");
     limit("sendfile to a loopback socket", speed(|round| round.bare.read), read);
+    let uncopied = speed(|round| round.uncopied_read);
+    println!("  {:<42}{uncopied:>7.0} MiB/s", "the same with read_bytes");
+    limit("sendfile to a loopback socket", speed(|round| round.bare.read), uncopied);
     Ok(())
 }
 
@@ -97,9 +105,19 @@ async fn read(client: Client, pattern: Option<Bytes>) -> Result<Duration> {
     Ok(started.elapsed())
 }
 
+async fn read_uncopied(client: Client) -> Result<Duration> {
+    let started = Instant::now();
+    let (mut reader, mut bytes) = (client.files().open(PATH).await?, 0);
+    while let length @ 1.. = reader.read_bytes().await?.len() {
+        bytes += length;
+    }
+    ensure!(bytes == FILE_BYTES, "the file came back changed");
+    Ok(started.elapsed())
+}
+
 /// Waits for the space to come back too, so that the deletion does not slow what is measured next.
-async fn remove(client: &Client) -> Result<()> {
-    client.files().remove(PATH).await?;
+pub async fn remove(client: &Client, path: &str) -> Result<()> {
+    client.files().remove(path).await?;
     eventually("the file's replicas are deleted", async || {
         let nodes = client.status().await.ok()?.data_nodes;
         nodes.iter().all(|node| node.used < PIECE_BYTES as u64).then_some(())
@@ -121,6 +139,7 @@ fn best_bare(path: &Path, pattern: &Bytes) -> Result<Bare> {
 
 fn bare(path: &Path, pattern: &Bytes, receive_bytes: usize) -> Result<Bare> {
     let file = File::create_new(path)?;
+    memory::warm(2 * FILE_BYTES);
     let write = over_loopback(
         receive_bytes,
         |mut socket| pieces(pattern).try_for_each(|piece| socket.write_all(&piece)),

@@ -1,10 +1,14 @@
 //! Measures real clusters, beside what this machine can do without Basalt.
 
+mod chart;
+mod copy;
 mod failover;
 mod files;
+mod memory;
 mod namespace;
 mod network;
 mod peers;
+mod spread;
 mod tables;
 
 use std::path::{Path, PathBuf};
@@ -46,6 +50,10 @@ enum Part {
     HbaseLarge,
     /// Starting, idling and losing a node, beside both
     Lifecycle,
+    /// No measurement: draws the results on standard input as SVG
+    Chart,
+    /// `fs put` and `fs get` beside `cp`, on one node
+    Copy,
     /// Streaming a large file, on one node
     Files,
     /// Gets, puts and scans, on one node
@@ -76,6 +84,8 @@ async fn main() -> Result<()> {
             Part::Hbase => peers::tables(&peers, dir).await?,
             Part::HbaseLarge => peers::large_table(&peers, dir).await?,
             Part::Lifecycle => peers::lifecycle::run(&peers, dir).await?,
+            Part::Chart => chart::run()?,
+            Part::Copy => copy::run(start(1, dir).await, dir).await?,
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,

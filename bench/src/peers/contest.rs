@@ -8,10 +8,11 @@ use basalt_tests::eventually;
 use basalt_workload::{Figures, Level, Sizes, Workload};
 use clap::ValueEnum;
 
-use super::Options;
 use super::sdk::SdkClient;
 use super::side::{Servers, Side};
 use super::usage::Usage;
+use super::{NODES, Options};
+use crate::memory;
 
 /// JVMs are warm once compiling takes less than this share of the CPU that a run does.
 const WARM_SHARE: f64 = 0.07;
@@ -129,6 +130,9 @@ impl<'a> Contest<'a> {
         Usage::once_quiet(&pids).await?;
         // So that no run pays for another's dirty pages.
         rustix::fs::syncfs(std::fs::File::open(&self.dir)?)?;
+        if workload == Workload::Write {
+            memory::warm((NODES + 1) * (self.sizes.file_mib << 20) as usize);
+        }
         let before = Usage::of(&pids)?;
         if compacts {
             self.side(contender).java.ask("tables compact")?;

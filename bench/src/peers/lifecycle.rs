@@ -8,10 +8,10 @@ use basalt_workload::Level;
 use basalt_workload::Workload::Load;
 use tempfile::TempDir;
 
-use super::report::Spread;
 use super::side::Side;
 use super::usage::Usage;
 use super::{NODES, Options, SIZES};
+use crate::spread::Spread;
 
 const IDLE: Duration = Duration::from_secs(10);
 /// It leaves the logs something to replay.

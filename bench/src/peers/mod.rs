@@ -16,7 +16,7 @@ use basalt_workload::{Level, Sizes, Workload};
 use clap::{Args, ValueEnum, value_parser};
 
 use self::contest::{Contender, Contest, Heat};
-use self::report::short;
+use crate::spread::short;
 
 const NODES: usize = 3;
 /// Of each region server: 40% for its block cache, and as much for its memstores.

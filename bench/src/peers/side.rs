@@ -1,6 +1,7 @@
 //! A cluster of either kind, with its Java client.
 
 use std::path::Path;
+use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -45,8 +46,9 @@ impl Side {
     /// Like the peers, it has one name node and one master.
     pub async fn basalt(dir: &Path, sizes: Sizes, has_tables: bool) -> Result<Self> {
         let memory = format!("regionserver.memory={TABLE_MEMORY_MIB}MiB");
-        let mut cluster =
-            Cluster::plan(1, &[&memory, &format!("regionserver.flush_size={FLUSH_MIB}MiB")]);
+        let flush = format!("regionserver.flush_size={FLUSH_MIB}MiB");
+        let threads = format!("node.threads={}", available_parallelism()?.get().div_ceil(NODES));
+        let mut cluster = Cluster::plan(1, &[&memory, &flush, &threads]);
         (1..NODES).for_each(|_| _ = cluster.plan_node());
         cluster.nodes.iter_mut().for_each(|node| node.dir = dir.join(&node.host));
         let (site, host) = (Site::new(dir.join("basalt"))?, &cluster.nodes[0].host);

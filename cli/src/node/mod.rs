@@ -77,8 +77,13 @@ enum Ending {
 pub fn start(args: StartArgs) -> Result<()> {
     log_to_stderr();
     raise_open_files_limit();
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(run(args));
+    let settings = Settings::load(args.config.as_deref(), &args.set)?;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = settings.node.threads {
+        builder.worker_threads(threads.get().into());
+    }
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(run(args, settings));
     runtime.shutdown_timeout(EXIT_GRACE);
     match outcome? {
         Ending::Stopped => Ok(()),
@@ -92,9 +97,8 @@ fn start_over() -> io::Result<()> {
     Err(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec())
 }
 
-async fn run(args: StartArgs) -> Result<Ending> {
+async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
     let mut told_to_stop = Box::pin(stop_signal()?);
-    let settings = Settings::load(args.config.as_deref(), &args.set)?;
     let wanted = roles::Wanted::parse(&args.roles)?;
     let address = address_on(&args.host, settings.ports.grpc)?;
     let peers = Peers::new(&address, &args.join, settings.ports.grpc)?;

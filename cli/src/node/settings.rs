@@ -1,5 +1,6 @@
 //! `--config` and `--set`.
 
+use std::num::NonZeroU8;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use toml::{Table, Value};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    pub node: Node,
     pub ports: Ports,
     pub hbase: Hbase,
     pub consensus: basalt_consensus::Config,
@@ -18,6 +20,13 @@ pub struct Settings {
     pub datanode: basalt_datanode::Config,
     pub master: basalt_master::Config,
     pub regionserver: basalt_regionserver::Config,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    /// How many threads answer calls, if not one for each core.
+    pub threads: Option<NonZeroU8>,
 }
 
 #[derive(Deserialize)]

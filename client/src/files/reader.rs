@@ -3,11 +3,12 @@
 mod cursor;
 mod source;
 
+use std::future::poll_fn;
 use std::io::SeekFrom;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
+use std::{fmt, io, mem};
 
 use basalt_proto::{Result, error};
 use bytes::{Buf, Bytes, BytesMut};
@@ -49,6 +50,14 @@ impl FileReader {
         self.len() == 0
     }
 
+    /// The next bytes, as many as have come together, without copying them. There are none only at
+    /// the end of the file. If cancelled, it has read none.
+    pub async fn read_bytes(&mut self) -> Result<Bytes> {
+        poll_fn(|cx| self.poll_fill(cx)).await?;
+        self.position += self.buffer.len() as u64;
+        Ok(mem::take(&mut self.buffer))
+    }
+
     /// Reads `length` bytes at `offset`, or fewer only if the file ends first. It leaves the reader's
     /// position alone, and any number of calls may run at once.
     pub async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
@@ -66,6 +75,17 @@ impl FileReader {
         }
         Ok(whole.freeze())
     }
+
+    fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<()>> {
+        if self.buffer.is_empty() {
+            // Letting go of the spent packet lets the next one land in the same memory.
+            self.buffer = Bytes::new();
+            let (cursor, fetched) = ready!(self.fetch.poll(cx));
+            self.fetch.set(fetch(cursor));
+            self.buffer = fetched?;
+        }
+        Poll::Ready(Ok(()))
+    }
 }
 
 async fn fetch(mut cursor: Cursor) -> (Cursor, Result<Bytes>) {
@@ -76,13 +96,7 @@ async fn fetch(mut cursor: Cursor) -> (Cursor, Result<Bytes>) {
 impl AsyncBufRead for FileReader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
-        if this.buffer.is_empty() {
-            // Letting go of the spent packet lets the next one land in the same memory.
-            this.buffer = Bytes::new();
-            let (cursor, fetched) = ready!(this.fetch.poll(cx));
-            this.fetch.set(fetch(cursor));
-            this.buffer = fetched?;
-        }
+        ready!(this.poll_fill(cx))?;
         Poll::Ready(Ok(&this.buffer))
     }
 

@@ -85,32 +85,27 @@ impl Disk {
         let (segments, contents) = Default::default();
         let end = Position { segment: 0, offset: 0 };
         let mut disk = Self { path: path.to_owned(), dir, segments, end, allocated: 0, contents };
-        for number in numbers {
-            disk.replay(number).map_err(|error| error.context(format_args!("segment {number}")))?;
+        for &number in &numbers {
+            let replayed = disk.replay(number, numbers.last() == Some(&number));
+            replayed.map_err(|error| error.context(format_args!("segment {number}")))?;
         }
         let first = disk.contents.runs.front().map(|run| run.indexes.start);
         if first > Some(disk.contents.purged.next_index()) {
             bail!(Corrupt, "its first entries are missing");
         }
-        match disk.segments.get(&disk.end.segment) {
-            // An unfinished frame goes, and what a killed process had not synced is synced.
-            Some(last) => {
-                last.set_len(disk.end.offset)?;
-                last.sync_all()?;
-                disk.dir.sync_all()?;
-                disk.allocated = disk.end.offset;
-            }
-            None if create => disk.start_segment()?,
-            None => bail!(Corrupt, "the Raft log is missing"),
+        match numbers[..] {
+            [] if create => disk.start_segment()?,
+            [] => bail!(Corrupt, "the Raft log is missing"),
+            _ => disk.dir.sync_all()?,
         }
         Ok(disk)
     }
 
-    fn replay(&mut self, segment: u64) -> Result<()> {
+    fn replay(&mut self, segment: u64, is_last: bool) -> Result<()> {
         let path = self.path_of(segment);
-        let bytes = fs::read(&path)?;
+        let mut bytes = fs::read(&path)?;
         check_format(&bytes)?;
-        let mut at = Position { segment, offset: 0 };
+        let (mut at, mut latest) = (Position { segment, offset: 0 }, 0);
         while let Some(payload) = frame::decode(&bytes[at.offset as usize..], at) {
             let size = frame::size(payload.len());
             let frame = parse(payload, at)?;
@@ -119,14 +114,26 @@ impl Disk {
             if at.offset == 0 && !self.segments.is_empty() && follows != self.end {
                 bail!(Corrupt, "some of the log before it is missing");
             }
+            if frame.has_successor && is_last {
+                bail!(Corrupt, "the log after it is missing");
+            } else if frame.has_successor {
+                break;
+            }
             self.contents.add(&frame, at, size)?;
-            at.offset += size as u64;
+            (latest, at.offset) = (at.offset, at.offset + size as u64);
         }
         if at.offset == 0 || !frame::is_unfinished(&bytes[at.offset as usize..], at) {
             return Err(damaged(at));
         }
-        self.segments.insert(segment, File::options().read(true).write(true).open(path)?);
-        self.end = at;
+        let file = File::options().read(true).write(true).open(path)?;
+        if is_last {
+            // A failed sync leaves pages that look clean, so the latest frame is written again.
+            bytes[at.offset as usize..].fill(0);
+            file.write_all_at(&bytes[latest as usize..], latest)?;
+            file.sync_data()?;
+        }
+        self.segments.insert(segment, file);
+        (self.end, self.allocated) = (at, bytes.len() as u64);
         Ok(())
     }
 
@@ -176,7 +183,7 @@ impl Disk {
     pub fn write(&mut self, changes: impl IntoIterator<Item = Change>) -> Result<()> {
         let kinds = changes.into_iter().flat_map(Change::into_kinds);
         let changes = kinds.map(|kind| wire::Change { kind: Some(kind) }).collect();
-        self.add(wire::Frame { changes, previous_bytes: 0 })
+        self.add(wire::Frame { changes, ..Default::default() })
             .map_err(|error| error.context(self.path.display()))
     }
 
@@ -200,8 +207,11 @@ impl Disk {
 
     fn start_segment(&mut self) -> Result<()> {
         let at = Position { segment: self.end.segment + 1, offset: 0 };
-        let frame =
-            wire::Frame { changes: self.contents.restate(), previous_bytes: self.end.offset };
+        let frame = wire::Frame {
+            changes: self.contents.restate(),
+            previous_bytes: self.end.offset,
+            has_successor: false,
+        };
         let payload = [&MAGIC[..], &VERSION.to_be_bytes(), &frame.encode_to_vec()].concat();
         let (bytes, path) = (frame::encode(&payload, at), self.path.join(UNNUMBERED));
         let file =
@@ -210,6 +220,14 @@ impl Disk {
         file.sync_all()?;
         fs::rename(path, self.path_of(at.segment))?;
         self.dir.sync_all()?;
+        if let Some(former) = self.segments.get(&self.end.segment) {
+            let farewell = wire::Frame { has_successor: true, ..Default::default() };
+            former.write_all_at(
+                &frame::encode(&farewell.encode_to_vec(), self.end),
+                self.end.offset,
+            )?;
+            former.sync_data()?;
+        }
         self.segments.insert(at.segment, file);
         self.end = Position { offset: bytes.len() as u64, ..at };
         self.allocated = self.end.offset;

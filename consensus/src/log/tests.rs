@@ -139,12 +139,14 @@ fn only_purged_segments_may_be_missing() {
     write_each(dir.path(), &entries);
     let paths = segments(dir.path());
     assert_eq!(paths.len(), 3);
-    for path in &paths[..2] {
+    for path in &paths {
         let sound = fs::read(path).unwrap();
         fs::remove_file(path).unwrap();
         assert_eq!(refusal(dir.path()), Some(ErrorKind::Corrupt));
-        fs::write(path, &sound[..6 << 20]).unwrap();
-        assert_eq!(refusal(dir.path()), Some(ErrorKind::Corrupt));
+        if Some(path) != paths.last() {
+            fs::write(path, &sound[..6 << 20]).unwrap();
+            assert_eq!(refusal(dir.path()), Some(ErrorKind::Corrupt));
+        }
         fs::write(path, sound).unwrap();
     }
     Disk::open(dir.path(), false).unwrap().write([Change::Purge(entries[2].log_id)]).unwrap();

@@ -135,15 +135,10 @@ impl Quorum {
 
     /// Resolves if the member stops for good, as on a disk error or a newer format.
     pub async fn failure(&self) -> Error {
-        let mut metrics = self.0.raft.metrics();
-        let fatal = loop {
-            if let Err(fatal) = &metrics.borrow_watched().running_state {
-                break fatal.clone();
-            }
-            if metrics.changed().await.is_err() {
-                break Fatal::Panicked;
-            }
-        };
+        // Not the full metrics, which change with every entry.
+        self.until(|_| None::<()>).await;
+        let state = self.0.raft.metrics().borrow_watched().running_state.clone();
+        let fatal = state.err().unwrap_or(Fatal::Panicked);
         let cause = match (self.0.fault.get(), fatal) {
             (Some(cause), _) => cause,
             (None, _) if self.0.stopping.is_cancelled() => pending().await,

@@ -4,12 +4,16 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use smallvec::SmallVec;
 
 /// What the cache and the allocator spend on a key beyond its bytes and its value's.
-const ENTRY_BYTES: usize = 200;
+const ENTRY_BYTES: usize = 120;
+
+/// Most fit in place, and a value is copied out: a lookup then misses the processor's cache least.
+type Key = SmallVec<[u8; 24]>;
 
 pub struct Recent {
-    values: Cache<Box<[u8]>, Bytes, BySize>,
+    values: Cache<Key, Box<[u8]>, BySize>,
     version: RwLock<Version>,
 }
 
@@ -29,14 +33,14 @@ impl Recent {
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Bytes> {
-        self.values.get(key)
+        self.values.get(key).map(Bytes::from)
     }
 
     /// Keeps a value that was read from the database after `version` began, unless that has ended.
-    pub fn fill(&self, key: &[u8], value: Bytes, version: Version) {
+    pub fn fill(&self, key: &[u8], value: &[u8], version: Version) {
         let now = self.version.read();
         if *now == version {
-            self.values.insert(key.into(), value);
+            self.values.insert(key.into(), value.into());
         }
     }
 
@@ -50,7 +54,7 @@ impl Recent {
         let stored = store().inspect_err(|_| self.values.clear());
         for (key, write) in writes.into_iter().take_while(|_| stored.is_ok()) {
             match write {
-                Some(value) => self.values.insert(key[..].into(), value),
+                Some(value) => self.values.insert(key[..].into(), value[..].into()),
                 None => drop(self.values.remove(&key[..])),
             }
         }
@@ -67,8 +71,8 @@ impl Recent {
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Box<[u8]>, Bytes> for BySize {
-    fn weight(&self, key: &Box<[u8]>, value: &Bytes) -> u64 {
+impl Weighter<Key, Box<[u8]>> for BySize {
+    fn weight(&self, key: &Key, value: &Box<[u8]>) -> u64 {
         (ENTRY_BYTES + key.len() + value.len()) as u64
     }
 }

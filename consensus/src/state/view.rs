@@ -108,7 +108,7 @@ impl View for &Reader<'_> {
         self.step()?;
         let Moment::Latest(recent, version) = self.moment else { return self.stored(key) };
         let value = match recent.get(key) {
-            None => self.stored(key)?.inspect(|value| recent.fill(key, value.clone(), version)),
+            None => self.stored(key)?.inspect(|value| recent.fill(key, value, version)),
             cached => cached,
         };
         self.check_moment().map(|()| value)
@@ -167,5 +167,36 @@ impl<V: Edit> Edit for MachineKeys<V> {
     fn delete(&mut self, mut key: Vec<u8>) {
         key.insert(0, MACHINE_PREFIX);
         self.0.delete(key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::ControlFlow;
+
+    use super::*;
+
+    #[test]
+    fn a_reader_shows_nothing_of_a_change_that_overtakes_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let (db, recent) = (DB::open_default(dir.path()).unwrap(), Recent::new(1 << 20));
+        let set = |value: Option<&'static str>| {
+            let store = || {
+                let during = Reader::of_memory(&db, &recent);
+                let before = (&during).get(b"k");
+                value.map_or_else(|| db.delete("k"), |value| db.put("k", value))?;
+                assert_eq!((&during).get(b"k"), before);
+                Ok::<_, rocksdb::Error>(())
+            };
+            recent.change([("k".into(), value.map(Bytes::from))], store).unwrap();
+        };
+        for value in [Some("first"), Some("second"), None] {
+            let (overtaken, version) = (Reader::of_memory(&db, &recent), recent.version().unwrap());
+            set(value);
+            recent.fill(b"k", b"stale", version);
+            assert!((&overtaken).get(b"k").is_err() && overtaken.gave_up());
+            assert!((&overtaken).scan(b"a", b"z", &mut |_, _| Ok(ControlFlow::Break(()))).is_err());
+            assert_eq!((&Reader::of_memory(&db, &recent)).get(b"k"), Ok(value.map(Bytes::from)));
+        }
     }
 }

@@ -93,9 +93,11 @@ impl<'a> Relay<'a> {
     pub fn until_input(&mut self, upstream: &Peer) -> Result<()> {
         while !self.pending.is_empty() {
             let has_room = self.pending.len() < MAX_PENDING;
-            if has_room && upstream.has_buffered()
-                || self.wait(has_room.then_some((upstream.socket, PollFlags::IN)))?
-            {
+            if has_room && upstream.has_buffered() {
+                let has_ack = self.downstream.has_input_within(Duration::ZERO);
+                return if has_ack == Ok(false) { Ok(()) } else { self.relay() };
+            }
+            if self.wait(has_room.then_some((upstream.socket, PollFlags::IN)))? {
                 break;
             }
         }

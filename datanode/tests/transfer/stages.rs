@@ -123,3 +123,18 @@ async fn a_damaged_replica_is_not_copied() {
     assert_eq!(transfer(&cluster, 1, 2).await.unwrap_err().kind(), ErrorKind::Corrupt);
     assert!(cluster.replica_files(2).is_empty());
 }
+
+#[tokio::test]
+async fn a_stream_is_stored_whole_however_its_packets_are_batched() {
+    let bytes = noise(4_000_000);
+    // As Java streams; with a partial chunk sent again each time; and small flushes.
+    for (step, length, count) in [(64_512, 64_512, 60), (40_960, 41_000, 40), (512, 700, 1500)] {
+        let cluster = Cluster::start(3).await;
+        let mut pipeline = Pipeline::open(&cluster, &[1, 2, 3], write(1)).await;
+        let ranges: Vec<_> = (0..count).map(|it| it * step..it * step + length).collect();
+        pipeline.stream(&bytes, &ranges).await.unwrap();
+        let sent = &bytes[..ranges[count - 1].end];
+        pipeline.finish(sent).await;
+        assert_finalized(&cluster, &[1, 2, 3], 1, sent).await;
+    }
+}

@@ -101,6 +101,21 @@ impl Pipeline {
         ack.check(7, self.nodes).map_err(|(_, cause)| cause)
     }
 
+    /// Sends all the packets before it takes their acks.
+    pub async fn stream(&mut self, bytes: &[u8], ranges: &[Range<usize>]) -> Result<()> {
+        let mut out = Vec::new();
+        for (sequence, range) in (0..).zip(ranges) {
+            let (offset, data, mut sums) = (range.start as u64, &bytes[range.clone()], vec![]);
+            self.checksum.put_sums(data, &mut sums);
+            Packet { sequence, offset, sums: &sums, data, ..Packet::default() }.put(0, &mut out);
+        }
+        self.wire.0.write_all(&out).await.unwrap();
+        for sequence in 0..ranges.len() as i64 {
+            self.wire.message::<Ack>().await.check(sequence, self.nodes).map_err(|(_, it)| it)?;
+        }
+        Ok(())
+    }
+
     pub async fn finish(mut self, bytes: &[u8]) {
         let ack = self.wire.exchange(8, self.checksum, bytes, bytes.len()..bytes.len(), true).await;
         ack.check(8, self.nodes).unwrap();

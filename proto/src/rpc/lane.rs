@@ -1,13 +1,18 @@
 //! Runs the small calls of one connection in one task. Those that are ready together are then
 //! answered together, with one write, and no other thread is woken for them.
 
+use std::future::{pending, poll_fn};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
 use futures::StreamExt;
-use futures::future::{BoxFuture, pending};
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 
-/// A larger request is worth a task, which may have a core of its own.
+/// A larger request, or a call that runs for longer at a stretch, gets a task and perhaps a core.
 const SMALL_BYTES: usize = 16 << 10;
+const SHORT_TURN: Duration = Duration::from_micros(200);
 
 type Work = BoxFuture<'static, ()>;
 
@@ -32,12 +37,12 @@ impl Lane {
 async fn run(mut queue: mpsc::UnboundedReceiver<Work>) {
     // A set that has polled all its members wakes itself, and so another thread. This one is
     // never polled again.
-    let mut running = FuturesUnordered::from_iter([Box::pin(pending()) as Work]);
+    let mut running = FuturesUnordered::from_iter([while_short(Box::pin(pending()))]);
     loop {
         tokio::select! {
             biased;
             call = queue.recv() => match call {
-                Some(call) => running.push(call),
+                Some(call) => running.push(while_short(call)),
                 None => break,
             },
             _ = running.next() => {}
@@ -45,6 +50,19 @@ async fn run(mut queue: mpsc::UnboundedReceiver<Work>) {
     }
     while running.len() > 1 {
         running.next().await;
+    }
+}
+
+async fn while_short(mut call: Work) {
+    let is_long = poll_fn(|cx| {
+        let started = Instant::now();
+        match call.as_mut().poll(cx) {
+            Poll::Pending if started.elapsed() < SHORT_TURN => Poll::Pending,
+            progress => Poll::Ready(progress.is_pending()),
+        }
+    });
+    if is_long.await {
+        tokio::spawn(call);
     }
 }
 

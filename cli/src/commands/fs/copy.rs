@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use basalt_client::{CreateOptions, FileReader, FileSystem, FileWriter};
 use bytes::Bytes;
 use futures::FutureExt;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -126,17 +126,23 @@ pub async fn get(fs: &FileSystem, path: &str, local: &Path, force: bool) -> Resu
     unless_interrupted(fetch).await
 }
 
-/// The writes block. That holds up only the command's own thread, and saves a copy of every byte.
-async fn download(mut reader: FileReader, mut sink: &File, name: &str) -> Result<()> {
-    loop {
-        let piece = reader.fill_buf().await?;
-        if piece.is_empty() {
-            return Ok(());
+/// One thread writes while another receives and verifies.
+async fn download(mut reader: FileReader, sink: &File, name: &str) -> Result<()> {
+    let unwritable = || format!("cannot write {name}");
+    let mut sink = sink.try_clone().with_context(unwritable)?;
+    let (sender, mut pieces) = mpsc::channel::<Bytes>(READS_AHEAD);
+    let writing = tokio::task::spawn_blocking(move || {
+        std::iter::from_fn(|| pieces.blocking_recv()).try_for_each(|piece| sink.write_all(&piece))
+    });
+    let read = loop {
+        match reader.read_bytes().await {
+            Ok(piece) if !piece.is_empty() && sender.send(piece.clone()).await.is_ok() => {}
+            end => break end,
         }
-        sink.write_all(piece).with_context(|| format!("cannot write {name}"))?;
-        let length = piece.len();
-        reader.consume(length);
-    }
+    };
+    drop(sender);
+    writing.await?.with_context(unwritable)?;
+    Ok(read.map(drop)?)
 }
 
 /// Turns Ctrl-C and SIGTERM into an error, so that what `work` has begun is cleared away.
