@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Either};
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 
@@ -36,13 +36,13 @@ impl Lane {
 
 async fn run(mut queue: mpsc::UnboundedReceiver<Work>) {
     // A set that has polled all its members wakes itself, and so another thread. This one is
-    // never polled again.
-    let mut running = FuturesUnordered::from_iter([while_short(Box::pin(pending()))]);
+    // never polled again, and never leaves: an empty set would make the loop spin.
+    let mut running = FuturesUnordered::from_iter([Either::Left(pending())]);
     loop {
         tokio::select! {
             biased;
             call = queue.recv() => match call {
-                Some(call) => running.push(while_short(call)),
+                Some(call) => running.push(Either::Right(while_short(call))),
                 None => break,
             },
             _ = running.next() => {}

@@ -32,11 +32,11 @@ pub struct Slot {
 
 /// A row's first bytes, padded with zeros. Where two differ, their rows are in the same order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RowStart([u32; 3]);
+pub struct RowStart([u32; 2]);
 
 impl RowStart {
     pub fn of(row: &[u8]) -> Self {
-        let mut words = [[0; 4]; 3];
+        let mut words = [[0; 4]; 2];
         let (bytes, length) = (words.as_flattened_mut(), row.len().min(size_of::<Self>()));
         bytes[..length].copy_from_slice(&row[..length]);
         Self(words.map(u32::from_be_bytes))
