@@ -1,0 +1,98 @@
+//! Real clusters under faults and power cuts, judged by what their clients saw.
+
+mod audit;
+mod clients;
+mod disk;
+mod lab;
+mod load;
+mod network;
+mod operator;
+mod power;
+mod record;
+mod rounds;
+mod schedule;
+mod soak;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(about)]
+enum Command {
+    /// Rounds of mixed faults
+    Mixed(Series),
+    /// Rounds of power cuts. Each seed in 18 takes another job, in a quiet cluster or a busy one.
+    Power(Series),
+    /// A long load on fixed keys, under which memory, descriptors and disk use must level off
+    Soak {
+        #[arg(long, default_value_t = 30)]
+        minutes: u32,
+    },
+    /// One round, in namespaces that are its own
+    #[command(subcommand, hide = true)]
+    Round(Kind),
+}
+
+#[derive(Subcommand)]
+enum Kind {
+    Mixed(Round),
+    Power(Round),
+}
+
+#[derive(Args)]
+struct Series {
+    /// The first round's seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[arg(long, default_value_t = 18)]
+    rounds: u64,
+    /// The faults or cuts in each round
+    #[arg(long, default_value_t = 20)]
+    faults: usize,
+    /// How many rounds run at once
+    #[arg(long, default_value = "1")]
+    jobs: NonZeroUsize,
+    /// Have Hadoop's and HBase's clients take part, beside the SDK
+    #[arg(long)]
+    java: bool,
+}
+
+#[derive(Args)]
+struct Round {
+    seed: u64,
+    faults: usize,
+    class_path: Option<String>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    // Whichever task finds a promise broken ends the round, and leaves the logs as they are.
+    std::panic::set_hook(Box::new(|panic| fail(panic)));
+    run(Command::parse()).await.unwrap_or_else(|cause| fail(format!("{cause:#}")));
+    ExitCode::SUCCESS
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Mixed(series) => rounds::run("mixed", &series).await,
+        Command::Power(series) => rounds::run("power", &series).await,
+        Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
+        Command::Round(kind) => {
+            match kind {
+                Kind::Mixed(round) => schedule::run(&round).await?,
+                Kind::Power(round) => power::run(&round).await?,
+            }
+            record::print_tally();
+            Ok(())
+        }
+    }
+}
+
+fn fail(cause: impl std::fmt::Display) -> ! {
+    note!("{}{cause}", record::FAILED);
+    std::process::exit(1)
+}

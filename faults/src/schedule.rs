@@ -1,0 +1,205 @@
+//! A round of mixed faults: episodes of up to three at once, chosen by the seed.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use self::Fault::*;
+use crate::disk::Condition;
+use crate::lab::Lab;
+use crate::load::Load;
+use crate::network::{Link, NODES};
+use crate::operator::Operator;
+use crate::{Round, audit, note, record};
+
+/// So that no step is as long as the half hour for which HBase's nonces last.
+const MOST_CLOCK_SECONDS: i32 = 12 * 60;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    /// The node starts again at once.
+    Crash,
+    PowerCut,
+    Freeze,
+    Isolation,
+    /// The node and the next are cut off from the other three.
+    Partition,
+    /// Only the link between the node and the next is cut.
+    BrokenLink,
+    Deafness,
+    Muteness,
+    /// Only blocks reach the node, or leave it.
+    CallsCut,
+    Delay,
+    ClockStep,
+    NearlyFullDisk,
+    FullDisk,
+    IoErrors,
+    Wipe,
+    FlipsInReplicas,
+    /// The node restarts on what is left, if it will. Afterwards its disk is replaced.
+    FlipsAnywhere,
+}
+
+const PASSING: &[Fault] = &[
+    Kill,
+    Crash,
+    PowerCut,
+    Freeze,
+    Isolation,
+    Partition,
+    BrokenLink,
+    Deafness,
+    Muteness,
+    CallsCut,
+    Delay,
+    ClockStep,
+    NearlyFullDisk,
+    FullDisk,
+];
+/// These destroy a copy, so they come one at a time, and the cluster may mend in between.
+const DESTRUCTIVE: &[Fault] = &[IoErrors, Wipe, FlipsInReplicas, FlipsAnywhere];
+
+struct Episode {
+    faults: Vec<(Fault, usize)>,
+    length: Duration,
+}
+
+pub async fn run(round: &Round) -> Result<()> {
+    let mut random = StdRng::seed_from_u64(round.seed);
+    let episodes = plan(round.faults, &mut random);
+    let sizes = [("flush", [32, 128]), ("split", [128, 512]), ("log", [128, 1024])];
+    let sizes = sizes.map(|(name, [least, most])| {
+        format!("regionserver.{name}_size={}KiB", random.random_range(least..=most))
+    });
+    note!("{sizes:?}");
+    let mut lab = Lab::start(random, &sizes.each_ref().map(String::as_str)).await?;
+    let load = Load::start(&mut lab, &["b", "c", "e", "g"], round.class_path.as_deref()).await?;
+    let operator = Operator::start(&lab.observer, &mut lab.random);
+    for episode in episodes {
+        load.progress(&mut lab).await?;
+        episode.play(&mut lab).await?;
+    }
+    operator.stop().await?;
+    audit::everything(&mut lab, load).await
+}
+
+fn plan(mut faults: usize, random: &mut StdRng) -> Vec<Episode> {
+    let (mut episodes, mut deck) = (Vec::new(), Vec::new());
+    while faults > 0 {
+        let mut nodes: Vec<_> = (0..NODES).collect();
+        nodes.shuffle(random);
+        nodes.truncate(faults.min(*[1, 1, 2, 2, 3].choose(random).expect("there are some")));
+        let mut chosen: Vec<(Fault, usize)> = Vec::new();
+        for node in nodes {
+            if deck.is_empty() {
+                deck = [PASSING, DESTRUCTIVE].concat();
+                deck.shuffle(random);
+            }
+            let destroys = chosen.iter().any(|(fault, _)| DESTRUCTIVE.contains(fault));
+            let fits = |fault: &mut Fault| !(destroys && DESTRUCTIVE.contains(fault));
+            chosen.extend(deck.pop_if(fits).map(|fault| (fault, node)));
+        }
+        faults -= chosen.len();
+        let length = Duration::from_millis(random.random_range(2000..8000));
+        episodes.push(Episode { faults: chosen, length });
+    }
+    episodes
+}
+
+impl Episode {
+    async fn play(&self, lab: &mut Lab) -> Result<()> {
+        for &(fault, node) in &self.faults {
+            note!("{fault:?} of node {}", node + 1);
+            record::count(format!("faults: {fault:?}"));
+            fault.inject(node, lab)?;
+            sleep(Duration::from_millis(lab.random.random_range(0..1000))).await;
+        }
+        sleep(self.length).await;
+        note!("the faults end");
+        lab.network.heal();
+        for &(fault, node) in &self.faults {
+            fault.end(node, lab)?;
+        }
+        if self.faults.iter().any(|(fault, _)| DESTRUCTIVE.contains(fault)) {
+            audit::is_whole(lab).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Fault {
+    fn inject(self, node: usize, lab: &mut Lab) -> Result<()> {
+        let next = (node + 1) % NODES;
+        let is_across = |from, to, side: &[usize]| side.contains(&from) != side.contains(&to);
+        let around = |from, to| is_across(from, to, &[node]);
+        match self {
+            Kill | PowerCut | Wipe => lab.kill(node)?,
+            Crash => {
+                lab.kill(node)?;
+                lab.node(node).start();
+            }
+            Freeze => lab.node(node).signal(Signal::STOP),
+            Isolation => lab.network.set(Link::Cut, around),
+            Partition => lab.network.set(Link::Cut, |from, to| is_across(from, to, &[node, next])),
+            BrokenLink => {
+                lab.network.set(Link::Cut, |from, to| [(from, to), (to, from)].contains(&(node, next)))
+            }
+            Deafness => lab.network.set(Link::Cut, |_, to| to == node),
+            Muteness => lab.network.set(Link::Cut, |from, _| from == node),
+            CallsCut => lab.network.set(Link::BlocksOnly, around),
+            Delay => {
+                let delay = Duration::from_millis(lab.random.random_range(10..400));
+                lab.network.set(Link::Slow(delay), around);
+            }
+            ClockStep => {
+                let seconds = lab.random.random_range(-MOST_CLOCK_SECONDS..=MOST_CLOCK_SECONDS);
+                note!("its clock is {seconds} s ahead");
+                lab.set_clock(node, seconds)?;
+            }
+            NearlyFullDisk => lab.disks[node].set_condition(Condition::NearlyFull),
+            FullDisk => lab.disks[node].set_condition(Condition::Full),
+            IoErrors => {
+                let odds = lab.random.random_range(5..200);
+                lab.disks[node].set_condition(Condition::Failing(odds));
+            }
+            FlipsInReplicas => {
+                note!("{:?}", lab.disks[node].flip_bits(20, |path| audit::block_of(path).is_some()))
+            }
+            FlipsAnywhere => {
+                lab.kill(node)?;
+                let is_other = |path: &Path| audit::block_of(path).is_none();
+                note!("{:?}", lab.disks[node].flip_bits(3, is_other));
+                lab.node(node).start();
+            }
+        }
+        Ok(())
+    }
+
+    fn end(self, node: usize, lab: &mut Lab) -> Result<()> {
+        lab.disks[node].set_condition(Condition::Sound);
+        match self {
+            Freeze => lab.node(node).signal(Signal::CONT),
+            // A node may stop at a disk error, or give the disk up until its next start.
+            Kill | PowerCut | FullDisk | IoErrors | Wipe | FlipsAnywhere => {
+                lab.kill(node)?;
+                match self {
+                    PowerCut => lab.disks[node].lose_power(),
+                    IoErrors if lab.random.random() => lab.disks[node].lose_power(),
+                    Wipe | FlipsAnywhere => lab.disks[node].wipe(),
+                    _ => {}
+                }
+                lab.node(node).start();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
