@@ -79,8 +79,11 @@ impl Network {
         Ok(Self { switch, sites })
     }
 
-    pub fn set_link(&self, from: usize, to: usize, link: Link) {
-        self.switch.links.lock()[from][to] = link;
+    /// Sets the links between nodes for which `is_chosen(from, to)`.
+    pub fn set(&self, link: Link, is_chosen: impl Fn(usize, usize) -> bool) {
+        for (from, links) in self.switch.links.lock()[..NODES].iter_mut().enumerate() {
+            (0..NODES).filter(|&to| is_chosen(from, to)).for_each(|to| links[to] = link);
+        }
     }
 
     pub fn heal(&self) {

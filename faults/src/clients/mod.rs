@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use self::java::Java;
 pub use self::sdk::Sdk;
-use crate::note;
+use crate::{note, record};
 
 pub const TABLE: &str = "faults";
 /// Small, so that streams cross blocks.
@@ -49,6 +49,10 @@ pub fn pattern(from: u64, length: u64) -> Vec<u8> {
     (from..from + length).map(|place| (place % 251) as u8).collect()
 }
 
+fn describe(file: &[u8]) -> Vec<String> {
+    vec![file.len().to_string(), crc32fast::hash(file).to_string()]
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// The words of the answer.
@@ -64,6 +68,17 @@ pub enum Outcome {
 impl Outcome {
     pub fn is_done(&self) -> bool {
         matches!(self, Self::Done(_))
+    }
+
+    /// What a read of a file of this length must answer.
+    pub fn read_of(length: u64) -> Self {
+        Self::Done(describe(&pattern(0, length)))
+    }
+
+    /// The length that a read of a file found.
+    pub fn length(&self) -> Option<u64> {
+        let Self::Done(words) = self else { return None };
+        words.first()?.parse().ok()
     }
 
     /// The answer of a read, as names with numbers.
@@ -88,8 +103,13 @@ impl Client {
             Self::Sdk(sdk) => sdk.call(call).await,
             Self::Java { program, lane } => program.call(*lane, call).await,
         };
-        if let Outcome::Refused(cause) = &outcome {
-            note!("{call} was refused: {cause}");
+        let by = if matches!(self, Self::Sdk(_)) { "the SDK" } else { "Java" };
+        match &outcome {
+            Outcome::Done(_) | Outcome::Clash => record::count(format!("calls by {by}, answered")),
+            Outcome::Refused(cause) | Outcome::Unknown(cause) => {
+                record::count(format!("calls by {by}, failed or timed out"));
+                note!("{call}, by {by}: {cause}");
+            }
         }
         outcome
     }

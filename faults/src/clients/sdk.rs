@@ -6,7 +6,7 @@ use basalt_client::{
 };
 use futures::TryStreamExt;
 
-use super::{BLOCK_BYTES, Call, Outcome, TABLE, pattern};
+use super::{BLOCK_BYTES, Call, Outcome, TABLE, describe, pattern};
 
 pub struct Sdk {
     table: Table,
@@ -66,10 +66,7 @@ impl Sdk {
             Call::Sync => writer.as_mut().expect(OPEN).sync().await?,
             Call::Close => writer.take().expect(OPEN).close().await?,
             Call::Recover(path) => files.recover_lease(path).await?,
-            Call::Read(path) => {
-                let bytes = files.read(path).await?;
-                return Ok(vec![bytes.len().to_string(), crc32fast::hash(&bytes).to_string()]);
-            }
+            Call::Read(path) => return Ok(describe(&files.read(path).await?)),
             Call::Rename(from, to) => files.rename(from, to).await?,
             Call::Remove(path) => files.remove(path).await?,
             Call::List(path) => {

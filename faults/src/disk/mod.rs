@@ -72,11 +72,11 @@ impl Disk {
         self.state.lock().tree.files().into_iter().map(|(path, _)| path).collect()
     }
 
-    /// Flips a bit in each of `count` files below `directory`, and names them.
-    pub fn flip_bits(&self, directory: &str, count: usize) -> Vec<PathBuf> {
+    /// Flips a bit in each of `count` of the files that may be chosen, and names them.
+    pub fn flip_bits(&self, count: usize, may_choose: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
         let State { tree, random, .. } = &mut *self.state.lock();
         let mut files = tree.files();
-        files.retain(|(path, _)| path.starts_with(directory));
+        files.retain(|(path, _)| may_choose(path));
         let chosen: Vec<_> = files.sample(random, count).collect();
         let flip = |(path, inode): &(PathBuf, u64)| {
             tree.file(*inode).expect("it is a file").flip_a_bit(random);

@@ -4,10 +4,13 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::watch;
 
+use crate::network::NODES;
+
 #[derive(Default)]
 pub struct Supply {
     planned: Mutex<Option<Cut>>,
     is_off: watch::Sender<bool>,
+    syncs: Mutex<[usize; NODES]>,
 }
 
 pub struct Cut {
@@ -36,7 +39,14 @@ impl Supply {
         self.is_off.send_replace(false);
     }
 
+    /// How many there have been on one disk, or on all.
+    pub fn syncs(&self, disk: Option<usize>) -> usize {
+        let syncs = self.syncs.lock();
+        disk.map_or(syncs.iter().sum(), |disk| syncs[disk])
+    }
+
     pub(super) fn lasts_through_sync(&self, disk: usize) -> bool {
+        self.syncs.lock()[disk] += 1;
         let mut planned = self.planned.lock();
         match planned.as_mut().filter(|cut| cut.counting.is_none_or(|counted| counted == disk)) {
             Some(Cut { after_syncs: 0, .. }) => self.carry_out(&mut planned),
