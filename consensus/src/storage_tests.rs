@@ -97,15 +97,20 @@ async fn a_log_longer_than_memory_holds_is_read_whole_or_in_bounded_batches() {
 }
 
 #[tokio::test]
-async fn time_does_not_go_back_with_a_new_leaders_clock_or_a_restart() {
+async fn a_step_of_the_wall_clock_expires_no_receipt_and_does_not_outlast_its_correction() {
+    const YEAR_MS: i64 = 365 * 24 * 60 * 60 * 1000;
+    let once = |index, now_ms| {
+        let (session, body) = (vec![1; 16].into(), "a".into());
+        let command = wire::Command { now_ms, session, serial: 1, body, ..Default::default() };
+        Entry { payload: EntryPayload::Normal(command), ..entry(index, 0, "") }
+    };
     let dir = tempfile::tempdir().unwrap();
     let (state, mut applier) = open_state(dir.path());
-    apply(&mut applier, entry(1, 500, "a")).await;
-    state.close().unwrap();
-
-    let (state, mut applier) = open_state(dir.path());
-    apply(&mut applier, entry(2, 400, "b")).await;
-    assert_eq!(state.read(|view| view.get(b"b")).await, Ok(Some("500".into())));
+    for entry in [once(1, 500), once(2, YEAR_MS), entry(3, 400, "b")] {
+        apply(&mut applier, entry).await;
+    }
+    assert_eq!(state.read(|view| view.get(b"a")).await, Ok(Some("500".into())));
+    assert_eq!(state.read(|view| view.get(b"b")).await, Ok(Some("400".into())));
 }
 
 #[tokio::test]

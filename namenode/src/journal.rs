@@ -29,23 +29,28 @@ pub struct Journal {
 impl Journal {
     /// Logs and applies a caller's edit.
     pub async fn edit(&self, call: &Call, op: impl Into<Op>) -> Result<Reply> {
-        self.propose(call.id.clone(), call.caller.clone(), op.into()).await
+        self.propose(call.id.clone(), command(call.caller.clone(), op)).await
+    }
+
+    /// The same, but if it meets an open file it fails with `Busy`, and can be made again.
+    pub async fn edit_patiently(&self, call: &Call, op: impl Into<Op>) -> Result<Reply> {
+        let command = Command { is_patient: true, ..command(call.caller.clone(), op) };
+        self.propose(call.id.clone(), command).await
     }
 
     /// Logs and applies an edit of the leader's own, which must be safe to repeat.
     pub async fn edit_as_leader(&self, op: impl Into<Op>) -> Result<()> {
-        self.propose(None, Caller::system(), op.into()).await.map(drop)
+        self.propose(None, command(Caller::system(), op)).await.map(drop)
     }
 
     /// A number that is higher than any that this or an earlier leader has been given.
     pub async fn take_ticket(&self) -> Result<u64> {
-        let reply = self.propose(None, Caller::system(), StartTrim {}.into()).await?;
+        let reply = self.propose(None, command(Caller::system(), StartTrim {})).await?;
         let stamped = reply.value.and_then(|value| LocatedBlock::try_from(value).ok()?.block);
         stamped.map(|block| block.stamp).ok_or_else(|| error!(Internal, "no ticket was given"))
     }
 
-    async fn propose(&self, id: Option<CallId>, caller: Caller, op: Op) -> Result<Reply> {
-        let command = Command { caller: Some(caller), op: Some(op) };
+    async fn propose(&self, id: Option<CallId>, command: Command) -> Result<Reply> {
         Ok(Reply::decode(self.quorum.propose(id, command.encode_to_vec()).await?)?)
     }
 
@@ -94,4 +99,8 @@ impl Journal {
             }
         }
     }
+}
+
+fn command(caller: Caller, op: impl Into<Op>) -> Command {
+    Command { caller: Some(caller), op: Some(op.into()), is_patient: false }
 }

@@ -1,10 +1,17 @@
-//! The wall clock, and pacing for retries.
+//! Clocks, and pacing for retries.
 
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
 /// Milliseconds since 1970 on this machine's wall clock.
 pub fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// Milliseconds on a clock of this process's, which cannot be set.
+pub fn steady_ms() -> i64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_millis() as i64
 }
 
 /// Pauses that start short, grow to half a second, and are spread so that callers do not march in

@@ -75,8 +75,8 @@ struct Inner {
 impl Quorum {
     /// Commits and applies `command`, or fails with `NotLeader` if this member cannot take it.
     ///
-    /// With an id, a repeat gets the saved reply and is not applied again; a refused command is
-    /// tried again. After `Unavailable` or `TimedOut`, the command may or may not take effect.
+    /// With an id, a repeat gets the saved reply or refusal, unless the refusal was transient.
+    /// After `Unavailable` or `TimedOut`, the command may or may not take effect.
     pub async fn propose(&self, id: Option<CallId>, command: Vec<u8>) -> Result<Bytes> {
         let (name, size) = (self.0.name, command.len());
         if size > MAX_MESSAGE_BYTES {
@@ -88,7 +88,7 @@ impl Quorum {
             session: session.map(|session| Bytes::copy_from_slice(&session)).unwrap_or_default(),
             serial: id.map_or(0, |id| id.serial),
             body: command.into(),
-            after_loss: false,
+            ..Default::default()
         };
         match timeout(COMMIT_TIMEOUT, self.0.proposals.submit(command)).await {
             Ok(Some(Ok(written))) => written.response,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use basalt_proto::time::steady_ms;
 use futures::{StreamExt, stream};
 use openraft::raft::WriteResult;
 use tokio::sync::{mpsc, oneshot};
@@ -12,6 +13,8 @@ use crate::{Raft, Types, wire};
 const BATCH_COMMANDS: usize = 128;
 /// The next batch gathers until this one is answered, but no longer than this, nor once it is full.
 const PATIENCE: Duration = Duration::from_millis(5);
+/// Others may have led since this member last did, and counted that time already.
+const LONGEST_LAP_MS: i64 = 1000;
 
 type Proposal = (wire::Command, oneshot::Sender<WriteResult<Types>>);
 
@@ -33,14 +36,14 @@ impl Proposals {
 }
 
 async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>) {
-    let mut batch = Vec::new();
+    let (mut batch, mut last_ms) = (Vec::new(), steady_ms());
     while queue.recv_many(&mut batch, BATCH_COMMANDS).await > 0 {
         let is_full = batch.len() == BATCH_COMMANDS;
-        let (commands, proposers): (Vec<_>, Vec<_>) =
+        let (mut commands, proposers): (Vec<wire::Command>, Vec<_>) =
             batch.drain(..).filter(|(_, proposer)| !proposer.is_closed()).unzip();
-        if commands.is_empty() {
-            continue;
-        }
+        let (Some(first), now_ms) = (commands.first_mut(), steady_ms()) else { continue };
+        first.elapsed_ms = (now_ms - last_ms).min(LONGEST_LAP_MS) as u32;
+        last_ms = now_ms;
         let Ok(results) = raft.client_write_many(commands).await else { return };
         let mut answering = Box::pin(async move {
             let mut results = results.zip(stream::iter(proposers));

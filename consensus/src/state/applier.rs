@@ -116,8 +116,8 @@ impl Core {
     ) -> Result<Result<Bytes>> {
         use ErrorKind::*;
 
-        let now_ms = self.progress.now_ms.max(command.now_ms);
-        self.progress.now_ms = now_ms;
+        let now_ms = command.now_ms;
+        self.progress.steady_ms += i64::from(command.elapsed_ms);
         if command.after_loss {
             let spare_until_ms = now_ms.saturating_add(SPARED_AFTER_LOSS_MS);
             self.machine.after_loss(&mut MachineKeys(batch), spare_until_ms)?;
@@ -126,19 +126,20 @@ impl Core {
         let mut receipts = Receipts { state: batch, progress: &mut self.progress };
         receipts.expire_some()?;
         let earlier = receipts.get(&command.session)?;
-        if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, now_ms)) {
+        let steady_ms = receipts.progress.steady_ms;
+        if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, steady_ms)) {
             return Ok(outcome);
         }
         receipts.state.keep();
         let outcome =
             self.machine.apply(&mut MachineKeys(&mut *receipts.state), now_ms, &command.body);
-        match &outcome {
-            Ok(reply) => receipts.save(command, reply.clone(), earlier.is_none()),
-            Err(error) => match error.kind() {
+        if let Err(error) = &outcome {
+            match error.kind() {
                 Io | Corrupt | NewerFormat | NoSpace | Internal => return Err(error.clone()),
                 _ => receipts.state.discard(),
-            },
+            }
         }
+        receipts.save(command, &outcome, earlier.is_none());
         Ok(outcome)
     }
 }

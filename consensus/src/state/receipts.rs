@@ -1,9 +1,9 @@
-//! Replies kept so that a repeated command is not applied again.
+//! Outcomes kept so that a repeated command is not applied again, nor one that has been refused.
 //!
 //! Each receipt has one review in a queue. Every command looks at the head of that queue, so expiry
 //! takes no scan and is the same on every member, however entries are batched.
 
-use basalt_proto::rpc::RECEIPT_LIFETIME;
+use basalt_proto::rpc::{Failure, RECEIPT_LIFETIME};
 use basalt_proto::{Result, error};
 use bytes::Bytes;
 use prost::Message;
@@ -25,9 +25,11 @@ pub struct Receipts<'a, E> {
 
 impl Receipt {
     /// The outcome of a `command` of its session, if that is a repeat.
-    pub fn answer(&self, command: &Command, now_ms: i64) -> Option<Result<Bytes>> {
-        if self.expires_ms <= now_ms || self.serial < command.serial {
+    pub fn answer(&self, command: &Command, steady_ms: i64) -> Option<Result<Bytes>> {
+        if self.expires_ms <= steady_ms || self.serial < command.serial {
             None
+        } else if self.serial == command.serial && self.is_refusal {
+            Some(Err(Failure::decode(self.reply.clone()).map_or_else(Into::into, Into::into)))
         } else if self.serial == command.serial {
             Some(Ok(self.reply.clone()))
         } else {
@@ -37,14 +39,18 @@ impl Receipt {
 }
 
 impl<E: Edit> Receipts<'_, E> {
-    pub fn save(&mut self, command: &Command, reply: Bytes, is_sessions_first: bool) {
-        if command.session.is_empty() {
-            return;
-        }
+    pub fn save(&mut self, command: &Command, outcome: &Result<Bytes>, is_sessions_first: bool) {
+        let reply = match outcome {
+            _ if command.session.is_empty() => return,
+            Ok(reply) => reply.clone(),
+            Err(passing) if passing.is_transient() => return,
+            Err(refusal) => Failure::from(refusal.clone()).encode_to_vec().into(),
+        };
         if is_sessions_first {
             self.schedule_review(command.session.clone());
         }
-        let receipt = Receipt { serial: command.serial, reply, expires_ms: self.a_lifetime_on() };
+        let (expires_ms, is_refusal) = (self.a_lifetime_on(), outcome.is_err());
+        let receipt = Receipt { serial: command.serial, reply, expires_ms, is_refusal };
         self.state.put(receipt_key(&command.session), receipt.encode_to_vec());
     }
 
@@ -53,13 +59,13 @@ impl<E: Edit> Receipts<'_, E> {
         for number in waiting.take(REVIEWS_PER_COMMAND) {
             let review: Bytes = required(self.state.get(&review_key(number))?)?;
             let Review { session, due_ms } = Review::decode(review)?;
-            if due_ms > self.progress.now_ms {
+            if due_ms > self.progress.steady_ms {
                 break;
             }
             self.state.delete(review_key(number));
             self.progress.first_review = number + 1;
             match self.get(&session)? {
-                Some(renewed) if renewed.expires_ms > self.progress.now_ms => {
+                Some(renewed) if renewed.expires_ms > self.progress.steady_ms => {
                     self.schedule_review(session);
                 }
                 _ => self.state.delete(receipt_key(&session)),
@@ -82,7 +88,7 @@ impl<E: Edit> Receipts<'_, E> {
     }
 
     fn a_lifetime_on(&self) -> i64 {
-        self.progress.now_ms.saturating_add(LIFETIME_MS)
+        self.progress.steady_ms.saturating_add(LIFETIME_MS)
     }
 }
 
@@ -107,7 +113,9 @@ mod tests {
 
     impl Receipts<'_, MemoryState> {
         fn earlier_outcome(&self, command: &Command) -> Result<Option<Result<Bytes>>> {
-            Ok(self.get(&command.session)?.and_then(|it| it.answer(command, self.progress.now_ms)))
+            Ok(self
+                .get(&command.session)?
+                .and_then(|it| it.answer(command, self.progress.steady_ms)))
         }
     }
 
@@ -116,23 +124,23 @@ mod tests {
         let progress = &mut Progress::default();
         let mut receipts = Receipts { state: MemoryState::default(), progress };
         for session in 0..6 {
-            receipts.save(&command(session, 1), "first".into(), true);
+            receipts.save(&command(session, 1), &Ok("first".into()), true);
         }
-        receipts.progress.now_ms = LIFETIME_MS - 1;
-        receipts.save(&command(0, 2), "second".into(), false);
+        receipts.progress.steady_ms = LIFETIME_MS - 1;
+        receipts.save(&command(0, 2), &Ok("second".into()), false);
         receipts.expire_some().unwrap();
         assert_eq!(receipts.earlier_outcome(&command(1, 1)), Ok(Some(Ok("first".into()))));
         assert_eq!(receipts.earlier_outcome(&command(1, 2)), Ok(None));
         let overtaken = receipts.earlier_outcome(&command(0, 1)).unwrap().unwrap();
         assert_eq!(overtaken.unwrap_err().kind(), ErrorKind::Expired);
 
-        receipts.progress.now_ms = LIFETIME_MS;
+        receipts.progress.steady_ms = LIFETIME_MS;
         receipts.expire_some().unwrap();
         assert_eq!(receipts.progress.first_review, 4);
         assert_eq!(receipts.earlier_outcome(&command(5, 1)), Ok(None));
         assert_eq!(receipts.earlier_outcome(&command(0, 2)), Ok(Some(Ok("second".into()))));
 
-        receipts.progress.now_ms = 2 * LIFETIME_MS;
+        receipts.progress.steady_ms = 2 * LIFETIME_MS;
         receipts.expire_some().unwrap();
         assert_eq!(receipts.state, MemoryState::default());
     }

@@ -76,13 +76,14 @@ async fn a_retry_is_applied_once_across_a_change_of_leader() {
 }
 
 #[tokio::test]
-async fn a_refusal_leaves_no_trace_and_a_fault_stops_the_member() {
+async fn a_refusal_is_final_and_changes_nothing_and_a_fault_stops_the_member() {
     let group = Group::start(1).await;
     let id = new_id();
     let refusal = group.propose(id.clone(), "refused").await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
+    // An earlier attempt arrives late, and would now succeed.
+    assert_eq!(group.propose(id, "n").await, Err(refusal));
     assert_eq!(group.read(keys).await, 0);
-    assert_eq!(group.propose(id, "n").await.unwrap(), "1");
 
     let quorum = group.hosts[0].quorum();
     assert!(quorum.propose(None, "fatal".into()).await.is_err());

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::master::{Checkpoint, Intent, MergeRegions};
-use basalt_proto::rpc::RECEIPT_LIFETIME;
 use basalt_proto::table::{KeyRange, MAX_RECEIPT_BYTES, Receipt, check_row_key};
 use basalt_proto::{Result, bail};
 use prost::Message;
@@ -61,10 +60,8 @@ impl Change<'_> {
         let mut pair = [region, &partner];
         pair.sort_by_key(|region| region.rows().start);
         let [lower, upper] = [self.image_of(pair[0])?, self.image_of(pair[1])?];
-        let checkpoint = merged(
-            [lower.checkpoint, upper.checkpoint].map(Option::unwrap_or_default),
-            self.now_ms,
-        );
+        let checkpoint =
+            merged([lower.checkpoint, upper.checkpoint].map(Option::unwrap_or_default));
         if checkpoint.encoded_len() > MAX_RECEIPT_BYTES {
             return self.cancel_merge(region.id);
         }
@@ -79,16 +76,13 @@ impl Change<'_> {
 }
 
 /// A session's later call supersedes its earlier; one call's mutations may be spread over both.
-fn merged([lower, upper]: [Checkpoint; 2], now_ms: i64) -> Checkpoint {
-    let oldest = now_ms.saturating_sub(RECEIPT_LIFETIME.as_millis() as i64);
+fn merged([lower, upper]: [Checkpoint; 2]) -> Checkpoint {
     let mut by_session = BTreeMap::<_, Receipt>::new();
-    for receipt in
-        lower.receipts.into_iter().chain(upper.receipts).filter(|it| it.time_ms >= oldest)
-    {
+    for receipt in lower.receipts.into_iter().chain(upper.receipts) {
         match by_session.get_mut(&receipt.session) {
             Some(kept) if kept.serial > receipt.serial => {}
             Some(kept) if kept.serial == receipt.serial => {
-                kept.time_ms = kept.time_ms.max(receipt.time_ms);
+                kept.age_ms = kept.age_ms.min(receipt.age_ms);
                 kept.applied.extend(receipt.applied);
                 kept.applied.sort_unstable();
                 kept.applied.dedup();

@@ -276,7 +276,7 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
     let receipt = |session: &'static str, serial, index| Receipt {
         session: session.into(),
         serial,
-        time_ms: 0,
+        age_ms: 0,
         applied: vec![index],
         outcomes: vec![Outcome { index, skipped: true, ..Outcome::default() }],
     };

@@ -21,7 +21,7 @@ use basalt_consensus::Edit;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::namenode::Reply;
 use basalt_proto::rpc::Empty;
-use basalt_proto::{Result, bail};
+use basalt_proto::{ErrorKind, Result, bail, error};
 use prost::Message;
 pub use writing::Writing;
 
@@ -76,7 +76,12 @@ pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Rep
     let before = Namespace(state).superblock()?;
     let caller = &command.caller.unwrap_or_default();
     let mut change = Change { state, now_ms, caller, counters: before, effects: Vec::new() };
-    let reply = dispatch(&mut change, op)?;
+    let reply = dispatch(&mut change, op).map_err(|refusal| match refusal.kind() {
+        ErrorKind::FileBusy | ErrorKind::RecoveryInProgress if command.is_patient => {
+            error!(Busy, "{refusal}")
+        }
+        _ => refusal,
+    })?;
     if change.counters != before {
         change.state.put(keys::superblock(), change.counters.encode_to_vec());
     }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{NameNode, admit};
 use crate::access::WRITE;
-use crate::commands;
+use crate::commands::{self, command::Op};
 use crate::journal::Call;
 
 /// How long a new writer waits for the last one's file to close, before it is told to try again.
@@ -18,7 +18,7 @@ impl NameNode {
     pub(super) async fn create(&self, call: &Call, op: Create) -> Result<Reply> {
         let path = op.path.clone();
         let create = admit::create(op, &self.blocks.config)?;
-        self.once_closed(call, &path, || self.journal.edit(call, create.clone())).await
+        self.once_closed(call, &path, || async { create.clone() }).await
     }
 
     pub(super) async fn append(&self, call: &Call, op: Append) -> Result<Reply> {
@@ -28,7 +28,7 @@ impl NameNode {
             let sighting =
                 if new_block { None } else { self.blocks.sight_for_append(call, &path).await };
             let (path, holder) = (path.clone(), holder.clone());
-            self.journal.edit(call, commands::Append { path, holder, new_block, sighting }).await
+            commands::Append { path, holder, new_block, sighting }
         };
         self.once_closed(call, &path, attempt).await
     }
@@ -37,41 +37,31 @@ impl NameNode {
         let (path, length) = (admit::path(&op.path)?, op.length);
         let attempt = || async {
             let sighting = self.blocks.sight(call, &path, length, |_, _, _| true).await;
-            self.journal
-                .edit(call, commands::Truncate { path: path.clone(), length, sighting })
-                .await
+            commands::Truncate { path: path.clone(), length, sighting }
         };
         self.once_closed(call, &path, attempt).await
     }
 
-    /// Makes an edit that needs a closed file. It tries once more if it meets a recovery, or a
-    /// lapsed lease, for which it starts one.
-    async fn once_closed<F: Future<Output = Result<Reply>>>(
+    /// Makes an edit that needs a closed file. If it meets an open one, it waits for any recovery,
+    /// starting one if the lease has lapsed, and tries once more.
+    async fn once_closed<F: Future<Output: Into<Op> + Send>>(
         &self,
         call: &Call,
         path: &str,
-        attempt: impl Fn() -> F,
+        edit: impl Fn() -> F,
     ) -> Result<Reply> {
-        let refusal = match attempt().await {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::FileBusy | ErrorKind::RecoveryInProgress) =>
-            {
-                error
-            }
+        match self.journal.edit_patiently(call, edit().await).await {
+            Err(open) if open.kind() == ErrorKind::Busy => {}
             outcome => return outcome,
-        };
-        let file = self.inode(call, path).await?.id;
-        match self.leases.lapsed_holder(file) {
-            Some(holder) => {
-                self.journal
-                    .edit_as_leader(commands::Abandon { file, holder: holder.to_string() })
-                    .await?;
-            }
-            None if refusal.kind() == ErrorKind::FileBusy => return Err(refusal),
-            None => {}
         }
-        self.await_recovery(file, call.deadline.min(Instant::now() + RECOVERY_WAIT)).await?;
-        attempt().await
+        if let Ok(file) = self.inode(call, path).await.map(|inode| inode.id) {
+            if let Some(holder) = self.leases.lapsed_holder(file) {
+                let holder = holder.to_string();
+                self.journal.edit_as_leader(commands::Abandon { file, holder }).await?;
+            }
+            self.await_recovery(file, call.deadline.min(Instant::now() + RECOVERY_WAIT)).await?;
+        }
+        self.journal.edit(call, edit().await).await
     }
 
     /// Says whether the file is closed.

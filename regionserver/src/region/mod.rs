@@ -14,7 +14,7 @@ use std::time::Instant;
 use basalt_proto::master::Claim;
 use basalt_proto::regionserver::RegionReport;
 use basalt_proto::table::{KeyRange, NONCE_FAMILY, Schema, Sequence};
-use basalt_proto::time::now_ms;
+use basalt_proto::time::{now_ms, steady_ms};
 use basalt_proto::{Error, Result, bail, error};
 use basalt_store::Store;
 use futures::future::try_join_all;
@@ -104,7 +104,7 @@ impl Region {
             latest: checkpoint.flushed.unwrap_or_default(),
             logged: 0,
             awaited: 0,
-            receipts: Receipts::new(checkpoint.receipts),
+            receipts: Receipts::new(checkpoint.receipts, steady_ms()),
             // Even if they hold nothing for this region, only a flush releases the logs.
             active: (!state.pending_logs.is_empty()).then(Unflushed::default),
             frozen: None,
@@ -165,6 +165,13 @@ impl Region {
     /// Closes the region with everything in committed files.
     pub async fn close_flushed(self: &Arc<Self>) -> Result<()> {
         self.departing.cancel();
+        {
+            // Receipts age only in checkpoints, and a merge needs those of both halves to fit.
+            let mut sequencer = self.sequencer.lock();
+            if !sequencer.receipts.is_empty() {
+                sequencer.active.get_or_insert_default();
+            }
+        }
         // Most of the work is done while still serving, so the pause is short.
         self.flush().await?;
         self.close();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use basalt_proto::master::{Checkpoint, CommitFiles};
 use basalt_proto::table::{Family, FileId, FileRef};
-use basalt_proto::time::{Backoff, now_ms};
+use basalt_proto::time::{Backoff, steady_ms};
 use basalt_proto::{ErrorKind, Result};
 use basalt_store::{Frozen, Share};
 
@@ -70,7 +70,7 @@ impl Region {
             sequencer.frozen = Some(active);
             let (flushed, clock_ms) = (Some(sequencer.latest), self.now_ms());
             let checkpoint =
-                Checkpoint { flushed, clock_ms, receipts: sequencer.receipts.save(now_ms()) };
+                Checkpoint { flushed, clock_ms, receipts: sequencer.receipts.save(steady_ms()) };
             (self.store.freeze(clock_ms), checkpoint, sequencer.logged)
         };
         // The files keep only what the newest read point needs.

@@ -27,8 +27,9 @@ impl Call {
     }
 }
 
-/// Its `applied` and `outcomes` are sorted by index.
-pub struct Receipt(table::Receipt);
+/// Its `applied` and `outcomes` are sorted by index. With it goes its time, on the steady clock.
+#[derive(Default)]
+pub struct Receipt(table::Receipt, i64);
 
 impl Receipt {
     /// What became of the mutation, if it has been seen.
@@ -61,20 +62,29 @@ pub struct Receipts {
 }
 
 impl Receipts {
-    pub fn new(saved: Vec<table::Receipt>) -> Self {
+    pub fn new(saved: Vec<table::Receipt>, now_ms: i64) -> Self {
         let keyed = |receipt: table::Receipt| {
             let session = (*receipt.session).try_into().ok()?;
-            Some((session, Receipt(table::Receipt { session: Default::default(), ..receipt })))
+            let time_ms = now_ms - receipt.age_ms;
+            Some((
+                session,
+                Receipt(table::Receipt { session: Default::default(), ..receipt }, time_ms),
+            ))
         };
         let by_session: HashMap<_, _> = saved.into_iter().filter_map(keyed).collect();
         Self { bytes: by_session.values().map(Receipt::bytes).sum(), by_session }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_session.is_empty()
+    }
+
     /// The receipts still open to retry, for a checkpoint.
     pub fn save(&mut self, now_ms: i64) -> Vec<table::Receipt> {
         self.expire(now_ms);
-        let save = |(session, Receipt(receipt)): (&[u8; 16], &Receipt)| table::Receipt {
+        let save = |(session, Receipt(receipt, time_ms)): (&[u8; 16], &Receipt)| table::Receipt {
             session: session.to_vec().into(),
+            age_ms: now_ms - time_ms,
             ..receipt.clone()
         };
         self.by_session.iter().map(save).collect()
@@ -83,7 +93,7 @@ impl Receipts {
     /// What `call` has done already.
     pub fn find(&self, call: Call) -> Result<Option<&Receipt>> {
         match self.by_session.get(&call.session) {
-            Some(Receipt(later)) if later.serial > call.serial => {
+            Some(Receipt(later, _)) if later.serial > call.serial => {
                 bail!(Expired, "the session has moved on to a later change")
             }
             receipt => Ok(receipt.filter(|receipt| receipt.0.serial == call.serial)),
@@ -112,7 +122,7 @@ impl Receipts {
     pub fn add(&mut self, call: Call, time_ms: i64, mut outcome: Outcome) {
         let receipt = self.by_session.entry(call.session).or_insert_with(|| {
             self.bytes += RECEIPT_BYTES;
-            Receipt(table::Receipt::default())
+            Receipt::default()
         });
         if receipt.0.serial != call.serial {
             self.bytes -= receipt.bytes() - RECEIPT_BYTES;
@@ -131,12 +141,12 @@ impl Receipts {
             self.bytes += outcome_bytes(&outcome);
             outcomes.insert(outcomes.partition_point(|other| other.index < outcome.index), outcome);
         }
-        receipt.0.time_ms = time_ms;
+        receipt.1 = time_ms;
     }
 
     fn expire(&mut self, now_ms: i64) {
         let oldest = now_ms.saturating_sub(RECEIPT_LIFETIME.as_millis() as i64);
-        for (_, expired) in self.by_session.extract_if(|_, receipt| receipt.0.time_ms < oldest) {
+        for (_, expired) in self.by_session.extract_if(|_, receipt| receipt.1 < oldest) {
             self.bytes -= expired.bytes();
         }
     }
@@ -161,7 +171,7 @@ mod tests {
         let mut receipts = Receipts::default();
         receipts.add(call(1), 0, outcome(5, &[42]));
         receipts.add(call(1), 0, outcome(2, &[]));
-        let reopened = Receipts::new(receipts.save(0));
+        let reopened = Receipts::new(receipts.save(0), 0);
         assert_eq!(reopened.bytes, receipts.bytes);
 
         let receipt = reopened.find(call(1)).unwrap().unwrap();
@@ -207,6 +217,16 @@ mod tests {
             ErrorKind::Busy
         );
         assert_eq!(receipts.make_room(call(2), [&half].into_iter(), 0), Ok(()));
+    }
+
+    #[test]
+    fn a_receipt_keeps_its_age_on_a_server_with_another_clock() {
+        let lifetime = RECEIPT_LIFETIME.as_millis() as i64;
+        let mut receipts = Receipts::default();
+        receipts.add(call(1), 0, outcome(0, &[1]));
+        let mut moved = Receipts::new(receipts.save(5), 100 * lifetime);
+        assert_eq!(moved.save(101 * lifetime - 5).len(), 1);
+        assert_eq!(moved.save(101 * lifetime - 4).len(), 0);
     }
 
     #[test]

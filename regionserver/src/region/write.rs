@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
 use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
+use basalt_proto::time::steady_ms;
 use basalt_proto::{ErrorKind, Result, bail, error};
 use basalt_store::{Kind, NEVER, Prepared, Write, needs_read};
 use tokio::sync::{Mutex, MutexGuard};
@@ -196,7 +197,7 @@ impl Region {
         }
         if let Some(call) = call {
             let outcomes = entries.iter().filter_map(|entry| entry.outcome.as_ref());
-            sequencer.receipts.make_room(call, outcomes, clock_ms)?;
+            sequencer.receipts.make_room(call, outcomes, steady_ms())?;
         }
         let record = Record {
             region: self.claim.region,
@@ -235,7 +236,7 @@ impl Region {
             .ok()
             .map(|session| Call { session, serial: record.serial });
         let first = record.sequence.unwrap_or_default();
-        let mut writes = Vec::new();
+        let (mut writes, applied_ms) = (Vec::new(), steady_ms());
         let mut bytes = 0;
         for (counter, Entry { outcome, row, cells }) in (first.counter..).zip(record.entries) {
             writes.clear();
@@ -252,7 +253,7 @@ impl Region {
             sequencer.latest = Sequence { counter, ..first };
             bytes += self.store.insert(sequencer.latest, &row, &writes) as u64;
             if let Some(call) = call {
-                sequencer.receipts.add(call, record.clock_ms, outcome.unwrap_or_default());
+                sequencer.receipts.add(call, applied_ms, outcome.unwrap_or_default());
             }
         }
         self.clock_ms.fetch_max(record.clock_ms, Ordering::SeqCst);

@@ -33,7 +33,8 @@ impl Sandbox {
     fn edit_as(&mut self, caller: &Caller, op: impl Into<Op>) -> Result<Value> {
         self.now_ms += 1;
         let mut state = self.state.clone();
-        let command = Command { caller: Some(caller.clone()), op: Some(op.into()) };
+        let command =
+            Command { caller: Some(caller.clone()), op: Some(op.into()), is_patient: false };
         let (reply, effects) = apply(&mut state, self.now_ms, command)?;
         (self.state, self.effects) = (state, effects);
         Ok(reply.value.unwrap())

@@ -92,7 +92,8 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     fs.write("/top/big", &[BLOCK_SIZE; 100]);
     for name in &names {
         let op = Some(mkdir(&format!("/top/wide/{name}"), true).into());
-        apply(&mut fs.state, 0, Command { caller: Some(superuser()), op }).unwrap();
+        apply(&mut fs.state, 0, Command { caller: Some(superuser()), op, is_patient: false })
+            .unwrap();
     }
 
     let mut listed = Vec::<String>::new();
