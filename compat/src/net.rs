@@ -1,25 +1,18 @@
 //! What every protocol here does with its sockets.
 
-use std::convert::Infallible;
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 
-/// How long the listener rests after a failure, such as a lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The most waiting replies that are written together.
 const BATCH_REPLIES: usize = 64;
-const FIRST_READ_BYTES: usize = 64 << 10;
 /// Closing a socket with unread input resets it, which can destroy the reply that says why.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -33,46 +26,6 @@ pub struct Reply {
     /// Its share of a budget, given back once it is written.
     #[expect(dead_code, reason = "only held")]
     pub room: Option<OwnedSemaphorePermit>,
-}
-
-/// Runs `converse` for each connection that gets one of the `places`. Dropping the future closes all.
-pub async fn serve<F: Future<Output = io::Result<()>> + Send + 'static>(
-    listener: TcpListener,
-    protocol: &'static str,
-    places: Arc<Semaphore>,
-    converse: impl Fn(TcpStream, IpAddr) -> F,
-) -> Infallible {
-    let (mut tasks, limit) = (JoinSet::new(), places.available_permits());
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            Some(_) = tasks.join_next() => continue,
-        };
-        match (accepted, places.clone().try_acquire_owned()) {
-            (Ok((socket, peer)), Ok(place)) => {
-                let tuned = tune(&socket);
-                let conversation = converse(socket, peer.ip());
-                tasks.spawn(async move {
-                    if let Err(cause) = async { tuned.map(|()| conversation)?.await }.await {
-                        tracing::debug!("{protocol} connection from {peer}: {cause}");
-                    }
-                    drop(place);
-                });
-            }
-            (Ok((_, peer)), Err(_)) => {
-                tracing::warn!("turned {peer} away: {limit} {protocol} connections are open");
-            }
-            (Err(cause), _) => {
-                tracing::warn!("cannot accept a {protocol} connection: {cause}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-}
-
-fn tune(socket: &TcpStream) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    Ok(rustix::net::sockopt::set_socket_keepalive(socket, true)?)
 }
 
 /// Lets `read` start calls, and writes their replies in the order that they come. A call takes its
@@ -125,15 +78,6 @@ async fn write_together(output: &mut WriteHalf<'_>, replies: &[Reply]) -> io::Re
         IoSlice::advance_slices(&mut unsent, sent);
     }
     Ok(())
-}
-
-/// The buffer grows with what arrives, not with what is announced.
-pub async fn read_frame(input: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Bytes> {
-    let mut frame = Vec::with_capacity(length.min(FIRST_READ_BYTES));
-    if input.take(length as u64).read_to_end(&mut frame).await? < length {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    Ok(frame.into())
 }
 
 /// Takes a varint's length of bytes off the front of a frame.

@@ -8,6 +8,7 @@ pub mod filter;
 pub mod hbase;
 pub mod java;
 pub mod layout;
+pub mod net;
 pub mod packed;
 pub mod rpc;
 mod services;

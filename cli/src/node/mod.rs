@@ -29,7 +29,6 @@ use basalt_proto::rpc::{self, Router};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tonic::transport::server::TcpIncoming;
 use tracing_subscriber::EnvFilter;
 
 use self::directory::DataDirectory;
@@ -135,11 +134,8 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
     let (service, errands) = NodeService::new(identity, transport.clone(), users);
     let service = Arc::new(service);
     router.add::<Node>(service.clone());
-    let server = rpc::server()
-        .add_service(router.grpc_service())
-        .add_service(transport.grpc_service())
-        .serve_with_incoming(TcpIncoming::from(grpc).with_nodelay(Some(true)));
-    let server = tokio::spawn(server);
+    let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
+    let server = tokio::spawn(rpc::serve(grpc, routes));
 
     let cluster = tokio::select! {
         cluster = founding::find_cluster(&directory, service.identity(), &peers) => cluster?,

@@ -3,9 +3,9 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use basalt_proto::hbase::cluster_id;
+use basalt_proto::net::{Intake, MAX_CONNECTIONS, Places, STALL};
 use basalt_proto::rpc::Lane;
 use bytes::Bytes;
 use prost::Message;
@@ -21,7 +21,6 @@ use super::rpc::{self, NO_CALL, Request, ServiceName};
 use super::wire::{ClusterId, Greeting};
 use crate::net::{self, Reply, closed};
 
-const CONNECTIONS: usize = 4096;
 /// A connection is not read while this many of its calls are unanswered.
 const CALLS_PER_CONNECTION: usize = 256;
 const FRAME_BYTES: usize = 256 << 20;
@@ -30,14 +29,14 @@ const GREETING_BYTES: usize = 64 << 10;
 const SMALL_FRAME_BYTES: usize = 256 << 10;
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 8 << 10;
-/// How long a peer may take over its greeting, over one frame, or to take a reply.
-const STALL: Duration = Duration::from_secs(60);
 
 const SIMPLE_AUTHENTICATION: u8 = 0x50;
 const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
-/// In bytes, over all connections.
+/// What all connections share.
 pub struct Budgets {
+    places: Places,
+    small_arrivals: Intake,
     small_calls: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
     /// Rows that have been read, until their replies are written.
@@ -48,7 +47,8 @@ impl Default for Budgets {
     fn default() -> Self {
         let [small_calls, large_calls, unsent] =
             [64 << 20, FRAME_BYTES, 256 << 20].map(|bytes| Arc::new(Semaphore::new(bytes)));
-        Self { small_calls, large_calls, unsent }
+        let (places, small_arrivals) = (Places::new(MAX_CONNECTIONS), Intake::new(64 << 20));
+        Self { places, small_arrivals, small_calls, large_calls, unsent }
     }
 }
 
@@ -59,7 +59,7 @@ pub async fn serve(listener: TcpListener, server: &Arc<Server>) -> Infallible {
             Reader { server, input: BufReader::new(input), replies }.run().await
         })
     };
-    net::serve(listener, "HBase RPC", Arc::new(Semaphore::new(CONNECTIONS)), converse).await
+    basalt_proto::net::serve(listener, "HBase RPC", &server.budgets.places, converse).await
 }
 
 /// Why no more frames are read.
@@ -105,7 +105,7 @@ impl Reader<'_> {
         timeout(STALL, self.read_preamble()).await??;
         let (service, has_codec) = timeout(STALL, self.read_greeting()).await??;
         let lane = Lane::open();
-        while !self.input.fill_buf().await?.is_empty() {
+        while !self.server.budgets.places.bear_with(self.input.fill_buf()).await??.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
@@ -153,7 +153,9 @@ impl Reader<'_> {
     /// Says which service is wanted, and whether cells travel in blocks.
     async fn read_greeting(&mut self) -> Result<(ServiceName, bool), End> {
         let length = self.read_length(GREETING_BYTES).await?;
-        let greeting = match Greeting::decode(net::read_frame(&mut self.input, length).await?) {
+        let frame =
+            self.server.budgets.small_arrivals.begin().read(&mut self.input, length).await?;
+        let greeting = match Greeting::decode(frame) {
             Ok(greeting) => greeting,
             Err(cause) => {
                 return refuse(
@@ -183,16 +185,18 @@ impl Reader<'_> {
 
     async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
         let length = timeout(STALL, self.read_length(FRAME_BYTES)).await??;
-        let Budgets { small_calls, large_calls, .. } = &self.server.budgets;
+        let Budgets { small_arrivals, small_calls, large_calls, .. } = &self.server.budgets;
         let room = |budget: &Arc<Semaphore>| {
             budget.clone().acquire_many_owned(length.max(CALL_BYTES) as u32)
         };
-        let read = net::read_frame(&mut self.input, length);
         if length <= SMALL_FRAME_BYTES {
-            return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
+            let mut arrival = small_arrivals.begin();
+            let frame = timeout(STALL, arrival.read(&mut self.input, length)).await??;
+            return Ok((frame, room(small_calls).await.map_err(closed)?));
         }
-        let room = room(large_calls).await.map_err(closed)?;
-        Ok((timeout(STALL, read).await??, room))
+        let room = timeout(STALL, room(large_calls)).await?.map_err(closed)?;
+        let mut arrival = Intake::new(length).begin();
+        Ok((timeout(STALL, arrival.read(&mut self.input, length)).await??, room))
     }
 
     async fn read_length(&mut self, limit: usize) -> Result<usize, End> {

@@ -10,20 +10,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::hbase::cluster_id;
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places};
 use basalt_proto::time::now_ms;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::meta::MAGIC;
 use super::{names, wire};
-use crate::net;
 
-const CONNECTIONS: usize = 4096;
 const FRAME_BYTES: usize = 64 << 10;
+const ARRIVING_BYTES: usize = 8 << 20;
 /// Clients ping three times in this. One that is silent for longer is dropped.
 const SESSION: Duration = Duration::from_secs(40);
 /// The usual values of `zookeeper.znode.parent`.
@@ -60,8 +59,9 @@ struct Tree(BTreeMap<String, Vec<u8>>);
 /// Names `address`, where HBase RPC is served, as the master and as the server of `hbase:meta`.
 pub async fn serve_zookeeper(listener: TcpListener, cluster: u64, address: String) -> Infallible {
     let tree = Arc::new(Tree::new(cluster, &address));
-    let converse = |socket, _| tree.clone().converse(socket);
-    net::serve(listener, "ZooKeeper", Arc::new(Semaphore::new(CONNECTIONS)), converse).await
+    let intake = Intake::new(ARRIVING_BYTES);
+    let converse = |socket, _| tree.clone().converse(socket, intake.clone());
+    net::serve(listener, "ZooKeeper", &Places::new(MAX_CONNECTIONS), converse).await
 }
 
 impl Tree {
@@ -85,7 +85,7 @@ impl Tree {
         Self(nodes)
     }
 
-    async fn converse(self: Arc<Self>, mut socket: TcpStream) -> io::Result<()> {
+    async fn converse(self: Arc<Self>, mut socket: TcpStream, intake: Intake) -> io::Result<()> {
         let mut is_greeted = false;
         loop {
             let exchange = async {
@@ -94,7 +94,7 @@ impl Tree {
                         return socket.write_all(b"imok").await.map(|()| true);
                     }
                     length if length as usize <= FRAME_BYTES => {
-                        net::read_frame(&mut socket, length as usize).await?
+                        intake.begin().read(&mut socket, length as usize).await?
                     }
                     _ => return Err(io::Error::other("a frame is too long")),
                 };

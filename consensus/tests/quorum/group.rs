@@ -14,7 +14,6 @@ use bytes::Bytes;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::server::TcpIncoming;
 
 pub const CLUSTER: u64 = 7;
 pub const SNAPSHOT_INTERVAL: u64 = 5;
@@ -57,7 +56,7 @@ pub struct Host {
     pub seat: Seat,
     running: Option<Quorum>,
     router: Router,
-    _server: AbortOnDropHandle<Result<(), tonic::transport::Error>>,
+    _server: AbortOnDropHandle<std::convert::Infallible>,
 }
 
 impl Host {
@@ -65,10 +64,8 @@ impl Host {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let me = Member { id, address: listener.local_addr().unwrap().to_string() };
         let (router, transport) = (Router::default(), Transport::default());
-        let server = rpc::server()
-            .add_service(router.grpc_service())
-            .add_service(transport.grpc_service())
-            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
+        let server = rpc::serve(listener, routes);
         let config = Config { snapshot_interval: SNAPSHOT_INTERVAL, ..Config::default() };
         let seat = Seat { cluster: CLUSTER, me, roster: Roster::default(), dir, transport, config };
         Self { seat, running: None, router, _server: AbortOnDropHandle::new(tokio::spawn(server)) }

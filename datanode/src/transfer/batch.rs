@@ -5,6 +5,7 @@ use std::io::IoSlice;
 use std::ops::Range;
 use std::time::Duration;
 
+use basalt_proto::net::Arrival;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
 
@@ -24,6 +25,8 @@ pub struct Batch {
     buffers: [Vec<u8>; 3],
     /// The length of the latest packets' data, and how many in a row have had it.
     streak: (usize, usize),
+    /// The buffers' share of the node's budget.
+    room: Arrival,
 }
 
 struct Part {
@@ -44,8 +47,8 @@ const SUMS: usize = 1;
 const DATA: usize = 2;
 
 impl Batch {
-    pub fn new(checksum: Checksum) -> Self {
-        Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0) }
+    pub fn new(checksum: Checksum, room: Arrival) -> Self {
+        Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0), room }
     }
 
     /// Takes the next packets in place of the last.
@@ -70,7 +73,7 @@ impl Batch {
     fn receive_one(&mut self, upstream: &mut Peer) -> Result<&Part> {
         let prefix = upstream.array()?;
         packet_length(prefix)?;
-        let head = self.reserve(HEADS, head_length(&prefix));
+        let head = self.reserve(HEADS, head_length(&prefix))?;
         let (start, rest) = self.buffers[HEADS][head.clone()].split_at_mut(prefix.len());
         start.copy_from_slice(&prefix);
         upstream.fill(rest)?;
@@ -80,18 +83,19 @@ impl Batch {
             bail!(InvalidArgument, "a heartbeat packet must be empty");
         }
         let (sums, data) =
-            (self.reserve(SUMS, self.checksum.sums_length(length)), self.reserve(DATA, length));
+            (self.reserve(SUMS, self.checksum.sums_length(length))?, self.reserve(DATA, length)?);
         upstream.fill(&mut self.buffers[SUMS][sums.clone()])?;
         upstream.fill(&mut self.buffers[DATA][data.clone()])?;
         Ok(self.parts.push_mut(Part { packet, places: [head, sums, data] }))
     }
 
-    fn reserve(&mut self, kind: usize, length: usize) -> Range<usize> {
+    fn reserve(&mut self, kind: usize, length: usize) -> Result<Range<usize>> {
         let start = self.parts.last().map_or(0, |last| last.places[kind].end);
-        if self.buffers[kind].len() < start + length {
+        if let Some(more @ 1..) = (start + length).checked_sub(self.buffers[kind].len()) {
+            self.room.add(more)?;
             self.buffers[kind].resize(start + length, 0);
         }
-        start..start + length
+        Ok(start..start + length)
     }
 
     pub fn ends_block(&self) -> bool {

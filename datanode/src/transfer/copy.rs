@@ -48,9 +48,10 @@ pub fn receive(server: &Server, peer: &mut Peer, write: &WriteBlock) -> Result<(
         server.store.copy(Block { length, ..block }, checksum, Owner::of(&write.caller))?,
         Vec::new(),
     );
+    let mut room = server.intake.begin();
     peer.set_patience(STALL_TIMEOUT)?;
     loop {
-        let packet = Packet::parse(peer.packet(&mut buffer)?, checksum)?;
+        let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, checksum)?;
         copy.write(&packet)?;
         if packet.last {
             return copy.finish(write.stage() == Stage::CopyFinalized);

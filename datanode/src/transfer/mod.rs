@@ -18,6 +18,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use basalt_proto::net::Intake;
 use basalt_proto::transfer::{IDLE_TIMEOUT, Op, ReadOutcome, Response, Target};
 use basalt_proto::{ErrorKind, Result, bail, error};
 use parking_lot::Mutex;
@@ -33,11 +34,14 @@ use crate::store::Store;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Of all the writers' buffers. Each holds a packet or two.
+const ARRIVING_BYTES: usize = 1 << 30;
 
 pub struct Server {
     cluster: u64,
     store: Arc<Store>,
     max_connections: usize,
+    intake: Intake,
     /// Every socket that a thread may be blocked on; `None` once stopped.
     sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
     threads: Arc<Threads>,
@@ -48,7 +52,8 @@ impl Server {
     pub fn new(cluster: u64, store: Arc<Store>, max_connections: usize) -> Self {
         let sockets = Mutex::new(Some(HashMap::new()));
         let (threads, conversations) = Default::default();
-        Self { cluster, store, max_connections, sockets, threads, conversations }
+        let intake = Intake::new(ARRIVING_BYTES);
+        Self { cluster, store, max_connections, intake, sockets, threads, conversations }
     }
 
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {

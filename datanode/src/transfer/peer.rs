@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
+use basalt_proto::net::Arrival;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
 use prost::Message;
@@ -87,11 +88,12 @@ impl<'a> Peer<'a> {
         M::decode(&*bytes).map_err(|cause| error!(InvalidArgument, "a malformed message: {cause}"))
     }
 
-    /// The next packet, whole, in `buffer`.
-    pub fn packet<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
+    /// The next packet, whole, in `buffer`, which grows into `room`.
+    pub fn packet<'b>(&mut self, buffer: &'b mut Vec<u8>, room: &mut Arrival) -> Result<&'b [u8]> {
         let prefix = self.array()?;
         let length = packet_length(prefix)?;
         if buffer.len() < length {
+            room.add(length - buffer.len())?;
             *buffer = vec![0; length];
         }
         buffer[..PACKET_PREFIX_BYTES].copy_from_slice(&prefix);

@@ -185,9 +185,9 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
             bail!(Unavailable, "it offers data that cannot be verified");
         }
 
-        let mut buffer = Vec::new();
+        let (mut buffer, mut room) = (Vec::new(), self.server.intake.begin());
         while self.reached < self.end {
-            let packet = Packet::parse(peer.packet(&mut buffer)?, sent)?;
+            let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, sent)?;
             if packet.offset != next || packet.data.is_empty() {
                 bail!(Unavailable, "the data stopped at offset {next}");
             }

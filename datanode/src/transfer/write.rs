@@ -30,7 +30,8 @@ pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
     upstream.set_patience(STALL_TIMEOUT)?;
     let replica = writer.replica();
     let acks = Acks::new(socket, &replica);
-    let receiver = Receiver { upstream, writer, batch: Batch::new(checksum) };
+    let receiver =
+        Receiver { upstream, writer, batch: Batch::new(checksum, server.intake.begin()) };
 
     if write.targets.is_empty() {
         send_message(socket, &Response::default())?;

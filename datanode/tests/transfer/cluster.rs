@@ -14,8 +14,6 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::TcpListenerStream;
 
 use crate::name_node::{MockNameNode, State};
 
@@ -133,9 +131,7 @@ impl Cluster {
 async fn listen(id: u64) -> (Member, Router) {
     let (listener, router) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Router::default());
     let address = listener.local_addr().unwrap().to_string();
-    let incoming = TcpListenerStream::new(listener)
-        .map(|socket| socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)));
-    tokio::spawn(rpc::server().add_service(router.grpc_service()).serve_with_incoming(incoming));
+    tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service())));
     (Member { id, address }, router)
 }
 

@@ -18,6 +18,8 @@ pub use self::thrift::serve_thrift;
 
 /// Of one request.
 const REQUEST_BYTES: usize = 64 << 20;
+/// Of all the requests that a gateway is reading or answering.
+const ALL_REQUESTS_BYTES: usize = 256 << 20;
 /// Of the rows of one get, which unlike a scan's cannot be left for the next call.
 const GOT_BYTES: usize = 256 << 20;
 

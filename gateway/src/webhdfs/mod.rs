@@ -20,6 +20,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::{Client, FileSystem};
 use basalt_proto::java::class;
+use basalt_proto::net::Places;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -41,6 +42,7 @@ const DISCARD_LIMIT: Duration = Duration::from_secs(30);
 struct Gateway {
     client: Client,
     options: Options,
+    transfers: Places,
 }
 
 /// One request, with the files as its user sees them.
@@ -49,10 +51,12 @@ struct Call<'a> {
     path: String,
     query: Query,
     files: FileSystem,
+    transfers: Places,
 }
 
 pub fn router(client: Client, options: Options) -> Router {
-    Router::new().fallback(handle).with_state(Arc::new(Gateway { client, options }))
+    let transfers = Places::new(transfer::MAX_TRANSFERS);
+    Router::new().fallback(handle).with_state(Arc::new(Gateway { client, options, transfers }))
 }
 
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
@@ -147,7 +151,7 @@ impl Gateway {
             return Err(Exception::new(class::AUTHORIZATION, message));
         }
         let files = self.client.with_user(user)?.files();
-        Ok(Call { head, path, query, files })
+        Ok(Call { head, path, query, files, transfers: self.transfers.clone() })
     }
 }
 

@@ -18,11 +18,14 @@ use futures::TryStreamExt;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
 use super::exception::{Exception, Outcome};
 use super::{Call, PREFIX, done, reply};
 
+/// Each has buffers of a few MiB.
+pub const MAX_TRANSFERS: usize = 256;
 /// Marks the second step, as it does for Hadoop's HttpFS.
 const SECOND_STEP: &str = "data";
 const PIECE_BYTES: usize = 512 << 10;
@@ -46,8 +49,8 @@ impl Call<'_> {
         let kind =
             [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
         // The stated length is what shows a client that a download broke off.
-        Ok((kind, [(CONTENT_LENGTH, length)], download(reader, offset, length).await?)
-            .into_response())
+        let body = download(reader, offset, length, self.take_place()?).await?;
+        Ok((kind, [(CONTENT_LENGTH, length)], body).into_response())
     }
 
     pub async fn create(&self, body: &mut BodyDataStream) -> Outcome {
@@ -58,8 +61,9 @@ impl Call<'_> {
         }
         let location =
             format!("webhdfs://{}{}", self.host()?, &self.encoded_path()[PREFIX.len()..]);
+        let _place = self.take_place()?;
         let stored =
-            async { upload(body, self.files.create_with(&self.path, options).await?).await };
+            async { self.upload(body, self.files.create_with(&self.path, options).await?).await };
         stored.await.map_err(Exception::of_creation)?;
         Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
     }
@@ -69,15 +73,16 @@ impl Call<'_> {
             self.check_file().await?;
             return self.redirect();
         }
+        let _place = self.take_place()?;
         let mut writer = self.files.append(&self.path).await?;
         let mut start = Vec::new();
         while start.len() <= WHOLE_APPEND_BYTES
-            && let Some(piece) = receive(body).await?
+            && let Some(piece) = self.receive(body).await?
         {
             start.extend_from_slice(&piece);
         }
         writer.write_bytes(start.into()).await?;
-        done(upload(body, writer).await)
+        done(self.upload(body, writer).await)
     }
 
     pub async fn checksum(&self) -> Outcome {
@@ -91,6 +96,27 @@ impl Call<'_> {
         reply(
             json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }),
         )
+    }
+
+    fn take_place(&self) -> Result<OwnedSemaphorePermit> {
+        let full = || error!(Busy, "this gateway is at its limit of {MAX_TRANSFERS} transfers");
+        self.transfers.take().ok_or_else(full)
+    }
+
+    /// A failure drops the writer, which abandons the file.
+    async fn upload(&self, body: &mut BodyDataStream, mut writer: FileWriter) -> Result<()> {
+        while let Some(piece) = self.receive(body).await? {
+            writer.write_bytes(piece).await?;
+        }
+        writer.close().await
+    }
+
+    /// A body may pause, as a log's does.
+    async fn receive(&self, body: &mut BodyDataStream) -> Result<Option<Bytes>> {
+        let piece = self.transfers.bear_with(body.try_next()).await;
+        let piece =
+            piece.map_err(|_| error!(Io, "the upload paused, and others need its place"))?;
+        piece.map_err(|cause| error!(Io, "the upload broke off: {cause}"))
     }
 
     async fn create_options(&self) -> Outcome<CreateOptions> {
@@ -153,26 +179,20 @@ impl Call<'_> {
 }
 
 /// The first bytes are fetched here, while a failure can still be explained.
-async fn download(mut reader: FileReader, offset: u64, length: u64) -> Result<Body, Error> {
+async fn download(
+    mut reader: FileReader,
+    offset: u64,
+    length: u64,
+    place: OwnedSemaphorePermit,
+) -> Result<Body, Error> {
     if length <= PIECE_BYTES as u64 {
         return Ok(reader.read_at(offset, length as usize).await?.into());
     }
     reader.seek(SeekFrom::Start(offset)).await?;
     reader.fill_buf().await?;
     let pieces = ReaderStream::with_capacity(reader.take(length), PIECE_BYTES);
-    Ok(Body::from_stream(
-        pieces.inspect_err(|cause| tracing::warn!("a download broke off: {cause}")),
-    ))
-}
-
-/// A failure drops the writer, which abandons the file.
-async fn upload(body: &mut BodyDataStream, mut writer: FileWriter) -> Result<()> {
-    while let Some(piece) = receive(body).await? {
-        writer.write_bytes(piece).await?;
-    }
-    writer.close().await
-}
-
-async fn receive(body: &mut BodyDataStream) -> Result<Option<Bytes>> {
-    body.try_next().await.map_err(|cause| error!(Io, "the upload broke off: {cause}"))
+    Ok(Body::from_stream(pieces.inspect_err(move |cause| {
+        let _held_to_the_end = &place;
+        tracing::warn!("a download broke off: {cause}");
+    })))
 }

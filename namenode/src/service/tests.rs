@@ -10,7 +10,6 @@ use basalt_proto::{ErrorKind, datanode};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
-use tokio_stream::wrappers::TcpListenerStream;
 
 use super::NameNode;
 use super::*;
@@ -65,8 +64,7 @@ impl Rig {
             });
             let router = Router::default();
             router.add::<datanode::DataNode>(node.clone());
-            let server = rpc::server().add_service(router.grpc_service());
-            tokio::spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
+            tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service())));
             nodes.push((DataNodeInfo { id, address, ..DataNodeInfo::default() }, node));
         }
         let dir = TempDir::new().unwrap();

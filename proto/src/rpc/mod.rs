@@ -6,6 +6,7 @@
 mod address;
 mod connection;
 mod lane;
+mod listener;
 mod news;
 mod router;
 mod sessions;
@@ -17,10 +18,12 @@ use async_trait::async_trait;
 pub use connection::{Connection, Connections, endpoint};
 use futures::Stream;
 pub use lane::Lane;
+pub use listener::serve;
 pub use news::next_news;
-pub use router::{Router, server};
+pub use router::Router;
 pub use sessions::{Session, Sessions};
 use tokio::sync::mpsc;
+pub use tonic::service::Routes;
 
 use crate::{Result, bail, error};
 
@@ -30,7 +33,7 @@ tonic::include_proto!("basalt.rpc");
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A change may be retried for this long after its first attempt.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(5 * 60);
-/// How long servers remember a change: the window, and as long again for delays and clock skew.
+/// How long servers remember a change: the window, and as long again for delays.
 pub const RECEIPT_LIFETIME: Duration = Duration::from_secs(10 * 60);
 
 /// Waiting calls or answers are sent together until they pass this size.

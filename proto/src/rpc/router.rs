@@ -11,7 +11,6 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::RwLock;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tonic::transport::Server;
 use tonic::{Status, Streaming};
 
 use super::basalt_server::{Basalt, BasaltServer};
@@ -24,18 +23,6 @@ const CALL_BYTES: usize = 32 << 10;
 const QUEUED_ANSWERS: usize = 256;
 /// Large replies that wait for their callers to read them add up to this at most, over all streams.
 const UNSENT_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
-
-/// A gRPC server with Basalt's windows, and keep-alives that notice a dead peer. Given a bound
-/// listener, set `TCP_NODELAY` on that: tonic does not.
-pub fn server() -> Server {
-    Server::builder()
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(WINDOW_BYTES)
-        .http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEP_ALIVE_TIMEOUT))
-        // A server that thaws finds many calls that their callers have since given up on.
-        .http2_max_pending_accept_reset_streams(Some(4096))
-}
 
 type Handler = Arc<dyn Fn(Header, Bytes) -> BoxFuture<'static, Result<Bytes>> + Send + Sync>;
 

@@ -150,7 +150,7 @@ impl<P: Protocol> Reader<'_, P> {
                 return Ok(!input?.is_empty());
             }
             let is_idle = self.replies.capacity() == self.replies.max_capacity();
-            if is_idle && self.server.connections.available_permits() < limits.connections / 2 {
+            if is_idle && self.server.connections.is_crowded() {
                 return Ok(false);
             }
         }
@@ -163,7 +163,7 @@ impl<P: Protocol> Reader<'_, P> {
             let message = format!("a frame of {length} bytes is over the limit of {limit}");
             return Err(refuse_unread(bad_header(message)));
         }
-        let mut frame = net::read_frame(&mut self.input, length).await?;
+        let mut frame = self.server.intake.begin().read(&mut self.input, length).await?;
         let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
         Ok((header, frame))
     }

@@ -9,13 +9,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places};
 use bytes::Bytes;
 use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::exception::Outcome;
-use crate::net;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -24,7 +24,7 @@ pub struct Limits {
     pub calls_per_connection: usize,
     /// The longest frame that is read.
     pub frame_bytes: usize,
-    /// The sum of the running calls' frames, over all connections.
+    /// The sum of the running calls' frames, over all connections. Twice as much may be arriving.
     pub running_bytes: usize,
     /// How long a peer may take over its greeting, over one frame, or to take a reply. Between
     /// calls it may be silent for longer, unless over half of the connections are in use.
@@ -33,7 +33,7 @@ pub struct Limits {
 
 impl Limits {
     pub const DEFAULT: Self = Self {
-        connections: 4096,
+        connections: MAX_CONNECTIONS,
         calls_per_connection: 128,
         frame_bytes: 2 << 20,
         running_bytes: 32 << 20,
@@ -70,7 +70,8 @@ struct Server<P> {
     protocol: P,
     superuser: String,
     limits: Limits,
-    connections: Arc<Semaphore>,
+    connections: Places,
+    intake: Intake,
     running_bytes: Arc<Semaphore>,
 }
 
@@ -80,11 +81,12 @@ pub async fn serve<P: Protocol>(
     superuser: String,
     limits: Limits,
 ) -> Infallible {
-    let connections = Arc::new(Semaphore::new(limits.connections));
+    let connections = Places::new(limits.connections);
+    let intake = Intake::new(2 * limits.running_bytes);
     let running_bytes = Arc::new(Semaphore::new(limits.running_bytes));
-    let server = Arc::new(Server { protocol, superuser, limits, connections, running_bytes });
-    let places = server.connections.clone();
-    net::serve(listener, "Hadoop RPC", places, |socket, peer| {
+    let server =
+        Arc::new(Server { protocol, superuser, limits, connections, intake, running_bytes });
+    net::serve(listener, "Hadoop RPC", &server.connections, |socket, peer| {
         connection::run(server.clone(), socket, peer)
     })
     .await

@@ -11,37 +11,38 @@ mod writes;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
-use axum::body::to_bytes;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::Client;
+use basalt_proto::net::{Arrival, Intake, STALL};
 use basalt_proto::{Error, ErrorKind};
 use bytes::Bytes;
+use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::address::{Query, decode};
 use self::scans::Scanner;
-use super::REQUEST_BYTES;
 use super::column::text;
 use super::scanners::Scanners;
+use super::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
 use crate::listener::{self, is_from_another_site};
 
 const JSON: &str = "application/json";
 /// One cell's value, as it is.
 const BINARY: &str = "application/octet-stream";
-const BODY_LIMIT: Duration = Duration::from_secs(60);
 
 struct Gateway {
     client: Client,
     scanners: Scanners<Scanner>,
+    intake: Intake,
 }
 
 struct Call<'a> {
@@ -58,7 +59,8 @@ type Outcome<T = Response> = Result<T, Failure>;
 
 /// Serves until it is dropped.
 pub async fn serve_rest(listener: TcpListener, client: Client) -> Infallible {
-    let gateway = Arc::new(Gateway { client, scanners: Scanners::default() });
+    let intake = Intake::new(ALL_REQUESTS_BYTES);
+    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), intake });
     let router = Router::new().fallback(handle).with_state(gateway.clone());
     tokio::select! {
         never = listener::serve_http(listener, router) => never,
@@ -68,13 +70,9 @@ pub async fn serve_rest(listener: TcpListener, client: Client) -> Infallible {
 
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcome {
     let (head, body) = request.into_parts();
-    let body = timeout(BODY_LIMIT, to_bytes(body, REQUEST_BYTES)).await;
-    let body = body.map_err(|_| {
-        Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time")
-    })?;
-    let too_large =
-        format!("the body was cut short, or is over the limit of {} MiB", REQUEST_BYTES >> 20);
-    let body = body.map_err(|_| Failure(StatusCode::PAYLOAD_TOO_LARGE, too_large))?;
+    let mut arrival = gateway.intake.begin();
+    let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
+    let body = timeout(STALL, receive(body, &mut arrival)).await.map_err(late)??;
     if is_from_another_site(&head) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -85,6 +83,20 @@ async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcom
     Call { client: &gateway.client, scanners: &gateway.scanners, head: &head, query, body }
         .answer()
         .await
+}
+
+async fn receive(body: Body, arrival: &mut Arrival) -> Outcome<Bytes> {
+    let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
+    let cut_short = |_| Failure::bad("the body was cut short");
+    while let Some(piece) = pieces.try_next().await.map_err(cut_short)? {
+        if whole.len() + piece.len() > REQUEST_BYTES {
+            let message = format!("the body is over the limit of {} MiB", REQUEST_BYTES >> 20);
+            return Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        arrival.add(piece.len())?;
+        whole.extend_from_slice(&piece);
+    }
+    Ok(whole.into())
 }
 
 impl Call<'_> {

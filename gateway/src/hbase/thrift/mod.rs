@@ -8,11 +8,13 @@ mod write;
 mod writes;
 
 use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
 use basalt_proto::hbase::{class, cluster_id, ttl_of};
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places, STALL};
 use basalt_proto::{Error, Result};
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -23,12 +25,9 @@ use self::read::{Head, Reader};
 use self::reads::Scanner;
 use self::value::{Fields, FromValue, Value};
 use self::write::Kind;
+use super::ALL_REQUESTS_BYTES;
 use super::scanners::Scanners;
-use crate::listener::{self, Ending};
 
-/// How long a peer may take over one call, or to take a reply. Between calls it may be silent for
-/// any time, since pools never check a connection that they have kept.
-const STALL: Duration = Duration::from_secs(60);
 /// Closing a socket with unread input resets it, which can destroy the reply that says why.
 const LINGER: Duration = Duration::from_secs(1);
 const UNKNOWN_METHOD: i32 = 1;
@@ -37,6 +36,8 @@ const PROTOCOL_ERROR: i32 = 7;
 struct Gateway {
     client: Client,
     scanners: Scanners<Scanner>,
+    places: Places,
+    intake: Intake,
 }
 
 /// The exceptions that methods declare, as `IOError` 1, `IllegalArgument` 2 and `AlreadyExists` 3.
@@ -58,18 +59,22 @@ type Outcome = Result<Option<Value>, Failure>;
 
 /// Serves until it is dropped.
 pub async fn serve_thrift(listener: TcpListener, client: Client) -> Infallible {
-    let gateway = Arc::new(Gateway { client, scanners: Scanners::default() });
+    let (places, intake) = (Places::new(MAX_CONNECTIONS), Intake::new(ALL_REQUESTS_BYTES));
+    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), places, intake });
+    let converse = |socket, _| gateway.clone().converse(socket);
     tokio::select! {
-        never = listener::serve(listener, "Thrift", |socket| gateway.clone().converse(socket)) => never,
+        never = net::serve(listener, "Thrift", &gateway.places, converse) => never,
         never = gateway.scanners.keep_expiring() => never,
     }
 }
 
 impl Gateway {
-    async fn converse(self: Arc<Self>, socket: TcpStream) -> Ending {
+    async fn converse(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
         let mut socket = BufReader::new(socket);
-        while !socket.fill_buf().await?.is_empty() {
-            let mut reader = Reader::new(&mut socket);
+        // Pools never check a connection that they have kept, so an idle one is left open.
+        while !self.places.bear_with(socket.fill_buf()).await??.is_empty() {
+            let mut arrival = self.intake.begin();
+            let mut reader = Reader::new(&mut socket, &mut arrival);
             let head = timeout(STALL, reader.head()).await??;
             match timeout(STALL, reader.arguments(&head)).await? {
                 Ok(arguments) => {
@@ -84,7 +89,7 @@ impl Gateway {
                     .await??;
                     socket.shutdown().await?;
                     timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
-                    return Err(cause.into());
+                    return Err(cause);
                 }
             }
         }

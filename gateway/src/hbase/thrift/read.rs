@@ -5,6 +5,7 @@
 
 use std::io;
 
+use basalt_proto::net::Arrival;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::io::{AsyncBufRead, AsyncReadExt, Take};
@@ -31,8 +32,9 @@ pub struct Head {
     pub sequence: i32,
 }
 
-pub struct Reader<R> {
+pub struct Reader<'a, R> {
     input: Take<R>,
+    arrival: &'a mut Arrival,
     is_compact: bool,
     values: usize,
 }
@@ -41,9 +43,9 @@ fn malformed<T>(cause: impl ToString) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::InvalidData, cause.to_string()))
 }
 
-impl<R: AsyncBufRead + Unpin + Send> Reader<R> {
-    pub fn new(input: R) -> Self {
-        Self { input: input.take(REQUEST_BYTES as u64), is_compact: false, values: 0 }
+impl<'a, R: AsyncBufRead + Unpin + Send> Reader<'a, R> {
+    pub fn new(input: R, arrival: &'a mut Arrival) -> Self {
+        Self { input: input.take(REQUEST_BYTES as u64), arrival, is_compact: false, values: 0 }
     }
 
     /// A frame's length has its top bit clear, and both protocols start with it set.
@@ -173,12 +175,7 @@ impl<R: AsyncBufRead + Unpin + Send> Reader<R> {
         if length as u64 > self.input.limit() {
             return self.too_long();
         }
-        // The buffer grows with what arrives, not with what is announced.
-        let mut bytes = Vec::with_capacity(length.min(64 << 10));
-        match (&mut self.input).take(length as u64).read_to_end(&mut bytes).await? {
-            read if read < length => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(bytes.into()),
-        }
+        self.arrival.read(&mut self.input, length).await
     }
 
     async fn number(&mut self, of: Type) -> io::Result<i64> {
@@ -223,7 +220,7 @@ impl<R: AsyncBufRead + Unpin + Send> Reader<R> {
     fn count(&mut self, values: usize) -> io::Result<usize> {
         self.values = self.values.saturating_add(values);
         match self.values {
-            ..=MAX_VALUES => Ok(values),
+            ..=MAX_VALUES => Ok(self.arrival.add(values * size_of::<Value>()).map(|()| values)?),
             _ => malformed(format_args!("the call has over {MAX_VALUES} values")),
         }
     }

@@ -1,0 +1,120 @@
+//! The gRPC port, and its limits.
+
+use std::convert::Infallible;
+use std::io::{self, Cursor};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::Request;
+use hyper::body::{Body, Frame, Incoming};
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Sleep, sleep, timeout};
+use tonic::Status;
+use tonic::codegen::Service;
+use tonic::service::Routes;
+
+use super::{
+    KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, MAX_MESSAGE_BYTES, WINDOW_BYTES, basalt_server,
+};
+use crate::net::{self, Arrival, Intake, MAX_CONNECTIONS, Places, STALL};
+
+const STREAMS_PER_CONNECTION: u32 = 256;
+const ARRIVING_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+/// What opens every HTTP/2 connection.
+const PREFACE_BYTES: usize = 24;
+/// Before each gRPC message: a flag, and its length.
+const PREFIX_BYTES: usize = 5;
+
+/// Dropping the future closes the listener and its connections.
+pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
+    let mut server = http2::Builder::new(TokioExecutor::new());
+    (server.timer(TokioTimer::new()))
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .keep_alive_interval(KEEP_ALIVE_INTERVAL)
+        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        // A server that thaws finds many calls that their callers have since given up on.
+        .max_pending_accept_reset_streams(4096);
+    // Raft has its own, so that clients cannot starve it.
+    let (routes, intakes) = (routes.prepare(), [ARRIVING_BYTES; 2].map(Intake::new));
+    let service = service_fn(move |request: Request<Incoming>| {
+        let is_call = request.uri().path().contains(basalt_server::SERVICE_NAME);
+        let arrival = intakes[usize::from(is_call)].begin();
+        routes.clone().call(request.map(|body| Messages::new(body, arrival)))
+    });
+    let converse = |socket: TcpStream, _| {
+        let (server, service) = (server.clone(), service.clone());
+        async move {
+            // Keep-alives start only after the preface.
+            let ((mut input, output), mut preface) = (socket.into_split(), [0; PREFACE_BYTES]);
+            timeout(STALL, input.read_exact(&mut preface)).await??;
+            let socket = TokioIo::new(tokio::io::join(Cursor::new(preface).chain(input), output));
+            server.serve_connection(socket, service).await.map_err(io::Error::other)
+        }
+    };
+    net::serve(listener, "gRPC", &Places::new(MAX_CONNECTIONS), converse).await
+}
+
+/// A request's body, in which each message must fit the budget and arrive in time.
+struct Messages {
+    body: Incoming,
+    prefix: Vec<u8>,
+    /// Of the current message, once its prefix is whole.
+    missing: usize,
+    arrival: Arrival,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl Messages {
+    fn new(body: Incoming, arrival: Arrival) -> Self {
+        Self { body, prefix: Vec::new(), missing: 0, arrival, deadline: None }
+    }
+
+    fn count(&mut self, mut data: &[u8]) -> crate::Result<()> {
+        while !data.is_empty() {
+            let mut take = |most: usize| data.split_off(..most.min(data.len())).unwrap_or_default();
+            if self.prefix.len() < PREFIX_BYTES {
+                self.prefix.extend(take(PREFIX_BYTES - self.prefix.len()));
+                let [_, a, b, c, d] = self.prefix[..] else { break };
+                self.missing = u32::from_be_bytes([a, b, c, d]) as usize;
+            }
+            let arrived = take(self.missing).len();
+            self.arrival.add(arrived)?;
+            self.missing -= arrived;
+            if self.missing == 0 {
+                self.prefix.clear();
+                self.arrival.clear();
+                self.deadline = None;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Body for Messages {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(context);
+        if polled.is_pending() && !self.prefix.is_empty() {
+            let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(STALL)));
+            ready!(deadline.as_mut().poll(context));
+            return Poll::Ready(Some(Err(Status::unavailable("a message did not arrive in time"))));
+        }
+        Poll::Ready(ready!(polled).map(|frame| {
+            let frame = frame.map_err(|cause| Status::from_error(cause.into()))?;
+            let counted = self.count(frame.data_ref().map_or(&[], |data| data));
+            counted.map(|()| frame).map_err(|full| Status::unavailable(full.to_string()))
+        }))
+    }
+}
