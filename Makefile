@@ -1,7 +1,7 @@
 # Runs cargo with a RocksDB that is compiled once per machine.
 CARGO := scripts/cargo.sh
 
-.PHONY: run test lint build bench interop interop-quick
+.PHONY: run test lint build bench faults faults-quick fuzz interop interop-quick
 
 # Starts a node and gives a tour of it. EXIT=1 stops the node afterwards.
 run: build
@@ -21,6 +21,24 @@ build:
 bench:
 	@$(CARGO) build --release --locked -p basalt -p basalt-bench
 	"$${CARGO_TARGET_DIR:-target}/release/basalt-bench" $(ARGS)
+
+# Clusters under faults. With no ARGS, 18 rounds of mixed ones with the Java clients.
+faults:
+	@scripts/install-packages.sh faults
+	@$(CARGO) build --release --locked -p basalt -p basalt-faults
+	"$${CARGO_TARGET_DIR:-target}/release/basalt-faults" $(or $(ARGS),mixed --java)
+
+# A short round of each kind, on the build that the tests use.
+faults-quick:
+	@scripts/install-packages.sh faults
+	@$(CARGO) build --workspace --all-targets --locked
+	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" mixed --rounds 1 --faults 5
+	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" power --rounds 1 --faults 3
+
+# ARGS are the seconds for each target, and then any targets.
+fuzz:
+	@scripts/install-packages.sh faults
+	@scripts/fuzz.sh $(or $(ARGS),300)
 
 # Other people's clients against real clusters. ARGS go to pytest.
 interop:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl or go.
+# Its arguments ask for more: python, java, curl, go or faults.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -24,6 +24,10 @@ for tool; do
     java)
         command -v javac >/dev/null || missing+=(default-jdk-headless)
         command -v mvn >/dev/null || missing+=(maven)
+        ;;
+    faults)
+        command -v ip >/dev/null || missing+=(iproute2)
+        found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
     curl) command -v curl >/dev/null || missing+=(curl) ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;

@@ -44,7 +44,8 @@ impl Lab {
         let mut cluster = Cluster::plan(0, &[SETTINGS, settings].concat());
         let (supply, mut disks) = (Arc::<Supply>::default(), Vec::new());
         for number in 0..NODES {
-            let (mount, clock) = (place(&cluster, "disk", number), place(&cluster, "clock", number));
+            let (mount, clock) =
+                (place(&cluster, "disk", number), place(&cluster, "clock", number));
             disks.push(Disk::mount(&mount, number, supply.clone(), StdRng::from_rng(&mut random))?);
             fs::write(&clock, "+0")?;
             let node = cluster.plan_node_at(network::host(number).to_string());

@@ -2,6 +2,7 @@
 
 mod audit;
 mod clients;
+mod crowd;
 mod disk;
 mod lab;
 mod load;
@@ -27,6 +28,8 @@ enum Command {
     Mixed(Series),
     /// Rounds of power cuts. Each seed in 18 takes another job, in a quiet cluster or a busy one.
     Power(Series),
+    /// Too many, too large and stalled requests on every port
+    Crowd,
     /// A long load on fixed keys, under which memory, descriptors and disk use must level off
     Soak {
         #[arg(long, default_value_t = 30)]
@@ -80,6 +83,7 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Mixed(series) => rounds::run("mixed", &series).await,
         Command::Power(series) => rounds::run("power", &series).await,
+        Command::Crowd => crowd::run().await,
         Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
         Command::Round(kind) => {
             match kind {

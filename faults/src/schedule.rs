@@ -149,9 +149,9 @@ impl Fault {
             Freeze => lab.node(node).signal(Signal::STOP),
             Isolation => lab.network.set(Link::Cut, around),
             Partition => lab.network.set(Link::Cut, |from, to| is_across(from, to, &[node, next])),
-            BrokenLink => {
-                lab.network.set(Link::Cut, |from, to| [(from, to), (to, from)].contains(&(node, next)))
-            }
+            BrokenLink => lab
+                .network
+                .set(Link::Cut, |from, to| [(from, to), (to, from)].contains(&(node, next))),
             Deafness => lab.network.set(Link::Cut, |_, to| to == node),
             Muteness => lab.network.set(Link::Cut, |from, _| from == node),
             CallsCut => lab.network.set(Link::BlocksOnly, around),

@@ -53,7 +53,8 @@ pub async fn run(length: Duration) -> Result<()> {
     let mut growing = Vec::new();
     println!("The mean of each sixth of the time, for all nodes together:");
     for (place, (name, _)) in GAUGES.iter().enumerate() {
-        let mean = |part: &[[u64; 3]]| part.iter().map(|it| it[place]).sum::<u64>() / part.len() as u64;
+        let mean =
+            |part: &[[u64; 3]]| part.iter().map(|it| it[place]).sum::<u64>() / part.len() as u64;
         let means: Vec<_> = samples.chunks(SAMPLES / 6).map(mean).collect();
         let growth = (means[4] + means[5]) as f64 / (means[2] + means[3]) as f64;
         println!("{name:14}{means:6?}  the last third is {growth:.2} times the middle one");

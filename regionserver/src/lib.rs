@@ -24,6 +24,7 @@ use basalt_proto::Result;
 use basalt_proto::master::Register;
 use basalt_proto::time::Backoff;
 pub use config::Config;
+pub use log::Frames;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;

@@ -49,7 +49,11 @@ impl Cluster {
 
     /// Adds a node on the next address, and does not start it.
     pub fn plan_node(&mut self) -> &mut Node {
-        let host = self.block.host(self.nodes.len());
+        self.plan_node_at(self.block.host(self.nodes.len()))
+    }
+
+    /// The same on an address of the caller's.
+    pub fn plan_node_at(&mut self, host: String) -> &mut Node {
         self.nodes.push_mut(Node::new(self.dir.path(), host, self.join.clone(), self.args.clone()))
     }
 

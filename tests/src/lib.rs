@@ -21,5 +21,5 @@ mod wait;
 pub use cli::Output;
 pub use cluster::Cluster;
 pub use node::Node;
-pub use process::{binary, spawn};
+pub use process::{binary, in_network, spawn};
 pub use wait::{PATIENCE, eventually};

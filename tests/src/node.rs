@@ -1,5 +1,6 @@
 //! One `basalt start` process, through all its restarts.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -18,6 +19,7 @@ pub struct Node {
     pub args: Vec<String>,
     /// The network namespace to run in, if not this process's.
     pub network: Option<String>,
+    pub env: Vec<(&'static str, OsString)>,
     logs: PathBuf,
     runs: usize,
     child: Option<Child>,
@@ -27,7 +29,8 @@ impl Node {
     pub(crate) fn new(root: &Path, host: String, join: String, args: Vec<String>) -> Self {
         let logs = root.join(&host);
         fs::create_dir(&logs).expect("the cluster's directory is writable");
-        Self { dir: logs.join("data"), host, join, args, network: None, logs, runs: 0, child: None }
+        let (dir, env) = (logs.join("data"), Vec::new());
+        Self { dir, host, join, args, network: None, env, logs, runs: 0, child: None }
     }
 
     /// Launches the process, and does not wait for it to serve.
@@ -35,11 +38,11 @@ impl Node {
         assert!(!self.is_running(), "{} is running already", self.host);
         self.runs += 1;
         let log = |stream| File::create(self.log(self.runs, stream)).expect("a log can be made");
-        let mut command = Command::new(binary());
-        if let Some(network) = &self.network {
-            command = Command::new("ip");
-            command.args(["netns", "exec", network]).arg(binary());
-        }
+        let mut command = match &self.network {
+            Some(network) => process::in_network(network, binary()),
+            None => Command::new(binary()),
+        };
+        command.envs(self.env.iter().cloned());
         command.args(["start", "--host", &self.host, "--dir"]).arg(&self.dir).args(&self.args);
         if !self.join.is_empty() {
             command.args(["--join", &self.join]);

@@ -1,5 +1,6 @@
 //! Child processes that cannot outlive this one.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -17,6 +18,13 @@ pub fn binary() -> PathBuf {
     let this = std::env::current_exe().expect("the running program has a path");
     let mut nearby = this.ancestors().skip(1).take(2).map(|dir| dir.join("basalt"));
     nearby.find(|path| path.is_file()).expect("run `cargo build -p basalt`, or set BASALT_BIN")
+}
+
+/// A command that runs in a network namespace which `ip netns add` has made.
+pub fn in_network(namespace: &str, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("nsenter");
+    command.arg(format!("--net=/run/netns/{namespace}")).arg(program);
+    command
 }
 
 type Order = (Command, SyncSender<io::Result<Child>>);

@@ -78,7 +78,9 @@ impl Tree {
         let (mut files, mut unvisited) = (Vec::new(), vec![(PathBuf::new(), ROOT)]);
         while let Some((path, inode)) = unvisited.pop() {
             match self.entries(inode) {
-                Ok(entries) => unvisited.extend(entries.iter().map(|(it, &of)| (path.join(it), of))),
+                Ok(entries) => {
+                    unvisited.extend(entries.iter().map(|(it, &of)| (path.join(it), of)))
+                }
                 Err(_) => files.push((path, inode)),
             }
         }

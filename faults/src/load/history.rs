@@ -46,7 +46,11 @@ impl Histories {
         let outcome = client.call(&call).await;
         let return_time = match outcome {
             Outcome::Done(_) | Outcome::Clash => now(),
-            Outcome::Unknown(_) if !matches!(call, Call::Get(_) | Call::List(_) | Call::Read(_)) => NEVER,
+            Outcome::Unknown(_)
+                if !matches!(call, Call::Get(_) | Call::List(_) | Call::Read(_)) =>
+            {
+                NEVER
+            }
             _ => return outcome,
         };
         let (client_id, op, metadata) = (Some(who), (call, outcome.clone()), Some(when));
@@ -152,7 +156,13 @@ mod tests {
                 NEVER => Outcome::Unknown(String::new()),
                 _ => Outcome::Done(answer.split_whitespace().map(str::to_owned).collect()),
             };
-            Operation { client_id: None, call_time, return_time, op: (call, outcome), metadata: None }
+            Operation {
+                client_id: None,
+                call_time,
+                return_time,
+                op: (call, outcome),
+                metadata: None,
+            }
         };
         let history: Vec<_> = calls.iter().cloned().map(operation).collect();
         porcupine_rs::check_operations::<Numbers>(&history)

@@ -43,8 +43,12 @@ impl Ledger {
         let start = Instant::now();
         let outcome = client.call(&Call::Scan(slot.into())).await;
         let Some(found) = outcome.pairs() else { return outcome };
-        assert!(found.is_sorted_by(|a, b| a.0 < b.0), "a scan of {slot} is out of order: {found:?}");
-        let mut found: BTreeMap<_, _> = found.into_iter().filter(|it| it.0.contains("ledger")).collect();
+        assert!(
+            found.is_sorted_by(|a, b| a.0 < b.0),
+            "a scan of {slot} is out of order: {found:?}"
+        );
+        let mut found: BTreeMap<_, _> =
+            found.into_iter().filter(|it| it.0.contains("ledger")).collect();
         for (row, entry) in self.rows.lock().iter_mut().filter(|(row, _)| row.starts_with(slot)) {
             if let Some(number) = found.remove(row) {
                 assert!(number == entry.number && !entry.is_refused, "{row} is {number}");

@@ -122,7 +122,8 @@ impl Load {
 
     fn hire(&mut self, job: Job, at: &str, mut client: Client, site: &Handle, random: &mut StdRng) {
         let (name, successes) = (format!("{job:?} {at}"), Arc::new(AtomicUsize::new(0)));
-        let (books, mut pace, tally) = (self.books.clone(), self.pace.subscribe(), successes.clone());
+        let (books, mut pace, tally) =
+            (self.books.clone(), self.pace.subscribe(), successes.clone());
         let (number, mut random) = (self.workers.len() as u32, StdRng::from_rng(random));
         crate::note!("client {number}: {name}");
         let task = site.spawn(async move {
@@ -167,7 +168,8 @@ impl Load {
         for Worker { name, task, .. } in self.workers {
             timeout(PATIENCE, task).await.with_context(|| format!("{name} hangs"))??;
         }
-        let (Books { rows, directories, ledger, streams }, client) = (&*self.books, &mut observer(lab));
+        let (Books { rows, directories, ledger, streams }, client) =
+            (&*self.books, &mut observer(lab));
         ledger.read_back(client).await?;
         streams.read_back(client).await?;
         registers::read_back(rows, client).await?;

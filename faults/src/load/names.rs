@@ -61,7 +61,8 @@ pub async fn read_back(all: &Histories, client: &mut Client) -> Result<()> {
         let listing = all.call(&directory, 0, client, Call::List(directory.clone())).await;
         ensure!(listing.is_done(), "cannot list {directory}: {listing:?}");
         for (name, _) in listing.pairs().into_iter().flatten() {
-            let read = all.call(&directory, 0, client, Call::Read(format!("{directory}/{name}"))).await;
+            let read =
+                all.call(&directory, 0, client, Call::Read(format!("{directory}/{name}"))).await;
             ensure!(read.is_done(), "cannot read {directory}/{name}: {read:?}");
         }
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use basalt_proto::Result;
 use basalt_proto::layout::READ_LEASE;
 use bytes::Bytes;
+pub use format::Frames;
 use parking_lot::Mutex;
 pub use replay::read_fenced;
 use rustix::time::{ClockId, clock_gettime};
