@@ -1,4 +1,4 @@
-<!-- Only names the jars: HDFS, HBase, their clients and YCSB. scripts/bench-java.sh compiles the sources. -->
+<!-- Only names the jars: HDFS, HBase, their clients and YCSB. scripts/java-classes.sh compiles the sources. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>basalt</groupId>

@@ -41,8 +41,8 @@ pub struct Site {
 
 impl Site {
     pub fn new(dir: PathBuf) -> Result<Self> {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/bench-java.sh");
-        let output = Command::new(script).stderr(Stdio::inherit()).output()?;
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/java-classes.sh");
+        let output = Command::new(script).arg("bench").stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "cannot fetch HDFS and HBase");
         fs::create_dir_all(&dir)?;
         fs::write(dir.join("log4j.properties"), LOGGING)?;
