@@ -111,7 +111,7 @@ impl Switch {
 
     fn carry(self: &Arc<Self>, from: usize, packet: &[u8]) {
         const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
-        let Some((&[IPV4_WITHOUT_OPTIONS, .., address @ 1..], ports)) =
+        let Some((&[IPV4_WITHOUT_OPTIONS, .., address @ 1..=u8::MAX], ports)) =
             packet.split_first_chunk::<20>()
         else {
             return;

@@ -45,12 +45,12 @@ pub async fn run(length: Duration) -> Result<()> {
     for worker in 0..WORKERS {
         tokio::spawn(work(cluster.hosts(), worker));
     }
-    let mut samples = Vec::new();
+    let mut samples: Vec<[u64; 3]> = Vec::new();
     for _ in 0..SAMPLES {
         tokio::time::sleep(length / SAMPLES as u32).await;
         samples.push(GAUGES.map(|(_, gauge)| cluster.nodes.iter().map(gauge).sum::<u64>()));
     }
-    let mut growing = Vec::new();
+    let mut growing: Vec<&str> = Vec::new();
     println!("The mean of each sixth of the time, for all nodes together:");
     for (place, (name, _)) in GAUGES.iter().enumerate() {
         let mean =
@@ -58,7 +58,7 @@ pub async fn run(length: Duration) -> Result<()> {
         let means: Vec<_> = samples.chunks(SAMPLES / 6).map(mean).collect();
         let growth = (means[4] + means[5]) as f64 / (means[2] + means[3]) as f64;
         println!("{name:14}{means:6?}  the last third is {growth:.2} times the middle one");
-        growing.extend((growth > MOST_GROWTH).then_some(name));
+        growing.extend((growth > MOST_GROWTH).then_some(*name));
     }
     crate::record::print_tally();
     ensure!(growing.is_empty(), "{growing:?} did not level off");
