@@ -25,8 +25,9 @@ use crate::net::{self, Reply, closed};
 const CALLS_PER_CONNECTION: usize = 256;
 const FRAME_BYTES: usize = 256 << 20;
 const GREETING_BYTES: usize = 64 << 10;
-/// A larger frame waits for its room before it is read, and apart from the small ones.
-const SMALL_FRAME_BYTES: usize = 256 << 10;
+/// A larger frame waits for its room before it is read, and apart from the smaller ones.
+const SMALL_FRAME_BYTES: usize = 16 << 10;
+const MEDIUM_FRAME_BYTES: usize = 256 << 10;
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 8 << 10;
 
@@ -36,8 +37,9 @@ const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 /// What all connections share.
 pub struct Budgets {
     places: Places,
-    small_arrivals: Intake,
+    greetings: Intake,
     small_calls: Arc<Semaphore>,
+    medium_calls: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
     /// Rows that have been read, until their replies are written.
     unsent: Arc<Semaphore>,
@@ -45,10 +47,11 @@ pub struct Budgets {
 
 impl Default for Budgets {
     fn default() -> Self {
-        let [small_calls, large_calls, unsent] =
-            [64 << 20, FRAME_BYTES, 256 << 20].map(|bytes| Arc::new(Semaphore::new(bytes)));
-        let (places, small_arrivals) = (Places::new(MAX_CONNECTIONS), Intake::new(64 << 20));
-        Self { places, small_arrivals, small_calls, large_calls, unsent }
+        let [small_calls, medium_calls, large_calls, unsent] =
+            [64 << 20, 64 << 20, FRAME_BYTES, 256 << 20]
+                .map(|bytes| Arc::new(Semaphore::new(bytes)));
+        let (places, greetings) = (Places::new(MAX_CONNECTIONS), Intake::new(8 << 20));
+        Self { places, greetings, small_calls, medium_calls, large_calls, unsent }
     }
 }
 
@@ -153,8 +156,7 @@ impl Reader<'_> {
     /// Says which service is wanted, and whether cells travel in blocks.
     async fn read_greeting(&mut self) -> Result<(ServiceName, bool), End> {
         let length = self.read_length(GREETING_BYTES).await?;
-        let frame =
-            self.server.budgets.small_arrivals.begin().read(&mut self.input, length).await?;
+        let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
         let greeting = match Greeting::decode(frame) {
             Ok(greeting) => greeting,
             Err(cause) => {
@@ -185,18 +187,19 @@ impl Reader<'_> {
 
     async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
         let length = timeout(STALL, self.read_length(FRAME_BYTES)).await??;
-        let Budgets { small_arrivals, small_calls, large_calls, .. } = &self.server.budgets;
+        let Budgets { small_calls, medium_calls, large_calls, .. } = &self.server.budgets;
         let room = |budget: &Arc<Semaphore>| {
             budget.clone().acquire_many_owned(length.max(CALL_BYTES) as u32)
         };
-        if length <= SMALL_FRAME_BYTES {
-            let mut arrival = small_arrivals.begin();
-            let frame = timeout(STALL, arrival.read(&mut self.input, length)).await??;
-            return Ok((frame, room(small_calls).await.map_err(closed)?));
-        }
-        let room = timeout(STALL, room(large_calls)).await?.map_err(closed)?;
         let mut arrival = Intake::new(length).begin();
-        Ok((timeout(STALL, arrival.read(&mut self.input, length)).await??, room))
+        let read = arrival.read(&mut self.input, length);
+        if length <= SMALL_FRAME_BYTES {
+            return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
+        }
+        let budget = if length <= MEDIUM_FRAME_BYTES { medium_calls } else { large_calls };
+        // Otherwise stalled peers would each take their turn at the room.
+        let room = timeout(STALL, room(budget)).await?.map_err(closed)?;
+        Ok((timeout(STALL, read).await??, room))
     }
 
     async fn read_length(&mut self, limit: usize) -> Result<usize, End> {

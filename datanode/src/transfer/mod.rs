@@ -34,8 +34,9 @@ use crate::store::Store;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// Of all the writers' buffers. Each holds a packet or two.
-const ARRIVING_BYTES: usize = 1 << 30;
+/// The writers' buffers may take so much for each connection that is allowed.
+const BUFFER_BYTES: usize = 512 << 10;
+const LEAST_BUFFER_BYTES: usize = 256 << 20;
 
 pub struct Server {
     cluster: u64,
@@ -52,7 +53,7 @@ impl Server {
     pub fn new(cluster: u64, store: Arc<Store>, max_connections: usize) -> Self {
         let sockets = Mutex::new(Some(HashMap::new()));
         let (threads, conversations) = Default::default();
-        let intake = Intake::new(ARRIVING_BYTES);
+        let intake = Intake::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
         Self { cluster, store, max_connections, intake, sockets, threads, conversations }
     }
 

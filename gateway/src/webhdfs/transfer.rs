@@ -49,7 +49,7 @@ impl Call<'_> {
         let kind =
             [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
         // The stated length is what shows a client that a download broke off.
-        let body = download(reader, offset, length, self.take_place()?).await?;
+        let body = download(reader, offset, length, self.take_place()).await?;
         Ok((kind, [(CONTENT_LENGTH, length)], body).into_response())
     }
 
@@ -183,11 +183,12 @@ async fn download(
     mut reader: FileReader,
     offset: u64,
     length: u64,
-    place: OwnedSemaphorePermit,
+    place: Result<OwnedSemaphorePermit>,
 ) -> Result<Body, Error> {
     if length <= PIECE_BYTES as u64 {
         return Ok(reader.read_at(offset, length as usize).await?.into());
     }
+    let place = place?;
     reader.seek(SeekFrom::Start(offset)).await?;
     reader.fill_buf().await?;
     let pieces = ReaderStream::with_capacity(reader.take(length), PIECE_BYTES);

@@ -102,13 +102,17 @@ impl Router {
         }
     }
 
-    async fn run(self, mut stream: Streaming<Calls>, answers: mpsc::Sender<Answer>) {
+    async fn run(
+        self,
+        mut stream: Streaming<Calls>,
+        answers: mpsc::Sender<Answer>,
+    ) -> Result<(), Status> {
         let (running, lane) = (Arc::new(Semaphore::new(RUNNING_BYTES)), Lane::open());
-        while let Ok(Some(batch)) = stream.message().await {
+        while let Some(batch) = stream.message().await? {
             for call in batch.calls {
                 let bytes = call.request.len();
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
-                let Ok(permit) = running.clone().acquire_many_owned(weight).await else { return };
+                let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
                 let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call));
                 let unsent = self.unsent.clone();
                 lane.start(bytes, async move {
@@ -123,6 +127,7 @@ impl Router {
                 });
             }
         }
+        Ok(())
     }
 }
 
@@ -135,8 +140,10 @@ impl Basalt for Router {
         calls: tonic::Request<Streaming<Calls>>,
     ) -> Result<tonic::Response<Self::ExchangeStream>, Status> {
         let (answers, queue) = mpsc::channel(QUEUED_ANSWERS);
-        tokio::spawn(self.clone().run(calls.into_inner(), answers));
+        let reading = tokio::spawn(self.clone().run(calls.into_inner(), answers));
+        // The caller must hear at once that its further calls go unread.
+        let failure = reading.into_stream().filter_map(async |read| read.ok()?.err().map(Err));
         let answers = batches(queue, Answer::encoded_len).map(|answers| Ok(Answers { answers }));
-        Ok(tonic::Response::new(answers.boxed()))
+        Ok(tonic::Response::new(futures::stream::select(answers, failure).boxed()))
     }
 }

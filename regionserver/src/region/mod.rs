@@ -133,6 +133,7 @@ impl Region {
             host,
         });
         recovery.replay(&region, &state.pending_logs, expected).await?;
+        region.sequencer.lock().receipts.keep_the_latest_that_fit();
         region.sequencer.lock().latest = Sequence { epoch: claim.epoch, counter: 0 };
         region.request_flush();
         Ok(region)

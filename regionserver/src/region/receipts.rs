@@ -27,9 +27,10 @@ impl Call {
     }
 }
 
-/// Its `applied` and `outcomes` are sorted by index. With it goes its time, on the steady clock.
+/// Its `applied` and `outcomes` are sorted by index. With it go its time on the steady clock, and
+/// its place among those that were added.
 #[derive(Default)]
-pub struct Receipt(table::Receipt, i64);
+pub struct Receipt(table::Receipt, i64, u64);
 
 impl Receipt {
     /// What became of the mutation, if it has been seen.
@@ -59,6 +60,7 @@ fn outcome_bytes(outcome: &Outcome) -> usize {
 pub struct Receipts {
     by_session: HashMap<[u8; 16], Receipt>,
     bytes: usize,
+    added: u64,
 }
 
 impl Receipts {
@@ -68,11 +70,11 @@ impl Receipts {
             let time_ms = now_ms - receipt.age_ms;
             Some((
                 session,
-                Receipt(table::Receipt { session: Default::default(), ..receipt }, time_ms),
+                Receipt(table::Receipt { session: Default::default(), ..receipt }, time_ms, 0),
             ))
         };
         let by_session: HashMap<_, _> = saved.into_iter().filter_map(keyed).collect();
-        Self { bytes: by_session.values().map(Receipt::bytes).sum(), by_session }
+        Self { bytes: by_session.values().map(Receipt::bytes).sum(), by_session, added: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -82,18 +84,19 @@ impl Receipts {
     /// The receipts still open to retry, for a checkpoint.
     pub fn save(&mut self, now_ms: i64) -> Vec<table::Receipt> {
         self.expire(now_ms);
-        let save = |(session, Receipt(receipt, time_ms)): (&[u8; 16], &Receipt)| table::Receipt {
-            session: session.to_vec().into(),
-            age_ms: now_ms - time_ms,
-            ..receipt.clone()
-        };
+        let save =
+            |(session, Receipt(receipt, time_ms, _)): (&[u8; 16], &Receipt)| table::Receipt {
+                session: session.to_vec().into(),
+                age_ms: now_ms - time_ms,
+                ..receipt.clone()
+            };
         self.by_session.iter().map(save).collect()
     }
 
     /// What `call` has done already.
     pub fn find(&self, call: Call) -> Result<Option<&Receipt>> {
         match self.by_session.get(&call.session) {
-            Some(Receipt(later, _)) if later.serial > call.serial => {
+            Some(Receipt(later, ..)) if later.serial > call.serial => {
                 bail!(Expired, "the session has moved on to a later change")
             }
             receipt => Ok(receipt.filter(|receipt| receipt.0.serial == call.serial)),
@@ -141,7 +144,21 @@ impl Receipts {
             self.bytes += outcome_bytes(&outcome);
             outcomes.insert(outcomes.partition_point(|other| other.index < outcome.index), outcome);
         }
-        receipt.1 = time_ms;
+        self.added += 1;
+        (receipt.1, receipt.2) = (time_ms, self.added);
+    }
+
+    /// A log may hold receipts that had expired, and replay takes them for new. Those that had not
+    /// are the latest, and they fitted.
+    pub fn keep_the_latest_that_fit(&mut self) {
+        let order = |(session, it): (&[u8; 16], &Receipt)| (it.1, it.2, *session);
+        let mut oldest_first: Vec<_> = self.by_session.iter().map(order).collect();
+        oldest_first.sort_unstable();
+        for (.., session) in oldest_first {
+            if self.bytes > MAX_RECEIPT_BYTES {
+                self.bytes -= self.by_session.remove(&session).map_or(0, |it| it.bytes());
+            }
+        }
     }
 
     fn expire(&mut self, now_ms: i64) {
@@ -217,6 +234,16 @@ mod tests {
             ErrorKind::Busy
         );
         assert_eq!(receipts.make_room(call(2), [&half].into_iter(), 0), Ok(()));
+    }
+
+    #[test]
+    fn a_replay_keeps_no_more_than_fits_a_checkpoint() {
+        let half = outcome(0, &vec![i64::MIN; MAX_RECEIPT_BYTES / 20]);
+        let calls = [3, 1, 2].map(|session| Call { session: [session; 16], serial: 1 });
+        let mut receipts = Receipts::default();
+        calls.iter().for_each(|&call| receipts.add(call, 0, half.clone()));
+        receipts.keep_the_latest_that_fit();
+        assert_eq!(calls.map(|call| receipts.find(call).unwrap().is_some()), [false, false, true]);
     }
 
     #[test]

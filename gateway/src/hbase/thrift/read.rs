@@ -119,6 +119,7 @@ impl<'a, R: AsyncBufRead + Unpin + Send> Reader<'a, R> {
     }
 
     async fn value(&mut self, of: Type, depth: usize) -> io::Result<Value> {
+        self.arrival.add(size_of::<Value>())?;
         match of {
             Type::Bytes => self.bytes().await.map(Value::Bytes),
             Type::List | Type::Set | Type::Map | Type::Struct => {
@@ -220,7 +221,7 @@ impl<'a, R: AsyncBufRead + Unpin + Send> Reader<'a, R> {
     fn count(&mut self, values: usize) -> io::Result<usize> {
         self.values = self.values.saturating_add(values);
         match self.values {
-            ..=MAX_VALUES => Ok(self.arrival.add(values * size_of::<Value>()).map(|()| values)?),
+            ..=MAX_VALUES => Ok(values),
             _ => malformed(format_args!("the call has over {MAX_VALUES} values")),
         }
     }
