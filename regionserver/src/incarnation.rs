@@ -46,9 +46,16 @@ impl Incarnation {
         files: &Arc<StoreFiles>,
     ) -> Result<Arc<Self>> {
         let id = client.change(me.clone()).await?.server;
-        let writer = LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
-        // Only now is the name node sure to have heard from enough data nodes.
-        let room = Room::measure(client).await?;
+        let prepare = async {
+            let writer =
+                LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
+            // Only now is the name node sure to have heard from enough data nodes.
+            Ok::<_, Error>((writer, Room::measure(client).await?))
+        };
+        let (writer, room) = tokio::select! {
+            prepared = prepare => prepared?,
+            Err(cause) = keep_place(id, client, files) => return Err(cause),
+        };
         let server = Arc::new(Self {
             id,
             host: Arc::new(Host::new(config.clone(), client.clone(), files.clone(), room)),
@@ -177,5 +184,20 @@ impl Incarnation {
             }
         }
         tenures.retain(|_, tenure| !tenure.is_over());
+    }
+}
+
+/// Heartbeats that ask for no regions. Without them, a server whose first log is slow to make would be
+/// given up for dead each time that it began.
+async fn keep_place(server: u64, client: &Client, files: &StoreFiles) -> Result<()> {
+    let client = client.with_timeout(HEARTBEAT_TIMEOUT)?;
+    let mut heartbeat = Heartbeat { server, leaving: true, ..Heartbeat::default() };
+    let mut backoff = Backoff::default();
+    loop {
+        match client.ask(heartbeat.clone()).await {
+            Ok(reply) => heartbeat.unused = files.unused(&reply.condemned),
+            Err(cause) if cause.kind() == ErrorKind::Fenced => return Err(cause),
+            Err(_) => backoff.pause().await,
+        }
     }
 }

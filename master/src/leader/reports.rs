@@ -101,7 +101,7 @@ impl Reports {
             || self.servers.get(&server).is_some_and(|report| report.is_unreachable)
     }
 
-    /// The servers that are in touch and not stopping.
+    /// The servers that are in touch, and neither starting nor stopping.
     pub fn serving<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
         let willing =
             |id| !self.is_overdue(id, now) && self.said(id).is_some_and(|said| !said.leaving);

@@ -326,3 +326,17 @@ async fn a_second_failure_during_recovery_loses_nothing() {
     files.rename("/.basalt/away", &path).await.unwrap();
     verify(&table, 0..200, 50).await;
 }
+
+#[tokio::test]
+async fn a_server_whose_first_log_is_slow_to_make_is_not_given_up_for_dead() {
+    let mut cluster = Cluster::plan(1, &["master.server_timeout=1s"]);
+    let founder = &mut cluster.nodes[0];
+    founder.args.push("--roles=namenode,master,regionserver".into());
+    founder.start();
+    // It says so after two seconds.
+    founder.says("Waiting").await;
+    cluster.plan_node().args.push("--roles=datanode".into());
+    cluster.start_all().await;
+    let log = cluster.nodes[0].stderr();
+    assert!(!log.contains("gone silent"), "{log}");
+}
