@@ -84,13 +84,21 @@ fn cluster_of_most(answers: &[Answer]) -> Option<&Cluster> {
     clusters.clone().find(|cluster| 2 * holders(cluster.id) > answers.len())
 }
 
+/// What a node tells of its cluster from its first moment. A sole founder may have moved, and a new
+/// node at its old address must not take that seat for its own.
+pub fn stored_cluster(directory: &DataDirectory, me: &Member) -> Option<Cluster> {
+    let mut cluster = directory.cluster()?;
+    if directory.record().founded_alone {
+        let Cluster { name_nodes, masters, data_nodes, .. } = &mut cluster;
+        for member in [name_nodes, masters, data_nodes].into_iter().flatten() {
+            member.clone_from(me);
+        }
+    }
+    Some(cluster)
+}
+
 /// The cluster of a directory that has one, with the addresses that hold now.
-fn resume(
-    record: &Record,
-    mut cluster: Cluster,
-    me: &Member,
-    answers: &[Answer],
-) -> Result<Cluster> {
+fn resume(record: &Record, cluster: Cluster, me: &Member, answers: &[Answer]) -> Result<Cluster> {
     let id = cluster.id;
     if record.founded_alone {
         if !answers.is_empty() {
@@ -98,10 +106,6 @@ fn resume(
                 "the data directory holds the one-node cluster {id:016x}, which cannot join other \
                  hosts: start it without --join, let them join it, and use `basalt admin quorum add`"
             );
-        }
-        let Cluster { name_nodes, masters, data_nodes, .. } = &mut cluster;
-        for member in [name_nodes, masters, data_nodes].into_iter().flatten() {
-            member.clone_from(me);
         }
         return Ok(cluster);
     }

@@ -119,7 +119,7 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
     let hadoop_port = settings.ports.hadoop.into();
     let identity = Identity {
         member: Some(me.clone()),
-        cluster: directory.cluster(),
+        cluster: founding::stored_cluster(&directory, &me),
         roles,
         join,
         hadoop_port,
