@@ -25,8 +25,8 @@ bench:
 # Clusters under faults. With no ARGS, 18 rounds of mixed ones with the Java clients.
 faults:
 	@scripts/install-packages.sh faults
-	@$(CARGO) build --release --locked -p basalt -p basalt-faults
-	"$${CARGO_TARGET_DIR:-target}/release/basalt-faults" $(or $(ARGS),mixed --java)
+	@$(CARGO) build --profile checked --locked -p basalt -p basalt-faults
+	"$${CARGO_TARGET_DIR:-target}/checked/basalt-faults" $(or $(ARGS),mixed --java)
 
 # A short round of each kind, on the build that the tests use.
 faults-quick:

@@ -15,9 +15,9 @@ for option in level=4 inline-8bit-counters pc-table trace-compares; do
     flags+=("-Cllvm-args=-sanitizer-coverage-$option")
 done
 # Naming a target keeps the flags from build scripts.
-RUSTFLAGS="${flags[*]}" scripts/cargo.sh build --locked --profile fuzz --target "$host" \
-    -p basalt-fuzz --features fuzzer
-fuzzer=$home/../$host/fuzz/fuzzer
+CARGO_INCREMENTAL=0 RUSTFLAGS="${flags[*]}" scripts/cargo.sh build --locked --profile checked \
+    --target "$host" -p basalt-fuzz --features fuzzer
+fuzzer=$home/../$host/checked/fuzzer
 
 for target; do
     mkdir -p "$home/$target/corpus"

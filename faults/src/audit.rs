@@ -122,8 +122,8 @@ async fn files_below(files: &FileSystem, top: &str) -> Result<Vec<String>> {
     Ok(found)
 }
 
-/// The block of which a file on a node's disk is a replica.
+/// The block of which a file on a node's disk is a replica. A fence is none: it is empty, and expires.
 pub fn block_of(path: &Path) -> Option<i64> {
     let name = path.strip_prefix("data/datanode").ok()?.file_name()?.to_str()?;
-    name.split_once('_')?.0.parse().ok()
+    name.split_once('_').filter(|_| !name.ends_with(".fence"))?.0.parse().ok()
 }

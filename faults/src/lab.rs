@@ -22,6 +22,7 @@ const SETTINGS: &[&str] = &[
     "consensus.election_timeout=500ms",
     "consensus.snapshot_interval=50",
     "namenode.lease=20s",
+    "namenode.lease_limit=20s",
     "namenode.dead_after=2s",
     "namenode.repair_after=3s",
     "master.server_timeout=2s",

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use basalt_proto::hbase::cluster_id;
-use basalt_proto::net::{Intake, MAX_CONNECTIONS, Places, STALL};
+use basalt_proto::net::{Intake, MAX_CONNECTIONS, Places, STALL, read_in_steps};
 use basalt_proto::rpc::Lane;
 use bytes::Bytes;
 use prost::Message;
@@ -191,8 +191,7 @@ impl Reader<'_> {
         let room = |budget: &Arc<Semaphore>| {
             budget.clone().acquire_many_owned(length.max(CALL_BYTES) as u32)
         };
-        let mut arrival = Intake::new(length).begin();
-        let read = arrival.read(&mut self.input, length);
+        let read = read_in_steps(&mut self.input, length, |_| Ok(()));
         if length <= SMALL_FRAME_BYTES {
             return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
         }

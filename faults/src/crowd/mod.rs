@@ -41,7 +41,8 @@ pub async fn run() -> Result<()> {
             checks.await.with_context(|| format!("{port:?}"))?;
             println!("{port:?} turns away too many connections, and too large a request");
         }
-        try_join_all(PORTS.map(|port| stalled(peer(port)))).await?;
+        let stalls = try_join_all(PORTS.map(|port| stalled(peer(port))));
+        tokio::try_join!(stalls, idle(peer(Port::Grpc)))?;
         forgotten_scanners(&client, &node.host).await
     };
     let bystander = async {
@@ -93,6 +94,17 @@ async fn stalled(peer: Peer<'_>) -> Result<()> {
         .await
         .with_context(|| format!("{port:?} keeps stalled peers"))??;
     println!("{port:?} is rid of stalled peers in {:.0?}", start.elapsed());
+    Ok(())
+}
+
+async fn idle(peer: Peer<'_>) -> Result<()> {
+    let mut peers = FuturesUnordered::new();
+    for _ in 0..MAX_CONNECTIONS / 2 + EXTRA_CONNECTIONS {
+        peers.push(tokio::spawn(peers::only_answer_pings(peer.connect().await?)));
+    }
+    let dropped = peers.by_ref().take(EXTRA_CONNECTIONS).count();
+    timeout(2 * STALL, dropped).await.context("idle peers keep over half of gRPC's places")?;
+    println!("Grpc is rid of idle peers that crowd it");
     Ok(())
 }
 

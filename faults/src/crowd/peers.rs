@@ -8,6 +8,7 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::transfer::{Caller, Checksum, Op, Packet, Stage, WriteBlock, head_length};
 use futures::{StreamExt, stream};
 use hyper::Request;
+use hyper::client::conn::http2::handshake;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -137,11 +138,15 @@ pub async fn until_closed(mut input: impl AsyncRead + Unpin) {
     let _ = tokio::io::copy(&mut input, &mut tokio::io::sink()).await;
 }
 
+pub async fn only_answer_pings(socket: TcpStream) -> hyper::Result<()> {
+    let (_sender, connection) =
+        handshake::<_, _, Body>(TokioExecutor::new(), TokioIo::new(socket)).await?;
+    connection.await
+}
+
 /// The connection answers pings, so only the stream is stalled.
 async fn over_http2(socket: TcpStream, pieces: [Bytes; 2]) -> Result<()> {
-    let handshake =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(socket));
-    let (mut sender, connection) = handshake.await?;
+    let (mut sender, connection) = handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
     let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
     let body = Body::from_stream(stream::iter(pieces.map(io::Result::Ok)).chain(stream::pending()));
     let request = Request::post("http://node/basalt.rpc.Basalt/Exchange").body(body)?;

@@ -12,7 +12,7 @@ use crate::clients::{Call, Client};
 
 const NAMES: [&str; 3] = ["x", "y", "z"];
 /// More than a round gets through.
-const DIRECTORIES: usize = 40;
+const DIRECTORIES: usize = 200;
 
 fn stem() -> String {
     format!("{HOME}/names/")

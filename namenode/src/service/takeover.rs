@@ -54,14 +54,21 @@ impl NameNode {
             Err(open) if open.kind() == ErrorKind::Busy => {}
             outcome => return outcome,
         }
-        if let Ok(file) = self.inode(call, path).await.map(|inode| inode.id) {
-            if let Some(holder) = self.leases.lapsed_holder(file) {
-                let holder = holder.to_string();
-                self.journal.edit_as_leader(commands::Abandon { file, holder }).await?;
-            }
-            self.await_recovery(file, call.deadline.min(Instant::now() + RECOVERY_WAIT)).await?;
+        match self.inode(call, path).await {
+            Ok(inode) => self.take_if_lapsed(inode.id, call.deadline).await?,
+            Err(passing) if passing.is_transient() => return Err(passing),
+            // The edit says what is wrong, and leaves a receipt.
+            Err(_) => {}
         }
         self.journal.edit(call, edit().await).await
+    }
+
+    async fn take_if_lapsed(&self, file: u64, deadline: Instant) -> Result<()> {
+        if let Some(holder) = self.leases.lapsed_holder(file) {
+            let holder = holder.to_string();
+            self.journal.edit_as_leader(commands::Abandon { file, holder }).await?;
+        }
+        self.await_recovery(file, deadline.min(Instant::now() + RECOVERY_WAIT)).await.map(drop)
     }
 
     /// Says whether the file is closed.

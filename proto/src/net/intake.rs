@@ -57,22 +57,12 @@ impl Arrival {
         self.bytes = 0;
     }
 
-    /// The buffer grows with what arrives, not with what is announced.
     pub async fn read(
         &mut self,
         input: &mut (impl AsyncRead + Unpin),
         length: usize,
     ) -> io::Result<Bytes> {
-        let mut bytes = Vec::new();
-        while bytes.len() < length {
-            let step = (length - bytes.len()).min(bytes.len().clamp(ALLOWANCE, LONGEST_READ));
-            self.add(step)?;
-            bytes.reserve(step);
-            if input.take(step as u64).read_to_end(&mut bytes).await? < step {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        Ok(bytes.into())
+        read_in_steps(input, length, |step| self.add(step)).await
     }
 
     fn counted(&self) -> usize {
@@ -84,6 +74,24 @@ impl Drop for Arrival {
     fn drop(&mut self) {
         self.clear();
     }
+}
+
+/// The buffer grows with what arrives, not with what is announced, and each step must be admitted.
+pub async fn read_in_steps(
+    input: &mut (impl AsyncRead + Unpin),
+    length: usize,
+    mut admit: impl FnMut(usize) -> Result<()>,
+) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    while bytes.len() < length {
+        let step = (length - bytes.len()).min(bytes.len().clamp(ALLOWANCE, LONGEST_READ));
+        admit(step)?;
+        bytes.reserve(step);
+        if input.take(step as u64).read_to_end(&mut bytes).await? < step {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(bytes.into())
 }
 
 #[cfg(test)]

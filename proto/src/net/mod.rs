@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub use self::intake::{Arrival, Intake};
+pub use self::intake::{Arrival, Intake, read_in_steps};
 
 pub const MAX_CONNECTIONS: usize = 4096;
 /// How long a peer may take over its greeting, over one request, or to take a reply.

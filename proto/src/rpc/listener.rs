@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 use std::io::{self, Cursor};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -43,22 +44,36 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
         .max_pending_accept_reset_streams(4096);
     // Raft has its own, so that clients cannot starve it.
     let (routes, intakes) = (routes.prepare(), [ARRIVING_BYTES; 2].map(Intake::new));
-    let service = service_fn(move |request: Request<Incoming>| {
-        let is_call = request.uri().path().contains(basalt_server::SERVICE_NAME);
-        let arrival = intakes[usize::from(is_call)].begin();
-        routes.clone().call(request.map(|body| Messages::new(body, arrival)))
-    });
+    let places = Places::new(MAX_CONNECTIONS);
     let converse = |socket: TcpStream, _| {
-        let (server, service) = (server.clone(), service.clone());
+        let (server, places) = (server.clone(), places.clone());
+        let (routes, intakes) = (routes.clone(), intakes.clone());
         async move {
             // Keep-alives start only after the preface.
             let ((mut input, output), mut preface) = (socket.into_split(), [0; PREFACE_BYTES]);
             timeout(STALL, input.read_exact(&mut preface)).await??;
             let socket = TokioIo::new(tokio::io::join(Cursor::new(preface).chain(input), output));
-            server.serve_connection(socket, service).await.map_err(io::Error::other)
+
+            let was_used = &AtomicBool::new(false);
+            let service = service_fn(move |request: Request<Incoming>| {
+                was_used.store(true, Relaxed);
+                let is_call = request.uri().path().contains(basalt_server::SERVICE_NAME);
+                let arrival = intakes[usize::from(is_call)].begin();
+                routes.clone().call(request.map(|body| Messages::new(body, arrival)))
+            });
+            let mut connection = pin!(server.serve_connection(socket, service));
+            loop {
+                if let Ok(end) = timeout(STALL, &mut connection).await {
+                    return end.map_err(io::Error::other);
+                }
+                if !was_used.swap(false, Relaxed) && places.is_crowded() {
+                    // Streams that are open go on to their ends.
+                    connection.as_mut().graceful_shutdown();
+                }
+            }
         }
     };
-    net::serve(listener, "gRPC", &Places::new(MAX_CONNECTIONS), converse).await
+    net::serve(listener, "gRPC", &places, converse).await
 }
 
 /// A request's body, in which each message must fit the budget and arrive in time.

@@ -27,18 +27,23 @@ impl Call {
     }
 }
 
-/// Its `applied` and `outcomes` are sorted by index. With it go its time on the steady clock, and
-/// its place among those that were added.
 #[derive(Default)]
-pub struct Receipt(table::Receipt, i64, u64);
+pub struct Receipt {
+    /// Its `applied` and `outcomes` are sorted by index.
+    record: table::Receipt,
+    /// On the steady clock.
+    time_ms: i64,
+    /// Its place among those that were added.
+    order: u64,
+}
 
 impl Receipt {
     /// What became of the mutation, if it has been seen.
     pub fn outcome(&self, index: u32) -> Option<Outcome> {
-        self.0.applied.binary_search(&index).ok()?;
-        let place = self.0.outcomes.binary_search_by_key(&index, |outcome| outcome.index);
+        self.record.applied.binary_search(&index).ok()?;
+        let place = self.record.outcomes.binary_search_by_key(&index, |outcome| outcome.index);
         let Ok(place) = place else { return Some(Outcome { index, ..Outcome::default() }) };
-        let mut outcome = self.0.outcomes[place].clone();
+        let mut outcome = self.record.outcomes[place].clone();
         if let Some(failure) = outcome.failure.as_mut().filter(|failure| failure.message.is_empty())
         {
             failure.message = format!("refused as {:?} when it was first sent", failure.kind());
@@ -47,8 +52,8 @@ impl Receipt {
     }
 
     fn bytes(&self) -> usize {
-        let outcomes: usize = self.0.outcomes.iter().map(outcome_bytes).sum();
-        RECEIPT_BYTES + INDEX_BYTES * self.0.applied.len() + outcomes
+        let outcomes: usize = self.record.outcomes.iter().map(outcome_bytes).sum();
+        RECEIPT_BYTES + INDEX_BYTES * self.record.applied.len() + outcomes
     }
 }
 
@@ -68,10 +73,8 @@ impl Receipts {
         let keyed = |receipt: table::Receipt| {
             let session = (*receipt.session).try_into().ok()?;
             let time_ms = now_ms - receipt.age_ms;
-            Some((
-                session,
-                Receipt(table::Receipt { session: Default::default(), ..receipt }, time_ms, 0),
-            ))
+            let record = table::Receipt { session: Default::default(), ..receipt };
+            Some((session, Receipt { record, time_ms, order: 0 }))
         };
         let by_session: HashMap<_, _> = saved.into_iter().filter_map(keyed).collect();
         Self { bytes: by_session.values().map(Receipt::bytes).sum(), by_session, added: 0 }
@@ -84,22 +87,21 @@ impl Receipts {
     /// The receipts still open to retry, for a checkpoint.
     pub fn save(&mut self, now_ms: i64) -> Vec<table::Receipt> {
         self.expire(now_ms);
-        let save =
-            |(session, Receipt(receipt, time_ms, _)): (&[u8; 16], &Receipt)| table::Receipt {
-                session: session.to_vec().into(),
-                age_ms: now_ms - time_ms,
-                ..receipt.clone()
-            };
+        let save = |(session, receipt): (&[u8; 16], &Receipt)| table::Receipt {
+            session: session.to_vec().into(),
+            age_ms: now_ms - receipt.time_ms,
+            ..receipt.record.clone()
+        };
         self.by_session.iter().map(save).collect()
     }
 
     /// What `call` has done already.
     pub fn find(&self, call: Call) -> Result<Option<&Receipt>> {
         match self.by_session.get(&call.session) {
-            Some(Receipt(later, ..)) if later.serial > call.serial => {
+            Some(later) if later.record.serial > call.serial => {
                 bail!(Expired, "the session has moved on to a later change")
             }
-            receipt => Ok(receipt.filter(|receipt| receipt.0.serial == call.serial)),
+            receipt => Ok(receipt.filter(|receipt| receipt.record.serial == call.serial)),
         }
     }
 
@@ -114,7 +116,7 @@ impl Receipts {
         if self.bytes + added > MAX_RECEIPT_BYTES {
             self.expire(now_ms);
             let replaced =
-                self.by_session.get(&call.session).filter(|old| old.0.serial < call.serial);
+                self.by_session.get(&call.session).filter(|old| old.record.serial < call.serial);
             if self.bytes + added - replaced.map_or(0, Receipt::bytes) > MAX_RECEIPT_BYTES {
                 bail!(Busy, "the region is remembering too many recent writes");
             }
@@ -127,11 +129,11 @@ impl Receipts {
             self.bytes += RECEIPT_BYTES;
             Receipt::default()
         });
-        if receipt.0.serial != call.serial {
+        if receipt.record.serial != call.serial {
             self.bytes -= receipt.bytes() - RECEIPT_BYTES;
-            receipt.0 = table::Receipt { serial: call.serial, ..Default::default() };
+            receipt.record = table::Receipt { serial: call.serial, ..Default::default() };
         }
-        let table::Receipt { applied, outcomes, .. } = &mut receipt.0;
+        let table::Receipt { applied, outcomes, .. } = &mut receipt.record;
         applied.insert(applied.partition_point(|&index| index < outcome.index), outcome.index);
         self.bytes += INDEX_BYTES;
         if outcome.has_result() {
@@ -145,13 +147,16 @@ impl Receipts {
             outcomes.insert(outcomes.partition_point(|other| other.index < outcome.index), outcome);
         }
         self.added += 1;
-        (receipt.1, receipt.2) = (time_ms, self.added);
+        (receipt.time_ms, receipt.order) = (time_ms, self.added);
     }
 
     /// A log may hold receipts that had expired, and replay takes them for new. Those that had not
     /// are the latest, and they fitted.
     pub fn keep_the_latest_that_fit(&mut self) {
-        let order = |(session, it): (&[u8; 16], &Receipt)| (it.1, it.2, *session);
+        if self.bytes <= MAX_RECEIPT_BYTES {
+            return;
+        }
+        let order = |(session, it): (&[u8; 16], &Receipt)| (it.time_ms, it.order, *session);
         let mut oldest_first: Vec<_> = self.by_session.iter().map(order).collect();
         oldest_first.sort_unstable();
         for (.., session) in oldest_first {
@@ -163,7 +168,7 @@ impl Receipts {
 
     fn expire(&mut self, now_ms: i64) {
         let oldest = now_ms.saturating_sub(RECEIPT_LIFETIME.as_millis() as i64);
-        for (_, expired) in self.by_session.extract_if(|_, receipt| receipt.1 < oldest) {
+        for (_, expired) in self.by_session.extract_if(|_, receipt| receipt.time_ms < oldest) {
             self.bytes -= expired.bytes();
         }
     }
