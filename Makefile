@@ -12,7 +12,7 @@ test:
 
 lint:
 	cargo fmt --all --check
-	@$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	@$(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 	@scripts/ruff.sh
 
 build:

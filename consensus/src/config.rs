@@ -78,7 +78,7 @@ impl Config {
             snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_interval),
             max_in_snapshot_log_to_keep: self.snapshot_interval * INTERVALS_KEPT,
             max_payload_entries: 4096,
-            backoff: "10ms 20ms ...200ms".to_owned(),
+            backoff: Some("10ms 20ms ...200ms".to_owned()),
             ..Default::default()
         };
         config.validate().map_err(|cause| error!(InvalidArgument, "consensus settings: {cause}"))

@@ -175,8 +175,7 @@ impl Fault {
             }
             FlipsAnywhere => {
                 lab.kill(node)?;
-                let is_other = |path: &Path| audit::block_of(path).is_none();
-                note!("{:?}", lab.disks[node].flip_bits(3, is_other));
+                note!("{:?}", lab.disks[node].flip_bits(2, is_read_at_a_start));
                 lab.node(node).start();
             }
         }
@@ -202,4 +201,9 @@ impl Fault {
         }
         Ok(())
     }
+}
+
+fn is_read_at_a_start(path: &Path) -> bool {
+    let unread = [".left-", "/OPTIONS-", "/LOCK", "/LOG", ".fence"];
+    audit::block_of(path).is_none() && !unread.iter().any(|it| path.to_string_lossy().contains(it))
 }

@@ -44,7 +44,9 @@ async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>) {
         let (Some(first), now_ms) = (commands.first_mut(), steady_ms()) else { continue };
         first.elapsed_ms = (now_ms - last_ms).min(LONGEST_LAP_MS) as u32;
         last_ms = now_ms;
-        let Ok(results) = raft.client_write_many(commands).await else { return };
+        let Ok(results) = raft.client_write_many(commands, Default::default()).await else {
+            return;
+        };
         let mut answering = Box::pin(async move {
             let mut results = results.zip(stream::iter(proposers));
             while let Some((Ok(result), proposer)) = results.next().await {

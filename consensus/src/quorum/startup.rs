@@ -16,7 +16,7 @@ use crate::database::{Fault, blocking, sync_directory};
 use crate::log::Log;
 use crate::state::{Applier, State};
 use crate::transport::Peers;
-use crate::{Raft, StateMachine};
+use crate::{Raft, StateMachine, Vote};
 
 /// How many times a starting member offers to lead before it leaves that to Raft's timers.
 const EARLY_CAMPAIGNS: usize = 20;
@@ -25,8 +25,16 @@ const EARLY_CAMPAIGNS: usize = 20;
 /// reads on the strength of that. openraft forgets the promise in a restart.
 #[derive(Clone, Copy)]
 pub(super) struct Promise {
-    leader: u64,
+    to: Vote,
     until: Instant,
+}
+
+impl Promise {
+    /// A leader that asks for votes, or has handed over, has given up its lease.
+    fn bars(self, candidate: u64, heir_of: Option<Vote>) -> bool {
+        let is_released = self.to.leader_id.node_id == candidate || heir_of == Some(self.to);
+        !is_released && Instant::now() < self.until
+    }
 }
 
 impl Quorum {
@@ -51,7 +59,7 @@ impl Quorum {
         };
         let followed = log.vote().filter(|v| v.committed && v.leader_id.node_id != seat.me.id);
         let until = opened + seat.config.read_lease();
-        let promise = followed.map(|vote| Promise { leader: vote.leader_id.node_id, until });
+        let promise = followed.map(|to| Promise { to, until });
 
         let peers = Peers::new(seat.cluster, name);
         let raft = Raft::new(seat.me.id, config, peers.clone(), log.clone(), applier).await;
@@ -86,10 +94,8 @@ impl Quorum {
         Ok(quorum)
     }
 
-    /// A leader that asks for votes has given up its lease, so the promise to it is no bar.
-    pub(crate) fn may_vote_for(&self, candidate: u64) -> bool {
-        let promise = self.0.promise;
-        promise.is_none_or(|promise| promise.leader == candidate || promise.until <= Instant::now())
+    pub(crate) fn may_vote_for(&self, candidate: u64, heir_of: Option<Vote>) -> bool {
+        self.0.promise.is_none_or(|promise| !promise.bars(candidate, heir_of))
     }
 
     async fn join(&self) {
@@ -174,4 +180,22 @@ fn open_storage(
         bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
     }
     Ok((log, state.clone(), Applier::new(state, machine, fault)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_late_hand_over_by_an_earlier_leader_breaks_no_promise() {
+        let (to, lease) = (Vote::new_committed(5, 1), Duration::from_hours(1));
+        let promise = Promise { to, until: Instant::now() + lease };
+        for heir_of in [None, Some(Vote::new_committed(3, 1)), Some(Vote::new_committed(4, 3))] {
+            assert!(promise.bars(2, heir_of));
+        }
+        assert!(!promise.bars(2, Some(to)) && !promise.bars(1, None));
+        assert!(!Promise { to, until: Instant::now() }.bars(2, None));
+    }
 }

@@ -13,7 +13,7 @@ use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use openraft::LogIdOptionExt;
-use openraft::raft::{AppendEntriesRequest, StreamAppendError, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use parking_lot::RwLock;
 pub use peer::Peers;
 use tonic::{Request, Response, Status, Streaming};
@@ -121,8 +121,10 @@ impl wire::raft_server::Raft for Transport {
         let replies = quorum.raft().stream_append(requests).map_ok(|result| {
             let outcome = match result {
                 Ok(matched) => matched.map(|id| Outcome::Matched(id.into())),
-                Err(StreamAppendError::Conflict(id)) => Some(Outcome::Conflict(id.into())),
-                Err(StreamAppendError::HigherVote(vote)) => Some(Outcome::HigherVote(vote.into())),
+                Err(AppendError::Conflict { log_id, hint: _ }) => {
+                    Some(Outcome::Conflict(log_id.into()))
+                }
+                Err(AppendError::HigherVote(vote)) => Some(Outcome::HigherVote(vote.into())),
             };
             wire::AppendReply { outcome }
         });
@@ -133,15 +135,17 @@ impl wire::raft_server::Raft for Transport {
         &self,
         request: Request<wire::VoteRequest>,
     ) -> Result<Response<wire::VoteReply>, Status> {
-        let wire::VoteRequest { envelope, vote, last, pre_vote, transfer } = request.into_inner();
+        let wire::VoteRequest { envelope, vote, last, pre_vote, transfer_from } =
+            request.into_inner();
         let reply = async {
             let quorum = self.recipient(envelope.as_ref())?;
             let vote: Vote = required(vote)?;
-            if !transfer && !quorum.may_vote_for(vote.leader_id.node_id) {
+            let leadership_transfer_from = transfer_from.map(Into::into);
+            if !quorum.may_vote_for(vote.leader_id.node_id, leadership_transfer_from) {
                 bail!(Unavailable, "a lease granted before the restart may still be running");
             }
             let last_log_id = last.map(Into::into);
-            let request = VoteRequest { vote, last_log_id, leadership_transfer: transfer };
+            let request = VoteRequest { vote, last_log_id, leadership_transfer_from };
             let raft = quorum.raft();
             let reply =
                 if pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await };

@@ -1,12 +1,12 @@
 //! The sending end of Raft's messages.
 
 use std::collections::HashMap;
-use std::future::pending;
 use std::sync::Arc;
 
+use basalt_proto::net::STALL;
 use basalt_proto::node::Member;
 use basalt_proto::rpc::endpoint;
-use basalt_proto::{Error, ErrorKind, Result};
+use basalt_proto::{Error, ErrorKind, Result, error};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -15,12 +15,13 @@ use openraft::network::{
     Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
 };
 use openraft::raft::{
-    AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, RaftNetworkFactory};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
@@ -94,7 +95,7 @@ impl RaftNetworkFactory<Types> for Peers {
     }
 }
 
-/// openraft puts deadlines on votes and heartbeats, and keep-alives end the streams to a dead peer.
+/// Keep-alives end the streams to a dead peer.
 pub struct Peer {
     client: Result<RaftClient<Channel>>,
     envelope: Envelope,
@@ -114,20 +115,27 @@ fn unreachable(error: Error) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
+/// openraft stops waiting at its deadline, but leaves the call running.
+async fn within<T>(option: RPCOption, call: impl Future<Output = Result<T, Status>>) -> Result<T> {
+    let reply = timeout(option.hard_ttl(), call).await;
+    reply.map_err(|_| error!(TimedOut, "the member did not answer"))?.map_err(from_status)
+}
+
 impl Peer {
     async fn ask_vote(
         &self,
         request: VoteRequest<Types>,
         pre_vote: bool,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>> {
         let request = wire::VoteRequest {
             envelope: Some(self.envelope.clone()),
             vote: Some(request.vote.into()),
             last: request.last_log_id.map(Into::into),
             pre_vote,
-            transfer: request.leadership_transfer,
+            transfer_from: request.leadership_transfer_from.map(Into::into),
         };
-        let reply = self.client.clone()?.request_vote(request).await.map_err(from_status)?;
+        let reply = within(option, self.client.clone()?.request_vote(request)).await?;
         let wire::VoteReply { vote, granted, last } = reply.into_inner();
         Ok(VoteResponse::new(required::<_, Vote>(vote)?, last.map(Into::into), granted))
     }
@@ -171,7 +179,7 @@ impl NetStreamAppend<Types> for Peer {
                 {
                 }
                 drop((sender, requests));
-                pending::<()>().await
+                sleep(STALL).await
             };
             let call = async move { client.append(ReceiverStream::new(queue)).await };
             let replies = stream::once(call).map_ok(tonic::Response::into_inner).try_flatten();
@@ -182,7 +190,7 @@ impl NetStreamAppend<Types> for Peer {
     }
 }
 
-type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+type Replies<'s> = BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>;
 
 fn encode_append(envelope: &Envelope, request: AppendEntriesRequest<Types>) -> wire::AppendRequest {
     wire::AppendRequest {
@@ -194,12 +202,12 @@ fn encode_append(envelope: &Envelope, request: AppendEntriesRequest<Types>) -> w
     }
 }
 
-fn decode_append(reply: wire::AppendReply) -> StreamAppendResult<Types> {
+fn decode_append(reply: wire::AppendReply) -> AppendResult<Types> {
     match reply.outcome {
         None => Ok(None),
         Some(Outcome::Matched(id)) => Ok(Some(id.into())),
-        Some(Outcome::Conflict(id)) => Err(StreamAppendError::Conflict(id.into())),
-        Some(Outcome::HigherVote(vote)) => Err(StreamAppendError::HigherVote(vote.into())),
+        Some(Outcome::Conflict(id)) => Err(AppendError::Conflict { log_id: id.into(), hint: None }),
+        Some(Outcome::HigherVote(vote)) => Err(AppendError::HigherVote(vote.into())),
     }
 }
 
@@ -207,17 +215,17 @@ impl NetVote<Types> for Peer {
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(request, false).await.map_err(unreachable)
+        self.ask_vote(request, false, option).await.map_err(unreachable)
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(request, true).await.map_err(unreachable)
+        self.ask_vote(request, true, option).await.map_err(unreachable)
     }
 }
 
@@ -250,7 +258,7 @@ impl NetTransferLeader<Types> for Peer {
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let request = wire::TransferRequest {
             envelope: Some(self.envelope.clone()),
@@ -258,8 +266,8 @@ impl NetTransferLeader<Types> for Peer {
             to: *request.to_node_id(),
             last: request.last_log_id().copied().map(Into::into),
         };
-        let reply = self.client.clone().map_err(unreachable)?.transfer_leader(request).await;
-        reply.map(|_| Ok(())).map_err(|status| unreachable(from_status(status)))
+        let mut client = self.client.clone().map_err(unreachable)?;
+        within(option, client.transfer_leader(request)).await.map(|_| Ok(())).map_err(unreachable)
     }
 }
 

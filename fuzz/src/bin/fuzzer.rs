@@ -22,4 +22,6 @@ fn prepare() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| _ = (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: prepare(), |input: &[u8]| {
+    (TARGET.run)(input);
+});
