@@ -40,6 +40,17 @@ impl Operator {
     }
 }
 
+/// Tries to see to it that each of the nodes has something to lose.
+pub async fn give_regions(client: &Client, nodes: impl Iterator<Item = usize>) -> Result<()> {
+    let table = client.with_timeout(Duration::from_secs(2))?.table(TABLE);
+    for (node, row) in nodes.zip(["a", "e", "h"]) {
+        if let Err(cause) = table.move_region(row, &format!("{}:7420", network::host(node))).await {
+            note!("the operator: {cause}");
+        }
+    }
+    Ok(())
+}
+
 pub async fn reshape_regions(client: Client, mut random: StdRng) {
     let table = client.with_timeout(Duration::from_secs(5)).expect("it is allowed").table(TABLE);
     loop {

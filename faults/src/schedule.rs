@@ -15,7 +15,7 @@ use crate::disk::Condition;
 use crate::lab::Lab;
 use crate::load::Load;
 use crate::network::{Link, NODES};
-use crate::operator::Operator;
+use crate::operator::{self, Operator};
 use crate::{Round, audit, note, record};
 
 /// So that no step is as long as the half hour for which HBase's nonces last.
@@ -108,7 +108,9 @@ fn plan(mut faults: usize, random: &mut StdRng) -> Vec<Episode> {
             chosen.extend(deck.pop_if(fits).map(|fault| (fault, node)));
         }
         faults -= chosen.len();
-        let length = Duration::from_millis(random.random_range(2000..8000));
+        // That fault tells only once the node's regions have been served elsewhere for a while.
+        let least = if chosen.iter().any(|it| it.0 == CallsCut) { 7000 } else { 2000 };
+        let length = Duration::from_millis(random.random_range(least..8000));
         episodes.push(Episode { faults: chosen, length });
     }
     episodes
@@ -116,6 +118,7 @@ fn plan(mut faults: usize, random: &mut StdRng) -> Vec<Episode> {
 
 impl Episode {
     async fn play(&self, lab: &mut Lab) -> Result<()> {
+        operator::give_regions(&lab.observer, self.faults.iter().map(|it| it.1)).await?;
         for &(fault, node) in &self.faults {
             note!("{fault:?} of node {}", node + 1);
             record::count(format!("faults: {fault:?}"));
