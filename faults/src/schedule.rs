@@ -35,7 +35,8 @@ enum Fault {
     BrokenLink,
     Deafness,
     Muteness,
-    /// Only blocks reach the node, or leave it.
+    /// Only blocks reach the node, or leave it. That tells once its regions have been served elsewhere
+    /// for a while, so it comes alone, and lasts.
     CallsCut,
     Delay,
     ClockStep,
@@ -103,12 +104,10 @@ fn plan(mut faults: usize, random: &mut StdRng) -> Vec<Episode> {
                 deck = [PASSING, DESTRUCTIVE].concat();
                 deck.shuffle(random);
             }
-            let destroys = chosen.iter().any(|(fault, _)| DESTRUCTIVE.contains(fault));
-            let fits = |fault: &mut Fault| !(destroys && DESTRUCTIVE.contains(fault));
+            let fits = |fault: &mut Fault| chosen.iter().all(|&(other, _)| fault.goes_with(other));
             chosen.extend(deck.pop_if(fits).map(|fault| (fault, node)));
         }
         faults -= chosen.len();
-        // That fault tells only once the node's regions have been served elsewhere for a while.
         let least = if chosen.iter().any(|it| it.0 == CallsCut) { 7000 } else { 2000 };
         let length = Duration::from_millis(random.random_range(least..8000));
         episodes.push(Episode { faults: chosen, length });
@@ -139,6 +138,11 @@ impl Episode {
 }
 
 impl Fault {
+    fn goes_with(self, other: Self) -> bool {
+        let both = [self, other];
+        !both.contains(&CallsCut) && !both.iter().all(|fault| DESTRUCTIVE.contains(fault))
+    }
+
     fn inject(self, node: usize, lab: &mut Lab) -> Result<()> {
         let next = (node + 1) % NODES;
         let is_across = |from, to, side: &[usize]| side.contains(&from) != side.contains(&to);

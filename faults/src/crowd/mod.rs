@@ -57,10 +57,11 @@ pub async fn run() -> Result<()> {
         }
         Ok(())
     };
-    tokio::select! {
-        outcome = crowds => outcome?,
-        outcome = bystander => outcome?,
-    }
+    let outcome = tokio::select! {
+        outcome = crowds => outcome,
+        outcome = bystander => outcome,
+    };
+    outcome.inspect_err(|_| eprintln!("{}", node.stderr()))?;
     client.files().write("/afterwards", vec![0; 32 << 20]).await?;
     println!("A bystander was served throughout, and the node took {} MiB", node.memory("VmHWM"));
     Ok(())
