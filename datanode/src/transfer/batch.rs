@@ -16,6 +16,8 @@ const FULL_BYTES: usize = 448 << 10;
 /// After so many large packets of one size the writer is streaming, and more are worth a wait.
 const STREAMING_PACKETS: usize = 16;
 const LARGE_BYTES: usize = 32 << 10;
+/// No client sends larger packets unless it is told to.
+const USUAL_BYTES: usize = 1 << 20;
 const LINGER: Duration = Duration::from_millis(1);
 
 pub struct Batch {
@@ -25,8 +27,8 @@ pub struct Batch {
     buffers: [Vec<u8>; 3],
     /// The length of the latest packets' data, and how many in a row have had it.
     streak: (usize, usize),
-    /// The buffers' share of the node's budget.
-    room: Arrival,
+    /// The buffers' shares of the node's budgets: for usual packets, and for larger ones.
+    rooms: [Arrival; 2],
 }
 
 struct Part {
@@ -47,8 +49,8 @@ const SUMS: usize = 1;
 const DATA: usize = 2;
 
 impl Batch {
-    pub fn new(checksum: Checksum, room: Arrival) -> Self {
-        Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0), room }
+    pub fn new(checksum: Checksum, rooms: [Arrival; 2]) -> Self {
+        Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0), rooms }
     }
 
     /// Takes the next packets in place of the last.
@@ -92,7 +94,7 @@ impl Batch {
     fn reserve(&mut self, kind: usize, length: usize) -> Result<Range<usize>> {
         let start = self.parts.last().map_or(0, |last| last.places[kind].end);
         if let Some(more @ 1..) = (start + length).checked_sub(self.buffers[kind].len()) {
-            self.room.add(more)?;
+            self.rooms[usize::from(length > USUAL_BYTES)].add(more)?;
             self.buffers[kind].resize(start + length, 0);
         }
         Ok(start..start + length)

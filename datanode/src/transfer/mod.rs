@@ -43,6 +43,8 @@ pub struct Server {
     store: Arc<Store>,
     max_connections: usize,
     intake: Intake,
+    /// Apart, so that a few outsize packets cannot shut other writers out.
+    outsize_intake: Intake,
     /// Every socket that a thread may be blocked on; `None` once stopped.
     sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
     threads: Arc<Threads>,
@@ -54,7 +56,17 @@ impl Server {
         let sockets = Mutex::new(Some(HashMap::new()));
         let (threads, conversations) = Default::default();
         let intake = Intake::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
-        Self { cluster, store, max_connections, intake, sockets, threads, conversations }
+        let outsize_intake = Intake::new(LEAST_BUFFER_BYTES);
+        Self {
+            cluster,
+            store,
+            max_connections,
+            intake,
+            outsize_intake,
+            sockets,
+            threads,
+            conversations,
+        }
     }
 
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {

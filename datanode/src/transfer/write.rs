@@ -3,6 +3,7 @@
 
 use std::net::TcpStream;
 
+use basalt_proto::net::Intake;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, bail, error};
 
@@ -30,8 +31,11 @@ pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
     upstream.set_patience(STALL_TIMEOUT)?;
     let replica = writer.replica();
     let acks = Acks::new(socket, &replica);
-    let receiver =
-        Receiver { upstream, writer, batch: Batch::new(checksum, server.intake.begin()) };
+    let receiver = Receiver {
+        upstream,
+        writer,
+        batch: Batch::new(checksum, [&server.intake, &server.outsize_intake].map(Intake::begin)),
+    };
 
     if write.targets.is_empty() {
         send_message(socket, &Response::default())?;

@@ -1,11 +1,15 @@
-//! Telling a frozen node from a slow one.
+//! Nodes and writers that stall.
 
 use std::time::Duration;
 
+use basalt_proto::net::STALL;
+use basalt_proto::transfer::{Ack, Checksum, Op, Packet, Response, head_length};
+use futures::future::select_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::cluster::{Cluster, PATH, noise};
+use crate::wire::{Pipeline, Wire, op, write};
 
 const BLOCK: u64 = 1 << 20;
 /// Longer than a frozen node is waited for.
@@ -53,4 +57,22 @@ async fn a_node_that_is_slow_to_acknowledge_keeps_its_place() {
     writer.close().await.unwrap();
     assert_eq!(cluster.blocks()[0].nodes.len(), 3);
     assert_eq!(cluster.files.read(PATH).await.unwrap(), bytes);
+}
+
+#[tokio::test]
+async fn outsize_packets_that_stall_take_their_own_budget_and_no_more() {
+    let (cluster, data) = (Cluster::start(1).await, vec![0; 15 << 20]);
+    let (sums, mut packet) = (&data[..Checksum::default().sums_length(data.len())], Vec::new());
+    Packet { sums, data: &data, ..Packet::default() }.put(0, &mut packet);
+    let head = &packet[..head_length(packet.first_chunk().unwrap())];
+    let mut stalled = Vec::new();
+    for block in 2..20 {
+        let start = [&op(Op::Write, &write(block)), head].concat();
+        let wire = stalled.push_mut(Wire::open(&cluster, 1, &start).await);
+        wire.message::<Response>().await.check().unwrap();
+    }
+    let answers = select_all(stalled.iter_mut().map(|wire| Box::pin(wire.message::<Ack>())));
+    let (refusal, ..) = tokio::time::timeout(STALL / 2, answers).await.expect("17 fit, not 18");
+    assert!(refusal.check(0, 1).is_err());
+    Pipeline::create(&cluster, &[1], &noise(1 << 20)).await;
 }

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use self::peers::{PORTS, Peer, Port, Size};
 
-/// The listeners' budgets come to three quarters of this. The peers offer five times as much.
+/// The peers offer five times as much.
 const MOST_MEBIBYTES: u64 = 4096;
 const QUICKLY: Duration = Duration::from_secs(8);
 const EXTRA_CONNECTIONS: usize = 32;

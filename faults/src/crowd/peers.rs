@@ -1,6 +1,7 @@
 //! How a request starts in each protocol, and peers that never finish one.
 
 use std::io;
+use std::net::IpAddr;
 
 use anyhow::Result;
 use axum::body::{Body, Bytes, to_bytes};
@@ -11,11 +12,13 @@ use hyper::Request;
 use hyper::client::conn::http2::handshake;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::Port::*;
 
+/// Peers on other machines would not use up the memory that the node's kernel has for TCP.
+const SEND_BUFFER_BYTES: u32 = 128 << 10;
 static FILLER: [u8; 15 << 20] = [0; _];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +64,10 @@ pub struct Peer<'a> {
 
 impl Peer<'_> {
     pub async fn connect(self) -> io::Result<TcpStream> {
-        TcpStream::connect((self.host, self.port as u16)).await
+        let socket = TcpSocket::new_v4()?;
+        socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+        let host: IpAddr = self.host.parse().map_err(io::Error::other)?;
+        socket.connect((host, self.port as u16).into()).await
     }
 
     /// Returns when the server has had enough.

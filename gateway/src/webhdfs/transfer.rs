@@ -26,6 +26,8 @@ use super::{Call, PREFIX, done, reply};
 
 /// Each has buffers of a few MiB.
 pub const MAX_TRANSFERS: usize = 256;
+/// Uploads share this for what the data nodes have yet to take. A writer by itself may hold 12 MiB.
+const UNFLUSHED_BYTES: usize = 256 << 20;
 /// Marks the second step, as it does for Hadoop's HttpFS.
 const SECOND_STEP: &str = "data";
 const PIECE_BYTES: usize = 512 << 10;
@@ -105,8 +107,14 @@ impl Call<'_> {
 
     /// A failure drops the writer, which abandons the file.
     async fn upload(&self, body: &mut BodyDataStream, mut writer: FileWriter) -> Result<()> {
+        let mut unflushed = 0;
         while let Some(piece) = self.receive(body).await? {
+            unflushed += piece.len();
             writer.write_bytes(piece).await?;
+            if unflushed * self.transfers.taken() > UNFLUSHED_BYTES {
+                writer.flush().await?;
+                unflushed = 0;
+            }
         }
         writer.close().await
     }

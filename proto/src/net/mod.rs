@@ -43,6 +43,10 @@ impl Places {
         self.free.clone().try_acquire_owned().ok()
     }
 
+    pub fn taken(&self) -> usize {
+        self.limit - self.free.available_permits()
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.free.available_permits() < self.limit / 2
     }
