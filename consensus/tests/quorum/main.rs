@@ -8,6 +8,7 @@ use std::time::Duration;
 use basalt_consensus::View;
 use basalt_proto::rpc::{CallId, Header};
 use basalt_proto::{ErrorKind, Result};
+use futures::FutureExt;
 use futures::future::join_all;
 use group::{Group, SNAPSHOT_INTERVAL, count, eventually, header, new_id};
 use tokio::sync::mpsc;
@@ -88,6 +89,17 @@ async fn a_refusal_is_final_and_changes_nothing_and_a_fault_stops_the_member() {
     let quorum = group.hosts[0].quorum();
     assert!(quorum.propose(None, "fatal".into()).await.is_err());
     assert_eq!(quorum.failure().await.kind(), ErrorKind::NewerFormat);
+    group.stop().await;
+}
+
+#[tokio::test]
+async fn a_caller_that_gives_up_while_the_member_stops_harms_no_other() {
+    let group = Group::start(1).await;
+    group.increase("n", 1).await;
+    let quorum = group.hosts[0].quorum();
+    assert_eq!(quorum.stop().now_or_never(), None);
+    let error = eventually(async || quorum.propose(None, "n".into()).await.err()).await;
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
     group.stop().await;
 }
 
