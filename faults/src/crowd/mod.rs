@@ -91,7 +91,8 @@ async fn stalled(peer: Peer<'_>) -> Result<()> {
     let mut peers: FuturesUnordered<_> = peers.collect();
     let may_stay = if port == Port::WebHdfs { UPLOADS_THAT_MAY_PAUSE } else { 0 };
     let dropped = peers.by_ref().take(STALLED_PEERS - may_stay).try_collect::<()>();
-    timeout(2 * STALL, dropped)
+    // In HBase RPC a peer may wait that long for its room, and then stall as long again.
+    timeout(2 * STALL + QUICKLY, dropped)
         .await
         .with_context(|| format!("{port:?} keeps stalled peers"))??;
     println!("{port:?} is rid of stalled peers in {:.0?}", start.elapsed());
