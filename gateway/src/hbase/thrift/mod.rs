@@ -82,6 +82,8 @@ impl Gateway {
                     timeout(STALL, socket.write_all(&reply(&head, outcome))).await??;
                 }
                 Err(cause) => {
+                    // Or the refused would keep the room from those that fit.
+                    drop(arrival);
                     timeout(
                         STALL,
                         socket.write_all(&exception(&head, PROTOCOL_ERROR, cause.to_string())),
