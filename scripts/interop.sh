@@ -17,7 +17,8 @@ shift
 venv=$(scripts/venv.sh "${requirements[@]}")
 
 if [[ -z ${BASALT_BIN:-} ]]; then
-    scripts/cargo.sh build --locked -p basalt
+    # With the same features as for the tests, so that nothing is compiled twice.
+    scripts/cargo.sh build --locked --workspace --all-targets
     BASALT_BIN=${CARGO_TARGET_DIR:-target}/debug/basalt
 fi
 BASALT_BIN=$(realpath "$BASALT_BIN")

@@ -83,6 +83,7 @@ impl Client {
 pub(crate) struct Retry<'a> {
     shared: &'a Shared,
     user: &'a str,
+    overrides_modes: bool,
     started: Instant,
     /// Unlike `started`, this counts time for which the machine was suspended.
     started_wall: SystemTime,
@@ -99,6 +100,7 @@ impl<'a> Retry<'a> {
         Self {
             shared: &client.shared,
             user: client.user(),
+            overrides_modes: client.overrides_modes,
             started: Instant::now(),
             started_wall: SystemTime::now(),
             timeout: client.timeout(),
@@ -132,8 +134,14 @@ impl<'a> Retry<'a> {
         let true_age = || age.max(self.started_wall.elapsed().unwrap_or_default());
         let id = self.session.as_ref().map(|session| session.call_id(true_age()));
         let (principal, cluster) = (self.user.to_owned(), self.shared.cluster);
-        Header { principal, id, cluster, ..Header::default() }
-            .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))
+        Header {
+            principal,
+            id,
+            cluster,
+            overrides_modes: self.overrides_modes,
+            ..Header::default()
+        }
+        .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))
     }
 
     /// Pauses before another attempt, or fails if `failure` is final or the time is up.

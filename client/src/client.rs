@@ -29,6 +29,7 @@ pub struct Client {
     timeout: Duration,
     /// The session of its one change, if another system's client has chosen that.
     pub(crate) nonce: Option<[u8; 16]>,
+    pub(crate) overrides_modes: bool,
 }
 
 pub(crate) struct Shared {
@@ -119,7 +120,7 @@ impl Client {
             reports: Default::default(),
             lease: Default::default(),
         };
-        Self { shared: Arc::new(shared), user, timeout, nonce: None }
+        Self { shared: Arc::new(shared), user, timeout, nonce: None, overrides_modes: false }
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -1,11 +1,11 @@
 //! The Rust SDK for Basalt's files and tables.
 //!
-//! ```no_run
+//! ```
 //! use basalt_client::{Client, Scan};
 //! use futures::TryStreamExt;
 //!
-//! # async fn tour() -> basalt_client::Result<()> {
-//! let client = Client::connect("127.0.0.1").await?;
+//! # basalt_tests::blocking_example(|hosts| tokio::runtime::Runtime::new()?.block_on(async {
+//! let client = Client::connect(hosts).await?; // such as "127.0.0.1", or "A,B,C"
 //!
 //! client.files().write("/notes/hello.txt", "hello").await?;
 //! assert_eq!(client.files().read("/notes/hello.txt").await?, "hello");
@@ -16,12 +16,15 @@
 //! while let Some(row) = rows.try_next().await? {
 //!     println!("{:?}: {:?}", row.key(), row.counter("stats", "views"));
 //! }
-//! # Ok(())
-//! # }
+//! # Ok(()) }));
 //! ```
 //!
 //! Every call rides out restarts and elections by retrying until the client's
 //! [timeout](ClientBuilder::timeout), and a retried change takes effect once.
+//!
+//! [`blocking`] is for programs that are not async. An engine plans with
+//! [`FileSystem::block_locations`] and [`Table::plan`], reads with [`FileReader::read_ranges`], and
+//! loads with [`TableWriter`].
 //!
 //! What is documented here stays compatible. Hidden items are not part of the SDK, and nor are
 //! [`ErrorKind`]'s conversions to and from protobuf's names and numbers.
@@ -29,6 +32,7 @@
 #![warn(missing_docs)]
 
 mod block;
+pub mod blocking;
 mod calls;
 mod client;
 mod files;
@@ -49,13 +53,14 @@ pub use status::{
 };
 pub use table::{
     Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family,
-    Filter, Mutation, Operator, Region, Row, Rows, Scan, Schema, Select, Snapshot, Table,
-    TableOptions, ValueTest,
+    Filter, Mutation, Operator, Region, Row, Rows, Scan, ScanPart, Schema, Select, Snapshot, Table,
+    TableOptions, TableWriter, ValueTest,
 };
 
 /// For Basalt's own servers. Not part of the SDK, and free to change.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::client::{node_client, system_client};
+    pub use crate::files::Kept;
     pub use crate::table::Wire;
 }

@@ -71,7 +71,10 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
         || error!(NotFound, "{}: the file has been deleted or replaced", call.path.escape_debug());
     let walk = match call.file {
         0 => namespace.walk(&Path::parse(&call.path)?, &Caller::system())?,
-        id => namespace.walk_to(id)?.ok_or_else(gone)?,
+        id => match namespace.walk_to(id)? {
+            Some(walk) => walk,
+            None => namespace.walk_to_kept(id)?.ok_or_else(gone)?,
+        },
     };
     // As in HDFS, a missing file is reported before a lack of rights.
     let (id, file) = (walk.existing()?.id, walk.file()?);

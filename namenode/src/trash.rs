@@ -41,7 +41,7 @@ pub async fn sweep(journal: &Journal, keep: Duration, now: Timestamp) -> Result<
                 let to = format!("{trash}/{}", zone.to_datetime(now).strftime(CHECKPOINT));
                 journal.edit_as_leader(Rename { from: path, to, ..Rename::default() }).await
             } else if age(&name, &zone, now).is_some_and(|age| age >= keep) {
-                journal.edit_as_leader(Delete { path, recursive: true, surveyed: 0 }).await
+                journal.edit_as_leader(Delete { path, recursive: true, ..Delete::default() }).await
             } else {
                 Ok(())
             }

@@ -85,6 +85,7 @@ pub mod namenode {
 
     protocol!(NameNode {
         MakeDirectory -> FileStatus;
+        MakeLink -> FileStatus;
         Create -> FileStatus;
         AddBlock -> LocatedBlock;
         AbandonBlock -> Empty;

@@ -14,12 +14,16 @@
 
 mod cli;
 mod cluster;
+mod example;
+mod mount;
 mod node;
 mod process;
 mod wait;
 
 pub use cli::Output;
 pub use cluster::Cluster;
+pub use example::{blocking_example, example};
+pub use mount::Mount;
 pub use node::Node;
 pub use process::{binary, in_network, spawn};
 pub use wait::{PATIENCE, eventually};

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender};
@@ -15,8 +15,11 @@ pub fn binary() -> PathBuf {
     if let Some(chosen) = std::env::var_os("BASALT_BIN") {
         return chosen.into();
     }
+    // A doctest runs from a temporary directory, and a copy of a program from anywhere.
     let this = std::env::current_exe().expect("the running program has a path");
-    let mut nearby = this.ancestors().skip(1).take(2).map(|dir| dir.join("basalt"));
+    let places =
+        this.ancestors().skip(1).take(2).chain(Path::new(env!("OUT_DIR")).ancestors().nth(3));
+    let mut nearby = places.map(|dir| dir.join("basalt"));
     nearby.find(|path| path.is_file()).expect("run `cargo build -p basalt`, or set BASALT_BIN")
 }
 

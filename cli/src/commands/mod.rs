@@ -7,6 +7,7 @@ mod config;
 mod family;
 mod fs;
 mod import;
+mod mount;
 mod mutate;
 mod namespace;
 mod rows;
@@ -26,6 +27,8 @@ pub enum ClientCommand {
     /// Work with files
     #[command(subcommand)]
     Fs(fs::FsCommand),
+    /// Show the files in a local directory, until Ctrl-C
+    Mount(mount::MountArgs),
     /// Make, inspect and maintain tables
     #[command(subcommand)]
     Table(table::TableCommand),
@@ -63,6 +66,7 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
             client.files().finish_reports().await;
             outcome
         }
+        ClientCommand::Mount(arguments) => mount::run(client.await?, arguments).await,
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
         ClientCommand::Namespace(command) => namespace::run(&client.await?, command).await,
         ClientCommand::Snapshot(command) => snapshot::run(&client.await?, command).await,

@@ -6,6 +6,7 @@ mod attributes;
 mod capacity;
 mod checksum;
 mod drain;
+mod handles;
 mod lease;
 mod locations;
 mod options;
@@ -19,7 +20,7 @@ pub use access::Access;
 pub use acl::{Acl, AclEntry, AclKey, AclSubject};
 pub use attributes::QuotaChange;
 use basalt_proto::namenode::{
-    Append, Appending, Concat, Delete, List, RecoverLease, Stat, Summarize, Truncate,
+    Append, Appending, Concat, Delete, List, MakeLink, RecoverLease, Stat, Summarize, Truncate,
 };
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
@@ -28,6 +29,7 @@ pub use capacity::{Defaults, Space};
 pub use checksum::{ChecksumKind, FileChecksum};
 pub use drain::DrainOptions;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+pub use handles::Kept;
 pub(crate) use lease::Lease;
 pub use locations::{BlockHolder, BlockLocation};
 pub use options::{CreateOptions, MkdirOptions, RenameOptions};
@@ -66,7 +68,19 @@ impl FileSystem {
 
     /// Makes a directory as `options` say.
     pub async fn mkdir_with(&self, path: &str, options: MkdirOptions) -> Result<()> {
-        self.client.change(options.request(path)?).await.map(drop)
+        self.mkdir_for_status(path, options).await.map(drop)
+    }
+
+    /// The same, and describes it.
+    #[doc(hidden)]
+    pub async fn mkdir_for_status(&self, path: &str, options: MkdirOptions) -> Result<FileStatus> {
+        Ok(FileStatus::of(path, self.client.change(options.request(path)?).await?))
+    }
+
+    /// Makes a symbolic link at `path`, whose parent must exist. Only a mount follows links.
+    pub async fn symlink(&self, target: &str, path: &str) -> Result<FileStatus> {
+        let link = MakeLink { path: path.into(), target: target.into() };
+        Ok(FileStatus::of(path, self.client.change(link).await?))
     }
 
     /// Describes a file or directory.
@@ -117,13 +131,16 @@ impl FileSystem {
 
     /// Deletes a file or an empty directory.
     pub async fn remove(&self, path: &str) -> Result<()> {
-        self.client.change(Delete { path: path.into(), recursive: false }).await.map(drop)
+        self.client.change(Delete { path: path.into(), ..Delete::default() }).await.map(drop)
     }
 
     /// Deletes a file, or a directory with everything under it. Even a huge tree is gone at once;
     /// its space comes back in the background.
     pub async fn remove_all(&self, path: &str) -> Result<()> {
-        self.client.change(Delete { path: path.into(), recursive: true }).await.map(drop)
+        self.client
+            .change(Delete { path: path.into(), recursive: true, ..Delete::default() })
+            .await
+            .map(drop)
     }
 
     /// Counts the files, directories and bytes of a tree.

@@ -92,6 +92,7 @@ impl CreateOptions {
         let (mode, unmasked_mode) = mode.masked_and_unmasked(0o666)?;
         Ok(Create {
             must_exist: false,
+            rewrites: None,
             path: path.into(),
             holder: holder.into(),
             overwrite,
@@ -173,7 +174,14 @@ impl RenameOptions {
 
     pub(super) fn request(self, from: &str, to: &str) -> Rename {
         let Self { overwrite, into_directory, to_trash } = self;
-        Rename { from: from.into(), to: to.into(), overwrite, into_directory, to_trash }
+        Rename {
+            from: from.into(),
+            to: to.into(),
+            overwrite,
+            into_directory,
+            to_trash,
+            keeper: String::new(),
+        }
     }
 }
 

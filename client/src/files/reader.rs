@@ -1,6 +1,7 @@
 //! The caller's end of a file being read.
 
 mod cursor;
+mod ranges;
 mod source;
 
 use std::future::poll_fn;
@@ -17,7 +18,7 @@ use tokio_util::sync::ReusableBoxFuture;
 
 use self::cursor::Cursor;
 use self::source::Source;
-use crate::Client;
+use crate::{Client, FileStatus};
 
 /// A file that is open for reading, from [`FileSystem::open`](crate::FileSystem::open).
 ///
@@ -36,13 +37,19 @@ pub struct FileReader {
 impl FileReader {
     pub(crate) async fn open(client: Client, path: &str) -> Result<Self> {
         let source = Arc::new(Source::open(client, path).await?);
-        let fetch = ReusableBoxFuture::new(fetch(Cursor::new(source.clone(), 0..source.length)));
+        let fetch =
+            ReusableBoxFuture::new(fetch(Cursor::new(source.clone(), 0..source.status.length)));
         Ok(Self { source, position: 0, buffer: Bytes::new(), fetch })
     }
 
     /// The file's length when it was opened.
     pub fn len(&self) -> u64 {
-        self.source.length
+        self.source.status.length
+    }
+
+    /// The file as it was when opened, with the reader's [length](Self::len).
+    pub fn status(&self) -> FileStatus {
+        FileStatus::of(&self.source.path, self.source.status.clone())
     }
 
     /// Whether the file was empty when it was opened.

@@ -51,7 +51,18 @@ impl FileStatus {
 
     /// Whether this is a file.
     pub fn is_file(&self) -> bool {
-        !self.record.is_directory
+        !self.record.is_directory && self.record.link.is_empty()
+    }
+
+    /// Where it points, if this is a symbolic link.
+    pub fn link_target(&self) -> Option<&str> {
+        Some(&*self.record.link).filter(|target| !target.is_empty())
+    }
+
+    /// Grows whenever the file is closed, cut, joined or rewritten. With the id and the length, it
+    /// tells whether a file's bytes are those that were seen before.
+    pub fn version(&self) -> u64 {
+        self.record.version
     }
 
     /// Whether this is a file that a writer has yet to close.
@@ -73,6 +84,11 @@ impl FileStatus {
     /// or lost an entry, unless a time has been [set](crate::FileSystem::set_times) since.
     pub fn modified(&self) -> SystemTime {
         time_of(self.record.modified_ms)
+    }
+
+    /// When its contents, attributes or name last changed. It cannot be set.
+    pub fn changed(&self) -> SystemTime {
+        time_of(self.record.changed_ms)
     }
 
     /// The recorded access time. Reading does not change it.

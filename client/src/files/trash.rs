@@ -78,7 +78,7 @@ impl FileSystem {
                 // A checkpoint has taken the clash away.
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(target.to_owned()),
                 Err(error) => return Err(error),
-                Ok(found) if found.is_file() => {
+                Ok(found) if !found.is_dir() => {
                     return Ok(with_suffix(&target[..end]) + &target[end..]);
                 }
                 Ok(_) => {}

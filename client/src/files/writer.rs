@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
-use basalt_proto::namenode::Appending;
+use basalt_proto::namenode::{self, Appending};
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
@@ -18,8 +18,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard, PollSender};
 
 use self::streamer::{Barrier, Order, Streamer};
-use crate::Client;
 use crate::block::PACKET_BYTES;
+use crate::{Client, FileStatus};
 
 /// Lets the caller run on while one block is finished and the next is opened.
 const QUEUED_ORDERS: usize = 8;
@@ -38,6 +38,7 @@ const SHARED_FROM: usize = 4 << 10;
 /// As an [`AsyncWrite`], flushing is [`flush`](Self::flush) and shutting down is `close`.
 pub struct FileWriter {
     path: String,
+    opened: namenode::FileStatus,
     position: u64,
     /// What the streamer has not been given yet: `pieces` and then `buffer`, `held` bytes in all.
     pieces: Vec<Bytes>,
@@ -48,7 +49,7 @@ pub struct FileWriter {
     awaited: Option<Awaited>,
     closing: bool,
     /// Set by the streamer before it drops any order.
-    outcome: Arc<OnceLock<Result<()>>>,
+    outcome: Arc<OnceLock<Result<namenode::FileStatus>>>,
     streamer: JoinHandle<()>,
     abandon_on_drop: DropGuard,
 }
@@ -100,6 +101,7 @@ impl FileWriter {
         Self {
             path: path.into(),
             position: status.length,
+            opened: status,
             pieces: Vec::new(),
             buffer: BytesMut::new(),
             held: 0,
@@ -110,6 +112,11 @@ impl FileWriter {
             streamer: tokio::spawn(streamer),
             abandon_on_drop: abandoned.drop_guard(),
         }
+    }
+
+    /// The file as it was when it was created, or opened for appending.
+    pub fn status(&self) -> FileStatus {
+        FileStatus::of(&self.path, self.opened.clone())
     }
 
     /// The file's length, with everything that has been written.
@@ -149,7 +156,12 @@ impl FileWriter {
     }
 
     /// Puts every byte on the disk of every replica, and closes the file.
-    pub async fn close(mut self) -> Result<()> {
+    pub async fn close(self) -> Result<()> {
+        self.finish().await.map(drop)
+    }
+
+    /// [Closes](Self::close) the file, and describes it as it was at that moment.
+    pub async fn finish(mut self) -> Result<FileStatus> {
         poll_fn(|cx| self.poll_close(cx)).await
     }
 
@@ -216,13 +228,16 @@ impl FileWriter {
         Poll::Ready(())
     }
 
-    fn poll_close(&mut self, cx: &mut Context) -> Poll<Result<()>> {
+    fn poll_close(&mut self, cx: &mut Context) -> Poll<Result<FileStatus>> {
         if !self.closing {
             self.awaited = Some(ready!(self.poll_raise(cx, Barrier::Close))?);
             self.closing = true;
         }
         ready!(self.poll_awaited(cx));
-        Poll::Ready(if self.outcome.get() == Some(&Ok(())) { Ok(()) } else { Err(self.failure()) })
+        Poll::Ready(match self.outcome.get() {
+            Some(Ok(closed)) => Ok(FileStatus::of(&self.path, closed.clone())),
+            _ => Err(self.failure()),
+        })
     }
 
     fn check_open(&self) -> Result<()> {
@@ -274,7 +289,7 @@ impl AsyncWrite for FileWriter {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.poll_close(cx).map_err(Into::into)
+        self.poll_close(cx).map_ok(drop).map_err(Into::into)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 use basalt_proto::table::{self, Change, ChangeKind};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
+use prost::Message;
 
 use super::{Compare, Filter, Operator, Select, ValueTest, Wire, owned, ttl_ms};
 
@@ -100,6 +101,12 @@ impl Mutation {
     /// The row that it changes.
     pub fn row(&self) -> &[u8] {
         &self.message.row
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn footprint(&self) -> usize {
+        let changes = self.message.changes.capacity() * size_of::<Change>();
+        size_of::<Self>() + changes + self.message.encoded_len()
     }
 
     pub(super) fn check(&self) -> Result<()> {

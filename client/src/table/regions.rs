@@ -37,6 +37,11 @@ impl Region {
     pub fn server(&self) -> Option<&str> {
         Some(self.server.as_str()).filter(|server| !server.is_empty())
     }
+
+    /// Its server's host, spelled as a [block's holder](crate::BlockHolder::host) would be.
+    pub fn host(&self) -> Option<&str> {
+        Some(self.server.rsplit_once(':')?.0.trim_matches(['[', ']']))
+    }
 }
 
 impl Client {

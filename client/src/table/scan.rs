@@ -87,6 +87,14 @@ impl Scan {
         Self { in_pieces: true, ..self }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        !self.range.end.is_empty() && self.range.start >= self.range.end
+    }
+
+    pub(super) fn is_reversed(&self) -> bool {
+        self.reversed
+    }
+
     fn within(self, start: Bytes, end: Bytes) -> Self {
         Self { range: self.range.intersect(&KeyRange { start, end }), ..self }
     }

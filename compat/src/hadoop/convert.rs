@@ -15,7 +15,12 @@ const MODE_HAS_ACL: u32 = 1 << 12;
 
 /// A status with no name, as all but a directory's entries have.
 pub fn status(status: FileStatus) -> wire::Status {
-    let kind = if status.is_directory { wire::Kind::Directory } else { wire::Kind::File };
+    let link = (!status.link.is_empty()).then(|| status.link.clone().into());
+    let kind = match link {
+        Some(_) => wire::Kind::Link,
+        None if status.is_directory => wire::Kind::Directory,
+        None => wire::Kind::File,
+    };
     wire::Status {
         kind: kind.into(),
         name: Default::default(),
@@ -27,6 +32,7 @@ pub fn status(status: FileStatus) -> wire::Status {
         accessed_ms: status.accessed_ms,
         replication: Some(status.replication),
         block_size: Some(status.block_size),
+        link,
         blocks: None,
         id: Some(status.id),
         entries: Some(status.entries.try_into().unwrap_or(i32::MAX)),

@@ -29,6 +29,8 @@ struct Status<'a> {
     permission: String,
     replication: u32,
     storage_policy: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    symlink: Option<&'a str>,
     r#type: &'static str,
 }
 
@@ -51,7 +53,12 @@ impl<'a> Status<'a> {
             permission: format!("{:o}", status.mode()),
             replication: status.replication(),
             storage_policy: 0,
-            r#type: if status.is_dir() { "DIRECTORY" } else { "FILE" },
+            symlink: status.link_target(),
+            r#type: match status.link_target() {
+                Some(_) => "SYMLINK",
+                None if status.is_dir() => "DIRECTORY",
+                None => "FILE",
+            },
         }
     }
 }

@@ -148,9 +148,9 @@ impl Call<'_> {
     }
 
     async fn check_file(&self) -> Result<()> {
-        match self.files.stat(&self.path).await?.is_file() {
-            true => Ok(()),
-            false => Err(error!(IsADirectory, "{} is a directory", self.path)),
+        match self.files.stat(&self.path).await?.is_dir() {
+            true => Err(error!(IsADirectory, "{} is a directory", self.path)),
+            false => Ok(()),
         }
     }
 

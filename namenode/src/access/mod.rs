@@ -24,7 +24,7 @@ pub const STICKY: u32 = 0o1000;
 
 impl Caller {
     pub fn system() -> Self {
-        Self { name: SYSTEM_PRINCIPAL.to_owned(), groups: Vec::new(), is_superuser: true }
+        Self { name: SYSTEM_PRINCIPAL.to_owned(), is_superuser: true, ..Self::default() }
     }
 
     pub fn is_in(&self, group: &str) -> bool {
@@ -37,7 +37,7 @@ impl Caller {
             return true;
         }
         if self.name == inode.owner {
-            return grants(inode.mode >> 6);
+            return self.overrides_modes || grants(inode.mode >> 6);
         }
         let (group_bits, other_bits) = (inode.mode >> 3, inode.mode);
         let mut entries = inode.acl.iter().filter(|entry| !entry.is_default).peekable();

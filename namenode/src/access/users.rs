@@ -33,7 +33,7 @@ impl Users {
 
     pub async fn identify(&self, name: String) -> Result<Caller> {
         if !self.enforced || name == self.superuser || name == SYSTEM_PRINCIPAL {
-            return Ok(Caller { name, groups: Vec::new(), is_superuser: true });
+            return Ok(Caller { name, is_superuser: true, ..Caller::default() });
         }
         let groups = match self.groups.get(&name) {
             Some((found, groups)) if found.elapsed() < CACHE_LIFETIME => groups,
@@ -47,7 +47,12 @@ impl Users {
                 groups
             }
         };
-        Ok(Caller { name, is_superuser: groups.contains(&self.supergroup), groups })
+        Ok(Caller {
+            name,
+            is_superuser: groups.contains(&self.supergroup),
+            groups,
+            ..Caller::default()
+        })
     }
 }
 

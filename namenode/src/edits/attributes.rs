@@ -30,6 +30,7 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
     }
 
     let mut inode = walk.existing()?.clone();
+    inode.changed_ms = change.now_ms;
     inode.mode = mode.unwrap_or(inode.mode);
     inode.owner = owner.unwrap_or(inode.owner);
     inode.group = group.unwrap_or(inode.group);
@@ -70,6 +71,7 @@ pub fn change_acl(change: &mut Change, op: ChangeAcl) -> Result<()> {
     let mut inode = walk.existing()?.clone();
     acl::change(&mut inode, op.change(), &op.entries)
         .map_err(|error| error.context(format_args!("invalid ACL for {}", walk.path)))?;
+    inode.changed_ms = change.now_ms;
     change.put_inode(&inode);
     Ok(())
 }
@@ -95,7 +97,7 @@ pub fn change_xattr(change: &mut Change, op: ChangeXattr) -> Result<()> {
     if xattrs.len() > MAX_XATTRS {
         bail!(InvalidArgument, "{path} may have at most {MAX_XATTRS} extended attributes");
     }
-    inode.has_xattrs = !xattrs.is_empty();
+    (inode.has_xattrs, inode.changed_ms) = (!xattrs.is_empty(), change.now_ms);
     match inode.has_xattrs {
         true => change.put(keys::xattrs(inode.id), &Xattrs { xattrs }),
         false => change.delete(keys::xattrs(inode.id)),

@@ -5,7 +5,7 @@ use basalt_proto::namenode::{Appending, FileStatus};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::Shift;
-use super::{Change, Effect, Writing, blocks, links};
+use super::{Change, Effect, Writing, blocks, contents, links};
 use crate::access::WRITE;
 use crate::commands::{
     Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, NewStamp,
@@ -20,7 +20,11 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     let mut destination = destination.unwrap_or_default();
     let file = File { replication, block_size, open: true, ..File::default() };
     let mut inode = change.new_inode(Kind::File(file));
-    if atomic {
+    if let Some(version) = destination.rewrites {
+        // The path stays as it was given, so that one by id follows the file.
+        contents::walk_to_rewrite(change, &destination.path, version, inode.totals())?;
+        change.put_inode(&inode);
+    } else if atomic {
         let path = walk_to_free(change, &destination, inode.totals())?.path;
         inode.name = path.name().to_owned();
         destination.path = path.into();
@@ -61,6 +65,10 @@ pub(super) fn put_in_place(
     destination: &Destination,
     inode: Inode,
 ) -> Result<Inode> {
+    if let Some(version) = destination.rewrites {
+        let walk = contents::walk_to_rewrite(change, &destination.path, version, inode.totals())?;
+        return contents::rewrite(change, walk, inode);
+    }
     let mut walk = walk_to_free(change, destination, inode.totals())?;
     if walk.target.is_some() {
         links::remove(change, walk.clone())?;

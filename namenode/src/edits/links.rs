@@ -49,7 +49,7 @@ pub fn link_new(
 /// are linked too.
 pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
     let Walk { path, mut ancestors, missing, .. } = walk;
-    inode.name = path.name().to_owned();
+    (inode.name, inode.changed_ms) = (path.name().to_owned(), change.now_ms);
     let mut added = inode.totals();
     let mut child = &mut inode;
     for (height, parent) in ancestors.iter_mut().rev().enumerate() {
@@ -89,7 +89,7 @@ pub fn unlink(change: &mut Change, mut walk: Walk) -> Result<Inode> {
 }
 
 fn count_entry(parent: &mut Inode, difference: i64, now_ms: i64) {
-    parent.modified_ms = now_ms;
+    parent.modify(now_ms);
     if let Some(directory) = parent.directory_mut() {
         directory.entries = directory.entries.saturating_add_signed(difference);
     }

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod blocks;
+mod contents;
 mod files;
 mod links;
 mod nodes;
@@ -92,6 +93,7 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
     let done = |()| Reply::of(Empty {});
     match op {
         Op::MakeDirectory(op) => tree::make_directory(change, op).map(Reply::of),
+        Op::MakeLink(op) => tree::make_link(change, op).map(Reply::of),
         Op::Rename(op) => tree::rename(change, op).map(done),
         Op::Delete(op) => tree::delete(change, op).map(done),
         Op::Create(op) => files::create(change, op).map(Reply::of),

@@ -7,11 +7,11 @@ use basalt_proto::{Result, bail};
 
 use super::files::require_closed;
 use super::totals::{self, Shift};
-use super::{Change, Effect, Writing, blocks, links, reclaim};
+use super::{Change, Writing, blocks, contents, links};
 use crate::access::{READ, WRITE};
 use crate::commands::{Concat, Sighting, Truncate};
 use crate::records::{File, OpenBlock, Totals};
-use crate::state::{Walk, keys};
+use crate::state::Walk;
 
 pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     let walk = change.walk(&op.path)?;
@@ -36,7 +36,8 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     }
 
     let mut writing = Writing::reopen(walk, String::new())?;
-    writing.inode.modified_ms = change.now_ms;
+    writing.inode.modify(change.now_ms);
+    writing.file.version += 1;
     for (start, block) in change.read().blocks_from(id, op.length, usize::MAX)?.into_iter().rev() {
         if start >= op.length {
             blocks::detach(change, id, &mut writing.file, block);
@@ -86,17 +87,11 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
     let id = target.existing()?.id;
     for walk in &sources {
         let emptied = links::unlink(change, change.walk_again(walk)?)?;
-        for (start, block) in change.read().blocks_from(emptied.id, 0, usize::MAX)? {
-            change.delete(keys::file_block(emptied.id, start + block.length));
-            blocks::attach(change, id, &mut file, block);
-            let differs = walk.file()?.replication != file.replication;
-            change.effects.extend(differs.then_some(Effect::InDoubt { id: block.id }));
-        }
-        reclaim::discard(change, emptied)?;
+        contents::absorb(change, id, &mut file, emptied)?;
     }
     let mut target = change.walk_again(&target)?;
     let mut inode = target.existing()?.clone();
-    inode.modified_ms = change.now_ms;
+    inode.modify(change.now_ms);
     totals::store_file(change, &mut target.ancestors, &mut inode, file);
     Ok(())
 }

@@ -4,11 +4,11 @@ use basalt_proto::namenode::FileStatus;
 use basalt_proto::{Result, bail};
 
 use super::totals::Shift;
-use super::{Change, links};
+use super::{Change, contents, links};
 use crate::access::{Purpose, Survey};
-use crate::commands::{Delete, MakeDirectory, Rename};
+use crate::commands::{Delete, MakeDirectory, MakeLink, Rename};
 use crate::records::inode::Kind;
-use crate::records::{Directory, Inode, Reach};
+use crate::records::{Directory, File, Inode, Modes, Reach};
 use crate::state::{Namespace, Walk};
 
 const CHILDREN_PER_READ: usize = 1024;
@@ -35,6 +35,19 @@ pub fn make_directory(change: &mut Change, op: MakeDirectory) -> Result<FileStat
     }
 }
 
+pub fn make_link(change: &mut Change, op: MakeLink) -> Result<FileStatus> {
+    let walk = change.walk(&op.path)?;
+    if walk.target.is_some() {
+        bail!(AlreadyExists, "{} already exists", walk.path);
+    }
+    change.caller.require_to_link(&walk)?;
+    walk.require_parent()?;
+    let link = Inode { link: op.target, ..change.new_inode(Kind::File(File::default())) };
+    links::check_room(&walk, link.totals())?;
+    let modes = Modes { masked: 0o777, unmasked: None };
+    links::link_new(change, walk, link, modes).map(Inode::into_status)
+}
+
 pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
     let walk = change.walk(&op.path)?;
     change.caller.require_to_unlink(&walk)?;
@@ -45,7 +58,7 @@ pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
     if walk.is_root() {
         bail!(InvalidArgument, "{} is a root and cannot be deleted", walk.path);
     }
-    links::remove(change, walk)
+    contents::remove_for(change, walk, op.keeper)
 }
 
 /// The right to delete all that is below. `Busy` asks the leader to survey a large tree.
@@ -95,7 +108,7 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
     // The two paths may share ancestors, so each step reads them afresh.
     let moved = links::unlink(change, source)?;
     if target.target.is_some() {
-        links::remove(change, change.walk_again(&target)?)?;
+        contents::remove_for(change, change.walk_again(&target)?, op.keeper)?;
     }
     links::link(change, change.walk_again(&target)?, moved);
     Ok(())

@@ -53,7 +53,8 @@ impl Writing {
         if writing.open.recovery_stamp != 0 {
             bail!(Fenced, "the file was taken from its writer and is being recovered");
         }
-        if writing.ancestors.is_none() && writing.open.destination.is_none() {
+        if writing.open.is_kept || writing.ancestors.is_none() && writing.open.destination.is_none()
+        {
             bail!(Fenced, "the file was deleted");
         }
         writing.require_outside_system(caller)?;
@@ -195,8 +196,8 @@ impl Writing {
     pub(super) fn close(mut self, change: &mut Change, recovered: bool) -> Result<Inode> {
         change.delete(keys::open_file(self.inode.id));
         change.effects.push(Effect::Released { file: self.inode.id });
-        self.file = File { open: false, recovered, ..self.file };
-        self.inode.modified_ms = change.now_ms;
+        self.file = File { open: false, recovered, version: self.file.version + 1, ..self.file };
+        self.inode.modify(change.now_ms);
         match &self.open.destination {
             Some(destination) => {
                 let inode = Inode { kind: Some(Kind::File(self.file)), ..self.inode };

@@ -15,6 +15,8 @@ use crate::records::{Destination, Modes};
 const MAX_IDENTITY_BYTES: usize = 512;
 /// An attribute's name, without its namespace, and its value.
 const MAX_XATTR_BYTES: usize = 16 << 10;
+/// As on Linux.
+const MAX_LINK_BYTES: usize = 4095;
 const MAX_CONCAT_SOURCES: usize = 10_000;
 const MAX_MODE: u32 = STICKY | 0o777;
 
@@ -68,21 +70,38 @@ pub fn make_directory(call: calls::MakeDirectory) -> Result<commands::MakeDirect
 }
 
 pub fn rename(call: calls::Rename) -> Result<commands::Rename> {
-    let calls::Rename { from, to, overwrite, into_directory, to_trash } = call;
+    let calls::Rename { from, to, overwrite, into_directory, to_trash, keeper } = call;
+    identity("a keeper's name", &keeper)?;
     let (from, to) = (path(&from)?, path(&to)?);
-    Ok(commands::Rename { from, to, overwrite, into_directory, to_trash, surveyed: 0 })
+    Ok(commands::Rename { from, to, overwrite, into_directory, to_trash, keeper, surveyed: 0 })
+}
+
+pub fn delete(call: calls::Delete) -> Result<commands::Delete> {
+    let calls::Delete { recursive, keeper, .. } = call;
+    identity("a keeper's name", &keeper)?;
+    Ok(commands::Delete { path: path(&call.path)?, recursive, keeper, surveyed: 0 })
+}
+
+pub fn make_link(call: calls::MakeLink) -> Result<commands::MakeLink> {
+    if !(1..=MAX_LINK_BYTES).contains(&call.target.len()) || call.target.contains('\0') {
+        bail!(InvalidArgument, "a link's target has from 1 to {MAX_LINK_BYTES} bytes, and no NUL");
+    }
+    Ok(commands::MakeLink { path: path(&call.path)?, target: call.target })
 }
 
 pub fn create(call: calls::Create, defaults: &Config) -> Result<commands::Create> {
     let calls::Create { overwrite, parents, must_exist, replication, block_size, atomic, .. } =
         call;
-    let path = Path::parse(&call.path)?;
+    let (path, rewrites) = (Path::parse(&call.path)?, call.rewrites);
+    if rewrites.is_some() && !atomic {
+        bail!(InvalidArgument, "only an atomic file can rewrite {path}");
+    }
     let replication = if replication == 0 { defaults.replication } else { replication };
     let block_size = if block_size == 0 { defaults.block_size.as_u64() } else { block_size };
     check_layout(replication, block_size).map_err(|error| error.context(&path))?;
     let modes = modes_or(0o666, call.mode, call.unmasked_mode)?;
     let destination =
-        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist });
+        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist, rewrites });
     Ok(commands::Create {
         destination,
         holder: holder(call.holder)?,

@@ -94,7 +94,8 @@ impl NameNode {
 
     /// Answers a call, on the leader unless it is a heartbeat.
     async fn answer(&self, header: Header, request: Request, deadline: Instant) -> Result<Reply> {
-        let caller = self.users.identify(header.principal).await?;
+        let mut caller = self.users.identify(header.principal).await?;
+        caller.overrides_modes = header.overrides_modes;
         let call = &Call { id: header.id, caller, deadline };
         let Self { journal, blocks, .. } = self;
         let config = &blocks.config;
@@ -116,15 +117,16 @@ impl NameNode {
             Op::CheckAccess(op) => self.check_access(call, op).await.map(Reply::of),
 
             Op::MakeDirectory(op) => journal.edit(call, admit::make_directory(op)?).await,
+            Op::MakeLink(op) => journal.edit(call, admit::make_link(op)?).await,
             Op::Rename(op) => {
                 let rename = admit::rename(op)?;
                 let op = |surveyed| commands::Rename { surveyed, ..rename.clone() };
                 self.edit_tree(call, &rename.from, op).await
             }
             Op::Delete(op) => {
-                let (path, recursive) = (admit::path(&op.path)?, op.recursive);
-                let op = |surveyed| commands::Delete { path: path.clone(), recursive, surveyed };
-                self.edit_tree(call, &path, op).await
+                let delete = admit::delete(op)?;
+                let op = |surveyed| commands::Delete { surveyed, ..delete.clone() };
+                self.edit_tree(call, &delete.path, op).await
             }
             Op::Concat(op) => journal.edit(call, admit::concat(op)?).await,
             Op::SetAttributes(op) => journal.edit(call, admit::set_attributes(op)?).await,

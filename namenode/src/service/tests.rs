@@ -213,7 +213,7 @@ async fn a_node_that_missed_a_delete_is_told_when_it_reports() {
     let mut rig = Rig::start(1, Config::default()).await;
     rig.report(1, &[]).await;
     let (_, block) = rig.open_file("/a/b/c/f", false, 10).await.unwrap();
-    rig.call(Delete { path: "/a".into(), recursive: true }).await.unwrap();
+    rig.call(Delete { path: "/a".into(), recursive: true, ..Delete::default() }).await.unwrap();
     until(async || {
         rig.name_node.journal.read(|namespace| namespace.has_garbage()).await == Ok(false)
     })

@@ -21,6 +21,7 @@ impl Inode {
             id,
             owner: owner.to_owned(),
             modified_ms: now_ms,
+            changed_ms: now_ms,
             accessed_ms: if matches!(kind, Kind::File(_)) { now_ms } else { 0 },
             kind: Some(kind),
             ..Self::default()
@@ -36,6 +37,11 @@ impl Inode {
         };
         let root = Self::new(id, Kind::Directory(Directory::default()), SYSTEM_PRINCIPAL, 0);
         Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode: ROOT_MODE, ..root })
+    }
+
+    /// Notes that its bytes or entries have changed.
+    pub fn modify(&mut self, now_ms: i64) {
+        (self.modified_ms, self.changed_ms) = (now_ms, now_ms);
     }
 
     pub fn file(&self) -> Option<&File> {
@@ -95,6 +101,10 @@ impl Inode {
             group: self.group,
             mode: self.mode,
             is_open: file.open,
+            link: self.link,
+            changed_ms: self.changed_ms,
+            version: file.version,
+            rewrites: file.rewrites,
         }
     }
 }

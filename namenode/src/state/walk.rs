@@ -38,7 +38,8 @@ impl Namespace<'_> {
                 continue;
             };
             if !directory.is_directory() {
-                bail!(NotADirectory, "{path}: {} is a file, not a directory", path.prefix(depth));
+                let kind = if directory.link.is_empty() { "file" } else { "symbolic link" };
+                bail!(NotADirectory, "{path}: {} is a {kind}, not a directory", path.prefix(depth));
             }
             caller.require(EXECUTE, &directory, || path.prefix(depth))?;
             target = self.child(directory.id, name)?;
@@ -53,6 +54,14 @@ impl Namespace<'_> {
         let Some(ancestors) = self.ancestors(&inode)? else { return Ok(None) };
         let path = Path::of(ancestors.iter().chain([&inode]).map(|inode| &*inode.name));
         Ok(Some(Walk { path, ancestors, missing: 0, target: Some(inode) }))
+    }
+
+    /// A walk with no ancestors, to a file that has been deleted but is kept for its readers.
+    pub fn walk_to_kept(self, id: u64) -> Result<Option<Walk>> {
+        let kept = self.open_file(id)?.filter(|open| open.is_kept);
+        let Some(former) = kept.and_then(|kept| kept.destination) else { return Ok(None) };
+        let (path, target) = (Path::parse(&former.path)?, Some(self.inode(id)?));
+        Ok(Some(Walk { path, ancestors: Vec::new(), missing: 0, target }))
     }
 
     /// From the root down; none if `inode` is unlinked or lies in a deleted tree.
@@ -79,6 +88,9 @@ impl Walk {
     }
 
     pub fn file(&self) -> Result<File> {
+        if !self.existing()?.link.is_empty() {
+            bail!(Unsupported, "{} is a symbolic link, which only a mount follows", self.path);
+        }
         let file = self.existing()?.file().copied();
         file.ok_or_else(|| error!(IsADirectory, "{} is a directory", self.path))
     }

@@ -65,7 +65,7 @@ impl AclEdit {
         recursive: bool,
     ) -> basalt_client::Result<()> {
         let path = target.path();
-        let suits = |key: &AclKey| !(key.is_default && recursive && target.is_file());
+        let suits = |key: &AclKey| !(key.is_default && recursive && !target.is_dir());
         let [modify, set] = [&self.modify, &self.set].map(|entries| {
             Vec::from_iter(entries.iter().filter(|entry| suits(&entry.key)).cloned())
         });

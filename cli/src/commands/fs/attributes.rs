@@ -86,15 +86,17 @@ pub async fn run(fs: &FileSystem, command: AttributeCommand, out: &mut impl Writ
             }
         }
         AttributeCommand::Setrep { replication, trees } => {
-            let change = trees.change(fs, async |entry| match entry.is_dir() && trees.recursive {
-                true => Ok(()),
-                false => fs.set_replication(entry.path(), replication).await,
-            });
+            let change =
+                trees.change(fs, async |entry| match !entry.is_file() && trees.recursive {
+                    true => Ok(()),
+                    false => fs.set_replication(entry.path(), replication).await,
+                });
             change.await?
         }
         AttributeCommand::Chmod { mode, trees } => {
-            let change = trees.change(fs, async |entry| {
-                fs.set_mode(entry.path(), mode.apply(entry.mode(), entry.is_dir())).await
+            let change = trees.change(fs, async |entry| match entry.link_target() {
+                Some(_) if trees.recursive => Ok(()),
+                _ => fs.set_mode(entry.path(), mode.apply(entry.mode(), entry.is_dir())).await,
             });
             change.await?
         }

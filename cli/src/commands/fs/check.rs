@@ -35,7 +35,7 @@ pub async fn run(fs: &FileSystem, path: &str, verify: bool, out: &mut impl Write
             while running.len() < FILES_AT_ONCE
                 && let Some(entry) = walk.next().await?
             {
-                running.extend((!entry.is_dir()).then(|| locate(fs, entry, verify)));
+                running.extend(entry.is_file().then(|| locate(fs, entry, verify)));
             }
             match running.next().await {
                 Some(Ok((file, blocks))) => totals.add(&file, &blocks, nodes, out)?,

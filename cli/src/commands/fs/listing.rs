@@ -83,13 +83,14 @@ pub async fn list(
 ) -> Result<()> {
     let (zone, mut walk) = (TimeZone::system(), Walk::inside(fs, path, recursive));
     while let Some(entry) = walk.next().await? {
-        let replicas = if entry.is_dir() { "-".into() } else { entry.replication().to_string() };
+        let replicas = if entry.is_file() { entry.replication().to_string() } else { "-".into() };
         let (owner, group) = (escaped(entry.owner()), escaped(entry.group()));
         let (mode, length) = (mode(&entry), entry.len());
         let (time, path) = (local_time(entry.modified(), &zone, "%F %R"), escaped(entry.path()));
+        let link = entry.link_target().map(|to| format!(" -> {}", escaped(to))).unwrap_or_default();
         writeln!(
             out,
-            "{mode:<11} {replicas:>2} {owner:<10} {group:<10} {length:>12} {time} {path}"
+            "{mode:<11} {replicas:>2} {owner:<10} {group:<10} {length:>12} {time} {path}{link}"
         )?;
     }
     Ok(())
@@ -109,6 +110,9 @@ pub async fn describe(
     if status.is_dir() {
         line("type", &"directory")?;
         line("entries", &status.entries())?;
+    } else if let Some(target) = status.link_target() {
+        line("type", &"symbolic link")?;
+        line("target", &escaped(target))?;
     } else {
         line("type", &if status.is_open() { "file, being written" } else { "file" })?;
         line("length", &status.len())?;
@@ -134,7 +138,8 @@ pub async fn describe(
 /// As `ls` shows it, with a plus for an ACL.
 fn mode(status: &FileStatus) -> String {
     let [owner, group, other] = [6, 3, 0].map(|shift| Access::from_bits(status.mode() >> shift));
-    let mut text = format!("{}{owner}{group}{other}", if status.is_dir() { 'd' } else { '-' });
+    let kind = status.link_target().map_or(if status.is_dir() { 'd' } else { '-' }, |_| 'l');
+    let mut text = format!("{kind}{owner}{group}{other}");
     if status.mode() & STICKY != 0 {
         text.pop();
         text.push(if other.contains(Access::EXECUTE) { 't' } else { 'T' });

@@ -1,4 +1,4 @@
-//! `basalt import`: one thread reads rows, and several lanes write them.
+//! `basalt import`: one thread reads rows, and hands them to a table's writer.
 
 mod header;
 mod records;
@@ -6,19 +6,18 @@ mod repeats;
 mod rows;
 #[cfg(test)]
 mod tests;
-mod writer;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use basalt_client::{Client, Mutation, Schema};
+use basalt_client::{Client, Mutation, Schema, TableWriter};
 use clap::Args;
+use tokio::runtime::Handle;
 
 use self::repeats::Repeats;
 use self::rows::Rows;
-use self::writer::Batcher;
 use super::text::{counted, one_line};
 
 #[derive(Args)]
@@ -49,11 +48,11 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
         (name, Box::new(input))
     };
 
-    let (batcher, lanes) = writer::start(&table);
-    let read = move || feed(Rows::open(input, &key, key_separator)?, &family, batcher);
-    let notes = tokio::task::spawn_blocking(read).await?;
-    let (written, outcome) = lanes.finish().await?;
-    let written = counted(written, "row");
+    let mut writer = table.writer();
+    let read = || feed(Rows::open(input, &key, key_separator)?, &family, &mut writer);
+    let notes = tokio::task::block_in_place(read);
+    let outcome = writer.flush().await;
+    let written = counted(writer.written(), "row");
     match (outcome, notes) {
         (Err(error), _) => bail!("{error} (at least {written} written)"),
         (_, Err(error)) => bail!("{name}: {error:#} ({written} written)"),
@@ -81,18 +80,13 @@ fn choose_family(schema: &Schema, chosen: Option<String>) -> Result<String> {
 }
 
 /// Hands over every row before the first bad one. Returns what the user should know of them.
-fn feed(mut rows: Rows<impl Read>, family: &str, mut batcher: Batcher) -> Result<Vec<String>> {
-    let mut repeats: Repeats = Repeats::default();
+fn feed(mut rows: Rows<impl Read>, family: &str, writer: &mut TableWriter) -> Result<Vec<String>> {
+    let (mut repeats, runtime) = (<Repeats>::default(), Handle::current());
     while let Some(row) = rows.next()? {
         repeats.see(row.key, row.line);
-        let (mut mutation, mut bytes) = (Mutation::new(row.key), row.key.len());
-        for (column, value) in row.cells() {
-            bytes += writer::CELL_BYTES + family.len() + column.len() + value.len();
-            mutation = mutation.put(family, column, value);
-        }
-        if batcher.push(mutation, bytes).is_break() {
-            break;
-        }
+        let put = |mutation: Mutation, (column, value)| mutation.put(family, column, value);
+        let written = runtime.block_on(writer.write(row.cells().fold(Mutation::new(row.key), put)));
+        written.with_context(|| format!("line {}", row.line))?;
     }
     Ok(rows.into_notes().into_iter().chain(repeats.report()).collect())
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::GetVisibleLength;
-use basalt_proto::namenode::{FileBlocks, LocateBlocks};
-use basalt_proto::{Error, ErrorKind, Result, error};
+use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks};
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use parking_lot::Mutex;
 
 use crate::Client;
@@ -19,8 +19,8 @@ const KEPT_BLOCKS: usize = 4096;
 pub(super) struct Source {
     pub client: Client,
     pub path: String,
-    pub length: u64,
-    file: u64,
+    /// With the length that may be read.
+    pub status: FileStatus,
     /// By offset.
     blocks: Mutex<BTreeMap<u64, Arc<LocatedBlock>>>,
     /// When each node that has failed a read last did so.
@@ -62,9 +62,14 @@ impl Source {
         if page.blocks.iter().chain(&page.open_block).any(spans_racks) {
             client.shared.nearness.survey(&client).await?;
         }
-        let LocateBlocks { path, file, .. } = locate;
-        let source =
-            Self { client, path, length, file, blocks: <_>::default(), failures: <_>::default() };
+        let status = FileStatus { length, ..page.status.clone().unwrap_or_default() };
+        let source = Self {
+            client,
+            path: locate.path,
+            status,
+            blocks: <_>::default(),
+            failures: <_>::default(),
+        };
         source.remember(page);
         Ok(source)
     }
@@ -80,9 +85,17 @@ impl Source {
 
     /// The block that holds `offset`, as the name node now sees it.
     pub async fn locate(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
-        let locate =
-            LocateBlocks { path: self.path.clone(), file: self.file, offset, ..Default::default() };
-        let found = holder_of(&self.remember(self.client.ask(locate).await?), offset);
+        let locate = LocateBlocks {
+            path: self.path.clone(),
+            file: self.status.id,
+            offset,
+            ..Default::default()
+        };
+        let page = self.client.ask(locate).await?;
+        if page.status.as_ref().is_some_and(|now| now.rewrites != self.status.rewrites) {
+            bail!(NotFound, "the file has been rewritten since it was opened");
+        }
+        let found = holder_of(&self.remember(page), offset);
         found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))
     }
 
@@ -103,7 +116,8 @@ impl Source {
 
     fn remember(&self, page: FileBlocks) -> BTreeMap<u64, Arc<LocatedBlock>> {
         let open = page.open_block.map(|mut open| {
-            open.block.get_or_insert_default().length = self.length.saturating_sub(open.offset);
+            open.block.get_or_insert_default().length =
+                self.status.length.saturating_sub(open.offset);
             open
         });
         let page = page.blocks.into_iter().chain(open);

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, GetHealth};
+use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth};
 use basalt_proto::time::Backoff;
 use basalt_proto::transfer::FENCE_LIFETIME;
 use basalt_proto::{Error, ErrorKind, Result, bail};
@@ -64,12 +64,12 @@ impl Streamer {
         mut self,
         mut orders: mpsc::Receiver<Order>,
         abandoned: CancellationToken,
-        outcome: Arc<OnceLock<Result<()>>>,
+        outcome: Arc<OnceLock<Result<FileStatus>>>,
     ) {
         // Outlives `stream`, so that a waiting caller wakes only when the outcome is there to read.
         let mut waiter = None;
         let streamed = abandoned.run_until_cancelled(self.stream(&mut orders, &mut waiter)).await;
-        let closed = streamed == Some(Ok(()));
+        let closed = matches!(streamed, Some(Ok(_)));
         if let Some(streamed) = streamed {
             outcome.get_or_init(|| streamed);
         }
@@ -98,7 +98,7 @@ impl Streamer {
         &mut self,
         orders: &mut mpsc::Receiver<Order>,
         waiter: &mut Option<oneshot::Sender<()>>,
-    ) -> Result<()> {
+    ) -> Result<FileStatus> {
         loop {
             let order = match &mut self.pipeline {
                 None => orders.recv().await,
@@ -176,13 +176,13 @@ impl Streamer {
         Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
+    async fn close(&mut self) -> Result<FileStatus> {
         match self.pipeline.take_if(|pipeline| pipeline.block().length == 0) {
             Some(empty) => self.abandon_block(empty.block()).await?,
             None => self.finish_block().await?,
         }
         let complete = Complete { file: self.file.id, holder: self.holder(), last: self.previous };
-        self.file.client.change(complete).await.map(drop)
+        self.file.client.change(complete).await
     }
 
     async fn pipeline(&mut self) -> Result<&mut Pipeline> {

@@ -32,7 +32,7 @@ impl NameNodeCall<'_> {
 
     pub async fn delete(&self, call: wire::Delete) -> Outcome<wire::Flag> {
         let wire::Delete { path, recursive } = call;
-        let value = match self.change_once(Delete { path, recursive }).await {
+        let value = match self.change_once(Delete { path, recursive, ..Delete::default() }).await {
             Ok(_) => true,
             // The invalid argument is the root.
             Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => false,
@@ -59,7 +59,7 @@ impl NameNodeCall<'_> {
         let to_trash = call.to_trash();
         let wire::Rename { from, to, overwrite, .. } = call;
         check_new_path(&to)?;
-        let rename = Rename { from, to, overwrite, to_trash, into_directory: false };
+        let rename = Rename { from, to, overwrite, to_trash, ..Rename::default() };
         match self.change_once(rename.clone()).await {
             Ok(_) => Ok(wire::Nothing {}),
             Err(error) => Err(self.rename_failure(&rename, error).await),

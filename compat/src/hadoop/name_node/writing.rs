@@ -40,6 +40,7 @@ impl NameNodeCall<'_> {
         }
         let nodes = self.recent_nodes().await?;
         let create = Create {
+            rewrites: None,
             path: call.path,
             holder: call.holder,
             overwrite: has(call.flags, OpenFlag::Overwrite),

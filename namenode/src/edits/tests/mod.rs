@@ -1,5 +1,6 @@
 //! The edits against a state in memory.
 
+mod contents;
 mod files;
 mod model;
 mod reopening;
@@ -131,7 +132,7 @@ impl Sandbox {
 }
 
 fn superuser() -> Caller {
-    Caller { name: "ada".into(), groups: Vec::new(), is_superuser: true }
+    Caller { name: "ada".into(), is_superuser: true, ..Caller::default() }
 }
 
 fn nodes(ids: &[u64]) -> Vec<DataNodeInfo> {
@@ -151,7 +152,7 @@ fn rename(from: &str, to: &str, overwrite: bool) -> Rename {
 }
 
 fn delete(path: &str, recursive: bool) -> Delete {
-    Delete { path: path.into(), recursive, surveyed: 0 }
+    Delete { path: path.into(), recursive, ..Delete::default() }
 }
 
 fn create(path: &str) -> Create {
@@ -160,8 +161,13 @@ fn create(path: &str) -> Create {
 
 fn create_with(path: &str, overwrite: bool, parents: bool) -> Create {
     let modes = Some(Modes { masked: 0o644, unmasked: Some(0o666) });
-    let destination =
-        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist: false });
+    let destination = Some(Destination {
+        path: path.into(),
+        overwrite,
+        parents,
+        modes,
+        ..Destination::default()
+    });
     Create {
         destination,
         holder: HOLDER.into(),

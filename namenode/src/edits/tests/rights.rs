@@ -8,7 +8,7 @@ use crate::access::{Purpose, READ, Survey, WRITE};
 
 fn user(name: &str, groups: &[&str]) -> Caller {
     let groups = groups.iter().map(ToString::to_string).collect();
-    Caller { name: name.into(), groups, is_superuser: false }
+    Caller { name: name.into(), groups, ..Caller::default() }
 }
 
 fn chmod(path: &str, mode: u32) -> SetAttributes {

@@ -28,7 +28,10 @@ fn owner_group_mode_and_times_are_recorded() {
     assert_eq!((file.accessed_ms, file.modified_ms), (1, 3));
 
     fs.edit(rename("/a/file", "/moved", false)).unwrap();
-    assert_eq!(fs.stat("/moved").unwrap(), FileStatus { name: "moved".into(), ..file });
+    assert_eq!(
+        fs.stat("/moved").unwrap(),
+        FileStatus { name: "moved".into(), changed_ms: 4, ..file }
+    );
     assert_eq!(["/", "/a"].map(|path| fs.stat(path).unwrap().modified_ms), [4, 4]);
 }
 

@@ -1,0 +1,65 @@
+//! What the mount needs to make files behave as open ones do in POSIX. None of it is in the SDK.
+
+use basalt_proto::Result;
+use basalt_proto::namenode::{Abandon, Appending, Create, Delete, Rename};
+
+use super::lease::{Lease, Renewal};
+use super::{CreateOptions, FileStatus, FileSystem, FileWriter, RenameOptions};
+use crate::Client;
+
+/// Keeps a deleted file's bytes for the readers that it has. If dropped, its lease runs out.
+pub struct Kept {
+    client: Client,
+    abandon: Abandon,
+    _renewal: Renewal,
+}
+
+impl Kept {
+    fn new(client: &Client, file: u64) -> Self {
+        let abandon = Abandon { file, holder: Lease::new_holder(client) };
+        Self { client: client.clone(), abandon, _renewal: Lease::hold(client, file) }
+    }
+
+    /// Lets the bytes go.
+    pub async fn release(self) -> Result<()> {
+        self.client.change(self.abandon).await.map(drop)
+    }
+}
+
+#[doc(hidden)]
+impl FileSystem {
+    /// A handle whose user has every right to what they own, which they could give themselves anyway.
+    pub fn overriding_modes(&self) -> Self {
+        let mut client = self.client.clone();
+        client.overrides_modes = true;
+        Self { client }
+    }
+
+    /// Deletes the closed file at `path`, whose id is `file`.
+    pub async fn remove_keeping(&self, path: &str, file: u64) -> Result<Kept> {
+        let kept = Kept::new(&self.client, file);
+        let keeper = kept.abandon.holder.clone();
+        self.client.change(Delete { path: path.into(), recursive: false, keeper }).await?;
+        Ok(kept)
+    }
+
+    /// Renames over the closed file at `to`, whose id is `file`.
+    pub async fn rename_keeping(&self, from: &str, to: &str, file: u64) -> Result<Kept> {
+        let kept = Kept::new(&self.client, file);
+        let rename = RenameOptions::new().overwrite(true).request(from, to);
+        self.client.change(Rename { keeper: kept.abandon.holder.clone(), ..rename }).await?;
+        Ok(kept)
+    }
+
+    /// A writer whose bytes replace a file's when it is closed. The file keeps its id and attributes.
+    /// It fails with `Fenced` if the file's bytes are no longer those of `status`.
+    pub async fn rewrite(&self, path: &str, status: &FileStatus) -> Result<FileWriter> {
+        let holder = Lease::new_holder(&self.client);
+        let layout =
+            CreateOptions::new().replication(status.replication()).block_size(status.block_size());
+        let create = layout.atomic(true).request(path, &holder)?;
+        let create = Create { rewrites: Some(status.version()), ..create };
+        let draft = Appending { status: Some(self.client.change(create).await?), ..<_>::default() };
+        Ok(FileWriter::new(&self.client, path, holder, draft, true))
+    }
+}

@@ -1,0 +1,340 @@
+//! The kernel's calls. Locks are not among them, so the kernel keeps those for this machine alone.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_client::{Access, CreateOptions, MkdirOptions};
+use bytes::Bytes;
+use fuser::asynchronous::*;
+use fuser::{
+    AccessFlags, Errno, FileHandle, FileType, FopenFlags, INodeNo, InitFlags, KernelConfig,
+    LockOwner, Mode, OpenFlags, Owner, RenameFlags, WriteFlags, XattrFlags,
+};
+
+use crate::attributes::{bits, xattr_name};
+use crate::errno::OrErrno;
+use crate::listing::Listing;
+use crate::volume::Volume;
+
+const WRITE_BYTES: u32 = 1 << 20;
+const READS_AHEAD_AT_ONCE: u16 = 64;
+
+pub struct Calls(pub Arc<Volume>);
+
+impl AsyncFilesystem for Calls {
+    async fn init(&self, config: &mut KernelConfig) -> io::Result<()> {
+        // A default ACL overrides the umask. With no set-id bits, a write has none to clear.
+        let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_DONT_MASK;
+        let faster = InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_CACHE_SYMLINKS
+            | InitFlags::FUSE_HANDLE_KILLPRIV_V2;
+        (config.add_capabilities(needed | faster & config.capabilities()))
+            .map_err(|missing| io::Error::other(format!("the kernel lacks {missing:?}")))?;
+        let _ = config.set_max_write(WRITE_BYTES);
+        let _ = config.set_max_background(READS_AHEAD_AT_ONCE);
+        let _ = config.set_time_granularity(Duration::from_millis(1));
+        Ok(())
+    }
+
+    async fn lookup(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+    ) -> Result<EntryResponse> {
+        let volume = &self.0;
+        let status = volume.stat(&volume.files(caller)?, &volume.entry_path(parent, name)?).await;
+        Ok(volume.entry(&status.or_errno()?, volume.options.cache))
+    }
+
+    async fn getattr(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        handle: Option<FileHandle>,
+    ) -> Result<AttrResponse> {
+        let files = self.0.files(caller)?;
+        let files = if handle.is_some() { files.overriding_modes() } else { files };
+        self.0.get_attributes(&files, inode).await
+    }
+
+    async fn setattr(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        changes: SetAttr,
+        handle: Option<FileHandle>,
+        _: bool,
+    ) -> Result<AttrResponse> {
+        let files = self.0.files(caller)?;
+        self.0.change(self.0.set_attributes(&files, inode, changes, handle)).await?;
+        self.0.get_attributes(&files.overriding_modes(), inode).await
+    }
+
+    async fn access(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        wanted: AccessFlags,
+    ) -> Result<()> {
+        let wanted = Access::from_bits(wanted.bits() as u32);
+        self.0.files(caller)?.check_access(&self.0.path(inode), wanted).await.or_stale()
+    }
+
+    async fn readlink(&self, caller: &RequestContext, inode: INodeNo) -> Result<PathBuf> {
+        let status = self.0.files(caller)?.stat(&self.0.path(inode)).await.or_stale()?;
+        status.link_target().map(PathBuf::from).ok_or(Errno::EINVAL)
+    }
+
+    async fn mknod(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+        kind: FileType,
+        mode: Mode,
+        umask: Mode,
+        _: u32,
+        _: Owner,
+    ) -> Result<EntryResponse> {
+        if kind != FileType::RegularFile {
+            return Err(Errno::EPERM);
+        }
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let options = CreateOptions::new().parents(false).mode(bits(mode)?).umask(bits(umask)?);
+        let writer = self.0.change(files.create_with(&path, options)).await.or_errno()?;
+        Ok(self.0.entry(&writer.finish().await.or_errno()?, self.0.options.cache))
+    }
+
+    async fn mkdir(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        umask: Mode,
+        _: Owner,
+    ) -> Result<EntryResponse> {
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let options = MkdirOptions::new().mode(bits(mode)?).umask(bits(umask)?);
+        let status = self.0.change(files.mkdir_for_status(&path, options)).await.or_errno()?;
+        Ok(self.0.entry(&status, self.0.options.cache))
+    }
+
+    async fn symlink(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+    ) -> Result<EntryResponse> {
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let link = files.symlink(target.to_str().ok_or(Errno::EILSEQ)?, &path);
+        Ok(self.0.entry(&self.0.change(link).await.or_errno()?, self.0.options.cache))
+    }
+
+    async fn link(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        _: INodeNo,
+        _: &OsStr,
+    ) -> Result<EntryResponse> {
+        Err(Errno::EPERM)
+    }
+
+    async fn unlink(&self, caller: &RequestContext, parent: INodeNo, name: &OsStr) -> Result<()> {
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        self.0.change(self.0.unlink(&files, &path)).await
+    }
+
+    async fn rmdir(&self, caller: &RequestContext, parent: INodeNo, name: &OsStr) -> Result<()> {
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        self.0.change(files.remove(&path)).await.or_errno()
+    }
+
+    async fn rename(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+    ) -> Result<()> {
+        let (from, to) =
+            (self.0.entry_path(parent, name)?, self.0.entry_path(new_parent, new_name)?);
+        self.0.change(self.0.rename(&self.0.files(caller)?, &from, &to, flags)).await
+    }
+
+    async fn create(
+        &self,
+        caller: &RequestContext,
+        parent: INodeNo,
+        name: &OsStr,
+        mode: Mode,
+        umask: Mode,
+        flags: OpenFlags,
+        _: bool,
+        _: Owner,
+    ) -> Result<(EntryResponse, OpenResponse)> {
+        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let options = CreateOptions::new().mode(bits(mode)?).umask(bits(umask)?);
+        let (status, handle) = match self.0.change(self.0.create(&files, &path, options)).await {
+            // Another machine has just made it. The kernel looks again, and opens that.
+            Err(Errno::EEXIST | Errno::EBUSY) if flags.0 & libc::O_EXCL == 0 => Err(Errno::ESTALE),
+            Err(Errno::EBUSY) => Err(Errno::EEXIST),
+            created => created,
+        }?;
+        let opened = OpenResponse::new(handle, FopenFlags::FOPEN_KEEP_CACHE);
+        Ok((self.0.entry(&status, self.0.options.cache), opened))
+    }
+
+    async fn open(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        flags: OpenFlags,
+        _: bool,
+    ) -> Result<OpenResponse> {
+        self.0.open(&self.0.files(caller)?, inode, flags).await
+    }
+
+    async fn read(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+    ) -> Result<ReadResponse> {
+        let open = self.0.descriptors.get(handle)?;
+        open.file.read(&open.opener, &open.read_ahead, offset, size).await.map(ReadResponse::new)
+    }
+
+    async fn write(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: WriteData,
+        how: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+    ) -> Result<u32> {
+        let (open, length) = (self.0.descriptors.get(handle)?, data.len() as u32);
+        let appends = flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        open.file.write(&open.opener, offset, appends, Bytes::from_owner(data)).await?;
+        Ok(length)
+    }
+
+    async fn flush(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        _: LockOwner,
+    ) -> Result<()> {
+        self.0.flush(handle).await
+    }
+
+    async fn fsync(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        _: bool,
+    ) -> Result<()> {
+        let open = self.0.descriptors.get(handle)?;
+        open.file.sync(&open.opener).await
+    }
+
+    async fn release(
+        &self,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+    ) -> Result<()> {
+        self.0.release(handle).await
+    }
+
+    async fn opendir(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        _: OpenFlags,
+    ) -> Result<OpenResponse> {
+        let listing = Listing::open(&self.0, self.0.files(caller)?, inode).await;
+        let listing =
+            listing.map_err(|errno| if errno == Errno::ENOENT { Errno::ESTALE } else { errno })?;
+        Ok(OpenResponse::new(self.0.listings.add(listing.into()), FopenFlags::empty()))
+    }
+
+    async fn readdirplus(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        reply: DirEntPlusListBuilder,
+    ) -> Result<DirEntPlusList> {
+        self.0.listings.get(handle)?.lock().await.read(&self.0, offset, reply).await
+    }
+
+    async fn releasedir(&self, _: INodeNo, handle: FileHandle, _: OpenFlags) -> Result<()> {
+        self.0.listings.remove(handle).map(drop)
+    }
+
+    /// Each change to a directory is on disk before it returns.
+    async fn fsyncdir(&self, _: &RequestContext, _: INodeNo, _: FileHandle, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    async fn statfs(&self, _: &RequestContext, _: INodeNo) -> Result<StatfsResponse> {
+        self.0.room().await
+    }
+
+    async fn getxattr(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        name: &OsStr,
+    ) -> Result<Vec<u8>> {
+        self.0.xattr(&self.0.files(caller)?, inode, name).await
+    }
+
+    async fn listxattr(&self, caller: &RequestContext, inode: INodeNo) -> Result<Vec<OsString>> {
+        self.0.xattr_names(&self.0.files(caller)?, inode).await
+    }
+
+    async fn setxattr(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        name: &OsStr,
+        value: &[u8],
+        flags: XattrFlags,
+    ) -> Result<()> {
+        self.0.change(self.0.set_xattr(&self.0.files(caller)?, inode, name, value, flags)).await
+    }
+
+    async fn removexattr(
+        &self,
+        caller: &RequestContext,
+        inode: INodeNo,
+        name: &OsStr,
+    ) -> Result<()> {
+        let (files, path) = (self.0.files(caller)?, self.0.path(inode));
+        self.0.change(files.remove_xattr(&path, xattr_name(name)?)).await.or_stale()
+    }
+}

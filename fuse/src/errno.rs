@@ -1,0 +1,45 @@
+//! The SDK's errors as system calls give them.
+
+use basalt_client::{Error, ErrorKind};
+use fuser::Errno;
+
+pub trait OrErrno<T> {
+    /// For a call that names an entry of a directory.
+    fn or_errno(self) -> Result<T, Errno>;
+    /// For a call on an inode. `ESTALE` has the kernel look its name up again.
+    fn or_stale(self) -> Result<T, Errno>;
+}
+
+impl<T> OrErrno<T> for basalt_client::Result<T> {
+    fn or_errno(self) -> Result<T, Errno> {
+        self.map_err(|error| errno(&error))
+    }
+
+    fn or_stale(self) -> Result<T, Errno> {
+        self.or_errno().map_err(|errno| if errno == Errno::ENOENT { Errno::ESTALE } else { errno })
+    }
+}
+
+fn errno(error: &Error) -> Errno {
+    use ErrorKind::*;
+    let vague = match error.kind() {
+        NotFound => return Errno::ENOENT,
+        AlreadyExists => return Errno::EEXIST,
+        NotADirectory => return Errno::ENOTDIR,
+        IsADirectory => return Errno::EISDIR,
+        DirectoryNotEmpty => return Errno::ENOTEMPTY,
+        PermissionDenied => return Errno::EACCES,
+        NameTooLong => return Errno::ENAMETOOLONG,
+        NoSuchAttribute => return Errno::NO_XATTR,
+        InvalidArgument | InvalidPath | InvalidAcl => Errno::EINVAL,
+        Unsupported => Errno::EOPNOTSUPP,
+        NoSpace => Errno::ENOSPC,
+        NameQuotaExceeded | SpaceQuotaExceeded => Errno::EDQUOT,
+        FileBusy | RecoveryInProgress => Errno::EBUSY,
+        Fenced => Errno::ESTALE,
+        _ => Errno::EIO,
+    };
+    // The program gets only a number, which does not name the cause.
+    tracing::warn!("{error}");
+    vague
+}

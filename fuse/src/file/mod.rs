@@ -1,0 +1,202 @@
+//! A file that is open on this mount. All who have it open share one of these.
+//!
+//! Writes at its end stream to the cluster. Any other makes a local [`Stage`], which takes all
+//! reads and writes from then on, and replaces the file's bytes each time that it is saved.
+
+mod stage;
+mod writing;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use basalt_client::internal::Kept;
+use basalt_client::{FileReader, FileStatus, FileSystem, FileWriter};
+use bytes::Bytes;
+use fuser::Errno;
+use fuser::asynchronous::Result;
+use parking_lot::Mutex;
+use tokio::sync::MutexGuard;
+
+use self::stage::Stage;
+use crate::cache::{Edition, KernelCache};
+use crate::errno::OrErrno;
+use crate::read_ahead::ReadAhead;
+use crate::volume::path_of;
+
+pub struct OpenFile {
+    pub id: u64,
+    /// With the rights of whoever opened it first.
+    files: FileSystem,
+    cache: Arc<KernelCache>,
+    staging: PathBuf,
+    /// Apart from the state, so that `stat` never waits for an upload.
+    view: Mutex<View>,
+    state: tokio::sync::Mutex<State>,
+}
+
+#[derive(Clone)]
+pub struct View {
+    /// The latest that the cluster is known to have.
+    pub status: FileStatus,
+    pub unsaved: Option<Unsaved>,
+    pub is_unlinked: bool,
+    /// How often written bytes have been lost, and why they last were.
+    losses: (u64, Errno),
+}
+
+#[derive(Clone, Copy)]
+pub struct Unsaved {
+    length: u64,
+    pub time: SystemTime,
+}
+
+/// There is never both a writer and a stage.
+#[derive(Default)]
+struct State {
+    reader: Option<(Edition, Arc<FileReader>)>,
+    writer: Option<FileWriter>,
+    stage: Option<Stage>,
+    kept: Option<Kept>,
+}
+
+/// Who has opened the file, and when.
+pub struct Opener {
+    /// Rights are checked when a file is opened, and a later `chmod` does not take them away.
+    files: FileSystem,
+    losses_before: u64,
+}
+
+impl View {
+    pub fn length(&self) -> u64 {
+        self.unsaved.map_or(self.status.len(), |unsaved| unsaved.length)
+    }
+}
+
+impl OpenFile {
+    pub fn new(
+        files: &FileSystem,
+        status: &FileStatus,
+        cache: Arc<KernelCache>,
+        staging: PathBuf,
+    ) -> Self {
+        let losses = (0, Errno::EIO);
+        let view = View { status: status.clone(), unsaved: None, is_unlinked: false, losses };
+        let (id, files) = (status.id(), files.overriding_modes());
+        Self { id, files, cache, staging, view: view.into(), state: <_>::default() }
+    }
+
+    pub fn opener(&self, files: &FileSystem) -> Opener {
+        Opener { files: files.overriding_modes(), losses_before: self.view.lock().losses.0 }
+    }
+
+    pub fn view(&self) -> View {
+        self.view.lock().clone()
+    }
+
+    /// Takes in a status, unless a later one is known.
+    pub fn learn(&self, status: &FileStatus) -> View {
+        let mut view = self.view.lock();
+        let (known, told) = (Edition::of(&view.status), Edition::of(status));
+        if told > known && view.unsaved.is_none() {
+            self.cache.discard(self.id);
+        }
+        if told >= known {
+            view.status = status.clone();
+        }
+        view.clone()
+    }
+
+    /// Saves opening another, if the file is not busy.
+    pub fn offer_reader(&self, reader: Option<FileReader>) {
+        if let (Some(reader), Ok(mut state)) = (reader, self.state.try_lock()) {
+            let edition = Edition::of(&reader.status());
+            if state.reader.as_ref().is_none_or(|(own, _)| *own < edition) {
+                state.reader = Some((edition, Arc::new(reader)));
+            }
+        }
+    }
+
+    pub async fn read(
+        &self,
+        opener: &Opener,
+        read_ahead: &ReadAhead,
+        offset: u64,
+        size: u32,
+    ) -> Result<Bytes> {
+        let mut state = self.lock().await;
+        if let Some(stage) = &state.stage {
+            return stage.copy.read(offset, size).await.or_errno();
+        }
+        let end = offset.saturating_add(size.into());
+        let reader = self.reader(&mut state, &opener.files, end).await?;
+        drop(state);
+        read_ahead.read(reader, offset, size).await.or_stale()
+    }
+
+    /// Takes the file's name away: with `keeping` if its bytes are only in the cluster.
+    pub async fn unlink(
+        &self,
+        plainly: impl Future<Output = basalt_client::Result<()>>,
+        keeping: impl Future<Output = basalt_client::Result<Kept>>,
+    ) -> Result<()> {
+        let mut state = self.lock().await;
+        // Those who have the file open hear of these failures, and it can still be deleted.
+        let _ = self.close_writer(&mut state).await;
+        let reader = match state.stage {
+            Some(_) => None,
+            None => self.reader(&mut state, &self.files, u64::MAX).await.ok(),
+        };
+        match reader.is_some_and(|reader| !reader.is_empty()) {
+            true => state.kept = Some(keeping.await.or_errno()?),
+            false => plainly.await.or_errno()?,
+        }
+        self.view.lock().is_unlinked = true;
+        Ok(())
+    }
+
+    /// For when nobody has it open any more.
+    pub async fn close(&self) {
+        let kept = self.state.lock().await.kept.take();
+        if let Some(kept) = kept
+            && let Err(cause) = kept.release().await
+        {
+            tracing::debug!("deleted file {} is left to its lease: {cause}", self.id);
+        }
+    }
+
+    /// The state, without a stage that another machine's change has outdated.
+    async fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().await;
+        let latest = Edition::of(&self.view.lock().status);
+        state.stage.take_if(|stage| !stage.is_changed() && Edition::of(&stage.base) < latest);
+        state
+    }
+
+    /// A reader that has all there is before `end`.
+    async fn reader(
+        &self,
+        state: &mut State,
+        files: &FileSystem,
+        end: u64,
+    ) -> Result<Arc<FileReader>> {
+        let (latest, needed, is_unlinked) = {
+            let view = self.view.lock();
+            (Edition::of(&view.status), view.length().min(end), view.is_unlinked)
+        };
+        if let Some((edition, reader)) = &state.reader
+            && (is_unlinked || *edition >= latest && reader.len() >= needed)
+        {
+            return Ok(reader.clone());
+        }
+        if let Some(writer) = &mut state.writer {
+            let flushed = writer.flush().await;
+            self.unless_lost(state, flushed)?;
+        }
+        let reader = Arc::new(files.open(&path_of(self.id)).await.or_stale()?);
+        let status = reader.status();
+        self.learn(&status);
+        state.reader = Some((Edition::of(&status), reader.clone()));
+        Ok(reader)
+    }
+}

@@ -1,0 +1,110 @@
+//! The state that all calls share, and how the kernel's names become the cluster's.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use basalt_client::{Client, FileSystem};
+use fuser::asynchronous::{RequestContext, Result, StatfsResponse};
+use fuser::{Errno, INodeNo};
+use parking_lot::Mutex;
+
+use crate::Options;
+use crate::cache::KernelCache;
+use crate::errno::OrErrno;
+use crate::file::OpenFile;
+use crate::handles::Handles;
+use crate::listing::Listing;
+use crate::opening::Descriptor;
+use crate::users::Accounts;
+
+pub const MAX_NAME_BYTES: usize = 255;
+const BLOCK_BYTES: u32 = 4096;
+
+pub struct Volume {
+    pub client: Client,
+    pub options: Options,
+    root: u64,
+    pub users: Accounts,
+    pub groups: Accounts,
+    pub cache: Arc<KernelCache>,
+    /// By id, each with the number of its users.
+    pub open_files: Mutex<HashMap<u64, (Arc<OpenFile>, usize)>>,
+    pub descriptors: Handles<Descriptor>,
+    pub listings: Handles<tokio::sync::Mutex<Listing>>,
+    /// Counts the changes to names and attributes that this mount has made.
+    changes: AtomicU64,
+}
+
+impl Volume {
+    pub fn new(client: Client, root: u64, options: Options) -> Self {
+        Self {
+            users: Accounts::users(client.user()),
+            groups: Accounts::groups(),
+            client,
+            options,
+            root,
+            cache: Arc::new(KernelCache::new()),
+            open_files: Mutex::default(),
+            descriptors: Handles::new(),
+            listings: Handles::new(),
+            changes: AtomicU64::new(0),
+        }
+    }
+
+    /// The cluster's files with the caller's rights, which the name node checks.
+    pub fn files(&self, caller: &RequestContext) -> Result<FileSystem> {
+        let user = self.users.name(caller.uid().ok_or(Errno::EACCES)?);
+        Ok(self.client.with_user(&user).or_errno()?.files())
+    }
+
+    pub fn id(&self, inode: INodeNo) -> u64 {
+        if inode == INodeNo::ROOT { self.root } else { inode.0 }
+    }
+
+    pub fn inode(&self, id: u64) -> INodeNo {
+        if id == self.root { INodeNo::ROOT } else { INodeNo(id) }
+    }
+
+    pub fn path(&self, inode: INodeNo) -> String {
+        path_of(self.id(inode))
+    }
+
+    pub fn entry_path(&self, parent: INodeNo, name: &OsStr) -> Result<String> {
+        if name.len() > MAX_NAME_BYTES {
+            return Err(Errno::ENAMETOOLONG);
+        }
+        Ok(format!("{}/{}", self.path(parent), name.to_str().ok_or(Errno::EILSEQ)?))
+    }
+
+    pub fn open_file(&self, id: u64) -> Option<Arc<OpenFile>> {
+        self.open_files.lock().get(&id).map(|(file, _)| file.clone())
+    }
+
+    /// Makes a change that outdates the listings in hand.
+    pub async fn change<T>(&self, change: impl Future<Output = T>) -> T {
+        let outcome = change.await;
+        self.changes.fetch_add(1, Ordering::Relaxed);
+        outcome
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Relaxed)
+    }
+
+    pub async fn room(&self) -> Result<StatfsResponse> {
+        let space = self.client.files().space().await.or_errno()?;
+        let blocks = |bytes: u64| bytes / u64::from(BLOCK_BYTES);
+        let mut room = StatfsResponse::default();
+        (room.bsize, room.frsize, room.namelen) = (BLOCK_BYTES, BLOCK_BYTES, MAX_NAME_BYTES as u32);
+        room.blocks = blocks(space.capacity);
+        room.bfree = blocks(space.capacity.saturating_sub(space.used));
+        room.bavail = blocks(space.available);
+        Ok(room)
+    }
+}
+
+pub fn path_of(id: u64) -> String {
+    format!("/.reserved/.inodes/{id}")
+}

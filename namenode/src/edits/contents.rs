@@ -1,0 +1,66 @@
+//! A file's bytes apart from its name: giving it new ones, and keeping them once it is deleted.
+
+use basalt_proto::{Result, bail};
+
+use super::files::require_closed;
+use super::totals::{self, Shift};
+use super::{Change, Effect, blocks, links, reclaim};
+use crate::access::WRITE;
+use crate::records::inode::Kind;
+use crate::records::{Destination, File, Inode, OpenFile, Totals};
+use crate::state::{Walk, keys};
+
+/// The walk to a file that is still at `version`, if the caller may give it contents of `totals`.
+pub fn walk_to_rewrite(change: &Change, path: &str, version: u64, totals: Totals) -> Result<Walk> {
+    let walk = change.walk(path)?;
+    change.caller.require_on(WRITE, &walk)?;
+    require_closed(change, &walk)?;
+    let file = walk.file()?;
+    if file.version != version {
+        bail!(Fenced, "{} has been changed by another writer", walk.path);
+    }
+    Shift { before: file.totals(), after: totals }.check(&walk, 0)?;
+    Ok(walk)
+}
+
+/// Gives the walk's file the blocks of `draft`, which has no name, in place of its own.
+pub fn rewrite(change: &mut Change, mut walk: Walk, draft: Inode) -> Result<Inode> {
+    let (mut inode, mut file) = (walk.existing()?.clone(), walk.file()?);
+    for (_, block) in change.read().blocks_from(inode.id, 0, usize::MAX)?.into_iter().rev() {
+        blocks::detach(change, inode.id, &mut file, block);
+        blocks::remove(change, block.id, Vec::new());
+    }
+    file.block_size = draft.file().map_or(file.block_size, |draft| draft.block_size);
+    file.rewrites += 1;
+    absorb(change, inode.id, &mut file, draft)?;
+    inode.modify(change.now_ms);
+    totals::store_file(change, &mut walk.ancestors, &mut inode, file);
+    Ok(inode)
+}
+
+/// Moves the blocks of `source`, which has no name, to the end of a file, and disposes of it.
+pub fn absorb(change: &mut Change, id: u64, file: &mut File, source: Inode) -> Result<()> {
+    let differs = source.file().is_some_and(|source| source.replication != file.replication);
+    for (start, block) in change.read().blocks_from(source.id, 0, usize::MAX)? {
+        change.delete(keys::file_block(source.id, start + block.length));
+        blocks::attach(change, id, file, block);
+        change.effects.extend(differs.then_some(Effect::InDoubt { id: block.id }));
+    }
+    file.version += 1;
+    reclaim::discard(change, source)
+}
+
+/// Deletes the walk's target. If that is a closed file and there is a keeper, it stays readable by
+/// its id under the keeper's lease, and then vanishes as an atomic file does.
+pub fn remove_for(change: &mut Change, walk: Walk, keeper: String) -> Result<()> {
+    let Some(file) = walk.file().ok().filter(|file| !file.open && !keeper.is_empty()) else {
+        return links::remove(change, walk);
+    };
+    let destination = Some(Destination { path: walk.path.clone().into(), ..Default::default() });
+    let inode = links::unlink(change, walk)?;
+    let open = OpenFile { holder: keeper, destination, is_kept: true, ..OpenFile::default() };
+    change.put(keys::open_file(inode.id), &open);
+    change.effects.push(Effect::Opened { file: inode.id, holder: open.holder });
+    change.put_inode(&Inode { kind: Some(Kind::File(File { open: true, ..file })), ..inode });
+    Ok(())
+}
