@@ -1,7 +1,9 @@
 //! The `basalt` binary: a node of a cluster, and a shell for one.
 
 mod commands;
+mod examples;
 mod node;
+mod shell;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,10 +37,18 @@ enum Command {
     Start(node::StartArgs),
     #[command(flatten)]
     Client(Box<ClientCommand>),
+    /// Type commands at a prompt, with history and completion
+    Shell,
+    /// Print a script that completes basalt's commands in your shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn command() -> clap::Command {
+    examples::attach(Cli::command(), "")
 }
 
 fn main() -> ExitCode {
-    let arguments = match Cli::command().try_get_matches() {
+    let arguments = match command().try_get_matches() {
         Ok(arguments) => arguments,
         Err(help) if is_help(&help) => help.exit(),
         Err(misuse) => return fail(&usage_line(&misuse), 2),
@@ -65,6 +75,13 @@ fn run(arguments: &ArgMatches) -> anyhow::Result<()> {
             runtime.shutdown_background();
             result
         }
+        Command::Shell => shell::run(&cluster),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "basalt", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
     }
 }
 
@@ -88,8 +105,12 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 fn fail(message: &str, code: u8) -> ExitCode {
-    let _ = writeln!(io::stderr(), "basalt: {}", text::one_line(message));
+    report(message);
     ExitCode::from(code)
+}
+
+fn report(message: &str) {
+    let _ = writeln!(io::stderr(), "basalt: {}", text::one_line(message));
 }
 
 #[cfg(test)]

@@ -1,10 +1,36 @@
-//! Rows, columns and cells as they are typed. Their bytes are taken as they are, with no escapes.
+//! Rows, columns and cells as they are typed.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use anyhow::Result;
 use basalt_client::Filter;
+use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use super::text::unescape;
+
+#[derive(Args, Clone, Copy)]
+pub struct Spelling {
+    /// Take \xNN for a byte and \\ for a backslash, as they are printed
+    #[arg(short, long)]
+    pub escapes: bool,
+}
+
+impl Spelling {
+    /// The bytes of a row, a qualifier or a value.
+    pub fn bytes(self, typed: &[u8]) -> Result<Vec<u8>> {
+        if self.escapes { unescape(typed) } else { Ok(typed.into()) }
+    }
+
+    pub fn row(self, typed: &OsStr) -> Result<Vec<u8>> {
+        self.bytes(typed.as_bytes())
+    }
+
+    pub fn rows(self, typed: &[OsString]) -> Result<Vec<Vec<u8>>> {
+        typed.iter().map(|row| self.row(row)).collect()
+    }
+}
 
 /// `FAMILY` or `FAMILY:QUALIFIER`.
 #[derive(Clone, Debug, PartialEq)]

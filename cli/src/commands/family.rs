@@ -6,6 +6,7 @@ use basalt_client::{Compression, Durability, Family};
 use bytesize::ByteSize;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
+use serde_json::{Value, json};
 
 use super::text::counted;
 
@@ -72,12 +73,28 @@ pub fn describe(family: &Family) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+pub fn to_json(family: &Family) -> Value {
+    json!({
+        "family": family.name(),
+        "versions": family.max_versions(),
+        "min_versions": family.min_versions(),
+        "ttl_ms": family.ttl().map(|ttl| ttl.as_millis() as u64),
+        "compression": name_of(&COMPRESSIONS, family.compression()),
+        "block_size": family.block_size(),
+        "bloom": family.has_bloom_filter(),
+    })
+}
+
 pub fn durability_parser() -> impl TypedValueParser<Value = Durability> {
     one_of(&DURABILITIES)
 }
 
 pub fn durability_name(durability: Durability) -> &'static str {
-    DURABILITIES.iter().find(|(_, it)| *it == durability).map_or("unknown", |(name, _)| name)
+    name_of(&DURABILITIES, durability)
+}
+
+fn name_of<T: PartialEq>(choices: &[(&'static str, T)], chosen: T) -> &'static str {
+    choices.iter().find(|(_, it)| *it == chosen).map_or("unknown", |(name, _)| name)
 }
 
 fn one_of<T: Copy + Send + Sync>(

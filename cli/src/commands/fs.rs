@@ -4,30 +4,39 @@ mod acl;
 mod attributes;
 mod check;
 mod copy;
+mod globs;
 mod listing;
 mod mode;
+mod tail;
+mod transfer;
 mod usage;
+mod walk;
 
-use std::io::{self, BufWriter, Write};
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
-use basalt_client::{ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions};
+use anyhow::{Result, anyhow, ensure};
+use basalt_client::{ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions, RenameOptions};
 use clap::{Args, Subcommand};
 
-use self::listing::Walk;
+use self::copy::CopyOptions;
+use self::usage::Figures;
+use self::walk::Walk;
+use super::output::Output;
 use super::text::Plain;
 
 #[derive(Debug, Subcommand)]
 pub enum FsCommand {
-    /// Store a local file; it appears only once all of it is on disk
+    /// Store local files; each appears only once all of it is on disk
     Put {
-        /// Replace an existing file
-        #[arg(short, long)]
-        force: bool,
-        /// The local file, or - for standard input
-        local: PathBuf,
-        /// The new file, or a directory to put it in; missing parents are made
+        #[command(flatten)]
+        options: CopyOptions,
+        /// What to store, or - for standard input
+        #[arg(required = true, value_name = "LOCAL")]
+        locals: Vec<PathBuf>,
+        /// The copy, or a directory to put it in; missing parents are made
         path: String,
     },
     /// Add a local file to the end of a file, which is made if it is missing
@@ -36,15 +45,26 @@ pub enum FsCommand {
         local: PathBuf,
         path: String,
     },
-    /// Copy a file to this machine
+    /// Copy files to this machine
     Get {
-        /// Replace an existing local file
-        #[arg(short, long)]
-        force: bool,
-        path: String,
-        /// The local file, a directory to put it in, or - for standard output
+        #[command(flatten)]
+        options: CopyOptions,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
+        /// The copy, a directory to put it in, or - for standard output
         local: PathBuf,
     },
+    /// Copy files within the cluster
+    Cp {
+        #[command(flatten)]
+        options: CopyOptions,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
+        /// The copy, or a directory to put it in; missing parents are made
+        to: String,
+    },
+    /// Print the end of a file
+    Tail(tail::TailArgs),
     /// Write files to standard output
     Cat {
         #[arg(required = true, value_name = "PATH")]
@@ -55,6 +75,8 @@ pub enum FsCommand {
         /// List everything below as well
         #[arg(short = 'R', long)]
         recursive: bool,
+        #[command(flatten)]
+        figures: Figures,
         #[arg(default_value = "/", value_name = "PATH")]
         paths: Vec<String>,
     },
@@ -69,12 +91,13 @@ pub enum FsCommand {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
     },
-    /// Rename a file or directory
+    /// Rename files and directories
     Mv {
         /// Replace an existing file or empty directory
         #[arg(short, long)]
         force: bool,
-        from: String,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
         /// The new path, or a directory to move it into
         to: String,
     },
@@ -103,12 +126,16 @@ pub enum FsCommand {
         #[arg(required = true, value_name = "SOURCE")]
         sources: Vec<String>,
     },
-    /// Describe a file or directory
+    /// Describe files and directories
     Stat {
         /// Also list the file's blocks and their data nodes
         #[arg(short, long)]
         blocks: bool,
-        path: String,
+        /// One JSON object a path
+        #[arg(long)]
+        json: bool,
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
     },
     /// Print files' checksums, as HDFS would
     Checksum {
@@ -152,34 +179,63 @@ pub struct Trees {
     paths: Vec<String>,
 }
 
+impl FsCommand {
+    /// Before anything is changed, so that a command never matches its own results.
+    async fn expand_patterns(&mut self, fs: &FileSystem) -> Result<()> {
+        match self {
+            Self::Get { paths, .. }
+            | Self::Cp { paths, .. }
+            | Self::Cat { paths }
+            | Self::Ls { paths, .. }
+            | Self::Mv { paths, .. }
+            | Self::Rm { paths, .. }
+            | Self::Truncate { paths, .. }
+            | Self::Concat { sources: paths, .. }
+            | Self::Stat { paths, .. }
+            | Self::Checksum { paths, .. } => globs::expand_all(fs, paths).await,
+            Self::Tail(tail::TailArgs { path, .. }) | Self::Fsck { path, .. } | Self::RecoverLease { path } => {
+                globs::expand_one(fs, path).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Trees {
+    async fn tops(&self, fs: &FileSystem) -> Result<Vec<String>> {
+        let mut paths = self.paths.clone();
+        globs::expand_all(fs, &mut paths).await.map(|()| paths)
+    }
+
     async fn change(
         &self,
         fs: &FileSystem,
         change: impl AsyncFn(FileStatus) -> basalt_client::Result<()>,
     ) -> Result<()> {
-        for path in &self.paths {
-            Walk::starting_with(fs, path, self.recursive).await?.change(&change).await?;
+        for path in self.tops(fs).await? {
+            Walk::starting_with(fs, &path, self.recursive).await?.change(&change).await?;
         }
         Ok(())
     }
 }
 
-pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
-    let fs = &client.files();
-    let mut out = BufWriter::new(io::stdout());
+pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
+    let (fs, mut out) = (&client.files(), Output::new());
+    command.expand_patterns(fs).await?;
     match command {
-        FsCommand::Put { force, local, path } => copy::put(fs, &local, &path, force).await?,
-        FsCommand::Append { local, path } => copy::append(fs, &local, &path).await?,
-        FsCommand::Get { force, path, local } => copy::get(fs, &path, &local, force).await?,
+        FsCommand::Put { options, locals, path } => copy::put(fs, locals, &path, options).await?,
+        FsCommand::Get { options, paths, local } => copy::get(fs, &paths, &local, options).await?,
+        FsCommand::Cp { options, paths, to } => copy::within(fs, &paths, &to, options).await?,
+        FsCommand::Append { local, path } => transfer::append(fs, &local, &path).await?,
+        FsCommand::Tail(arguments) => tail::run(fs, arguments).await?,
         FsCommand::Cat { paths } => {
             for path in paths {
-                copy::cat(fs, &path).await?;
+                transfer::print(&fs.open(&path).await?, 0).await?;
             }
         }
-        FsCommand::Ls { recursive, paths } => {
+        FsCommand::Ls { recursive, figures, paths } => {
             for path in paths {
-                listing::list(fs, &path, recursive, &mut out).await?;
+                listing::list(fs, &path, recursive, figures, &mut out).await?;
             }
         }
         FsCommand::Mkdir { parents, mode, paths } => {
@@ -189,12 +245,7 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
                 fs.mkdir_with(&path, options).await?;
             }
         }
-        FsCommand::Mv { force, from, mut to } => {
-            if means_directory(fs, &to).await? {
-                to = inside(&to, last_name(&from));
-            }
-            if force { fs.rename_over(&from, &to).await? } else { fs.rename(&from, &to).await? }
-        }
+        FsCommand::Mv { force, paths, to } => rename(fs, &paths, &to, force).await?,
         FsCommand::Rm { recursive, skip_trash, paths } => {
             for path in paths {
                 remove(fs, &path, recursive, skip_trash, &mut out).await?;
@@ -206,7 +257,14 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
             }
         }
         FsCommand::Concat { target, sources } => fs.concat(&target, sources).await?,
-        FsCommand::Stat { blocks, path } => listing::describe(fs, &path, blocks, &mut out).await?,
+        FsCommand::Stat { blocks, json, paths } => {
+            for (number, path) in paths.iter().enumerate() {
+                if number > 0 && !json {
+                    writeln!(out)?;
+                }
+                listing::describe(fs, path, blocks, json, &mut out).await?;
+            }
+        }
         FsCommand::Checksum { crc, paths } => {
             let kind = if crc { ChecksumKind::CompositeCrc } else { ChecksumKind::Md5 };
             for path in paths {
@@ -223,6 +281,30 @@ pub async fn run(client: &Client, command: FsCommand) -> Result<()> {
         FsCommand::Usage(command) => usage::run(fs, command, &mut out).await?,
     }
     Ok(out.flush()?)
+}
+
+async fn rename(fs: &FileSystem, paths: &[String], to: &str, force: bool) -> Result<()> {
+    let goes_inside = means_directory(fs, to).await?;
+    check_destination(to, goes_inside, paths.iter().map(|path| Some(last_name(path))))?;
+    for from in paths {
+        let to = if goes_inside { inside(to, last_name(from)) } else { to.to_owned() };
+        fs.rename_with(from, &to, RenameOptions::new().overwrite(force)).await?;
+    }
+    Ok(())
+}
+
+/// Refuses sources with these names if one would take another's place.
+fn check_destination<'a>(
+    destination: impl Display,
+    is_directory: bool,
+    names: impl ExactSizeIterator<Item = Option<&'a str>>,
+) -> Result<()> {
+    let (count, mut seen) = (names.len(), HashSet::new());
+    ensure!(is_directory || count == 1, "{destination} is not a directory, and there are {count} sources");
+    for name in names.flatten() {
+        ensure!(seen.insert(name), "two of the sources are called {name}");
+    }
+    Ok(())
 }
 
 async fn remove(

@@ -4,13 +4,19 @@ mod admin;
 mod arguments;
 mod bench;
 mod config;
+mod export;
 mod family;
+mod format;
 mod fs;
 mod import;
+mod interrupt;
+mod local;
 mod mount;
 mod mutate;
 mod namespace;
+pub mod output;
 mod rows;
+mod selection;
 mod snapshot;
 mod status;
 mod table;
@@ -42,8 +48,10 @@ pub enum ClientCommand {
     Mutate(mutate::MutateCommand),
     #[command(flatten)]
     Rows(rows::RowCommand),
-    /// Load a CSV or TSV file into a table
+    /// Load a CSV, TSV, JSON Lines or Parquet file into a table
     Import(import::ImportArgs),
+    /// Write a table's rows as CSV, TSV, JSON Lines or Parquet
+    Export(export::ExportArgs),
     /// Print the settings that other systems' clients need
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -74,10 +82,11 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
         ClientCommand::Bench(arguments) => bench::run(&client.await?, arguments).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
+        ClientCommand::Export(arguments) => export::run(&client.await?, arguments).await,
     }
 }
 
-async fn connect(cluster: &str) -> Result<Client> {
+pub async fn connect(cluster: &str) -> Result<Client> {
     let mut builder = Client::builder();
     for variable in ["HADOOP_USER_NAME", "BASALT_USER"] {
         if let Some(user) = std::env::var_os(variable).filter(|user| !user.is_empty()) {

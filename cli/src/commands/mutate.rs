@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use basalt_client::{Applied, Client, Condition, Durability, Mutation, Select};
 use clap::{Args, Subcommand};
 
-use super::arguments::{Assignment, Column, Columns, FilterArgument, parser};
+use super::arguments::{Assignment, Column, Columns, FilterArgument, Spelling, parser};
 use super::family::{durability_parser, ttl};
 
 #[derive(Subcommand)]
@@ -85,6 +84,8 @@ pub struct Target {
     /// How far the write gets before it is acknowledged, instead of the table's setting
     #[arg(long, ignore_case = true, value_parser = durability_parser())]
     durability: Option<Durability>,
+    #[command(flatten)]
+    spelling: Spelling,
 }
 
 #[derive(Args)]
@@ -97,24 +98,26 @@ pub struct Expiry {
 pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
     match command {
         MutateCommand::Put { to, cells, at, expiry } => {
-            let put = |mutation: Mutation, Assignment { column, value }| {
-                mutation.put(&column.family, column.qualifier, value)
-            };
-            to.apply(client, cells.into_iter().fold(to.start(at, expiry.ttl), put)).await?;
+            let mut mutation = to.start(at, expiry.ttl)?;
+            for Assignment { column, value } in cells {
+                mutation = mutation.put(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
+            }
+            to.apply(client, mutation).await?;
         }
         MutateCommand::Append { to, cells, expiry } => {
-            let append = |mutation: Mutation, Assignment { column, value }| {
-                mutation.append(&column.family, column.qualifier, value)
-            };
-            to.apply(client, cells.into_iter().fold(to.start(None, expiry.ttl), append)).await?;
+            let mut mutation = to.start(None, expiry.ttl)?;
+            for Assignment { column, value } in cells {
+                mutation = mutation.append(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
+            }
+            to.apply(client, mutation).await?;
         }
         MutateCommand::Delete { to, columns, until, at, newest } => {
-            let mut mutation = to.start(until.or(at), None);
+            let mut mutation = to.start(until.or(at), None)?;
             if columns.is_empty() {
                 mutation = mutation.delete_row();
             }
             for Columns { family, qualifier } in columns {
-                mutation = match qualifier {
+                mutation = match qualifier.map(|typed| to.bytes(&typed)).transpose()? {
                     Some(qualifier) if newest || at.is_some() => {
                         mutation.delete_version(&family, qualifier)
                     }
@@ -127,8 +130,8 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
             to.apply(client, mutation).await?;
         }
         MutateCommand::Incr { to, column, amount, expiry } => {
-            let mutation =
-                to.start(None, expiry.ttl).increment(&column.family, column.qualifier, amount);
+            let qualifier = to.bytes(&column.qualifier)?;
+            let mutation = to.start(None, expiry.ttl)?.increment(&column.family, qualifier, amount);
             for counter in to.apply(client, mutation).await?.counters() {
                 writeln!(io::stdout(), "{counter}")?;
             }
@@ -138,21 +141,25 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
 }
 
 impl Target {
-    fn start(&self, timestamp: Option<i64>, ttl: Option<Duration>) -> Mutation {
-        let mutation = timestamp.into_iter().fold(Mutation::new(self.row.as_bytes()), Mutation::at);
-        self.condition()
-            .into_iter()
-            .fold(ttl.into_iter().fold(mutation, Mutation::ttl), Mutation::when)
+    fn bytes(&self, typed: &[u8]) -> Result<Vec<u8>> {
+        self.spelling.bytes(typed)
     }
 
-    fn condition(&self) -> Option<Condition> {
-        match (&self.if_equal, &self.if_absent, &self.if_filter) {
+    fn start(&self, timestamp: Option<i64>, ttl: Option<Duration>) -> Result<Mutation> {
+        let mutation = timestamp.into_iter().fold(Mutation::new(self.spelling.row(&self.row)?), Mutation::at);
+        let mutation = ttl.into_iter().fold(mutation, Mutation::ttl);
+        Ok(self.condition()?.into_iter().fold(mutation, Mutation::when))
+    }
+
+    fn condition(&self) -> Result<Option<Condition>> {
+        Ok(Some(match (&self.if_equal, &self.if_absent, &self.if_filter) {
             (Some(Assignment { column, value }), ..) => {
-                Some(Condition::equals(&column.family, &column.qualifier, value))
+                Condition::equals(&column.family, self.bytes(&column.qualifier)?, self.bytes(value)?)
             }
-            (_, Some(column), _) => Some(!Condition::exists(&column.family, &column.qualifier)),
-            (.., filter) => Some(Condition::matches(Select::all().filter(filter.clone()?.0))),
-        }
+            (_, Some(column), _) => !Condition::exists(&column.family, self.bytes(&column.qualifier)?),
+            (.., Some(filter)) => Condition::matches(Select::all().filter(filter.0.clone())),
+            (None, None, None) => return Ok(None),
+        }))
     }
 
     async fn apply(&self, client: &Client, mutation: Mutation) -> Result<Applied> {

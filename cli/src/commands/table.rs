@@ -1,15 +1,17 @@
 //! `basalt table`.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
-use basalt_client::{Alteration, Client, Durability, Family, Region, Table, TableOptions};
+use basalt_client::{Alteration, Client, Durability, Family, Region, Schema, Table, TableOptions};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::arguments::Spelling;
 use super::family::{self, FamilySettings, durability_name, durability_parser};
+use super::output::Output;
 use super::text::{Json, Plain, write_json};
 
 #[derive(Subcommand)]
@@ -27,11 +29,22 @@ pub enum TableCommand {
         durability: Durability,
         #[command(flatten)]
         settings: FamilySettings,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Print the name of every table
-    List,
+    List {
+        /// One JSON object a table, as `describe` prints
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a table's families
-    Describe { table: String },
+    Describe {
+        table: String,
+        /// One JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Change a table while it serves
     Alter(AlterArgs),
     /// Stop serving a table, and keep its rows
@@ -56,12 +69,16 @@ pub enum TableCommand {
         table: String,
         #[arg(allow_negative_numbers = true)]
         row: Option<OsString>,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Merge the region that starts at each ROW with the one before it
     Merge {
         table: String,
         #[arg(required = true, value_name = "ROW", allow_negative_numbers = true)]
         rows: Vec<OsString>,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Move the region that holds ROW to a server, where the balancer leaves it
     Move {
@@ -70,6 +87,8 @@ pub enum TableCommand {
         row: OsString,
         /// HOST or HOST:PORT
         server: String,
+        #[command(flatten)]
+        spelling: Spelling,
     },
     /// Print each region's first row, the row after its last, and its server
     Regions {
@@ -101,19 +120,22 @@ pub struct AlterArgs {
 }
 
 pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout());
+    let mut out = Output::new();
     match command {
-        TableCommand::Create { table, families, split_at, durability, settings } => {
+        TableCommand::Create { table, families, split_at, durability, settings, spelling } => {
             let families = families.into_iter().map(|name| settings.apply(Family::new(name)));
-            let options = TableOptions::new().split_at(split_at.iter().map(|row| row.as_bytes()));
+            let options = TableOptions::new().split_at(spelling.rows(&split_at)?);
             client.create_table_with(&table, families, options.durability(durability)).await?;
         }
-        TableCommand::List => {
+        TableCommand::List { json } => {
             for schema in client.list_tables().await? {
-                writeln!(out, "{}", schema.name())?;
+                if json { write_json(&mut out, &to_json(&schema)) } else { writeln!(out, "{}", schema.name()) }?;
             }
         }
-        TableCommand::Describe { table } => {
+        TableCommand::Describe { table, json: true } => {
+            write_json(&mut out, &to_json(&client.table(&table).schema().await?))?
+        }
+        TableCommand::Describe { table, json: false } => {
             let schema = client.table(&table).schema().await?;
             for family in schema.families() {
                 writeln!(out, "{}\t{}", family.name(), family::describe(&family))?;
@@ -137,15 +159,18 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         TableCommand::Drop { table } => client.drop_table(&table).await?,
         TableCommand::Flush { table } => client.table(&table).flush().await?,
         TableCommand::Compact { table } => client.table(&table).compact().await?,
-        TableCommand::Split { table, row: None } => client.table(&table).split().await?,
-        TableCommand::Split { table, row: Some(row) } => {
-            client.table(&table).split_at(row.as_bytes()).await?;
+        TableCommand::Split { table, row: None, .. } => client.table(&table).split().await?,
+        TableCommand::Split { table, row: Some(row), spelling } => {
+            client.table(&table).split_at(spelling.row(&row)?).await?;
         }
-        TableCommand::Merge { table, rows } => merge(&client.table(&table), &rows).await?,
-        TableCommand::Move { table, row, server } => {
-            client.table(&table).move_region(row.as_bytes(), &server).await?
+        TableCommand::Merge { table, rows, spelling } => merge(&client.table(&table), &spelling.rows(&rows)?).await?,
+        TableCommand::Move { table, row, server, spelling } => {
+            client.table(&table).move_region(spelling.row(&row)?, &server).await?
         }
         TableCommand::Regions { table, json } => {
+            if !json {
+                out.heading("START\tEND\tSERVER");
+            }
             for region in client.table(&table).regions().await? {
                 print_region(&mut out, &region, json)?;
             }
@@ -173,16 +198,25 @@ async fn alter(table: &Table, arguments: AlterArgs) -> Result<()> {
     Ok(())
 }
 
-async fn merge(table: &Table, rows: &[OsString]) -> Result<()> {
+async fn merge(table: &Table, rows: &[Vec<u8>]) -> Result<()> {
     let regions = table.regions().await?;
-    for row in rows.iter().map(|row| row.as_bytes()) {
+    for row in rows {
         let starts = regions.iter().any(|region| region.start() == row);
         ensure!(starts, "no region of table {} starts at {}", table.name(), Plain(row));
     }
     for row in rows {
-        table.merge_at(row.as_bytes()).await?;
+        table.merge_at(row).await?;
     }
     Ok(())
+}
+
+fn to_json(schema: &Schema) -> Value {
+    json!({
+        "table": schema.name(),
+        "enabled": schema.is_enabled(),
+        "durability": durability_name(schema.durability()),
+        "families": Value::from_iter(schema.families().iter().map(family::to_json)),
+    })
 }
 
 fn print_region(out: &mut impl Write, region: &Region, json: bool) -> io::Result<()> {

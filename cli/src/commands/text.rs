@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
+use anyhow::Context;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 /// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
@@ -29,6 +30,25 @@ impl Display for Plain<'_> {
     }
 }
 
+/// The bytes that [`Plain`] spells like this.
+pub fn unescape(spelling: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let (mut bytes, mut rest) = (Vec::with_capacity(spelling.len()), spelling);
+    let digit = |digit: &u8| char::from(*digit).to_digit(16).map(|value| value as u8);
+    loop {
+        let byte;
+        (byte, rest) = match rest {
+            [] => return Ok(bytes),
+            [b'\\', b'\\', rest @ ..] => (Some(b'\\'), rest),
+            [b'\\', b'x', high, low, rest @ ..] => {
+                (digit(high).zip(digit(low)).map(|(high, low)| high << 4 | low), rest)
+            }
+            [byte, rest @ ..] => ((*byte != b'\\').then_some(*byte), rest),
+        };
+        let typed = || String::from_utf8_lossy(spelling);
+        bytes.push(byte.with_context(|| format!(r"a \ in {:.60} starts neither \xNN nor \\", typed()))?);
+    }
+}
+
 /// A JSON string if it is UTF-8, and otherwise `{"hex":"00ff"}`.
 pub struct Json<'a>(pub &'a [u8]);
 
@@ -44,6 +64,7 @@ impl Serialize for Json<'_> {
 }
 
 /// The key of a JSON object: `FAMILY:QUALIFIER`, or `FAMILY#HEX` if the qualifier is not UTF-8.
+#[derive(PartialEq)]
 pub struct JsonColumn<'a>(pub &'a str, pub &'a [u8]);
 
 impl Serialize for JsonColumn<'_> {
@@ -96,6 +117,18 @@ mod tests {
         assert_eq!(Plain("Zoë \"x\"".as_bytes()).to_string(), "Zoë \"x\"");
         assert_eq!(Plain(b"a\tb\xff\\x00\xc2\x9b").to_string(), r"a\x09b\xff\\x00\xc2\x9b");
         assert_eq!(one_line("é\n\x1b[0m").to_string(), r"é\n\u{1b}[0m");
+    }
+
+    #[test]
+    fn the_plain_spelling_is_reversible() {
+        let pairs = (0..=u16::MAX).map(|pair| pair.to_be_bytes().to_vec());
+        for bytes in pairs.chain([r"\x41\\é".into()]) {
+            assert_eq!(unescape(Plain(&bytes).to_string().as_bytes()).unwrap(), bytes);
+        }
+        assert_eq!(unescape(br"\xFF\x3d").unwrap(), b"\xff=");
+        for malformed in [r"\", r"\n", r"\x1", r"\x+1", r"\xg0"] {
+            assert!(unescape(malformed.as_bytes()).is_err(), "{malformed}");
+        }
     }
 
     #[test]

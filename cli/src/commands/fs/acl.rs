@@ -6,7 +6,8 @@ use anyhow::Result;
 use basalt_client::{AclEntry, AclKey, FileStatus, FileSystem};
 use clap::Args;
 
-use super::listing::{STICKY, Walk};
+use super::listing::STICKY;
+use super::walk::Walk;
 use super::{Trees, escaped};
 
 #[derive(Debug, Args)]
@@ -30,8 +31,8 @@ pub struct AclEdit {
 }
 
 pub async fn show(fs: &FileSystem, trees: Trees, out: &mut impl Write) -> Result<()> {
-    for path in &trees.paths {
-        let mut walk = Walk::starting_with(fs, path, trees.recursive).await?;
+    for path in trees.tops(fs).await? {
+        let mut walk = Walk::starting_with(fs, &path, trees.recursive).await?;
         while let Some(found) = walk.next().await? {
             let acl = fs.acl(found.path()).await?;
             let status = acl.status();

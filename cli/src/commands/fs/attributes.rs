@@ -10,7 +10,7 @@ use clap::Subcommand;
 use jiff::Timestamp;
 
 use super::mode::ModeChange;
-use super::{Trees, escaped};
+use super::{Trees, escaped, globs};
 
 #[derive(Debug, Subcommand)]
 pub enum AttributeCommand {
@@ -80,9 +80,12 @@ pub async fn run(fs: &FileSystem, command: AttributeCommand, out: &mut impl Writ
             let time = time.map_or(Ok(SystemTime::now()), SystemTime::try_from)?;
             let [modified, accessed] =
                 [modified || !accessed, accessed || !modified].map(|set| set.then_some(time));
-            for path in paths {
-                create_if_missing(fs, &path).await?;
-                fs.set_times(&path, modified, accessed).await?;
+            for typed in paths {
+                let matches = globs::matches(fs, &typed).await?;
+                for path in if matches.is_empty() { vec![typed] } else { matches } {
+                    create_if_missing(fs, &path).await?;
+                    fs.set_times(&path, modified, accessed).await?;
+                }
             }
         }
         AttributeCommand::Setrep { replication, trees } => {

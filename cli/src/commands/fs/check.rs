@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 
 use super::escaped;
-use super::listing::Walk;
+use super::walk::Walk;
 use crate::commands::text::counted;
 
 const FILES_AT_ONCE: usize = 16;

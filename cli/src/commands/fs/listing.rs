@@ -1,91 +1,38 @@
-//! Walking trees, and showing what is in them.
+//! `ls` and `stat`.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use basalt_client::{Access, ErrorKind, FileStatus, FileSystem};
-use futures::stream::{BoxStream, FuturesUnordered};
-use futures::{StreamExt, TryStreamExt};
+use basalt_client::{Access, BlockLocation, FileStatus, FileSystem};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde_json::{Value, json};
 
 use super::escaped;
+use super::usage::Figures;
+use super::walk::Walk;
+use crate::commands::text::write_json;
 
 pub const STICKY: u32 = 0o1000;
-/// Changes that are under way together share the name nodes' syncs.
-const CHANGES_AT_ONCE: usize = 64;
-
-/// The entries of a directory, each followed by its own if the walk is recursive. A directory is
-/// not listed until the entry after it is asked for.
-pub struct Walk {
-    fs: FileSystem,
-    recursive: bool,
-    listings: Vec<BoxStream<'static, basalt_client::Result<FileStatus>>>,
-}
-
-impl Walk {
-    fn inside(fs: &FileSystem, path: &str, recursive: bool) -> Self {
-        Self { fs: fs.clone(), recursive, listings: vec![fs.list(path).boxed()] }
-    }
-
-    /// `path` itself and, if recursive, everything below it.
-    pub async fn starting_with(fs: &FileSystem, path: &str, recursive: bool) -> Result<Self> {
-        let top = futures::stream::iter([Ok(fs.stat(path).await?)]);
-        Ok(Self { fs: fs.clone(), recursive, listings: vec![top.boxed()] })
-    }
-
-    pub async fn next(&mut self) -> Result<Option<FileStatus>> {
-        while let Some(listing) = self.listings.last_mut() {
-            match listing.try_next().await {
-                Ok(Some(entry)) => {
-                    if self.recursive && entry.is_dir() {
-                        self.listings.push(self.fs.list(entry.path()).boxed());
-                    }
-                    return Ok(Some(entry));
-                }
-                Ok(None) => {}
-                // A directory may be deleted between its own entry and its listing.
-                Err(error) if error.kind() == ErrorKind::NotFound && self.listings.len() > 1 => {}
-                Err(error) => return Err(error.into()),
-            }
-            self.listings.pop();
-        }
-        Ok(None)
-    }
-
-    /// Changes a directory before listing it, since the change may be what allows that.
-    pub async fn change(
-        mut self,
-        change: impl AsyncFn(FileStatus) -> basalt_client::Result<()>,
-    ) -> Result<()> {
-        let mut running = FuturesUnordered::new();
-        while let Some(entry) = self.next().await? {
-            if entry.is_dir() {
-                change(entry).await?;
-            } else {
-                running.push(change(entry));
-            }
-            if running.len() == CHANGES_AT_ONCE {
-                while running.try_next().await?.is_some() {}
-            }
-        }
-        Ok(running.try_collect().await?)
-    }
-}
 
 pub async fn list(
     fs: &FileSystem,
     path: &str,
     recursive: bool,
+    figures: Figures,
     out: &mut impl Write,
 ) -> Result<()> {
     let (zone, mut walk) = (TimeZone::system(), Walk::inside(fs, path, recursive));
     while let Some(entry) = walk.next().await? {
+        if figures.json {
+            write_json(out, &to_json(&entry))?;
+            continue;
+        }
         let replicas = if entry.is_file() { entry.replication().to_string() } else { "-".into() };
         let (owner, group) = (escaped(entry.owner()), escaped(entry.group()));
-        let (mode, length) = (mode(&entry), entry.len());
+        let (mode, length) = (mode(&entry), figures.size(entry.len()));
         let (time, path) = (local_time(entry.modified(), &zone, "%F %R"), escaped(entry.path()));
         let link = entry.link_target().map(|to| format!(" -> {}", escaped(to))).unwrap_or_default();
         writeln!(
@@ -99,11 +46,22 @@ pub async fn list(
 pub async fn describe(
     fs: &FileSystem,
     path: &str,
-    blocks: bool,
+    with_blocks: bool,
+    json: bool,
     out: &mut impl Write,
 ) -> Result<()> {
     let status = fs.stat(path).await?;
-    let blocks = if blocks { fs.block_locations(path, 0..u64::MAX).await? } else { Vec::new() };
+    let blocks = if with_blocks { fs.block_locations(path, 0..u64::MAX).await? } else { Vec::new() };
+    if json {
+        let mut object = to_json(&status);
+        if with_blocks {
+            let block = |it: &BlockLocation| {
+                json!({ "id": it.id, "offset": it.offset, "length": it.length, "holders": holders(it) })
+            };
+            object["blocks"] = blocks.iter().map(block).collect();
+        }
+        return Ok(write_json(out, &object)?);
+    }
     let time = |time| local_time(time, &TimeZone::system(), "%F %T %:z");
     let mut line = |label: &str, value: &dyn Display| writeln!(out, "{label:<13}{value}");
     line("path", &escaped(status.path()))?;
@@ -126,13 +84,38 @@ pub async fn describe(
     line("accessed", &time(status.accessed()))?;
     line("id", &status.id())?;
     for block in blocks {
-        let holders: Vec<_> =
-            block.holders.iter().map(|holder| holder.address.to_string()).collect();
+        let holders = holders(&block);
         let holders = if holders.is_empty() { "no known node".into() } else { holders.join(", ") };
         let (id, length, offset) = (block.id, block.length, block.offset);
         line("block", &format_args!("{id}: {length} bytes at {offset}, on {holders}"))?;
     }
     Ok(())
+}
+
+fn holders(block: &BlockLocation) -> Vec<String> {
+    block.holders.iter().map(|holder| holder.address.to_string()).collect()
+}
+
+fn to_json(status: &FileStatus) -> Value {
+    let time = |time| Timestamp::try_from(time).unwrap_or(Timestamp::MAX).to_string();
+    let kind = status.link_target().map_or(if status.is_dir() { "directory" } else { "file" }, |_| "link");
+    json!({
+        "path": status.path(),
+        "type": kind,
+        "id": status.id(),
+        "length": status.len(),
+        "owner": status.owner(),
+        "group": status.group(),
+        "mode": format!("{:o}", status.mode()),
+        "acl": status.has_acl(),
+        "modified": time(status.modified()),
+        "accessed": time(status.accessed()),
+        "replication": status.is_file().then(|| status.replication()),
+        "block_size": status.is_file().then(|| status.block_size()),
+        "open": status.is_open(),
+        "entries": status.is_dir().then(|| status.entries()),
+        "target": status.link_target(),
+    })
 }
 
 /// As `ls` shows it, with a plus for an ACL.

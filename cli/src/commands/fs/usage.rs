@@ -3,11 +3,33 @@
 use std::io::Write;
 
 use anyhow::Result;
-use basalt_client::{FileSystem, QuotaChange};
+use basalt_client::{FileSystem, QuotaChange, Space, Summary};
 use bytesize::ByteSize;
-use clap::Subcommand;
+use clap::{ArgAction, Args, Subcommand};
+use serde_json::json;
 
-use super::escaped;
+use super::{escaped, globs};
+use crate::commands::text::write_json;
+
+#[derive(Args, Clone, Copy, Debug)]
+#[command(disable_help_flag = true)]
+pub struct Figures {
+    /// Print sizes as in 1.5 GiB
+    #[arg(short, long, conflicts_with = "json")]
+    human: bool,
+    /// One JSON object a line
+    #[arg(long)]
+    pub json: bool,
+    /// Print help
+    #[arg(long, action = ArgAction::Help)]
+    help: Option<bool>,
+}
+
+impl Figures {
+    pub fn size(self, bytes: u64) -> String {
+        if self.human { ByteSize(bytes).to_string() } else { bytes.to_string() }
+    }
+}
 
 #[derive(Debug, Subcommand)]
 pub enum UsageCommand {
@@ -16,6 +38,8 @@ pub enum UsageCommand {
         /// Also print the bytes with replicas, the files and the directories
         #[arg(short, long)]
         long: bool,
+        #[command(flatten)]
+        figures: Figures,
         #[arg(default_value = "/", value_name = "PATH")]
         paths: Vec<String>,
     },
@@ -32,8 +56,10 @@ pub enum UsageCommand {
     /// Show the room on each data node, and on all that are alive
     Df {
         /// Print exact numbers of bytes
-        #[arg(short, long)]
+        #[arg(short, long, conflicts_with = "human")]
         bytes: bool,
+        #[command(flatten)]
+        figures: Figures,
     },
 }
 
@@ -55,16 +81,25 @@ pub fn bytes(typed: &str) -> Result<u64, String> {
 
 pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -> Result<()> {
     match command {
-        UsageCommand::Du { long, paths } => {
+        UsageCommand::Du { long, figures, mut paths } => {
+            globs::expand_all(fs, &mut paths).await?;
             for path in paths {
                 let tree = fs.summarize(&path).await?;
-                write!(out, "{}\t", tree.length)?;
+                let Summary { length, replicated_length, files, directories, .. } = tree;
+                if figures.json {
+                    let object = json!({
+                        "path": path,
+                        "length": length,
+                        "replicated_length": replicated_length,
+                        "files": files,
+                        "directories": directories,
+                    });
+                    write_json(out, &object)?;
+                    continue;
+                }
+                write!(out, "{}\t", figures.size(length))?;
                 if long {
-                    write!(
-                        out,
-                        "{}\t{}\t{}\t",
-                        tree.replicated_length, tree.files, tree.directories
-                    )?;
+                    write!(out, "{}\t{files}\t{directories}\t", figures.size(replicated_length))?;
                 }
                 writeln!(out, "{}", escaped(&path))?;
             }
@@ -84,14 +119,23 @@ pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -
             let change = space.into_iter().fold(change, |change, space| change.space(space.0));
             fs.set_quota(&path, change).await?;
         }
-        UsageCommand::Df { bytes } => disk_free(fs, bytes, out).await?,
+        UsageCommand::Df { bytes, figures } => disk_free(fs, Figures { human: !bytes, ..figures }, out).await?,
     }
     Ok(())
 }
 
-async fn disk_free(fs: &FileSystem, exact: bool, out: &mut impl Write) -> Result<()> {
+async fn disk_free(fs: &FileSystem, figures: Figures, out: &mut impl Write) -> Result<()> {
     let (nodes, total) = tokio::try_join!(fs.data_nodes(), fs.space())?;
-    let size = |bytes: u64| if exact { bytes.to_string() } else { ByteSize(bytes).to_string() };
+    if figures.json {
+        let nodes = nodes.iter().map(|node| {
+            let [capacity, used, available] = [node.capacity, node.used, node.available].map(|it| node.alive.then_some(it));
+            json!({ "address": node.address, "capacity": capacity, "used": used, "available": available })
+        });
+        let (nodes, Space { capacity, used, available, .. }) = (Vec::from_iter(nodes), total);
+        let object = json!({ "capacity": capacity, "used": used, "available": available, "data_nodes": nodes });
+        return Ok(write_json(out, &object)?);
+    }
+    let size = |bytes| figures.size(bytes);
     let mut row = |name: &str, [capacity, used, available]: [String; 3]| {
         writeln!(out, "{name:<24} {capacity:>15} {used:>15} {available:>15}")
     };
