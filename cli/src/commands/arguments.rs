@@ -10,7 +10,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::text::unescape;
 
-#[derive(Args, Clone, Copy)]
+#[derive(Args, Clone, Copy, Default)]
 pub struct Spelling {
     /// Take \xNN for a byte and \\ for a backslash, as they are printed
     #[arg(short, long)]

@@ -1,92 +1,97 @@
 //! `basalt import`: one thread reads rows, and hands them to a table's writer.
 
-mod header;
-mod records;
+mod delimited;
+mod json_lines;
+mod key;
+mod parquet;
 mod repeats;
-mod rows;
+mod rules;
+mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use basalt_client::{Client, Mutation, Schema, TableWriter};
+use anyhow::{Result, bail};
+use basalt_client::{Client, Mutation};
 use clap::Args;
+use encoding_rs::Encoding;
 use tokio::runtime::Handle;
 
 use self::repeats::Repeats;
-use self::rows::Rows;
-use super::text::{counted, one_line};
+use self::rules::{RuleArgs, Rules};
+use self::source::Source;
+use super::format::Format;
+use super::local::Input;
+use super::output::note;
+use super::text::counted;
 
 #[derive(Args)]
 pub struct ImportArgs {
     table: String,
-    /// UTF-8 text with a header row; - is standard input
+    /// The file, or - for standard input
     file: PathBuf,
     /// The column that holds the row key, or several that make it up together
     #[arg(long, value_name = "COLUMN[,COLUMN]")]
     key: String,
-    /// What joins the parts of a key of several columns [default: ,]
-    #[arg(long, value_name = "CHARACTER")]
-    key_separator: Option<char>,
-    /// The family for the cells [default: the table's only one]
-    #[arg(long)]
-    family: Option<String>,
+    #[command(flatten)]
+    rules: RuleArgs,
+    /// [default: what the file's first bytes show]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// The file's encoding, such as windows-1252, utf-16 or shift_jis [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+/// One row of a file, in any format.
+struct Row<'a> {
+    /// Its line or, in Parquet, its position.
+    number: u64,
+    /// Names and values. A null is `None`.
+    fields: Vec<(&'a str, Option<&'a [u8]>)>,
+    /// The positions of the key's fields, in the key's order. There are none if it has no key.
+    key: &'a [usize],
+}
+
+type Take<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or("no encoding has that name")
 }
 
 pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
-    let ImportArgs { table, file, key, key_separator, family } = arguments;
+    let ImportArgs { table, file, key, rules, format, encoding } = arguments;
     let table = client.table(&table);
-    let family = choose_family(&table.schema().await?, family)?;
-    let (name, input): (_, Box<dyn Read + Send>) = if file.as_os_str() == "-" {
-        ("standard input".to_owned(), Box::new(io::stdin()))
-    } else {
-        let name = file.display().to_string();
-        let input = File::open(&file).with_context(|| format!("cannot open {name}"))?;
-        (name, Box::new(input))
-    };
+    let families = table.schema().await?.families().iter().map(|it| it.name().into()).collect();
+    let mut rules = Rules::new(rules, table.name(), families)?;
+    let input = Input::open(&file)?;
+    let (name, mut writer, runtime) = (input.name.clone(), table.writer(), Handle::current());
 
-    let mut writer = table.writer();
-    let read = || feed(Rows::open(input, &key, key_separator)?, &family, &mut writer);
-    let notes = tokio::task::block_in_place(read);
+    // Every row before the first bad one is handed over.
+    let notes = tokio::task::block_in_place(|| {
+        let (source, mut repeats) = (Source::open(input, format, encoding)?, Repeats::default());
+        let unit = source.unit();
+        let mut notes = source.read(&key, &mut |row| {
+            let Some((key, cells)) = rules.apply(&row)? else { return Ok(()) };
+            repeats.see(&key, row.number)?;
+            let put = |row: Mutation, cell: rules::Cell| row.put(cell.family, cell.qualifier, cell.value);
+            Ok(runtime.block_on(writer.write(cells.into_iter().fold(Mutation::new(key), put)))?)
+        })?;
+        notes.extend(rules.report(unit)?.into_iter().chain(repeats.report(unit)?));
+        anyhow::Ok(notes)
+    });
     let outcome = writer.flush().await;
     let written = counted(writer.written(), "row");
+    let skipped = Some(rules.skipped()).filter(|&rows| rows > 0);
+    let skipped = skipped.map(|rows| format!(", {rows} skipped")).unwrap_or_default();
     match (outcome, notes) {
         (Err(error), _) => bail!("{error} (at least {written} written)"),
-        (_, Err(error)) => bail!("{name}: {error:#} ({written} written)"),
+        (_, Err(error)) => bail!("{name}: {error:#} ({written} written{skipped})"),
         (_, Ok(notes)) => {
-            for note in notes {
-                let _ = writeln!(io::stderr(), "note: {}", one_line(&note));
-            }
-            Ok(writeln!(io::stdout(), "imported {written} into {}", table.name())?)
+            notes.iter().for_each(|text| note(text));
+            Ok(writeln!(io::stdout(), "imported {written} into {}{skipped}", table.name())?)
         }
     }
-}
-
-fn choose_family(schema: &Schema, chosen: Option<String>) -> Result<String> {
-    let families = schema.families();
-    let names: Vec<_> = families.iter().map(|family| family.name()).collect();
-    let (table, known) = (schema.name(), names.join(", "));
-    match (chosen, &names[..]) {
-        (Some(name), _) if names.contains(&name.as_str()) => Ok(name),
-        (Some(name), _) => bail!("table {table} has no family {name} (it has {known})"),
-        (None, &[only]) => Ok(only.to_owned()),
-        (None, _) => {
-            bail!("table {table} has several families ({known}); choose one with --family")
-        }
-    }
-}
-
-/// Hands over every row before the first bad one. Returns what the user should know of them.
-fn feed(mut rows: Rows<impl Read>, family: &str, writer: &mut TableWriter) -> Result<Vec<String>> {
-    let (mut repeats, runtime) = (<Repeats>::default(), Handle::current());
-    while let Some(row) = rows.next()? {
-        repeats.see(row.key, row.line);
-        let put = |mutation: Mutation, (column, value)| mutation.put(family, column, value);
-        let written = runtime.block_on(writer.write(row.cells().fold(Mutation::new(row.key), put)));
-        written.with_context(|| format!("line {}", row.line))?;
-    }
-    Ok(rows.into_notes().into_iter().chain(repeats.report()).collect())
 }

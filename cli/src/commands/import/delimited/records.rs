@@ -9,7 +9,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use csv::{ByteRecord, ReaderBuilder};
 
-const MAX_RECORD_BYTES: usize = 30 << 20;
+use crate::commands::import::source::{MAX_ROW_BYTES, NOT_UTF8};
 
 pub struct Records<R> {
     reader: csv::Reader<Recorder<R>>,
@@ -44,7 +44,7 @@ impl<R: Read> Records<R> {
             let recorder = self.reader.get_mut();
             if recorder.is_full() && more.is_err() {
                 let line = self.lines.pass(&recorder.bytes[recorder.taken..]).0;
-                let limit = MAX_RECORD_BYTES >> 20;
+                let limit = MAX_ROW_BYTES >> 20;
                 bail!("line {line} starts a row of over {limit} MiB; is a quote not closed?");
             }
             if !more? {
@@ -67,7 +67,7 @@ impl<R: Read> Records<R> {
             Err(error) => {
                 let mut lines = Lines { ended: line - 1, after_return: false };
                 lines.count(&bytes[..error.valid_up_to()]);
-                bail!("line {} is not UTF-8 text; save the file as UTF-8", lines.ended + 1)
+                bail!("line {} {NOT_UTF8}", lines.ended + 1)
             }
         }
     }
@@ -158,7 +158,7 @@ struct Recorder<R> {
 
 impl<R> Recorder<R> {
     fn is_full(&self) -> bool {
-        self.bytes.len() - self.taken > MAX_RECORD_BYTES
+        self.bytes.len() - self.taken > MAX_ROW_BYTES
     }
 
     /// Where the input up to `end` lies in `bytes`, until the next read.

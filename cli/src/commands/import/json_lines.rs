@@ -1,0 +1,99 @@
+//! JSON Lines: one object a line, whose members are the fields.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{BufRead, Read};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::source::{MAX_ROW_BYTES, NOT_UTF8};
+use super::{Row, Take, key};
+
+pub fn read(mut input: impl BufRead, key: &str, take: Take) -> Result<()> {
+    let (mut bytes, mut first_names, mut has_found_key) = (Vec::new(), None, false);
+    for number in 1.. {
+        bytes.clear();
+        if input.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
+            break;
+        }
+        let place = format!("line {number}");
+        ensure!(bytes.len() <= MAX_ROW_BYTES, "{place} has over {} MiB", MAX_ROW_BYTES >> 20);
+        let Ok(line) = str::from_utf8(&bytes) else { bail!("{place} {NOT_UTF8}") };
+        let line = line.trim_start_matches('\u{feff}').trim_end();
+        if line.is_empty() {
+            continue;
+        }
+        let members = parse(line).map_err(|cause| describe(&place, line, &cause))?;
+        let names: Vec<_> = members.iter().map(|(name, _)| &**name).collect();
+        key::check_distinct(&names, &place)?;
+        ensure!(!names.contains(&""), "{place} has a member with no name");
+        let parts = key::find(&names, key).map_err(|cause| anyhow!("{place}: {cause}"))?;
+        let fields: Vec<_> =
+            members.iter().map(|(name, value)| (&**name, value.as_deref().map(str::as_bytes))).collect();
+        // Leaving a member out is as good as null, but a misspelt part must not pass for that.
+        let absent = parts.iter().find_map(|part| part.err());
+        if let Some(part) = absent.filter(|_| parts.iter().any(Result::is_ok)) {
+            bail!("there is no column {part}; {place} has {}", key::listed(&names));
+        }
+        has_found_key |= absent.is_none();
+        first_names.get_or_insert_with(|| format!("{place} has {}", key::listed(&names)));
+        if !fields.is_empty() {
+            let key = Vec::from_iter(parts.into_iter().flatten());
+            take(Row { number, fields, key: &key })?;
+        }
+    }
+    match first_names {
+        Some(names) if !has_found_key => bail!("there is no column {key}; {names}"),
+        _ => Ok(()),
+    }
+}
+
+type Member<'a> = (String, Option<Cow<'a, str>>);
+
+/// A string gives its text, and anything else but null gives its JSON, as it was typed.
+fn parse(line: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    let Members(members) = serde_json::from_str(line)?;
+    let members = members.into_iter().map(|(name, value)| match value.get() {
+        "null" => Ok((name, None)),
+        text if text.starts_with('"') => Ok((name, Some(Cow::Owned(serde_json::from_str(text)?)))),
+        typed => Ok((name, Some(Cow::Borrowed(typed)))),
+    });
+    members.collect()
+}
+
+fn describe(place: &str, line: &str, cause: &serde_json::Error) -> anyhow::Error {
+    let message = cause.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    let fix = match line.trim_start() {
+        array if array.starts_with('[') => "; for an array of objects, use `jq -c '.[]'`",
+        "{" => "; to put each object on one line, use `jq -c .`",
+        _ => "",
+    };
+    anyhow!("{place} is not a JSON object: {message}{fix}")
+}
+
+/// Unlike a map, it keeps the order, and a name that is repeated.
+struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Members<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some(member) = object.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}

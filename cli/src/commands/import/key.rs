@@ -1,0 +1,67 @@
+//! Finding the columns that `--key` names.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, bail, ensure};
+
+const NAMES_SHOWN: usize = 30;
+
+/// Where each part of `key` is among `names`, or the part itself if it is not there.
+pub fn find<'a>(names: &[&str], key: &'a str) -> Result<Vec<Result<usize, &'a str>>> {
+    let mut columns = Vec::new();
+    for part in parts(names, key) {
+        ensure!(!part.is_empty(), "--key has an empty column name");
+        match matching(names, part)[..] {
+            [] => columns.push(Err(part)),
+            [column] if columns.contains(&Ok(column)) => bail!("--key names {part} twice"),
+            [one, other, ..] if names[one] != names[other] => {
+                bail!("--key {part} could mean {} or {}", names[one], names[other])
+            }
+            [column, ..] => columns.push(Ok(column)),
+        }
+    }
+    Ok(columns)
+}
+
+/// The same, among the `names` of all of a file's columns, which stand at `place`.
+pub fn find_all(names: &[&str], key: &str, place: &str) -> Result<Vec<usize>> {
+    let columns = match find(names, key)?.into_iter().collect() {
+        Ok(columns) => columns,
+        Err(part) => bail!("there is no column {part}; {place} has {}", listed(names)),
+    };
+    check_distinct(names, place)?;
+    let named = names.iter().filter(|name| !name.is_empty()).count();
+    ensure!(named > 1, "{place} has no column but the key, and a row needs a cell");
+    Ok(columns)
+}
+
+pub fn check_distinct(names: &[&str], place: &str) -> Result<()> {
+    let mut seen = HashSet::new();
+    for &name in names.iter().filter(|name| !name.is_empty()) {
+        ensure!(seen.insert(name), "{place} names two columns {name}");
+    }
+    Ok(())
+}
+
+/// A column whose own name has a comma comes before a list of columns.
+pub fn parts<'a>(names: &[&str], key: &'a str) -> Vec<&'a str> {
+    let is_one_name = names.iter().filter(|name| !name.is_empty()).count() > 1
+        && !matching(names, key.trim()).is_empty();
+    if is_one_name { vec![key.trim()] } else { key.split(',').map(str::trim).collect() }
+}
+
+/// The columns with exactly this name or, if there are none, with this name in another case.
+pub fn matching(names: &[&str], wanted: &str) -> Vec<usize> {
+    let such = |test: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&n| test(names[n])).collect();
+    if names.contains(&wanted) {
+        return such(&|name| name == wanted);
+    }
+    let wanted = wanted.to_lowercase();
+    such(&|name| name.trim().to_lowercase() == wanted)
+}
+
+pub fn listed(names: &[&str]) -> String {
+    let shown: Vec<_> =
+        names.iter().take(NAMES_SHOWN).map(|name| format!("\"{name:.60}\"")).collect();
+    shown.join(", ") + if names.len() > NAMES_SHOWN { " and more" } else { "" }
+}
