@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl, go or faults.
+# Its arguments ask for more: python, java, curl, go, mount, acl or faults.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -30,6 +30,8 @@ for tool; do
         found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
     curl) command -v curl >/dev/null || missing+=(curl) ;;
+    mount) for program in git rsync sqlite3; do command -v $program >/dev/null || missing+=("$program"); done ;;
+    acl) [[ -f /usr/include/sys/acl.h ]] || missing+=(libacl1-dev) ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;
     *) echo "$0: unknown tool $tool" >&2 && exit 2 ;;
     esac

@@ -5,11 +5,11 @@ cd "$(dirname "$0")/.."
 
 requirements=(tests/interop/requirements.txt)
 if [[ $1 == quick ]]; then
-    scripts/install-packages.sh python java curl
-    checks=(test_{descriptors,contract,shell,webhdfs,differential}.py --rounds=2)
+    scripts/install-packages.sh python java curl mount
+    checks=(test_{descriptors,contract,shell,webhdfs,differential,mount,parquet}.py --rounds=2)
     checks+=(test_hbase_{descriptors,java,network,python,rest,thrift,differential}.py)
 else
-    scripts/install-packages.sh python java curl go
+    scripts/install-packages.sh python java curl mount go acl
     requirements+=(tests/interop/requirements-full.txt)
     checks=()
 fi

@@ -16,15 +16,15 @@ use tokio::io::AsyncReadExt;
 
 use crate::memory;
 
-const FILE_BYTES: usize = 1 << 30;
+pub const FILE_BYTES: usize = 1 << 30;
 /// The SDK is given, and asked for, this much at a time.
-const PIECE_BYTES: usize = 1 << 20;
+pub const PIECE_BYTES: usize = 1 << 20;
 /// A bare socket's speed depends on how much is received at a time, so it gets the best of these.
 const RECEIVE_BYTES: [usize; 3] = [64 << 10, 256 << 10, 1 << 20];
 /// The file repeats a random pattern that is too large for the processor's caches.
-const PATTERN_BYTES: usize = 64 << 20;
+pub const PATTERN_BYTES: usize = 64 << 20;
 const ROUNDS: usize = 3;
-const PATH: &str = "/bench/stream";
+pub const PATH: &str = "/bench/stream";
 
 struct Round {
     write: Duration,
@@ -78,12 +78,12 @@ pub async fn run(client: &Client, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn pieces(pattern: &Bytes) -> impl Iterator<Item = Bytes> {
+pub fn pieces(pattern: &Bytes) -> impl Iterator<Item = Bytes> {
     let starts = (0..FILE_BYTES).step_by(PIECE_BYTES);
     starts.map(|start| pattern.slice(start % PATTERN_BYTES..).slice(..PIECE_BYTES))
 }
 
-async fn write(client: Client, pattern: Bytes) -> Result<Duration> {
+pub async fn write(client: Client, pattern: Bytes) -> Result<Duration> {
     let started = Instant::now();
     let mut writer = client.files().create(PATH).await?;
     for piece in pieces(&pattern) {
@@ -93,7 +93,7 @@ async fn write(client: Client, pattern: Bytes) -> Result<Duration> {
     Ok(started.elapsed())
 }
 
-async fn read(client: Client, pattern: Option<Bytes>) -> Result<Duration> {
+pub async fn read(client: Client, pattern: Option<Bytes>) -> Result<Duration> {
     let (mut buffer, mut expected) = (vec![0; PIECE_BYTES], pattern.as_ref().map(pieces));
     let started = Instant::now();
     let mut reader = client.files().open(PATH).await?;

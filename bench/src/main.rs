@@ -2,9 +2,11 @@
 
 mod chart;
 mod copy;
+mod exchange;
 mod failover;
 mod files;
 mod memory;
+mod mount;
 mod namespace;
 mod network;
 mod peers;
@@ -56,6 +58,10 @@ enum Part {
     Copy,
     /// Streaming a large file, on one node
     Files,
+    /// The same through the mount, beside the SDK
+    Mount,
+    /// `import` and `export` of ten times the rows
+    Exchange,
     /// Gets, puts and scans, on one node
     Tables,
     /// The pauses of writers when one node of three is killed or frozen
@@ -87,6 +93,8 @@ async fn main() -> Result<()> {
             Part::Chart => chart::run()?,
             Part::Copy => copy::run(start(1, dir).await, dir).await?,
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
+            Part::Mount => mount::run(start(1, dir).await).await?,
+            Part::Exchange => exchange::run(start(1, dir).await, dir).await?,
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,

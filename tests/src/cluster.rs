@@ -146,6 +146,23 @@ impl Cluster {
         self.cli_with_input(args, b"").await
     }
 
+    /// Runs a line that is cut at its spaces, and must succeed. Returns what it printed.
+    pub async fn ok(&self, line: &str) -> String {
+        self.cli(line.split(' ')).await.text()
+    }
+
+    /// Runs a line that must fail, in one line that names `cause`.
+    pub async fn fails(&self, line: &str, cause: &str) {
+        let error = self.cli(line.split(' ')).await.error();
+        assert!(error.starts_with("basalt: ") && error.contains(cause), "{line}: {error}");
+    }
+
+    /// Runs a line with `--json`.
+    pub async fn json(&self, line: &str) -> Vec<serde_json::Value> {
+        let output = self.ok(&format!("{line} --json")).await;
+        output.lines().map(|line| serde_json::from_str(line).expect("it is JSON")).collect()
+    }
+
     pub async fn cli_with_input(
         &self,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,

@@ -18,7 +18,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use basalt_client::{ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions, RenameOptions};
+use basalt_client::{
+    ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions, RenameOptions,
+};
 use clap::{Args, Subcommand};
 
 use self::copy::CopyOptions;
@@ -193,9 +195,9 @@ impl FsCommand {
             | Self::Concat { sources: paths, .. }
             | Self::Stat { paths, .. }
             | Self::Checksum { paths, .. } => globs::expand_all(fs, paths).await,
-            Self::Tail(tail::TailArgs { path, .. }) | Self::Fsck { path, .. } | Self::RecoverLease { path } => {
-                globs::expand_one(fs, path).await
-            }
+            Self::Tail(tail::TailArgs { path, .. })
+            | Self::Fsck { path, .. }
+            | Self::RecoverLease { path } => globs::expand_one(fs, path).await,
             _ => Ok(()),
         }
     }
@@ -300,7 +302,10 @@ fn check_destination<'a>(
     names: impl ExactSizeIterator<Item = Option<&'a str>>,
 ) -> Result<()> {
     let (count, mut seen) = (names.len(), HashSet::new());
-    ensure!(is_directory || count == 1, "{destination} is not a directory, and there are {count} sources");
+    ensure!(
+        is_directory || count == 1,
+        "{destination} is not a directory, and there are {count} sources"
+    );
     for name in names.flatten() {
         ensure!(seen.insert(name), "two of the sources are called {name}");
     }

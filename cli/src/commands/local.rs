@@ -49,7 +49,8 @@ struct Pending {
 impl Draft {
     /// If `path` is a symbolic link, that stays, and what it points to is written.
     pub fn through(path: &Path, replace: bool) -> Result<Self> {
-        let name = if path == STDIO { "standard output".into() } else { path.display().to_string() };
+        let name =
+            if path == STDIO { "standard output".into() } else { path.display().to_string() };
         let direct = |file: io::Result<File>| {
             let file = file.with_context(|| format!("cannot write {name}"))?;
             Ok(Self { file, name: name.clone(), pending: None })
@@ -57,7 +58,9 @@ impl Draft {
         match path.metadata() {
             // The standard library's handle would search all the bytes for line ends.
             _ if path == STDIO => direct(duplicate(io::stdout())),
-            Ok(it) if !it.is_file() && !it.is_dir() => direct(File::options().write(true).open(path)),
+            Ok(it) if !it.is_file() && !it.is_dir() => {
+                direct(File::options().write(true).open(path))
+            }
             Ok(_) if path.is_symlink() => Self::at(&path.canonicalize()?, replace),
             _ => Self::at(path, replace),
         }
@@ -76,7 +79,10 @@ impl Draft {
         let target = std::path::absolute(path).map_err(unwritable)?;
         let directory = target.parent().unwrap_or(&target);
         directory.metadata().map_err(unwritable)?;
-        let made = tempfile::Builder::new().prefix(".basalt-").permissions(permissions).tempfile_in(directory);
+        let made = tempfile::Builder::new()
+            .prefix(".basalt-")
+            .permissions(permissions)
+            .tempfile_in(directory);
         // The whole error would name the temporary file.
         let (file, temporary) = made.map_err(|cause| unwritable(cause.kind().into()))?.into_parts();
         Ok(Self { file, name, pending: Some(Pending { temporary, target, replace }) })
@@ -88,7 +94,8 @@ impl Draft {
 
     pub fn keep(self) -> Result<()> {
         let Some(Pending { temporary, target, replace }) = self.pending else { return Ok(()) };
-        let kept = if replace { temporary.persist(target) } else { temporary.persist_noclobber(target) };
+        let kept =
+            if replace { temporary.persist(target) } else { temporary.persist_noclobber(target) };
         kept.map_err(|failure| anyhow!("cannot write {}: {}", self.name, failure.error))
     }
 }

@@ -100,14 +100,19 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
         MutateCommand::Put { to, cells, at, expiry } => {
             let mut mutation = to.start(at, expiry.ttl)?;
             for Assignment { column, value } in cells {
-                mutation = mutation.put(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
+                mutation =
+                    mutation.put(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
             }
             to.apply(client, mutation).await?;
         }
         MutateCommand::Append { to, cells, expiry } => {
             let mut mutation = to.start(None, expiry.ttl)?;
             for Assignment { column, value } in cells {
-                mutation = mutation.append(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
+                mutation = mutation.append(
+                    &column.family,
+                    to.bytes(&column.qualifier)?,
+                    to.bytes(&value)?,
+                );
             }
             to.apply(client, mutation).await?;
         }
@@ -146,17 +151,22 @@ impl Target {
     }
 
     fn start(&self, timestamp: Option<i64>, ttl: Option<Duration>) -> Result<Mutation> {
-        let mutation = timestamp.into_iter().fold(Mutation::new(self.spelling.row(&self.row)?), Mutation::at);
+        let mutation =
+            timestamp.into_iter().fold(Mutation::new(self.spelling.row(&self.row)?), Mutation::at);
         let mutation = ttl.into_iter().fold(mutation, Mutation::ttl);
         Ok(self.condition()?.into_iter().fold(mutation, Mutation::when))
     }
 
     fn condition(&self) -> Result<Option<Condition>> {
         Ok(Some(match (&self.if_equal, &self.if_absent, &self.if_filter) {
-            (Some(Assignment { column, value }), ..) => {
-                Condition::equals(&column.family, self.bytes(&column.qualifier)?, self.bytes(value)?)
+            (Some(Assignment { column, value }), ..) => Condition::equals(
+                &column.family,
+                self.bytes(&column.qualifier)?,
+                self.bytes(value)?,
+            ),
+            (_, Some(column), _) => {
+                !Condition::exists(&column.family, self.bytes(&column.qualifier)?)
             }
-            (_, Some(column), _) => !Condition::exists(&column.family, self.bytes(&column.qualifier)?),
             (.., Some(filter)) => Condition::matches(Select::all().filter(filter.0.clone())),
             (None, None, None) => return Ok(None),
         }))

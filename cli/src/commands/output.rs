@@ -72,7 +72,9 @@ pub fn note(text: &str) {
 /// Shown only on a terminal, and cleared when it is dropped.
 pub fn progress_in_bytes(total: Option<u64>) -> ProgressBar {
     match total {
-        Some(_) => progress(total, "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left"),
+        Some(_) => {
+            progress(total, "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")
+        }
         None => progress(total, "{bytes}, {bytes_per_sec}"),
     }
 }

@@ -66,9 +66,11 @@ pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
             }
         }
         RowCommand::Scan { table, range, show } => {
-            let (scan, mut out) = (range.scan(show.spelling)?.select(show.select()?), show.output());
+            let (scan, mut out) =
+                (range.scan(show.spelling)?.select(show.select()?), show.output());
             // Only JSON needs a row whole.
-            let mut rows = client.table(&table).scan(if show.json { scan } else { scan.in_pieces() });
+            let mut rows =
+                client.table(&table).scan(if show.json { scan } else { scan.in_pieces() });
             while let Some(row) = rows.try_next().await? {
                 show.print(&mut out, &row)?;
             }
@@ -134,11 +136,15 @@ impl<'a> Serialize for JsonCells<'a> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let column = |cell: &Cell<'a>| JsonColumn(cell.family(), cell.qualifier());
         if !self.versions {
-            return serializer.collect_map(self.row.cells().map(|it| (column(&it), Json(it.value()))));
+            return serializer
+                .collect_map(self.row.cells().map(|it| (column(&it), Json(it.value()))));
         }
-        let version = |it: &Cell<'a>| JsonVersion { timestamp: it.timestamp(), value: Json(it.value()) };
+        let version =
+            |it: &Cell<'a>| JsonVersion { timestamp: it.timestamp(), value: Json(it.value()) };
         let cells: Vec<_> = self.row.cells().collect();
         let columns = cells.chunk_by(|one, next| column(one) == column(next));
-        serializer.collect_map(columns.map(|all| (column(&all[0]), Vec::from_iter(all.iter().map(version)))))
+        serializer.collect_map(
+            columns.map(|all| (column(&all[0]), Vec::from_iter(all.iter().map(version)))),
+        )
     }
 }

@@ -58,7 +58,10 @@ impl RangeArgs {
 
 impl SelectArgs {
     pub fn is_narrowed(&self) -> bool {
-        !self.columns.is_empty() || self.since != 0 || self.before.is_some() || self.filter.is_some()
+        !self.columns.is_empty()
+            || self.since != 0
+            || self.before.is_some()
+            || self.filter.is_some()
     }
 
     pub fn select(&self, spelling: Spelling) -> Result<Select> {

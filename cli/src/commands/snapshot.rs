@@ -39,7 +39,10 @@ pub async fn run(client: &Client, command: SnapshotCommand) -> Result<()> {
                 let taken = humantime::format_rfc3339_seconds(snapshot.taken()).to_string();
                 let (name, schema) = (snapshot.name(), snapshot.schema());
                 match json {
-                    true => write_json(&mut out, &json!({ "snapshot": name, "table": schema.name(), "taken": taken }))?,
+                    true => write_json(
+                        &mut out,
+                        &json!({ "snapshot": name, "table": schema.name(), "taken": taken }),
+                    )?,
                     false => writeln!(out, "{name}\t{}\t{taken}", schema.name())?,
                 }
             }

@@ -129,7 +129,11 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         }
         TableCommand::List { json } => {
             for schema in client.list_tables().await? {
-                if json { write_json(&mut out, &to_json(&schema)) } else { writeln!(out, "{}", schema.name()) }?;
+                if json {
+                    write_json(&mut out, &to_json(&schema))
+                } else {
+                    writeln!(out, "{}", schema.name())
+                }?;
             }
         }
         TableCommand::Describe { table, json: true } => {
@@ -163,7 +167,9 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         TableCommand::Split { table, row: Some(row), spelling } => {
             client.table(&table).split_at(spelling.row(&row)?).await?;
         }
-        TableCommand::Merge { table, rows, spelling } => merge(&client.table(&table), &spelling.rows(&rows)?).await?,
+        TableCommand::Merge { table, rows, spelling } => {
+            merge(&client.table(&table), &spelling.rows(&rows)?).await?
+        }
         TableCommand::Move { table, row, server, spelling } => {
             client.table(&table).move_region(spelling.row(&row)?, &server).await?
         }

@@ -45,7 +45,9 @@ pub fn unescape(spelling: &[u8]) -> anyhow::Result<Vec<u8>> {
             [byte, rest @ ..] => ((*byte != b'\\').then_some(*byte), rest),
         };
         let typed = || String::from_utf8_lossy(spelling);
-        bytes.push(byte.with_context(|| format!(r"a \ in {:.60} starts neither \xNN nor \\", typed()))?);
+        bytes.push(
+            byte.with_context(|| format!(r"a \ in {:.60} starts neither \xNN nor \\", typed()))?,
+        );
     }
 }
 

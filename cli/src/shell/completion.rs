@@ -5,7 +5,9 @@ use std::time::Duration;
 use basalt_client::Client;
 use clap::{Arg, Command, ValueHint};
 use futures::{StreamExt, TryStreamExt};
-use rustyline::completion::{Completer, FilenameCompleter, Pair, Quote, escape, extract_word, unescape};
+use rustyline::completion::{
+    Completer, FilenameCompleter, Pair, Quote, escape, extract_word, unescape,
+};
 use rustyline::highlight::Highlighter;
 use rustyline::hint::Hinter;
 use rustyline::validate::Validator;
@@ -41,7 +43,9 @@ impl Completion {
     async fn ask(&self, wanted: Wanted, word: &str) -> basalt_client::Result<Vec<String>> {
         Ok(match wanted {
             Wanted::Words(words) => words,
-            Wanted::Table => self.client.list_tables().await?.iter().map(|it| it.name().into()).collect(),
+            Wanted::Table => {
+                self.client.list_tables().await?.iter().map(|it| it.name().into()).collect()
+            }
             Wanted::Snapshot => {
                 self.client.list_snapshots().await?.iter().map(|it| it.name().into()).collect()
             }
@@ -60,7 +64,12 @@ impl Completion {
 impl Completer for Completion {
     type Candidate = Pair;
 
-    fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+    fn complete(
+        &self,
+        line: &str,
+        cursor: usize,
+        _: &Context,
+    ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let (start, word) = extract_word(line, cursor, Some('\\'), |character| character == ' ');
         let word = unescape(word, Some('\\'));
         let before = shlex::split(&line[..start]).unwrap_or_default();
@@ -68,7 +77,9 @@ impl Completer for Completion {
         if wanted == Wanted::LocalPath {
             return FilenameCompleter::new().complete_path(line, cursor);
         }
-        let asked = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, self.ask(wanted, &word)).await });
+        let asked = self
+            .runtime
+            .block_on(async { tokio::time::timeout(PATIENCE, self.ask(wanted, &word)).await });
         // Names are other people's, and control characters in them must not reach the terminal.
         let fits = |name: &String| name.starts_with(&*word) && !name.contains(char::is_control);
         let offer = |name: String| {
@@ -91,7 +102,8 @@ fn wanted(mut command: &Command, before: &[String], word: &str) -> Wanted {
                 option.get_long().is_some_and(|long| typed.strip_prefix("--") == Some(long))
                     || option.get_short().is_some_and(|short| *typed == format!("-{short}"))
             };
-            awaiting_value = command.get_arguments().find(is_it).filter(|it| it.get_action().takes_values());
+            awaiting_value =
+                command.get_arguments().find(is_it).filter(|it| it.get_action().takes_values());
         } else if let Some(inner) = command.find_subcommand(typed) {
             command = inner;
         } else {
@@ -105,14 +117,19 @@ fn wanted(mut command: &Command, before: &[String], word: &str) -> Wanted {
     if awaiting_value.is_none() && command.has_subcommands() {
         return Wanted::Words(command.get_subcommands().map(|it| it.get_name().into()).collect());
     }
-    let positional = || command.get_positionals().nth(positionals).or(command.get_positionals().last());
-    let Some(argument) = awaiting_value.or_else(positional) else { return Wanted::Words(Vec::new()) };
+    let positional =
+        || command.get_positionals().nth(positionals).or(command.get_positionals().last());
+    let Some(argument) = awaiting_value.or_else(positional) else {
+        return Wanted::Words(Vec::new());
+    };
     match argument.get_id().as_str() {
         "table" => Wanted::Table,
         "snapshot" => Wanted::Snapshot,
         "path" | "paths" | "to" | "target" | "sources" | "root" => Wanted::Path,
         _ if argument.get_value_hint() == ValueHint::AnyPath => Wanted::LocalPath,
-        _ => Wanted::Words(argument.get_possible_values().iter().map(|it| it.get_name().into()).collect()),
+        _ => Wanted::Words(
+            argument.get_possible_values().iter().map(|it| it.get_name().into()).collect(),
+        ),
     }
 }
 
@@ -136,7 +153,9 @@ mod tests {
             wanted(&commands, &shlex::split(before).unwrap(), word)
         };
         let offers = |line, word: &str| matches!(at_end(line), Wanted::Words(all) if all.contains(&word.into()));
-        assert!(offers("", "scan") && offers("table ", "regions") && offers("scan t --", "--limit"));
+        assert!(
+            offers("", "scan") && offers("table ", "regions") && offers("scan t --", "--limit")
+        );
         assert!(offers("put t r --durability ", "flush"));
         assert_eq!(at_end("scan --limit 5 --json pe"), Wanted::Table);
         assert_eq!(at_end("fs put -j 4 "), Wanted::LocalPath);

@@ -36,7 +36,10 @@ pub fn run(cluster: &str) -> Result<()> {
     // There is none at first.
     history.iter().for_each(|file| drop(editor.load_history(file)));
 
-    writeln!(io::stdout(), "Connected to {cluster}. Tab completes, `help` lists the commands, Ctrl-D leaves.")?;
+    writeln!(
+        io::stdout(),
+        "Connected to {cluster}. Tab completes, `help` lists the commands, Ctrl-D leaves."
+    )?;
     loop {
         let line = match editor.readline("basalt> ") {
             Err(ReadlineError::Interrupted) => continue,
@@ -58,7 +61,8 @@ pub fn run(cluster: &str) -> Result<()> {
 
 fn run_script(cluster: &str) -> Result<()> {
     for (number, line) in (1..).zip(io::stdin().lines()) {
-        let outcome = line.map_err(Into::into).and_then(|line| run_line(cluster, &line, Stdio::null()));
+        let outcome =
+            line.map_err(Into::into).and_then(|line| run_line(cluster, &line, Stdio::null()));
         match outcome.with_context(|| format!("line {number}"))? {
             Outcome::Succeeded => {}
             Outcome::Failed => bail!("stopped at line {number}"),
@@ -77,7 +81,9 @@ enum Outcome {
 fn run_line(cluster: &str, line: &str, input: Stdio) -> Result<Outcome> {
     let words = shlex::split(line).context("a quote is not closed")?;
     let is_bare = |word: &&String| line.split_whitespace().any(|typed| typed == *word);
-    if let Some(operator) = words.iter().filter(|word| OPERATORS.contains(&word.as_str())).find(is_bare) {
+    if let Some(operator) =
+        words.iter().filter(|word| OPERATORS.contains(&word.as_str())).find(is_bare)
+    {
         bail!("{operator} has no meaning in this shell; quote it to use it as a word");
     }
     let words = without_program(&words);
@@ -88,7 +94,11 @@ fn run_line(cluster: &str, line: &str, input: Stdio) -> Result<Outcome> {
     }
     let mut command = Command::new(std::env::current_exe()?);
     let status = command.args(words).env("BASALT_CLUSTER", cluster).stdin(input).status();
-    Ok(if status.context("cannot run basalt")?.success() { Outcome::Succeeded } else { Outcome::Failed })
+    Ok(if status.context("cannot run basalt")?.success() {
+        Outcome::Succeeded
+    } else {
+        Outcome::Failed
+    })
 }
 
 /// Lets examples be pasted.
@@ -97,8 +107,10 @@ fn without_program(words: &[String]) -> &[String] {
 }
 
 fn history_file() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_STATE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let directory = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("basalt");
+    let chosen =
+        std::env::var_os("XDG_STATE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    let directory =
+        chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("basalt");
     // A failure shows when the first line is saved.
     let _ = std::fs::create_dir_all(&directory);
     Some(directory.join("history"))

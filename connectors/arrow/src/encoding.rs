@@ -56,13 +56,16 @@ impl Encoding {
         values: impl Iterator<Item = Option<&'a [u8]>>,
     ) -> Result<ArrayRef, usize> {
         let is_text_number = matches!(self, Self::Int64Text | Self::Float64Text);
-        let values = values.map(|value| value.filter(|bytes| !(is_text_number && bytes.is_empty())));
+        let values =
+            values.map(|value| value.filter(|bytes| !(is_text_number && bytes.is_empty())));
         match self {
             Self::Binary => array::<BinaryArray, _>(values, Some),
             Self::Text => array::<StringArray, _>(values, |bytes| str::from_utf8(bytes).ok()),
             Self::Int32 => array::<Int32Array, _>(values, |it| sized(it).map(i32::from_be_bytes)),
             Self::Int64 => array::<Int64Array, _>(values, |it| sized(it).map(i64::from_be_bytes)),
-            Self::Float64 => array::<Float64Array, _>(values, |it| sized(it).map(f64::from_be_bytes)),
+            Self::Float64 => {
+                array::<Float64Array, _>(values, |it| sized(it).map(f64::from_be_bytes))
+            }
             Self::Int64Text => array::<Int64Array, _>(values, parsed::<i64>),
             Self::Float64Text => array::<Float64Array, _>(values, parsed::<f64>),
         }
@@ -73,7 +76,8 @@ fn array<'a, A: Array + FromIterator<Option<T>> + 'static, T>(
     values: impl Iterator<Item = Option<&'a [u8]>>,
     decode: impl Fn(&'a [u8]) -> Option<T>,
 ) -> Result<ArrayRef, usize> {
-    let decoded = (0..).zip(values).map(|(at, value)| value.map(|it| decode(it).ok_or(at)).transpose());
+    let decoded =
+        (0..).zip(values).map(|(at, value)| value.map(|it| decode(it).ok_or(at)).transpose());
     // Some of Arrow's arrays can only be collected from an iterator of known length.
     let decoded = decoded.collect::<Result<Vec<_>, usize>>()?;
     Ok(Arc::new(A::from_iter(decoded)))
@@ -102,8 +106,18 @@ mod tests {
     fn values_are_decoded_or_refused() {
         check(Encoding::Text, &[Some(b""), None], StringArray::from(vec![Some(""), None]), b"\xff");
         check(Encoding::Int32, &[Some(&[0xff; 4])], Int32Array::from(vec![-1]), b"");
-        check(Encoding::Int64, &[Some(&[0, 0, 0, 0, 0, 0, 1, 0])], Int64Array::from(vec![256]), b"1");
-        check(Encoding::Float64, &[Some(&2.5_f64.to_be_bytes())], Float64Array::from(vec![2.5]), b"1");
+        check(
+            Encoding::Int64,
+            &[Some(&[0, 0, 0, 0, 0, 0, 1, 0])],
+            Int64Array::from(vec![256]),
+            b"1",
+        );
+        check(
+            Encoding::Float64,
+            &[Some(&2.5_f64.to_be_bytes())],
+            Float64Array::from(vec![2.5]),
+            b"1",
+        );
         let whole = Int64Array::from(vec![Some(-7), None]);
         check(Encoding::Int64Text, &[Some(b" -007"), Some(b"")], whole, b"1.5");
         check(Encoding::Float64Text, &[Some(b"1e5")], Float64Array::from(vec![1e5]), b"1,5");

@@ -106,8 +106,10 @@ impl Layout {
         let equal = |bytes: &[u8]| Compare::bytes(Operator::Equal, bytes);
         let mut wanted = vec![Filter::first_key_only()];
         for (family, qualifier) in self.fields.iter().flat_map(|field| &field.column) {
-            table.family(family)?;
-            wanted.push(Filter::family(equal(family.as_bytes())).and(Filter::qualifier(equal(qualifier))));
+            drop(table.family(family)?);
+            wanted.push(
+                Filter::family(equal(family.as_bytes())).and(Filter::qualifier(equal(qualifier))),
+            );
         }
         Ok(Select::all().filter(Filter::any(wanted)))
     }

@@ -30,7 +30,8 @@ async fn spending(client: &Client) -> Result<String, Box<dyn Error>> {
     let sql = SessionContext::new();
     let store = BasaltStore::new(client.files(), &directory);
     sql.register_object_store(ObjectStoreUrl::parse("basalt://lake")?.as_ref(), Arc::new(store));
-    let layout = Layout::new().key("id", Encoding::Text).column("city", "info", "city", Encoding::Text);
+    let layout =
+        Layout::new().key("id", Encoding::Text).column("city", "info", "city", Encoding::Text);
     sql.register_table("customers", Arc::new(BasaltTable::open(customers, layout).await?))?;
 
     let write = "COPY (SELECT * FROM (VALUES ('c1', 30), ('c2', 5), ('c3', 12), ('c2', 2))

@@ -43,8 +43,15 @@ impl Keys {
                 let each = list.iter().map(|item| compare(expr, Operator::Eq, item));
                 negate(Self::any(&each.collect::<Option<Vec<_>>>()?), *negated)
             }
-            Expr::Like(Like { negated, expr, pattern, escape_char: None, case_insensitive: false }) => {
-                let pattern = operand(expr, pattern, layout).filter(|(it, _)| *it == Encoding::Text)?.1;
+            Expr::Like(Like {
+                negated,
+                expr,
+                pattern,
+                escape_char: None,
+                case_insensitive: false,
+            }) => {
+                let pattern =
+                    operand(expr, pattern, layout).filter(|(it, _)| *it == Encoding::Text)?.1;
                 let prefix = pattern.strip_suffix(b"%")?;
                 let is_plain = !prefix.iter().any(|byte| b"%_\\".contains(byte));
                 negate(is_plain.then(|| Self::starting_with(prefix))?, *negated)
@@ -140,7 +147,9 @@ fn operand(key: &Expr, value: &Expr, layout: &Layout) -> Option<(Encoding, Vec<u
     let encoding = layout.key_encoding(&column.name)?;
     let bytes = match (encoding, value) {
         (Encoding::Text, _) => value.try_as_str()??.into(),
-        (Encoding::Binary, Binary(bytes) | BinaryView(bytes) | LargeBinary(bytes)) => bytes.clone()?,
+        (Encoding::Binary, Binary(bytes) | BinaryView(bytes) | LargeBinary(bytes)) => {
+            bytes.clone()?
+        }
         (Encoding::Int32, Int32(number)) => (*number)?.to_be_bytes().into(),
         (Encoding::Int64, Int64(number)) => (*number)?.to_be_bytes().into(),
         _ => return None,

@@ -41,7 +41,12 @@ impl BasaltTable {
     }
 
     /// One scan for each region that may hold some of `keys`.
-    async fn scans(&self, layout: &Layout, keys: &Keys, limit: u64) -> basalt_client::Result<Vec<Scan>> {
+    async fn scans(
+        &self,
+        layout: &Layout,
+        keys: &Keys,
+        limit: u64,
+    ) -> basalt_client::Result<Vec<Scan>> {
         let select = layout.select(&self.families)?;
         let parts = self.table.plan(Scan::all().limit(limit)).await?.into_iter();
         let scans = parts.filter_map(|part| {
@@ -62,7 +67,10 @@ impl TableProvider for BasaltTable {
         TableType::Base
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
         let support = |filter: &&Expr| match Keys::passing(filter, &self.layout) {
             Some(_) => TableProviderFilterPushDown::Exact,
             None => TableProviderFilterPushDown::Unsupported,
@@ -78,14 +86,17 @@ impl TableProvider for BasaltTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let keys = filters.iter().try_fold(Keys::all(), |keys, filter| {
-            let refusal = || DataFusionError::Plan(format!("{filter} is not a condition on the key"));
+            let refusal =
+                || DataFusionError::Plan(format!("{filter} is not a condition on the key"));
             Keys::passing(filter, &self.layout).map(|more| keys.and(&more)).ok_or_else(refusal)
         })?;
-        let layout = projection.map_or(Ok(self.layout.clone()), |some| self.layout.project(some))?;
+        let layout =
+            projection.map_or(Ok(self.layout.clone()), |some| self.layout.project(some))?;
         let scans = self.scans(&layout, &keys, limit.map_or(u64::MAX, |rows| rows as u64)).await;
         let scans = scans.map_err(|error| DataFusionError::External(error.into()))?;
 
-        let (schema, count) = (layout.schema(), scans.len().clamp(1, state.config().target_partitions().max(1)));
+        let (schema, count) =
+            (layout.schema(), scans.len().clamp(1, state.config().target_partitions().max(1)));
         let partition = |first| -> Arc<dyn PartitionStream> {
             let scans = scans.iter().skip(first).step_by(count).cloned().collect();
             let (table, layout, schema) = (self.table.clone(), layout.clone(), schema.clone());

@@ -35,7 +35,8 @@ async fn start() -> (Cluster, Table, SessionContext) {
     let sql = SessionContext::new_with_config(config);
     let provider = BasaltTable::open(table.clone(), layout()).await.unwrap();
     sql.register_table("t", Arc::new(provider)).unwrap();
-    let model = format!("CREATE TABLE model (k TEXT, n BIGINT, s TEXT) AS VALUES {}", values.join(","));
+    let model =
+        format!("CREATE TABLE model (k TEXT, n BIGINT, s TEXT) AS VALUES {}", values.join(","));
     run(&sql, &model).await.unwrap();
     (cluster, table, sql)
 }
@@ -64,7 +65,13 @@ async fn conditions_on_the_key_are_exact_and_leave_nothing_to_filter() {
         "k LIKE 'a%'",
         "k NOT LIKE 'é%'",
     ];
-    let kept = ["k LIKE '_%a'", r"k LIKE 'a\%'", "k = 'a' OR n = 6", "k > 'b' AND s IS NULL", "k ILIKE 'A%'"];
+    let kept = [
+        "k LIKE '_%a'",
+        r"k LIKE 'a\%'",
+        "k = 'a' OR n = 6",
+        "k > 'b' AND s IS NULL",
+        "k ILIKE 'A%'",
+    ];
     for condition in pushed.iter().chain(&kept).chain(&["k NOT IN ('a', 'b', 'g', 'h', NULL)"]) {
         for columns in ["*", "s, k", "count(*)"] {
             let order = if columns == "count(*)" { "" } else { "ORDER BY k" };
@@ -91,7 +98,9 @@ async fn only_the_regions_rows_and_columns_that_a_query_needs_are_read() {
     table.put("ab", "f", "n", "many").await.unwrap();
     let error = run(&sql, "SELECT n FROM t").await.unwrap_err().to_string();
     assert!(error.contains("n of row ab is not a whole number"), "{error}");
-    for query in ["s FROM t", "n FROM t WHERE k <> 'ab'", "n FROM t WHERE k > 'a%' OR k = 'a' LIMIT 1"] {
+    for query in
+        ["s FROM t", "n FROM t WHERE k <> 'ab'", "n FROM t WHERE k > 'a%' OR k = 'a' LIMIT 1"]
+    {
         run(&sql, &format!("SELECT {query}")).await.unwrap();
     }
 

@@ -17,7 +17,9 @@ impl<T> AtPath<T> for basalt_client::Result<T> {
     fn at(self, location: &Path) -> Result<T> {
         use ErrorKind::{DirectoryNotEmpty, IsADirectory, NotADirectory};
         match self {
-            Err(error) if matches!(error.kind(), DirectoryNotEmpty | IsADirectory | NotADirectory) => {
+            Err(error)
+                if matches!(error.kind(), DirectoryNotEmpty | IsADirectory | NotADirectory) =>
+            {
                 Err(Error::NotFound { path: location.to_string(), source: error.into() })
             }
             other => other.making(location),

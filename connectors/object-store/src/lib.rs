@@ -83,7 +83,12 @@ impl BasaltStore {
 
 #[async_trait]
 impl ObjectStore for BasaltStore {
-    async fn put_opts(&self, to: &Path, data: PutPayload, options: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        to: &Path,
+        data: PutPayload,
+        options: PutOptions,
+    ) -> Result<PutResult> {
         let overwrite = match options.mode {
             PutMode::Overwrite => true,
             PutMode::Create => false,
@@ -187,7 +192,13 @@ impl ObjectStore for BasaltStore {
 
 fn describe(location: Path, status: &FileStatus) -> ObjectMeta {
     let (size, e_tag) = (status.len(), Some(e_tag(status)));
-    ObjectMeta { location, last_modified: listing::modified(status).into(), size, e_tag, version: None }
+    ObjectMeta {
+        location,
+        last_modified: listing::modified(status).into(),
+        size,
+        e_tag,
+        version: None,
+    }
 }
 
 fn e_tag(status: &FileStatus) -> String {

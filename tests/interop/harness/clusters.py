@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -103,8 +104,24 @@ class Basalt(Endpoint):
         return {row["row"]: row["cells"] for row in rows}
 
     def cli(self, *args: str | Path) -> bytes:
-        environment = os.environ | {"BASALT_CLUSTER": ",".join(self.hosts)}
-        return subprocess.check_output([self._binary, *args], env=environment)
+        return subprocess.check_output(self._command(*args))
+
+    @contextmanager
+    def mounted(self, root: str, *options: str) -> Iterator[Path]:
+        """Gives a local directory that shows `root`."""
+        self.cli("fs", "mkdir", "-p", root)
+        directory = Path(tempfile.mkdtemp(prefix="basalt-mount-"))
+        command = self._command("mount", directory, "--root", root, *options)
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as mount:
+            try:
+                assert mount.stdout and b"is mounted" in mount.stdout.readline()
+                yield directory
+            finally:
+                mount.terminate()
+        directory.rmdir()
+
+    def _command(self, *args: str | Path) -> list[str | Path]:
+        return [self._binary, "--cluster", ",".join(self.hosts), *args]
 
 
 @contextmanager

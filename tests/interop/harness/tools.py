@@ -1,4 +1,4 @@
-"""The Java and Go programs, built on first use in a cache outside the tree."""
+"""The Java, Go and Rust programs, built on first use in a cache outside the tree."""
 
 import fcntl
 import hashlib
@@ -37,6 +37,14 @@ def built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Pa
             build(directory)
             (directory / "built").touch()
     return directory
+
+
+def crate_program(name: str, version: str) -> Path:
+    def install(directory: Path) -> None:
+        command = ["cargo", "install", "-q", "--debug", f"{name}@{version}", "--root", directory]
+        subprocess.run(command, cwd=directory, check=True)
+
+    return built(f"{name}-{version}", [], install) / "bin" / name
 
 
 def resolved(name: str, pom: Path, *choices: str) -> Path:

@@ -1,43 +1,18 @@
-//! The shell's table, row and import commands.
+//! The shell's table and row commands.
 
-use std::fmt::Write;
-
-use basalt_tests::{Cluster, Output};
+use basalt_tests::Cluster;
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
 
-struct Shell(Cluster);
-
-impl Shell {
-    /// One node, with a table `t` of one family `f`.
-    async fn start() -> Self {
-        let shell = Self(Cluster::start(1).await);
-        shell.ok("table create t f").await;
-        shell
-    }
-
-    async fn ok(&self, line: &str) -> String {
-        self.0.cli(line.split(' ')).await.text()
-    }
-
-    async fn json(&self, line: &str) -> Vec<Value> {
-        let output = self.ok(&format!("{line} --json")).await;
-        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    async fn fails(&self, line: &str, cause: &str) {
-        let error = self.0.cli(line.split(' ')).await.error();
-        assert!(error.starts_with("basalt: ") && error.contains(cause), "{line}: {error}");
-    }
-
-    async fn import(&self, key: &str, text: &str) -> Output {
-        self.0.cli_with_input(["import", "t", "-", "--key", key], text.as_bytes()).await
-    }
+/// One node, with a table `t` of one family `f`.
+pub async fn with_table() -> Cluster {
+    let cluster = Cluster::start(1).await;
+    cluster.ok("table create t f").await;
+    cluster
 }
 
 #[tokio::test]
 async fn tables_are_made_changed_split_and_dropped() {
-    let shell = Shell::start().await;
+    let shell = with_table().await;
     shell.ok("table create people info history --versions 3").await;
     shell.ok("table alter people --add extra more").await;
     assert_eq!(shell.ok("table list").await, "people\nt\n");
@@ -52,7 +27,7 @@ async fn tables_are_made_changed_split_and_dropped() {
         shell.ok(&format!("table {step}")).await;
         assert_eq!(shell.ok("scan people").await, rows, "after {step}");
     }
-    let server = format!("{}:7420", shell.0.hosts());
+    let server = format!("{}:7420", shell.hosts());
     let region = |(start, end)| json!({"start": start, "end": end, "server": server});
     let regions = [("", "m"), ("m", "z"), ("z", "")].map(region);
     assert_eq!(shell.json("table regions people").await, regions);
@@ -65,14 +40,14 @@ async fn tables_are_made_changed_split_and_dropped() {
 
 #[tokio::test]
 async fn rows_are_written_read_and_deleted() {
-    let shell = Shell::start().await;
+    let shell = with_table().await;
     shell.ok("table alter t --add g --versions 2").await;
     shell.ok("put t r1 f:name=Zoë f:sum=1+1=2 g:=a\tb").await;
     assert_eq!(shell.ok("get t r1").await, "r1\tf:name\tZoë\nr1\tf:sum\t1+1=2\nr1\tg:\ta\\x09b\n");
     let object = r#"{"row":"r1","cells":{"f:name":"Zoë","f:sum":"1+1=2","g:":"a\tb"}}"#;
     assert_eq!(shell.ok("get t r1 --json").await.trim_end(), object);
 
-    let table = shell.0.client().await.table("t");
+    let table = shell.client().await.table("t");
     for (time, value) in [(1, "first"), (2, "second"), (3, "third")] {
         table
             .mutate(basalt_client::Mutation::new("r2").at(time).put("g", "v", value))
@@ -105,7 +80,7 @@ async fn rows_are_written_read_and_deleted() {
 
 #[tokio::test]
 async fn a_failure_is_one_line_that_names_its_cause() {
-    let shell = Shell::start().await;
+    let shell = with_table().await;
     let on_missing_table = [
         "get nope r",
         "put nope r f:q=v",
@@ -128,14 +103,12 @@ async fn a_failure_is_one_line_that_names_its_cause() {
     shell.fails("put t r", "required arguments were not provided").await;
     shell.ok("put t r f:q=text").await;
     shell.fails("incr t r f:q", "8").await;
-    shell.ok("table alter t --add g").await;
-    shell.fails("import t - --key k", "choose one with --family").await;
 }
 
 #[tokio::test]
 async fn an_unreachable_cluster_is_named_wherever_the_option_stands() {
-    let shell = Shell(Cluster::plan(2, &[]));
-    let host = &shell.0.nodes[1].host;
+    let shell = Cluster::plan(2, &[]);
+    let host = &shell.nodes[1].host;
     let lines =
         [format!("--cluster {host} table list"), format!("status --cluster {host} --wait 0")];
     for line in lines {
@@ -144,44 +117,8 @@ async fn an_unreachable_cluster_is_named_wherever_the_option_stands() {
 }
 
 #[tokio::test]
-async fn the_last_row_of_each_key_wins_across_many_batches() {
-    let shell = Shell::start().await;
-    let (mut text, padding) = ("id;round;padding\r\n".to_owned(), "x".repeat(2000));
-    for number in 0..8000 {
-        write!(text, "k{};{};{padding}\r\n", number % 200, number / 200).unwrap();
-    }
-    std::fs::write(shell.0.scratch().join("rounds.csv"), text).unwrap();
-    let output = shell.0.cli("import t rounds.csv --key ID".split(' ')).await;
-    let note = "note: 7800 rows replaced an earlier one with the same key, first on line 202 (k0)";
-    assert!(output.stderr.starts_with(note), "{}", output.stderr);
-    assert_eq!(output.text(), "imported 8000 rows into t\n");
-
-    let rows = shell.json("scan t").await;
-    assert_eq!(rows.len(), 200);
-    assert!(rows.iter().all(|row| row["cells"] == json!({"f:round": "39", "f:padding": padding})));
-
-    let mut scan = shell.0.command(["scan", "t"]).spawn().unwrap();
-    scan.stdout.take().unwrap().read_u8().await.unwrap();
-    let ended = scan.wait_with_output().await.unwrap();
-    assert!(ended.status.success() && ended.stderr.is_empty(), "a closed pipe gave {ended:?}");
-}
-
-#[tokio::test]
-async fn an_import_keeps_exactly_the_rows_before_a_bad_line() {
-    let shell = Shell::start().await;
-    let error = shell.import("a,b", "a,b,c\n1,x,\n2,y,007\n3,z\n4,w,v\n").await.error();
-    let cause = "line 4 has 2 fields, but the header has 3 (2 rows written)";
-    assert_eq!(error, format!("basalt: standard input: {cause}"));
-    let rows = [
-        json!({"row": "1,x", "cells": {"f:a": "1", "f:b": "x", "f:c": ""}}),
-        json!({"row": "2,y", "cells": {"f:a": "2", "f:b": "y", "f:c": "007"}}),
-    ];
-    assert_eq!(shell.json("scan t").await, rows);
-}
-
-#[tokio::test]
 async fn versions_conditions_and_filters_are_spelled_out() {
-    let shell = Shell::start().await;
+    let shell = with_table().await;
     shell.ok("table alter t --change f --versions 5").await;
     for time in 1..=5 {
         shell.ok(&format!("put t a f:x={time} f:y={time} --at {time}")).await;
@@ -210,7 +147,7 @@ async fn versions_conditions_and_filters_are_spelled_out() {
 
 #[tokio::test]
 async fn schemas_regions_and_snapshots_are_managed() {
-    let shell = Shell::start().await;
+    let shell = with_table().await;
     shell.ok("namespace create app").await;
     assert_eq!(shell.ok("namespace list").await, "app\ndefault\n");
     shell
@@ -226,7 +163,7 @@ async fn schemas_regions_and_snapshots_are_managed() {
 
     shell.ok("table merge app:u x").await;
     shell.fails("table merge app:u x", "no region of table app:u starts at x").await;
-    shell.ok(&format!("table move app:u r {}", shell.0.nodes[0].host)).await;
+    shell.ok(&format!("table move app:u r {}", shell.nodes[0].host)).await;
     shell.ok("table truncate app:u --keep-regions").await;
     assert_eq!(
         (shell.json("table regions app:u").await.len(), &*shell.ok("count app:u").await),
@@ -252,4 +189,56 @@ async fn schemas_regions_and_snapshots_are_managed() {
     shell.fails("namespace drop app", "still has table app:u").await;
     shell.ok("admin balancer off").await;
     assert_eq!(shell.json("status").await[0]["balancer_paused"], true);
+}
+
+#[tokio::test]
+async fn what_is_printed_can_be_typed_back_with_escapes() {
+    let shell = with_table().await;
+    shell.ok(r"put t -e \xff\\ f:\x3d=\x00\xfe").await;
+    shell.ok(r"put t \xff f:q=C:\temp").await;
+    assert_eq!(shell.ok(r"get t -e \xff\\").await, "\\xff\\\\\tf:=\t\\x00\\xfe\n");
+    assert_eq!(shell.ok(r"scan t --prefix \x").await, "\\\\xff\tf:q\tC:\\\\temp\n");
+    shell.ok(r"table split t -e \x80").await;
+    assert!(shell.ok("table regions t").await.starts_with("\t\\x80\t"));
+    shell.ok(r"delete t -e \xff\\ f:\x3d --if f:\x3d=\x00\xfe").await;
+    assert_eq!(shell.ok(r"scan t -e --start \x80").await, "");
+    shell.fails(r"put t -e r f:q=C:\temp", "starts neither").await;
+}
+
+#[tokio::test]
+async fn schemas_and_versions_come_as_json() {
+    let shell = Cluster::start(1).await;
+    shell.ok("table create t f --versions 2 --ttl 2s --min-versions 2").await;
+    let family = json!({
+        "family": "f", "versions": 2, "min_versions": 2, "ttl_ms": 2000,
+        "compression": "lz4", "block_size": 16384, "bloom": true,
+    });
+    let table = json!({"table": "t", "enabled": true, "durability": "sync", "families": [family]});
+    assert_eq!(
+        [shell.json("table list").await, shell.json("table describe t").await],
+        [[table.clone()], [table]]
+    );
+    shell.ok("put t r f:a=old f:b=only --at 1").await;
+    shell.ok("put t r f:a=new --at 2").await;
+    let version = |timestamp, value| json!({"timestamp": timestamp, "value": value});
+    let cells = json!({"f:a": [version(2, "new"), version(1, "old")], "f:b": [version(1, "only")]});
+    assert_eq!(shell.json("scan t --versions 2").await, [json!({"row": "r", "cells": cells})]);
+}
+
+#[tokio::test]
+async fn a_script_stops_at_its_first_failure() {
+    let shell = with_table().await;
+    let script =
+        "# people\nbasalt put t 'a b' \"f:q=|\"\n\ncount t\nget t absent\nput t later f:q=v\n";
+    let output = shell.cli_with_input(["shell"], script.as_bytes()).await;
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b"1\n"[..]));
+    assert!(
+        output.stderr.ends_with("has no row absent\nbasalt: stopped at line 5\n"),
+        "{}",
+        output.stderr
+    );
+    assert_eq!(shell.ok("scan t").await, "a b\tf:q\t|\n");
+    let piped = shell.cli_with_input(["shell"], b"scan t | head").await.error();
+    assert!(piped.contains("| has no meaning"), "{piped}");
+    assert!(shell.ok("completions bash").await.contains("--split-at"));
 }

@@ -27,18 +27,29 @@ impl Names {
     }
 
     pub fn of(&self, family: &str, qualifier: &[u8]) -> Result<Vec<u8>> {
-        let is_clear = !qualifier.is_empty() && !qualifier.contains(&b':') && qualifier != self.key.as_bytes();
+        let is_clear =
+            !qualifier.is_empty() && !qualifier.contains(&b':') && qualifier != self.key.as_bytes();
         if is_clear && self.only_family.as_deref() == Some(family) {
             return Ok(qualifier.into());
         }
         let name = [family.as_bytes(), b":", qualifier].concat();
-        ensure!(name != self.key.as_bytes(), "a column is called {} too; choose another --key", self.key);
+        ensure!(
+            name != self.key.as_bytes(),
+            "a column is called {} too; choose another --key",
+            self.key
+        );
         Ok(name)
     }
 }
 
 /// Those that were typed, in that order, unless that takes a pass over the rows to tell.
-pub async fn find(table: &Table, scan: Scan, select: Select, typed: &[Columns], spelling: Spelling) -> Result<Vec<Column>> {
+pub async fn find(
+    table: &Table,
+    scan: Scan,
+    select: Select,
+    typed: &[Columns],
+    spelling: Spelling,
+) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     if !typed.is_empty() && typed.iter().all(|columns| columns.qualifier.is_some()) {
         for Columns { family, qualifier } in typed {
@@ -63,7 +74,9 @@ pub async fn find(table: &Table, scan: Scan, select: Select, typed: &[Columns], 
         }
     }
     for (family, qualifiers) in seen {
-        columns.extend(qualifiers.into_iter().map(|qualifier| Column { family: family.clone(), qualifier }));
+        columns.extend(
+            qualifiers.into_iter().map(|qualifier| Column { family: family.clone(), qualifier }),
+        );
     }
     Ok(columns)
 }

@@ -40,7 +40,11 @@ impl Fields {
             let text = Plain(stored).to_string();
             let first = text.chars().next().filter(|_| self.guards && is_formula(&text));
             let (first, rest) = text.split_at(first.map_or(0, char::len_utf8));
-            return Ok(first.bytes().map(|byte| format!(r"\x{byte:02x}")).chain([rest.into()]).collect());
+            return Ok(first
+                .bytes()
+                .map(|byte| format!(r"\x{byte:02x}"))
+                .chain([rest.into()])
+                .collect());
         }
         let text = str::from_utf8(stored).ok().with_context(|| {
             let start = Plain(&stored[..stored.len().min(20)]);
@@ -56,8 +60,10 @@ impl Fields {
 
 /// A number with a sign is no more than a number.
 fn is_formula(text: &str) -> bool {
-    let is_number = || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
-    let visible = text.trim_start_matches(|it: char| it.is_whitespace() || it.is_control() || it == '\u{feff}');
+    let is_number =
+        || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
+    let visible = text
+        .trim_start_matches(|it: char| it.is_whitespace() || it.is_control() || it == '\u{feff}');
     visible.starts_with(FORMULA_STARTS) && !is_number()
 }
 
@@ -69,14 +75,21 @@ mod tests {
     #[test]
     fn formulas_become_text_and_numbers_stay_numbers() {
         let spell = |text: &str, format, is_raw, escapes| {
-            Fields::new(format, is_raw, Spelling { escapes }).bytes(text.as_bytes()).unwrap().into_owned()
+            Fields::new(format, is_raw, Spelling { escapes })
+                .bytes(text.as_bytes())
+                .unwrap()
+                .into_owned()
         };
-        for formula in ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\t=A1", "\r\n-x", "＝1", "-inf"] {
+        for formula in
+            ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\t=A1", "\r\n-x", "＝1", "-inf"]
+        {
             assert_eq!(spell(formula, Format::Csv, false, false), format!("'{formula}").as_bytes());
             assert_eq!(spell(formula, Format::Tsv, true, false), formula.as_bytes());
             assert_eq!(spell(formula, Format::Jsonl, false, false), formula.as_bytes());
             let escaped = spell(formula, Format::Csv, false, true);
-            assert!(escaped.starts_with(br"\x") && unescape(&escaped).unwrap() == formula.as_bytes());
+            assert!(
+                escaped.starts_with(br"\x") && unescape(&escaped).unwrap() == formula.as_bytes()
+            );
         }
         for plain in ["-5", "+1.5e-3", "007", "a=b", "", "'=1"] {
             assert_eq!(spell(plain, Format::Csv, false, false), plain.as_bytes());

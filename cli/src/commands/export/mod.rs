@@ -56,7 +56,8 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     let ExportArgs { table, file, format, key, force, raw, spelling, range, cells } = arguments;
     let format = format.or_else(|| Format::of_name(&file));
     let format = format.or(file.extension().is_none().then_some(Format::Csv));
-    let format = format.with_context(|| format!("{} has no known ending; choose a --format", file.display()))?;
+    let format = format
+        .with_context(|| format!("{} has no known ending; choose a --format", file.display()))?;
     ensure!(!key.trim().is_empty(), "--key needs a name");
     let (table, select) = (client.table(&table), cells.select(spelling)?);
     let (names, scan) = (Names::new(key, &table.schema().await?), range.scan(spelling)?);
@@ -65,10 +66,18 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     let export = async {
         let columns = match format {
             Format::Jsonl => Vec::new(),
-            _ => columns::find(&table, scan.clone(), select.clone(), &cells.columns, spelling).await?,
+            _ => {
+                columns::find(&table, scan.clone(), select.clone(), &cells.columns, spelling)
+                    .await?
+            }
         };
         let fields = Fields::new(format, raw, spelling);
-        write(table.scan(scan.select(select)), sinks::open(format, &draft, names, columns, fields)?, &draft).await
+        write(
+            table.scan(scan.select(select)),
+            sinks::open(format, &draft, names, columns, fields)?,
+            &draft,
+        )
+        .await
     };
     let stop = CancellationToken::new();
     let (rows, guarded) = unless_interrupted(&stop, until_stopped(&stop, export)).await?;
@@ -76,7 +85,9 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     draft.keep()?;
     if guarded > 0 {
         let fields = counted(guarded, "field");
-        note(&format!("put ' before {fields} that a spreadsheet would take for a formula; --raw does not"));
+        note(&format!(
+            "put ' before {fields} that a spreadsheet would take for a formula; --raw does not"
+        ));
     }
     if is_file {
         writeln!(io::stdout(), "exported {} to {}", counted(rows, "row"), file.display())?;
@@ -88,11 +99,15 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
 async fn write(rows: Rows, mut sink: Box<dyn sinks::Sink>, draft: &Draft) -> Result<(u64, u64)> {
     let (sender, mut queue) = mpsc::channel::<Vec<Row>>(1);
     let writing = tokio::task::spawn_blocking(move || {
-        std::iter::from_fn(|| queue.blocking_recv()).flatten().try_for_each(|row| sink.write(&row))?;
+        std::iter::from_fn(|| queue.blocking_recv())
+            .flatten()
+            .try_for_each(|row| sink.write(&row))?;
         anyhow::Ok(sink)
     });
-    let progress = if draft.is_direct() { indicatif::ProgressBar::hidden() } else { progress_in_rows(None) };
-    let (mut chunks, mut count) = (rows.ready_chunks(ROWS_AT_ONCE).map(Result::<Vec<_>, _>::from_iter), 0);
+    let progress =
+        if draft.is_direct() { indicatif::ProgressBar::hidden() } else { progress_in_rows(None) };
+    let (mut chunks, mut count) =
+        (rows.ready_chunks(ROWS_AT_ONCE).map(Result::<Vec<_>, _>::from_iter), 0);
     while let Some(chunk) = chunks.try_next().await? {
         count += chunk.len() as u64;
         progress.set_position(count);

@@ -34,24 +34,47 @@ pub trait Sink: Send {
 }
 
 /// JSON Lines needs no `columns`.
-pub fn open(format: Format, draft: &Draft, names: Names, columns: Vec<Column>, mut fields: Fields) -> Result<Box<dyn Sink>> {
+pub fn open(
+    format: Format,
+    draft: &Draft,
+    names: Names,
+    columns: Vec<Column>,
+    mut fields: Fields,
+) -> Result<Box<dyn Sink>> {
     let file = draft.file.try_clone()?;
     if format == Format::Jsonl {
-        return Ok(Box::new(JsonLines { out: BufWriter::with_capacity(BUFFER_BYTES, file), names, fields }));
+        return Ok(Box::new(JsonLines {
+            out: BufWriter::with_capacity(BUFFER_BYTES, file),
+            names,
+            fields,
+        }));
     }
     let header = columns.iter().map(|column| names.of(&column.family, &column.qualifier));
-    let header = [Ok(names.key.clone().into())].into_iter().chain(header).collect::<Result<Vec<_>>>()?;
+    let header =
+        [Ok(names.key.clone().into())].into_iter().chain(header).collect::<Result<Vec<_>>>()?;
     if format == Format::Parquet {
         let kind = if fields.is_raw { DataType::Binary } else { DataType::Utf8 };
-        let field = |(at, name): (usize, &Vec<u8>)| Ok(Field::new(fields.text(name)?, kind.clone(), at > 0));
-        let schema = Arc::new(Schema::new(header.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?));
+        let field = |(at, name): (usize, &Vec<u8>)| {
+            Ok(Field::new(fields.text(name)?, kind.clone(), at > 0))
+        };
+        let schema = Arc::new(Schema::new(
+            header.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?,
+        ));
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let out = ArrowWriter::try_new(file, schema.clone(), Some(properties))?;
         let arrays = header.iter().map(|_| BinaryBuilder::with_capacity(0, 0)).collect();
-        return Ok(Box::new(Parquet { out, schema, arrays, held: 0, grid: Grid::new(columns, fields) }));
+        return Ok(Box::new(Parquet {
+            out,
+            schema,
+            arrays,
+            held: 0,
+            grid: Grid::new(columns, fields),
+        }));
     }
     let mut builder = csv::WriterBuilder::new();
-    builder.delimiter(if format == Format::Tsv { b'\t' } else { b',' }).buffer_capacity(BUFFER_BYTES);
+    builder
+        .delimiter(if format == Format::Tsv { b'\t' } else { b',' })
+        .buffer_capacity(BUFFER_BYTES);
     let mut out = builder.from_writer(file);
     let header = header.iter().map(|name| fields.bytes(name)).collect::<Result<Vec<_>>>()?;
     out.write_record(header).map_err(from_csv)?;
@@ -79,9 +102,12 @@ impl Grid {
         let mut values = vec![None; self.width];
         values[0] = Some(self.fields.bytes(row.key()).context("a row's key")?);
         for cell in row.cells() {
-            let place = self.places.get(cell.family()).and_then(|family| family.get(cell.qualifier()));
-            let place = place.context("the column is newer than the export; name the columns with --column");
-            let put = place.and_then(|&place| Ok(values[place].replace(self.fields.bytes(cell.value())?)));
+            let place =
+                self.places.get(cell.family()).and_then(|family| family.get(cell.qualifier()));
+            let place = place
+                .context("the column is newer than the export; name the columns with --column");
+            let put = place
+                .and_then(|&place| Ok(values[place].replace(self.fields.bytes(cell.value())?)));
             put.with_context(|| at(row, cell))?;
         }
         Ok(values)
@@ -126,7 +152,8 @@ impl Sink for JsonLines {
         };
         member(self.names.key.as_bytes(), row.key()).context("a row's key")?;
         for cell in row.cells() {
-            member(&self.names.of(cell.family(), cell.qualifier())?, cell.value()).with_context(|| at(row, cell))?;
+            member(&self.names.of(cell.family(), cell.qualifier())?, cell.value())
+                .with_context(|| at(row, cell))?;
         }
         line.extend(b"}\n");
         Ok(self.out.write_all(&line)?)
@@ -149,7 +176,8 @@ struct Parquet {
 impl Parquet {
     fn write_batch(&mut self) -> Result<()> {
         let arrays = self.arrays.iter_mut().zip(self.schema.fields());
-        let arrays = arrays.map(|(array, field)| arrow_cast::cast(&array.finish(), field.data_type()));
+        let arrays =
+            arrays.map(|(array, field)| arrow_cast::cast(&array.finish(), field.data_type()));
         let batch = RecordBatch::try_new(self.schema.clone(), arrays.collect::<Result<_, _>>()?)?;
         self.held = 0;
         self.out.write(&batch).map_err(from_parquet)?;

@@ -64,14 +64,16 @@ async fn search(
     found: &mut Vec<String>,
 ) -> Result<()> {
     ensure!(!name.contains("**"), "** is not supported in patterns; use -r or -R for whole trees");
-    let pattern = Pattern::new(name).with_context(|| format!("{name} is neither a name nor a pattern"))?;
+    let pattern =
+        Pattern::new(name).with_context(|| format!("{name} is neither a name nor a pattern"))?;
     // A file would list as itself.
     if !exists(fs, directory, true).await? {
         return Ok(());
     }
     let mut entries = fs.list(directory);
     while let Some(entry) = entries.try_next().await? {
-        if pattern.matches_with(entry.name(), AS_IN_A_SHELL) && (entry.is_dir() || !needs_directory) {
+        if pattern.matches_with(entry.name(), AS_IN_A_SHELL) && (entry.is_dir() || !needs_directory)
+        {
             ensure!(found.len() < MAX_MATCHES, "over {MAX_MATCHES} paths match {name}");
             found.push(entry.path().into());
         }
@@ -85,7 +87,9 @@ fn is_pattern(text: &str) -> bool {
 
 async fn exists(fs: &FileSystem, path: &str, as_directory: bool) -> Result<bool> {
     match fs.stat(path).await {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(false),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(false)
+        }
         status => Ok(status?.is_dir() || !as_directory),
     }
 }

@@ -51,13 +51,12 @@ pub async fn describe(
     out: &mut impl Write,
 ) -> Result<()> {
     let status = fs.stat(path).await?;
-    let blocks = if with_blocks { fs.block_locations(path, 0..u64::MAX).await? } else { Vec::new() };
+    let blocks =
+        if with_blocks { fs.block_locations(path, 0..u64::MAX).await? } else { Vec::new() };
     if json {
         let mut object = to_json(&status);
         if with_blocks {
-            let block = |it: &BlockLocation| {
-                json!({ "id": it.id, "offset": it.offset, "length": it.length, "holders": holders(it) })
-            };
+            let block = |it: &BlockLocation| json!({ "id": it.id, "offset": it.offset, "length": it.length, "holders": holders(it) });
             object["blocks"] = blocks.iter().map(block).collect();
         }
         return Ok(write_json(out, &object)?);
@@ -98,7 +97,8 @@ fn holders(block: &BlockLocation) -> Vec<String> {
 
 fn to_json(status: &FileStatus) -> Value {
     let time = |time| Timestamp::try_from(time).unwrap_or(Timestamp::MAX).to_string();
-    let kind = status.link_target().map_or(if status.is_dir() { "directory" } else { "file" }, |_| "link");
+    let kind =
+        status.link_target().map_or(if status.is_dir() { "directory" } else { "file" }, |_| "link");
     json!({
         "path": status.path(),
         "type": kind,

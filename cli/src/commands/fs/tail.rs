@@ -54,7 +54,8 @@ pub async fn run(fs: &FileSystem, TailArgs { lines, bytes, follow, path }: TailA
                 None
             }
             other => {
-                let moved = open_if_there(fs, &format!("/.reserved/.inodes/{}", before.id())).await?;
+                let moved =
+                    open_if_there(fs, &format!("/.reserved/.inodes/{}", before.id())).await?;
                 reader = moved.unwrap_or(reader);
                 other
             }

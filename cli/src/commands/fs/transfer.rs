@@ -30,7 +30,8 @@ pub async fn append(fs: &FileSystem, local: &Path, path: &str) -> Result<()> {
     let (before, stop) = (writer.position(), CancellationToken::new());
     let pieces = of_local(input).inspect_ok(move |piece| progress.inc(piece.len() as u64));
     let stored = unless_interrupted(&stop, upload(pieces.boxed(), writer, &stop)).await;
-    stored.with_context(|| format!("{path} had {before} bytes, and may now have part of {name} too"))
+    stored
+        .with_context(|| format!("{path} had {before} bytes, and may now have part of {name} too"))
 }
 
 /// Writes the file, from `offset` on, to standard output.
@@ -60,7 +61,11 @@ pub fn of_local(Input { file, name, length }: Input) -> Pieces {
 }
 
 /// Closes the file, or else abandons it.
-pub async fn upload(mut pieces: Pieces, mut writer: FileWriter, stop: &CancellationToken) -> Result<()> {
+pub async fn upload(
+    mut pieces: Pieces,
+    mut writer: FileWriter,
+    stop: &CancellationToken,
+) -> Result<()> {
     let write = async {
         while let Some(piece) = pieces.try_next().await? {
             writer.write_bytes(piece).await?;

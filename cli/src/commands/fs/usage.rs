@@ -119,7 +119,9 @@ pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -
             let change = space.into_iter().fold(change, |change, space| change.space(space.0));
             fs.set_quota(&path, change).await?;
         }
-        UsageCommand::Df { bytes, figures } => disk_free(fs, Figures { human: !bytes, ..figures }, out).await?,
+        UsageCommand::Df { bytes, figures } => {
+            disk_free(fs, Figures { human: !bytes, ..figures }, out).await?
+        }
     }
     Ok(())
 }

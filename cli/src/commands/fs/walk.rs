@@ -65,4 +65,3 @@ impl Walk {
         Ok(running.try_collect().await?)
     }
 }
-

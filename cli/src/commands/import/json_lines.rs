@@ -30,8 +30,10 @@ pub fn read(mut input: impl BufRead, key: &str, take: Take) -> Result<()> {
         key::check_distinct(&names, &place)?;
         ensure!(!names.contains(&""), "{place} has a member with no name");
         let parts = key::find(&names, key).map_err(|cause| anyhow!("{place}: {cause}"))?;
-        let fields: Vec<_> =
-            members.iter().map(|(name, value)| (&**name, value.as_deref().map(str::as_bytes))).collect();
+        let fields: Vec<_> = members
+            .iter()
+            .map(|(name, value)| (&**name, value.as_deref().map(str::as_bytes)))
+            .collect();
         // Leaving a member out is as good as null, but a misspelt part must not pass for that.
         let absent = parts.iter().find_map(|part| part.err());
         if let Some(part) = absent.filter(|_| parts.iter().any(Result::is_ok)) {

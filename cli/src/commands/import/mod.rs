@@ -76,7 +76,8 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
         let mut notes = source.read(&key, &mut |row| {
             let Some((key, cells)) = rules.apply(&row)? else { return Ok(()) };
             repeats.see(&key, row.number)?;
-            let put = |row: Mutation, cell: rules::Cell| row.put(cell.family, cell.qualifier, cell.value);
+            let put =
+                |row: Mutation, cell: rules::Cell| row.put(cell.family, cell.qualifier, cell.value);
             Ok(runtime.block_on(writer.write(cells.into_iter().fold(Mutation::new(key), put)))?)
         })?;
         notes.extend(rules.report(unit)?.into_iter().chain(repeats.report(unit)?));

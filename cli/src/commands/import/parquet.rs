@@ -10,7 +10,8 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{EncoderOptions, make_encoder};
 use arrow_schema::{ArrowError, DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
 
@@ -28,7 +29,8 @@ pub fn read(file: File, key: &str, take: Take) -> Result<()> {
     let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let key = key::find_all(&names, key, "the file")?;
     ensure!(!names.contains(&""), "the file has a column with no name");
-    let (progress, options) = (progress_in_rows(Some(rows)), EncoderOptions::default().with_explicit_nulls(true));
+    let (progress, options) =
+        (progress_in_rows(Some(rows)), EncoderOptions::default().with_explicit_nulls(true));
     let (mut values, mut number) = (vec![Vec::new(); names.len()], 0);
     for batch in batches {
         let batch: RecordBatch = batch.with_context(|| format!("after row {number}"))?;
@@ -45,7 +47,8 @@ pub fn read(file: File, key: &str, take: Take) -> Result<()> {
                 let is_there = nulls[column].as_ref().is_none_or(|nulls| nulls.is_valid(row));
                 value.clear();
                 if is_there {
-                    spellers[column](row, value).with_context(|| format!("row {number}: {}", names[column]))?;
+                    spellers[column](row, value)
+                        .with_context(|| format!("row {number}: {}", names[column]))?;
                 }
                 fields.push((names[column], is_there.then_some(&value[..])));
             }
@@ -59,15 +62,21 @@ pub fn read(file: File, key: &str, take: Take) -> Result<()> {
 
 fn open(file: File) -> Result<(ParquetRecordBatchReader, Arc<Schema>, u64)> {
     // Parquet's own types are fewer than Arrow's, and say all that matters here.
-    let found = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let found =
+        ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
     let mut leaves = found.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
-    let fields: Vec<_> = found.schema().fields().iter().map(|field| widen(field, &mut leaves)).collect();
+    let fields: Vec<_> =
+        found.schema().fields().iter().map(|field| widen(field, &mut leaves)).collect();
     let (schema, metadata) = (Arc::new(Schema::new(fields)), found.metadata().clone());
 
-    let row_bytes = metadata.row_groups().iter().map(|it| it.total_byte_size() / it.num_rows().max(1));
+    let row_bytes =
+        metadata.row_groups().iter().map(|it| it.total_byte_size() / it.num_rows().max(1));
     let batch_rows = (BATCH_BYTES / row_bytes.fold(1, i64::max)).clamp(1, MAX_BATCH_ROWS);
     let rows = metadata.file_metadata().num_rows().try_into()?;
-    let widened = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema.clone()))?;
+    let widened = ArrowReaderMetadata::try_new(
+        metadata,
+        ArrowReaderOptions::new().with_schema(schema.clone()),
+    )?;
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, widened);
     Ok((reader.with_batch_size(batch_rows as usize).build()?, schema, rows))
 }
@@ -77,7 +86,9 @@ fn widen(field: &FieldRef, leaves: &mut impl Iterator<Item = Type>) -> FieldRef 
     let data_type = match field.data_type() {
         DataType::List(item) => DataType::List(widen(item, leaves)),
         DataType::Map(entry, sorted) => DataType::Map(widen(entry, leaves), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|it| widen(it, leaves)).collect()),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|it| widen(it, leaves)).collect())
+        }
         leaf => match leaves.next() {
             Some(Type::INT96) => DataType::Timestamp(TimeUnit::Microsecond, None),
             _ => leaf.clone(),
@@ -86,7 +97,11 @@ fn widen(field: &FieldRef, leaves: &mut impl Iterator<Item = Type>) -> FieldRef 
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-fn speller<'a>(field: &'a FieldRef, array: &'a dyn Array, options: &'a EncoderOptions) -> Result<Speller<'a>> {
+fn speller<'a>(
+    field: &'a FieldRef,
+    array: &'a dyn Array,
+    options: &'a EncoderOptions,
+) -> Result<Speller<'a>> {
     fn copy<'a>(bytes: impl Fn(usize) -> &'a [u8] + 'a) -> Speller<'a> {
         Box::new(move |row, out| {
             out.extend_from_slice(bytes(row));
@@ -106,7 +121,9 @@ fn speller<'a>(field: &'a FieldRef, array: &'a dyn Array, options: &'a EncoderOp
         }
         _ => {
             let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
-            Box::new(move |row, out| formatter.value(row).try_to_string().map(|text| out.extend(text.bytes())))
+            Box::new(move |row, out| {
+                formatter.value(row).try_to_string().map(|text| out.extend(text.bytes()))
+            })
         }
     })
 }

@@ -53,9 +53,12 @@ impl Repeats {
 
     pub fn report(self, unit: &str) -> Result<Option<String>> {
         let (mut count, mut first, mut previous) = (0, None, None::<Entry>);
-        let number = |entry: Entry| u64::from_be_bytes(*entry.last_chunk().expect("it is long enough"));
+        let number =
+            |entry: Entry| u64::from_be_bytes(*entry.last_chunk().expect("it is long enough"));
         let merged = self.merge(|entry| {
-            if let Some(earlier) = previous.replace(entry).filter(|it| it[..HASH_BYTES] == entry[..HASH_BYTES]) {
+            if let Some(earlier) =
+                previous.replace(entry).filter(|it| it[..HASH_BYTES] == entry[..HASH_BYTES])
+            {
                 count += 1;
                 first = first.into_iter().chain([(number(entry), number(earlier))]).min();
             }
@@ -85,7 +88,8 @@ impl Repeats {
     fn merge(self, mut take: impl FnMut(Entry)) -> io::Result<()> {
         let Self { run_length, mut newest, spilled, runs } = self;
         newest.sort_unstable_by_key(|&entry| Reverse(entry));
-        let on_disk = (0..runs).map(|n| Run { page: Vec::new(), unread: n * run_length..(n + 1) * run_length });
+        let on_disk = (0..runs)
+            .map(|n| Run { page: Vec::new(), unread: n * run_length..(n + 1) * run_length });
         let mut runs = Vec::from_iter(on_disk.chain([Run { page: newest, unread: 0..0 }]));
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
@@ -120,7 +124,8 @@ mod tests {
     fn repeats_are_found_within_runs_and_across_them() {
         let report = |rows: u64, distinct: u64| {
             let mut repeats = Repeats { run_length: 2 * PAGE, ..Repeats::default() };
-            (0..rows).for_each(|row| repeats.see(&(row % distinct).to_le_bytes(), row + 1).unwrap());
+            (0..rows)
+                .for_each(|row| repeats.see(&(row % distinct).to_le_bytes(), row + 1).unwrap());
             repeats.report("line").unwrap()
         };
         assert_eq!([report(0, 1), report(3000, 3000)], [None, None]);

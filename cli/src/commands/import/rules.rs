@@ -66,19 +66,29 @@ impl Rules {
         let (key, mut cells) = (self.key(row)?, Vec::with_capacity(row.fields.len()));
         let RuleArgs { family, skip_empty, spelling, .. } = &self.arguments;
         // A key of one column is not also a cell.
-        for (_, &(name, value)) in row.fields.iter().enumerate().filter(|(at, _)| row.key != [*at]) {
-            let Some(value) = value.filter(|value| !(*skip_empty && value.is_empty())) else { continue };
+        for (_, &(name, value)) in row.fields.iter().enumerate().filter(|(at, _)| row.key != [*at])
+        {
+            let Some(value) = value.filter(|value| !(*skip_empty && value.is_empty())) else {
+                continue;
+            };
             let (family, qualifier) = match family {
                 Some(family) => (family.as_str(), name),
                 None => column(&self.table, &self.families, name)?,
             };
-            let (qualifier, value) = (read(*spelling, qualifier.as_bytes())?, read(*spelling, value)?);
+            let (qualifier, value) =
+                (read(*spelling, qualifier.as_bytes())?, read(*spelling, value)?);
             let length = value.len();
-            ensure!(length <= MAX_VALUE_BYTES, "{name} has {length} bytes, over the limit of {MAX_VALUE_BYTES}");
+            ensure!(
+                length <= MAX_VALUE_BYTES,
+                "{name} has {length} bytes, over the limit of {MAX_VALUE_BYTES}"
+            );
             // As `f:a` and `a` do. Of two equal names the reader has complained.
             if qualifier.len() < name.len() && self.families.len() == 1 {
                 let is_twin = |(at, (other, value)): (_, &(&str, Option<_>))| {
-                    other.as_bytes() == &*qualifier && !other.contains(':') && value.is_some() && row.key != [at]
+                    other.as_bytes() == &*qualifier
+                        && !other.contains(':')
+                        && value.is_some()
+                        && row.key != [at]
                 };
                 ensure!(!row.fields.iter().enumerate().any(is_twin), "two columns mean {name}");
             }
@@ -100,7 +110,8 @@ impl Rules {
         for (index, (name, part)) in row.key.iter().map(|&field| row.fields[field]).enumerate() {
             let part = read(self.arguments.spelling, part.unwrap_or_default())?;
             ensure!(
-                !is_joined || !part.windows(separator.len()).any(|bytes| bytes == separator.as_bytes()),
+                !is_joined
+                    || !part.windows(separator.len()).any(|bytes| bytes == separator.as_bytes()),
                 "{name} has a '{separator}', which joins the key's parts; choose another with --key-separator"
             );
             key.extend_from_slice(if index > 0 { separator.as_bytes() } else { b"" });
@@ -118,7 +129,11 @@ impl Rules {
     pub fn report(&self, unit: &str) -> Result<Vec<String>> {
         ensure!(self.rows == 0 || self.keyless.count < self.rows, "the key is empty in every row");
         let report = |(Skipped { count, first }, lack): (&Skipped, &str)| {
-            Some(format!("skipped {} with {lack}, first on {unit} {}", counted(*count, "row"), (*first)?))
+            Some(format!(
+                "skipped {} with {lack}, first on {unit} {}",
+                counted(*count, "row"),
+                (*first)?
+            ))
         };
         let kinds = [(&self.keyless, "an empty key"), (&self.valueless, "a key and no value")];
         Ok(kinds.into_iter().filter_map(report).collect())
@@ -133,7 +148,8 @@ impl Skipped {
 }
 
 fn column<'a>(table: &str, families: &'a [String], name: &'a str) -> Result<(&'a str, &'a str)> {
-    let qualified = name.split_once(':').filter(|(family, _)| families.iter().any(|it| it == family));
+    let qualified =
+        name.split_once(':').filter(|(family, _)| families.iter().any(|it| it == family));
     qualified.or((families.len() == 1).then(|| (families[0].as_str(), name))).with_context(|| {
         let known = families.join(", ");
         format!("table {table} has several families ({known}) and {name} names none; choose one with --family")

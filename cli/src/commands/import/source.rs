@@ -26,7 +26,11 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn open(input: Input, format: Option<Format>, encoding: Option<&'static Encoding>) -> Result<Self> {
+    pub fn open(
+        input: Input,
+        format: Option<Format>,
+        encoding: Option<&'static Encoding>,
+    ) -> Result<Self> {
         let Input { file, length, .. } = input;
         let mut start = Vec::new();
         (&file).take(PARQUET_START.len() as u64).read_to_end(&mut start)?;
@@ -46,7 +50,11 @@ impl Source {
         Ok(Self::Parquet(spool().context("cannot copy it to the temporary directory")?))
     }
 
-    pub fn text(bytes: impl Read + 'static, format: Option<Format>, encoding: &'static Encoding) -> Result<Self> {
+    pub fn text(
+        bytes: impl Read + 'static,
+        format: Option<Format>,
+        encoding: &'static Encoding,
+    ) -> Result<Self> {
         let mut rest: Box<dyn Read> = Box::new(bytes);
         if encoding != UTF_8 {
             let mut decoder = DecodeReaderBytesBuilder::new();
@@ -99,6 +107,7 @@ impl Source {
 
 /// The decoder writes U+FFFD for what it cannot read.
 fn has_replacement(row: &Row) -> bool {
-    let mut texts = row.fields.iter().flat_map(|(name, value)| [name.as_bytes(), value.unwrap_or_default()]);
+    let mut texts =
+        row.fields.iter().flat_map(|(name, value)| [name.as_bytes(), value.unwrap_or_default()]);
     texts.any(|text| text.windows(3).any(|bytes| bytes == "\u{fffd}".as_bytes()))
 }

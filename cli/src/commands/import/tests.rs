@@ -13,12 +13,15 @@ use crate::commands::text::Plain;
 /// Each row as `key name=value ...`, and then the error if there is one; and the notes. The table has
 /// the one family `f`.
 fn import(source: Result<Source>, key: &str, arguments: RuleArgs) -> (Vec<String>, Vec<String>) {
-    let (mut lines, mut rules) = (Vec::new(), Rules::new(arguments, "t", vec!["f".into()]).unwrap());
+    let (mut lines, mut rules) =
+        (Vec::new(), Rules::new(arguments, "t", vec!["f".into()]).unwrap());
     let shown = |bytes: &[u8]| str::from_utf8(bytes).map_or(Plain(bytes).to_string(), String::from);
     let notes = source.and_then(|source| {
         let notes = source.read(key, &mut |row| {
             if let Some((key, cells)) = rules.apply(&row)? {
-                let cells = cells.iter().map(|it| format!(" {}={}", shown(&it.qualifier), shown(&it.value)));
+                let cells = cells
+                    .iter()
+                    .map(|it| format!(" {}={}", shown(&it.qualifier), shown(&it.value)));
                 lines.push(shown(&key) + &cells.collect::<String>());
             }
             Ok(())
@@ -34,7 +37,8 @@ fn source(text: impl AsRef<[u8]>) -> Result<Source> {
 }
 
 fn read_with(input: impl Read + 'static, key: &str, key_separator: Option<char>) -> Vec<String> {
-    import(Source::text(input, None, UTF_8), key, RuleArgs { key_separator, ..RuleArgs::default() }).0
+    import(Source::text(input, None, UTF_8), key, RuleArgs { key_separator, ..RuleArgs::default() })
+        .0
 }
 
 fn read(text: impl AsRef<[u8]>, key: &str) -> Vec<String> {
@@ -172,8 +176,12 @@ fn rows_with_no_key_or_no_value_are_counted() {
     let text = "id,v\n1,a\n ,b\n2,c\n,d\n";
     assert_eq!(read(text, "id"), ["1 v=a", "2 v=c"]);
     assert_eq!(notes(text), ["skipped 2 rows with an empty key, first on line 3"]);
-    let objects = [r#"{"v":1}"#, r#"{"id":null,"v":1}"#, r#"{"id":1,"v":null}"#, r#"{"id":2,"v":2}"#];
-    let skipped = ["2 rows with an empty key, first on line 1", "1 row with a key and no value, first on line 3"];
+    let objects =
+        [r#"{"v":1}"#, r#"{"id":null,"v":1}"#, r#"{"id":1,"v":null}"#, r#"{"id":2,"v":2}"#];
+    let skipped = [
+        "2 rows with an empty key, first on line 1",
+        "1 row with a key and no value, first on line 3",
+    ];
     assert_eq!(notes(&objects.join("\n")), skipped.map(|rows| format!("skipped {rows}")));
     assert_stops("id,v\n,a\n", "id", 0, "the key is empty in every row");
     let sparse = RuleArgs { skip_empty: true, ..RuleArgs::default() };
@@ -183,7 +191,10 @@ fn rows_with_no_key_or_no_value_are_counted() {
 #[test]
 fn json_values_stay_as_typed() {
     let object = r#"{"id":1e5,"a":1.10,"b":123456789012345678901234567890,"c":[1, {"d": -0}],"e":true,"n":null}"#;
-    assert_eq!(read(object, "id"), [r#"1e5 a=1.10 b=123456789012345678901234567890 c=[1, {"d": -0}] e=true"#]);
+    assert_eq!(
+        read(object, "id"),
+        [r#"1e5 a=1.10 b=123456789012345678901234567890 c=[1, {"d": -0}] e=true"#]
+    );
     let deep = format!(r#"{{"id":1,"v":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     assert_eq!(read(deep, "id")[0].len(), 200_004);
 }
@@ -211,14 +222,18 @@ fn a_bad_json_line_stops_it() {
 #[test]
 fn a_named_encoding_is_decoded_and_must_fit() {
     let read = |bytes: &[u8], encoding| {
-        import(Source::text(Cursor::new(bytes.to_vec()), None, encoding), "id", RuleArgs::default()).0
+        import(Source::text(Cursor::new(bytes.to_vec()), None, encoding), "id", RuleArgs::default())
+            .0
     };
     assert_eq!(read(b"id,v\n1,caf\xe9 \x80\n", WINDOWS_1252), ["1 v=café €"]);
     let text = "\u{feff}id\tv\r\n1\tcafé\r\n".encode_utf16();
     for order in [u16::to_le_bytes, u16::to_be_bytes] {
         assert_eq!(read(&Vec::from_iter(text.clone().flat_map(order)), UTF_16LE), ["1 v=café"]);
     }
-    assert_eq!(read(b"id,v\n1,\x93\xfa\n2,\x93\n", SHIFT_JIS), ["1 v=日", "line 3 is not Shift_JIS text"]);
+    assert_eq!(
+        read(b"id,v\n1,\x93\xfa\n2,\x93\n", SHIFT_JIS),
+        ["1 v=日", "line 3 is not Shift_JIS text"]
+    );
 }
 
 #[test]
@@ -227,5 +242,8 @@ fn escapes_are_read_only_when_asked_for() {
     assert_eq!(read(&text, "id"), [r"\xff \xfe=a\\b"]);
     let escapes = || RuleArgs { spelling: Spelling { escapes: true }, ..RuleArgs::default() };
     assert_eq!(import(source("id,\\x71\n\\x41,a\\\\b"), "id", escapes()).0, [r"A q=a\b"]);
-    assert!(import(source("id,v\n1,C:\\temp"), "id", escapes()).0[0].starts_with(r"line 2: a \ in C:\temp"));
+    assert!(
+        import(source("id,v\n1,C:\\temp"), "id", escapes()).0[0]
+            .starts_with(r"line 2: a \ in C:\temp")
+    );
 }

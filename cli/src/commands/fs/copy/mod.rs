@@ -35,18 +35,33 @@ pub struct CopyOptions {
     jobs: u16,
 }
 
-pub async fn put(fs: &FileSystem, locals: Vec<PathBuf>, path: &str, options: CopyOptions) -> Result<()> {
+pub async fn put(
+    fs: &FileSystem,
+    locals: Vec<PathBuf>,
+    path: &str,
+    options: CopyOptions,
+) -> Result<()> {
     let sources = locals.into_iter().map(|local| Place::Local { path: local, is_typed: true });
     copy(sources.collect(), Place::cluster(fs, path), options).await
 }
 
-pub async fn get(fs: &FileSystem, paths: &[String], local: &Path, options: CopyOptions) -> Result<()> {
+pub async fn get(
+    fs: &FileSystem,
+    paths: &[String],
+    local: &Path,
+    options: CopyOptions,
+) -> Result<()> {
     ensure!(local != STDIO || paths.len() == 1, "cat writes several files to standard output");
     let sources = paths.iter().map(|path| Place::cluster(fs, path));
     copy(sources.collect(), Place::Local { path: local.into(), is_typed: true }, options).await
 }
 
-pub async fn within(fs: &FileSystem, paths: &[String], to: &str, options: CopyOptions) -> Result<()> {
+pub async fn within(
+    fs: &FileSystem,
+    paths: &[String],
+    to: &str,
+    options: CopyOptions,
+) -> Result<()> {
     let sources = paths.iter().map(|path| Place::cluster(fs, path));
     copy(sources.collect(), Place::cluster(fs, to), options).await
 }
@@ -67,12 +82,16 @@ async fn copy(sources: Vec<Place>, destination: Place, options: CopyOptions) -> 
             _ => destination.clone(),
         };
         ensure!(options.recursive || !entry.is_dir(), "{source} is a directory; -r copies it");
-        ensure!(!entry.is_dir() || !target.is(STDIO), "{source} is a directory, which needs a place to go");
+        ensure!(
+            !entry.is_dir() || !target.is(STDIO),
+            "{source} is a directory, which needs a place to go"
+        );
         ensure!(!source.holds(&target), "cannot copy {source} into itself");
         tops.push((entry, target));
     }
 
-    let mut progress = if destination.is(STDIO) { ProgressBar::hidden() } else { progress_in_bytes(None) };
+    let mut progress =
+        if destination.is(STDIO) { ProgressBar::hidden() } else { progress_in_bytes(None) };
     if !progress.is_hidden() {
         let mut total = Some(0);
         for (entry, _) in &tops {

@@ -21,8 +21,14 @@ const MODE_BITS: u32 = 0o1777;
 #[derive(Clone)]
 pub enum Place {
     /// If the user has typed the path, it may be a pipe or `-`, and a link there is followed.
-    Local { path: PathBuf, is_typed: bool },
-    Cluster { fs: FileSystem, path: String },
+    Local {
+        path: PathBuf,
+        is_typed: bool,
+    },
+    Cluster {
+        fs: FileSystem,
+        path: String,
+    },
 }
 
 /// Something to copy.
@@ -60,7 +66,8 @@ impl Place {
             Self::Local { path, .. } if self.is(STDIO) || ends_with(path, "/.") => None,
             Self::Local { path, .. } => {
                 let name = path.file_name().map(|name| name.to_str());
-                name.map(|name| name.with_context(|| format!("the name of {self} is not UTF-8"))).transpose()?
+                name.map(|name| name.with_context(|| format!("the name of {self} is not UTF-8")))
+                    .transpose()?
             }
             Self::Cluster { path, .. } => Some(last_name(path)).filter(|name| !name.is_empty()),
         })
@@ -81,7 +88,9 @@ impl Place {
 
     pub async fn means_directory(&self) -> Result<bool> {
         match self {
-            Self::Local { path, .. } => Ok(!self.is(STDIO) && (path.is_dir() || ends_with(path, "/"))),
+            Self::Local { path, .. } => {
+                Ok(!self.is(STDIO) && (path.is_dir() || ends_with(path, "/")))
+            }
             Self::Cluster { fs, path } => means_directory(fs, path).await,
         }
     }
@@ -104,9 +113,11 @@ impl Place {
                 };
                 Ok(stream::iter(entries.map(entry)).boxed())
             }
-            Self::Cluster { fs, path } => {
-                Ok(fs.list(&path).map_ok(move |status| Entry::cluster(&fs, &status)).err_into().boxed())
-            }
+            Self::Cluster { fs, path } => Ok(fs
+                .list(&path)
+                .map_ok(move |status| Entry::cluster(&fs, &status))
+                .err_into()
+                .boxed()),
         }
     }
 
@@ -116,12 +127,17 @@ impl Place {
         match self {
             Self::Local { path, is_typed } => {
                 // A link that an earlier copy has left must not lead this one out of the tree.
-                ensure!(*is_typed || !path.is_symlink(), "{self} is a symbolic link, not a directory");
-                let made = DirBuilder::new().recursive(true).mode(mode.unwrap_or(0o777)).create(path);
+                ensure!(
+                    *is_typed || !path.is_symlink(),
+                    "{self} is a symbolic link, not a directory"
+                );
+                let made =
+                    DirBuilder::new().recursive(true).mode(mode.unwrap_or(0o777)).create(path);
                 made.with_context(|| format!("cannot make the directory {self}"))
             }
             Self::Cluster { fs, path } => {
-                let options = mode.into_iter().fold(MkdirOptions::new().parents(true), MkdirOptions::mode);
+                let options =
+                    mode.into_iter().fold(MkdirOptions::new().parents(true), MkdirOptions::mode);
                 Ok(fs.mkdir_with(path, options).await?)
             }
         }
@@ -186,7 +202,11 @@ impl Entry {
             Kind::File { length: Some(metadata.len()) }
         } else if metadata.is_symlink() {
             let target = path.read_link().with_context(unreadable)?.into_os_string().into_string();
-            Kind::Link { target: target.ok().with_context(|| format!("the target of {place} is not UTF-8"))? }
+            Kind::Link {
+                target: target
+                    .ok()
+                    .with_context(|| format!("the target of {place} is not UTF-8"))?,
+            }
         } else {
             ensure!(is_typed, "{place} is a pipe, a socket or a device, which cannot be copied");
             return Ok(Self::pipe(place));
@@ -214,7 +234,9 @@ impl Entry {
         match (&self.kind, &self.place) {
             (Kind::File { length }, _) => *length,
             (Kind::Link { .. }, _) => Some(0),
-            (Kind::Directory, Place::Cluster { fs, path }) => Some(fs.summarize(path).await.ok()?.length),
+            (Kind::Directory, Place::Cluster { fs, path }) => {
+                Some(fs.summarize(path).await.ok()?.length)
+            }
             (Kind::Directory, Place::Local { path, .. }) => {
                 let found = WalkDir::new(path).into_iter().flatten().flat_map(|it| it.metadata());
                 Some(found.filter(Metadata::is_file).map(|file| file.len()).sum())

@@ -58,9 +58,12 @@ impl Copier {
         let mut open = Vec::from_iter(self.begin(top, target, underway).await?);
         while let Some(directory) = open.last_mut() {
             if let Some(entry) = directory.entries.try_next().await? {
-                let target = directory.copy.join(entry.place.name()?.context("an entry has no name")?);
+                let target =
+                    directory.copy.join(entry.place.name()?.context("an entry has no name")?);
                 open.extend(self.begin(entry, target, underway).await?);
-            } else if let Some(OpenDirectory { copy, attributes: Some(attributes), .. }) = open.pop() {
+            } else if let Some(OpenDirectory { copy, attributes: Some(attributes), .. }) =
+                open.pop()
+            {
                 underway.directories.push((copy, attributes));
                 if underway.directories.len() == WAITING_DIRECTORIES {
                     underway.finish().await?;
@@ -70,7 +73,12 @@ impl Copier {
         Ok(())
     }
 
-    async fn begin(&self, entry: Entry, copy: Place, underway: &mut Underway) -> Result<Option<OpenDirectory>> {
+    async fn begin(
+        &self,
+        entry: Entry,
+        copy: Place,
+        underway: &mut Underway,
+    ) -> Result<Option<OpenDirectory>> {
         let attributes = entry.attributes.filter(|_| self.options.preserve);
         if entry.is_dir() {
             copy.make_directory(attributes.map(|kept| kept.mode)).await?;
@@ -91,9 +99,9 @@ impl Copier {
         let open = async {
             Ok(match place {
                 // Opening a pipe waits for its writer.
-                Place::Local { path, .. } => {
-                    transfer::of_local(tokio::task::spawn_blocking(move || Input::open(&path)).await??)
-                }
+                Place::Local { path, .. } => transfer::of_local(
+                    tokio::task::spawn_blocking(move || Input::open(&path)).await??,
+                ),
                 Place::Cluster { fs, path } => transfer::of_cluster(&fs.open(&path).await?, 0),
             })
         };
@@ -101,7 +109,12 @@ impl Copier {
         Ok(pieces.inspect_ok(move |piece| progress.inc(piece.len() as u64)).boxed())
     }
 
-    async fn write(&self, pieces: Pieces, place: Place, attributes: Option<Attributes>) -> Result<()> {
+    async fn write(
+        &self,
+        pieces: Pieces,
+        place: Place,
+        attributes: Option<Attributes>,
+    ) -> Result<()> {
         let replace = self.options.force;
         match place {
             Place::Cluster { fs, path } => {
@@ -120,10 +133,15 @@ impl Copier {
                 let attributes = attributes.filter(|_| !draft.is_direct());
                 let unwritable = || format!("cannot set the mode and time of {}", draft.name);
                 if attributes.is_some() {
-                    draft.file.set_permissions(PermissionsExt::from_mode(0o600)).with_context(unwritable)?;
+                    draft
+                        .file
+                        .set_permissions(PermissionsExt::from_mode(0o600))
+                        .with_context(unwritable)?;
                 }
                 until_stopped(&self.stop, transfer::download(pieces, &draft)).await?;
-                attributes.map_or(Ok(()), |kept| kept.give_to(&draft.file)).with_context(unwritable)?;
+                attributes
+                    .map_or(Ok(()), |kept| kept.give_to(&draft.file))
+                    .with_context(unwritable)?;
                 draft.keep()
             }
         }

@@ -13,9 +13,16 @@ use super::{Row, Take, key};
 use crate::commands::text::counted;
 
 /// The header must be in `sample`. Returns notes on the way the file was read.
-pub fn read(sample: Vec<u8>, rest: impl Read, separator: Option<u8>, key: &str, take: Take) -> Result<Vec<String>> {
+pub fn read(
+    sample: Vec<u8>,
+    rest: impl Read,
+    separator: Option<u8>,
+    key: &str,
+    take: Take,
+) -> Result<Vec<String>> {
     let layout = Layout::find(&sample, separator, key)?;
-    let (mut records, mut titles) = (Records::new(Cursor::new(sample).chain(rest), layout.separator), 0);
+    let (mut records, mut titles) =
+        (Records::new(Cursor::new(sample).chain(rest), layout.separator), 0);
     let mut notes = Vec::new();
     let (names, key) = loop {
         let record = records.next()?.context("it has no header")?;
@@ -40,8 +47,13 @@ pub fn read(sample: Vec<u8>, rest: impl Read, separator: Option<u8>, key: &str, 
         check_fields(&record, &names)?;
         let has_key = key.iter().any(|&column| !record.field(column).trim().is_empty());
         let fields = names.iter().zip(record.fields());
-        let fields = fields.map(|(name, value)| (&**name, (!name.is_empty()).then_some(value.as_bytes())));
-        take(Row { number: record.line, fields: fields.collect(), key: if has_key { &key } else { &[] } })?;
+        let fields =
+            fields.map(|(name, value)| (&**name, (!name.is_empty()).then_some(value.as_bytes())));
+        take(Row {
+            number: record.line,
+            fields: fields.collect(),
+            key: if has_key { &key } else { &[] },
+        })?;
     }
     Ok(notes)
 }
