@@ -98,7 +98,7 @@ async fn a_failure_is_one_line_that_names_its_cause() {
         shell.fails(line, "table t has no family g").await;
     }
     shell.fails("get t two\nlines", r"table t has no row two\x0alines").await;
-    shell.fails("import t two\nlines --key k", r"cannot open two\nlines").await;
+    shell.fails("import t two\nlines --key k", r"cannot read two\nlines").await;
     shell.fails("table create t f", "exists").await;
     shell.fails("put t r", "required arguments were not provided").await;
     shell.ok("put t r f:q=text").await;
