@@ -46,12 +46,18 @@ impl KernelCache {
         self.editions.insert(status.id(), Edition::of(status));
     }
 
-    /// Returns once the kernel has nothing older than `status`.
+    /// Returns once the kernel has no pages but those of `status`.
     pub async fn catch_up(&self, status: &FileStatus) {
-        if self.edition(status.id()).is_none_or(|known| known < Edition::of(status)) {
+        if self.edition(status.id()) != Some(Edition::of(status)) {
             let _ = self.discard(status.id()).await;
             self.note(status);
         }
+    }
+
+    /// This waits for nothing.
+    pub fn discard_attributes(&self, file: u64) {
+        // It fails if the kernel has none.
+        let _ = self.notifier.get().map(|it| it.inval_inode(INodeNo(file), -1, 0));
     }
 
     /// The kernel waits for a file's reads and writes first, so none of those may wait for this.

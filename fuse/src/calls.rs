@@ -28,6 +28,8 @@ impl AsyncFilesystem for Calls {
     async fn init(&self, config: &mut KernelConfig) -> io::Result<()> {
         // A default ACL overrides the umask. With no set-id bits, a write has none to clear.
         let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_DONT_MASK;
+        // Without this, reads of a file that stays open never ask whether it has changed.
+        let needed = needed | InitFlags::FUSE_AUTO_INVAL_DATA;
         let faster = InitFlags::FUSE_PARALLEL_DIROPS
             | InitFlags::FUSE_CACHE_SYMLINKS
             | InitFlags::FUSE_HANDLE_KILLPRIV_V2;
@@ -56,9 +58,15 @@ impl AsyncFilesystem for Calls {
         inode: INodeNo,
         handle: Option<FileHandle>,
     ) -> Result<AttrResponse> {
-        let files = self.0.files(caller)?;
-        let files = if handle.is_some() { files.overriding_modes() } else { files };
-        self.0.get_attributes(&files, inode).await
+        match (self.0.get_attributes(&self.0.files(caller)?, inode).await, handle) {
+            // Whoever has a file open needs no right to its directories.
+            (Err(Errno::EACCES), Some(handle)) => {
+                let status =
+                    self.0.descriptors.get(handle).or(Err(Errno::EACCES))?.file.view().status;
+                Ok(AttrResponse::new(self.0.options.cache, self.0.attributes(&status)))
+            }
+            (attributes, _) => attributes,
+        }
     }
 
     async fn setattr(
@@ -202,7 +210,7 @@ impl AsyncFilesystem for Calls {
         flags: OpenFlags,
         _: bool,
     ) -> Result<OpenResponse> {
-        self.0.open(&self.0.files(caller)?, inode, flags).await
+        self.0.open(caller, inode, flags).await
     }
 
     async fn read(
@@ -232,6 +240,7 @@ impl AsyncFilesystem for Calls {
     ) -> Result<u32> {
         let (open, length) = (self.0.descriptors.get(handle)?, data.len() as u32);
         let appends = flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let _serving = self.0.while_serving().await?;
         open.file.write(&open.opener, offset, appends, Bytes::from_owner(data)).await?;
         Ok(length)
     }

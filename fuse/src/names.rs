@@ -13,9 +13,7 @@ use crate::volume::Volume;
 impl Volume {
     pub async fn unlink(&self, files: &FileSystem, path: &str) -> Result<()> {
         match self.open_at(files, path).await? {
-            Some(file) => {
-                file.unlink(files.remove(path), files.remove_keeping(path, file.id)).await
-            }
+            Some(file) => file.unlink(files, path, None).await,
             None => files.remove(path).await.or_errno(),
         }
     }
@@ -33,10 +31,9 @@ impl Volume {
         if !flags.is_empty() {
             return Err(Errno::EINVAL);
         }
-        let rename = files.rename_over(from, to);
         match self.open_at(files, to).await? {
-            Some(file) => file.unlink(rename, files.rename_keeping(from, to, file.id)).await,
-            None => rename.await.or_errno(),
+            Some(file) => file.unlink(files, to, Some(from)).await,
+            None => files.rename_over(from, to).await.or_errno(),
         }
     }
 
@@ -44,9 +41,10 @@ impl Volume {
         if self.open_files.lock().is_empty() {
             return Ok(None);
         }
-        match files.stat(path).await.or_errno() {
-            Err(Errno::ENOENT) => Ok(None),
-            status => Ok(self.open_file(status?.id())),
-        }
+        let status = match files.stat(path).await.or_errno() {
+            Err(Errno::ENOENT) => return Ok(None),
+            status => status?,
+        };
+        Ok(self.open_file(status.id()).inspect(|file| drop(file.learn(&status))))
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileStatus, FileSystem};
-use fuser::asynchronous::{OpenResponse, Result};
-use fuser::{FileHandle, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
+use fuser::asynchronous::{OpenResponse, RequestContext, Result};
+use fuser::{Errno, FileHandle, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
 
 use crate::errno::OrErrno;
 use crate::file::{OpenFile, Opener};
@@ -37,15 +37,21 @@ impl Volume {
     /// Whatever was closed before, on any machine, shows from here on.
     pub async fn open(
         &self,
-        files: &FileSystem,
+        caller: &RequestContext,
         inode: INodeNo,
         flags: OpenFlags,
     ) -> Result<OpenResponse> {
+        let (user, files) = (self.user(caller)?, &self.files(caller)?);
         let (id, mode) = (self.id(inode), flags.acc_mode());
         let (path, writes) = (&path_of(id), mode != OpenAccMode::O_RDONLY);
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
-            // As through /proc/self/fd.
-            Some(view) if view.is_unlinked => (view.status, None),
+            // As through /proc/self/fd. The name node can no longer check rights.
+            Some(view) if view.is_unlinked => {
+                match [view.status.owner(), self.client.user()].contains(&&*user) {
+                    true => (view.status, None),
+                    false => return Err(Errno::EACCES),
+                }
+            }
             _ => {
                 if writes {
                     files.check_access(path, Access::WRITE).await.or_stale()?;
@@ -93,6 +99,7 @@ impl Volume {
         size: u64,
         handle: Option<FileHandle>,
     ) -> Result<()> {
+        let _serving = self.while_serving().await?;
         let descriptor = handle.map(|handle| self.descriptors.get(handle)).transpose()?;
         if let Some(descriptor) = descriptor.filter(|descriptor| descriptor.writes) {
             return descriptor.file.resize(&descriptor.opener, size).await;
@@ -113,6 +120,7 @@ impl Volume {
 
     /// For a mount that is ending.
     pub async fn close_all(&self) -> basalt_client::Result<()> {
+        *self.has_ended.write().await = true;
         let open: Vec<_> = self.open_files.lock().drain().map(|(_, (file, _))| file).collect();
         let close = async |file: &Arc<OpenFile>| (file.save().await, file.close().await).0;
         let outcomes = futures::future::join_all(open.iter().map(close)).await;

@@ -9,6 +9,7 @@ use basalt_client::{Client, FileSystem};
 use fuser::asynchronous::{RequestContext, Result, StatfsResponse};
 use fuser::{Errno, INodeNo};
 use parking_lot::Mutex;
+use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::Options;
 use crate::cache::KernelCache;
@@ -35,6 +36,7 @@ pub struct Volume {
     pub listings: Handles<tokio::sync::Mutex<Listing>>,
     /// Counts the changes to names and attributes that this mount has made.
     changes: AtomicU64,
+    pub has_ended: RwLock<bool>,
 }
 
 impl Volume {
@@ -50,13 +52,22 @@ impl Volume {
             descriptors: Handles::new(),
             listings: Handles::new(),
             changes: AtomicU64::new(0),
+            has_ended: RwLock::new(false),
         }
     }
 
     /// The cluster's files with the caller's rights, which the name node checks.
     pub fn files(&self, caller: &RequestContext) -> Result<FileSystem> {
-        let user = self.users.name(caller.uid().ok_or(Errno::EACCES)?);
-        Ok(self.client.with_user(&user).or_errno()?.files())
+        Ok(self.client.with_user(&self.user(caller)?).or_errno()?.files())
+    }
+
+    pub fn user(&self, caller: &RequestContext) -> Result<String> {
+        Ok(self.users.name(caller.uid().ok_or(Errno::EACCES)?))
+    }
+
+    /// Held through each change to a file's bytes, so that the last save comes after all that succeed.
+    pub async fn while_serving(&self) -> Result<RwLockReadGuard<'_, bool>> {
+        Some(self.has_ended.read().await).filter(|has_ended| !**has_ended).ok_or(Errno::ENOTCONN)
     }
 
     pub fn id(&self, inode: INodeNo) -> u64 {

@@ -8,7 +8,9 @@ import pytest
 
 pytestmark = pytest.mark.basalt_only
 
-LISTING = "find . -printf '%p %y %m %u %g %l\\n' | sort; find . ! -type l -printf '%p %Ts\\n' | sort"
+LISTING = (
+    "find . -printf '%p %y %m %u %g %l\\n' | sort; find . ! -type l -printf '%p %Ts\\n' | sort"
+)
 
 
 def sh(directory, script):
@@ -55,7 +57,7 @@ def test_a_tree_is_copied_with_its_attributes(mounts, tree, script):
 
 def test_rsync_updates_in_place(mounts, tree):
     sh(mounts[0], f"rsync -a {tree}/ copy")
-    sh(tree, "chmod -R u+w .; for f in d0/*/*; do echo new 1<>\"$f\"; done; rm -r d1")
+    sh(tree, 'chmod -R u+w .; for f in d0/*/*; do echo new 1<>"$f"; done; rm -r d1')
     sh(mounts[0], f"rsync -a --inplace --no-whole-file --delete {tree}/ copy")
     sh(mounts[1], f"diff -r --no-dereference copy {tree}")
 
@@ -84,3 +86,15 @@ def test_sqlite_commits_and_rolls_back(mounts, journal):
     sh(mounts[0], f"sqlite3 -bail db '{statements}'")
     checks = "sqlite3 db 'PRAGMA integrity_check; SELECT count(*), sum(n) FROM t'"
     assert sh(mounts[1], checks) == f"ok\n15000|{sum(range(2, 10001, 2))}\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it switches between users")
+def test_a_deleted_file_is_not_opened_again_by_a_stranger(cluster, home):
+    with cluster.mounted(home, "--allow-other") as mount:
+        sh(mount, "echo private > file; chmod 600 file")
+        with open(mount / "file") as file:
+            (mount / "file").unlink()
+            cat = ["cat", "/proc/self/fd/0"]
+            assert subprocess.check_output(cat, stdin=file) == b"private\n"
+            stranger = subprocess.run(cat, stdin=file, user="nobody", capture_output=True)
+            assert stranger.stdout == b"" and b"Permission denied" in stranger.stderr

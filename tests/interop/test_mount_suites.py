@@ -27,6 +27,13 @@ entries = [["nobody", "nogroup"], ["daemon", "daemon"]]
 """
 # Why a test may fail, by its name. The first that matches counts.
 KNOWN_FAILURES = {
+    "no devices, FIFOs or sockets": "::(fifo|block|char|socket)$|^mk(fifo|nod)::|^open::(fifo|socket)_",
+    "no hard links": "^link::(changed_ctime_success|remove_link|share_metadata)::"
+    "|^rename::(preserve_metadata|to_multiply_linked)::"
+    "|^unlink::(unchanged_ctime_failed|update_ctime_success)::",
+    "no set-id bits": "clear_isgid_bit|uid_gid_eq_euid_egid",
+    "the right to write is the right to set times": "^utimensat::(nobody|write_perm)$",
+    "a directory has one link": "^rename::updates_link_parent$",
 }
 
 
@@ -42,15 +49,22 @@ def test_fsx(cluster, home, tmp_path, kind):
 def test_pjdfstest(cluster, home, tmp_path, figures):
     (tmp_path / "settings.toml").write_text(PJDFSTEST_SETTINGS)
     with cluster.mounted(home, "--allow-other") as mount:
-        command = [crate_program("pjdfstest", "0.2.2"), "-c", tmp_path / "settings.toml", "-p", mount]
-        report = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
-    open("/tmp/pjd.out", "w").write(report)
+        command = [
+            crate_program("pjdfstest", "0.2.2"),
+            "-c",
+            tmp_path / "settings.toml",
+            "-p",
+            mount,
+        ]
+        report = subprocess.run(command, capture_output=True, text=True).stdout
     outcomes = dict(re.findall(r"^(\S+::\S+)\s+(ok|FAILED|skipped)$", report, re.MULTILINE))
     reasons = {
         name: next((why for why, names in KNOWN_FAILURES.items() if re.search(names, name)), None)
         for name, outcome in outcomes.items()
         if outcome == "FAILED"
     }
-    figures.append(f"pjdfstest: {Counter(outcomes.values())}; failures: {Counter(reasons.values())}")
+    figures.append(
+        f"pjdfstest: {Counter(outcomes.values())}; failures: {Counter(reasons.values())}"
+    )
     assert "ok" in outcomes.values(), report
     assert [name for name, why in reasons.items() if why is None] == []

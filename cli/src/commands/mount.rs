@@ -1,6 +1,6 @@
 //! `basalt mount`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,6 @@ use basalt_client::Client;
 use basalt_fuse::{Mount, Options};
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 #[derive(Args)]
 pub struct MountArgs {
@@ -44,8 +43,9 @@ pub async fn run(client: Client, arguments: MountArgs) -> Result<()> {
         .with_context(|| format!("cannot stage in {}", staging.display()))?;
     ensure!(!staging.starts_with(&directory), "--staging must name a directory outside {name}");
 
-    let filter = EnvFilter::new("warn,fuser=error");
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).init();
+    // A reply fails whenever its caller has gone, as at unmounting.
+    let logger = tracing_subscriber::fmt().with_env_filter("warn,fuser=error,fuser::reply=off");
+    logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;

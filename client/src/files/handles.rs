@@ -35,19 +35,28 @@ impl FileSystem {
         Self { client }
     }
 
-    /// Deletes the closed file at `path`, whose id is `file`.
-    pub async fn remove_keeping(&self, path: &str, file: u64) -> Result<Kept> {
-        let kept = Kept::new(&self.client, file);
-        let keeper = kept.abandon.holder.clone();
-        self.client.change(Delete { path: path.into(), recursive: false, keeper }).await?;
-        Ok(kept)
-    }
-
-    /// Renames over the closed file at `to`, whose id is `file`.
-    pub async fn rename_keeping(&self, from: &str, to: &str, file: u64) -> Result<Kept> {
-        let kept = Kept::new(&self.client, file);
-        let rename = RenameOptions::new().overwrite(true).request(from, to);
-        self.client.change(Rename { keeper: kept.abandon.holder.clone(), ..rename }).await?;
+    /// Deletes `path`, or renames `replacement` over it, and fails with `Fenced` unless its id is
+    /// `only_file`. With `keep`, a closed file's bytes stay.
+    pub async fn unlink(
+        &self,
+        path: &str,
+        replacement: Option<&str>,
+        only_file: u64,
+        keep: bool,
+    ) -> Result<Option<Kept>> {
+        let kept = keep.then(|| Kept::new(&self.client, only_file));
+        let keeper = kept.iter().map(|kept| &*kept.abandon.holder).collect();
+        match replacement {
+            Some(from) => {
+                let rename = RenameOptions::new().overwrite(true).request(from, path);
+                self.client.change(Rename { keeper, only_file, ..rename }).await?
+            }
+            None => {
+                self.client
+                    .change(Delete { path: path.into(), recursive: false, keeper, only_file })
+                    .await?
+            }
+        };
         Ok(kept)
     }
 

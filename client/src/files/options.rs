@@ -180,7 +180,7 @@ impl RenameOptions {
             overwrite,
             into_directory,
             to_trash,
-            keeper: String::new(),
+            ..Rename::default()
         }
     }
 }

@@ -124,21 +124,29 @@ impl OpenFile {
         offset: u64,
         size: u32,
     ) -> Result<Bytes> {
-        let mut state = self.lock().await;
-        if let Some(stage) = &state.stage {
-            return stage.copy.read(offset, size).await.or_errno();
+        let (end, mut is_retry) = (offset.saturating_add(size.into()), false);
+        loop {
+            let mut state = self.lock().await;
+            if let Some(stage) = &state.stage {
+                return stage.copy.read(offset, size).await.or_errno();
+            }
+            state.reader.take_if(|_| is_retry && !self.view.lock().is_unlinked);
+            let reader = self.reader(&mut state, &opener.files, end).await?;
+            drop(state);
+            match read_ahead.read(reader, offset, size).await.or_stale() {
+                // Another machine may have given the file new blocks.
+                Err(Errno::ESTALE) if !is_retry => is_retry = true,
+                read => return read,
+            }
         }
-        let end = offset.saturating_add(size.into());
-        let reader = self.reader(&mut state, &opener.files, end).await?;
-        drop(state);
-        read_ahead.read(reader, offset, size).await.or_stale()
     }
 
-    /// Takes the file's name away: with `keeping` if its bytes are only in the cluster.
+    /// Deletes it from `path`, or renames `replacement` over it. Bytes that only the cluster has are kept.
     pub async fn unlink(
         &self,
-        plainly: impl Future<Output = basalt_client::Result<()>>,
-        keeping: impl Future<Output = basalt_client::Result<Kept>>,
+        files: &FileSystem,
+        path: &str,
+        replacement: Option<&str>,
     ) -> Result<()> {
         let mut state = self.lock().await;
         // Those who have the file open hear of these failures, and it can still be deleted.
@@ -147,10 +155,8 @@ impl OpenFile {
             Some(_) => None,
             None => self.reader(&mut state, &self.files, u64::MAX).await.ok(),
         };
-        match reader.is_some_and(|reader| !reader.is_empty()) {
-            true => state.kept = Some(keeping.await.or_errno()?),
-            false => plainly.await.or_errno()?,
-        }
+        let keep = reader.is_some_and(|reader| !reader.is_empty());
+        state.kept = files.unlink(path, replacement, self.id, keep).await.or_errno()?;
         self.view.lock().is_unlinked = true;
         Ok(())
     }

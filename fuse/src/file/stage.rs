@@ -86,13 +86,16 @@ impl Stage {
     }
 
     async fn append(&self, files: &FileSystem, path: &str) -> Result<FileWriter> {
-        let writer = files.append(path).await?;
-        if Edition::of(&writer.status()) != Edition::of(&self.base) {
+        let is_base = |status: FileStatus| Edition::of(&status) == Edition::of(&self.base);
+        // Closing a writer raises the version, which would outdate the other writer's copy too.
+        if is_base(files.stat(path).await?) {
+            let writer = files.append(path).await?;
+            if is_base(writer.status()) {
+                return Ok(writer);
+            }
             writer.close().await?;
-            let message = format!("{path} has been changed by another writer");
-            return Err(Error::new(ErrorKind::Fenced, message));
         }
-        Ok(writer)
+        Err(Error::new(ErrorKind::Fenced, format!("{path} has been changed by another writer")))
     }
 }
 

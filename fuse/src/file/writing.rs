@@ -79,7 +79,8 @@ impl OpenFile {
             if length == view.length() {
                 opener.files.set_times(path, Some(SystemTime::now()), None).await.or_stale()?;
             }
-            self.note_saved(opener.files.stat(path).await.or_stale()?);
+            // What is left may be another machine's bytes, so the kernel's pages are not vouched for.
+            self.learn(&opener.files.stat(path).await.or_stale()?);
         }
         Ok(())
     }
@@ -164,5 +165,8 @@ impl OpenFile {
         self.cache.note(&status);
         let mut view = self.view.lock();
         (view.status, view.unsaved) = (status, None);
+        drop(view);
+        // The cluster has chosen the modification time.
+        self.cache.discard_attributes(self.id);
     }
 }

@@ -7,11 +7,11 @@ use super::totals::{self, Shift};
 use super::{Change, Effect, blocks, links, reclaim};
 use crate::access::WRITE;
 use crate::records::inode::Kind;
-use crate::records::{Destination, File, Inode, OpenFile, Totals};
+use crate::records::{Destination, File, Inode, OpenFile};
 use crate::state::{Walk, keys};
 
-/// The walk to a file that is still at `version`, if the caller may give it contents of `totals`.
-pub fn walk_to_rewrite(change: &Change, path: &str, version: u64, totals: Totals) -> Result<Walk> {
+/// The walk to a file that is still at `version`, if the caller may give it contents of this `length`.
+pub fn walk_to_rewrite(change: &Change, path: &str, version: u64, length: u64) -> Result<Walk> {
     let walk = change.walk(path)?;
     change.caller.require_on(WRITE, &walk)?;
     require_closed(change, &walk)?;
@@ -19,7 +19,7 @@ pub fn walk_to_rewrite(change: &Change, path: &str, version: u64, totals: Totals
     if file.version != version {
         bail!(Fenced, "{} has been changed by another writer", walk.path);
     }
-    Shift { before: file.totals(), after: totals }.check(&walk, 0)?;
+    Shift { before: file.totals(), after: File { length, ..file }.totals() }.check(&walk, 0)?;
     Ok(walk)
 }
 
@@ -57,8 +57,22 @@ pub fn remove_for(change: &mut Change, walk: Walk, keeper: String) -> Result<()>
         return links::remove(change, walk);
     };
     let destination = Some(Destination { path: walk.path.clone().into(), ..Default::default() });
+    let rights = |Inode { owner, group, mode, acl, .. }| Inode {
+        owner,
+        group,
+        mode,
+        acl,
+        ..Inode::default()
+    };
+    let former_ancestors = walk.ancestors.iter().cloned().map(rights).collect();
     let inode = links::unlink(change, walk)?;
-    let open = OpenFile { holder: keeper, destination, is_kept: true, ..OpenFile::default() };
+    let open = OpenFile {
+        holder: keeper,
+        destination,
+        is_kept: true,
+        former_ancestors,
+        ..OpenFile::default()
+    };
     change.put(keys::open_file(inode.id), &open);
     change.effects.push(Effect::Opened { file: inode.id, holder: open.holder });
     change.put_inode(&Inode { kind: Some(Kind::File(File { open: true, ..file })), ..inode });

@@ -22,7 +22,7 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     let mut inode = change.new_inode(Kind::File(file));
     if let Some(version) = destination.rewrites {
         // The path stays as it was given, so that one by id follows the file.
-        contents::walk_to_rewrite(change, &destination.path, version, inode.totals())?;
+        contents::walk_to_rewrite(change, &destination.path, version, inode.totals().length)?;
         change.put_inode(&inode);
     } else if atomic {
         let path = walk_to_free(change, &destination, inode.totals())?.path;
@@ -66,7 +66,8 @@ pub(super) fn put_in_place(
     inode: Inode,
 ) -> Result<Inode> {
     if let Some(version) = destination.rewrites {
-        let walk = contents::walk_to_rewrite(change, &destination.path, version, inode.totals())?;
+        let walk =
+            contents::walk_to_rewrite(change, &destination.path, version, inode.totals().length)?;
         return contents::rewrite(change, walk, inode);
     }
     let mut walk = walk_to_free(change, destination, inode.totals())?;

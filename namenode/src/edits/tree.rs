@@ -51,6 +51,7 @@ pub fn make_link(change: &mut Change, op: MakeLink) -> Result<FileStatus> {
 pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
     let walk = change.walk(&op.path)?;
     change.caller.require_to_unlink(&walk)?;
+    require_file(&walk, op.only_file)?;
     require_throughout(change, &walk, op.surveyed)?;
     if walk.existing()?.has_entries() && !op.recursive {
         bail!(DirectoryNotEmpty, "{} is a directory that is not empty", walk.path);
@@ -59,6 +60,14 @@ pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
         bail!(InvalidArgument, "{} is a root and cannot be deleted", walk.path);
     }
     contents::remove_for(change, walk, op.keeper)
+}
+
+/// Any will do if `id` is 0.
+fn require_file(walk: &Walk, id: u64) -> Result<()> {
+    if id != 0 && walk.target.as_ref().is_none_or(|inode| inode.id != id) {
+        bail!(Fenced, "{} is no longer the same file", walk.path);
+    }
+    Ok(())
 }
 
 /// The right to delete all that is below. `Busy` asks the leader to survey a large tree.
@@ -80,6 +89,7 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
         require_throughout(change, &source, op.surveyed)?;
     }
     change.caller.require_to_link(&target)?;
+    require_file(&target, op.only_file)?;
 
     let (from, to, moved) = (&source.path, &target.path, source.existing()?);
     if source.is_root() {

@@ -70,16 +70,25 @@ pub fn make_directory(call: calls::MakeDirectory) -> Result<commands::MakeDirect
 }
 
 pub fn rename(call: calls::Rename) -> Result<commands::Rename> {
-    let calls::Rename { from, to, overwrite, into_directory, to_trash, keeper } = call;
+    let calls::Rename { from, to, overwrite, into_directory, to_trash, keeper, only_file } = call;
     identity("a keeper's name", &keeper)?;
     let (from, to) = (path(&from)?, path(&to)?);
-    Ok(commands::Rename { from, to, overwrite, into_directory, to_trash, keeper, surveyed: 0 })
+    Ok(commands::Rename {
+        from,
+        to,
+        overwrite,
+        into_directory,
+        to_trash,
+        keeper,
+        only_file,
+        surveyed: 0,
+    })
 }
 
 pub fn delete(call: calls::Delete) -> Result<commands::Delete> {
-    let calls::Delete { recursive, keeper, .. } = call;
+    let calls::Delete { recursive, keeper, only_file, .. } = call;
     identity("a keeper's name", &keeper)?;
-    Ok(commands::Delete { path: path(&call.path)?, recursive, keeper, surveyed: 0 })
+    Ok(commands::Delete { path: path(&call.path)?, recursive, keeper, only_file, surveyed: 0 })
 }
 
 pub fn make_link(call: calls::MakeLink) -> Result<commands::MakeLink> {

@@ -56,12 +56,12 @@ impl Namespace<'_> {
         Ok(Some(Walk { path, ancestors, missing: 0, target: Some(inode) }))
     }
 
-    /// A walk with no ancestors, to a file that has been deleted but is kept for its readers.
+    /// The walk that led to a file which has been deleted, but is kept for its readers.
     pub fn walk_to_kept(self, id: u64) -> Result<Option<Walk>> {
-        let kept = self.open_file(id)?.filter(|open| open.is_kept);
-        let Some(former) = kept.and_then(|kept| kept.destination) else { return Ok(None) };
-        let (path, target) = (Path::parse(&former.path)?, Some(self.inode(id)?));
-        Ok(Some(Walk { path, ancestors: Vec::new(), missing: 0, target }))
+        let Some(kept) = self.open_file(id)?.filter(|open| open.is_kept) else { return Ok(None) };
+        let (path, target) =
+            (Path::parse(&kept.destination.unwrap_or_default().path)?, Some(self.inode(id)?));
+        Ok(Some(Walk { path, ancestors: kept.former_ancestors, missing: 0, target }))
     }
 
     /// From the root down; none if `inode` is unlinked or lies in a deleted tree.

@@ -165,6 +165,60 @@ async fn what_one_machine_closes_the_next_open_on_another_sees() {
 }
 
 #[tokio::test]
+async fn a_file_that_stays_open_follows_another_machines_changes() {
+    let cluster = Cluster::start(1).await;
+    let [here, there] =
+        [&["--cache", "50ms"], LONG_CACHE].map(|options| Mount::start(&cluster, options));
+    let start = |file: &File| {
+        let mut bytes = [0; 3];
+        file.read_exact_at(&mut bytes, 0).map(|()| bytes).unwrap()
+    };
+    let change = |mount: &Mount, bytes| edit(mount, "f").write_all_at(bytes, 0).unwrap();
+    fs::write(there.path("f"), [b'-'; 10_000]).unwrap();
+    let watching = edit(&here, "f");
+    assert_eq!(&start(&watching), b"---");
+    change(&there, b"one");
+    eventually("the change shows", async || (&start(&watching) == b"one").then_some(())).await;
+
+    let holding = edit(&there, "f");
+    assert_eq!(&start(&holding), b"one");
+    change(&here, b"two");
+    holding.set_len(10_000).unwrap();
+    assert_eq!(&start(&edit(&there, "f")), b"two");
+
+    change(&here, b"end");
+    fs::remove_file(there.path("f")).unwrap();
+    eventually("what was deleted is read", async || (&start(&holding) == b"end").then_some(()))
+        .await;
+}
+
+#[tokio::test]
+async fn the_loser_of_a_conflict_does_the_winner_no_harm() {
+    let cluster = Cluster::start(1).await;
+    let [here, there] = [(); 2].map(|()| Mount::start(&cluster, LONG_CACHE));
+    fs::write(here.path("f"), "abc").unwrap();
+    let (winner, loser) = (edit(&here, "f"), edit(&there, "f"));
+    loser.write_all_at(b"past the end", 5).unwrap();
+    winner.write_all_at(b"A", 0).and_then(|()| winner.sync_all()).unwrap();
+    winner.write_all_at(b"B", 1).unwrap();
+    assert_eq!(errno(loser.sync_all()), Errno::STALE);
+    winner.sync_all().unwrap();
+    assert_eq!(cluster.client().await.files().read("/f").await.unwrap(), "ABc");
+}
+
+#[tokio::test]
+async fn every_write_that_succeeds_before_ctrl_c_is_saved() {
+    let cluster = Cluster::start(1).await;
+    let mut mount = Mount::start(&cluster, &[]);
+    let mut file = edit(&mount, "f");
+    file.write_all(b"x").unwrap();
+    let writing = std::thread::spawn(move || (1_u64..).find(|_| file.write_all(b"x").is_err()));
+    assert!(mount.interrupt().success());
+    let status = cluster.client().await.files().stat("/f").await.unwrap();
+    assert_eq!((Some(status.len()), status.is_open()), (writing.join().unwrap(), false));
+}
+
+#[tokio::test]
 async fn a_long_listing_has_each_name_once_while_they_are_deleted() {
     let cluster = Cluster::start(1).await;
     let files = cluster.client().await.files();

@@ -1,5 +1,7 @@
 //! Symbolic links, rewritten files and kept ones.
 
+use basalt_proto::namenode::Quota;
+
 use super::*;
 
 fn draft_of(sandbox: &Sandbox, file: u64) -> Create {
@@ -73,4 +75,60 @@ fn a_link_is_never_taken_for_an_empty_file() {
     assert_refused(sandbox.stat("/l/below"), ErrorKind::NotADirectory, "symbolic link");
     sandbox.edit(delete("/l", false)).unwrap();
     sandbox.assert_only_roots_remain();
+}
+
+#[test]
+fn a_kept_file_is_still_guarded_by_the_directories_that_it_was_in() {
+    let mut sandbox = Sandbox::default();
+    let [private, public] = ["/private/f", "/public/f"].map(|path| sandbox.write(path, &[5]));
+    for (path, mode) in
+        [("/private", 0o700), ("/public", 0o755), ("/private/f", 0o644), ("/public/f", 0o644)]
+    {
+        sandbox
+            .edit(SetAttributes { path: path.into(), mode: Some(mode), ..<_>::default() })
+            .unwrap();
+    }
+    for directory in ["/private", "/public"] {
+        sandbox
+            .edit(Delete { keeper: HOLDER.into(), ..delete(&format!("{directory}/f"), false) })
+            .unwrap();
+        sandbox.edit(delete(directory, false)).unwrap();
+    }
+    let stranger = Caller { name: "stranger".into(), ..Caller::default() };
+    let locate =
+        |file| queries::blocks(sandbox.read(), &stranger, &LocateBlocks { file, ..<_>::default() });
+    assert_refused(locate(private), ErrorKind::PermissionDenied, "/private");
+    assert_eq!(locate(public).unwrap().blocks.len(), 1);
+}
+
+#[test]
+fn a_delete_or_a_rename_that_names_its_file_spares_any_other() {
+    let mut sandbox = Sandbox::default();
+    let [only_file, _] = ["/a", "/b"].map(|path| sandbox.write(path, &[5]));
+    assert_refused(
+        sandbox.edit(Delete { only_file, ..delete("/b", false) }),
+        ErrorKind::Fenced,
+        "/b",
+    );
+    for to in ["/b", "/absent"] {
+        assert_refused(
+            sandbox.edit(Rename { only_file, ..rename("/a", to, true) }),
+            ErrorKind::Fenced,
+            to,
+        );
+    }
+    sandbox.edit(Rename { only_file, ..rename("/b", "/a", true) }).unwrap();
+    assert_eq!(sandbox.names("/"), ["a"]);
+}
+
+#[test]
+fn a_rewrite_counts_against_a_quota_at_its_files_replication() {
+    let mut sandbox = Sandbox::default();
+    let file = sandbox.write("/a/f", &[5]);
+    let space = Some(Quota { limit: Some(sandbox.totals("/a").replicated_length + 1) });
+    sandbox.edit(SetQuota { path: "/a".into(), names: None, space }).unwrap();
+    let draft =
+        sandbox.open(Create { replication: 1, block_size: 6, ..draft_of(&sandbox, file) }).unwrap();
+    let block = sandbox.add_block(draft, None, 6).unwrap();
+    assert_refused(sandbox.complete(draft, Some(block)), ErrorKind::SpaceQuotaExceeded, "/a");
 }
