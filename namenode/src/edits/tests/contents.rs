@@ -125,7 +125,7 @@ fn a_delete_or_a_rename_that_names_its_file_spares_any_other() {
 fn a_rewrite_counts_against_a_quota_at_its_files_replication() {
     let mut sandbox = Sandbox::default();
     let file = sandbox.write("/a/f", &[5]);
-    let space = Some(Quota { limit: Some(sandbox.totals("/a").replicated_length + 1) });
+    let space = Some(Quota { limit: Some(sandbox.totals("/a").space + 1) });
     sandbox.edit(SetQuota { path: "/a".into(), names: None, space }).unwrap();
     let draft =
         sandbox.open(Create { replication: 1, block_size: 6, ..draft_of(&sandbox, file) }).unwrap();
