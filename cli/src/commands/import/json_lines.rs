@@ -69,11 +69,11 @@ fn describe(place: &str, line: &str, cause: &serde_json::Error) -> anyhow::Error
     let message = cause.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
     let fix = match line.trim_start() {
-        array if array.starts_with('[') => "; for an array of objects, use `jq -c '.[]'`",
-        "{" => "; to put each object on one line, use `jq -c .`",
-        _ => "",
+        array if array.starts_with('[') => "for an array of objects, use `jq -c '.[]'`".into(),
+        "{" => "to put each object on one line, use `jq -c .`".into(),
+        _ => format!("it stops at \"{:.20}\"", &line[line.floor_char_boundary(cause.column().saturating_sub(1))..]),
     };
-    anyhow!("{place} is not a JSON object: {message}{fix}")
+    anyhow!("{place} is not a JSON object: {message}; {fix}")
 }
 
 /// Unlike a map, it keeps the order, and a name that is repeated.

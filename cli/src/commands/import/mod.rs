@@ -37,7 +37,7 @@ pub struct ImportArgs {
     key: String,
     #[command(flatten)]
     rules: RuleArgs,
-    /// [default: what the file's first bytes show]
+    /// [default: what the file's name or first bytes show]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// The file's encoding, such as windows-1252, utf-16 or shift_jis [default: utf-8]
@@ -66,7 +66,9 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
     let table = client.table(&table);
     let families = table.schema().await?.families().iter().map(|it| it.name().into()).collect();
     let mut rules = Rules::new(rules, table.name(), families)?;
-    let input = Input::open(&file)?;
+    // Text of any kind may be called .csv, so only the other endings are believed.
+    let named = Format::of_name(&file).filter(|it| matches!(it, Format::Jsonl | Format::Parquet));
+    let (input, format) = (Input::open(&file)?, format.or(named));
     let (name, mut writer, runtime) = (input.name.clone(), table.writer(), Handle::current());
 
     // Every row before the first bad one is handed over.
