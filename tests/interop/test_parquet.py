@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from subprocess import CalledProcessError
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,6 +27,7 @@ COLUMNS = {
         "2024-01-02T00:00:00Z",
     ),
     "list": (pa.array([[1, None], None]), "[1,null]"),
+    "floats": (pa.array([[1.0, float("nan"), float("-inf")], None]), '[1.0,"NaN","-inf"]'),
     "struct": (pa.array([{"a": "x", "b": None}, None]), '{"a":"x","b":null}'),
     "map": (pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())), '{"k":1}'),
 }
@@ -54,6 +56,16 @@ def test_sparks_old_timestamps_reach_the_year_9999(cluster, table_name, tmp_path
     text = end.isoformat()
     cells = {"f:at": text, "f:both": f'{{"n":1,"at":["{text}"]}}'}
     assert imported(cluster, table_name, tmp_path / "in") == {"1": cells}
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_time_that_has_no_spelling_is_refused(cluster, table_name, tmp_path, capfd, is_nested):
+    times = pa.array([2**63 - 1], pa.timestamp("ms"))
+    column = pa.ListArray.from_arrays([0, 1], times) if is_nested else times
+    pq.write_table(pa.table({"id": [1], "when": column}), tmp_path / "in")
+    with pytest.raises(CalledProcessError):
+        imported(cluster, table_name, tmp_path / "in")
+    assert "when: Cast error" in capfd.readouterr().err
 
 
 def test_an_export_is_read(cluster, table_name, tmp_path):

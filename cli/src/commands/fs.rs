@@ -324,7 +324,9 @@ async fn remove(
         let moved = fs.move_to_trash(path).await;
         let moved = moved.map_err(|cause| anyhow!("{cause}; --skip-trash deletes for good"))?;
         if let Some(place) = moved {
-            return Ok(writeln!(out, "moved to {}", escaped(&place))?);
+            // A closed pipe must not end the deleting early. Other failures show at the last flush.
+            let _ = writeln!(out, "moved to {}", escaped(&place));
+            return Ok(());
         }
     }
     Ok(if recursive { fs.remove_all(path).await } else { fs.remove(path).await }?)

@@ -1,12 +1,13 @@
 //! This machine's files, as commands read and write them.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::fs::{OFlags, fcntl_getfl, fstat};
 use tempfile::TempPath;
 
 /// Stands for standard input or output.
@@ -26,6 +27,7 @@ impl Input {
         let unreadable = || format!("cannot read {name}");
         let file = if path == STDIO { duplicate(io::stdin()) } else { File::open(path) };
         let file = file.with_context(unreadable)?;
+        ensure!(!fcntl_getfl(&file)?.contains(OFlags::WRONLY), "{name} is not open for reading");
         let metadata = file.metadata().with_context(unreadable)?;
         ensure!(!metadata.is_dir(), "{name} is a directory");
         Ok(Self { file, name, length: metadata.is_file().then_some(metadata.len()) })
@@ -58,6 +60,7 @@ impl Draft {
         match path.metadata() {
             // The standard library's handle would search all the bytes for line ends.
             _ if path == STDIO => direct(duplicate(io::stdout())),
+            Ok(it) if is_standard_output(&it) => direct(duplicate(io::stdout())),
             Ok(it) if !it.is_file() && !it.is_dir() => {
                 direct(File::options().write(true).open(path))
             }
@@ -98,6 +101,11 @@ impl Draft {
             if replace { temporary.persist(target) } else { temporary.persist_noclobber(target) };
         kept.map_err(|failure| anyhow!("cannot write {}: {}", self.name, failure.error))
     }
+}
+
+/// As /dev/stdout is, even when that leads to a file.
+fn is_standard_output(file: &Metadata) -> bool {
+    fstat(io::stdout()).is_ok_and(|output| (output.st_dev, output.st_ino) == (file.dev(), file.ino()))
 }
 
 fn duplicate(stream: impl AsFd) -> io::Result<File> {

@@ -3,6 +3,7 @@
 
 mod completion;
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -18,6 +19,8 @@ use self::completion::Completion;
 use crate::commands::{self, output::note};
 
 const HISTORY_LINES: usize = 5000;
+/// Linux takes no longer argument.
+const MAX_COMMAND_BYTES: usize = 128 << 10;
 const OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "<", ">", ">>"];
 
 pub fn run(cluster: &str) -> Result<()> {
@@ -51,54 +54,73 @@ pub fn run(cluster: &str) -> Result<()> {
             note(&format!("the history is not saved: {cause}"));
             history = None;
         }
-        match run_line(cluster, &line, Stdio::inherit()) {
+        // What is pasted comes as one text.
+        match run_lines(cluster, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit())) {
             Ok(Outcome::Exit) => return Ok(()),
-            Ok(Outcome::Succeeded | Outcome::Failed) => {}
+            Ok(Outcome::Succeeded | Outcome::FailedAt(_)) => {}
             Err(error) => crate::report(&format!("{error:#}")),
         }
     }
 }
 
 fn run_script(cluster: &str) -> Result<()> {
-    for (number, line) in (1..).zip(io::stdin().lines()) {
-        let outcome =
-            line.map_err(Into::into).and_then(|line| run_line(cluster, &line, Stdio::null()));
-        match outcome.with_context(|| format!("line {number}"))? {
-            Outcome::Succeeded => {}
-            Outcome::Failed => bail!("stopped at line {number}"),
-            Outcome::Exit => break,
-        }
+    // An empty input would have `put -f -` empty a file, so commands get one that cannot be read.
+    let unreadable = || File::options().write(true).open("/dev/null").map(Stdio::from);
+    match run_lines(cluster, io::stdin().lines(), unreadable)? {
+        Outcome::FailedAt(number) => bail!("stopped at line {number}"),
+        Outcome::Succeeded | Outcome::Exit => Ok(()),
     }
-    Ok(())
 }
 
 enum Outcome {
     Succeeded,
-    Failed,
+    FailedAt(u64),
     Exit,
 }
 
-fn run_line(cluster: &str, line: &str, input: Stdio) -> Result<Outcome> {
-    let words = shlex::split(line).context("a quote is not closed")?;
-    let is_bare = |word: &&String| line.split_whitespace().any(|typed| typed == *word);
-    if let Some(operator) =
-        words.iter().filter(|word| OPERATORS.contains(&word.as_str())).find(is_bare)
-    {
-        bail!("{operator} has no meaning in this shell; quote it to use it as a word");
+/// A command goes on over the next line if a quote is open, or after a backslash.
+fn run_lines(
+    cluster: &str,
+    lines: impl Iterator<Item = io::Result<String>>,
+    input: fn() -> io::Result<Stdio>,
+) -> Result<Outcome> {
+    let mut typed = String::new();
+    for (number, line) in (1..).zip(lines) {
+        typed += &line.with_context(|| format!("cannot read line {number}"))?;
+        let Some(words) = words_of(&typed).with_context(|| format!("line {number}"))? else {
+            ensure!(typed.len() < MAX_COMMAND_BYTES, "line {number}: a quote is not closed");
+            typed.push('\n');
+            continue;
+        };
+        typed.clear();
+        let words = without_program(&words);
+        match words.first().map(String::as_str) {
+            None => continue,
+            Some("exit" | "quit") => return Ok(Outcome::Exit),
+            Some(name) => ensure!(name != "shell", "this is the shell"),
+        }
+        let mut command = Command::new(std::env::current_exe()?);
+        let status = command.args(words).env("BASALT_CLUSTER", cluster).stdin(input()?).status();
+        if !status.context("cannot run basalt")?.success() {
+            return Ok(Outcome::FailedAt(number));
+        }
     }
-    let words = without_program(&words);
-    match words.first().map(String::as_str) {
-        None => return Ok(Outcome::Succeeded),
-        Some("exit" | "quit") => return Ok(Outcome::Exit),
-        Some(name) => ensure!(name != "shell", "this is the shell"),
+    ensure!(typed.is_empty(), "a quote is not closed");
+    Ok(Outcome::Succeeded)
+}
+
+/// There are none if the command is not complete.
+fn words_of(typed: &str) -> Result<Option<Vec<String>>> {
+    let Some(mut words) = shlex::split(typed) else { return Ok(None) };
+    for word in &mut words {
+        let is_operator = OPERATORS.contains(&word.as_str()) && typed.split_whitespace().any(|bare| bare == word);
+        ensure!(!is_operator, "{word} has no meaning in this shell; quote it to use it as a word");
+        if word.starts_with("~/") && typed.contains(" ~/") {
+            let home = std::env::home_dir().and_then(|home| home.into_os_string().into_string().ok());
+            word.replace_range(..1, &home.context("~ stands for nothing, as HOME is not set")?);
+        }
     }
-    let mut command = Command::new(std::env::current_exe()?);
-    let status = command.args(words).env("BASALT_CLUSTER", cluster).stdin(input).status();
-    Ok(if status.context("cannot run basalt")?.success() {
-        Outcome::Succeeded
-    } else {
-        Outcome::Failed
-    })
+    Ok(Some(words))
 }
 
 /// Lets examples be pasted.

@@ -125,7 +125,7 @@ async fn an_export_is_safe_in_a_spreadsheet_and_spares_existing_files() {
     shell.ok("put t @a f:=sum=x f:n=-5 f:v==1+1").await;
     shell.ok("put t b f:+q=1").await;
     let output = shell.cli("export t - --key id".split(' ')).await;
-    assert!(output.stderr.starts_with("note: put ' before 3 fields"), "{}", output.stderr);
+    assert!(output.stderr.starts_with("note: put ' in 3 fields"), "{}", output.stderr);
     assert_eq!(output.text(), "id,f:,'+q,n,v\n'@a,sum=x,,-5,'=1+1\nb,,1,,\n");
     assert_eq!(
         shell.ok("export t - --raw --column f:v --column f:n").await,
@@ -139,6 +139,9 @@ async fn an_export_is_safe_in_a_spreadsheet_and_spares_existing_files() {
     assert_eq!(shell.ok("export t out.csv --limit 0").await, "exported 0 rows to out.csv\n");
     shell.fails("export t out.csv", "already exists").await;
     shell.fails("export absent out.csv -f", "absent").await;
+    let log = fs::File::options().append(true).open(shell.scratch().join("out.csv")).unwrap();
+    let mut appending = shell.command("export t /dev/stdout -f --limit 0 --key more".split(' '));
+    assert!(appending.stdout(log).status().await.unwrap().success());
     shell.fails("export t out.xlsx", "choose a --format").await;
-    assert_eq!(fs::read_to_string(shell.scratch().join("out.csv")).unwrap(), "row\n");
+    assert_eq!(fs::read_to_string(shell.scratch().join("out.csv")).unwrap(), "row\nmore\n");
 }

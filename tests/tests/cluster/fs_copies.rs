@@ -99,6 +99,7 @@ async fn patterns_match_as_in_a_shell_and_a_name_that_exists_wins() {
     }
     assert_eq!(shell.ok("fs cat /*/part-?").await, "/a/part-1 /a/part-é /b/part-1 ");
     assert_eq!(shell.ok("fs cat /[!b]/part-1 /odd/[x]").await, "/a/part-1 /odd/[x] ");
+    assert_eq!(shell.ok("fs cat /[^a]/part-1").await, "/b/part-1 ");
     assert_eq!(paths(&shell, "fs stat /?/ /a/.*").await, json!(["/a", "/b", "/a/.hidden"]));
     for (line, cause) in [
         ("rm /a/part-1 /c/*", "nothing matches /c/*"),

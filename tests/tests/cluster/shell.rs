@@ -240,5 +240,7 @@ async fn a_script_stops_at_its_first_failure() {
     assert_eq!(shell.ok("scan t").await, "a b\tf:q\t|\n");
     let piped = shell.cli_with_input(["shell"], b"scan t | head").await.error();
     assert!(piped.contains("| has no meaning"), "{piped}");
+    let emptied = shell.cli_with_input(["shell"], b"fs put - /file").await;
+    assert!(emptied.stderr.contains("standard input is not open for reading"), "{emptied:?}");
     assert!(shell.ok("completions bash").await.contains("--split-at"));
 }

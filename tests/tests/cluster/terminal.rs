@@ -79,6 +79,8 @@ async fn the_prompt_completes_names_and_remembers_lines() {
     shell.shows("the file's text").await;
     shell.at_prompt("get absent r\r").await;
     shell.shows("basalt: ").await;
+    shell.at_prompt("\x1b[200~put people 'a\nb' f:q=~/x\nscan people --json\x1b[201~\r").await;
+    shell.shows(r#"{"row":"a\nb","cells":{"f:q":"~/x"}}"#).await;
     shell.at_prompt("inc\tpe\tr f:n 700\r").await;
     shell.at_prompt("\x04").await;
     assert!(shell.program.wait().await.unwrap().success());

@@ -14,15 +14,20 @@ const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠
 pub struct Fields {
     pub is_raw: bool,
     escapes: bool,
-    guards: bool,
-    /// How many have had an apostrophe put before them.
+    /// What a spreadsheet may cut a field at, in spite of its quotes. None if fields are not guarded.
+    cuts: Option<&'static [char]>,
+    /// How many have had an apostrophe put in.
     pub guarded: u64,
 }
 
 impl Fields {
     pub fn new(format: Format, is_raw: bool, spelling: Spelling) -> Self {
-        let guards = matches!(format, Format::Csv | Format::Tsv) && !is_raw;
-        Self { is_raw, escapes: spelling.escapes, guards, guarded: 0 }
+        let cuts: Option<&[char]> = match format {
+            Format::Csv if !is_raw => Some(&[';', '\t', '\r', '\n']),
+            Format::Tsv if !is_raw => Some(&[';', ',', '\t', '\r', '\n']),
+            _ => None,
+        };
+        Self { is_raw, escapes: spelling.escapes, cuts, guarded: 0 }
     }
 
     pub fn bytes<'a>(&mut self, stored: &'a [u8]) -> Result<Cow<'a, [u8]>> {
@@ -36,25 +41,28 @@ impl Fields {
     }
 
     pub fn text<'a>(&mut self, stored: &'a [u8]) -> Result<Cow<'a, str>> {
-        if self.escapes {
-            let text = Plain(stored).to_string();
-            let first = text.chars().next().filter(|_| self.guards && is_formula(&text));
-            let (first, rest) = text.split_at(first.map_or(0, char::len_utf8));
-            return Ok(first
-                .bytes()
-                .map(|byte| format!(r"\x{byte:02x}"))
-                .chain([rest.into()])
-                .collect());
+        let text = match self.escapes {
+            true => Cow::Owned(Plain(stored).to_string()),
+            false => Cow::Borrowed(str::from_utf8(stored).ok().with_context(|| {
+                let start = Plain(&stored[..stored.len().min(20)]);
+                format!("{start} is not UTF-8 text; --escapes spells any bytes")
+            })?),
+        };
+        let Some(cuts) = self.cuts else { return Ok(text) };
+        let is_unsafe = |piece: &str| is_formula(piece.trim_end_matches(cuts));
+        if !text.split_inclusive(cuts).any(is_unsafe) {
+            return Ok(text);
         }
-        let text = str::from_utf8(stored).ok().with_context(|| {
-            let start = Plain(&stored[..stored.len().min(20)]);
-            format!("{start} is not UTF-8 text; --escapes spells any bytes")
-        })?;
-        if self.guards && is_formula(text) {
-            self.guarded += 1;
-            return Ok(format!("'{text}").into());
-        }
-        Ok(text.into())
+        self.guarded += u64::from(!self.escapes);
+        let guard = |piece: &str| match piece.chars().next().filter(|_| is_unsafe(piece)) {
+            Some(first) if self.escapes => {
+                let (first, rest) = piece.split_at(first.len_utf8());
+                first.bytes().map(|byte| format!(r"\x{byte:02x}")).chain([rest.into()]).collect()
+            }
+            Some(_) => format!("'{piece}"),
+            None => piece.into(),
+        };
+        Ok(text.split_inclusive(cuts).map(guard).collect())
     }
 }
 
@@ -63,7 +71,7 @@ fn is_formula(text: &str) -> bool {
     let is_number =
         || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
     let visible = text
-        .trim_start_matches(|it: char| it.is_whitespace() || it.is_control() || it == '\u{feff}');
+        .trim_start_matches(|it: char| it.is_whitespace() || it.is_control() || "\"\u{feff}".contains(it));
     visible.starts_with(FORMULA_STARTS) && !is_number()
 }
 
@@ -81,7 +89,7 @@ mod tests {
                 .into_owned()
         };
         for formula in
-            ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\t=A1", "\r\n-x", "＝1", "-inf"]
+            ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\"=A1", "＝1", "-inf"]
         {
             assert_eq!(spell(formula, Format::Csv, false, false), format!("'{formula}").as_bytes());
             assert_eq!(spell(formula, Format::Tsv, true, false), formula.as_bytes());
@@ -91,6 +99,8 @@ mod tests {
                 escaped.starts_with(br"\x") && unescape(&escaped).unwrap() == formula.as_bytes()
             );
         }
+        assert_eq!(spell("x;=1;-2\t@a\r\n+b,=c", Format::Csv, false, false), b"x;'=1;-2\t'@a\r\n'+b,=c");
+        assert_eq!(spell("a,=1", Format::Tsv, false, true), br"a,\x3d1");
         for plain in ["-5", "+1.5e-3", "007", "a=b", "", "'=1"] {
             assert_eq!(spell(plain, Format::Csv, false, false), plain.as_bytes());
         }

@@ -86,7 +86,7 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     if guarded > 0 {
         let fields = counted(guarded, "field");
         note(&format!(
-            "put ' before {fields} that a spreadsheet would take for a formula; --raw does not"
+            "put ' in {fields} that a spreadsheet would take for a formula; --raw does not"
         ));
     }
     if is_file {

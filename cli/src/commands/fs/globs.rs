@@ -65,7 +65,7 @@ async fn search(
 ) -> Result<()> {
     ensure!(!name.contains("**"), "** is not supported in patterns; use -r or -R for whole trees");
     let pattern =
-        Pattern::new(name).with_context(|| format!("{name} is neither a name nor a pattern"))?;
+        Pattern::new(&name.replace("[^", "[!")).with_context(|| format!("{name} is neither a name nor a pattern"))?;
     // A file would list as itself.
     if !exists(fs, directory, true).await? {
         return Ok(());

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
-use arrow_json::writer::{EncoderOptions, make_encoder};
+use arrow_json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow_schema::{ArrowError, DataType, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
@@ -30,7 +30,7 @@ pub fn read(file: File, key: &str, take: Take) -> Result<()> {
     let key = key::find_all(&names, key, "the file")?;
     ensure!(!names.contains(&""), "the file has a column with no name");
     let (progress, options) =
-        (progress_in_rows(Some(rows)), EncoderOptions::default().with_explicit_nulls(true));
+        (progress_in_rows(Some(rows)), EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsOutside)));
     let (mut values, mut number) = (vec![Vec::new(); names.len()], 0);
     for batch in batches {
         let batch: RecordBatch = batch.with_context(|| format!("after row {number}"))?;
@@ -120,10 +120,52 @@ fn speller<'a>(
             })
         }
         _ => {
-            let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+            let formatter = formatter(array)?;
             Box::new(move |row, out| {
                 formatter.value(row).try_to_string().map(|text| out.extend(text.bytes()))
             })
         }
     })
+}
+
+fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>, ArrowError> {
+    if matches!(array.data_type(), DataType::Interval(_)) {
+        return Err(ArrowError::CastError("intervals are refused, as their months would be lost".into()));
+    }
+    ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))
+}
+
+/// Spells nested floats and times as others are. Arrow's JSON would have null for NaN, and an error's
+/// text for a time that is out of range.
+#[derive(Debug)]
+struct AsOutside;
+
+struct Spelled(Vec<String>);
+
+impl EncoderFactory for AsOutside {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let is_float = array.data_type().is_floating();
+        if !is_float && !array.data_type().is_temporal() {
+            return Ok(None);
+        }
+        let formatter = formatter(array)?;
+        let json = |text: String| match is_float && text.ends_with(|last: char| last.is_ascii_digit()) {
+            true => text,
+            false => format!("\"{text}\""),
+        };
+        let spelled = (0..array.len()).map(|at| formatter.value(at).try_to_string().map(json));
+        let spelled = Spelled(spelled.collect::<Result<_, _>>()?);
+        Ok(Some(NullableEncoder::new(Box::new(spelled), array.nulls().cloned())))
+    }
+}
+
+impl Encoder for Spelled {
+    fn encode(&mut self, at: usize, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.0[at].as_bytes());
+    }
 }

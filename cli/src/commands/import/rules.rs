@@ -1,6 +1,7 @@
 //! How a file's row becomes a table's. It knows nothing of formats, or of the cluster.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use basalt_proto::table::{MAX_VALUE_BYTES, check_row_key};
@@ -8,7 +9,7 @@ use clap::Args;
 
 use super::Row;
 use crate::commands::arguments::Spelling;
-use crate::commands::text::{counted, unescape};
+use crate::commands::text::{Plain, counted, unescape};
 
 #[derive(Args, Default)]
 pub struct RuleArgs {
@@ -65,6 +66,7 @@ impl Rules {
         }
         let (key, mut cells) = (self.key(row)?, Vec::with_capacity(row.fields.len()));
         let RuleArgs { family, skip_empty, spelling, .. } = &self.arguments;
+        let mut is_renamed = false;
         // A key of one column is not also a cell.
         for (_, &(name, value)) in row.fields.iter().enumerate().filter(|(at, _)| row.key != [*at])
         {
@@ -82,17 +84,15 @@ impl Rules {
                 length <= MAX_VALUE_BYTES,
                 "{name} has {length} bytes, over the limit of {MAX_VALUE_BYTES}"
             );
-            // As `f:a` and `a` do. Of two equal names the reader has complained.
-            if qualifier.len() < name.len() && self.families.len() == 1 {
-                let is_twin = |(at, (other, value)): (_, &(&str, Option<_>))| {
-                    other.as_bytes() == &*qualifier
-                        && !other.contains(':')
-                        && value.is_some()
-                        && row.key != [at]
-                };
-                ensure!(!row.fields.iter().enumerate().any(is_twin), "two columns mean {name}");
-            }
+            is_renamed |= *qualifier != *name.as_bytes();
             cells.push(Cell { family, qualifier, value });
+        }
+        // As `f:a` and `a` may. Of two equal names the reader has complained.
+        if is_renamed {
+            let mut seen = HashSet::new();
+            if let Some(twin) = cells.iter().find(|cell| !seen.insert((cell.family, &cell.qualifier))) {
+                bail!("two columns mean {}:{}", twin.family, Plain(&twin.qualifier));
+            }
         }
         if cells.is_empty() {
             self.valueless.add(row.number);

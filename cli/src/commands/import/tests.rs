@@ -86,6 +86,7 @@ fn values_stay_as_typed() {
     let text = "id,v\n007, 1.50 \n#2,NA\n 3,\"say \"\"hi\"\"\r\nbye\"\n4,5'11\"\nid,x\n";
     let rows = ["007 v= 1.50 ", "#2 v=NA", " 3 v=say \"hi\"\r\nbye", "4 v=5'11\"", "id v=x"];
     assert_eq!(read(text, "id"), rows);
+    assert_eq!(read("#,Name\n1,name\n", "Name"), ["name #=1"]);
 }
 
 #[test]
@@ -209,6 +210,7 @@ fn a_bad_json_line_stops_it() {
         (r#"{"id":2,"v":1,"v":2}"#, "line 3 names two columns v"),
         (r#"{"id":2,"v":1,"f:v":2}"#, "line 3: two columns mean f:v"),
         (r#"{"id":"é","v":NaN}"#, r#"line 3 is not a JSON object: expected value; it stops at "NaN}""#),
+        (r#"{"id":2,"a:b":1,"f:a:b":2}"#, "line 3: two columns mean f:a:b"),
         ("7", "line 3 is not a JSON object"),
     ] {
         assert_stops(format!("{{\"id\":1,\"v\":1}}\n\n{line}\n"), "id", 1, cause);

@@ -88,7 +88,7 @@ impl Candidate {
             line: record.line,
             missing: parts.filter(|part| key::matching(&names, part).is_empty()).count(),
             filled: names.iter().filter(|name| !name.is_empty()).count(),
-            is_comment: record.text.starts_with('#'),
+            is_comment: record.text.starts_with('#') && names[0] != "#",
         }
     }
 
