@@ -105,7 +105,8 @@ impl Draft {
 
 /// As /dev/stdout is, even when that leads to a file.
 fn is_standard_output(file: &Metadata) -> bool {
-    fstat(io::stdout()).is_ok_and(|output| (output.st_dev, output.st_ino) == (file.dev(), file.ino()))
+    fstat(io::stdout())
+        .is_ok_and(|output| (output.st_dev, output.st_ino) == (file.dev(), file.ino()))
 }
 
 fn duplicate(stream: impl AsFd) -> io::Result<File> {

@@ -55,7 +55,8 @@ pub fn run(cluster: &str) -> Result<()> {
             history = None;
         }
         // What is pasted comes as one text.
-        match run_lines(cluster, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit())) {
+        match run_lines(cluster, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit()))
+        {
             Ok(Outcome::Exit) => return Ok(()),
             Ok(Outcome::Succeeded | Outcome::FailedAt(_)) => {}
             Err(error) => crate::report(&format!("{error:#}")),
@@ -113,10 +114,12 @@ fn run_lines(
 fn words_of(typed: &str) -> Result<Option<Vec<String>>> {
     let Some(mut words) = shlex::split(typed) else { return Ok(None) };
     for word in &mut words {
-        let is_operator = OPERATORS.contains(&word.as_str()) && typed.split_whitespace().any(|bare| bare == word);
+        let is_operator =
+            OPERATORS.contains(&word.as_str()) && typed.split_whitespace().any(|bare| bare == word);
         ensure!(!is_operator, "{word} has no meaning in this shell; quote it to use it as a word");
         if word.starts_with("~/") && typed.contains(" ~/") {
-            let home = std::env::home_dir().and_then(|home| home.into_os_string().into_string().ok());
+            let home =
+                std::env::home_dir().and_then(|home| home.into_os_string().into_string().ok());
             word.replace_range(..1, &home.context("~ stands for nothing, as HOME is not set")?);
         }
     }

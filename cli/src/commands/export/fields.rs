@@ -70,8 +70,9 @@ impl Fields {
 fn is_formula(text: &str) -> bool {
     let is_number =
         || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
-    let visible = text
-        .trim_start_matches(|it: char| it.is_whitespace() || it.is_control() || "\"\u{feff}".contains(it));
+    let visible = text.trim_start_matches(|it: char| {
+        it.is_whitespace() || it.is_control() || "\"\u{feff}".contains(it)
+    });
     visible.starts_with(FORMULA_STARTS) && !is_number()
 }
 
@@ -88,9 +89,7 @@ mod tests {
                 .unwrap()
                 .into_owned()
         };
-        for formula in
-            ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\"=A1", "＝1", "-inf"]
-        {
+        for formula in ["=1+1", "+1+1", "-2-3", "@SUM(A1)", " =A1", "\"=A1", "＝1", "-inf"] {
             assert_eq!(spell(formula, Format::Csv, false, false), format!("'{formula}").as_bytes());
             assert_eq!(spell(formula, Format::Tsv, true, false), formula.as_bytes());
             assert_eq!(spell(formula, Format::Jsonl, false, false), formula.as_bytes());
@@ -99,7 +98,10 @@ mod tests {
                 escaped.starts_with(br"\x") && unescape(&escaped).unwrap() == formula.as_bytes()
             );
         }
-        assert_eq!(spell("x;=1;-2\t@a\r\n+b,=c", Format::Csv, false, false), b"x;'=1;-2\t'@a\r\n'+b,=c");
+        assert_eq!(
+            spell("x;=1;-2\t@a\r\n+b,=c", Format::Csv, false, false),
+            b"x;'=1;-2\t'@a\r\n'+b,=c"
+        );
         assert_eq!(spell("a,=1", Format::Tsv, false, true), br"a,\x3d1");
         for plain in ["-5", "+1.5e-3", "007", "a=b", "", "'=1"] {
             assert_eq!(spell(plain, Format::Csv, false, false), plain.as_bytes());

@@ -64,8 +64,8 @@ async fn search(
     found: &mut Vec<String>,
 ) -> Result<()> {
     ensure!(!name.contains("**"), "** is not supported in patterns; use -r or -R for whole trees");
-    let pattern =
-        Pattern::new(&name.replace("[^", "[!")).with_context(|| format!("{name} is neither a name nor a pattern"))?;
+    let pattern = Pattern::new(&name.replace("[^", "[!"))
+        .with_context(|| format!("{name} is neither a name nor a pattern"))?;
     // A file would list as itself.
     if !exists(fs, directory, true).await? {
         return Ok(());

@@ -71,7 +71,10 @@ fn describe(place: &str, line: &str, cause: &serde_json::Error) -> anyhow::Error
     let fix = match line.trim_start() {
         array if array.starts_with('[') => "for an array of objects, use `jq -c '.[]'`".into(),
         "{" => "to put each object on one line, use `jq -c .`".into(),
-        _ => format!("it stops at \"{:.20}\"", &line[line.floor_char_boundary(cause.column().saturating_sub(1))..]),
+        _ => format!(
+            "it stops at \"{:.20}\"",
+            &line[line.floor_char_boundary(cause.column().saturating_sub(1))..]
+        ),
     };
     anyhow!("{place} is not a JSON object: {message}; {fix}")
 }

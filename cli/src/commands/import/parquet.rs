@@ -29,8 +29,12 @@ pub fn read(file: File, key: &str, take: Take) -> Result<()> {
     let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
     let key = key::find_all(&names, key, "the file")?;
     ensure!(!names.contains(&""), "the file has a column with no name");
-    let (progress, options) =
-        (progress_in_rows(Some(rows)), EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsOutside)));
+    let (progress, options) = (
+        progress_in_rows(Some(rows)),
+        EncoderOptions::default()
+            .with_explicit_nulls(true)
+            .with_encoder_factory(Arc::new(AsOutside)),
+    );
     let (mut values, mut number) = (vec![Vec::new(); names.len()], 0);
     for batch in batches {
         let batch: RecordBatch = batch.with_context(|| format!("after row {number}"))?;
@@ -130,7 +134,9 @@ fn speller<'a>(
 
 fn formatter(array: &dyn Array) -> Result<ArrayFormatter<'_>, ArrowError> {
     if matches!(array.data_type(), DataType::Interval(_)) {
-        return Err(ArrowError::CastError("intervals are refused, as their months would be lost".into()));
+        return Err(ArrowError::CastError(
+            "intervals are refused, as their months would be lost".into(),
+        ));
     }
     ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))
 }
@@ -154,10 +160,11 @@ impl EncoderFactory for AsOutside {
             return Ok(None);
         }
         let formatter = formatter(array)?;
-        let json = |text: String| match is_float && text.ends_with(|last: char| last.is_ascii_digit()) {
-            true => text,
-            false => format!("\"{text}\""),
-        };
+        let json =
+            |text: String| match is_float && text.ends_with(|last: char| last.is_ascii_digit()) {
+                true => text,
+                false => format!("\"{text}\""),
+            };
         let spelled = (0..array.len()).map(|at| formatter.value(at).try_to_string().map(json));
         let spelled = Spelled(spelled.collect::<Result<_, _>>()?);
         Ok(Some(NullableEncoder::new(Box::new(spelled), array.nulls().cloned())))

@@ -90,7 +90,9 @@ impl Rules {
         // As `f:a` and `a` may. Of two equal names the reader has complained.
         if is_renamed {
             let mut seen = HashSet::new();
-            if let Some(twin) = cells.iter().find(|cell| !seen.insert((cell.family, &cell.qualifier))) {
+            if let Some(twin) =
+                cells.iter().find(|cell| !seen.insert((cell.family, &cell.qualifier)))
+            {
                 bail!("two columns mean {}:{}", twin.family, Plain(&twin.qualifier));
             }
         }

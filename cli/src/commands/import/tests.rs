@@ -209,7 +209,10 @@ fn a_bad_json_line_stops_it() {
         (r#"{"id":2,"v":1}{"id":3,"v":1}"#, "line 3 is not a JSON object: trailing characters"),
         (r#"{"id":2,"v":1,"v":2}"#, "line 3 names two columns v"),
         (r#"{"id":2,"v":1,"f:v":2}"#, "line 3: two columns mean f:v"),
-        (r#"{"id":"é","v":NaN}"#, r#"line 3 is not a JSON object: expected value; it stops at "NaN}""#),
+        (
+            r#"{"id":"é","v":NaN}"#,
+            r#"line 3 is not a JSON object: expected value; it stops at "NaN}""#,
+        ),
         (r#"{"id":2,"a:b":1,"f:a:b":2}"#, "line 3: two columns mean f:a:b"),
         ("7", "line 3 is not a JSON object"),
     ] {
