@@ -7,9 +7,10 @@ use basalt_proto::datanode::DataNode;
 use basalt_proto::master::Master;
 use basalt_proto::namenode::NameNode;
 use basalt_proto::node::{Node, QuorumKind};
-use basalt_proto::rpc::{Header, Method, Protocol, Service, Session};
+use basalt_proto::rpc::{self, Header, Method, Protocol, Service, Session};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail, datanode};
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use crate::Client;
@@ -65,6 +66,12 @@ impl Client {
         members.call(Retry::new(self), method).await
     }
 
+    /// Makes one attempt at a call to the node at `address`.
+    #[doc(hidden)]
+    pub async fn ask_at<M: Method>(&self, address: &str, method: M) -> Result<M::Reply> {
+        rpc::call(&*self.shared.connections.to(address), Retry::new(self).header(), method).await
+    }
+
     /// Makes one attempt at a call to a data node.
     #[doc(hidden)]
     pub async fn ask_data_node<M: Method<Protocol = DataNode>>(
@@ -83,6 +90,7 @@ impl Client {
 pub(crate) struct Retry<'a> {
     shared: &'a Shared,
     user: &'a str,
+    origin: &'a Bytes,
     overrides_modes: bool,
     started: Instant,
     /// Unlike `started`, this counts time for which the machine was suspended.
@@ -100,6 +108,7 @@ impl<'a> Retry<'a> {
         Self {
             shared: &client.shared,
             user: client.user(),
+            origin: &client.origin,
             overrides_modes: client.overrides_modes,
             started: Instant::now(),
             started_wall: SystemTime::now(),
@@ -139,6 +148,7 @@ impl<'a> Retry<'a> {
             id,
             cluster,
             overrides_modes: self.overrides_modes,
+            origin: self.origin.clone(),
             ..Header::default()
         }
         .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))

@@ -1,15 +1,19 @@
 //! Finding a cluster, and the state that all calls to it share.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::{Cluster, Identify, Member, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW, Sessions};
+use basalt_proto::security::{Credentials, Dialer, check_user};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, bail, error};
-use futures::FutureExt;
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -19,13 +23,14 @@ use crate::table::RegionMaps;
 const DEFAULT_PORT: u16 = 7420;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_USER_BYTES: usize = 512;
 
 /// A connection to a cluster. Clones are cheap and share sockets and caches.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
     user: Arc<str>,
+    /// Where the user is, if a gateway calls for them.
+    pub(crate) origin: Bytes,
     timeout: Duration,
     /// The session of its one change, if another system's client has chosen that.
     pub(crate) nonce: Option<[u8; 16]>,
@@ -38,6 +43,7 @@ pub(crate) struct Shared {
     pub name: String,
     pub name_nodes: Members,
     pub masters: Members,
+    pub dialer: Dialer,
     pub connections: Connections,
     pub sessions: Sessions,
     pub regions: RegionMaps,
@@ -71,6 +77,18 @@ impl Client {
         Ok(Self { user: check_user(user)?, ..self.clone() })
     }
 
+    /// The same for a gateway, whose caller's address the logs should have.
+    #[doc(hidden)]
+    pub fn for_caller(&self, user: &str, origin: IpAddr) -> Result<Self> {
+        Ok(Self { origin: origin.to_string().into(), ..self.with_user(user)? })
+    }
+
+    /// The header of a call that this user makes to a server in this process.
+    #[doc(hidden)]
+    pub fn local_header(&self) -> Header {
+        Header { principal: self.user.to_string(), origin: self.origin.clone(), ..Header::default() }
+    }
+
     /// A handle for one change, which takes effect once among all the handles with this nonce.
     #[doc(hidden)]
     pub fn with_nonce(&self, nonce: Option<[u8; 16]>) -> Self {
@@ -102,15 +120,17 @@ impl Client {
         cluster: watch::Receiver<Cluster>,
         user: Arc<str>,
         local: &Member,
+        dialer: Dialer,
         timeout: Duration,
     ) -> Self {
         let id = cluster.borrow().id;
         let shared = Shared {
             cluster: id,
             name: format!("basalt-{:032x}", rand::random::<u128>()),
-            name_nodes: Members::new(QuorumKind::NameNode, cluster.clone(), &local.address),
-            masters: Members::new(QuorumKind::Master, cluster, &local.address),
-            connections: Connections::default(),
+            name_nodes: Members::new(QuorumKind::NameNode, &dialer, cluster.clone(), &local.address),
+            masters: Members::new(QuorumKind::Master, &dialer, cluster, &local.address),
+            connections: Connections::new(&dialer),
+            dialer,
             sessions: Sessions::default(),
             regions: RegionMaps::default(),
             block_pool: Default::default(),
@@ -120,7 +140,7 @@ impl Client {
             reports: Default::default(),
             lease: Default::default(),
         };
-        Self { shared: Arc::new(shared), user, timeout, nonce: None, overrides_modes: false }
+        Self { shared: Arc::new(shared), user, origin: Bytes::new(), timeout, nonce: None, overrides_modes: false }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -140,31 +160,48 @@ impl fmt::Debug for Client {
 }
 
 /// The client of a server on the node `me`, which keeps `cluster` up to date.
-pub fn node_client(cluster: watch::Receiver<Cluster>, me: &Member) -> Client {
-    Client::new(cluster, SYSTEM_PRINCIPAL.into(), me, DEFAULT_TIMEOUT)
+pub fn node_client(cluster: watch::Receiver<Cluster>, me: &Member, dialer: Dialer) -> Client {
+    Client::new(cluster, SYSTEM_PRINCIPAL.into(), me, dialer, DEFAULT_TIMEOUT)
 }
 
-/// The same, for a cluster whose members never change.
+/// The same, for a cluster that is not secure, and whose members never change.
 pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
-    node_client(watch::channel(cluster.clone()).1, &Member { id: local_node, ..Member::default() })
+    node_client(watch::channel(cluster.clone()).1, &Member { id: local_node, ..Member::default() }, Dialer::default())
 }
 
 /// Settings for a [`Client`].
 #[derive(Clone, Debug)]
 pub struct ClientBuilder {
     user: Option<String>,
+    credentials: Option<Credentials>,
     timeout: Duration,
     connect_timeout: Duration,
 }
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        Self { user: None, timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
+        Self { user: None, credentials: None, timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
     }
 }
 
 impl ClientBuilder {
-    /// The user to act as: this process's unless set. The cluster takes the client's word for it.
+    /// What a secure cluster needs. All connections are then encrypted, and the client acts as the
+    /// user whom they name.
+    ///
+    /// ```no_run
+    /// # async fn example() -> basalt_client::Result<()> {
+    /// use basalt_client::{Client, Credentials};
+    ///
+    /// let credentials = Credentials::from_file("alice.pem")?;
+    /// let client = Client::builder().credentials(credentials).connect("a,b,c").await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn credentials(self, credentials: Credentials) -> Self {
+        Self { credentials: Some(credentials), ..self }
+    }
+
+    /// The user to act as: unless set, that of the credentials, or else this process's. A secure
+    /// cluster lets only its superuser act as another. Any other takes the client's word.
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
     }
@@ -183,19 +220,23 @@ impl ClientBuilder {
     /// node of any role is enough: it names the others, and the client follows their changes.
     pub async fn connect(self, hosts: &str) -> Result<Client> {
         let timeout = check_timeout(self.timeout)?;
+        let proven = self.credentials.as_ref().map(|credentials| credentials.user().to_owned());
+        let dialer = Dialer::new(self.credentials);
+        let seed = |host: &str| Ok(Connection::new(&dialer, &rpc::with_port(host.trim(), DEFAULT_PORT)?));
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
-        let user = (self.user.map_or_else(whoami::username, Ok))
+        let user = (self.user.or(proven).map_or_else(whoami::username, Ok))
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
         let user = check_user(&user)?;
-        let attempts = seeds.iter().map(|seed| discover(seed, self.connect_timeout).boxed());
-        let found = futures::future::select_ok(attempts).await.map(|(cluster, _)| cluster);
-        let cluster = found.map_err(|cause| {
-            error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}")
+        let cluster = discover_any(&seeds, self.connect_timeout).await.map_err(|cause| {
+            match cause.is_transient() {
+                true => error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"),
+                false => cause,
+            }
         })?;
         let (updates, cluster) = watch::channel(cluster);
         let seeds = seeds.iter().map(|seed| seed.address().to_owned()).collect();
-        tokio::spawn(members::follow(updates, seeds));
-        Ok(Client::new(cluster, user, &Member::default(), timeout))
+        tokio::spawn(members::follow(updates, seeds, dialer.clone()));
+        Ok(Client::new(cluster, user, &Member::default(), dialer, timeout))
     }
 }
 
@@ -206,26 +247,18 @@ fn check_timeout(timeout: Duration) -> Result<Duration> {
     Ok(timeout)
 }
 
-fn check_user(user: &str) -> Result<Arc<str>> {
-    if user.is_empty() || user.len() > MAX_USER_BYTES {
-        bail!(InvalidArgument, "a user's name must have from 1 to {MAX_USER_BYTES} bytes");
+/// Of the seeds' failures, a refusal says more than a silence.
+async fn discover_any(seeds: &[Connection], patience: Duration) -> Result<Cluster> {
+    let mut attempts: FuturesUnordered<_> = seeds.iter().map(|it| discover(it, patience)).collect();
+    let mut failure = error!(Unavailable, "no host is named");
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            Ok(cluster) => return Ok(cluster),
+            Err(cause) if failure.is_transient() => failure = cause,
+            Err(_) => {}
+        }
     }
-    // It is also the name of a home directory.
-    if user.contains(|c: char| c == '/' || c.is_control()) {
-        bail!(
-            InvalidArgument,
-            "{user:?} is not a user's name: it has a slash or a control character"
-        );
-    }
-    if user == SYSTEM_PRINCIPAL {
-        bail!(PermissionDenied, "the name {SYSTEM_PRINCIPAL} is reserved for Basalt's own servers");
-    }
-    Ok(user.into())
-}
-
-fn seed(host: &str) -> Result<Connection> {
-    let address = rpc::with_port(host.trim(), DEFAULT_PORT)?;
-    Ok(Connection::new(&address))
+    Err(failure)
 }
 
 async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
@@ -238,7 +271,7 @@ async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
             Ok(None) => error!(Unavailable, "{} is waiting for its peers", seed.address()),
             Err(failure) => failure,
         };
-        if started.elapsed() >= patience {
+        if started.elapsed() >= patience || !failure.is_transient() {
             return Err(failure);
         }
         backoff.pause().await;

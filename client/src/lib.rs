@@ -37,9 +37,11 @@ mod calls;
 mod client;
 mod files;
 mod members;
+mod overview;
 mod status;
 mod table;
 
+pub use basalt_proto::security::Credentials;
 pub use basalt_proto::{Error, ErrorKind, Result};
 pub use client::{Client, ClientBuilder};
 pub use files::{
@@ -53,7 +55,7 @@ pub use status::{
 };
 pub use table::{
     Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family,
-    Filter, Mutation, Operator, Region, Row, Rows, Scan, ScanPart, Schema, Select, Snapshot, Table,
+    Filter, Grant, Mutation, Operator, Region, Rights, Row, Rows, Scan, ScanPart, Schema, Select, Snapshot, Table,
     TableOptions, TableWriter, ValueTest,
 };
 
@@ -62,5 +64,6 @@ pub use table::{
 pub mod internal {
     pub use crate::client::{node_client, system_client};
     pub use crate::files::Kept;
+    pub use crate::overview::{Activity, Calls, NodeView, Overview, Verdict};
     pub use crate::table::Wire;
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use basalt_proto::node::{Cluster, Identify, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Connections, Header, Method, Service};
+use basalt_proto::security::Dialer;
 use basalt_proto::{Error, ErrorKind, Result, error};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -24,6 +25,7 @@ const PASSED_OVER_FOR: Duration = Duration::from_secs(10);
 #[doc(hidden)]
 pub struct Members {
     quorum: QuorumKind,
+    dialer: Dialer,
     cluster: watch::Receiver<Cluster>,
     current: Mutex<Option<Arc<Connection>>>,
     /// When each of these addresses ignored a probe.
@@ -34,13 +36,14 @@ impl Members {
     /// Begins with the member at `local_address`, if there is one.
     pub(crate) fn new(
         quorum: QuorumKind,
+        dialer: &Dialer,
         cluster: watch::Receiver<Cluster>,
         local_address: &str,
     ) -> Self {
         let addresses = cluster.borrow().roster(quorum).addresses();
         let first = addresses.iter().find(|address| *address == local_address);
-        let first = first.or(addresses.first()).map(|address| Arc::new(Connection::new(address)));
-        Self { quorum, cluster, current: Mutex::new(first), silent: Mutex::default() }
+        let first = first.or(addresses.first()).map(|address| Arc::new(Connection::new(dialer, address)));
+        Self { quorum, dialer: dialer.clone(), cluster, current: Mutex::new(first), silent: Mutex::default() }
     }
 
     pub(crate) async fn call<M: Method>(
@@ -100,11 +103,11 @@ impl Members {
         if let Some(next) = successor(failed.address(), &addresses, |it| silent.contains_key(it))
             && current.as_ref().is_some_and(|current| Arc::ptr_eq(current, failed))
         {
-            *current = Some(Arc::new(Connection::new(next)));
+            *current = Some(Arc::new(Connection::new(&self.dialer, next)));
         }
     }
 
-    fn addresses(&self) -> Vec<String> {
+    pub(crate) fn addresses(&self) -> Vec<String> {
         self.cluster.borrow().roster(self.quorum).addresses()
     }
 }
@@ -120,8 +123,8 @@ fn successor<'a>(
 }
 
 /// Keeps `cluster` up to date for as long as anything reads it.
-pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>) {
-    let connections = Connections::default();
+pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>, dialer: Dialer) {
+    let connections = Connections::new(&dialer);
     let listen = async {
         loop {
             let known = cluster.borrow().clone();

@@ -95,3 +95,11 @@ pub fn take_message<M: Message + Default>(frame: &mut Bytes) -> Result<M, String
 pub fn closed<E>(_: E) -> io::Error {
     io::ErrorKind::BrokenPipe.into()
 }
+
+/// `alice` for the Kerberos-style names `alice@REALM` and `alice/host@REALM`.
+pub fn short_name(name: &str) -> &str {
+    match name.split_once('@') {
+        Some((local, _)) => local.split_once('/').map_or(local, |(user, _)| user),
+        None => name,
+    }
+}

@@ -19,6 +19,7 @@ pub use config::Config;
 pub use machine::{Edit, LEAP, MemoryState, StateMachine, View, Visitor};
 use openraft::BasicNode;
 pub use quorum::{Quorum, Seat};
+pub use state::Frozen;
 pub use survivor::Survivor;
 pub use transport::Transport;
 

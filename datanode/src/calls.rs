@@ -5,6 +5,7 @@ use std::sync::Arc;
 use basalt_proto::block::Block;
 use basalt_proto::datanode::{GetVisibleLength, Held, Op, Reply, VisibleLength};
 use basalt_proto::rpc::Empty;
+use basalt_proto::security::BlockRight;
 use basalt_proto::{Result, error};
 
 use crate::pace::Halt;
@@ -22,7 +23,12 @@ pub struct Parts {
 impl Parts {
     /// Does not block.
     pub fn visible_length(&self, get: &GetVisibleLength) -> Result<Reply> {
-        Ok(Reply::of(VisibleLength { length: self.store.visible_length(named(get.block)?)? }))
+        let block = named(get.block)?;
+        // Clients ask for block 0, which does not exist, to see whether the node answers.
+        if block.id != 0 {
+            self.server.gate.check_block(&get.token, BlockRight::Read, block.id)?;
+        }
+        Ok(Reply::of(VisibleLength { length: self.store.visible_length(block)? }))
     }
 
     /// Blocks, and sees the work through even if the caller has given up.

@@ -8,6 +8,7 @@ use basalt_proto::block::{Block, DataNodeInfo};
 use basalt_proto::namenode::{Heartbeat, Orders};
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::security::Dialer;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,6 +26,7 @@ const CHUNK: usize = 10_000;
 /// What the reporters to all name nodes share.
 pub struct Reporting {
     pub cluster: u64,
+    pub dialer: Dialer,
     pub node: DataNodeInfo,
     pub store: Arc<Store>,
     pub deletions: mpsc::Sender<Vec<Block>>,
@@ -68,7 +70,7 @@ enum Report {
 
 impl Reporter {
     fn new(shared: Arc<Reporting>, address: &str) -> Self {
-        let (connection, feed) = (Connection::new(address), shared.store.subscribe());
+        let (connection, feed) = (Connection::new(&shared.dialer, address), shared.store.subscribe());
         Self { shared, connection, feed, report: Report::Due }
     }
 

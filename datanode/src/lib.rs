@@ -11,14 +11,18 @@ mod store;
 mod transfer;
 mod upkeep;
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode::{self, Op, Reply, Request};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::namenode::Usage;
 use basalt_proto::node::Member;
+use basalt_proto::security::Gate;
 use basalt_proto::rpc::{self, Header, Service};
 use basalt_proto::{Result, bail};
 use tokio::net::TcpListener;
@@ -44,11 +48,21 @@ pub struct Options {
     /// The data node's own. It holds the replicas too, unless [`Config::disks`] says otherwise.
     pub dir: PathBuf,
     pub name_nodes: Vec<Member>,
-    /// Bound to the address that clients are to be given.
+    pub gate: Gate,
     pub transfer: TcpListener,
+    /// Where clients reach that port, if not where it is bound.
+    pub advertised: Option<IpAddr>,
     /// The ports on which this machine serves Hadoop RPC for the data node, and HTTP; 0 if it does not.
     pub rpc_port: u16,
     pub http_port: u16,
+}
+
+/// Of the block-transfer port. The bytes are counted from the start.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    pub connections: usize,
 }
 
 pub struct DataNode {
@@ -63,12 +77,14 @@ impl DataNode {
     /// Finds the replicas on the disks and starts serving, whether or not a name node is up.
     pub async fn start(config: Config, options: Options) -> Result<Arc<Self>> {
         config.check()?;
-        let Options { cluster, me, dir, name_nodes, transfer, rpc_port, http_port } = options;
+        let Options { cluster, me, dir, name_nodes, gate, transfer, advertised, rpc_port, http_port } = options;
+        let dialer = gate.dialer();
         let store = Arc::new(open_store(&config, me.id, dir).await?);
         let server =
-            Arc::new(transfer::Server::new(cluster, store.clone(), config.max_connections));
+            Arc::new(transfer::Server::new(cluster, gate, store.clone(), config.max_connections));
 
-        let transfer_address = transfer.local_addr()?.to_string();
+        let bound = transfer.local_addr()?;
+        let transfer_address = SocketAddr::new(advertised.unwrap_or(bound.ip()), bound.port()).to_string();
         let node = DataNodeInfo {
             id: me.id,
             address: me.address,
@@ -80,7 +96,7 @@ impl DataNode {
         let (deletions, doomed) = mpsc::channel(QUEUED_DELETION_ORDERS);
         let name_nodes = watch::Sender::new(name_nodes);
         let members = name_nodes.clone();
-        let reporting = Reporting { cluster, node, store: store.clone(), deletions, members };
+        let reporting = Reporting { cluster, dialer, node, store: store.clone(), deletions, members };
 
         let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
         tasks.spawn(stopping.clone().run_until_cancelled_owned(server.clone().listen(transfer)));
@@ -97,6 +113,20 @@ impl DataNode {
     /// For when the name nodes that it knows may all be gone, and so cannot name their successors.
     pub fn report_to(&self, name_nodes: Vec<Member>) {
         self.name_nodes.send_replace(name_nodes);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let server = &self.parts.server;
+        Traffic {
+            read_bytes: server.read_bytes.load(Relaxed),
+            written_bytes: server.written_bytes.load(Relaxed),
+            connections: server.connections(),
+        }
+    }
+
+    pub async fn usage(&self) -> Result<Usage> {
+        let store = self.parts.store.clone();
+        blocking(move || Ok(store.usage())).await
     }
 
     /// Breaks off transfers, and returns once nothing touches the disks any more.

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod leader;
+mod rights;
 mod service;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use basalt_client::Client;
 use basalt_consensus::{Quorum, Seat};
+use basalt_proto::rights::Warden;
 use basalt_proto::rpc::CallId;
 use basalt_proto::{Error, Result, bail};
 use prost::Message;
@@ -49,6 +51,7 @@ impl Config {
 
 pub struct Master {
     quorum: Quorum,
+    warden: Warden,
     /// Present while this member leads.
     leader: watch::Sender<Option<Arc<Leader>>>,
     failure: SetOnce<Error>,
@@ -56,10 +59,12 @@ pub struct Master {
 }
 
 impl Master {
-    pub async fn start(config: Config, seat: Seat, client: Client) -> Result<Arc<Self>> {
+    pub async fn start(config: Config, seat: Seat, client: Client, warden: Warden) -> Result<Arc<Self>> {
         config.check()?;
+        let dialer = seat.transport.gate().dialer();
         let master = Arc::new(Self {
             quorum: Quorum::open("master", seat, Catalog).await?,
+            warden,
             leader: watch::Sender::default(),
             failure: SetOnce::new(),
             stopping: CancellationToken::new(),
@@ -67,7 +72,7 @@ impl Master {
         let this = master.clone();
         tokio::spawn(async move {
             let lead = || async {
-                let cause = leader::lead(&config, &this.quorum, &client, &this.leader).await;
+                let cause = leader::lead(&config, &this.quorum, &client, &dialer, &this.leader).await;
                 let _ = this.failure.set(cause);
                 std::future::pending().await
             };

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use basalt_proto::master::{self, Health, Namespaces, Op, Reply, Request, Snapshot};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::Schema;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{Error, Result, bail, error};
 use tokio::time::timeout;
 
 use crate::catalog::{self, TableRecord, queries};
@@ -31,6 +31,7 @@ impl Master {
     async fn answer(&self, header: Header, op: Op) -> Result<Reply> {
         let (quorum, id) = (&self.quorum, || header.id.clone());
         let leader = self.leader().await?;
+        self.authorize(&header.principal, &op).await?;
         let commit =
             async |op: catalog::Op| propose::<Empty>(quorum, None, op).await.map(Reply::of);
         let change =
@@ -39,13 +40,15 @@ impl Master {
             let table: TableRecord = propose(quorum, id(), op).await?;
             leader.until(|topology| topology.has_removed(table.id())).await.map(done)
         };
+        let alter = async |op: catalog::Op| {
+            let table: TableRecord = propose(quorum, id(), op).await?;
+            leader.until(|topology| topology.has_applied_schema(&table)).await?;
+            Ok::<_, Error>(Reply::of(table.schema.unwrap_or_default()))
+        };
         Ok(match op {
             Op::CreateTable(create) => Reply::of(propose::<Schema>(quorum, id(), create).await?),
-            Op::AlterTable(alter) => {
-                let table: TableRecord = propose(quorum, id(), alter).await?;
-                leader.until(|topology| topology.has_applied_schema(&table)).await?;
-                Reply::of(table.schema.unwrap_or_default())
-            }
+            Op::AlterTable(change) => alter(change.into()).await?,
+            Op::ChangeGrant(change) => alter(change.into()).await?,
             Op::SetEnabled(set) => {
                 let table: TableRecord = propose(quorum, id(), set).await?;
                 leader
@@ -61,6 +64,13 @@ impl Master {
             }
             Op::CloneSnapshot(clone) => Reply::of(propose::<Schema>(quorum, id(), clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
+            Op::ExportSnapshot(export) => {
+                Reply::of(quorum.read(move |state| queries::export(state, &export.name)).await?)
+            }
+            Op::BeginImport(begin) => Reply::of(propose::<master::Import>(quorum, id(), begin).await?),
+            Op::AdoptFile(adopt) => leader.adopt(adopt).await.map(done)?,
+            Op::ImportSnapshot(import) => change(import.into()).await?,
+            Op::EndImport(end) => change(end.into()).await?,
             Op::CreateNamespace(create) => change(create.into()).await?,
             Op::AlterNamespace(alter) => change(alter.into()).await?,
             Op::DropNamespace(drop) => change(drop.into()).await?,

@@ -25,14 +25,13 @@ const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
 pub async fn run(
-    cluster: u64,
     journal: Journal,
     machine: Machine,
     repairer: Arc<Repairer>,
     config: Config,
 ) {
     let Machine { leases, data_nodes, garbage_queued } = machine;
-    let recoverer = Recoverer::new(cluster, journal.clone(), leases.clone(), data_nodes.clone());
+    let recoverer = Recoverer::new(journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {
         tokio::join!(
             recoverer.run(),

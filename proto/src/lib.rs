@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
 
+pub mod activity;
 mod cluster;
 mod error;
 pub mod filter;
@@ -10,7 +11,9 @@ pub mod java;
 pub mod layout;
 pub mod net;
 pub mod packed;
+pub mod rights;
 pub mod rpc;
+pub mod security;
 mod services;
 pub mod table;
 pub mod time;

@@ -15,6 +15,14 @@ macro_rules! protocol {
             type Reply = Reply;
         }
 
+        impl Op {
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$method(_) => stringify!($method),)+
+                }
+            }
+        }
+
         impl Reply {
             pub fn of(value: impl Into<Value>) -> Self {
                 Self { value: Some(value.into()) }
@@ -57,6 +65,7 @@ pub mod node {
         ListSeats -> Seats;
         AddSeat -> Step;
         RemoveSeat -> Step;
+        GetReport -> Report;
     });
 }
 
@@ -119,6 +128,7 @@ pub mod namenode {
         GetDefaults -> Defaults;
         Suspect -> Empty;
         Drain -> Empty;
+        ReadImage -> ImagePage;
     });
 }
 
@@ -159,6 +169,12 @@ pub mod master {
         CommitSplit -> Empty;
         Release -> Empty;
         Retire -> Empty;
+        ChangeGrant -> Schema;
+        ExportSnapshot -> Export;
+        BeginImport -> Import;
+        AdoptFile -> Empty;
+        ImportSnapshot -> Empty;
+        EndImport -> Empty;
     });
 }
 

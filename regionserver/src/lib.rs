@@ -22,6 +22,8 @@ use std::time::Duration;
 use basalt_client::Client;
 use basalt_proto::Result;
 use basalt_proto::master::Register;
+use basalt_proto::regionserver::RegionReport;
+use basalt_proto::rights::Warden;
 use basalt_proto::time::Backoff;
 pub use config::Config;
 pub use log::Frames;
@@ -38,21 +40,29 @@ const RETIRE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct RegionServer {
     current: RwLock<Option<Arc<Incarnation>>>,
+    warden: Warden,
     stopping: CancellationToken,
     life: TaskTracker,
 }
 
 impl RegionServer {
-    pub fn start(config: Config, me: Register, client: Client) -> Result<Arc<Self>> {
+    pub fn start(config: Config, me: Register, client: Client, warden: Warden) -> Result<Arc<Self>> {
         config.check()?;
         let server = Arc::new(Self {
             current: RwLock::default(),
+            warden,
             stopping: CancellationToken::new(),
             life: TaskTracker::new(),
         });
         server.life.spawn(server.clone().live(config, me, client));
         server.life.close();
         Ok(server)
+    }
+
+    /// Those that are open.
+    pub fn regions(&self) -> Vec<RegionReport> {
+        let server = self.current.read().clone();
+        server.iter().flat_map(|server| server.regions()).map(|region| region.report()).collect()
     }
 
     /// Hands the regions over and stops.

@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use basalt_proto::regionserver::{self, Op, Regions, Reply, Request};
+use basalt_proto::rights::{ADMIN, READ, WRITE};
+use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::{Result, bail, error};
 use futures::TryFutureExt;
@@ -29,7 +31,12 @@ impl RegionServer {
             server.host.calls.fetch_add(1, Ordering::Relaxed);
             server.tenure(request.region)?.region()
         };
-        match known(request.op)? {
+        let op = known(request.op)?;
+        if self.warden.enforces && let Some(rights) = rights_for(&op) {
+            let schema = server.tenure(request.region)?.region()?.schema.clone();
+            self.warden.require(&header.principal, rights, &schema).await?;
+        }
+        match op {
             Op::Get(get) => return served()?.get(get).await.map(Reply::of),
             Op::GetMany(gets) => return served()?.get_many(gets).await.map(Reply::of),
             Op::Mutate(mutate) => {
@@ -46,10 +53,7 @@ impl RegionServer {
                     .await
                     .map(Reply::of);
             }
-            Op::ListRegions(_) => {
-                let regions = server.regions().iter().map(|region| region.report()).collect();
-                return Ok(Reply::of(Regions { regions }));
-            }
+            Op::ListRegions(_) => return Ok(Reply::of(Regions { regions: self.regions() })),
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
             Op::Flush(_) => served()?.flush().and_then(|()| server.host.log.hold_lease()).await?,
@@ -60,5 +64,20 @@ impl RegionServer {
             Op::Split(split) => server.tenure(request.region)?.split(split.row).await?,
         }
         Ok(Reply::of(Empty {}))
+    }
+}
+
+fn rights_for(op: &Op) -> Option<u32> {
+    let reveals = |mutation: &Mutation| {
+        let builds = |change: &Change| matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
+        mutation.condition.is_some() || mutation.changes.iter().any(builds)
+    };
+    match op {
+        Op::Get(_) | Op::GetMany(_) | Op::Scan(_) => Some(READ),
+        Op::Mutate(mutate) if mutate.mutations.iter().any(reveals) => Some(READ | WRITE),
+        Op::Mutate(_) => Some(WRITE),
+        Op::Flush(_) | Op::Compact(_) | Op::Split(_) => Some(ADMIN),
+        // A scanner's id is known only to its user.
+        Op::ListRegions(_) | Op::CloseScanner(_) => None,
     }
 }

@@ -36,7 +36,7 @@ pub async fn run(scratch: &Path, trees: u64) -> Result<()> {
     node.start();
     let client =
         eventually("the name node answers", async || Client::connect(&node.host).await.ok()).await;
-    let connection = Connection::new(&rpc::with_port(&node.host, 7420)?);
+    let connection = Connection::new(&Default::default(), &rpc::with_port(&node.host, 7420)?);
     let identity = rpc::call(&connection, Header::default(), Identify {}).await?;
     let system = basalt_client::internal::system_client(&identity.cluster.unwrap_or_default(), 0);
     let stand_ins = StandIns::default();

@@ -68,7 +68,7 @@ impl Chain {
 
         let patience = if stage == Stage::Create { setup_timeout } else { resume_timeout };
         let setup = within(patience(nodes.len()).min(client.timeout()), async {
-            let mut link = Link::connect(&nodes[0].transfer_address).await?;
+            let mut link = Link::connect(client, &nodes[0].transfer_address).await?;
             let response: Response = link.ask(&request, 0).await?;
             Ok((link, response))
         });

@@ -25,7 +25,7 @@ pub(crate) async fn digest(
     access.block.length = located.block.map(|block| block.length);
     let options = Some(DigestOptions { kind: Some(kind.into()), stripe_bytes: None });
     let patience = DIGEST_PATIENCE.min(client.timeout() / 3);
-    let response = ask(node, Op::Digest, &DigestBlock { access, options }, patience).await?;
+    let response = ask(client, node, Op::Digest, &DigestBlock { access, options }, patience).await?;
     response.digest.ok_or_else(|| error!(Unavailable, "the reply has no checksum"))
 }
 
@@ -39,7 +39,7 @@ pub(crate) async fn transfer(
     let copy = async {
         let caller = Caller::new(client.shared.cluster, located, client.writer_name());
         let transfer = TransferBlock { caller, targets: vec![Target::new(target)?] };
-        ask(&ends[0], Op::Transfer, &transfer, client.timeout()).await.map(drop)
+        ask(client, &ends[0], Op::Transfer, &transfer, client.timeout()).await.map(drop)
     };
     tokio::select! {
         biased;
@@ -50,6 +50,7 @@ pub(crate) async fn transfer(
 }
 
 async fn ask(
+    client: &Client,
     node: &DataNodeInfo,
     op: Op,
     message: &impl Message,
@@ -59,7 +60,7 @@ async fn ask(
     op.put(message, &mut request);
     let asked = within(patience, async {
         let response: Response =
-            Link::connect(&node.transfer_address).await?.ask(&request, 0).await?;
+            Link::connect(client, &node.transfer_address).await?.ask(&request, 0).await?;
         response.check().map(|()| response)
     });
     asked.await.map_err(|cause| cause.context(format_args!("data node {}", node.transfer_address)))

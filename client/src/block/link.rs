@@ -3,30 +3,31 @@
 use std::io;
 use std::time::Duration;
 
+use basalt_proto::security::Socket;
 use basalt_proto::transfer::{PACKET_PREFIX_BYTES, message_span, packet_length};
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+
+use crate::Client;
 
 /// How far past a frame a read may go: enough for a short frame or the next one's length, and too
 /// little to be worth not copying.
 const LOOK_AHEAD: usize = 256;
 
 pub(super) struct Link {
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub inbox: Inbox,
 }
 
 impl Link {
-    pub async fn connect(address: &str) -> Result<Self> {
-        let socket = TcpStream::connect(address).await.map_err(broken)?;
-        socket.set_nodelay(true).map_err(broken)?;
-        Ok(Self::over(socket))
+    pub async fn connect(client: &Client, address: &str) -> Result<Self> {
+        let socket = client.shared.dialer.connect(address).await;
+        socket.map(Self::over).map_err(|cause| error!(Unavailable, "{cause}"))
     }
 
-    pub fn over(socket: TcpStream) -> Self {
+    pub fn over(socket: Socket) -> Self {
         Self { socket, inbox: Inbox::default() }
     }
 
@@ -37,6 +38,7 @@ impl Link {
         expected: usize,
     ) -> Result<M> {
         self.socket.write_all(request).await.map_err(broken)?;
+        self.socket.flush().await.map_err(broken)?;
         self.inbox.message(&mut self.socket, expected).await
     }
 }
@@ -68,7 +70,7 @@ impl Inbox {
     }
 
     /// The next packet, whole.
-    pub async fn packet(&mut self, socket: &mut TcpStream) -> Result<Bytes> {
+    pub async fn packet(&mut self, socket: &mut Socket) -> Result<Bytes> {
         loop {
             let length = match self.0.first_chunk() {
                 Some(prefix) => packet_length(*prefix)?,

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::block::{Block, LocatedBlock};
+use basalt_proto::security::halves;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, error};
 use bytes::{Buf, Bytes};
+use futures::future::Either;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
@@ -233,25 +235,34 @@ impl Pipeline {
     async fn step(&mut self) -> Result<(), Fault> {
         // A node that hangs but answers probes is blamed by the one above it, and the first by this.
         let patience = ack_timeout(self.located.nodes.len()).min(self.client.timeout());
-        let (mut incoming, mut outgoing) = self.link.socket.split();
+        let (mut incoming, mut outgoing) = halves(&mut self.link.socket);
         let slices: Vec<_> = self.unsent.iter().map(|piece| IoSlice::new(piece)).collect();
-        let failure = tokio::select! {
+        let send = async {
+            if slices.is_empty() {
+                // TLS may still hold the end of what it has taken.
+                outgoing.flush().await?;
+                return std::future::pending().await;
+            }
+            outgoing.write_vectored(&slices).await
+        };
+        let event = tokio::select! {
             biased;
-            ack = self.link.inbox.message::<Ack>(&mut incoming, 0) => match ack {
-                Ok(ack) => return self.acknowledge(&ack),
-                Err(failure) => failure,
-            },
-            sent = outgoing.write_vectored(&slices), if !slices.is_empty() => match sent {
-                Ok(sent) => {
-                    self.advance(sent);
-                    return Ok(());
-                }
-                Err(failure) => {
-                    self.hear_out().await?;
-                    broken(failure)
-                }
-            },
-            () = tokio::time::sleep_until(self.waiting_since + patience) => silent(patience),
+            ack = self.link.inbox.message::<Ack>(&mut incoming, 0) => Either::Left(ack),
+            sent = send => Either::Right(sent),
+            () = tokio::time::sleep_until(self.waiting_since + patience) => Either::Left(Err(silent(patience))),
+        };
+        drop((incoming, outgoing));
+        let failure = match event {
+            Either::Left(Ok(ack)) => return self.acknowledge(&ack),
+            Either::Left(Err(failure)) => failure,
+            Either::Right(Ok(sent)) => {
+                self.advance(sent);
+                return Ok(());
+            }
+            Either::Right(Err(failure)) => {
+                self.hear_out().await?;
+                broken(failure)
+            }
         };
         Err(Fault::at(&self.located.nodes[0], failure))
     }

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use basalt_proto::security::Socket;
 use basalt_proto::transfer::IDLE_TIMEOUT;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 
 const MAX_IDLE: usize = 64;
 /// Well short of when the data node hangs up.
@@ -17,20 +17,20 @@ pub(crate) struct Pool(Mutex<VecDeque<Idle>>);
 
 struct Idle {
     address: String,
-    socket: TcpStream,
+    socket: Socket,
     since: Instant,
 }
 
 impl Pool {
     /// The socket may have been closed at the other end.
-    pub(super) fn take(&self, address: &str) -> Option<TcpStream> {
+    pub(super) fn take(&self, address: &str) -> Option<Socket> {
         let mut idle = self.0.lock();
         while idle.pop_front_if(|oldest| oldest.since.elapsed() > LIFETIME).is_some() {}
         let newest = idle.iter().rposition(|idle| idle.address == address)?;
         idle.remove(newest).map(|idle| idle.socket)
     }
 
-    pub(super) fn put(&self, address: String, socket: TcpStream) {
+    pub(super) fn put(&self, address: String, socket: Socket) {
         let mut idle = self.0.lock();
         if idle.len() == MAX_IDLE {
             idle.pop_front();

@@ -118,7 +118,7 @@ async fn request(client: &Client, address: &str, read: &ReadBlock) -> Result<(Li
     {
         return Ok((link, response));
     }
-    let mut link = Link::connect(address).await?;
+    let mut link = Link::connect(client, address).await?;
     let response = link.ask(&bytes[outcome_length..], expected).await?;
     Ok((link, response))
 }

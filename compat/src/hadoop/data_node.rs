@@ -5,6 +5,7 @@ use std::sync::Arc;
 use basalt_proto::ErrorKind::NotFound;
 use basalt_proto::datanode::{self, DataNode, GetVisibleLength};
 use basalt_proto::rpc::{Header, Method, Service};
+use basalt_proto::security::BlockRight;
 
 use super::exception::{Exception, Outcome, class};
 use super::rpc::{Protocol, Request};
@@ -30,9 +31,11 @@ pub struct DataNodeCall<'a> {
 
 impl DataNodeCall<'_> {
     pub async fn get_replica_visible_length(&self, call: wire::Replica) -> Outcome<wire::Size> {
-        let Options { cluster, node, .. } = self.protocol.options;
-        let block = Some(convert::block_from(&call.block, cluster)?);
-        let request = GetVisibleLength { block, ..GetVisibleLength::default() }.into_request();
+        let Options { cluster, node, ref gate, .. } = self.protocol.options;
+        let block = convert::block_from(&call.block, cluster)?;
+        // Without SASL this call carries no token, and only trusted networks reach it.
+        let token = gate.grant_block(BlockRight::Read, block.id);
+        let request = GetVisibleLength { block: Some(block), token }.into_request();
         let request = datanode::Request { recipient: node, ..request };
         let header = Header { principal: self.user.to_owned(), cluster, ..Header::default() };
         let reply = self.protocol.service.serve(header, request).await;

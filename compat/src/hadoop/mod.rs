@@ -16,8 +16,9 @@ use std::sync::Arc;
 
 use basalt_proto::datanode::DataNode;
 use basalt_proto::namenode::NameNode;
+use basalt_proto::net::Listener;
 use basalt_proto::rpc::Service;
-use tokio::net::TcpListener;
+use basalt_proto::security::Gate;
 
 use self::data_node::{DataNodeCall, DataNodeProtocol};
 use self::name_node::{NameNodeCall, NameNodeProtocol};
@@ -28,18 +29,19 @@ mod wire {
 }
 
 /// Where a listener stands.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Options {
     pub cluster: u64,
     /// The id of this node.
     pub node: u64,
     /// The one user who may act in the name of others.
     pub superuser: String,
+    pub gate: Gate,
 }
 
 /// Serves HDFS's `ClientProtocol`. Dropping the future closes the listener and its connections.
 pub async fn serve_name_node(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     service: Arc<dyn Service<NameNode>>,
     options: Options,
 ) -> Infallible {
@@ -49,7 +51,7 @@ pub async fn serve_name_node(
 
 /// Serves HDFS's `ClientDatanodeProtocol`, likewise.
 pub async fn serve_data_node(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     service: Arc<dyn Service<DataNode>>,
     options: Options,
 ) -> Infallible {

@@ -2,15 +2,17 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use basalt_client::Client;
 use basalt_proto::hbase::cluster_id;
-use basalt_proto::net::{Intake, MAX_CONNECTIONS, Places, STALL, read_in_steps};
+use basalt_proto::net::{Intake, Listener, MAX_CONNECTIONS, Places, STALL, read_in_steps};
 use basalt_proto::rpc::Lane;
+use basalt_proto::security::ANONYMOUS;
 use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::TcpListener;
 use tokio::net::tcp::ReadHalf;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
@@ -55,11 +57,11 @@ impl Default for Budgets {
     }
 }
 
-pub async fn serve(listener: TcpListener, server: &Arc<Server>) -> Infallible {
-    let converse = |socket, _| {
+pub async fn serve(listener: Listener, server: &Arc<Server>) -> Infallible {
+    let converse = |socket, peer| {
         let server = server.clone();
-        net::multiplex(socket, CALLS_PER_CONNECTION, STALL, async |input, replies| {
-            Reader { server, input: BufReader::new(input), replies }.run().await
+        net::multiplex(socket, CALLS_PER_CONNECTION, STALL, async move |input, replies| {
+            Reader { server, peer, input: BufReader::new(input), replies }.run().await
         })
     };
     basalt_proto::net::serve(listener, "HBase RPC", &server.budgets.places, converse).await
@@ -89,6 +91,7 @@ fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
 
 struct Reader<'a> {
     server: Arc<Server>,
+    peer: IpAddr,
     input: BufReader<ReadHalf<'a>>,
     replies: mpsc::Sender<Reply>,
 }
@@ -106,13 +109,13 @@ impl Reader<'_> {
 
     async fn read_calls(&mut self) -> Result<(), End> {
         timeout(STALL, self.read_preamble()).await??;
-        let (service, has_codec) = timeout(STALL, self.read_greeting()).await??;
+        let (service, client, has_codec) = timeout(STALL, self.read_greeting()).await??;
         let lane = Lane::open();
         while !self.server.budgets.places.bear_with(self.input.fill_buf()).await??.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
-            let request = match Request::parse(frame, has_codec, server.budgets.unsent.clone()) {
+            let request = match Request::parse(frame, client.clone(), has_codec, server.budgets.unsent.clone()) {
                 Ok(request) => request,
                 Err(cause) => {
                     return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
@@ -153,8 +156,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Says which service is wanted, and whether cells travel in blocks.
-    async fn read_greeting(&mut self) -> Result<(ServiceName, bool), End> {
+    /// Says which service is wanted, by whom, and whether cells travel in blocks.
+    async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, bool), End> {
         let length = self.read_length(GREETING_BYTES).await?;
         let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
         let greeting = match Greeting::decode(frame) {
@@ -182,7 +185,11 @@ impl Reader<'_> {
         if greeting.cipher.is_some() {
             return refuse(class::FATAL, "Basalt does not support encrypted connections");
         }
-        Ok((ServiceName::parse(greeting.service_name())?, !codec.is_empty()))
+        let user = greeting.user.as_ref().map(|user| net::short_name(&user.effective));
+        let user = user.filter(|user| !user.is_empty()).unwrap_or(ANONYMOUS);
+        let client = self.server.options.client.for_caller(user, self.peer);
+        let client = client.map_err(|cause| Exception::new(class::FATAL, cause))?;
+        Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), !codec.is_empty()))
     }
 
     async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {

@@ -27,11 +27,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
+use basalt_proto::net::Listener;
 use basalt_proto::regionserver::{self, RegionServer};
-use basalt_proto::rpc::{Header, Method, Service};
+use basalt_proto::rpc::{Method, Service};
 use basalt_proto::time::now_ms;
 use basalt_proto::{Result, error};
-use tokio::net::TcpListener;
 
 use self::connection::Budgets;
 use self::exception::Outcome;
@@ -55,7 +55,7 @@ pub struct Options {
 }
 
 /// Dropping the future closes the listener and its connections.
-pub async fn serve(listener: TcpListener, options: Options) -> Infallible {
+pub async fn serve(listener: impl Into<Listener>, options: Options) -> Infallible {
     let server = Server {
         me: names::server_name(&options.address, now_ms() as u64),
         scanners: Leases::new(options.scanner_lease),
@@ -64,7 +64,7 @@ pub async fn serve(listener: TcpListener, options: Options) -> Infallible {
     };
     let server = Arc::new(server);
     tokio::select! {
-        never = connection::serve(listener, &server) => never,
+        never = connection::serve(listener.into(), &server) => never,
         never = server.scanners.keep_expiring() => never,
     }
 }
@@ -106,7 +106,7 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
 
     /// It gives up just before the caller does.
     fn client(&self) -> Result<Client> {
-        self.server.options.client.with_timeout(self.request.time_left()?)
+        self.request.client.with_timeout(self.request.time_left()?)
     }
 
     /// Calls a region on this node.
@@ -117,7 +117,7 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
     ) -> Result<M::Reply> {
         let service = self.server.options.region_server.as_ref();
         let service = service.ok_or_else(|| error!(WrongRegion, "no region server runs here"))?;
-        let header = Header::default().with_timeout(self.request.time_left()?);
+        let header = self.request.client.local_header().with_timeout(self.request.time_left()?);
         let request = regionserver::Request { region, ..method.into_request() };
         M::from_reply(service.serve(header, request).await?)
     }

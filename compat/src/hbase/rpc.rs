@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use basalt_client::Client;
 use basalt_proto::rpc::RETRY_WINDOW;
 use basalt_proto::table::PackedRow;
 use basalt_proto::{Result, bail};
@@ -47,6 +48,8 @@ impl ServiceName {
 }
 
 pub struct Request {
+    /// It acts as the connection's user.
+    pub client: Arc<Client>,
     pub method: String,
     pub cells: Bytes,
     id: u32,
@@ -61,6 +64,7 @@ pub struct Request {
 impl Request {
     pub fn parse(
         mut frame: Bytes,
+        client: Arc<Client>,
         has_codec: bool,
         unsent: Arc<Semaphore>,
     ) -> Result<Self, String> {
@@ -81,6 +85,7 @@ impl Request {
             ms => Duration::from_millis(ms.into()).mul_f32(0.95).min(RETRY_WINDOW),
         };
         Ok(Self {
+            client,
             id: header.call_id(),
             method: header.method_name.unwrap_or_default(),
             cells: frame,

@@ -15,7 +15,7 @@ use basalt_proto::time::now_ms;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::meta::MAGIC;
@@ -57,7 +57,7 @@ const CONNECTED: i32 = 3;
 struct Tree(BTreeMap<String, Vec<u8>>);
 
 /// Names `address`, where HBase RPC is served, as the master and as the server of `hbase:meta`.
-pub async fn serve_zookeeper(listener: TcpListener, cluster: u64, address: String) -> Infallible {
+pub async fn serve_zookeeper(listener: impl Into<net::Listener>, cluster: u64, address: String) -> Infallible {
     let tree = Arc::new(Tree::new(cluster, &address));
     let intake = Intake::new(ARRIVING_BYTES);
     let converse = |socket, _| tree.clone().converse(socket, intake.clone());

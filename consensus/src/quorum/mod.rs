@@ -28,7 +28,7 @@ use self::proposals::Proposals;
 use self::startup::Promise;
 use crate::database::{Fault, blocking, stopped};
 use crate::log::Log;
-use crate::state::State;
+use crate::state::{Frozen, State};
 use crate::transport::Peers;
 use crate::{Config, Raft, Transport, View, Vote, wire};
 
@@ -118,6 +118,13 @@ impl Quorum {
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.0.state.read(read).await
+    }
+
+    /// A view like that of [`read`](Self::read), which lasts until it is dropped.
+    pub async fn freeze(&self) -> Result<Frozen> {
+        self.confirm_leadership().await?;
+        let state = self.0.state.clone();
+        blocking(move || Frozen::of(state)).await
     }
 
     /// The index of the last readable entry. It changes after each batch.

@@ -61,7 +61,8 @@ impl Quorum {
         let until = opened + seat.config.read_lease();
         let promise = followed.map(|to| Promise { to, until });
 
-        let peers = Peers::new(seat.cluster, name);
+        let dialer = seat.transport.gate().dialer();
+        let peers = Peers::new(seat.cluster, name, dialer.clone());
         let raft = Raft::new(seat.me.id, config, peers.clone(), log.clone(), applier).await;
         let raft = raft.map_err(|cause| {
             let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
@@ -81,7 +82,7 @@ impl Quorum {
             leader_heard: Mutex::new(opened),
             handed_over: Mutex::default(),
             peers,
-            connections: Default::default(),
+            connections: basalt_proto::rpc::Connections::new(&dialer),
             stopping: Default::default(),
         };
         let quorum = Self(Arc::new(inner));

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use basalt_proto::Result;
 use rocksdb::DB;
 
+use super::view::{MachineKeys, Reader};
 use super::{MAGIC, STAGING, State};
 use crate::database::{check_format, failed, sync_directory};
-use crate::{Snapshot, SnapshotMeta};
+use crate::{Snapshot, SnapshotMeta, View};
 
 /// The data of a snapshot.
 pub enum Image {
@@ -29,6 +30,26 @@ impl Image {
                 Ok(checkpoint)
             }),
         }
+    }
+}
+
+/// The state at one moment, for as long as a reader needs it. The member goes on meanwhile.
+pub struct Frozen {
+    db: DB,
+    _files: Checkpoint,
+}
+
+impl Frozen {
+    pub(crate) fn of(state: Arc<State>) -> Result<Self> {
+        let options = state.options.clone();
+        let files = Image::Live(state).into_checkpoint()?;
+        let db = DB::open_for_read_only(&options, files.path(), false).map_err(failed)?;
+        Ok(Self { db, _files: files })
+    }
+
+    /// It blocks.
+    pub fn read<T>(&self, read: impl FnOnce(&dyn View) -> T) -> T {
+        read(&MachineKeys(&Reader::pinned(&self.db)))
     }
 }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use applier::Applier;
 use basalt_proto::Result;
-pub use image::{Checkpoint, Image};
+pub use image::{Checkpoint, Frozen, Image};
 use openraft::StoredMembership;
 use prost::Message;
 use rocksdb::{

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use basalt_proto::rpc::MAX_MESSAGE_BYTES;
+use basalt_proto::security::Gate;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -31,24 +32,35 @@ const ANY_MEMBER: u64 = 0;
 
 /// The quorums behind one gRPC listener. They may come and go while it serves.
 #[derive(Clone, Default)]
-pub struct Transport(Arc<RwLock<HashMap<&'static str, Quorum>>>);
+pub struct Transport {
+    quorums: Arc<RwLock<HashMap<&'static str, Quorum>>>,
+    gate: Gate,
+}
 
 impl Transport {
+    pub fn new(gate: Gate) -> Self {
+        Self { quorums: Arc::default(), gate }
+    }
+
+    pub fn gate(&self) -> &Gate {
+        &self.gate
+    }
+
     pub fn grpc_service(&self) -> RaftServer<Self> {
         RaftServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES + 4 * BATCH_BYTES)
     }
 
     /// The member of this quorum that runs here, if one does.
     pub fn quorum(&self, name: &str) -> Option<Quorum> {
-        self.0.read().get(name).cloned()
+        self.quorums.read().get(name).cloned()
     }
 
     pub(crate) fn add(&self, name: &'static str, quorum: Quorum) {
-        self.0.write().insert(name, quorum);
+        self.quorums.write().insert(name, quorum);
     }
 
     pub(crate) fn remove(&self, name: &str) {
-        self.0.write().remove(name);
+        self.quorums.write().remove(name);
     }
 
     fn group(&self, envelope: Option<&Envelope>) -> Result<Quorum> {

@@ -1,11 +1,12 @@
 //! The sending end of Raft's messages.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use basalt_proto::net::STALL;
 use basalt_proto::node::Member;
-use basalt_proto::rpc::endpoint;
+use basalt_proto::rpc::channel;
+use basalt_proto::security::Dialer;
 use basalt_proto::{Error, ErrorKind, Result, error};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
@@ -50,12 +51,13 @@ enum Lane {
 pub struct Peers {
     cluster: u64,
     group: &'static str,
+    dialer: Dialer,
     channels: Arc<Mutex<HashMap<(String, Lane), Channel>>>,
 }
 
 impl Peers {
-    pub fn new(cluster: u64, group: &'static str) -> Self {
-        Self { cluster, group, channels: Arc::default() }
+    pub fn new(cluster: u64, group: &'static str, dialer: Dialer) -> Self {
+        Self { cluster, group, dialer, channels: Arc::default() }
     }
 
     /// Asks the member at `address`, which must lead, to seat `me`. True once that is done.
@@ -73,11 +75,11 @@ impl Peers {
     }
 
     fn peer(&self, recipient: u64, address: &str, lane: Lane) -> Peer {
-        let client = endpoint(address).map(|endpoint| {
-            let mut channels = self.channels.lock();
-            let channel = channels.entry((address.to_owned(), lane));
-            RaftClient::new(channel.or_insert_with(|| endpoint.connect_lazy()).clone())
-        });
+        let client = match self.channels.lock().entry((address.to_owned(), lane)) {
+            Entry::Occupied(open) => Ok(open.get().clone()),
+            Entry::Vacant(free) => channel(&self.dialer, address).map(|it| free.insert(it).clone()),
+        };
+        let client = client.map(RaftClient::new);
         let envelope = Envelope { cluster: self.cluster, group: self.group.to_owned(), recipient };
         Peer { client, envelope }
     }

@@ -65,7 +65,7 @@ impl Host {
         let me = Member { id, address: listener.local_addr().unwrap().to_string() };
         let (router, transport) = (Router::default(), Transport::default());
         let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
-        let server = rpc::serve(listener, routes);
+        let server = rpc::serve(listener, routes, Default::default());
         let config = Config { snapshot_interval: SNAPSHOT_INTERVAL, ..Config::default() };
         let seat = Seat { cluster: CLUSTER, me, roster: Roster::default(), dir, transport, config };
         Self { seat, running: None, router, _server: AbortOnDropHandle::new(tokio::spawn(server)) }
@@ -97,7 +97,7 @@ impl Host {
 
     /// Sends a call to this host, and says which member ran it.
     pub async fn call(&self, header: Header) -> Result<Member> {
-        let connection = rpc::Connection::new(&self.seat.me.address);
+        let connection = rpc::Connection::new(&Default::default(), &self.seat.me.address);
         Ok(rpc::call(&connection, header, Identify {}).await?.member.unwrap())
     }
 

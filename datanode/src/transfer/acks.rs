@@ -1,18 +1,16 @@
 //! A pipeline's acks. One goes up only when this node and all below it have stored the packet.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
-use std::net::TcpStream;
+use std::io::{self, IoSlice};
 use std::time::{Duration, Instant};
 
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags};
 
 use super::batch::Stored;
-use super::peer::{Peer, broken, poll, send, silent};
+use super::peer::{Peer, broken, poll, silent};
+use super::wire::Wire;
 use crate::store::OpenReplica;
 
 /// How many stored packets may await their acks from below.
@@ -20,13 +18,13 @@ const MAX_PENDING: usize = 1024;
 
 /// The way up.
 pub struct Acks<'a> {
-    upstream: &'a TcpStream,
+    upstream: &'a Wire,
     replica: &'a OpenReplica,
     unsent: Vec<u8>,
 }
 
 impl<'a> Acks<'a> {
-    pub fn new(upstream: &'a TcpStream, replica: &'a OpenReplica) -> Self {
+    pub fn new(upstream: &'a Wire, replica: &'a OpenReplica) -> Self {
         Self { upstream, replica, unsent: Vec::new() }
     }
 
@@ -38,7 +36,7 @@ impl<'a> Acks<'a> {
     }
 
     pub fn send(&mut self) -> Result<()> {
-        let sent = send(self.upstream, &self.unsent);
+        let sent = self.upstream.send(&self.unsent);
         self.unsent.clear();
         sent
     }
@@ -73,13 +71,12 @@ impl<'a> Relay<'a> {
 
     pub fn forward(&mut self, mut frames: &mut [IoSlice]) -> Result<()> {
         self.start_waiting();
-        let (socket, flags) = (self.downstream.socket, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
-        while !frames.is_empty() {
-            match rustix::net::sendmsg(socket, frames, &mut SendAncillaryBuffer::default(), flags) {
-                Ok(sent) => IoSlice::advance_slices(&mut frames, sent),
-                Err(Errno::AGAIN | Errno::INTR) => _ = self.wait(Some((socket, PollFlags::OUT)))?,
-                Err(cause) => return Err(self.hear_out(broken(cause.into()))),
+        let wire = self.downstream.wire;
+        while let Err(cause) = wire.send_without_waiting(&mut frames) {
+            if cause.kind() != io::ErrorKind::WouldBlock {
+                return Err(self.hear_out(broken(cause)));
             }
+            self.wait(Some((wire, PollFlags::OUT)))?;
         }
         Ok(())
     }
@@ -97,7 +94,7 @@ impl<'a> Relay<'a> {
                 let has_ack = self.downstream.has_input_within(Duration::ZERO);
                 return if has_ack == Ok(false) { Ok(()) } else { self.relay() };
             }
-            if self.wait(has_room.then_some((upstream.socket, PollFlags::IN)))? {
+            if self.wait(has_room.then_some((upstream.wire, PollFlags::IN)))? {
                 break;
             }
         }
@@ -134,7 +131,7 @@ impl<'a> Relay<'a> {
     }
 
     /// Waits for acks, which it relays, or for `other`. Says whether that is ready.
-    fn wait(&mut self, other: Option<(&TcpStream, PollFlags)>) -> Result<bool> {
+    fn wait(&mut self, other: Option<(&Wire, PollFlags)>) -> Result<bool> {
         let is_due = !self.pending.is_empty();
         let has_ack = is_due && self.downstream.has_buffered();
         let patience = match has_ack {
@@ -142,9 +139,9 @@ impl<'a> Relay<'a> {
             false => ack_timeout(self.nodes_below).saturating_sub(self.waiting_since.elapsed()),
         };
         let below =
-            (self.downstream.socket, if is_due { PollFlags::IN } else { PollFlags::empty() });
+            (self.downstream.wire, if is_due { PollFlags::IN } else { PollFlags::empty() });
         let mut sockets =
-            [below, other.unwrap_or(below)].map(|(socket, event)| PollFd::new(socket, event));
+            [below, other.unwrap_or(below)].map(|(wire, event)| PollFd::new(&wire.socket, event));
         poll(&mut sockets, patience).map_err(|cause| self.acks.blame(0, cause))?;
         let [has_news, is_ready] = sockets.map(|socket| !socket.revents().is_empty());
         if has_ack || is_due && has_news {

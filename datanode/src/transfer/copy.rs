@@ -10,15 +10,15 @@ use crate::store::Owner;
 
 pub fn serve_transfer(server: &Server, peer: &mut Peer) -> Result<()> {
     let pushed = peer.message().and_then(|transfer| push(server, transfer));
-    refuse(peer.socket, pushed)?;
-    send_message(peer.socket, &Response::default())
+    refuse(peer.wire, pushed)?;
+    send_message(peer.wire, &Response::default())
 }
 
 fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -> Result<()> {
     let [target] = &targets[..] else {
         bail!(InvalidArgument, "a replica is copied to one node, not to {}", targets.len());
     };
-    let block = caller.block(server.cluster)?;
+    let block = server.granted_to_write(&caller)?;
     let state = server.store.describe(block.id).map(|replica| replica.state());
     let reader = server.store.read(block, 0)?;
     let stage = match state {
@@ -28,9 +28,9 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
     caller.access.block.length = Some(reader.length());
     let checksum = reader.checksum().into();
     let write = WriteBlock { caller, stage: stage.into(), checksum, ..WriteBlock::default() };
-    let copied = server.dial(target, Op::Write, &write).and_then(|socket| {
-        let mut peer = Peer::new(&socket)?;
-        read::send_packets(&socket, &reader, 0..reader.length(), true, Vec::new())?;
+    let copied = server.dial(target, Op::Write, &write).and_then(|wire| {
+        let mut peer = Peer::new(&wire);
+        read::send_packets(server, &wire, &reader, 0..reader.length(), true, Vec::new())?;
         peer.set_patience(STALL_TIMEOUT)?;
         peer.message::<Response>()?.check()
     });
@@ -43,7 +43,7 @@ pub fn receive(server: &Server, peer: &mut Peer, write: &WriteBlock) -> Result<(
     let (Some(length), []) = (write.caller.access.block.length, &write.targets[..]) else {
         bail!(InvalidArgument, "a copy has a length and no pipeline");
     };
-    let (block, checksum) = (write.caller.block(server.cluster)?, write.checksum.try_into()?);
+    let (block, checksum) = (server.granted_to_write(&write.caller)?, write.checksum.try_into()?);
     let (mut copy, mut buffer) = (
         server.store.copy(Block { length, ..block }, checksum, Owner::of(&write.caller))?,
         Vec::new(),

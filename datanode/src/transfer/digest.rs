@@ -1,5 +1,6 @@
 //! Sums up a replica, or a prefix of one, from its stored checksums.
 
+use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
 use md5::{Digest as _, Md5};
@@ -13,8 +14,8 @@ pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
         let id = request.access.block.id;
         digest(server, request).inspect_err(|cause| server.store.suspect(id, cause))
     });
-    let digest = Some(refuse(peer.socket, digest)?);
-    send_message(peer.socket, &Response { digest, ..Response::default() })
+    let digest = Some(refuse(peer.wire, digest)?);
+    send_message(peer.wire, &Response { digest, ..Response::default() })
 }
 
 fn digest(server: &Server, DigestBlock { access, options }: DigestBlock) -> Result<Digest> {
@@ -22,7 +23,7 @@ fn digest(server: &Server, DigestBlock { access, options }: DigestBlock) -> Resu
     if options.stripe_bytes() != 0 {
         bail!(Unsupported, "striped checksums are not supported");
     }
-    let reader = server.store.read(access.block(server.cluster)?, access.block.length())?;
+    let reader = server.store.read(server.granted(&access, BlockRight::Read)?, access.block.length())?;
     let (length, checksum) = (access.block.length.unwrap_or(reader.length()), reader.checksum());
     let value = match options.kind.map_or(Ok(DigestKind::Md5), DigestKind::try_from) {
         Ok(DigestKind::Md5) => {

@@ -1,7 +1,7 @@
 //! Frames on a blocking socket.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use basalt_proto::net::Arrival;
@@ -9,6 +9,8 @@ use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
 use prost::Message;
 use rustix::event::{PollFd, PollFlags};
+
+use super::wire::Wire;
 
 /// How long a peer may stall in the middle of an operation. Writers send a heartbeat at least every
 /// 30 seconds.
@@ -18,22 +20,20 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// Reads from a socket, which others may write to.
 pub struct Peer<'a> {
-    pub socket: &'a TcpStream,
-    input: BufReader<&'a TcpStream>,
+    pub wire: &'a Wire,
+    input: BufReader<&'a Wire>,
     patience: Option<Duration>,
 }
 
 impl<'a> Peer<'a> {
-    pub fn new(socket: &'a TcpStream) -> Result<Self> {
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(STALL_TIMEOUT))?;
-        Ok(Self { socket, input: BufReader::new(socket), patience: None })
+    pub fn new(wire: &'a Wire) -> Self {
+        Self { wire, input: BufReader::new(wire), patience: None }
     }
 
     /// Bounds each wait for input from now on.
     pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
         if self.patience.replace(patience) != Some(patience) {
-            self.socket.set_read_timeout(Some(patience))?;
+            self.wire.socket.set_read_timeout(Some(patience))?;
         }
         Ok(())
     }
@@ -49,18 +49,18 @@ impl<'a> Peer<'a> {
     }
 
     pub fn has_buffered(&self) -> bool {
-        !self.input.buffer().is_empty()
+        !self.input.buffer().is_empty() || self.wire.has_buffered()
     }
 
     pub fn has_input_within(&self, patience: Duration) -> Result<bool> {
-        Ok(self.has_buffered() || poll(&mut [PollFd::new(self.socket, PollFlags::IN)], patience)?)
+        Ok(self.has_buffered() || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], patience)?)
     }
 
     /// Says no more, and discards input until the peer hangs up. Closing at once would reset the
     /// connection, and a writer that met the reset before the last ack would blame this node.
     pub fn linger(&mut self) {
         let started = Instant::now();
-        let _ = (self.socket.shutdown(Shutdown::Write), self.set_patience(LINGER));
+        let _ = (self.wire.socket.shutdown(Shutdown::Write), self.set_patience(LINGER));
         while started.elapsed() < LINGER && self.has_more() {
             self.input.consume(self.input.buffer().len());
         }
@@ -109,12 +109,8 @@ pub fn poll(sockets: &mut [PollFd], patience: Duration) -> Result<bool> {
     Ok(ready.map_err(|cause| broken(cause.into()))? > 0)
 }
 
-pub fn send(mut socket: &TcpStream, bytes: &[u8]) -> Result<()> {
-    socket.write_all(bytes).map_err(broken)
-}
-
-pub fn send_message(socket: &TcpStream, message: &impl Message) -> Result<()> {
-    send(socket, &message.encode_length_delimited_to_vec())
+pub fn send_message(wire: &Wire, message: &impl Message) -> Result<()> {
+    wire.send(&message.encode_length_delimited_to_vec())
 }
 
 pub fn broken(cause: io::Error) -> Error {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::{CopyReplica, SealReplica};
+use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytesize::ByteSize;
@@ -44,7 +45,7 @@ impl Repairs {
         let _slot = self.admit(block.id)?;
         let located = LocatedBlock {
             block: Some(block),
-            token: copy.token.clone(),
+            token: server.gate.grant_block(BlockRight::Read, block.id),
             nodes: copy.sources.clone(),
             ..LocatedBlock::default()
         };
@@ -92,7 +93,7 @@ pub fn catch_up(server: &Server, block: Block, seal: &SealReplica) -> Result<()>
     }
     let theirs = LocatedBlock {
         block: Some(Block { stamp: seal.source_stamp, ..block }),
-        token: seal.token.clone(),
+        token: server.gate.grant_block(BlockRight::Read, block.id),
         nodes: seal.sources.clone(),
         ..LocatedBlock::default()
     };
@@ -173,8 +174,8 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
         let caller = Caller::new(self.server.cluster, self.theirs, "");
         let (offset, length) = (self.reached, self.end - self.reached);
         let read = ReadBlock { caller, offset, length, send_checksums: None };
-        let socket = self.server.dial(&Target::new(source)?, Op::Read, &read)?;
-        let mut peer = Peer::new(&socket)?;
+        let wire = self.server.dial(&Target::new(source)?, Op::Read, &read)?;
+        let mut peer = Peer::new(&wire);
         peer.set_patience(SOURCE_PATIENCE)?;
         let response: Response = peer.message()?;
         response.check()?;

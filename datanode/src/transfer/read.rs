@@ -3,12 +3,15 @@
 use std::io;
 use std::net::TcpStream;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
+use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result};
 use rustix::net::SendFlags;
 
-use super::peer::{Peer, broken, send};
+use super::peer::{Peer, broken};
+use super::wire::Wire;
 use super::{Server, refuse};
 use crate::replica::Reader;
 
@@ -18,22 +21,23 @@ const COPIED_BYTES: usize = 64 << 10;
 pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
     let opened = peer.message().and_then(|read: ReadBlock| {
         let range = read.offset..read.offset.saturating_add(read.length);
-        let block = read.caller.block(server.cluster)?;
+        let block = server.granted(&read.caller.access, BlockRight::Read)?;
         Ok((block.id, server.store.read(block, range.end)?, range, read.send_checksums()))
     });
-    let (id, reader, range, with_sums) = refuse(peer.socket, opened)?;
+    let (id, reader, range, with_sums) = refuse(peer.wire, opened)?;
     let stored = reader.checksum();
     let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
     let offset = checksum.chunk_start(range.start);
     let (read_start, mut out) = (Some(ReadStart { checksum: checksum.into(), offset }), Vec::new());
     put_message(&Response { read_start, ..Response::default() }, &mut out);
-    send_packets(peer.socket, &reader, range, with_sums, out)
+    send_packets(server, peer.wire, &reader, range, with_sums, out)
         .inspect_err(|cause| server.store.suspect(id, cause))
 }
 
 /// Sends `out`, and then `range` in whole chunks, and then the packet that ends it.
 pub fn send_packets(
-    socket: &TcpStream,
+    server: &Server,
+    wire: &Wire,
     reader: &Reader,
     range: Range<u64>,
     with_sums: bool,
@@ -48,15 +52,20 @@ pub fn send_packets(
         Packet { sequence, offset, sums: &sums, ..Packet::default() }.put(span.length, &mut out);
         if out.len() + span.length <= COPIED_BYTES {
             reader.read_data(span, &mut out)?;
-        } else {
-            send_ahead(socket, &out)?;
+        } else if wire.is_encrypted() {
+            reader.read_data(span, &mut out)?;
+            wire.send(&out)?;
             out.clear();
-            reader.send_data(span, socket).map_err(blame)?;
+        } else {
+            send_ahead(&wire.socket, &out)?;
+            out.clear();
+            reader.send_data(span, &wire.socket).map_err(blame)?;
         }
+        server.read_bytes.fetch_add(span.length as u64, Relaxed);
         (sequence, offset) = (sequence + 1, span.end());
     }
     Packet { sequence, offset, last: true, ..Packet::default() }.put(0, &mut out);
-    send(socket, &out)
+    wire.send(&out)
 }
 
 /// `sendfile` fails alike for the socket and for the file.

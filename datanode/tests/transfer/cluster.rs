@@ -67,7 +67,7 @@ impl Cluster {
             (node.me.clone(), node.dir.path().into(), self.name_nodes.clone());
         self.name_node.0.lock().reported.remove(&id);
         let options =
-            Options { cluster: CLUSTER, me, dir, name_nodes, transfer, rpc_port: 1, http_port: 2 };
+            Options { cluster: CLUSTER, me, dir, name_nodes, gate: Default::default(), transfer, advertised: None, rpc_port: 1, http_port: 2 };
         let running = DataNode::start(self.config.clone(), options).await.unwrap();
         node.router.add::<datanode::DataNode>(running.clone());
         node.running = Some(running);
@@ -131,7 +131,7 @@ impl Cluster {
 async fn listen(id: u64) -> (Member, Router) {
     let (listener, router) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Router::default());
     let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service())));
+    tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service()), Default::default()));
     (Member { id, address }, router)
 }
 

@@ -84,7 +84,7 @@ impl Change<'_> {
     pub(super) fn condemn_orphans(&mut self, files: &[FileId]) -> Result<()> {
         let regions = queries::all_regions(self.state)?;
         let live: HashSet<_> =
-            regions.iter().filter_map(|region| Some(region.owner?.epoch)).collect();
+            regions.iter().filter_map(|region| Some(region.owner?.epoch)).chain([self.root.import_epoch]).collect();
         for &id in files {
             let ended = id.epoch <= self.root.last_epoch && !live.contains(&id.epoch);
             if ended && !queries::knows_file(self.state, id)? {

@@ -4,6 +4,8 @@
 //! region server commits is conditional on its epoch.
 
 mod files;
+mod grants;
+mod imports;
 mod keys;
 mod merges;
 mod names;
@@ -17,7 +19,7 @@ mod tables;
 mod tests;
 
 use basalt_consensus::{Edit, LEAP, StateMachine};
-use basalt_proto::master::{Claim, Intent};
+use basalt_proto::master::{Claim, Intent, RegionImage};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 pub use command::Op;
@@ -73,6 +75,10 @@ impl Change<'_> {
             Op::RestoreSnapshot(restore) => {
                 return Ok(self.restore(restore)?.encode_to_vec());
             }
+            Op::ChangeGrant(change) => return Ok(self.change_grant(change)?.encode_to_vec()),
+            Op::BeginImport(begin) => return Ok(self.begin_import(begin)?.encode_to_vec()),
+            Op::ImportSnapshot(import) => self.import(import.export.unwrap_or_default())?,
+            Op::EndImport(_) => self.root.import_epoch = 0,
             Op::Register(register) => return Ok(self.register(register)?.encode_to_vec()),
             Op::Found(Found { id }) if self.root.id == 0 => self.root.id = id,
             Op::Found(_) => {}

@@ -2,13 +2,13 @@
 
 use basalt_consensus::View;
 use basalt_proto::master::{
-    Claim, LocateRegions, Location, Locations, Namespace, RegionState, Snapshots, Tables,
+    Claim, Export, LocateRegions, Location, Locations, Namespace, RegionState, Snapshots, Tables,
 };
 use basalt_proto::table::{DEFAULT_NAMESPACE, FileId};
-use basalt_proto::{Result, bail};
+use basalt_proto::{Result, bail, error};
 
 use super::names::stored_name;
-use super::{Owner, RegionRecord, Root, ServerRecord, TableRecord, keys};
+use super::{Owner, RegionRecord, Root, ServerRecord, SnapshotRecord, TableRecord, keys};
 
 const TABLES_PER_PAGE: usize = 256;
 const LOCATIONS_PER_PAGE: usize = 128;
@@ -48,6 +48,19 @@ pub fn namespaces(state: &dyn View) -> Result<Vec<String>> {
         DEFAULT_NAMESPACE.into(),
     );
     Ok(names)
+}
+
+pub fn snapshot(state: &dyn View, name: &str) -> Result<SnapshotRecord> {
+    let record = keys::snapshot(name).get(state)?;
+    record.ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))
+}
+
+pub fn export(state: &dyn View, name: &str) -> Result<Export> {
+    let SnapshotRecord { snapshot, id, last_family } = self::snapshot(state, name)?;
+    let mut regions = keys::image(id, 0).all(state)?;
+    // No retry reaches another cluster.
+    regions.iter_mut().flat_map(|it| &mut it.checkpoint).for_each(|it| it.receipts.clear());
+    Ok(Export { snapshot, last_family, regions, last_epoch: root(state)?.last_epoch })
 }
 
 pub fn list_snapshots(state: &dyn View, after: &str) -> Result<Snapshots> {

@@ -2,7 +2,7 @@
 
 use basalt_proto::master::{CloneSnapshot, CreateSnapshot, RestoreSnapshot, Snapshot};
 use basalt_proto::table::Schema;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{Result, bail};
 
 use super::names::{MAX_NAME_BYTES, check_name, stored_name};
 use super::{Change, RegionImage, RegionRecord, SnapshotRecord, TableRecord, keys, next, queries};
@@ -12,10 +12,7 @@ impl Change<'_> {
         &mut self,
         CreateSnapshot { name, table, is_flushed }: CreateSnapshot,
     ) -> Result<Snapshot> {
-        check_name("snapshot", &name, MAX_NAME_BYTES)?;
-        if keys::snapshot(&name).get(self.state)?.is_some() {
-            bail!(AlreadyExists, "snapshot {name} exists already");
-        }
+        self.check_free(&name)?;
         let table = queries::table(self.state, &table)?;
         let regions = self.regions_of(&table)?;
         if !is_flushed && !table.is_disabled() {
@@ -24,18 +21,34 @@ impl Change<'_> {
         if !is_flushed && !regions.iter().all(RegionRecord::is_at_rest) {
             bail!(Busy, "table {} is still being disabled", table.name());
         }
-        let id = next(&mut self.root.last_table);
-        for (number, region) in (0..).zip(&regions) {
-            // With its receipts, so that a retry which reaches a restored table is recognised.
-            let image = self.image_of(region)?;
-            self.hold(&image.files)?;
-            keys::image(id, number).put(self.state, &image);
-        }
+        // With their receipts, so that a retry which reaches a restored table is recognised.
+        let images = regions.iter().map(|region| self.image_of(region)).collect::<Result<_>>()?;
         let snapshot = Snapshot { name, schema: table.schema, time_ms: self.now_ms };
-        let record =
-            SnapshotRecord { snapshot: Some(snapshot.clone()), id, last_family: table.last_family };
-        keys::snapshot(&snapshot.name).put(self.state, &record);
-        Ok(snapshot)
+        self.add_snapshot(snapshot.clone(), table.last_family, images).map(|()| snapshot)
+    }
+
+    pub(super) fn add_snapshot(
+        &mut self,
+        snapshot: Snapshot,
+        last_family: u32,
+        regions: Vec<RegionImage>,
+    ) -> Result<()> {
+        self.check_free(&snapshot.name)?;
+        let (id, key) = (next(&mut self.root.last_table), keys::snapshot(&snapshot.name));
+        for (number, image) in (0..).zip(&regions) {
+            self.hold(&image.files)?;
+            keys::image(id, number).put(self.state, image);
+        }
+        key.put(self.state, &SnapshotRecord { snapshot: Some(snapshot), id, last_family });
+        Ok(())
+    }
+
+    fn check_free(&self, name: &str) -> Result<()> {
+        check_name("snapshot", name, MAX_NAME_BYTES)?;
+        if keys::snapshot(name).get(self.state)?.is_some() {
+            bail!(AlreadyExists, "snapshot {name} exists already");
+        }
+        Ok(())
     }
 
     pub(super) fn drop_snapshot(&mut self, name: &str) -> Result<()> {
@@ -65,7 +78,9 @@ impl Change<'_> {
                 if restore.only_disabled {
                     old.check_disabled()?;
                 }
-                new.schema.get_or_insert_default().disabled = old.is_disabled();
+                let schema = new.schema.get_or_insert_default();
+                schema.disabled = old.is_disabled();
+                schema.grants = old.schema.iter().flat_map(|old| old.grants.clone()).collect();
                 self.replace(old, new, regions)
             }
             _ => {
@@ -75,14 +90,14 @@ impl Change<'_> {
         }
     }
 
-    /// The snapshot as an enabled table, under the snapshot's id.
+    /// The snapshot as an enabled table, under the snapshot's id. Rights that have since been revoked
+    /// must not come back with it.
     fn contents(&self, name: &str) -> Result<(TableRecord, Vec<RegionImage>)> {
-        let SnapshotRecord { snapshot, id, last_family } = (keys::snapshot(name)
-            .get(self.state)?)
-        .ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))?;
+        let SnapshotRecord { snapshot, id, last_family } = queries::snapshot(self.state, name)?;
         let schema = snapshot.and_then(|it| it.schema).map(|schema| Schema {
             id,
             disabled: false,
+            grants: Vec::new(),
             ..schema
         });
         let table = TableRecord { schema, last_family, ..TableRecord::default() };

@@ -16,6 +16,7 @@ use std::time::Duration;
 use basalt_client::Client;
 use basalt_consensus::Quorum;
 use basalt_proto::master::{Assignments, Health, Heartbeat};
+use basalt_proto::security::Dialer;
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail};
 use tokio::sync::watch;
@@ -35,6 +36,7 @@ pub const MOMENT: Duration = Duration::from_millis(500);
 pub struct Leader {
     quorum: Quorum,
     client: Client,
+    dialer: Dialer,
     view: watch::Sender<View>,
 }
 
@@ -49,6 +51,7 @@ pub async fn lead(
     config: &Config,
     quorum: &Quorum,
     client: &Client,
+    dialer: &Dialer,
     slot: &watch::Sender<Option<Arc<Leader>>>,
 ) -> Error {
     let mut backoff = Backoff::default();
@@ -66,7 +69,7 @@ pub async fn lead(
     };
     let reports = Reports::new(Instant::now(), config.server_timeout);
     let view = watch::Sender::new(View { topology, reports });
-    let leader = Arc::new(Leader { quorum: quorum.clone(), client: client.clone(), view });
+    let leader = Arc::new(Leader { quorum: quorum.clone(), client: client.clone(), dialer: dialer.clone(), view });
 
     struct Resign<'a>(&'a watch::Sender<Option<Arc<Leader>>>);
     impl Drop for Resign<'_> {

@@ -1,6 +1,7 @@
 //! Seeing an operator's change through. A new leader takes over when the call is repeated.
 
-use basalt_proto::master::{Intent, MergeRegions, MoveRegion};
+use basalt_proto::layout::store_file;
+use basalt_proto::master::{AdoptFile, Intent, MergeRegions, MoveRegion};
 use basalt_proto::rpc::is_address_of;
 use basalt_proto::time::Backoff;
 use basalt_proto::{ErrorKind, Result, bail, error};
@@ -53,6 +54,22 @@ impl Leader {
         };
         let _ = self.view.subscribe().wait_for(is_served).await;
         Ok(())
+    }
+
+    /// A repeat finds the file moved already.
+    pub async fn adopt(&self, AdoptFile { path, id }: AdoptFile) -> Result<()> {
+        let (id, files) = (id.unwrap_or_default(), self.client.files());
+        if id.epoch == 0 || id.epoch != self.quorum.read(queries::root).await?.import_epoch {
+            bail!(Fenced, "the import has ended");
+        }
+        if files.stat(&store_file(id)).await.is_ok() {
+            return Ok(());
+        }
+        let status = files.stat(&path).await?;
+        if !status.is_file() || status.is_open() {
+            bail!(InvalidArgument, "{path} is not a closed file");
+        }
+        files.rename(&path, &store_file(id)).await
     }
 
     async fn region_of(&self, table: &str, row: &[u8]) -> Result<RegionRecord> {

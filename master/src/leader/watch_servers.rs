@@ -38,7 +38,7 @@ impl Leader {
     }
 
     async fn probe(&self, server: ServerRecord, patience: Duration) -> u64 {
-        let (connection, began) = (Connection::new(server.address()), Instant::now());
+        let (connection, began) = (Connection::new(&self.dialer, server.address()), Instant::now());
         if rpc::call(&connection, Header::default().with_timeout(patience), Identify {})
             .await
             .is_err()

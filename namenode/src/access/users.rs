@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::rights::{Account, Accounts};
 use basalt_proto::{Result, error};
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
@@ -53,6 +55,14 @@ impl Users {
             groups,
             ..Caller::default()
         })
+    }
+}
+
+#[async_trait]
+impl Accounts for Users {
+    async fn look_up(&self, user: &str) -> Result<Account> {
+        let Caller { groups, is_superuser, .. } = self.identify(user.to_owned()).await?;
+        Ok(Account { groups, is_superuser })
     }
 }
 

@@ -38,8 +38,8 @@ pub struct DataNodes {
 }
 
 impl DataNodes {
-    pub fn new(cluster: u64, registry: Registry) -> Self {
-        let (news, doubts, connections) = Default::default();
+    pub fn new(cluster: u64, connections: Connections, registry: Registry) -> Self {
+        let (news, doubts) = Default::default();
         Self { registry: Mutex::new(registry), news, doubts, cluster, connections }
     }
 
@@ -50,13 +50,21 @@ impl DataNodes {
         timeout: Duration,
         method: M,
     ) -> Result<M::Reply> {
-        let request = datanode::Request { recipient: node.id, ..method.into_request() };
-        let (connection, header) =
-            (self.connections.to(&node.address), Header::system(self.cluster, timeout));
-        let reply = Service::<DataNode>::serve(&*connection, header, request).await;
+        let reply = self.serve(node, timeout, method.into_request().op).await;
         M::from_reply(
             reply.map_err(|cause| cause.context(format_args!("data node {}", node.address)))?,
         )
+    }
+
+    pub async fn serve(
+        &self,
+        node: &DataNodeInfo,
+        timeout: Duration,
+        op: Option<datanode::Op>,
+    ) -> Result<datanode::Reply> {
+        let request = datanode::Request { recipient: node.id, op };
+        let header = Header::system(self.cluster, timeout);
+        Service::<DataNode>::serve(&*self.connections.to(&node.address), header, request).await
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Registry> {

@@ -38,6 +38,7 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     let mut writing = Writing::reopen(walk, String::new())?;
     writing.inode.modify(change.now_ms);
     writing.file.version += 1;
+    writing.file.cuts += 1;
     for (start, block) in change.read().blocks_from(id, op.length, usize::MAX)?.into_iter().rev() {
         if start >= op.length {
             blocks::detach(change, id, &mut writing.file, block);

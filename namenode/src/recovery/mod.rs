@@ -18,8 +18,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use basalt_proto::block::DataNodeInfo;
-use basalt_proto::datanode::{self, DataNode};
-use basalt_proto::rpc::{Connections, Header, Service};
+use basalt_proto::datanode;
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, error};
 use futures::StreamExt;
@@ -40,23 +39,20 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const RECENTLY: Duration = Duration::from_secs(2);
 
 pub struct Recoverer {
-    cluster: u64,
     journal: Journal,
     leases: Arc<Leases>,
     data_nodes: Arc<DataNodes>,
-    connections: Connections,
     attempts: Semaphore,
 }
 
 impl Recoverer {
     pub fn new(
-        cluster: u64,
         journal: Journal,
         leases: Arc<Leases>,
         data_nodes: Arc<DataNodes>,
     ) -> Self {
         let attempts = Semaphore::new(ATTEMPTS_AT_ONCE);
-        Self { cluster, journal, leases, data_nodes, connections: Connections::default(), attempts }
+        Self { journal, leases, data_nodes, attempts }
     }
 
     /// Recovers every file that needs it, for as long as this member leads.
@@ -129,9 +125,7 @@ impl Recoverer {
 #[async_trait]
 impl Members for Recoverer {
     async fn serve(&self, node: &DataNodeInfo, op: datanode::Op) -> Result<datanode::Reply> {
-        let request = datanode::Request { recipient: node.id, op: Some(op) };
-        let header = Header::system(self.cluster, CALL_TIMEOUT);
-        Service::<DataNode>::serve(&*self.connections.to(&node.address), header, request).await
+        self.data_nodes.serve(node, CALL_TIMEOUT, Some(op)).await
     }
 
     fn is_up(&self, node: u64) -> bool {

@@ -1,11 +1,13 @@
 //! The name node role: starts its parts, and hands each call to the one that answers it.
 
 mod admit;
+mod images;
 mod nodes;
 mod reads;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -14,7 +16,8 @@ use basalt_consensus::{Quorum, Seat};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::{self, Defaults, Op, Recovery, Reply, Request};
 use basalt_proto::node::Member;
-use basalt_proto::rpc::{self, Empty, Header, Service};
+use basalt_proto::rpc::{self, Connections, Empty, Header, Service};
+use basalt_proto::security::{BlockRight, Gate};
 use basalt_proto::{Error, ErrorKind, Result, bail};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -34,6 +37,8 @@ pub struct NameNode {
     journal: Journal,
     leases: Arc<Leases>,
     users: Users,
+    gate: Gate,
+    images: images::Images,
     blocks: Blocks,
     repairer: Arc<Repairer>,
     checks: Arc<Semaphore>,
@@ -57,15 +62,16 @@ impl NameNode {
         founders: Vec<Member>,
     ) -> Result<Arc<Self>> {
         let users = Users::new(&config)?;
-        let data_nodes =
-            Arc::new(DataNodes::new(seat.cluster, Registry::new(founders, config.dead_after)));
+        let gate = seat.transport.gate().clone();
+        let (connections, registry) =
+            (Connections::new(&gate.dialer()), Registry::new(founders, config.dead_after));
+        let data_nodes = Arc::new(DataNodes::new(seat.cluster, connections, registry));
         let leases = Arc::new(Leases::default());
         let machine = Machine {
             leases: leases.clone(),
             data_nodes: data_nodes.clone(),
             garbage_queued: Arc::default(),
         };
-        let cluster = seat.cluster;
         let journal = Journal { quorum: Quorum::open("namenode", seat, machine.clone()).await? };
         let repairer = Arc::new(Repairer::new(
             journal.clone(),
@@ -74,12 +80,13 @@ impl NameNode {
             config.clone(),
         ));
         let duties =
-            duties::run(cluster, journal.clone(), machine, repairer.clone(), config.clone());
+            duties::run(journal.clone(), machine, repairer.clone(), config.clone());
         let duties = AbortOnDropHandle::new(tokio::spawn(duties));
         let checks = Arc::new(Semaphore::new(nodes::CHECKS_AT_ONCE));
         let blocks =
             Blocks { journal: journal.clone(), data_nodes, config, started: Instant::now() };
-        Ok(Arc::new(Self { journal, leases, users, blocks, repairer, checks, duties }))
+        let images = images::Images::default();
+        Ok(Arc::new(Self { journal, leases, users, gate, images, blocks, repairer, checks, duties }))
     }
 
     /// Resolves if this member stops for good, as after a disk error.
@@ -177,6 +184,7 @@ impl NameNode {
             })),
             Op::Suspect(op) => self.suspect(op).await.map(Reply::of),
             Op::Drain(op) => self.drain(call, op).await,
+            Op::ReadImage(op) => self.read_image(call, op).await.map(Reply::of),
             Op::GetHealth(_) => self.health(call).await.map(Reply::of),
             Op::Heartbeat(_) if call.caller.name != SYSTEM_PRINCIPAL => {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
@@ -216,7 +224,15 @@ impl Service<namenode::NameNode> for NameNode {
         admit::identity("a principal", &header.principal)?;
         // A held call leaves its answer time to arrive.
         let deadline = Instant::now() + header.timeout().mul_f32(0.8);
-        let answer = |header, request| self.answer(header, request, deadline);
+        let answer = |header: Header, request: Request| async move {
+            let right = match &request.op {
+                Some(Op::LocateBlocks(op)) => (!op.metadata_only).then_some(BlockRight::Read),
+                _ => Some(BlockRight::to_write_as(&header.principal)),
+            };
+            let mut reply = self.answer(header, request, deadline).await?;
+            right.into_iter().for_each(|right| tokens::grant(&self.gate, right, &mut reply));
+            Ok(reply)
+        };
         match request.op {
             Some(Op::Heartbeat(_)) | None => answer(header, request).await,
             Some(_) => {

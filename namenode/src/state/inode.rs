@@ -13,6 +13,8 @@ pub const SYSTEM_ROOT: u64 = 2;
 
 const ROOT_GROUP: &str = "supergroup";
 const ROOT_MODE: u32 = 0o755;
+/// Whoever could read tables' files would need no right to the tables.
+const SYSTEM_MODE: u32 = 0o700;
 
 impl Inode {
     /// An inode that is not linked yet, and so has no group or mode.
@@ -30,13 +32,13 @@ impl Inode {
 
     /// A root as it is before anything changes it, so that no step has to format a namespace.
     pub(super) fn implied_root(id: u64) -> Option<Self> {
-        let name = match id {
-            ROOT => "",
-            SYSTEM_ROOT => SYSTEM_DIR.trim_start_matches('/'),
+        let (name, mode) = match id {
+            ROOT => ("", ROOT_MODE),
+            SYSTEM_ROOT => (SYSTEM_DIR.trim_start_matches('/'), SYSTEM_MODE),
             _ => return None,
         };
         let root = Self::new(id, Kind::Directory(Directory::default()), SYSTEM_PRINCIPAL, 0);
-        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode: ROOT_MODE, ..root })
+        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode, ..root })
     }
 
     /// Notes that its bytes or entries have changed.
@@ -105,6 +107,7 @@ impl Inode {
             changed_ms: self.changed_ms,
             version: file.version,
             rewrites: file.rewrites,
+            cuts: file.cuts,
         }
     }
 }

@@ -11,6 +11,7 @@ pub const PLEASE_HOLD: Class = Class("PleaseHoldException", true);
 pub const RESULT_TOO_LARGE: Class = Class("MultiActionResultTooLarge", true);
 pub const TOO_BUSY: Class = Class("RegionTooBusyException", true);
 
+pub const ACCESS_DENIED: Class = Class("security.AccessDeniedException", false);
 pub const CONSTRAINT: Class = Class("constraint.ConstraintException", false);
 pub const DO_NOT_RETRY: Class = Class("DoNotRetryIOException", false);
 pub const INVALID_FAMILY: Class = Class("InvalidFamilyOperationException", false);
@@ -61,6 +62,7 @@ pub fn of(kind: ErrorKind) -> Class {
         FamilyNotFound => NO_SUCH_FAMILY,
         NamespaceNotEmpty => CONSTRAINT,
         NamespaceNotFound => NAMESPACE_NOT_FOUND,
+        PermissionDenied => ACCESS_DENIED,
         SnapshotNotFound => SNAPSHOT_NOT_FOUND,
         TableDisabled => TABLE_NOT_ENABLED,
         TableEnabled => TABLE_NOT_DISABLED,

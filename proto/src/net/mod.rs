@@ -1,6 +1,7 @@
 //! What every listener does to bound its connections, and the memory that they take.
 
 mod intake;
+mod networks;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -10,12 +11,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::net::sockopt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub use self::intake::{Arrival, Intake, read_in_steps};
+pub use self::networks::{IpNet, Listener, Networks};
+use crate::error;
+use crate::security::audit_refusal;
 
 pub const MAX_CONNECTIONS: usize = 4096;
 /// How long a peer may take over its greeting, over one request, or to take a reply.
@@ -65,11 +69,12 @@ impl Places {
 
 /// Runs `converse` for each connection that gets one of the `places`. Dropping the future closes all.
 pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'static>(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     protocol: &'static str,
     places: &Places,
     converse: impl Fn(TcpStream, IpAddr) -> F,
 ) -> Infallible {
+    let Listener { socket: listener, only_from } = listener.into();
     let (mut tasks, mut is_full) = (JoinSet::new(), false);
     loop {
         let accepted = tokio::select! {
@@ -84,6 +89,11 @@ pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'stati
                 continue;
             }
         };
+        if only_from.as_ref().is_some_and(|networks| !networks.has(peer.ip())) {
+            let refusal = error!(PermissionDenied, "{protocol} is not open to that network");
+            audit_refusal(peer.ip(), &refusal);
+            continue;
+        }
         let Some(place) = places.take() else {
             if !std::mem::replace(&mut is_full, true) {
                 tracing::warn!(
@@ -94,7 +104,7 @@ pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'stati
             continue;
         };
         is_full &= places.is_crowded();
-        let conversation = converse(socket, peer.ip());
+        let conversation = converse(socket, peer.ip().to_canonical());
         tasks.spawn(async move {
             if let Err(cause) = conversation.await {
                 tracing::debug!("{protocol} connection from {peer}: {cause}");

@@ -3,46 +3,54 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::Endpoint;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
 
 use super::basalt_client::BasaltClient;
 use super::*;
 use crate::Error;
+use crate::security::Dialer;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const QUEUED_CALLS: usize = 256;
 
-/// A gRPC endpoint with Basalt's windows, and keep-alives that notice a dead peer.
-pub fn endpoint(address: &str) -> Result<Endpoint> {
+/// A gRPC channel with Basalt's windows, and keep-alives that notice a dead peer. It connects when
+/// it is used.
+pub fn channel(dialer: &Dialer, address: &str) -> Result<Channel> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .map_err(|_| error!(InvalidArgument, "{address:?} is not a host and port"))?;
+    let way = Arc::new((dialer.clone(), address.to_owned()));
+    let connect = move |_| {
+        let way = way.clone();
+        async move { way.0.connect(&way.1).await.map(TokioIo::new) }
+    };
     Ok(endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
         .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
-        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT))
+        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+        .connect_with_connector_lazy(tower::service_fn(connect)))
 }
 
 /// A way to one server. It connects when first used and again after a failure, and never retries a
 /// call: after `Unavailable` or `TimedOut`, the call may or may not have run.
 pub struct Connection {
+    dialer: Dialer,
     address: Arc<str>,
     link: Mutex<Option<Arc<Link>>>,
 }
 
 impl Connection {
-    pub fn new(address: &str) -> Self {
-        Self { address: address.into(), link: Mutex::default() }
+    pub fn new(dialer: &Dialer, address: &str) -> Self {
+        Self { dialer: dialer.clone(), address: address.into(), link: Mutex::default() }
     }
 
     pub fn address(&self) -> &str {
@@ -52,7 +60,8 @@ impl Connection {
     fn link(&self) -> Arc<Link> {
         let mut link = self.link.lock();
         link.take_if(|link| link.waiters.lock().is_err());
-        link.get_or_insert_with(|| Arc::new(Link::open(self.address.clone()))).clone()
+        let open = || Arc::new(Link::open(self.dialer.clone(), self.address.clone()));
+        link.get_or_insert_with(open).clone()
     }
 }
 
@@ -70,21 +79,27 @@ impl<P: Protocol> Service<P> for Connection {
 }
 
 /// One [`Connection`] for each address in use.
-#[derive(Default)]
-pub struct Connections(Mutex<HashMap<Arc<str>, Arc<Connection>>>);
+pub struct Connections {
+    dialer: Dialer,
+    open: Mutex<HashMap<Arc<str>, Arc<Connection>>>,
+}
 
 impl Connections {
     const KEPT_IDLE: usize = 1024;
 
+    pub fn new(dialer: &Dialer) -> Self {
+        Self { dialer: dialer.clone(), open: Mutex::default() }
+    }
+
     pub fn to(&self, address: &str) -> Arc<Connection> {
-        let mut open = self.0.lock();
+        let mut open = self.open.lock();
         if let Some(connection) = open.get(address) {
             return connection.clone();
         }
         if open.len() >= Self::KEPT_IDLE {
             open.retain(|_, connection| Arc::strong_count(connection) > 1);
         }
-        let connection = Arc::new(Connection::new(address));
+        let connection = Arc::new(Connection::new(&self.dialer, address));
         open.insert(connection.address.clone(), connection.clone());
         connection
     }
@@ -102,12 +117,12 @@ struct Link {
 }
 
 impl Link {
-    fn open(address: Arc<str>) -> Self {
+    fn open(dialer: Dialer, address: Arc<str>) -> Self {
         let (calls, queue) = mpsc::channel(QUEUED_CALLS);
         let waiters = Arc::new(Mutex::new(Ok(HashMap::new())));
         let mut end = End { waiters: waiters.clone(), cause: error!(Unavailable, "shutting down") };
         let exchange = tokio::spawn(async move {
-            let Err(cause) = exchange(&address, queue, &end.waiters).await;
+            let Err(cause) = exchange(&dialer, &address, queue, &end.waiters).await;
             end.because(cause);
         });
         let _exchange = AbortOnDropHandle::new(exchange);
@@ -161,19 +176,29 @@ impl Drop for End {
 }
 
 async fn exchange(
+    dialer: &Dialer,
     address: &str,
     queue: mpsc::Receiver<Call>,
     waiters: &Waiters,
 ) -> Result<std::convert::Infallible> {
-    let unreachable = |mut cause: &dyn std::error::Error| {
+    let unreachable = |status: &tonic::Status| {
+        if status.code() == Code::Unauthenticated {
+            return error!(PermissionDenied, "{address} refuses: {}", status.message());
+        }
+        let mut cause: &(dyn std::error::Error + 'static) = status;
         while let Some(deeper) = cause.source() {
             cause = deeper;
         }
-        error!(Unavailable, "cannot reach {address}: {cause}")
+        let kind = cause.downcast_ref().map_or(ErrorKind::Unavailable, Error::kind);
+        Error::new(kind, format!("cannot reach {address}: {cause}"))
     };
-    let channel = endpoint(address)?.connect().await.map_err(|error| unreachable(&error))?;
-    let mut client = BasaltClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
+    let client = BasaltClient::new(channel(dialer, address)?);
+    let mut client = client.max_decoding_message_size(MAX_FRAME_BYTES);
     let calls = batches(queue, Call::encoded_len).map(|calls| Calls { calls });
+    let mut calls = tonic::Request::new(calls);
+    if let Some(Ok(token)) = dialer.token().map(|token| format!("Bearer {token}").parse()) {
+        calls.metadata_mut().insert("authorization", token);
+    }
     let mut stream =
         client.exchange(calls).await.map_err(|error| unreachable(&error))?.into_inner();
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures::future::{Either, ok};
 use hyper::Request;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::server::conn::http2;
@@ -19,10 +20,10 @@ use tonic::Status;
 use tonic::codegen::Service;
 use tonic::service::Routes;
 
-use super::{
-    KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, MAX_MESSAGE_BYTES, WINDOW_BYTES, basalt_server,
-};
+use super::caller::{Caller, is_for_calls};
+use super::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, MAX_MESSAGE_BYTES, WINDOW_BYTES};
 use crate::net::{self, Arrival, Intake, MAX_CONNECTIONS, Places, STALL};
+use crate::security::{Gate, halves};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const ARRIVING_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
@@ -32,7 +33,7 @@ const PREFACE_BYTES: usize = 24;
 const PREFIX_BYTES: usize = 5;
 
 /// Dropping the future closes the listener and its connections.
-pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
+pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate) -> Infallible {
     let mut server = http2::Builder::new(TokioExecutor::new());
     (server.timer(TokioTimer::new()))
         .initial_stream_window_size(WINDOW_BYTES)
@@ -45,21 +46,29 @@ pub async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
     // Raft has its own, so that clients cannot starve it.
     let (routes, intakes) = (routes.prepare(), [ARRIVING_BYTES; 2].map(Intake::new));
     let places = Places::new(MAX_CONNECTIONS);
-    let converse = |socket: TcpStream, _| {
-        let (server, places) = (server.clone(), places.clone());
+    let converse = |socket: TcpStream, peer| {
+        let (server, places, gate) = (server.clone(), places.clone(), gate.clone());
         let (routes, intakes) = (routes.clone(), intakes.clone());
         async move {
+            let (mut socket, visitor) = gate.accept(socket, peer).await?;
             // Keep-alives start only after the preface.
-            let ((mut input, output), mut preface) = (socket.into_split(), [0; PREFACE_BYTES]);
-            timeout(STALL, input.read_exact(&mut preface)).await??;
+            let mut preface = [0; PREFACE_BYTES];
+            timeout(STALL, socket.read_exact(&mut preface)).await??;
+            let (input, output) = halves(&mut socket);
             let socket = TokioIo::new(tokio::io::join(Cursor::new(preface).chain(input), output));
 
             let was_used = &AtomicBool::new(false);
-            let service = service_fn(move |request: Request<Incoming>| {
+            let service = service_fn(move |mut request: Request<Incoming>| {
+                match Caller::admit(&gate, &visitor, &request) {
+                    Ok(caller) => request.extensions_mut().insert(caller),
+                    Err(refusal) => {
+                        let refusal = Status::unauthenticated(refusal.to_string());
+                        return Either::Left(ok(refusal.into_http()));
+                    }
+                };
                 was_used.store(true, Relaxed);
-                let is_call = request.uri().path().contains(basalt_server::SERVICE_NAME);
-                let arrival = intakes[usize::from(is_call)].begin();
-                routes.clone().call(request.map(|body| Messages::new(body, arrival)))
+                let arrival = intakes[usize::from(is_for_calls(&request))].begin();
+                Either::Right(routes.clone().call(request.map(|body| Messages::new(body, arrival))))
             });
             let mut connection = pin!(server.serve_connection(socket, service));
             loop {

@@ -4,6 +4,7 @@
 //! [`Connection`] is the same trait at the other end of the wire.
 
 mod address;
+mod caller;
 mod connection;
 mod lane;
 mod listener;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 pub use address::{is_address_of, with_port};
 use async_trait::async_trait;
-pub use connection::{Connection, Connections, endpoint};
+pub use connection::{Connection, Connections, channel};
 use futures::Stream;
 pub use lane::Lane;
 pub use listener::serve;

@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::{Status, Streaming};
 
 use super::basalt_server::{Basalt, BasaltServer};
+use super::caller::Caller;
 use super::*;
 
 /// A stream is not read further while the requests that it has running add up to this.
@@ -89,8 +90,9 @@ impl Router {
         BasaltServer::new(self.clone()).max_decoding_message_size(MAX_FRAME_BYTES)
     }
 
-    fn dispatch(&self, call: Call) -> Result<BoxFuture<'static, Result<Bytes>>> {
-        let header = call.header.unwrap_or_default();
+    fn dispatch(&self, call: Call, caller: &Caller) -> Result<BoxFuture<'static, Result<Bytes>>> {
+        let mut header = call.header.unwrap_or_default();
+        caller.vouch_for(&mut header)?;
         let (ours, theirs) = (self.cluster.load(Ordering::Relaxed), header.cluster);
         if ours != 0 && theirs != 0 && ours != theirs {
             bail!(WrongCluster, "the server belongs to cluster {ours:016x}, not {theirs:016x}");
@@ -104,6 +106,7 @@ impl Router {
 
     async fn run(
         self,
+        caller: Caller,
         mut stream: Streaming<Calls>,
         answers: mpsc::Sender<Answer>,
     ) -> Result<(), Status> {
@@ -113,7 +116,7 @@ impl Router {
                 let bytes = call.request.len();
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
-                let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call));
+                let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call, &caller));
                 let unsent = self.unsent.clone();
                 lane.start(bytes, async move {
                     let answer = match async { unsent.hold(work?.await?) }.await {
@@ -139,8 +142,10 @@ impl Basalt for Router {
         &self,
         calls: tonic::Request<Streaming<Calls>>,
     ) -> Result<tonic::Response<Self::ExchangeStream>, Status> {
+        let caller = calls.extensions().get::<Caller>().cloned();
+        let caller = caller.ok_or_else(|| Status::internal("the listener admitted nobody"))?;
         let (answers, queue) = mpsc::channel(QUEUED_ANSWERS);
-        let reading = tokio::spawn(self.clone().run(calls.into_inner(), answers));
+        let reading = tokio::spawn(self.clone().run(caller, calls.into_inner(), answers));
         // The caller must hear at once that its further calls go unread.
         let failure = reading.into_stream().filter_map(async |read| read.ok()?.err().map(Err));
         let answers = batches(queue, Answer::encoded_len).map(|answers| Ok(Answers { answers }));

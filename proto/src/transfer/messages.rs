@@ -18,13 +18,13 @@ impl Caller {
         let token = Token { identifier: located.token.clone(), ..Token::default() };
         Self { access: Access { block, token: Some(token) }, name: name.to_owned() }
     }
-
-    pub fn block(&self, cluster: u64) -> Result<Block> {
-        self.access.block(cluster)
-    }
 }
 
 impl Access {
+    pub fn token(&self) -> &[u8] {
+        self.token.as_ref().map_or(&[], |token| &token.identifier)
+    }
+
     /// The block that is named, with no length, unless it is another cluster's.
     pub fn block(&self, cluster: u64) -> Result<Block> {
         let PoolBlock { pool, id, stamp, .. } = &self.block;
@@ -71,6 +71,8 @@ impl From<&Error> for Status {
             ErrorKind::InvalidArgument => Self::Invalid,
             ErrorKind::AlreadyExists => Self::Exists,
             ErrorKind::Unsupported => Self::Unsupported,
+            // Hadoop's readers then ask for another token.
+            ErrorKind::PermissionDenied => Self::BadToken,
             _ => Self::Error,
         }
     }

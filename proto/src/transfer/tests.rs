@@ -142,7 +142,7 @@ fn bad_input_is_refused() {
     assert!(packet_length([0xff, 0xff, 0xff, 0xff, 0, 25]).is_err());
     assert!(Checksum::try_from(ChecksumSpec { algorithm: 2, chunk_bytes: 0 }).is_err());
     assert!(Checksum::try_from(ChecksumSpec { algorithm: 3, chunk_bytes: 512 }).is_err());
-    assert_eq!(caller().block(0xac).unwrap_err().kind(), ErrorKind::WrongCluster);
+    assert_eq!(caller().access.block(0xac).unwrap_err().kind(), ErrorKind::WrongCluster);
 
     let mut bytes = Vec::new();
     Packet { sums: &[0; 4], data: b"data", ..Packet::default() }.put(0, &mut bytes);

@@ -34,7 +34,7 @@ const CONCURRENT_READS: usize = 32;
 pub struct Region {
     pub claim: Claim,
     pub range: KeyRange,
-    schema: Arc<Schema>,
+    pub schema: Arc<Schema>,
     host: Arc<Host>,
     store: Store,
     rows: RowLocks,

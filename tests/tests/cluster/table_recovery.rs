@@ -34,7 +34,7 @@ impl Direct {
         client.table("t").get("r").await.unwrap();
         let at = LocateRegions { table: "t".into(), row: "r".into(), ..Default::default() };
         let location = client.ask(at).await.unwrap().regions.remove(0);
-        Self { server: Connection::new(&location.server), region: location.region }
+        Self { server: Connection::new(&Default::default(), &location.server), region: location.region }
     }
 
     async fn call(
@@ -256,7 +256,7 @@ async fn known_regions_are_served_with_every_master_stopped() {
 
 /// A client with the rights of Basalt's own servers.
 async fn system_files(cluster: &Cluster) -> basalt_client::FileSystem {
-    let node = Connection::new(&format!("{}:7420", cluster.nodes[0].host));
+    let node = Connection::new(&Default::default(), &format!("{}:7420", cluster.nodes[0].host));
     let identity = rpc::call(&node, Header::default(), Identify {}).await.unwrap();
     basalt_client::internal::system_client(&identity.cluster.unwrap(), 0).files()
 }

@@ -108,7 +108,8 @@ impl NameNodeCall<'_> {
         loop {
             let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
             let (principal, cluster) = (self.request.user.to_string(), self.cluster());
-            let header = Header { principal, id, cluster, ..Header::default() }
+            let origin = self.request.peer.to_string().into();
+            let header = Header { principal, id, cluster, origin, ..Header::default() }
                 .with_timeout(terms.attempt.min(deadline - Instant::now()));
             match self.protocol.service.serve(header, request.clone()).await {
                 Err(failure) if failure.is_transient() => {

@@ -4,6 +4,7 @@ use basalt_proto::layout::SYSTEM_PRINCIPAL;
 
 use crate::hadoop::exception::{Exception, Outcome, class};
 use crate::hadoop::wire::{Context, Fault};
+use crate::net::short_name;
 
 const MAX_USER_BYTES: usize = 512;
 
@@ -20,12 +21,4 @@ pub fn user_of(context: Context, superuser: &str) -> Outcome<String> {
         return Ok(user.to_owned());
     };
     Err(Exception::of_rpc(Fault::Unauthorized, class::AUTHORIZATION, refusal))
-}
-
-/// `alice` for the Kerberos-style names `alice@REALM` and `alice/host@REALM`.
-fn short_name(name: &str) -> &str {
-    match name.split_once('@') {
-        Some((local, _)) => local.split_once('/').map_or(local, |(user, _)| user),
-        None => name,
-    }
 }

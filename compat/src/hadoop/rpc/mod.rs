@@ -9,10 +9,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places};
+use basalt_proto::net::{self, Intake, Listener, MAX_CONNECTIONS, Places};
 use bytes::Bytes;
 use prost::Message;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::exception::Outcome;
@@ -76,7 +75,7 @@ struct Server<P> {
 }
 
 pub async fn serve<P: Protocol>(
-    listener: TcpListener,
+    listener: impl Into<Listener>,
     protocol: P,
     superuser: String,
     limits: Limits,

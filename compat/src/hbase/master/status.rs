@@ -6,7 +6,7 @@ use basalt_proto::hbase::{VERSION, cluster_id};
 use basalt_proto::master::{GetHealth, ServerHealth};
 use basalt_proto::node::{Identify, Member};
 use basalt_proto::regionserver::ListRegions;
-use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::rpc;
 use basalt_proto::{ErrorKind, Result};
 use futures::future::join_all;
 
@@ -50,7 +50,7 @@ impl MasterCall<'_> {
     }
 
     async fn ask_node<M: rpc::Method>(&self, address: &str, method: M) -> Result<M::Reply> {
-        rpc::call(&Connection::new(address), Header::system(self.cluster(), PATIENCE), method).await
+        self.request.client.with_timeout(PATIENCE)?.ask_at(address, method).await
     }
 
     async fn master_names(

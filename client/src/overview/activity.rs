@@ -1,0 +1,57 @@
+//! The nodes' samples, added up.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use basalt_proto::activity::{BUCKETS, PERIOD, quantile};
+use basalt_proto::node::Sample;
+
+use super::Overview;
+
+/// What a whole cluster did over some time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// Bytes of blocks in a second.
+    pub read_rate: f64,
+    /// The same, counting every replica.
+    pub write_rate: f64,
+    /// Users' calls to name nodes.
+    pub files: Calls,
+    /// Their calls to region servers.
+    pub rows: Calls,
+}
+
+/// Calls of one kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Calls {
+    /// In a second.
+    pub rate: f64,
+    /// Absent if there were none.
+    pub median: Option<Duration>,
+    /// The 99th percentile, likewise.
+    pub tail: Option<Duration>,
+}
+
+impl Overview {
+    /// Over these samples, of which 0 is the latest.
+    pub fn activity(&self, ages: Range<usize>) -> Activity {
+        let seconds = PERIOD.as_secs_f64() * ages.len() as f64;
+        let samples = (self.reports())
+            .flat_map(|(_, report)| report.samples.iter().skip(ages.start).take(ages.len()));
+        let rate = |of: fn(&Sample) -> u64| samples.clone().map(of).sum::<u64>() as f64 / seconds;
+        let calls = |of: fn(&Sample) -> &[u64]| {
+            let mut counts = [0; BUCKETS.len() + 1];
+            for sample in samples.clone() {
+                counts.iter_mut().zip(of(sample)).for_each(|(sum, count)| *sum += count);
+            }
+            let rate = counts.iter().sum::<u64>() as f64 / seconds;
+            Calls { rate, median: quantile(&counts, 0.5), tail: quantile(&counts, 0.99) }
+        };
+        Activity {
+            read_rate: rate(|sample| sample.read_bytes),
+            write_rate: rate(|sample| sample.written_bytes),
+            files: calls(|sample| &sample.file_calls),
+            rows: calls(|sample| &sample.row_calls),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What is wrong with a cluster, in plain words.
+
+use basalt_proto::node::{QuorumKind, Report};
+use basalt_proto::time::now_ms;
+
+use super::Overview;
+use crate::{DataNodeStatus, Dependents};
+
+/// A member that is further behind would hold up a quorum that came to depend on it.
+const LAG_ENTRIES: u64 = 10_000;
+const RENEW_WITHIN_DAYS: i64 = 30;
+const DAY_MS: i64 = 86_400_000;
+
+impl Overview {
+    /// What users meet now.
+    pub(super) fn outages(&self) -> Vec<String> {
+        let (status, mut all) = (&self.status, Vec::new());
+        all.extend(status.files_problem.iter().map(|why| format!("Files cannot be served: {why}.")));
+        let tables_problem = status.tables_problem.iter().filter(|_| self.has_tables);
+        all.extend(tables_problem.map(|why| format!("Tables cannot be served: {why}.")));
+        if let Some(blocks) = status.blocks {
+            all.extend(of_blocks(blocks.missing, "no replica on any live node"));
+            all.extend(of_blocks(blocks.damaged, "only damaged replicas"));
+        }
+        all
+    }
+
+    /// What they may meet if nothing is done, or if a node is stopped.
+    pub(super) fn risks(&self) -> Vec<String> {
+        let silent = self.nodes.iter().filter(|node| node.report.is_none());
+        let silent = silent.filter(|node| !self.is_retired(&node.address));
+        let mut all: Vec<_> = silent.map(|it| format!("{} does not answer.", it.address)).collect();
+        for (address, report) in self.reports() {
+            let troubles = self.troubles(address, report).into_iter();
+            all.extend(troubles.map(|trouble| format!("{address} {trouble}.")));
+        }
+        let short = self.status.blocks.map_or(0, |blocks| blocks.short);
+        all.extend(of_blocks(short, "too few replicas, until repair makes more"));
+        all
+    }
+
+    fn troubles(&self, address: &str, report: &Report) -> Vec<String> {
+        let mut all = Vec::new();
+        let runs = |role: &str| report.roles.iter().any(|running| running == role);
+        let (status, data_node) = (&self.status, self.data_node(address));
+        if report.roles.is_empty() {
+            all.push("is starting".into());
+        }
+        for standing in &report.standings {
+            let name = standing.quorum().name();
+            if !standing.knows_leader {
+                all.push(format!("knows no leader of the {name} quorum"));
+            } else if standing.applied + LAG_ENTRIES < self.furthest(standing.quorum()) {
+                all.push(format!("is catching up with the {name} quorum"));
+            }
+        }
+        if runs("datanode") && status.name_nodes.leader.is_some() && !data_node.is_some_and(|it| it.alive) {
+            all.push("has not reported its replicas".into());
+        }
+        let is_registered = status.region_servers.iter().any(|server| server.address == address);
+        if runs("regionserver") && status.masters.leader.is_some() && !is_registered {
+            all.push("has not joined the region servers".into());
+        }
+        if let Some(node) = data_node.filter(|node| node.alive) {
+            all.extend((node.failed_disks > 0).then(|| "has a failed disk".into()));
+            let is_full = node.available < node.used / 9;
+            all.extend(is_full.then(|| "has used over nine tenths of its room".into()));
+        }
+        match report.certificate_expires_ms.map(|expires| (expires - now_ms()).div_euclid(DAY_MS)) {
+            Some(..0) => all.push("has a certificate that has expired".into()),
+            Some(days @ ..RENEW_WITHIN_DAYS) => {
+                all.push(format!("has a certificate that expires within {} days", days + 1))
+            }
+            _ => {}
+        }
+        all
+    }
+
+    fn data_node(&self, address: &str) -> Option<&DataNodeStatus> {
+        self.status.data_nodes.iter().filter(|it| it.address == address).max_by_key(|it| it.alive)
+    }
+
+    /// It was drained so that it could be stopped, and has no seat.
+    fn is_retired(&self, address: &str) -> bool {
+        let mut seats = self.status.name_nodes.members.iter().chain(&self.status.masters.members);
+        let dependents = self.data_node(address).and_then(|node| node.dependents.as_ref());
+        dependents.is_some_and(Dependents::is_empty) && !seats.any(|seat| seat == address)
+    }
+
+    fn furthest(&self, quorum: QuorumKind) -> u64 {
+        let standings = self.reports().flat_map(|(_, report)| &report.standings);
+        standings.filter(|it| it.quorum() == quorum).map(|it| it.applied).max().unwrap_or(0)
+    }
+}
+
+fn of_blocks(count: u64, what: &str) -> Option<String> {
+    match count {
+        0 => None,
+        1 => Some(format!("One block has {what}.")),
+        _ => Some(format!("{count} blocks have {what}.")),
+    }
+}

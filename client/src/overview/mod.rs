@@ -1,0 +1,96 @@
+//! What the console and `basalt status` tell an operator.
+
+mod activity;
+mod concerns;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use basalt_proto::Result;
+use basalt_proto::node::{GetReport, Report};
+use futures::{StreamExt, stream};
+
+pub use self::activity::{Activity, Calls};
+use crate::{Client, Status};
+
+/// A node that takes longer is shown as not answering.
+const PATIENCE: Duration = Duration::from_millis(1500);
+const NODES_AT_ONCE: usize = 128;
+
+/// A cluster's status, with what each node says of itself.
+pub struct Overview {
+    /// As the quorums have it.
+    pub status: Status,
+    /// By address.
+    pub nodes: Vec<NodeView>,
+    /// Unless it was founded without a master.
+    pub has_tables: bool,
+}
+
+/// One process.
+pub struct NodeView {
+    /// Its gRPC listener.
+    pub address: String,
+    /// Absent if it does not answer.
+    pub report: Option<Report>,
+}
+
+/// How a cluster is, in short.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    /// There are no concerns.
+    Healthy,
+    /// It serves, and there are concerns.
+    Degraded,
+    /// Some files or tables cannot be served.
+    Impaired,
+}
+
+impl Verdict {
+    /// As a sentence.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Healthy => "All is well.",
+            Self::Degraded => "Serving, but it needs attention.",
+            Self::Impaired => "Some data cannot be served.",
+        }
+    }
+}
+
+impl Overview {
+    /// With so many of the latest samples of activity.
+    pub async fn gather(client: &Client, samples: usize) -> Result<Self> {
+        let (status, brief) = (client.status().await?, &client.with_timeout(PATIENCE)?);
+        let masters = client.shared.masters.addresses();
+        let has_tables = !masters.is_empty();
+        let addresses: BTreeSet<_> = (client.shared.name_nodes.addresses().into_iter())
+            .chain(masters)
+            .chain(status.data_nodes.iter().map(|node| node.address.clone()))
+            .chain(status.region_servers.iter().map(|server| server.address.clone()))
+            .collect();
+        let ask = |address: String| async move {
+            let report = brief.ask_at(&address, GetReport { samples: samples as u32 }).await;
+            NodeView { address, report: report.ok() }
+        };
+        let nodes = stream::iter(addresses).map(ask).buffered(NODES_AT_ONCE).collect().await;
+        Ok(Self { status, nodes, has_tables })
+    }
+
+    /// What its [concerns](Self::concerns) amount to.
+    pub fn verdict(&self) -> Verdict {
+        match (self.outages().is_empty(), self.risks().is_empty()) {
+            (false, _) => Verdict::Impaired,
+            (true, false) => Verdict::Degraded,
+            (true, true) => Verdict::Healthy,
+        }
+    }
+
+    /// Sentences, the worst first.
+    pub fn concerns(&self) -> Vec<String> {
+        [self.outages(), self.risks()].concat()
+    }
+
+    fn reports(&self) -> impl Iterator<Item = (&str, &Report)> + Clone {
+        self.nodes.iter().filter_map(|node| Some((&*node.address, node.report.as_ref()?)))
+    }
+}

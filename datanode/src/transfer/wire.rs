@@ -1,0 +1,156 @@
+//! A blocking socket that may be encrypted. One thread reads and writes it.
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice, Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::Result;
+use basalt_proto::security::{Dialer, Gate, TLS_HANDSHAKE, Visitor};
+use rustix::net::{SendAncillaryBuffer, SendFlags};
+use rustls::Connection;
+
+use super::peer::broken;
+
+/// Short of what the node above waits for a pipeline to be set up.
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(4);
+const CIPHERTEXT_BYTES: usize = 64 << 10;
+
+pub struct Wire {
+    pub socket: Arc<TcpStream>,
+    tls: Option<RefCell<Tls>>,
+}
+
+struct Tls {
+    session: Connection,
+    /// Without it, each record would take a call to the kernel.
+    ciphertext: Vec<u8>,
+    unread: Range<usize>,
+}
+
+impl Wire {
+    /// Waits for the first byte, as long as the socket is set to.
+    pub fn accept(gate: &Gate, socket: Arc<TcpStream>) -> Result<(Self, Visitor)> {
+        let (from, mut first) = (socket.peer_addr().map_err(broken)?.ip(), [0]);
+        if gate.is_secure() {
+            socket.peek(&mut first).map_err(broken)?;
+        }
+        match gate.session().filter(|_| first == [TLS_HANDSHAKE]).transpose()? {
+            None => Ok((Self { socket, tls: None }, Visitor::plain(from))),
+            Some(mut session) => {
+                while session.is_handshaking() {
+                    session.complete_io(&mut &*socket).map_err(broken)?;
+                }
+                let visitor = gate.visitor(&session, from);
+                Ok((Self::encrypted(socket, session.into()), visitor))
+            }
+        }
+    }
+
+    pub fn open(dialer: &Dialer, socket: Arc<TcpStream>) -> Result<Self> {
+        let Some(mut session) = dialer.session().transpose()? else {
+            return Ok(Self { socket, tls: None });
+        };
+        socket.set_read_timeout(Some(HANDSHAKE_PATIENCE))?;
+        while session.is_handshaking() {
+            session.complete_io(&mut &*socket).map_err(broken)?;
+        }
+        Ok(Self::encrypted(socket, session.into()))
+    }
+
+    fn encrypted(socket: Arc<TcpStream>, mut session: Connection) -> Self {
+        // It never holds more than one write.
+        session.set_buffer_limit(None);
+        let tls = Tls { session, ciphertext: vec![0; CIPHERTEXT_BYTES], unread: 0..0 };
+        Self { socket, tls: Some(RefCell::new(tls)) }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Whether input has arrived that polling the socket would not show.
+    pub fn has_buffered(&self) -> bool {
+        let tls = self.tls.as_ref().map(RefCell::borrow);
+        tls.is_some_and(|tls| !tls.unread.is_empty() || !tls.session.wants_read())
+    }
+
+    pub fn send(&self, bytes: &[u8]) -> Result<()> {
+        let sent = match &self.tls {
+            None => (&*self.socket).write_all(bytes),
+            Some(tls) => tls.borrow_mut().send(&[IoSlice::new(bytes)], &mut &*self.socket),
+        };
+        sent.map_err(broken)
+    }
+
+    /// Takes what it can off `frames`. After `WouldBlock` it must be called again, even if it has
+    /// taken them all.
+    pub fn send_without_waiting(&self, frames: &mut &mut [IoSlice]) -> io::Result<()> {
+        let mut socket = Impatient(&self.socket);
+        if let Some(tls) = &self.tls {
+            return tls.borrow_mut().send(std::mem::take(frames), &mut socket);
+        }
+        while !frames.is_empty() {
+            let sent = socket.write_vectored(frames)?;
+            IoSlice::advance_slices(frames, sent);
+        }
+        Ok(())
+    }
+}
+
+impl Tls {
+    fn send(&mut self, frames: &[IoSlice], socket: &mut impl Write) -> io::Result<()> {
+        let length: usize = frames.iter().map(|frame| frame.len()).sum();
+        if self.session.writer().write_vectored(frames)? < length {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        while self.session.wants_write() {
+            match self.session.write_tls(socket) {
+                Err(cause) if cause.kind() != io::ErrorKind::Interrupted => return Err(cause),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Read for &Wire {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut socket = &*self.socket;
+        let Some(tls) = &self.tls else { return socket.read(out) };
+        let Tls { session, ciphertext, unread } = &mut *tls.borrow_mut();
+        loop {
+            match session.reader().read(out) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read,
+            }
+            if unread.start == unread.end {
+                // Every frame says how long it is, so an end without notice hides nothing.
+                let length @ 1.. = socket.read(ciphertext)? else { return Ok(0) };
+                *unread = 0..length;
+            }
+            unread.start += session.read_tls(&mut &ciphertext[unread.clone()])?;
+            session.process_new_packets().map_err(io::Error::other)?;
+        }
+    }
+}
+
+struct Impatient<'a>(&'a TcpStream);
+
+impl Write for Impatient<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, frames: &[IoSlice]) -> io::Result<usize> {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let send = || rustix::net::sendmsg(self.0, frames, &mut SendAncillaryBuffer::default(), flags);
+        Ok(rustix::io::retry_on_intr(send)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Images: the whole namespace at one moment, read a page at a time from a checkpoint.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use basalt_consensus::Frozen;
+use basalt_proto::namenode::{ImageEntry, ImagePage, ReadImage};
+use basalt_proto::{Result, bail, error};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::Instant;
+
+use super::NameNode;
+use crate::commands::Caller;
+use crate::journal::Call;
+use crate::path::Path;
+use crate::records::Inode;
+use crate::state::{Namespace, ROOT};
+
+/// Each keeps files on the disk that the state has since given up.
+const IMAGES_AT_ONCE: usize = 8;
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+const PAGE_BYTES: usize = 1 << 20;
+
+/// By id, with when each was last read.
+type Open = Mutex<HashMap<u64, (Arc<Frozen>, Instant)>>;
+
+#[derive(Default)]
+pub struct Images(Arc<Open>);
+
+impl Images {
+    fn keep(&self, image: Frozen) -> Result<u64> {
+        let (id, mut open) = (rand::random_range(1..=u64::MAX), self.0.lock());
+        if open.len() >= IMAGES_AT_ONCE {
+            bail!(Busy, "{IMAGES_AT_ONCE} images of the namespace are being read already");
+        }
+        open.insert(id, (Arc::new(image), Instant::now()));
+        tokio::spawn(close_when_idle(Arc::downgrade(&self.0), id));
+        Ok(id)
+    }
+
+    fn get(&self, id: u64) -> Result<Arc<Frozen>> {
+        let mut open = self.0.lock();
+        let gone = || error!(Expired, "the image has been left too long, or its name node no longer leads");
+        let (image, read) = open.get_mut(&id).ok_or_else(gone)?;
+        *read = Instant::now();
+        Ok(image.clone())
+    }
+}
+
+async fn close_when_idle(open: Weak<Open>, id: u64) {
+    while let Some(read) = open.upgrade().and_then(|open| Some(open.lock().get(&id)?.1)) {
+        if read.elapsed() >= IDLE_LIMIT {
+            return drop(open.upgrade().map(|open| open.lock().remove(&id)));
+        }
+        tokio::time::sleep_until(read + IDLE_LIMIT).await;
+    }
+}
+
+impl NameNode {
+    pub(super) async fn read_image(&self, call: &Call, op: ReadImage) -> Result<ImagePage> {
+        call.caller.require_superuser("read an image of the namespace")?;
+        let image = match op.image {
+            0 => self.images.keep(self.journal.quorum.freeze().await?)?,
+            image => image,
+        };
+        let frozen = self.images.get(image)?;
+        let read = move || frozen.read(|view| page(Namespace(view), &op.after));
+        let entries = tokio::task::spawn_blocking(read).await;
+        let entries = entries.map_err(|_| error!(Unavailable, "the name node is stopping"))??;
+        if entries.is_empty() {
+            self.images.0.lock().remove(&image);
+        }
+        Ok(ImagePage { image, entries })
+    }
+}
+
+/// A directory that is being gone through.
+struct Level {
+    id: u64,
+    /// With no slash at its end.
+    path: String,
+    last_name: String,
+}
+
+fn page(namespace: Namespace, after: &str) -> Result<Vec<ImageEntry>> {
+    if after.is_empty() {
+        return Ok(vec![describe(namespace, "/".into(), namespace.inode(ROOT)?)?]);
+    }
+    let walk = namespace.walk(&Path::parse(after)?, &Caller::system())?;
+    let (mut levels, mut path) = (Vec::new(), String::new());
+    for (directory, name) in walk.ancestors.iter().zip(walk.path.names()) {
+        levels.push(Level { id: directory.id, path: path.clone(), last_name: name.into() });
+        path = format!("{path}/{name}");
+    }
+    levels.push(Level { id: walk.existing()?.id, path, last_name: String::new() });
+
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    while let Some(level) = levels.last_mut().filter(|_| bytes < PAGE_BYTES) {
+        let Some(inode) = namespace.children_after(level.id, &level.last_name, 1)?.pop() else {
+            levels.pop();
+            continue;
+        };
+        level.last_name.clone_from(&inode.name);
+        let path = format!("{}/{}", level.path, inode.name);
+        if inode.has_entries() {
+            levels.push(Level { id: inode.id, path: path.clone(), last_name: String::new() });
+        }
+        bytes += entries.push_mut(describe(namespace, path, inode)?).encoded_len();
+    }
+    Ok(entries)
+}
+
+fn describe(namespace: Namespace, path: String, inode: Inode) -> Result<ImageEntry> {
+    let count = inode.file().map_or(0, |file| file.blocks as usize);
+    let blocks = namespace.blocks_from(inode.id, 0, count)?;
+    Ok(ImageEntry {
+        path,
+        acl: inode.acl.clone(),
+        xattrs: namespace.xattrs(&inode)?,
+        name_quota: inode.directory().and_then(|directory| directory.name_quota),
+        space_quota: inode.directory().and_then(|directory| directory.space_quota),
+        blocks: blocks.into_iter().map(|(_, block)| block).collect(),
+        status: Some(inode.into_status()),
+    })
+}

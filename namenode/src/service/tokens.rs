@@ -1,0 +1,20 @@
+//! Block tokens. They are added as a reply leaves, so none is logged, and a repeat gets fresh ones.
+
+use basalt_proto::block::LocatedBlock;
+use basalt_proto::namenode::{Reply, Value};
+use basalt_proto::security::{BlockRight, Gate};
+
+/// A reply names only blocks that its caller has been found to have the right to.
+pub fn grant(gate: &Gate, right: BlockRight, reply: &mut Reply) {
+    let sign = |located: &mut LocatedBlock| {
+        located.token = gate.grant_block(right, located.block.unwrap_or_default().id);
+    };
+    match &mut reply.value {
+        Some(Value::LocatedBlock(located)) => sign(located),
+        Some(Value::Appending(appending)) => appending.reopened.iter_mut().for_each(sign),
+        Some(Value::FileBlocks(page)) => {
+            page.blocks.iter_mut().chain(&mut page.open_block).for_each(sign)
+        }
+        _ => {}
+    }
+}

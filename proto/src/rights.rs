@@ -1,0 +1,74 @@
+//! Who may do what to tables.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::layout::SYSTEM_PRINCIPAL;
+use crate::table::Schema;
+use crate::{Result, bail};
+
+pub const READ: u32 = 1;
+pub const WRITE: u32 = 2;
+/// It includes the others, which its holder could give themselves anyway.
+pub const ADMIN: u32 = 4;
+pub const ALL: u32 = READ | WRITE | ADMIN;
+/// Before a grantee's name, this makes it a group's.
+pub const GROUP_MARK: char = '@';
+
+pub fn names(rights: u32) -> impl Iterator<Item = &'static str> {
+    let all = [(READ, "read"), (WRITE, "write"), (ADMIN, "admin")];
+    all.into_iter().filter(move |(bit, _)| rights & bit != 0).map(|(_, name)| name)
+}
+
+pub struct Account {
+    pub groups: Vec<String>,
+    pub is_superuser: bool,
+}
+
+/// What users' names stand for.
+#[async_trait]
+pub trait Accounts: Send + Sync {
+    async fn look_up(&self, user: &str) -> Result<Account>;
+}
+
+#[derive(Clone)]
+pub struct Warden {
+    pub accounts: Arc<dyn Accounts>,
+    /// Tables are open to all unless the cluster is secure, as they are in HBase.
+    pub enforces: bool,
+}
+
+impl Warden {
+    pub async fn require(&self, user: &str, wanted: u32, table: &Schema) -> Result<()> {
+        let suffices = |groups: &[String]| {
+            let applies = |grantee: &str| match grantee.strip_prefix(GROUP_MARK) {
+                Some(group) => groups.iter().any(|mine| mine == group),
+                None => grantee == user,
+            };
+            let grants = table.grants.iter().filter(|grant| applies(&grant.grantee));
+            let held = grants.fold(0, |held, grant| held | grant.rights);
+            held & ADMIN != 0 || held & wanted == wanted
+        };
+        if !self.enforces || user == SYSTEM_PRINCIPAL || suffices(&[]) {
+            return Ok(());
+        }
+        let account = self.accounts.look_up(user).await?;
+        if !account.is_superuser && !suffices(&account.groups) {
+            let (wanted, table) = (names(wanted).collect::<Vec<_>>().join(" and "), &table.name);
+            bail!(PermissionDenied, "permission denied: {user:?} needs {wanted} on table {table}");
+        }
+        Ok(())
+    }
+
+    /// Whether or not the cluster is secure.
+    pub async fn require_superuser(&self, user: &str, deed: &str) -> Result<()> {
+        if !self.accounts.look_up(user).await?.is_superuser {
+            bail!(
+                PermissionDenied,
+                "permission denied: only a superuser may {deed}, and {user:?} is none"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Who is at the other end of a gRPC stream, and what they may say of themselves.
+
+use bytes::Bytes;
+use hyper::Request;
+use hyper::header::AUTHORIZATION;
+
+use super::{Header, basalt_server};
+use crate::security::{Gate, Subject, Visitor, audit_refusal};
+use crate::{Result, bail};
+
+#[derive(Clone)]
+pub struct Caller {
+    gate: Gate,
+    /// Absent unless the cluster is secure.
+    subject: Option<Subject>,
+    origin: Bytes,
+}
+
+/// Any other request is Raft's.
+pub fn is_for_calls<B>(request: &Request<B>) -> bool {
+    request.uri().path().split('/').nth(1) == Some(basalt_server::SERVICE_NAME)
+}
+
+impl Caller {
+    pub fn admit<B>(gate: &Gate, visitor: &Visitor, request: &Request<B>) -> Result<Self> {
+        let admit = || {
+            let token = request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
+            let subject = gate.identify(visitor, token.and_then(|it| it.strip_prefix("Bearer ")))?;
+            if !is_for_calls(request) && subject.as_ref().is_some_and(|it| !it.is_node()) {
+                bail!(PermissionDenied, "only a node may take part in a quorum");
+            }
+            Ok(Self { gate: gate.clone(), subject, origin: visitor.address.to_string().into() })
+        };
+        admit().inspect_err(|refusal| audit_refusal(visitor.address, refusal))
+    }
+
+    /// Leaves in `header` only what can be believed. A node is believed in everything.
+    pub fn vouch_for(&self, header: &mut Header) -> Result<()> {
+        let user = self.subject.as_ref().filter(|subject| !subject.is_node());
+        if user.is_some() || header.origin.is_empty() {
+            header.origin = self.origin.clone();
+        }
+        let Some(user) = user else { return Ok(()) };
+        if header.principal.is_empty() {
+            header.principal = user.user.to_string();
+        }
+        // Only calls that are not forwarded are audited.
+        header.forwarded = false;
+        let acting = self.gate.check_acting(user, &header.principal);
+        acting.inspect_err(|refusal| audit_refusal(self.origin.escape_ascii(), refusal))
+    }
+}

@@ -1,0 +1,44 @@
+//! Secure mode: who is at the other end of a connection, and which blocks they may touch.
+//!
+//! A [`Dialer`] is the calling end and a [`Gate`] the serving end. The default of each is plain TCP
+//! that takes the other's word.
+
+mod block_token;
+mod credentials;
+mod dialer;
+mod gate;
+mod socket;
+pub mod token;
+
+use std::sync::Arc;
+
+pub use block_token::BlockRight;
+pub use credentials::{BLOCK_KEY_TAG, Credentials, NODE_NAME, Subject, check_user};
+pub use dialer::Dialer;
+pub use gate::{Gate, Policy, TLS_HANDSHAKE, Visitor};
+use rustls::crypto::{CryptoProvider, ring};
+pub use socket::{Socket, halves};
+
+use crate::Error;
+
+/// Hadoop's name for a caller who gives none.
+pub const ANONYMOUS: &str = "dr.who";
+/// The target of the events that make the audit log.
+pub const AUDIT: &str = "audit";
+
+/// Notes a caller who was turned away before any call was made.
+pub fn audit_refusal(origin: impl std::fmt::Display, cause: &Error) {
+    let (call, outcome) = ("Connect", format_args!("{:?}", cause.kind()));
+    tracing::info!(target: AUDIT, from = %origin, call, %outcome, %cause);
+}
+
+/// The faster cipher comes first.
+fn ciphers() -> Arc<CryptoProvider> {
+    let mut provider = ring::default_provider();
+    provider.cipher_suites.sort_by_key(|it| *it != ring::cipher_suite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
+}
+
+fn unusable(cause: impl std::fmt::Display) -> Error {
+    crate::error!(InvalidArgument, "the certificate cannot be used: {cause}")
+}

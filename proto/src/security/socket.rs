@@ -1,0 +1,23 @@
+//! A connection that may be encrypted.
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+use tokio_util::either::Either;
+
+/// What is written to an encrypted one may wait there until it is flushed.
+pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+/// For reading and writing at once. A plain socket needs no lock for that.
+pub fn halves(socket: &mut Socket) -> (impl AsyncRead + Unpin, impl AsyncWrite + Unpin) {
+    match socket {
+        Either::Left(plain) => {
+            let (input, output) = plain.split();
+            (Either::Left(input), Either::Left(output))
+        }
+        Either::Right(encrypted) => {
+            let (input, output) = tokio::io::split(encrypted);
+            (Either::Right(input), Either::Right(output))
+        }
+    }
+}
