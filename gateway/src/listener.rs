@@ -1,29 +1,36 @@
 //! HTTP connections.
 
 use std::convert::Infallible;
+use std::io;
 
 use axum::Router;
-use axum::http::header::{HOST, ORIGIN};
-use axum::http::request::Parts;
+use axum::body::Body;
 use basalt_proto::net::{self, MAX_CONNECTIONS, Places, STALL};
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
+use tower::ServiceExt;
 
-pub async fn serve_http(listener: TcpListener, router: Router) -> Infallible {
+use crate::Door;
+
+/// Each request carries its connection's `Visitor`.
+pub async fn serve_http(listener: TcpListener, door: &Door, router: Router) -> Infallible {
     let mut server = http1::Builder::new();
     // Some clients look for `Location` in that case only.
     server.timer(TokioTimer::new()).header_read_timeout(STALL).title_case_headers(true);
-    let converse = |socket, _| {
-        server.serve_connection(TokioIo::new(socket), TowerToHyperService::new(router.clone()))
+    let converse = |socket, peer| {
+        let (server, gate, router) = (server.clone(), door.gate.clone(), router.clone());
+        async move {
+            let (socket, visitor) = gate.accept(socket, peer).await?;
+            let service = service_fn(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(visitor.clone());
+                router.clone().oneshot(request.map(Body::new))
+            });
+            server.serve_connection(TokioIo::new(socket), service).await.map_err(io::Error::other)
+        }
     };
     net::serve(listener, "HTTP", &Places::new(MAX_CONNECTIONS), converse).await
-}
-
-/// A browser would let any page that its user visits send a POST here, in anyone's name.
-pub fn is_from_another_site(head: &Parts) -> bool {
-    let Some(origin) = head.headers.get(ORIGIN) else { return false };
-    let site = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
-    !matches!(site.zip(head.headers.get(HOST)), Some(((_, site), host)) if host == site)
 }

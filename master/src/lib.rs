@@ -21,7 +21,7 @@ use serde::Deserialize;
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Catalog, Command, Op};
+use crate::catalog::{Actor, Catalog, Command, Op};
 use crate::leader::Leader;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -95,11 +95,21 @@ impl Master {
     }
 }
 
-async fn propose<R: Message + Default>(
-    quorum: &Quorum,
+/// For the master's own changes, which are safe to repeat.
+async fn propose<R: Message + Default>(quorum: &Quorum, op: impl Into<Op>) -> Result<R> {
+    Proposer { quorum, id: None, actor: None }.propose(op).await
+}
+
+/// Makes a caller's change.
+struct Proposer<'a> {
+    quorum: &'a Quorum,
     id: Option<CallId>,
-    op: impl Into<Op>,
-) -> Result<R> {
-    let command = Command { op: Some(op.into()) }.encode_to_vec();
-    Ok(R::decode(quorum.propose(id, command).await?)?)
+    actor: Option<Actor>,
+}
+
+impl Proposer<'_> {
+    async fn propose<R: Message + Default>(&self, op: impl Into<Op>) -> Result<R> {
+        let command = Command { op: Some(op.into()), actor: self.actor.clone() }.encode_to_vec();
+        Ok(R::decode(self.quorum.propose(self.id.clone(), command).await?)?)
+    }
 }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use crate::catalog::{self, TableRecord, queries};
 use crate::leader::{Leader, MOMENT};
-use crate::{Master, propose};
+use crate::{Master, Proposer, propose};
 
 #[async_trait]
 impl Service<master::Master> for Master {
@@ -29,28 +29,29 @@ impl Service<master::Master> for Master {
 
 impl Master {
     async fn answer(&self, header: Header, op: Op) -> Result<Reply> {
-        let (quorum, id) = (&self.quorum, || header.id.clone());
+        let quorum = &self.quorum;
         let leader = self.leader().await?;
-        self.authorize(&header.principal, &op).await?;
+        let actor = self.authorize(&header.principal, &op).await?;
+        let caller = &Proposer { quorum, id: header.id, actor };
         let commit =
-            async |op: catalog::Op| propose::<Empty>(quorum, None, op).await.map(Reply::of);
+            async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
         let change =
-            async |op: catalog::Op| propose::<Empty>(quorum, id(), op).await.map(Reply::of);
+            async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);
         let remove = async |op: catalog::Op| {
-            let table: TableRecord = propose(quorum, id(), op).await?;
+            let table: TableRecord = caller.propose(op).await?;
             leader.until(|topology| topology.has_removed(table.id())).await.map(done)
         };
         let alter = async |op: catalog::Op| {
-            let table: TableRecord = propose(quorum, id(), op).await?;
+            let table: TableRecord = caller.propose(op).await?;
             leader.until(|topology| topology.has_applied_schema(&table)).await?;
             Ok::<_, Error>(Reply::of(table.schema.unwrap_or_default()))
         };
         Ok(match op {
-            Op::CreateTable(create) => Reply::of(propose::<Schema>(quorum, id(), create).await?),
+            Op::CreateTable(create) => Reply::of(caller.propose::<Schema>(create).await?),
             Op::AlterTable(change) => alter(change.into()).await?,
             Op::ChangeGrant(change) => alter(change.into()).await?,
             Op::SetEnabled(set) => {
-                let table: TableRecord = propose(quorum, id(), set).await?;
+                let table: TableRecord = caller.propose(set).await?;
                 leader
                     .until(|topology| !table.is_disabled() || topology.has_disabled(table.id()))
                     .await
@@ -60,14 +61,14 @@ impl Master {
             Op::TruncateTable(truncate) => remove(truncate.into()).await?,
             Op::RestoreSnapshot(restore) => remove(restore.into()).await?,
             Op::CreateSnapshot(create) => {
-                Reply::of(propose::<Snapshot>(quorum, id(), create).await?)
+                Reply::of(caller.propose::<Snapshot>(create).await?)
             }
-            Op::CloneSnapshot(clone) => Reply::of(propose::<Schema>(quorum, id(), clone).await?),
+            Op::CloneSnapshot(clone) => Reply::of(caller.propose::<Schema>(clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
             Op::ExportSnapshot(export) => {
                 Reply::of(quorum.read(move |state| queries::export(state, &export.name)).await?)
             }
-            Op::BeginImport(begin) => Reply::of(propose::<master::Import>(quorum, id(), begin).await?),
+            Op::BeginImport(begin) => Reply::of(caller.propose::<master::Import>(begin).await?),
             Op::AdoptFile(adopt) => leader.adopt(adopt).await.map(done)?,
             Op::ImportSnapshot(import) => change(import.into()).await?,
             Op::EndImport(end) => change(end.into()).await?,
@@ -106,7 +107,7 @@ impl Master {
                 ..leader.health().await?
             }),
             Op::Register(register) => {
-                Reply::of(propose::<master::Registration>(quorum, id(), register).await?)
+                Reply::of(caller.propose::<master::Registration>(register).await?)
             }
             Op::Heartbeat(heartbeat) => Reply::of(leader.heartbeat(heartbeat).await?),
             Op::CommitFiles(files) => commit(files.into()).await?,

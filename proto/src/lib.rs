@@ -16,6 +16,7 @@ pub mod rpc;
 pub mod security;
 mod services;
 pub mod table;
+pub mod text;
 pub mod time;
 pub mod transfer;
 

@@ -21,6 +21,24 @@ pub fn names(rights: u32) -> impl Iterator<Item = &'static str> {
     all.into_iter().filter(move |(bit, _)| rights & bit != 0).map(|(_, name)| name)
 }
 
+pub fn require(user: &str, groups: &[String], wanted: u32, table: &Schema) -> Result<()> {
+    if !holds(user, groups, wanted, table) {
+        let (wanted, table) = (names(wanted).collect::<Vec<_>>().join(" and "), &table.name);
+        bail!(PermissionDenied, "permission denied: {user:?} needs {wanted} on table {table}");
+    }
+    Ok(())
+}
+
+fn holds(user: &str, groups: &[String], wanted: u32, table: &Schema) -> bool {
+    let applies = |grantee: &str| match grantee.strip_prefix(GROUP_MARK) {
+        Some(group) => groups.iter().any(|mine| mine == group),
+        None => grantee == user,
+    };
+    let grants = table.grants.iter().filter(|grant| applies(&grant.grantee));
+    let held = grants.fold(0, |held, grant| held | grant.rights);
+    held & ADMIN != 0 || held & wanted == wanted
+}
+
 pub struct Account {
     pub groups: Vec<String>,
     pub is_superuser: bool,
@@ -41,24 +59,20 @@ pub struct Warden {
 
 impl Warden {
     pub async fn require(&self, user: &str, wanted: u32, table: &Schema) -> Result<()> {
-        let suffices = |groups: &[String]| {
-            let applies = |grantee: &str| match grantee.strip_prefix(GROUP_MARK) {
-                Some(group) => groups.iter().any(|mine| mine == group),
-                None => grantee == user,
-            };
-            let grants = table.grants.iter().filter(|grant| applies(&grant.grantee));
-            let held = grants.fold(0, |held, grant| held | grant.rights);
-            held & ADMIN != 0 || held & wanted == wanted
-        };
-        if !self.enforces || user == SYSTEM_PRINCIPAL || suffices(&[]) {
+        if holds(user, &[], wanted, table) {
             return Ok(());
         }
-        let account = self.accounts.look_up(user).await?;
-        if !account.is_superuser && !suffices(&account.groups) {
-            let (wanted, table) = (names(wanted).collect::<Vec<_>>().join(" and "), &table.name);
-            bail!(PermissionDenied, "permission denied: {user:?} needs {wanted} on table {table}");
+        let groups = self.groups_if_bound(user).await?;
+        groups.map_or(Ok(()), |groups| require(user, &groups, wanted, table))
+    }
+
+    /// The user's groups, unless they may do anything to any table.
+    pub async fn groups_if_bound(&self, user: &str) -> Result<Option<Vec<String>>> {
+        if !self.enforces || user == SYSTEM_PRINCIPAL {
+            return Ok(None);
         }
-        Ok(())
+        let Account { groups, is_superuser } = self.accounts.look_up(user).await?;
+        Ok((!is_superuser).then_some(groups))
     }
 
     /// Whether or not the cluster is secure.

@@ -3,32 +3,8 @@
 use std::fmt::{self, Display, Formatter, Write};
 
 use anyhow::Context;
+pub use basalt_proto::text::{Plain, counted};
 use serde::ser::{Serialize, SerializeMap, Serializer};
-
-/// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
-pub struct Plain<'a>(pub &'a [u8]);
-
-impl Display for Plain<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let escape = |f: &mut Formatter, bytes: &[u8]| {
-            bytes.iter().try_for_each(|byte| match byte {
-                b'\\' => f.write_str(r"\\"),
-                _ => write!(f, r"\x{byte:02x}"),
-            })
-        };
-        for chunk in self.0.utf8_chunks() {
-            let (text, mut done) = (chunk.valid(), 0);
-            for (at, special) in text.match_indices(|c: char| c.is_control() || c == '\\') {
-                f.write_str(&text[done..at])?;
-                escape(f, special.as_bytes())?;
-                done = at + special.len();
-            }
-            f.write_str(&text[done..])?;
-            escape(f, chunk.invalid())?;
-        }
-        Ok(())
-    }
-}
 
 /// The bytes that [`Plain`] spells like this.
 pub fn unescape(spelling: &[u8]) -> anyhow::Result<Vec<u8>> {
@@ -101,11 +77,6 @@ pub fn one_line(message: &str) -> impl Display {
             false => f.write_char(character),
         })
     })
-}
-
-/// "1 row" or "2 rows".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

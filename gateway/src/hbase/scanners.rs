@@ -59,8 +59,10 @@ impl Cursor {
 
 type Shared<T> = Arc<tokio::sync::Mutex<T>>;
 
-/// By id, with when each was last used.
-pub struct Scanners<T>(Mutex<HashMap<i32, (Shared<T>, Instant)>>);
+type Key = (String, i32);
+
+/// By user and id, with when each was last used.
+pub struct Scanners<T>(Mutex<HashMap<Key, (Shared<T>, Instant)>>);
 
 impl<T> Default for Scanners<T> {
     fn default() -> Self {
@@ -70,7 +72,7 @@ impl<T> Default for Scanners<T> {
 
 impl<T> Scanners<T> {
     /// Ids are random, so that one from before a restart names no other scan.
-    pub fn open(&self, scanner: impl FnOnce() -> T) -> Result<i32> {
+    pub fn open(&self, user: &str, scanner: impl FnOnce() -> T) -> Result<i32> {
         let mut all = self.0.lock();
         if all.len() >= MAX_SCANNERS {
             all.retain(|_, (_, used)| used.elapsed() < CROWDED_IDLE_LIMIT);
@@ -79,20 +81,20 @@ impl<T> Scanners<T> {
             bail!(Busy, "{MAX_SCANNERS} scanners are open on this gateway: close some");
         }
         let mut ids = std::iter::repeat_with(|| rand::random_range(1..i32::MAX));
-        let id = ids.find(|id| !all.contains_key(id)).expect("the ids never end");
-        all.insert(id, (Arc::new(scanner().into()), Instant::now()));
+        let id = ids.find(|id| !all.contains_key(&(user.into(), *id))).expect("the ids never end");
+        all.insert((user.into(), id), (Arc::new(scanner().into()), Instant::now()));
         Ok(id)
     }
 
-    pub fn get(&self, id: i32) -> Option<Shared<T>> {
+    pub fn get(&self, user: &str, id: i32) -> Option<Shared<T>> {
         let mut all = self.0.lock();
-        let (scanner, used) = all.get_mut(&id)?;
+        let (scanner, used) = all.get_mut(&(user.into(), id))?;
         *used = Instant::now();
         Some(scanner.clone())
     }
 
-    pub fn close(&self, id: i32) -> Option<()> {
-        self.0.lock().remove(&id).map(drop)
+    pub fn close(&self, user: &str, id: i32) -> Option<()> {
+        self.0.lock().remove(&(user.into(), id)).map(drop)
     }
 
     pub async fn keep_expiring(&self) -> Infallible {

@@ -9,12 +9,9 @@ mod totals;
 mod transfer;
 mod tree;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::extract::{Request, State};
 use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -26,55 +23,56 @@ use serde_json::{Value, json};
 
 use self::exception::{Exception, Outcome};
 use self::query::Query;
-use crate::Options;
-use crate::listener::is_from_another_site;
+use crate::door::{Door, Guest};
 
-const PREFIX: &str = "/webhdfs/v1";
+pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
-/// Hadoop's name for a caller who gives none.
-const ANONYMOUS: &str = "dr.who";
 /// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
 /// clients send their own options along.
 const REFUSED_PARAMETERS: [&str; 6] =
     ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagepolicy", "storagetype"];
 const DISCARD_LIMIT: Duration = Duration::from_secs(30);
 
-struct Gateway {
+pub struct Gateway {
     client: Client,
-    options: Options,
+    superuser: String,
     transfers: Places,
 }
 
 /// One request, with the files as its user sees them.
 struct Call<'a> {
     head: &'a Parts,
+    scheme: &'static str,
     path: String,
     query: Query,
     files: FileSystem,
     transfers: Places,
 }
 
-pub fn router(client: Client, options: Options) -> Router {
-    let transfers = Places::new(transfer::MAX_TRANSFERS);
-    Router::new().fallback(handle).with_state(Arc::new(Gateway { client, options, transfers }))
-}
-
-async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
-    let mut body = body.into_data_stream();
-    let outcome = gateway.answer(&head, &mut body).await;
-    let response = outcome.map_err(|failure| failure.answering(&head.method)).into_response();
-    // Most clients read no answer until they have sent their body. One that asks first sends none.
-    if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
-        let discard = async move { while let Some(Ok(_)) = body.next().await {} };
-        tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, discard));
-    }
-    response
-}
-
 impl Gateway {
-    async fn answer(&self, head: &Parts, body: &mut BodyDataStream) -> Outcome {
-        let call = self.admit(head)?;
+    pub fn new(client: Client, superuser: String) -> Self {
+        Self { client, superuser, transfers: Places::new(transfer::MAX_TRANSFERS) }
+    }
+
+    pub async fn handle(&self, door: &Door, head: Parts, body: Body) -> Response {
+        let mut body = body.into_data_stream();
+        let response = match door.admit(&head) {
+            Ok(guest) => {
+                let outcome = self.answer(&guest, &head, &mut body).await;
+                outcome.map_err(|failure| failure.answering(&head.method)).into_response()
+            }
+            Err(refusal) => refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response()),
+        };
+        // Most clients read no answer until they have sent their body. One that asks first sends none.
+        if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
+            let discard = async move { while let Some(Ok(_)) = body.next().await {} };
+            tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, discard));
+        }
+        response
+    }
+
+    async fn answer(&self, guest: &Guest, head: &Parts, body: &mut BodyDataStream) -> Outcome {
+        let call = self.admit(guest, head)?;
         let op = call.query.required("op")?.to_ascii_uppercase();
         match (head.method.as_str(), op.as_str()) {
             ("GET", "OPEN") => call.open().await,
@@ -86,7 +84,7 @@ impl Gateway {
             ("GET", "LISTSTATUS") => call.list().await,
             ("GET", "LISTSTATUS_BATCH") => call.list_batch().await,
             ("GET", "GETFILEBLOCKLOCATIONS") => call.block_locations().await,
-            ("GET", "GET_BLOCK_LOCATIONS") => call.located_blocks(self.options.cluster).await,
+            ("GET", "GET_BLOCK_LOCATIONS") => call.located_blocks(self.client.cluster()).await,
 
             ("PUT", "MKDIRS") => call.mkdirs().await,
             ("PUT", "RENAME") => call.rename().await,
@@ -119,39 +117,33 @@ impl Gateway {
             ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
             ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": call.files.home() })),
             ("GET", "GETTRASHROOT") => reply(json!({ "Path": call.files.trash_root() })),
-            // No token means that security is off.
+            // With none, clients go on as they have begun.
             ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
             (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
         }
     }
 
-    fn admit<'a>(&self, head: &'a Parts) -> Outcome<Call<'a>> {
+    fn admit<'a>(&self, guest: &Guest, head: &'a Parts) -> Outcome<Call<'a>> {
         let path = match head.uri.path().strip_prefix(PREFIX) {
             Some("") => "/".to_owned(),
             Some(path) if path.starts_with('/') => query::decode(path)?,
             _ => return Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
         };
-        if is_from_another_site(head) {
-            return Err(Exception::new(
-                class::ACCESS_CONTROL,
-                "pages of other sites may not use WebHDFS",
-            ));
-        }
         let query = Query::parse(head.uri.query().unwrap_or_default())?;
         for name in REFUSED_PARAMETERS {
             if query.text(name)?.is_some() {
                 return Err(Exception::unsupported(format_args!("the parameter {name}")));
             }
         }
-        let caller = query.text("user.name")?.unwrap_or(ANONYMOUS);
-        let user = query.text("doas")?.unwrap_or(caller);
-        if user != caller && caller != self.options.superuser {
+        let named = query.text("user.name")?.unwrap_or(guest.name());
+        let (caller, user) = (guest.user.as_deref().unwrap_or(named), query.text("doas")?.unwrap_or(named));
+        if user != caller && caller != self.superuser {
             let message =
                 format!("{caller:?} may not impersonate {user:?}: only the superuser may");
             return Err(Exception::new(class::AUTHORIZATION, message));
         }
-        let files = self.client.with_user(user)?.files();
-        Ok(Call { head, path, query, files, transfers: self.transfers.clone() })
+        let files = self.client.for_caller(user, guest.address)?.files();
+        Ok(Call { head, scheme: guest.scheme, path, query, files, transfers: self.transfers.clone() })
     }
 }
 

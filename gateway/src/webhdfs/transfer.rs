@@ -61,8 +61,9 @@ impl Call<'_> {
         if self.is_first_step()? {
             return self.redirect();
         }
+        let scheme = if self.scheme == "https" { "swebhdfs" } else { "webhdfs" };
         let location =
-            format!("webhdfs://{}{}", self.host()?, &self.encoded_path()[PREFIX.len()..]);
+            format!("{scheme}://{}{}", self.host()?, &self.encoded_path()[PREFIX.len()..]);
         let _place = self.take_place()?;
         let stored =
             async { self.upload(body, self.files.create_with(&self.path, options).await?).await };
@@ -167,7 +168,7 @@ impl Call<'_> {
         let query: String =
             pairs.flat_map(|pair| utf8_percent_encode(pair, CONTROLS).chain(["&"])).collect();
         let location =
-            format!("http://{}{}?{query}{SECOND_STEP}=true", self.host()?, self.encoded_path());
+            format!("{}://{}{}?{query}{SECOND_STEP}=true", self.scheme, self.host()?, self.encoded_path());
         match self.query.flag("noredirect")? {
             Some(true) => reply(json!({ "Location": location })),
             _ => Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location)]).into_response()),

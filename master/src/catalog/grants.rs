@@ -1,14 +1,48 @@
 //! Rights to tables. They are part of the schema, so regions learn of them as of any other change.
 
+use basalt_consensus::View;
 use basalt_proto::master::{ChangeGrant, Intent};
-use basalt_proto::rights::{ALL, GROUP_MARK};
+use basalt_proto::rights::{self, ADMIN, ALL, GROUP_MARK};
 use basalt_proto::security::check_user;
-use basalt_proto::table::Grant;
+use basalt_proto::table::{Grant, Schema};
 use basalt_proto::{Result, bail};
 
-use super::{Change, TableRecord, queries};
+use super::{Actor, Change, Op, TableRecord, queries};
 
 const MAX_GRANTS: usize = 256;
+
+impl Actor {
+    /// Judged as the command is applied, so that no other change can come in between, and a repeat
+    /// gets its first answer.
+    pub fn check(&self, state: &dyn View, op: &Op) -> Result<()> {
+        let require = |table: &Option<Schema>| {
+            rights::require(&self.user, &self.groups, ADMIN, &table.clone().unwrap_or_default())
+        };
+        let require_now = |name: &str| {
+            queries::any_table(state, name)?.map_or(Ok(()), |table| require(&table.schema))
+        };
+        // The table that has its name now may be another.
+        let require_then_and_now = |snapshot: &str| {
+            let then = queries::snapshot(state, snapshot)?.snapshot.unwrap_or_default().schema;
+            require(&then).and_then(|()| require_now(&then.unwrap_or_default().name))
+        };
+        match op {
+            Op::AlterTable(op) => require_now(&op.name),
+            Op::SetEnabled(op) => require_now(&op.name),
+            Op::TruncateTable(op) => require_now(&op.name),
+            Op::DropTable(op) => require_now(&op.name),
+            Op::ChangeGrant(op) => require_now(&op.table),
+            Op::CreateSnapshot(op) => require_now(&op.table),
+            Op::DropSnapshot(op) => require_then_and_now(&op.name),
+            Op::RestoreSnapshot(op) if op.table.is_empty() => require_then_and_now(&op.name),
+            _ => bail!(
+                PermissionDenied,
+                "permission denied: only a superuser may make tables or change the cluster, and {:?} is none",
+                self.user
+            ),
+        }
+    }
+}
 
 impl Change<'_> {
     pub(super) fn change_grant(&mut self, change: ChangeGrant) -> Result<TableRecord> {

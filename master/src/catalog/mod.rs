@@ -31,9 +31,10 @@ pub struct Catalog;
 
 impl StateMachine for Catalog {
     fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes> {
-        let Some(op) = Command::decode(command)?.op else {
+        let Command { op: Some(op), actor } = Command::decode(command)? else {
             bail!(NewerFormat, "the catalog's log has a command from a newer version of Basalt");
         };
+        actor.iter().try_for_each(|actor| actor.check(state, &op))?;
         let before = queries::root(state)?;
         let mut change = Change { root: before, state, now_ms };
         let reply = change.apply(op)?;

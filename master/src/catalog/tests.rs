@@ -22,7 +22,7 @@ impl Fixture {
     /// Like the quorum, it discards what a refused command wrote.
     fn try_run(&mut self, op: impl Into<Op>) -> Result<(), ErrorKind> {
         let mut state = self.0.clone();
-        let command = Command { op: Some(op.into()) }.encode_to_vec();
+        let command = Command { op: Some(op.into()), actor: None }.encode_to_vec();
         Catalog.apply(&mut state, 0, &command).map_err(|error| error.kind())?;
         self.0 = state;
         Ok(())

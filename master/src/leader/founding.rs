@@ -17,7 +17,7 @@ pub async fn confirm(quorum: &Quorum, files: &FileSystem) -> Result<()> {
     if quorum.read(queries::root).await?.confirmed {
         return Ok(());
     }
-    propose::<()>(quorum, None, Found { id: rand::random_range(1..=u64::MAX) }).await?;
+    propose::<()>(quorum, Found { id: rand::random_range(1..=u64::MAX) }).await?;
     let name = format!("{:016x}", quorum.read(queries::root).await?.id);
 
     try_join_all([CATALOG_DIR, FENCED_DIR, LOG_DIR, STORE_DIR].map(|dir| files.mkdir_all(dir)))
@@ -32,5 +32,5 @@ pub async fn confirm(quorum: &Quorum, files: &FileSystem) -> Result<()> {
         );
     }
     files.mkdir_all(&format!("{CATALOG_DIR}/{name}")).await?;
-    propose(quorum, None, Confirm {}).await
+    propose(quorum, Confirm {}).await
 }

@@ -167,6 +167,6 @@ impl Leader {
     }
 
     async fn commit(&self, op: impl Into<Op>) -> Result<()> {
-        propose(&self.quorum, None, op).await
+        propose(&self.quorum, op).await
     }
 }

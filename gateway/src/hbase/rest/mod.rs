@@ -33,7 +33,8 @@ use self::scans::Scanner;
 use super::column::text;
 use super::scanners::Scanners;
 use super::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
-use crate::listener::{self, is_from_another_site};
+use crate::door::{Door, Guest};
+use crate::listener;
 
 const JSON: &str = "application/json";
 /// One cell's value, as it is.
@@ -41,12 +42,14 @@ const BINARY: &str = "application/octet-stream";
 
 struct Gateway {
     client: Client,
+    door: Door,
     scanners: Scanners<Scanner>,
     intake: Intake,
 }
 
 struct Call<'a> {
     client: &'a Client,
+    guest: &'a Guest,
     scanners: &'a Scanners<Scanner>,
     head: &'a Parts,
     query: Query,
@@ -58,29 +61,28 @@ struct Failure(StatusCode, String);
 type Outcome<T = Response> = Result<T, Failure>;
 
 /// Serves until it is dropped.
-pub async fn serve_rest(listener: TcpListener, client: Client) -> Infallible {
+pub async fn serve_rest(listener: TcpListener, door: Door, client: Client) -> Infallible {
     let intake = Intake::new(ALL_REQUESTS_BYTES);
-    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), intake });
+    let gateway = Arc::new(Gateway { client, door, scanners: Scanners::default(), intake });
     let router = Router::new().fallback(handle).with_state(gateway.clone());
     tokio::select! {
-        never = listener::serve_http(listener, router) => never,
+        never = listener::serve_http(listener, &gateway.door, router) => never,
         never = gateway.scanners.keep_expiring() => never,
     }
 }
 
 async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcome {
     let (head, body) = request.into_parts();
+    let guest = &match gateway.door.admit(&head) {
+        Ok(guest) => guest,
+        Err(refusal) => return Ok(refusal.mark(Failure::bad(&refusal.cause).into_response())),
+    };
     let mut arrival = gateway.intake.begin();
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
     let body = timeout(STALL, receive(body, &mut arrival)).await.map_err(late)??;
-    if is_from_another_site(&head) {
-        return Err(Failure::new(
-            StatusCode::FORBIDDEN,
-            "pages of other sites may not use this gateway",
-        ));
-    }
     let query = Query::parse(head.uri.query().unwrap_or_default());
-    Call { client: &gateway.client, scanners: &gateway.scanners, head: &head, query, body }
+    let client = &guest.client(&gateway.client)?;
+    Call { client, guest, scanners: &gateway.scanners, head: &head, query, body }
         .answer()
         .await
 }
@@ -212,7 +214,7 @@ impl Call<'_> {
     /// Of what is at this request's address, followed by `suffix`.
     fn created(&self, suffix: impl Display) -> Outcome {
         let host =
-            self.header(HOST).map(|host| format!("http://{}", String::from_utf8_lossy(host)));
+            self.header(HOST).map(|host| format!("{}://{}", self.guest.scheme, String::from_utf8_lossy(host)));
         let location = format!(
             "{}{}{suffix}",
             host.unwrap_or_default(),
@@ -247,7 +249,7 @@ impl From<Error> for Failure {
         let status = match error.kind() {
             TableNotFound | FamilyNotFound | NamespaceNotFound => StatusCode::NOT_FOUND,
             InvalidArgument | Unsupported => StatusCode::BAD_REQUEST,
-            AlreadyExists | NamespaceNotEmpty => StatusCode::FORBIDDEN,
+            AlreadyExists | NamespaceNotEmpty | PermissionDenied => StatusCode::FORBIDDEN,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)

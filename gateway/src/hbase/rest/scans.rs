@@ -125,7 +125,7 @@ impl Call<'_> {
             .limit(most(asked.limit) as u64);
         let id = self
             .scanners
-            .open(|| Scanner { cursor: Cursor::new(table.scan(scan)), batch: most(asked.batch) })?;
+            .open(self.guest.name(), || Scanner { cursor: Cursor::new(table.scan(scan)), batch: most(asked.batch) })?;
         self.created(format_args!("/{id}"))
     }
 
@@ -137,7 +137,7 @@ impl Call<'_> {
             return Err(self.not_allowed());
         }
         let (most_rows, asked_cells) = (most(self.query.parsed("n")?), self.query.parsed("c")?);
-        let scanner = id.parse().ok().and_then(|id| self.scanners.get(id)).ok_or_else(unknown)?;
+        let scanner = id.parse().ok().and_then(|id| self.scanners.get(self.guest.name(), id)).ok_or_else(unknown)?;
         let Scanner { cursor, batch } = &mut *scanner.lock().await;
         let (mut rows, mut cells, mut bytes) =
             (Vec::new(), asked_cells.map_or(*batch, |_| most(asked_cells)), 0);
@@ -159,7 +159,7 @@ impl Call<'_> {
     pub fn close_scanner(&self, id: &str) -> Outcome {
         id.parse()
             .ok()
-            .and_then(|id| self.scanners.close(id))
+            .and_then(|id| self.scanners.close(self.guest.name(), id))
             .map(IntoResponse::into_response)
             .ok_or_else(unknown)
     }

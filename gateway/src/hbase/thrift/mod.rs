@@ -18,7 +18,7 @@ use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places, STALL};
 use basalt_proto::{Error, Result};
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use self::read::{Head, Reader};
@@ -57,8 +57,8 @@ impl From<Error> for Failure {
 /// `None` from a method that returns nothing.
 type Outcome = Result<Option<Value>, Failure>;
 
-/// Serves until it is dropped.
-pub async fn serve_thrift(listener: TcpListener, client: Client) -> Infallible {
+/// Serves until it is dropped. The protocol names no user, so every call is made as `client`'s.
+pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) -> Infallible {
     let (places, intake) = (Places::new(MAX_CONNECTIONS), Intake::new(ALL_REQUESTS_BYTES));
     let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), places, intake });
     let converse = |socket, _| gateway.clone().converse(socket);

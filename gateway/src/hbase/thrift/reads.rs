@@ -94,7 +94,7 @@ impl Gateway {
 
     /// Some clients take a short list for the end, so only a very large reply is cut short.
     pub async fn next_rows(&self, id: i32, count: i32) -> Outcome {
-        let scanner = self.scanners.get(id).ok_or_else(|| unknown(id))?;
+        let scanner = self.scanners.get(self.client.user(), id).ok_or_else(|| unknown(id))?;
         let Scanner { cursor, batch, is_sorted } = &mut *scanner.lock().await;
         let (mut results, mut bytes) = (Vec::new(), 0);
         while results.len() < count.max(0) as usize
@@ -108,7 +108,7 @@ impl Gateway {
     }
 
     pub fn close(&self, id: i32) -> Outcome {
-        self.scanners.close(id).map(|()| None).ok_or_else(|| unknown(id))
+        self.scanners.close(self.client.user(), id).map(|()| None).ok_or_else(|| unknown(id))
     }
 }
 

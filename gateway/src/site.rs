@@ -1,0 +1,96 @@
+//! The HTTP port: probes, metrics, the console and WebHDFS.
+
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::response::{IntoResponse, Response};
+use basalt_client::Client;
+use basalt_proto::net::Places;
+use tokio::net::TcpListener;
+
+use crate::{Door, console, listener, webhdfs};
+
+/// Of pages and scrapes, each of which asks other nodes.
+const VIEWS_AT_ONCE: usize = 64;
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// What a node tells of itself.
+#[async_trait]
+pub trait Vitals: Send + Sync {
+    async fn is_ready(&self) -> bool;
+    /// In Prometheus's text format.
+    async fn metrics(&self) -> String;
+}
+
+/// What a node serves once it has joined its cluster.
+pub struct Site {
+    client: Client,
+    webhdfs: Option<webhdfs::Gateway>,
+}
+
+impl Site {
+    /// `superuser` is the one user who may act for another.
+    pub fn new(client: Client, superuser: String, has_webhdfs: bool) -> Self {
+        let webhdfs = has_webhdfs.then(|| webhdfs::Gateway::new(client.clone(), superuser));
+        Self { client, webhdfs }
+    }
+}
+
+struct Port {
+    door: Door,
+    vitals: Arc<dyn Vitals>,
+    site: Arc<OnceLock<Site>>,
+    views: Places,
+}
+
+/// Serves until it is dropped. Until there is a `site`, that is only the probes and the metrics.
+pub async fn serve_site(
+    listener: TcpListener,
+    door: Door,
+    vitals: Arc<dyn Vitals>,
+    site: Arc<OnceLock<Site>>,
+) -> Infallible {
+    let port = Port { door: door.clone(), vitals, site, views: Places::new(VIEWS_AT_ONCE) };
+    listener::serve_http(listener, &door, Router::new().fallback(handle).with_state(Arc::new(port))).await
+}
+
+async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let (path, site) = (head.uri.path(), port.site.get());
+    if path.starts_with("/webhdfs/")
+        && let Some(gateway) = site.and_then(|site| site.webhdfs.as_ref())
+    {
+        return gateway.handle(&port.door, head, body).await;
+    }
+    match path {
+        "/healthz" => return plain(StatusCode::OK, "alive"),
+        "/readyz" if port.vitals.is_ready().await => return plain(StatusCode::OK, "ready"),
+        "/readyz" => return plain(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
+        _ => {}
+    }
+    let guest = match port.door.admit(&head) {
+        Ok(guest) => guest,
+        Err(refusal) => return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string())),
+    };
+    let Some(_place) = port.views.take() else {
+        return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
+    };
+    match site {
+        _ if path == "/metrics" => ([(CONTENT_TYPE, METRICS)], port.vitals.metrics().await).into_response(),
+        None => plain(StatusCode::SERVICE_UNAVAILABLE, "the node has not joined its cluster yet"),
+        Some(_) if path.starts_with("/webhdfs/") => {
+            plain(StatusCode::NOT_FOUND, "WebHDFS is served by nodes that have the gateway role")
+        }
+        Some(_) if !head.method.is_safe() => plain(StatusCode::METHOD_NOT_ALLOWED, "the console changes nothing"),
+        Some(site) => console::answer(&site.client, &guest, &head.uri, site.webhdfs.is_some()).await,
+    }
+}
+
+fn plain(status: StatusCode, text: &str) -> Response {
+    (status, [(X_CONTENT_TYPE_OPTIONS, "nosniff")], format!("{text}\n")).into_response()
+}

@@ -1,0 +1,51 @@
+//! Words and bytes as the shell and the console show them.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+/// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
+pub struct Plain<'a>(pub &'a [u8]);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let escape = |f: &mut Formatter, bytes: &[u8]| {
+            bytes.iter().try_for_each(|byte| match byte {
+                b'\\' => f.write_str(r"\\"),
+                _ => write!(f, r"\x{byte:02x}"),
+            })
+        };
+        for chunk in self.0.utf8_chunks() {
+            let (text, mut done) = (chunk.valid(), 0);
+            for (at, special) in text.match_indices(|c: char| c.is_control() || c == '\\') {
+                f.write_str(&text[done..at])?;
+                escape(f, special.as_bytes())?;
+                done = at + special.len();
+            }
+            f.write_str(&text[done..])?;
+            escape(f, chunk.invalid())?;
+        }
+        Ok(())
+    }
+}
+
+/// "1 row" or "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// To two or three figures, as in "85 µs" and "1.2 ms".
+pub fn latency(time: Duration) -> String {
+    let (amount, unit) = match time.as_secs_f64() {
+        seconds @ ..0.001 => (seconds * 1e6, "µs"),
+        seconds @ ..1.0 => (seconds * 1e3, "ms"),
+        seconds => (seconds, "s"),
+    };
+    format!("{amount:.*} {unit}", usize::from(amount < 10.0))
+}
+
+/// In its largest whole unit, as in "3 hours".
+pub fn age(time: Duration) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (size, unit) = units.into_iter().find(|unit| time.as_secs() >= unit.0).unwrap_or((1, "second"));
+    counted(time.as_secs() / size, unit)
+}
