@@ -10,8 +10,15 @@ const EXAMPLES: &str = r#"start
 fs put report.pdf /docs/
 table create people info
 scan people --prefix a --limit 10
-start --dir /srv/basalt --host a --join a,b,c
+start --dir /srv/basalt --host a --join a,b,c --cert basalt-certs/nodes/a.pem
+certs --nodes a,b,c
+certs --users alice,bob
+certs --token prometheus --valid 1y
 status --wait 30
+status --healthy --wait 300
+backup /backups/basalt --keep 7
+backup /backups/basalt --check
+restore /backups/basalt
 shell --cluster a,b,c
 completions bash
 mount ~/basalt
@@ -49,6 +56,8 @@ table list
 table describe people
 table alter people --add history --versions 5
 table create events e --ttl 30d --split-at g n t
+table grant people alice read,write
+table revoke people @interns all
 table disable people
 table enable people
 table truncate people --keep-regions
@@ -79,12 +88,16 @@ import people people.csv --key id
 import flights flights.parquet --key date,flight
 export people people.csv --key id
 export people - --format jsonl --prefix p
+config reference
 config hadoop --out conf
 config hbase --out conf
 bench ycsb-a --time 30s
 admin drain d
 admin forget d
 admin balancer off
+admin fsimage save today.image
+admin fsimage stat today.image
+admin fsimage ls today.image /data --json
 admin quorum list
 admin quorum add d
 admin quorum remove c --role master

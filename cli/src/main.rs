@@ -1,5 +1,6 @@
 //! The `basalt` binary: a node of a cluster, and a shell for one.
 
+mod certs;
 mod commands;
 mod examples;
 mod node;
@@ -13,7 +14,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{ClientCommand, text};
+use crate::commands::{ClientCommand, Target, text};
 
 /// It serves RocksDB too. With glibc's, allocation is a sixth of a busy name node's time.
 #[global_allocator]
@@ -23,10 +24,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "basalt", version)]
 struct Cli {
-    /// Any nodes of the cluster that a client command talks to
-    #[arg(long, global = true, env = "BASALT_CLUSTER", default_value = "127.0.0.1")]
-    #[arg(value_name = "HOST[,HOST]", display_order = 100)]
-    cluster: String,
+    #[command(flatten)]
+    target: Target,
     #[command(subcommand)]
     command: Command,
 }
@@ -35,6 +34,8 @@ struct Cli {
 enum Command {
     /// Run a node, until it is told to stop
     Start(node::StartArgs),
+    /// Issue the certificates and tokens of a secure cluster
+    Certs(certs::CertsArgs),
     #[command(flatten)]
     Client(Box<ClientCommand>),
     /// Type commands at a prompt, with history and completion
@@ -61,21 +62,22 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &ArgMatches) -> anyhow::Result<()> {
-    let Cli { cluster, command } = Cli::from_arg_matches(arguments)?;
+    let Cli { target, command } = Cli::from_arg_matches(arguments)?;
     match command {
         Command::Start(start) => {
             let typed = arguments.value_source("cluster") == Some(ValueSource::CommandLine);
             ensure!(!typed, "start takes --join, not --cluster");
-            node::start(start)
+            node::start(start, target.cert.as_deref())
         }
         Command::Client(command) => {
             let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
-            let result = runtime.block_on(commands::run(&cluster, *command));
+            let result = runtime.block_on(commands::run(&target, *command));
             // A thread may be waiting for standard input, and must not hold up the exit.
             runtime.shutdown_background();
             result
         }
-        Command::Shell => shell::run(&cluster),
+        Command::Certs(arguments) => certs::run(arguments),
+        Command::Shell => shell::run(&target),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

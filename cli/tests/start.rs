@@ -5,7 +5,11 @@ use std::process::Command;
 #[test]
 fn a_bad_command_line_is_refused_in_one_line_and_leaves_nothing() {
     for (option, value, named) in [
-        ("--set", "namenode.colour=red", "unknown setting `colour`"),
+        ("--set", "namenode.colour=red", "unknown setting namenode.colour"),
+        ("--set", "security.hadoop_networks=10.0.0.0/8", "need --cert"),
+        ("--cert", "absent.pem", "absent.pem"),
+        ("--host", "192.0.2.1", "--cert, or --insecure"),
+        ("--bind", "192.0.2.1", "--cert, or --insecure"),
         ("--config", "absent.toml", "absent.toml"),
         ("--roles", "janitor", "unknown role \"janitor\""),
         ("--host", "0.0.0.0", "wildcard"),

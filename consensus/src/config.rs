@@ -3,24 +3,27 @@ use std::time::Duration;
 use basalt_proto::{Result, bail, error};
 use bytesize::ByteSize;
 use openraft::SnapshotPolicy;
-use serde::Deserialize;
+use documented::DocumentedFields;
+use serde::{Deserialize, Serialize};
 
 /// A member may lag by this many snapshot intervals and still catch up from the log.
 const INTERVALS_KEPT: u64 = 10;
 
 /// The settings of a quorum. Give all its members the same timings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// How often a leader contacts each follower, and how long it waits for the answer.
+    /// How often a leader contacts each follower, and how long it waits for the answer. From 10ms.
     #[serde(with = "humantime_serde")]
     pub heartbeat_interval: Duration,
     /// A silent leader is replaced after two to three times this, and a dead one after 4/3 of it.
+    /// From three heartbeats to 60s.
     #[serde(with = "humantime_serde")]
     pub election_timeout: Duration,
     /// The state is made durable after this many entries, which bounds the replay after a crash.
+    /// From 1 to 100000000.
     pub snapshot_interval: u64,
-    /// The most memory that each quorum uses to cache its state.
+    /// The most memory that each quorum uses to cache its state. From 1MiB.
     pub cache_size: ByteSize,
 }
 

@@ -3,32 +3,34 @@ use std::time::Duration;
 
 use basalt_proto::{Result, bail};
 use bytesize::ByteSize;
-use serde::Deserialize;
+use documented::DocumentedFields;
+use serde::{Deserialize, Serialize};
 
 const SLOWEST_RATE: ByteSize = ByteSize::kib(64);
 const MAX_RACK_BYTES: usize = 255;
 
 /// The data node's settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// A directory on each disk that is to hold replicas. With none, the node's own directory does.
+    /// The absolute path of a directory on each disk that is to hold replicas. With none, the
+    /// node's own directory does.
     pub disks: Vec<PathBuf>,
-    /// Names the nodes that may fail together.
+    /// One word that names the nodes which may fail together.
     pub rack: String,
     /// Free space that replicas leave on each disk, so that the quorums' logs can still be written.
     pub reserved_space: ByteSize,
     /// Further space on each disk that only tables' files may take.
     pub table_space: ByteSize,
-    /// The most bytes a second that the node fetches for repair.
+    /// The most bytes a second that the node fetches for repair. From 64KiB.
     pub repair_rate: ByteSize,
-    /// How often each finalized replica is verified.
+    /// How often each finalized replica is verified. From 1s.
     #[serde(with = "humantime_serde")]
     pub scrub_period: Duration,
-    /// The most bytes a second that this reads from each disk.
+    /// The most bytes a second that this reads from each disk. From 64KiB.
     pub scrub_rate: ByteSize,
-    /// The most block-transfer connections served at once. Each takes up to two threads and three
-    /// file descriptors.
+    /// The most block-transfer connections served at once, from 1 to 65536. Each takes up to two
+    /// threads and three file descriptors.
     pub max_connections: usize,
 }
 

@@ -17,18 +17,19 @@ use basalt_proto::rights::Warden;
 use basalt_proto::rpc::CallId;
 use basalt_proto::{Error, Result, bail};
 use prost::Message;
-use serde::Deserialize;
+use documented::DocumentedFields;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Actor, Catalog, Command, Op};
 use crate::leader::Leader;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// How long a region server may be silent before it is fenced and its regions reassigned. One
-    /// that also ignores a probe gets half of this, and one whose port is closed none.
+    /// that also ignores a probe gets half of this, and one whose port is closed none. From 1s.
     #[serde(with = "humantime_serde")]
     pub server_timeout: Duration,
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use basalt_proto::{Result, bail, error};
 use bytesize::ByteSize;
-use serde::Deserialize;
+use documented::DocumentedFields;
+use serde::{Deserialize, Serialize};
 
 const MAX_REPLICATION: u32 = 512;
 const MIN_BLOCK_SIZE: u64 = CHUNK_BYTES;
@@ -17,35 +18,38 @@ const MIN_LEASE: Duration = Duration::from_secs(20);
 const MIN_DEAD_AFTER: Duration = Duration::from_secs(2);
 
 /// The name node's settings.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The replicas of each block, for a file that does not say.
+    /// The replicas of each block, for a file that does not say. From 1 to 512.
     pub replication: u32,
-    /// The most bytes in a block, for a file that does not say.
+    /// The most bytes in a block, for a file that does not say. A multiple of 512, up to 16GiB.
     pub block_size: ByteSize,
-    /// How long a writer may be silent before another can take its file by writing to it.
+    /// How long a writer may be silent before another can take its file by writing to it. From 20s.
     #[serde(with = "humantime_serde")]
     pub lease: Duration,
-    /// How long a writer may be silent before its file is closed unasked.
+    /// How long a writer may be silent before its file is closed unasked. From `lease`.
     #[serde(with = "humantime_serde")]
     pub lease_limit: Duration,
-    /// How long a silent data node still counts as alive, and is given new blocks.
+    /// How long a silent data node still counts as alive, and is given new blocks. From 2s.
     #[serde(with = "humantime_serde")]
     pub dead_after: Duration,
-    /// How long a data node may be silent before its replicas are made again elsewhere.
+    /// How long a data node may be silent before its replicas are made again elsewhere. From
+    /// `dead_after`.
     #[serde(with = "humantime_serde")]
     pub repair_after: Duration,
     /// Whether replicas move from fuller nodes to emptier ones.
     pub balance: bool,
     /// They do only when a node is off its share by a tenth, and by this much.
     pub balance_slack: ByteSize,
-    /// How long deleted files stay in the trash. With 0 there is none.
+    /// How long deleted files stay in the trash, in whole minutes. With 0s there is none.
     #[serde(with = "humantime_serde")]
     pub trash: Duration,
-    /// Whether modes and ACLs are enforced. If not, every caller is a superuser.
+    /// Whether modes and ACLs are enforced. If not, every caller is a superuser, which secure mode
+    /// refuses.
     pub permissions: bool,
-    /// Who passes every check; by default, the user who starts the process.
+    /// Who passes every check. Unless set, `admin` in secure mode, and otherwise whoever starts the
+    /// node.
     pub superuser: Option<String>,
     /// The group whose members do too.
     pub supergroup: String,

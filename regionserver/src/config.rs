@@ -1,17 +1,21 @@
 use basalt_proto::{Result, bail};
 use bytesize::ByteSize;
-use serde::Deserialize;
+use documented::DocumentedFields;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The memory for memstores, the block cache, requests and scanners. None is taken until it is needed.
+    /// The memory for memstores, the block cache, requests and scanners. None is taken until it is
+    /// needed. From 1MiB.
     pub memory: ByteSize,
     /// A region's memstore is flushed when it reaches this size, or `split_size` if that is less.
+    /// From 4KiB.
     pub flush_size: ByteSize,
-    /// A region splits when its store files outgrow this.
+    /// A region splits when its store files outgrow this. From 16KiB.
     pub split_size: ByteSize,
-    /// Regions are flushed so that a recovery has about this much log to replay, at most.
+    /// Regions are flushed so that a recovery has about this much log to replay, at most. From
+    /// 64KiB.
     pub log_size: ByteSize,
 }
 

@@ -65,6 +65,12 @@ impl RegionServer {
         server.iter().flat_map(|server| server.regions()).map(|region| region.report()).collect()
     }
 
+    /// If the region is open.
+    pub fn table_of(&self, region: u64) -> Option<String> {
+        let server = self.current.read().clone()?;
+        Some(server.tenure(region).ok()?.region().ok()?.schema.name.clone())
+    }
+
     /// Hands the regions over and stops.
     pub async fn stop(&self) {
         self.stopping.cancel();

@@ -1,17 +1,19 @@
-//! `basalt config`: settings for other systems' clients.
+//! `basalt config`: Basalt's settings, and those for other systems' clients.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use basalt_proto::hbase::host_and_port;
 use basalt_proto::node::{Cluster, Identify, Identity, QuorumKind};
 use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::security::Dialer;
 use clap::Subcommand;
 use futures::future::{join_all, select_ok};
 
-use crate::node::Ports;
+use super::Target;
+use crate::node::{Ports, reference};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// What `hdfs://` addresses call a cluster that has several name nodes.
@@ -24,6 +26,8 @@ type Properties = Vec<(String, String)>;
 
 #[derive(Subcommand)]
 pub enum ConfigCommand {
+    /// Print every setting of `basalt start`, with its default and its meaning
+    Reference,
     /// Print the core-site.xml and hdfs-site.xml that point Hadoop's clients at the cluster
     Hadoop {
         /// Write the two files into this directory, for use as HADOOP_CONF_DIR
@@ -38,16 +42,22 @@ pub enum ConfigCommand {
     },
 }
 
-pub async fn run(hosts: &str, command: ConfigCommand) -> Result<()> {
-    let cluster = find_cluster(hosts).await?;
+pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
+    let members = async |quorum| {
+        let dialer = Dialer::new(target.credentials()?);
+        members(&dialer, &find_cluster(&dialer, &target.cluster).await?, quorum).await
+    };
     let (files, out) = match command {
+        ConfigCommand::Reference => return Ok(io::stdout().write_all(reference::markdown().as_bytes())?),
         ConfigCommand::Hadoop { out } => {
-            (hadoop_files(&hadoop_addresses(&cluster).await?).into(), out)
+            (hadoop_files(&hadoop_addresses(&members(QuorumKind::NameNode).await?)?).into(), out)
         }
-        ConfigCommand::Hbase { out } => (
-            vec![("hbase-site.xml", hbase_site(&members(&cluster, QuorumKind::Master).await?))],
-            out,
-        ),
+        ConfigCommand::Hbase { out } => {
+            let masters = members(QuorumKind::Master).await?;
+            let is_served = masters.iter().any(|(_, it)| !it.hbase_master.is_empty());
+            ensure!(is_served, "HBase RPC is off: security.hbase_networks opens it");
+            (vec![("hbase-site.xml", hbase_site(&masters))], out)
+        }
     };
     let files: Vec<_> =
         files.iter().map(|(name, properties)| (*name, xml(name, properties))).collect();
@@ -60,17 +70,17 @@ pub async fn run(hosts: &str, command: ConfigCommand) -> Result<()> {
     }
 }
 
-async fn identify(address: &str, cluster: u64) -> Result<Identity> {
+async fn identify(dialer: &Dialer, address: &str, cluster: u64) -> Result<Identity> {
     let header = Header { cluster, ..Header::default() }.with_timeout(PATIENCE);
-    Ok(rpc::call(&Connection::new(address), header, Identify {}).await?)
+    Ok(rpc::call(&Connection::new(dialer, address), header, Identify {}).await?)
 }
 
-async fn find_cluster(hosts: &str) -> Result<Cluster> {
+async fn find_cluster(dialer: &Dialer, hosts: &str) -> Result<Cluster> {
     let addresses = hosts.split(',').map(|host| rpc::with_port(host.trim(), Ports::default().grpc));
     let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
     let answers = addresses.iter().map(|address| {
         Box::pin(async move {
-            let cluster = identify(address, 0).await?.cluster;
+            let cluster = identify(dialer, address, 0).await?.cluster;
             cluster.ok_or_else(|| anyhow!("{address} has not joined a cluster yet"))
         })
     });
@@ -79,9 +89,9 @@ async fn find_cluster(hosts: &str) -> Result<Cluster> {
 
 /// Each member's host, and what it says of itself. One that is down is taken to use the ports of the
 /// others.
-async fn members(cluster: &Cluster, quorum: QuorumKind) -> Result<Vec<(String, Identity)>> {
+async fn members(dialer: &Dialer, cluster: &Cluster, quorum: QuorumKind) -> Result<Vec<(String, Identity)>> {
     let members = cluster.roster(quorum).addresses();
-    let answers = join_all(members.iter().map(|member| identify(member, cluster.id))).await;
+    let answers = join_all(members.iter().map(|member| identify(dialer, member, cluster.id))).await;
     let Some(usual) = answers.iter().flatten().next().cloned() else {
         bail!("no {} answers, so their ports are unknown", quorum.name());
     };
@@ -103,8 +113,9 @@ async fn members(cluster: &Cluster, quorum: QuorumKind) -> Result<Vec<(String, I
 }
 
 /// Each name node's Hadoop RPC listener.
-async fn hadoop_addresses(cluster: &Cluster) -> Result<Vec<String>> {
-    let members = members(cluster, QuorumKind::NameNode).await?;
+fn hadoop_addresses(members: &[(String, Identity)]) -> Result<Vec<String>> {
+    let is_served = members.iter().all(|(_, identity)| identity.hadoop_port != 0);
+    ensure!(is_served, "Hadoop RPC is off: security.hadoop_networks opens it");
     Ok(members.iter().map(|(host, identity)| format!("{host}:{}", identity.hadoop_port)).collect())
 }
 

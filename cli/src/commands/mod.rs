@@ -2,6 +2,7 @@
 
 mod admin;
 mod arguments;
+mod backup;
 mod bench;
 mod config;
 mod export;
@@ -15,16 +16,19 @@ mod mount;
 mod mutate;
 mod namespace;
 pub mod output;
+mod rights;
 mod rows;
 mod selection;
 mod snapshot;
 mod status;
 mod table;
+mod target;
 pub mod text;
 
-use anyhow::{Result, anyhow};
-use basalt_client::Client;
+use anyhow::Result;
 use clap::Subcommand;
+
+pub use self::target::Target;
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
@@ -52,7 +56,11 @@ pub enum ClientCommand {
     Import(import::ImportArgs),
     /// Write a table's rows as CSV, TSV, JSON Lines or Parquet
     Export(export::ExportArgs),
-    /// Print the settings that other systems' clients need
+    /// Copy all files and tables into a local directory, while the cluster serves
+    Backup(backup::BackupArgs),
+    /// Fill an empty cluster from a backup
+    Restore(backup::RestoreArgs),
+    /// Print Basalt's settings, or those that other systems' clients need
     #[command(subcommand)]
     Config(config::ConfigCommand),
     /// Measure the cluster, on files and tables that are removed afterwards
@@ -62,12 +70,14 @@ pub enum ClientCommand {
     Admin(admin::AdminCommand),
 }
 
-pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
-    let client = connect(cluster);
+pub async fn run(target: &Target, command: ClientCommand) -> Result<()> {
+    let client = target.connect();
     match command {
-        ClientCommand::Status(arguments) => status::run(cluster, arguments).await,
-        ClientCommand::Config(command) => config::run(cluster, command).await,
-        ClientCommand::Admin(command) => admin::run(cluster, command).await,
+        ClientCommand::Status(arguments) => status::run(target, arguments).await,
+        ClientCommand::Config(command) => config::run(target, command).await,
+        ClientCommand::Admin(command) => admin::run(target, command).await,
+        ClientCommand::Backup(arguments) => backup::back_up(target, arguments).await,
+        ClientCommand::Restore(arguments) => backup::restore(target, arguments).await,
         ClientCommand::Fs(command) => {
             let client = client.await?;
             let outcome = fs::run(&client, command).await;
@@ -84,15 +94,4 @@ pub async fn run(cluster: &str, command: ClientCommand) -> Result<()> {
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
         ClientCommand::Export(arguments) => export::run(&client.await?, arguments).await,
     }
-}
-
-pub async fn connect(cluster: &str) -> Result<Client> {
-    let mut builder = Client::builder();
-    for variable in ["HADOOP_USER_NAME", "BASALT_USER"] {
-        if let Some(user) = std::env::var_os(variable).filter(|user| !user.is_empty()) {
-            builder =
-                builder.user(user.into_string().map_err(|_| anyhow!("{variable} is not text"))?);
-        }
-    }
-    Ok(builder.connect(cluster).await?)
 }

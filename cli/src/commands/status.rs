@@ -5,15 +5,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use basalt_client::{
-    BlockCounts, Client, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
+    BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus,
 };
+use basalt_client::internal::{Activity, Calls, NodeView, Overview, Verdict};
+use basalt_proto::text::{age, latency};
 use bytesize::ByteSize;
 use clap::Args;
 use serde_json::{Value, json};
 
+use super::Target;
 use super::text::{counted, write_json};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// The rates are those of the last ten seconds.
+const SAMPLES: usize = 5;
 
 #[derive(Args)]
 pub struct StatusArgs {
@@ -23,39 +28,53 @@ pub struct StatusArgs {
     /// Keep asking for this long, until the cluster is ready
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     wait: Option<Duration>,
+    /// Fail, or keep asking, while anything needs attention, as a stopped node does
+    #[arg(long)]
+    healthy: bool,
 }
 
 fn seconds(typed: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(typed.parse()?)?)
 }
 
-pub async fn run(cluster: &str, StatusArgs { json, wait }: StatusArgs) -> Result<()> {
+pub async fn run(target: &Target, StatusArgs { json, wait, healthy }: StatusArgs) -> Result<()> {
     let started = Instant::now();
-    let builder = wait.into_iter().fold(Client::builder(), |b, wait| b.connect_timeout(wait));
-    let client = builder.connect(cluster).await?;
-    let mut status = client.status().await?;
-    while !status.is_ready() && wait.is_some_and(|wait| started.elapsed() < wait) {
+    let builder = wait.into_iter().fold(target.builder()?, |b, wait| b.connect_timeout(wait));
+    let client = builder.connect(&target.cluster).await?;
+    let is_good = |it: &Overview| if healthy { it.verdict() == Verdict::Healthy } else { it.status.is_ready() };
+    let mut overview = Overview::gather(&client, SAMPLES).await?;
+    while !is_good(&overview) && wait.is_some_and(|wait| started.elapsed() < wait) {
         tokio::time::sleep(POLL_INTERVAL).await;
-        status = client.status().await?;
+        overview = Overview::gather(&client, SAMPLES).await?;
     }
 
     let out = &mut io::stdout().lock();
-    let printed = if json { write_json(out, &to_json(&status)) } else { print(out, &status) };
+    let printed = if json { write_json(out, &to_json(&overview)) } else { print(out, &overview) };
     // The verdict stands even if nobody reads the report.
-    match (status.files_problem, status.tables_problem) {
+    match (&overview.status.files_problem, &overview.status.tables_problem) {
+        _ if is_good(&overview) => Ok(printed?),
         (Some(problem), _) => bail!("files cannot be served: {problem}"),
-        (None, Some(problem)) => bail!("tables cannot be served: {problem}"),
-        (None, None) => Ok(printed?),
+        (None, Some(problem)) if !healthy => bail!("tables cannot be served: {problem}"),
+        _ => bail!("{}", overview.concerns().join(" ")),
     }
 }
 
-fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
+fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
+    let status = &overview.status;
     let mut line = |label: &str, text: &str| writeln!(out, "{label:<15}{text}");
+    line("health", overview.verdict().words())?;
+    overview.concerns().iter().try_for_each(|concern| line("", concern))?;
     line("cluster", &status.cluster)?;
     line("files", status.files_problem.as_deref().unwrap_or("ready"))?;
     let (tables, regions) = (counted(status.tables, "table"), counted(status.regions, "region"));
     let ready = format!("ready, {tables} in {regions}");
     line("tables", status.tables_problem.as_deref().unwrap_or(&ready))?;
+    for NodeView { address, report } in &overview.nodes {
+        let state = report.as_ref().map_or("not answering".into(), |it| {
+            format!("up {}, version {}", age(Duration::from_millis(it.uptime_ms)), it.version)
+        });
+        line("node", &format!("{address}  {state}"))?;
+    }
     for (label, quorum) in [("name node", &status.name_nodes), ("master", &status.masters)] {
         for member in &quorum.members {
             let role = if quorum.leader.as_ref() == Some(member) { "  leader" } else { "" };
@@ -86,6 +105,15 @@ fn print(out: &mut impl Write, status: &Status) -> io::Result<()> {
     if status.balancer_paused {
         line("balancer", "off")?;
     }
+    let Activity { read_rate, write_rate, files, rows } = overview.activity(0..SAMPLES);
+    let [read, written] = [read_rate, write_rate].map(|rate| ByteSize(rate as u64));
+    line("throughput", &format!("{read}/s read, {written}/s written to replicas"))?;
+    for (label, Calls { rate, median, tail }) in [("file calls", files), ("row calls", rows)] {
+        let times = median.zip(tail).map(|(median, tail)| {
+            format!(", median {}, 99% within {}", latency(median), latency(tail))
+        });
+        line(label, &format!("{rate:.1}/s{}", times.unwrap_or_default()))?;
+    }
     Ok(())
 }
 
@@ -93,7 +121,21 @@ fn is_drained(node: &DataNodeStatus) -> bool {
     node.dependents.as_ref().is_some_and(Dependents::is_empty)
 }
 
-fn to_json(status: &Status) -> Value {
+fn to_json(overview: &Overview) -> Value {
+    let (status, activity) = (&overview.status, overview.activity(0..SAMPLES));
+    let calls = |Calls { rate, median, tail }| {
+        let [median, tail] = [median, tail].map(|time| time.map(|time| time.as_secs_f64()));
+        json!({ "per_second": rate, "median_seconds": median, "p99_seconds": tail })
+    };
+    let node = |NodeView { address, report }: &NodeView| {
+        json!({
+            "address": address,
+            "answers": report.is_some(),
+            "roles": report.as_ref().map(|it| &it.roles),
+            "version": report.as_ref().map(|it| &it.version),
+            "uptime_seconds": report.as_ref().map(|it| it.uptime_ms / 1000),
+        })
+    };
     let quorum =
         |quorum: &QuorumStatus| json!({ "leader": quorum.leader, "members": quorum.members });
     let data_node = |node: &DataNodeStatus| {
@@ -113,7 +155,14 @@ fn to_json(status: &Status) -> Value {
     let region_server = |server: &RegionServerStatus| json!({ "address": server.address, "regions": server.regions });
     json!({
         "ready": status.is_ready(),
+        "healthy": overview.verdict() == Verdict::Healthy,
+        "concerns": overview.concerns(),
         "cluster": status.cluster,
+        "nodes": Value::from_iter(overview.nodes.iter().map(node)),
+        "read_bytes_per_second": activity.read_rate,
+        "written_bytes_per_second": activity.write_rate,
+        "file_calls": calls(activity.files),
+        "row_calls": calls(activity.rows),
         "files_problem": status.files_problem,
         "tables_problem": status.tables_problem,
         "name_nodes": quorum(&status.name_nodes),

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::arguments::Spelling;
 use super::family::{self, FamilySettings, durability_name, durability_parser};
 use super::output::Output;
+use super::rights::RightsArgs;
 use super::text::{Json, Plain, write_json};
 
 #[derive(Subcommand)]
@@ -47,6 +48,10 @@ pub enum TableCommand {
     },
     /// Change a table while it serves
     Alter(AlterArgs),
+    /// Give a user or a group rights to a table, in a secure cluster
+    Grant(RightsArgs),
+    /// Take such rights away
+    Revoke(RightsArgs),
     /// Stop serving a table, and keep its rows
     Disable { table: String },
     /// Serve a disabled table again
@@ -147,11 +152,16 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
             if schema.durability() != Durability::Sync {
                 writeln!(out, "(durability {})", durability_name(schema.durability()))?;
             }
+            for grant in schema.grants() {
+                writeln!(out, "({} may {})", grant.grantee, grant.rights)?;
+            }
             if !schema.is_enabled() {
                 writeln!(out, "(disabled)")?;
             }
         }
         TableCommand::Alter(arguments) => alter(&client.table(&arguments.table), arguments).await?,
+        TableCommand::Grant(it) => client.table(&it.table).grant(&it.grantee, it.rights()).await?,
+        TableCommand::Revoke(it) => client.table(&it.table).revoke(&it.grantee, it.rights()).await?,
         TableCommand::Disable { table } => client.table(&table).disable().await?,
         TableCommand::Enable { table } => client.table(&table).enable().await?,
         TableCommand::Truncate { table, keep_regions: false } => {
@@ -217,11 +227,13 @@ async fn merge(table: &Table, rows: &[Vec<u8>]) -> Result<()> {
 }
 
 fn to_json(schema: &Schema) -> Value {
+    let grants = schema.grants().into_iter().map(|it| (it.grantee, it.rights.to_string()));
     json!({
         "table": schema.name(),
         "enabled": schema.is_enabled(),
         "durability": durability_name(schema.durability()),
         "families": Value::from_iter(schema.families().iter().map(family::to_json)),
+        "grants": Value::from_iter(grants),
     })
 }
 

@@ -63,32 +63,36 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     ];
     let (host, _) = me.address.rsplit_once(':').unwrap_or_default();
     let Ports { grpc, transfer, hadoop, datanode_rpc, http, .. } = settings.ports;
+    let (binder, security) = (launch.binder, &settings.security);
+    let [has_hadoop, has_hbase, has_thrift] =
+        [&security.hadoop_networks, &security.hbase_networks, &security.thrift_networks].map(|it| binder.opens_to(it));
+    let web = format!("{}://{host}:{http}", if binder.is_secure { "https" } else { "http" });
+    let rpc = if has_hadoop { format!(" (Hadoop RPC on {datanode_rpc})") } else { String::new() };
     let listeners = [
-        (Role::DataNode, format!("  blocks   {host}:{transfer} (Hadoop RPC on {datanode_rpc})")),
-        (Role::NameNode, format!("  hadoop   hdfs://{host}:{hadoop}")),
-        (Role::Gateway, format!("  webhdfs  http://{host}:{http}")),
+        (roles.contains(&Role::DataNode), format!("  blocks   {host}:{transfer}{rpc}")),
+        (roles.contains(&Role::NameNode) && has_hadoop, format!("  hadoop   hdfs://{host}:{hadoop}")),
+        (true, format!("  console  {web}")),
+        (roles.contains(&Role::Gateway), format!("  webhdfs  {web}")),
     ];
-    lines.extend(
-        listeners.into_iter().filter(|(role, _)| roles.contains(role)).map(|(_, line)| line),
-    );
+    lines.extend(listeners.into_iter().filter(|(is_on, _)| *is_on).map(|(_, line)| line));
     let Ports { hbase_master, hbase_regionserver, zookeeper, thrift, rest, .. } = settings.ports;
     let for_tables = [
-        (Role::Master, hbase_master, "master"),
-        (Role::RegionServer, hbase_regionserver, "regions"),
-        (Role::Master, zookeeper, "ZooKeeper"),
-        (Role::Gateway, thrift, "Thrift"),
-        (Role::Gateway, rest, "REST"),
+        (Role::Master, has_hbase, hbase_master, "master"),
+        (Role::RegionServer, has_hbase, hbase_regionserver, "regions"),
+        (Role::Master, has_hbase, zookeeper, "ZooKeeper"),
+        (Role::Gateway, has_thrift, thrift, "Thrift"),
+        (Role::Gateway, true, rest, "REST"),
     ];
-    let served = for_tables
-        .iter()
-        .filter(|(role, port, _)| has_tables && roles.contains(role) && *port != 0);
-    let ports: Vec<_> = served.map(|(_, port, name)| format!("{port} ({name})")).collect();
+    let served = (for_tables.iter())
+        .filter(|(role, is_on, port, _)| has_tables && roles.contains(role) && *is_on && *port != 0);
+    let ports: Vec<_> = served.map(|(.., port, name)| format!("{port} ({name})")).collect();
     lines.extend((!ports.is_empty()).then(|| format!("  hbase    {host}:{}", ports.join(", "))));
     lines.push("Try, in another terminal:".into());
     let shortest = if grpc == Ports::default().grpc { host } else { &me.address };
     if shortest != "127.0.0.1" {
         lines.push(format!("  export BASALT_CLUSTER={shortest}"));
     }
+    lines.extend(binder.is_secure.then(|| "  export BASALT_CERT=basalt-certs/users/admin.pem".into()));
     lines.push("  basalt status".into());
     lines.push("  echo hello | basalt fs put - /hello.txt && basalt fs cat /hello.txt".into());
     if has_tables {

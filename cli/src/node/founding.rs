@@ -23,7 +23,7 @@ pub async fn find_cluster(
     if let Some(cluster) = &me.cluster {
         // A member that was removed, or left behind by a recovery, should not start its role.
         let member = me.member.clone().unwrap_or_default();
-        let members = Peers::of_quorums(&directory.record().address, cluster)?;
+        let members = peers.of_quorums(&directory.record().address, cluster)?;
         let (answers, of_members) = tokio::join!(peers.ask(), members.ask());
         check_same_cluster(directory.path(), directory.record(), peers, &answers)?;
         let resumed = resume(directory.record(), cluster.clone(), &member, &answers)?;
@@ -146,9 +146,13 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
     let mut founders = vec![me];
     let mut silent = Vec::new();
     for Answer { address, identity } in answers {
-        let Some(identity) = identity else {
-            silent.push(address.as_str());
-            continue;
+        let identity = match identity {
+            Ok(identity) => identity,
+            Err(refusal) if !refusal.is_transient() => return Ok(Decision::Wait(refusal.to_string())),
+            Err(_) => {
+                silent.push(address.as_str());
+                continue;
+            }
         };
         let known_as = identity.member.as_ref().map_or("", |member| &member.address);
         if known_as != address {
@@ -211,7 +215,7 @@ mod tests {
 
     fn entered(me: &str, others: &[Option<Identity>]) -> Option<Cluster> {
         let addresses = ["a", "b", "c"].into_iter().filter(|address| *address != me);
-        let answer = |(address, identity): (&str, _)| Answer { address: address.into(), identity };
+        let answer = |(address, identity): (&str, Option<_>)| Answer { address: address.into(), identity: identity.ok_or(basalt_proto::error!(TimedOut, "silent")) };
         let answers: Vec<_> = addresses.zip(others.iter().cloned()).map(answer).collect();
         match decide(&empty(me), &answers).unwrap() {
             Decision::Enter(cluster) => Some(cluster),

@@ -4,40 +4,50 @@ mod announce;
 mod directory;
 mod founding;
 mod listeners;
+mod logs;
+mod monitor;
 mod peers;
 mod recovery;
 mod roles;
 mod running;
 mod seat;
+mod security;
 mod service;
 mod settings;
 mod stragglers;
 mod supervisor;
 
-use std::io::{self, IsTerminal};
+use std::io;
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use basalt_consensus::Transport;
+use basalt_gateway::{Door, Site};
 use basalt_namenode::Users;
 use basalt_proto::node::{Identity, Node, QuorumKind};
+use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Router};
+use basalt_proto::security::Gate;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tracing_subscriber::EnvFilter;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::directory::DataDirectory;
-use self::listeners::{Listeners, address_on, listen};
+use self::listeners::{Binder, address_on, resolve};
+use self::monitor::Monitor;
 use self::peers::Peers;
 pub use self::recovery::recover;
+use self::roles::Role;
 use self::running::{Launch, Running};
 use self::service::NodeService;
-pub use self::settings::Ports;
+pub use self::security::ADMIN;
+pub use self::settings::{Ports, reference};
 use self::settings::Settings;
 use self::supervisor::Supervisor;
 
@@ -49,9 +59,15 @@ pub struct StartArgs {
     /// The data directory, which is created if need be
     #[arg(long, default_value = "./basalt-data")]
     dir: PathBuf,
-    /// The address to listen on, by which other nodes and clients reach this one
+    /// The name or address by which other nodes and clients reach this one
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
+    /// The address to listen on, such as 0.0.0.0, if not that of --host
+    #[arg(long, value_name = "IP")]
+    bind: Option<IpAddr>,
+    /// Serve a network without a certificate, and so let anyone on it act as anyone
+    #[arg(long)]
+    insecure: bool,
     /// The hosts that found the cluster, each as HOST or HOST:PORT; any other joins as a worker
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     join: Vec<String>,
@@ -73,17 +89,19 @@ enum Ending {
 }
 
 /// Serves until SIGTERM or Ctrl-C, or until a role fails.
-pub fn start(args: StartArgs) -> Result<()> {
-    log_to_stderr();
+pub fn start(args: StartArgs, certificate: Option<&Path>) -> Result<()> {
+    let mut settings = Settings::load(args.config.as_deref(), &args.set)?;
+    let gate = security::gate(certificate, &mut settings)?;
+    let logs = logs::start(&settings.log, &args.dir, gate.is_secure());
     raise_open_files_limit();
-    let settings = Settings::load(args.config.as_deref(), &args.set)?;
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = settings.node.threads {
         builder.worker_threads(threads.get().into());
     }
     let runtime = builder.enable_all().build()?;
-    let outcome = runtime.block_on(run(args, settings));
+    let outcome = runtime.block_on(run(args, settings, gate));
     runtime.shutdown_timeout(EXIT_GRACE);
+    logs.flush();
     match outcome? {
         Ending::Stopped => Ok(()),
         Ending::Recovered => start_over().context("cannot start over in the recovered cluster"),
@@ -96,16 +114,19 @@ fn start_over() -> io::Result<()> {
     Err(Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec())
 }
 
-async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
+async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> {
     let mut told_to_stop = Box::pin(stop_signal()?);
     let wanted = roles::Wanted::parse(&args.roles)?;
     let address = address_on(&args.host, settings.ports.grpc)?;
-    let peers = Peers::new(&address, &args.join, settings.ports.grpc)?;
+    let peers = Peers::new(&address, &args.join, settings.ports.grpc, &gate.dialer())?;
     let [hbase_master, _] = settings.hbase_addresses(&args.host)?;
 
-    let grpc = listen(&address, "ports.grpc").await?;
-    let listeners =
-        Listeners::bind(&args.host, &settings.ports, |role| wanted.includes(role)).await?;
+    let advertised = resolve(&address).await?;
+    let binder = Binder { address: args.bind.unwrap_or(advertised), is_secure: gate.is_secure() };
+    security::check_exposure(binder.address, &gate, args.insecure)?;
+    let grpc = binder.listen(settings.ports.grpc, "grpc").await?;
+    let listeners = binder.for_roles(&settings, |role| wanted.includes(role)).await?;
+    let http = binder.listen(settings.ports.http, "http").await?;
     let mut directory = DataDirectory::open(&args.dir)?;
     ensure!(
         !directory.record().recovering,
@@ -114,9 +135,11 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
     );
     let me = directory.member_at(&address);
 
-    let (router, transport) = (Router::default(), Transport::default());
+    let (router, transport) = (Router::default(), Transport::new(gate.clone()));
+    let monitor = Monitor::start(transport.clone(), settings.log.slow_call)?;
     let (roles, join) = (wanted.names(), peers.listed().to_vec());
-    let hadoop_port = settings.ports.hadoop.into();
+    let has_hadoop = binder.opens_to(&settings.security.hadoop_networks);
+    let hadoop_port = if has_hadoop { settings.ports.hadoop.into() } else { 0 };
     let identity = Identity {
         member: Some(me.clone()),
         cluster: founding::stored_cluster(&directory, &me),
@@ -130,12 +153,18 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
             .as_ref()
             .map_or(0, |_| settings.ports.zookeeper.into()),
     };
-    let users = Users::new(&settings.namenode)?;
-    let (service, errands) = NodeService::new(identity, transport.clone(), users);
+    let warden = Warden { accounts: Arc::new(Users::new(&settings.namenode)?), enforces: gate.is_secure() };
+    let (service, errands) = NodeService::new(identity, transport.clone(), warden.clone(), monitor.clone());
     let service = Arc::new(service);
-    router.add::<Node>(service.clone());
+    router.add(monitor.watch::<Node>(service.clone()));
     let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
-    let server = tokio::spawn(rpc::serve(grpc, routes));
+    let server = tokio::spawn(rpc::serve(grpc, routes, gate.clone()));
+
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let hosts = settings.node.http_hosts.iter().cloned().chain([args.host.clone(), machine]);
+    let (door, site) = (Door { gate, hosts: hosts.collect() }, Arc::new(OnceLock::new()));
+    let web = basalt_gateway::serve_site(http, door.clone(), monitor.clone(), site.clone());
+    let web = AbortOnDropHandle::new(tokio::spawn(web));
 
     let cluster = tokio::select! {
         cluster = founding::find_cluster(&directory, service.identity(), &peers) => cluster?,
@@ -156,9 +185,11 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
     service.set_cluster(cluster.clone());
 
     let known = watch::Sender::new(cluster);
-    let launch = &Launch { settings, known, host: args.host, me, roles, router, transport };
+    let launch = &Launch { settings, known, host: args.host, advertised, binder, door, me, roles, router, transport, warden, monitor };
     let mut running = Running::start(launch, &directory, listeners).await?;
     let outcome = async {
+        let (superuser, has_gateway) = (launch.settings.namenode.superuser()?, launch.roles.contains(&Role::Gateway));
+        site.get_or_init(|| Site::new(launch.client(), superuser, has_gateway));
         directory.note_data_of(&launch.roles)?;
         let record = directory.record().clone();
         let (directory, running) = (&mut directory, &mut running);
@@ -174,6 +205,7 @@ async fn run(args: StartArgs, settings: Settings) -> Result<Ending> {
         }
     };
     let outcome = outcome.await;
+    drop(web);
     // After a recovery, there is nobody to hand anything over to under the old id.
     if !matches!(outcome, Ok(Ending::Recovered)) {
         running.stop().await;
@@ -191,14 +223,6 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-fn log_to_stderr() {
-    // openraft warns at every heartbeat that a stopped peer misses. Naming it turns it back on.
-    let chosen = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
-    let filter = EnvFilter::new(format!("warn,openraft=off,h2=warn,{chosen}"));
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
 }
 
 fn raise_open_files_limit() {

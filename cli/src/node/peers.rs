@@ -6,30 +6,32 @@ use anyhow::Context;
 use basalt_proto::Result;
 use basalt_proto::node::{Cluster, Identify, Identity};
 use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::security::Dialer;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// What the host listed under `address` said, if it answered.
+/// What the host listed under `address` said.
 #[derive(Clone)]
 pub struct Answer {
     pub address: String,
-    pub identity: Option<Identity>,
+    pub identity: Result<Identity>,
 }
 
 impl Answer {
     pub fn cluster(&self) -> Option<&Cluster> {
-        self.identity.as_ref()?.cluster.as_ref()
+        self.identity.as_ref().ok()?.cluster.as_ref()
     }
 }
 
 pub struct Peers {
     listed: Vec<String>,
     others: Vec<Connection>,
+    dialer: Dialer,
 }
 
 impl Peers {
     /// With no `join`, the node is listed by itself.
-    pub fn new(own_address: &str, join: &[String], default_port: u16) -> anyhow::Result<Self> {
+    pub fn new(own_address: &str, join: &[String], default_port: u16, dialer: &Dialer) -> anyhow::Result<Self> {
         let listed = join.iter().map(|host| rpc::with_port(host.trim(), default_port));
         let mut listed = listed.collect::<Result<Vec<_>>>().context("--join")?;
         if listed.is_empty() {
@@ -38,14 +40,15 @@ impl Peers {
         listed.sort();
         listed.dedup();
         let others = listed.iter().filter(|address| *address != own_address);
-        Ok(Self { others: others.map(|address| Connection::new(address)).collect(), listed })
+        let others = others.map(|address| Connection::new(dialer, address)).collect();
+        Ok(Self { others, listed, dialer: dialer.clone() })
     }
 
     /// The members of both quorums.
-    pub fn of_quorums(own_address: &str, cluster: &Cluster) -> anyhow::Result<Self> {
+    pub fn of_quorums(&self, own_address: &str, cluster: &Cluster) -> anyhow::Result<Self> {
         let members = cluster.name_nodes.iter().chain(&cluster.masters);
         let addresses: Vec<_> = members.map(|member| member.address.clone()).collect();
-        Self::new(own_address, &addresses, 0)
+        Self::new(own_address, &addresses, 0, &self.dialer)
     }
 
     /// Sorted, and with this node if it is among them.
@@ -60,12 +63,12 @@ impl Peers {
     pub async fn ask(&self) -> Vec<Answer> {
         let answers = self.others.iter().map(async |peer| {
             let identity = rpc::call(peer, Header::system(0, PATIENCE), Identify {}).await;
-            Answer { address: peer.address().to_owned(), identity: identity.ok() }
+            Answer { address: peer.address().to_owned(), identity }
         });
         let mut answers = futures::future::join_all(answers).await;
         // A host that is behind the others does not belong to another cluster.
         let told: Vec<_> = answers.iter().filter_map(Answer::cluster).cloned().collect();
-        for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut()?.cluster.as_mut()) {
+        for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut().ok()?.cluster.as_mut()) {
             *cluster = told.iter().fold(cluster.clone(), |known, news| known.updated_by(news));
         }
         answers

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,20 +11,24 @@ use basalt_client::Client;
 use basalt_compat::{hadoop, hbase};
 use basalt_consensus::{Seat, Transport};
 use basalt_datanode::DataNode;
+use basalt_gateway::Door;
 use basalt_master::Master;
 use basalt_namenode::NameNode;
 use basalt_proto::node::{Cluster, Member, QuorumKind};
+use basalt_proto::net::Listener;
+use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Router};
+use basalt_proto::security::Dialer;
 use basalt_proto::{Error, datanode, master, namenode, regionserver};
 use basalt_regionserver::RegionServer;
 use futures::future::OptionFuture;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::directory::DataDirectory;
-use super::listeners::{HbaseListeners, Listeners, address_on, listen};
+use super::listeners::{Binder, HbaseListeners, Listeners};
+use super::monitor::{Monitor, Watched};
 use super::roles::Role;
 use super::settings::Settings;
 
@@ -37,11 +42,17 @@ pub struct Launch {
     /// What the node has on disk about its cluster.
     pub known: watch::Sender<Cluster>,
     pub host: String,
+    /// What `host` resolves to.
+    pub advertised: IpAddr,
+    pub binder: Binder,
+    pub door: Door,
     pub me: Member,
     /// Those that it starts with.
     pub roles: Vec<Role>,
     pub router: Router,
     pub transport: Transport,
+    pub warden: Warden,
+    pub monitor: Arc<Monitor>,
 }
 
 impl Launch {
@@ -50,7 +61,11 @@ impl Launch {
     }
 
     pub fn client(&self) -> Client {
-        basalt_client::internal::node_client(self.known.subscribe(), &self.me)
+        basalt_client::internal::node_client(self.known.subscribe(), &self.me, self.dialer())
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        self.door.gate.dialer()
     }
 
     fn seat(&self, directory: &DataDirectory, quorum: QuorumKind) -> Option<Seat> {
@@ -68,19 +83,19 @@ impl Launch {
     async fn start_name_node(&self, seat: Seat) -> Result<Arc<NameNode>, Error> {
         let config = self.settings.namenode.clone();
         let role = NameNode::start(config, seat, self.cluster().data_nodes).await?;
-        self.router.add::<namenode::NameNode>(role.clone());
+        self.router.add(self.monitor.watch::<namenode::NameNode>(role.clone()));
         Ok(role)
     }
 
     async fn start_master(&self, seat: Seat) -> Result<Arc<Master>, Error> {
-        let role = Master::start(self.settings.master.clone(), seat, self.client()).await?;
-        self.router.add::<master::Master>(role.clone());
+        let role = Master::start(self.settings.master.clone(), seat, self.client(), self.warden.clone()).await?;
+        self.router.add(self.monitor.watch::<master::Master>(role.clone()));
         Ok(role)
     }
 
     fn hadoop_options(&self) -> Result<hadoop::Options> {
         let superuser = self.settings.namenode.superuser()?;
-        Ok(hadoop::Options { cluster: self.cluster().id, node: self.me.id, superuser })
+        Ok(hadoop::Options { cluster: self.cluster().id, node: self.me.id, superuser, gate: self.door.gate.clone() })
     }
 }
 
@@ -103,13 +118,13 @@ impl Running {
         directory: &DataDirectory,
         listeners: Listeners,
     ) -> Result<Self> {
-        let (Launch { settings, me, router, .. }, cluster) = (launch, launch.cluster());
+        let (Launch { settings, me, router, monitor, .. }, cluster) = (launch, launch.cluster());
         let seat = |quorum: QuorumKind| {
             launch.seat(directory, quorum).filter(|_| launch.roles.contains(&quorum.into()))
         };
-        let Listeners { hadoop, transfer, datanode_rpc, http, hbase } = listeners;
+        let Listeners { hadoop, transfer, datanode_rpc, hbase } = listeners;
         let [_, hbase_address] = settings.hbase_addresses(&launch.host)?;
-        let superuser = settings.namenode.superuser()?;
+        let has_gateway = launch.roles.contains(&Role::Gateway);
         let mut running = Self::default();
         let name_node = async {
             if let Some(seat) = seat(QuorumKind::NameNode) {
@@ -124,12 +139,14 @@ impl Running {
                     me: me.clone(),
                     dir: directory.of(Role::DataNode),
                     name_nodes: cluster.name_nodes.clone(),
+                    gate: launch.door.gate.clone(),
                     transfer,
+                    advertised: Some(launch.advertised),
                     rpc_port: settings.ports.datanode_rpc,
-                    http_port: if http.is_some() { settings.ports.http } else { 0 },
+                    http_port: if has_gateway { settings.ports.http } else { 0 },
                 };
                 let role = DataNode::start(settings.datanode.clone(), options).await?;
-                router.add::<datanode::DataNode>(running.data_node.insert(role).clone());
+                router.add(monitor.watch::<datanode::DataNode>(running.data_node.insert(role).clone()));
             }
             Ok(())
         };
@@ -144,9 +161,9 @@ impl Running {
             if launch.roles.contains(&Role::RegionServer) {
                 let config = settings.regionserver.clone();
                 let me = master::Register { node: Some(me.clone()), hbase_address };
-                let role = RegionServer::start(config, me, launch.client())?;
-                router
-                    .add::<regionserver::RegionServer>(running.region_server.insert(role).clone());
+                let role = RegionServer::start(config, me, launch.client(), launch.warden.clone())?;
+                let role = running.region_server.insert(role).clone();
+                router.add(monitor.watch::<regionserver::RegionServer>(role));
             }
             Ok(())
         });
@@ -155,20 +172,13 @@ impl Running {
             return Err(error.into());
         }
 
-        if let Some(listener) = http {
-            let options = basalt_gateway::Options { cluster: cluster.id, superuser };
-            running.servers.spawn(basalt_gateway::serve_webhdfs(
-                listener,
-                launch.client(),
-                options,
-            ));
-        }
-        let options = launch.hadoop_options()?;
+        let (data_node, region_server) = (running.data_node.clone(), running.region_server.clone());
+        monitor.attach(Watched { client: launch.client(), data_node, region_server, has_gateway });
         if let Some(listener) = hadoop {
-            running.serve_hadoop(listener, options.clone());
+            running.serve_hadoop(launch, listener)?;
         }
         if let Some((listener, role)) = datanode_rpc.zip(running.data_node.clone()) {
-            running.servers.spawn(hadoop::serve_data_node(listener, role, options));
+            running.servers.spawn(hadoop::serve_data_node(listener, role, launch.hadoop_options()?));
         }
         if !cluster.masters.is_empty() {
             running.serve_hbase(launch, hbase)?;
@@ -184,10 +194,10 @@ impl Running {
             self.servers.spawn(hbase::serve_zookeeper(listener, client.cluster(), master.clone()));
         }
         if let Some(listener) = listeners.thrift {
-            self.servers.spawn(basalt_gateway::serve_thrift(listener, client.clone()));
+            self.servers.spawn(basalt_gateway::serve_thrift(listener, client.with_user(&launch.settings.security.thrift_user)?));
         }
         if let Some(listener) = listeners.rest {
-            self.servers.spawn(basalt_gateway::serve_rest(listener, client.clone()));
+            self.servers.spawn(basalt_gateway::serve_rest(listener, launch.door.clone(), client.clone()));
         }
         let options = |address, region_server| hbase::Options {
             address,
@@ -201,7 +211,7 @@ impl Running {
         if let Some((listener, role)) = listeners.regionserver.zip(self.region_server.clone()) {
             self.hbase = Some(AbortOnDropHandle::new(tokio::spawn(hbase::serve(
                 listener,
-                options(regionserver, Some(role)),
+                options(regionserver, Some(launch.monitor.watch::<regionserver::RegionServer>(role))),
             ))));
         }
         Ok(())
@@ -216,10 +226,10 @@ impl Running {
     ) -> Result<()> {
         match (quorum, launch.seat(directory, quorum)) {
             (QuorumKind::NameNode, Some(seat)) if self.name_node.is_none() => {
-                let address = address_on(&launch.host, launch.settings.ports.hadoop)?;
-                let listener = listen(&address, "ports.hadoop").await?;
+                let Settings { ports, security, .. } = &launch.settings;
+                let listener = launch.binder.listen_to(&security.hadoop_networks, ports.hadoop, "hadoop").await?;
                 self.name_node = Some(launch.start_name_node(seat).await?);
-                self.serve_hadoop(listener, launch.hadoop_options()?);
+                listener.into_iter().try_for_each(|listener| self.serve_hadoop(launch, listener))?;
             }
             (QuorumKind::Master, Some(seat)) if self.master.is_none() => {
                 self.master = Some(launch.start_master(seat).await?);
@@ -248,9 +258,13 @@ impl Running {
         }
     }
 
-    fn serve_hadoop(&mut self, listener: TcpListener, options: hadoop::Options) {
-        let serve = |role| tokio::spawn(hadoop::serve_name_node(listener, role, options));
-        self.hadoop = self.name_node.clone().map(|role| AbortOnDropHandle::new(serve(role)));
+    fn serve_hadoop(&mut self, launch: &Launch, listener: Listener) -> Result<()> {
+        if let Some(role) = self.name_node.clone() {
+            let role = launch.monitor.watch::<namenode::NameNode>(role);
+            let server = hadoop::serve_name_node(listener, role, launch.hadoop_options()?);
+            self.hadoop = Some(AbortOnDropHandle::new(tokio::spawn(server)));
+        }
+        Ok(())
     }
 
     pub fn report_to(&self, name_nodes: &[Member]) {

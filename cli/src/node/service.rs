@@ -1,19 +1,22 @@
 //! The calls that every process answers: who it is, what it knows, and changes to its quorums.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use basalt_consensus::{Quorum, Transport};
-use basalt_namenode::Users;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::{
     AddSeat, Cluster, Identity, ListSeats, Node, OfferSeat, Op, QuorumKind, RemoveSeat, Reply,
     Request, Seats, Step,
 };
+use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Connections, Header, Service};
 use basalt_proto::{ErrorKind, Result, bail, error};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
+
+use super::monitor::Monitor;
 
 const QUEUED_ERRANDS: usize = 16;
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +32,8 @@ pub struct NodeService {
     identity: watch::Sender<Identity>,
     errands: mpsc::Sender<Errand>,
     transport: Transport,
-    users: Users,
+    warden: Warden,
+    monitor: Arc<Monitor>,
     connections: Connections,
 }
 
@@ -37,11 +41,13 @@ impl NodeService {
     pub fn new(
         identity: Identity,
         transport: Transport,
-        users: Users,
+        warden: Warden,
+        monitor: Arc<Monitor>,
     ) -> (Self, mpsc::Receiver<Errand>) {
         let (identity, (errands, queue)) =
             (watch::Sender::new(identity), mpsc::channel(QUEUED_ERRANDS));
-        (Self { identity, errands, transport, users, connections: Connections::default() }, queue)
+        let connections = Connections::new(&transport.gate().dialer());
+        (Self { identity, errands, transport, warden, monitor, connections }, queue)
     }
 
     pub fn identity(&self) -> Identity {
@@ -88,9 +94,7 @@ impl NodeService {
         let kind = rpc::known(QuorumKind::try_from(quorum).ok())?;
         let quorum = self.transport.quorum(kind.name());
         let quorum = &quorum.ok_or_else(|| error!(Unavailable, "no {} runs here", kind.name()))?;
-        if !self.users.identify(header.principal.clone()).await?.is_superuser {
-            bail!(PermissionDenied, "{} is not a superuser", header.principal);
-        }
+        self.warden.require_superuser(&header.principal, "manage the quorums").await?;
         let as_leader = |_, request: Request| async move {
             let done = match request.op {
                 Some(Op::AddSeat(add)) => self.add(quorum, kind, add.address).await?,
@@ -128,6 +132,7 @@ impl Service<Node> for NodeService {
                 let patience = header.timeout().mul_f32(0.9);
                 self.news(question.known.unwrap_or_default(), patience).await.map(Reply::of)
             }
+            Op::GetReport(get) => Ok(Reply::of(self.monitor.report(get.samples as usize))),
             Op::Tell(tell) => self.run_errand(header, tell.cluster, None).await,
             Op::OfferSeat(OfferSeat { quorum, cluster, address }) => {
                 let quorum = rpc::known(QuorumKind::try_from(quorum).ok())?;

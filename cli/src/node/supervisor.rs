@@ -41,7 +41,7 @@ impl Supervisor<'_> {
     /// Fails when a role does. Returns if the cluster has been recovered from a lost majority:
     /// the node must then start afresh, under the new id.
     pub async fn run(mut self, join: &[String], mut errands: mpsc::Receiver<Errand>) -> Result<()> {
-        let connections = Connections::default();
+        let connections = Connections::new(&self.launch.dialer());
         loop {
             let known = self.launch.cluster();
             let (news, errand) = tokio::select! {

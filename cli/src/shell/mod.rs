@@ -16,18 +16,18 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::completion::Completion;
-use crate::commands::{self, output::note};
+use crate::commands::{Target, output::note};
 
 const HISTORY_LINES: usize = 5000;
 /// Linux takes no longer argument.
 const MAX_COMMAND_BYTES: usize = 128 << 10;
 const OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "<", ">", ">>"];
 
-pub fn run(cluster: &str) -> Result<()> {
+pub fn run(target: &Target) -> Result<()> {
     let runtime = Runtime::new().context("cannot start threads")?;
-    let client = runtime.block_on(commands::connect(cluster))?;
+    let client = runtime.block_on(target.connect())?;
     if !io::stdin().is_terminal() {
-        return run_script(cluster);
+        return run_script(target);
     }
     // While this lives, Ctrl-C ends the command and not the shell.
     let _interrupts = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
@@ -41,7 +41,7 @@ pub fn run(cluster: &str) -> Result<()> {
 
     writeln!(
         io::stdout(),
-        "Connected to {cluster}. Tab completes, `help` lists the commands, Ctrl-D leaves."
+        "Connected to {}. Tab completes, `help` lists the commands, Ctrl-D leaves.", target.cluster
     )?;
     loop {
         let line = match editor.readline("basalt> ") {
@@ -55,7 +55,7 @@ pub fn run(cluster: &str) -> Result<()> {
             history = None;
         }
         // What is pasted comes as one text.
-        match run_lines(cluster, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit()))
+        match run_lines(target, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit()))
         {
             Ok(Outcome::Exit) => return Ok(()),
             Ok(Outcome::Succeeded | Outcome::FailedAt(_)) => {}
@@ -64,10 +64,10 @@ pub fn run(cluster: &str) -> Result<()> {
     }
 }
 
-fn run_script(cluster: &str) -> Result<()> {
+fn run_script(target: &Target) -> Result<()> {
     // An empty input would have `put -f -` empty a file, so commands get one that cannot be read.
     let unreadable = || File::options().write(true).open("/dev/null").map(Stdio::from);
-    match run_lines(cluster, io::stdin().lines(), unreadable)? {
+    match run_lines(target, io::stdin().lines(), unreadable)? {
         Outcome::FailedAt(number) => bail!("stopped at line {number}"),
         Outcome::Succeeded | Outcome::Exit => Ok(()),
     }
@@ -81,7 +81,7 @@ enum Outcome {
 
 /// A command goes on over the next line if a quote is open, or after a backslash.
 fn run_lines(
-    cluster: &str,
+    target: &Target,
     lines: impl Iterator<Item = io::Result<String>>,
     input: fn() -> io::Result<Stdio>,
 ) -> Result<Outcome> {
@@ -101,7 +101,8 @@ fn run_lines(
             Some(name) => ensure!(name != "shell", "this is the shell"),
         }
         let mut command = Command::new(std::env::current_exe()?);
-        let status = command.args(words).env("BASALT_CLUSTER", cluster).stdin(input()?).status();
+        command.env("BASALT_CLUSTER", &target.cluster).envs(target.cert.iter().map(|file| ("BASALT_CERT", file)));
+        let status = command.args(words).stdin(input()?).status();
         if !status.context("cannot run basalt")?.success() {
             return Ok(Outcome::FailedAt(number));
         }

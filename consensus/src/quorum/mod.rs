@@ -140,6 +140,11 @@ impl Quorum {
         Some(self.member(id, &metrics.membership_config.get_node(&id)?.addr))
     }
 
+    /// Whether that is this one.
+    pub fn leads(&self) -> bool {
+        self.leader().is_some_and(|leader| leader.id == self.0.seat.me.id)
+    }
+
     /// Resolves if the member stops for good, as on a disk error or a newer format.
     pub async fn failure(&self) -> Error {
         // Not the full metrics, which change with every entry.

@@ -128,7 +128,7 @@ impl Credentials {
         Self::new(subject, authority.into(), Proof::Certificate { certificate, key, block_key })
     }
 
-    /// Takes a token, as `basalt certs token` prints it.
+    /// Takes a token, as `basalt certs --token` prints it.
     pub fn from_token(token: &str) -> Result<Self> {
         let claims = token::read(token.trim())?;
         Self::new(claims.subject()?, claims.authority.into(), Proof::Token(token.trim().into()))

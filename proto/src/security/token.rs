@@ -60,5 +60,5 @@ fn split(token: &str) -> Result<(&str, Vec<u8>)> {
 }
 
 fn malformed() -> Error {
-    error!(PermissionDenied, "the token is not one from `basalt certs token`, or is cut short")
+    error!(PermissionDenied, "the token is not one from `basalt certs --token`, or is cut short")
 }

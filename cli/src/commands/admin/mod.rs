@@ -1,13 +1,14 @@
 //! `basalt admin`: changes to the cluster itself.
 
 mod drain;
+mod fsimage;
 mod quorum;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Subcommand};
 
-use super::connect;
+use super::Target;
 
 #[derive(Subcommand)]
 pub enum AdminCommand {
@@ -23,21 +24,25 @@ pub enum AdminCommand {
         #[arg(value_name = "on|off", action = ArgAction::Set, hide_possible_values = true, value_parser = BoolishValueParser::new())]
         enabled: bool,
     },
+    /// Save and inspect the metadata of all files
+    #[command(subcommand)]
+    Fsimage(fsimage::ImageCommand),
     /// Add, remove and list the name nodes and masters
     #[command(subcommand)]
     Quorum(quorum::QuorumCommand),
 }
 
 /// Each command connects by itself, since one may work on a stopped node.
-pub async fn run(cluster: &str, command: AdminCommand) -> Result<()> {
+pub async fn run(target: &Target, command: AdminCommand) -> Result<()> {
     match command {
-        AdminCommand::Drain(args) => drain::run(&connect(cluster).await?, args).await,
+        AdminCommand::Drain(args) => drain::run(&target.connect().await?, args).await,
         AdminCommand::Balancer { enabled } => {
-            Ok(connect(cluster).await?.set_balancer(enabled).await?)
+            Ok(target.connect().await?.set_balancer(enabled).await?)
         }
         AdminCommand::Forget { host } => {
-            Ok(connect(cluster).await?.files().forget_data_node(&host).await?)
+            Ok(target.connect().await?.files().forget_data_node(&host).await?)
         }
-        AdminCommand::Quorum(command) => quorum::run(cluster, command).await,
+        AdminCommand::Fsimage(command) => fsimage::run(target, command).await,
+        AdminCommand::Quorum(command) => quorum::run(target, command).await,
     }
 }

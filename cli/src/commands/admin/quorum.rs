@@ -11,7 +11,7 @@ use basalt_proto::time::Backoff;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
-use crate::commands::connect;
+use crate::commands::Target;
 use crate::node::{self, Ports};
 
 #[derive(Subcommand)]
@@ -60,12 +60,12 @@ enum QuorumRole {
     Master,
 }
 
-pub async fn run(cluster: &str, command: QuorumCommand) -> Result<()> {
+pub async fn run(target: &Target, command: QuorumCommand) -> Result<()> {
     match command {
-        QuorumCommand::Add(change) => add(&connect(cluster).await?, change).await,
-        QuorumCommand::Remove(change) => remove(&connect(cluster).await?, change).await,
+        QuorumCommand::Add(change) => add(&target.connect().await?, change).await,
+        QuorumCommand::Remove(change) => remove(&target.connect().await?, change).await,
         QuorumCommand::List { quorums, json } => {
-            list(&connect(cluster).await?, quorums, json).await
+            list(&target.connect().await?, quorums, json).await
         }
         QuorumCommand::Recover { dir, accept_data_loss } => {
             let id = node::recover(&dir, accept_data_loss)?;

@@ -1,117 +1,32 @@
 //! `--config` and `--set`.
 
-use std::num::NonZeroU8;
+pub mod reference;
+mod sections;
+
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use basalt_proto::rpc::with_port;
-use serde::Deserialize;
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+pub use self::sections::{Hbase, Log, LogFormat, Node, Ports, Security};
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Settings {
     pub node: Node,
     pub ports: Ports,
+    pub security: Security,
+    pub log: Log,
     pub hbase: Hbase,
     pub consensus: basalt_consensus::Config,
     pub namenode: basalt_namenode::Config,
     pub datanode: basalt_datanode::Config,
     pub master: basalt_master::Config,
     pub regionserver: basalt_regionserver::Config,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Node {
-    /// How many threads answer calls, if not one for each core.
-    pub threads: Option<NonZeroU8>,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Ports {
-    /// Calls from clients and other nodes, and Raft.
-    pub grpc: u16,
-    /// Block data.
-    pub transfer: u16,
-    /// Hadoop RPC to the name node: the port of `hdfs://` addresses.
-    pub hadoop: u16,
-    /// Hadoop RPC to the data node.
-    pub datanode_rpc: u16,
-    /// WebHDFS.
-    pub http: u16,
-    /// HBase RPC on a node that may be a master, and on a region server.
-    pub hbase_master: u16,
-    pub hbase_regionserver: u16,
-    /// These three are often taken by other programs, and 0 turns each off.
-    pub zookeeper: u16,
-    pub thrift: u16,
-    pub rest: u16,
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Hbase {
-    /// What HBase's clients are told to connect to, as `HOST` or `HOST:PORT`, if not what is bound.
-    pub advertised_master: Option<String>,
-    pub advertised_regionserver: Option<String>,
-    #[serde(with = "humantime_serde")]
-    pub scanner_lease: Duration,
-}
-
-impl Default for Hbase {
-    fn default() -> Self {
-        Self {
-            advertised_master: None,
-            advertised_regionserver: None,
-            scanner_lease: Duration::from_secs(60),
-        }
-    }
-}
-
-impl Default for Ports {
-    fn default() -> Self {
-        Self {
-            grpc: 7420,
-            transfer: 9866,
-            hadoop: 8020,
-            datanode_rpc: 9867,
-            http: 9870,
-            hbase_master: 16000,
-            hbase_regionserver: 16020,
-            zookeeper: 2181,
-            thrift: 9090,
-            rest: 8080,
-        }
-    }
-}
-
-impl Ports {
-    fn check(&self) -> Result<()> {
-        let mut ports = vec![
-            ("grpc", self.grpc),
-            ("transfer", self.transfer),
-            ("hadoop", self.hadoop),
-            ("datanode_rpc", self.datanode_rpc),
-            ("http", self.http),
-            ("hbase_master", self.hbase_master),
-            ("hbase_regionserver", self.hbase_regionserver),
-        ];
-        let optional =
-            [("zookeeper", self.zookeeper), ("thrift", self.thrift), ("rest", self.rest)];
-        ports.extend(optional.into_iter().filter(|&(_, port)| port != 0));
-        for (place, &(name, port)) in ports.iter().enumerate() {
-            if port == 0 {
-                bail!("ports.{name} must not be 0");
-            }
-            if let Some((other, _)) = ports[..place].iter().find(|(_, taken)| *taken == port) {
-                bail!("ports.{other} and ports.{name} must differ, but both are {port}");
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Settings {
@@ -142,19 +57,29 @@ impl Settings {
     }
 
     fn from_table(table: Table) -> Result<Self> {
+        for (section, keys) in &table {
+            match keys.as_table() {
+                Some(keys) => keys.keys().try_for_each(|key| reference::find(section, key).map(drop))?,
+                None => drop(reference::find("", section)?),
+            }
+        }
         table.try_into().map_err(|error: toml::de::Error| {
-            let words = error.to_string().replace("unknown field", "unknown setting");
-            anyhow!("{}", words.trim().replace('\n', " "))
+            anyhow!("{}", error.to_string().trim().replace('\n', " "))
         })
     }
 
     fn check(&self) -> Result<()> {
         self.ports.check()?;
-        if !(Duration::from_millis(100)..=Duration::from_secs(86_400))
-            .contains(&self.hbase.scanner_lease)
-        {
-            bail!("hbase.scanner_lease must be from 100 ms to a day");
+        let day = Duration::from_hours(24);
+        for (key, time, least) in [
+            ("hbase.scanner_lease", self.hbase.scanner_lease, Duration::from_millis(100)),
+            ("security.block_token_lifetime", self.security.block_token_lifetime, Duration::from_secs(1)),
+        ] {
+            if !(least..=day).contains(&time) {
+                bail!("{key} must be from {least:?} to a day");
+            }
         }
+        ensure!(self.log.file_size >= ByteSize::kib(4), "log.file_size must be at least 4KiB");
         self.consensus.check()?;
         self.namenode.check()?;
         self.datanode.check()?;
@@ -176,9 +101,14 @@ fn read(file: &Path) -> Result<Table> {
 
 fn assign(table: &mut Table, assignment: &str) -> Result<()> {
     let parts = assignment.split_once('=').and_then(|(key, v)| Some((key.split_once('.')?, v)));
-    let ((section, key), value) = parts.context("expected SECTION.KEY=VALUE")?;
-    // Sizes and times need no quotes.
-    let value = value.parse().unwrap_or_else(|_| Value::from(value));
+    let ((section, key), text) = parts.context("expected SECTION.KEY=VALUE")?;
+    // Sizes, times and lists need no quotes.
+    let value = match reference::find(section, key)?.default {
+        Some(Value::Array(_)) if !text.starts_with('[') => {
+            Vec::from_iter(text.split(',').map(str::trim).filter(|item| !item.is_empty())).into()
+        }
+        _ => text.parse().unwrap_or_else(|_| Value::from(text)),
+    };
     let section = table.entry(section).or_insert_with(|| Table::new().into());
     section.as_table_mut().context("that is not a section")?.insert(key.to_owned(), value);
     Settings::from_table(table.clone()).map(drop)
@@ -205,16 +135,27 @@ mod tests {
     }
 
     #[test]
+    fn a_list_needs_no_brackets() {
+        for list in ["node.http_hosts=a, 1e5", r#"node.http_hosts=["a", "1e5"]"#] {
+            assert_eq!(load("", &[list]).unwrap().node.http_hosts, ["a", "1e5"]);
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named_in_one_line() {
         for (file, assignment, named) in [
-            ("", "ports.ftp=1", "unknown setting `ftp`"),
+            ("", "ports.ftp=1", "unknown setting ports.ftp; the nearest is ports.http"),
             ("", "ports.http=8020", "ports.hadoop and ports.http"),
-            ("", "gateway.port=1", "unknown setting `gateway`"),
+            ("", "gateway.port=1", "unknown setting gateway.port"),
             ("", "ports.grpc=many", "ports.grpc"),
             ("", "ports.grpc=0", "ports.grpc"),
             ("", "grpc", "SECTION.KEY=VALUE"),
             ("", "consensus.heartbeat_interval=1ms", "heartbeat_interval"),
-            ("[master]\ncolour = 1", "ports.grpc=1", "unknown setting `colour`"),
+            ("[master]\ncolour = 1", "ports.grpc=1", "unknown setting master.colour"),
+            ("[master]\nreplication = 1", "ports.grpc=1", "the nearest is namenode.replication"),
+            ("replicaton = 1", "ports.grpc=1", "the nearest is namenode.replication"),
+            ("[regoinserver]\nmemory = 1", "ports.grpc=1", "the nearest is regionserver.memory"),
+            ("", "security.hbase_networks=10.0.0.1/40", "security.hbase_networks"),
             ("[ports]\ngrpc", "ports.grpc=1", "line 2"),
         ] {
             let error = load(file, &[assignment]).err().unwrap();

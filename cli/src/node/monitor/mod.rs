@@ -1,0 +1,119 @@
+//! What a node knows of its own work: for Prometheus, for the console, and for the logs.
+
+mod calls;
+mod deeds;
+mod metrics;
+mod samples;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use basalt_client::Client;
+use basalt_consensus::Transport;
+use basalt_datanode::DataNode;
+use basalt_gateway::Vitals;
+use basalt_proto::activity::PERIOD;
+use basalt_proto::node::{QuorumKind, Report, Standing};
+use basalt_proto::rpc::Service;
+use basalt_proto::{master, namenode};
+use basalt_regionserver::RegionServer;
+
+use self::calls::Observed;
+use self::deeds::Told;
+use self::metrics::CallMetrics;
+use self::samples::Samples;
+use super::roles::Role;
+
+const READY_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Monitor {
+    started: Instant,
+    transport: Transport,
+    slow_call: Duration,
+    calls: CallMetrics,
+    samples: Samples,
+    watched: OnceLock<Watched>,
+}
+
+/// What there is once the node has joined its cluster. The quorums' members come and go.
+pub struct Watched {
+    pub client: Client,
+    pub data_node: Option<Arc<DataNode>>,
+    pub region_server: Option<Arc<RegionServer>>,
+    pub has_gateway: bool,
+}
+
+impl Monitor {
+    pub fn start(transport: Transport, slow_call: Duration) -> anyhow::Result<Arc<Self>> {
+        let (calls, (samples, watched)) = (CallMetrics::new()?, Default::default());
+        let monitor = Arc::new(Self { started: Instant::now(), transport, slow_call, calls, samples, watched });
+        let sampler = monitor.clone();
+        tokio::spawn(async move {
+            let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + PERIOD, PERIOD);
+            loop {
+                ticks.tick().await;
+                sampler.samples.close_one(sampler.data_node().map(DataNode::traffic).unwrap_or_default());
+            }
+        });
+        Ok(monitor)
+    }
+
+    pub fn attach(&self, watched: Watched) {
+        self.watched.get_or_init(|| watched);
+    }
+
+    /// `service`, with its calls timed and logged.
+    pub fn watch<P: Told>(self: &Arc<Self>, service: Arc<dyn Service<P>>) -> Arc<dyn Service<P>> {
+        Arc::new(Observed { monitor: self.clone(), service })
+    }
+
+    pub fn report(&self, samples: usize) -> Report {
+        let standing = |kind: QuorumKind| {
+            let member = self.transport.quorum(kind.name())?;
+            let applied = *member.applied().borrow();
+            Some(Standing { quorum: kind.into(), knows_leader: member.leader().is_some(), applied })
+        };
+        let standings: Vec<_> = QuorumKind::ALL.into_iter().filter_map(standing).collect();
+        let mut roles = Vec::new();
+        if let Some(watched) = self.watched.get() {
+            roles.extend(standings.iter().map(|standing| Role::from(standing.quorum())));
+            roles.extend(watched.data_node.as_ref().map(|_| Role::DataNode));
+            roles.extend(watched.region_server.as_ref().map(|_| Role::RegionServer));
+            roles.extend(watched.has_gateway.then_some(Role::Gateway));
+        }
+        Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            roles: roles.into_iter().map(|role| role.name().into()).collect(),
+            uptime_ms: self.started.elapsed().as_millis() as u64,
+            certificate_expires_ms: self.transport.gate().expires_ms(),
+            standings,
+            samples: self.samples.latest(samples),
+        }
+    }
+
+    fn data_node(&self) -> Option<&DataNode> {
+        self.watched.get()?.data_node.as_deref()
+    }
+
+    fn region_server(&self) -> Option<&RegionServer> {
+        self.watched.get()?.region_server.as_deref()
+    }
+}
+
+#[async_trait]
+impl Vitals for Monitor {
+    /// Trouble elsewhere, as with one region, must not take every node out of a load balancer.
+    async fn is_ready(&self) -> bool {
+        let Some(Ok(client)) = self.watched.get().map(|it| it.client.with_timeout(READY_PATIENCE)) else {
+            return false;
+        };
+        let namespace = master::DescribeNamespace { name: basalt_proto::table::DEFAULT_NAMESPACE.into() };
+        let (files, tables) = tokio::join!(client.ask(namenode::Stat { path: "/".into() }), client.ask(namespace));
+        files.is_ok() && tables.err().is_none_or(|cause| cause.kind() == basalt_proto::ErrorKind::Unsupported)
+    }
+
+    async fn metrics(&self) -> String {
+        metrics::scrape(self).await
+    }
+}
