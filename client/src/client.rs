@@ -86,7 +86,11 @@ impl Client {
     /// The header of a call that this user makes to a server in this process.
     #[doc(hidden)]
     pub fn local_header(&self) -> Header {
-        Header { principal: self.user.to_string(), origin: self.origin.clone(), ..Header::default() }
+        Header {
+            principal: self.user.to_string(),
+            origin: self.origin.clone(),
+            ..Header::default()
+        }
     }
 
     /// A handle for one change, which takes effect once among all the handles with this nonce.
@@ -127,7 +131,12 @@ impl Client {
         let shared = Shared {
             cluster: id,
             name: format!("basalt-{:032x}", rand::random::<u128>()),
-            name_nodes: Members::new(QuorumKind::NameNode, &dialer, cluster.clone(), &local.address),
+            name_nodes: Members::new(
+                QuorumKind::NameNode,
+                &dialer,
+                cluster.clone(),
+                &local.address,
+            ),
             masters: Members::new(QuorumKind::Master, &dialer, cluster, &local.address),
             connections: Connections::new(&dialer),
             dialer,
@@ -140,7 +149,14 @@ impl Client {
             reports: Default::default(),
             lease: Default::default(),
         };
-        Self { shared: Arc::new(shared), user, origin: Bytes::new(), timeout, nonce: None, overrides_modes: false }
+        Self {
+            shared: Arc::new(shared),
+            user,
+            origin: Bytes::new(),
+            timeout,
+            nonce: None,
+            overrides_modes: false,
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -166,7 +182,11 @@ pub fn node_client(cluster: watch::Receiver<Cluster>, me: &Member, dialer: Diale
 
 /// The same, for a cluster that is not secure, and whose members never change.
 pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
-    node_client(watch::channel(cluster.clone()).1, &Member { id: local_node, ..Member::default() }, Dialer::default())
+    node_client(
+        watch::channel(cluster.clone()).1,
+        &Member { id: local_node, ..Member::default() },
+        Dialer::default(),
+    )
 }
 
 /// Settings for a [`Client`].
@@ -180,7 +200,12 @@ pub struct ClientBuilder {
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        Self { user: None, credentials: None, timeout: DEFAULT_TIMEOUT, connect_timeout: DEFAULT_CONNECT_TIMEOUT }
+        Self {
+            user: None,
+            credentials: None,
+            timeout: DEFAULT_TIMEOUT,
+            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+        }
     }
 }
 
@@ -222,17 +247,19 @@ impl ClientBuilder {
         let timeout = check_timeout(self.timeout)?;
         let proven = self.credentials.as_ref().map(|credentials| credentials.user().to_owned());
         let dialer = Dialer::new(self.credentials);
-        let seed = |host: &str| Ok(Connection::new(&dialer, &rpc::with_port(host.trim(), DEFAULT_PORT)?));
+        let seed =
+            |host: &str| Ok(Connection::new(&dialer, &rpc::with_port(host.trim(), DEFAULT_PORT)?));
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
         let user = (self.user.or(proven).map_or_else(whoami::username, Ok))
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
         let user = check_user(&user)?;
-        let cluster = discover_any(&seeds, self.connect_timeout).await.map_err(|cause| {
-            match cause.is_transient() {
-                true => error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"),
-                false => cause,
-            }
-        })?;
+        let cluster =
+            discover_any(&seeds, self.connect_timeout).await.map_err(|cause| {
+                match cause.is_transient() {
+                    true => error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"),
+                    false => cause,
+                }
+            })?;
         let (updates, cluster) = watch::channel(cluster);
         let seeds = seeds.iter().map(|seed| seed.address().to_owned()).collect();
         tokio::spawn(members::follow(updates, seeds, dialer.clone()));

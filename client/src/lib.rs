@@ -55,8 +55,8 @@ pub use status::{
 };
 pub use table::{
     Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family,
-    Filter, Grant, Mutation, Operator, Region, Rights, Row, Rows, Scan, ScanPart, Schema, Select, Snapshot, Table,
-    TableOptions, TableWriter, ValueTest,
+    Filter, Grant, Mutation, Operator, Region, Rights, Row, Rows, Scan, ScanPart, Schema, Select,
+    Snapshot, Table, TableOptions, TableWriter, ValueTest,
 };
 
 /// For Basalt's own servers. Not part of the SDK, and free to change.

@@ -42,8 +42,15 @@ impl Members {
     ) -> Self {
         let addresses = cluster.borrow().roster(quorum).addresses();
         let first = addresses.iter().find(|address| *address == local_address);
-        let first = first.or(addresses.first()).map(|address| Arc::new(Connection::new(dialer, address)));
-        Self { quorum, dialer: dialer.clone(), cluster, current: Mutex::new(first), silent: Mutex::default() }
+        let first =
+            first.or(addresses.first()).map(|address| Arc::new(Connection::new(dialer, address)));
+        Self {
+            quorum,
+            dialer: dialer.clone(),
+            cluster,
+            current: Mutex::new(first),
+            silent: Mutex::default(),
+        }
     }
 
     pub(crate) async fn call<M: Method>(

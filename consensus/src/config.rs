@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use basalt_proto::{Result, bail, error};
 use bytesize::ByteSize;
-use openraft::SnapshotPolicy;
 use documented::DocumentedFields;
+use openraft::SnapshotPolicy;
 use serde::{Deserialize, Serialize};
 
 /// A member may lag by this many snapshot intervals and still catch up from the log.

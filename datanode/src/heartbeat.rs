@@ -70,7 +70,8 @@ enum Report {
 
 impl Reporter {
     fn new(shared: Arc<Reporting>, address: &str) -> Self {
-        let (connection, feed) = (Connection::new(&shared.dialer, address), shared.store.subscribe());
+        let (connection, feed) =
+            (Connection::new(&shared.dialer, address), shared.store.subscribe());
         Self { shared, connection, feed, report: Report::Due }
     }
 

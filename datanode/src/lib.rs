@@ -22,8 +22,8 @@ use basalt_proto::datanode::{self, Op, Reply, Request};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::Usage;
 use basalt_proto::node::Member;
-use basalt_proto::security::Gate;
 use basalt_proto::rpc::{self, Header, Service};
+use basalt_proto::security::Gate;
 use basalt_proto::{Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
@@ -77,14 +77,25 @@ impl DataNode {
     /// Finds the replicas on the disks and starts serving, whether or not a name node is up.
     pub async fn start(config: Config, options: Options) -> Result<Arc<Self>> {
         config.check()?;
-        let Options { cluster, me, dir, name_nodes, gate, transfer, advertised, rpc_port, http_port } = options;
+        let Options {
+            cluster,
+            me,
+            dir,
+            name_nodes,
+            gate,
+            transfer,
+            advertised,
+            rpc_port,
+            http_port,
+        } = options;
         let dialer = gate.dialer();
         let store = Arc::new(open_store(&config, me.id, dir).await?);
         let server =
             Arc::new(transfer::Server::new(cluster, gate, store.clone(), config.max_connections));
 
         let bound = transfer.local_addr()?;
-        let transfer_address = SocketAddr::new(advertised.unwrap_or(bound.ip()), bound.port()).to_string();
+        let transfer_address =
+            SocketAddr::new(advertised.unwrap_or(bound.ip()), bound.port()).to_string();
         let node = DataNodeInfo {
             id: me.id,
             address: me.address,
@@ -96,7 +107,8 @@ impl DataNode {
         let (deletions, doomed) = mpsc::channel(QUEUED_DELETION_ORDERS);
         let name_nodes = watch::Sender::new(name_nodes);
         let members = name_nodes.clone();
-        let reporting = Reporting { cluster, dialer, node, store: store.clone(), deletions, members };
+        let reporting =
+            Reporting { cluster, dialer, node, store: store.clone(), deletions, members };
 
         let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
         tasks.spawn(stopping.clone().run_until_cancelled_owned(server.clone().listen(transfer)));

@@ -16,7 +16,8 @@ const CONTEXT_CALL: u64 = 5;
 const FIRST_CALL: u64 = 0;
 
 static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
-    let options = Options { cluster: CLUSTER, node: 1, superuser: "root".into(), gate: Default::default() };
+    let options =
+        Options { cluster: CLUSTER, node: 1, superuser: "root".into(), gate: Default::default() };
     servers::start(|listener| serve_name_node(listener, Arc::new(StandIn), options))
 });
 

@@ -48,7 +48,9 @@ pub fn client() -> Client {
     let router = Router::default();
     router.add::<master::Master>(Arc::new(StandIn));
     router.add::<namenode::NameNode>(Arc::new(StandIn));
-    let address = start(|listener| rpc::serve(listener, Routes::new(router.grpc_service()), Default::default()));
+    let address = start(|listener| {
+        rpc::serve(listener, Routes::new(router.grpc_service()), Default::default())
+    });
     let members = vec![Member { id: 1, address: address.to_string() }];
     let cluster = Cluster {
         id: CLUSTER,

@@ -31,7 +31,8 @@ impl Node {
     fn start() -> Self {
         let (dir, (transfer, address)) = (TempDir::new().unwrap(), servers::bind());
         let options = Options {
- gate: Default::default(), advertised: None,
+            gate: Default::default(),
+            advertised: None,
             cluster: CLUSTER,
             me: Member { id: 1, address: "127.0.0.1:1".into() },
             dir: dir.path().into(),

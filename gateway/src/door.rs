@@ -8,11 +8,11 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use basalt_client::Client;
 use basalt_proto::security::{ANONYMOUS, Gate, Visitor, audit_refusal};
 use basalt_proto::{Error, Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 /// Has a browser ask for a password, which is a token.
 const CHALLENGE: &str = r#"Basic realm="Basalt: any name, and a token as the password""#;
@@ -59,7 +59,8 @@ impl Door {
     fn check_site(&self, head: &Parts) -> Result<()> {
         let text = |name| head.headers.get(name).map(|it| it.to_str().unwrap_or_default());
         let host = text(HOST.as_str());
-        let site = text(ORIGIN.as_str()).map(|origin| origin.split_once("://").unwrap_or_default().1);
+        let site =
+            text(ORIGIN.as_str()).map(|origin| origin.split_once("://").unwrap_or_default().1);
         let is_link = head.method.is_safe() && text("sec-fetch-dest") == Some("document");
         if site.is_some_and(|site| Some(site) != host)
             || matches!(text("sec-fetch-site"), Some("cross-site" | "same-site")) && !is_link

@@ -56,7 +56,8 @@ pub async fn serve_site(
     site: Arc<OnceLock<Site>>,
 ) -> Infallible {
     let port = Port { door: door.clone(), vitals, site, views: Places::new(VIEWS_AT_ONCE) };
-    listener::serve_http(listener, &door, Router::new().fallback(handle).with_state(Arc::new(port))).await
+    listener::serve_http(listener, &door, Router::new().fallback(handle).with_state(Arc::new(port)))
+        .await
 }
 
 async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
@@ -75,19 +76,27 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
     }
     let guest = match port.door.admit(&head) {
         Ok(guest) => guest,
-        Err(refusal) => return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string())),
+        Err(refusal) => {
+            return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string()));
+        }
     };
     let Some(_place) = port.views.take() else {
         return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
     };
     match site {
-        _ if path == "/metrics" => ([(CONTENT_TYPE, METRICS)], port.vitals.metrics().await).into_response(),
+        _ if path == "/metrics" => {
+            ([(CONTENT_TYPE, METRICS)], port.vitals.metrics().await).into_response()
+        }
         None => plain(StatusCode::SERVICE_UNAVAILABLE, "the node has not joined its cluster yet"),
         Some(_) if path.starts_with("/webhdfs/") => {
             plain(StatusCode::NOT_FOUND, "WebHDFS is served by nodes that have the gateway role")
         }
-        Some(_) if !head.method.is_safe() => plain(StatusCode::METHOD_NOT_ALLOWED, "the console changes nothing"),
-        Some(site) => console::answer(&site.client, &guest, &head.uri, site.webhdfs.is_some()).await,
+        Some(_) if !head.method.is_safe() => {
+            plain(StatusCode::METHOD_NOT_ALLOWED, "the console changes nothing")
+        }
+        Some(site) => {
+            console::answer(&site.client, &guest, &head.uri, site.webhdfs.is_some()).await
+        }
     }
 }
 

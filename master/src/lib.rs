@@ -16,8 +16,8 @@ use basalt_consensus::{Quorum, Seat};
 use basalt_proto::rights::Warden;
 use basalt_proto::rpc::CallId;
 use basalt_proto::{Error, Result, bail};
-use prost::Message;
 use documented::DocumentedFields;
+use prost::Message;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::CancellationToken;
@@ -60,7 +60,12 @@ pub struct Master {
 }
 
 impl Master {
-    pub async fn start(config: Config, seat: Seat, client: Client, warden: Warden) -> Result<Arc<Self>> {
+    pub async fn start(
+        config: Config,
+        seat: Seat,
+        client: Client,
+        warden: Warden,
+    ) -> Result<Arc<Self>> {
         config.check()?;
         let dialer = seat.transport.gate().dialer();
         let master = Arc::new(Self {
@@ -73,7 +78,8 @@ impl Master {
         let this = master.clone();
         tokio::spawn(async move {
             let lead = || async {
-                let cause = leader::lead(&config, &this.quorum, &client, &dialer, &this.leader).await;
+                let cause =
+                    leader::lead(&config, &this.quorum, &client, &dialer, &this.leader).await;
                 let _ = this.failure.set(cause);
                 std::future::pending().await
             };

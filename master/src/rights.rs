@@ -25,9 +25,8 @@ impl Master {
             | Release(_) | Retire(_) => {
                 bail!(PermissionDenied, "only a region server may make that call")
             }
-            ExportSnapshot(_) | BeginImport(_) | AdoptFile(_) | ImportSnapshot(_) | EndImport(_) => {
-                warden.require_superuser(user, "back up or restore tables").await?
-            }
+            ExportSnapshot(_) | BeginImport(_) | AdoptFile(_) | ImportSnapshot(_)
+            | EndImport(_) => warden.require_superuser(user, "back up or restore tables").await?,
 
             _ if !warden.enforces => {}
             MoveRegion(_) => warden.require_superuser(user, "move a region").await?,

@@ -33,10 +33,8 @@ impl Master {
         let leader = self.leader().await?;
         let actor = self.authorize(&header.principal, &op).await?;
         let caller = &Proposer { quorum, id: header.id, actor };
-        let commit =
-            async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
-        let change =
-            async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);
+        let commit = async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
+        let change = async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);
         let remove = async |op: catalog::Op| {
             let table: TableRecord = caller.propose(op).await?;
             leader.until(|topology| topology.has_removed(table.id())).await.map(done)
@@ -60,9 +58,7 @@ impl Master {
             Op::DropTable(drop) => remove(drop.into()).await?,
             Op::TruncateTable(truncate) => remove(truncate.into()).await?,
             Op::RestoreSnapshot(restore) => remove(restore.into()).await?,
-            Op::CreateSnapshot(create) => {
-                Reply::of(caller.propose::<Snapshot>(create).await?)
-            }
+            Op::CreateSnapshot(create) => Reply::of(caller.propose::<Snapshot>(create).await?),
             Op::CloneSnapshot(clone) => Reply::of(caller.propose::<Schema>(clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
             Op::ExportSnapshot(export) => {

@@ -24,12 +24,7 @@ const EXPIRIES_AT_ONCE: usize = 64;
 const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
-pub async fn run(
-    journal: Journal,
-    machine: Machine,
-    repairer: Arc<Repairer>,
-    config: Config,
-) {
+pub async fn run(journal: Journal, machine: Machine, repairer: Arc<Repairer>, config: Config) {
     let Machine { leases, data_nodes, garbage_queued } = machine;
     let recoverer = Recoverer::new(journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {

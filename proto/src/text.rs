@@ -46,6 +46,7 @@ pub fn latency(time: Duration) -> String {
 /// In its largest whole unit, as in "3 hours".
 pub fn age(time: Duration) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
-    let (size, unit) = units.into_iter().find(|unit| time.as_secs() >= unit.0).unwrap_or((1, "second"));
+    let (size, unit) =
+        units.into_iter().find(|unit| time.as_secs() >= unit.0).unwrap_or((1, "second"));
     counted(time.as_secs() / size, unit)
 }

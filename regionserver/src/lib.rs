@@ -46,7 +46,12 @@ pub struct RegionServer {
 }
 
 impl RegionServer {
-    pub fn start(config: Config, me: Register, client: Client, warden: Warden) -> Result<Arc<Self>> {
+    pub fn start(
+        config: Config,
+        me: Register,
+        client: Client,
+        warden: Warden,
+    ) -> Result<Arc<Self>> {
         config.check()?;
         let server = Arc::new(Self {
             current: RwLock::default(),

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use basalt_proto::regionserver::{self, Op, Regions, Reply, Request};
 use basalt_proto::rights::{ADMIN, READ, WRITE};
-use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::rpc::{Empty, Header, Service, known};
+use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::{Result, bail, error};
 use futures::TryFutureExt;
 
@@ -32,7 +32,9 @@ impl RegionServer {
             server.tenure(request.region)?.region()
         };
         let op = known(request.op)?;
-        if self.warden.enforces && let Some(rights) = rights_for(&op) {
+        if self.warden.enforces
+            && let Some(rights) = rights_for(&op)
+        {
             let schema = server.tenure(request.region)?.region()?.schema.clone();
             self.warden.require(&header.principal, rights, &schema).await?;
         }
@@ -69,7 +71,8 @@ impl RegionServer {
 
 fn rights_for(op: &Op) -> Option<u32> {
     let reveals = |mutation: &Mutation| {
-        let builds = |change: &Change| matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
+        let builds =
+            |change: &Change| matches!(change.kind(), ChangeKind::Increment | ChangeKind::Append);
         mutation.condition.is_some() || mutation.changes.iter().any(builds)
     };
     match op {

@@ -44,7 +44,8 @@ impl Terms {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
         params.serial_number = Some(self.serial.into());
-        params.not_before = epoch + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() - BACKDATING;
+        params.not_before =
+            epoch + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() - BACKDATING;
         params.not_after = epoch + self.since_epoch();
     }
 }
@@ -58,8 +59,16 @@ impl Authority {
     /// Takes what [`secret`](Self::secret) gave.
     pub fn read(secret: &[u8]) -> Result<Self> {
         let blocks = pem::parse_many(secret)?;
-        let find = |tag| blocks.iter().find(|block| block.tag() == tag).with_context(|| format!("it has no {tag}"));
-        Ok(Self { key: find(KEY)?.contents().try_into()?, certificate: find(CERTIFICATE)?.contents().into() })
+        let find = |tag| {
+            blocks
+                .iter()
+                .find(|block| block.tag() == tag)
+                .with_context(|| format!("it has no {tag}"))
+        };
+        Ok(Self {
+            key: find(KEY)?.contents().try_into()?,
+            certificate: find(CERTIFICATE)?.contents().into(),
+        })
     }
 
     pub fn secret(&self) -> String {
@@ -72,10 +81,14 @@ impl Authority {
 
     /// `names` are those by which browsers and other HTTP clients reach the node.
     pub fn node(&self, host: &str, names: &[String], terms: Terms) -> Result<String> {
-        let mut params = CertificateParams::new([names, &[host.into(), NODE_NAME.into()]].concat())?;
+        let mut params =
+            CertificateParams::new([names, &[host.into(), NODE_NAME.into()]].concat())?;
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         // Derived, so that every node gets the same one.
-        let block_key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.key.serialized_der()), BLOCK_KEY_TAG.as_bytes());
+        let block_key = hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, self.key.serialized_der()),
+            BLOCK_KEY_TAG.as_bytes(),
+        );
         Ok(self.issue(host, params, terms)? + &spell(BLOCK_KEY_TAG, block_key.as_ref()))
     }
 
@@ -85,7 +98,8 @@ impl Authority {
 
     pub fn token(&self, user: &str, terms: Terms) -> Result<String> {
         let (serial, expires_ms) = (terms.serial, terms.since_epoch().as_millis() as i64);
-        let claims = Claims { user: user.into(), serial, expires_ms, authority: self.certificate.clone() };
+        let claims =
+            Claims { user: user.into(), serial, expires_ms, authority: self.certificate.clone() };
         Ok(claims.sign(|text| self.key.sign(text))?)
     }
 
@@ -97,14 +111,17 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &Issuer::new(own_params(&self.key), &self.key))?;
-        Ok(spell(KEY, key.serialized_der()) + &spell(CERTIFICATE, certificate.der()) + &self.public())
+        Ok(spell(KEY, key.serialized_der())
+            + &spell(CERTIFICATE, certificate.der())
+            + &self.public())
     }
 }
 
 /// The name follows from the key, so it is the same each time and no other authority's.
 fn own_params(key: &KeyPair) -> CertificateParams {
     let fingerprint = digest::digest(&digest::SHA256, key.public_key_raw());
-    let number = fingerprint.as_ref()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+    let number =
+        fingerprint.as_ref()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
     let mut params = CertificateParams::default();
     Terms::lasting(LIFETIME).apply(&format!("Basalt authority {number:016x}"), &mut params);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -113,5 +130,8 @@ fn own_params(key: &KeyPair) -> CertificateParams {
 }
 
 fn spell(tag: &str, contents: &[u8]) -> String {
-    pem::encode_config(&Pem::new(tag, contents), EncodeConfig::new().set_line_ending(LineEnding::LF))
+    pem::encode_config(
+        &Pem::new(tag, contents),
+        EncodeConfig::new().set_line_ending(LineEnding::LF),
+    )
 }

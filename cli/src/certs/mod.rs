@@ -51,7 +51,10 @@ pub fn run(mut args: CertsArgs) -> Result<()> {
     let is_new = !args.dir.join(SECRET).try_exists()?;
     if is_new {
         let dir = args.dir.display();
-        ensure!(!args.nodes.is_empty(), "{dir} has no authority: --dir says where yours is, and --nodes makes one");
+        ensure!(
+            !args.nodes.is_empty(),
+            "{dir} has no authority: --dir says where yours is, and --nodes makes one"
+        );
         let is_empty = fs::read_dir(&args.dir).map_or(true, |mut entries| entries.next().is_none());
         ensure!(is_empty, "{dir} has no {SECRET}, and is not empty");
         args.users.extend((!args.users.iter().any(|user| user == ADMIN)).then(|| ADMIN.into()));
@@ -83,13 +86,22 @@ pub fn run(mut args: CertsArgs) -> Result<()> {
 impl CertsArgs {
     fn check(&self) -> Result<()> {
         let is_in_range = |valid: Duration| !valid.is_zero() && valid <= DAY * LONGEST_DAYS;
-        ensure!(self.valid.is_none_or(is_in_range), "--valid must be above zero and at most 20 years");
+        ensure!(
+            self.valid.is_none_or(is_in_range),
+            "--valid must be above zero and at most 20 years"
+        );
         for host in self.nodes.iter().chain(&self.alias) {
-            ensure!(with_port(host, 1)? != *host, "{host:?} has a port, which a certificate does not name");
+            ensure!(
+                with_port(host, 1)? != *host,
+                "{host:?} has a port, which a certificate does not name"
+            );
         }
         for user in self.users.iter().chain(&self.token) {
             check_user(user)?;
-            ensure!(!user.starts_with(GROUP_MARK) && user.trim() == user, "{user:?} is not a user's name");
+            ensure!(
+                !user.starts_with(GROUP_MARK) && user.trim() == user,
+                "{user:?} is not a user's name"
+            );
         }
         let nodes = self.nodes.iter().map(|host| self.path("node", host));
         for path in nodes.chain(self.users.iter().map(|user| self.path("user", user))) {
@@ -104,11 +116,16 @@ impl CertsArgs {
 
     /// Nothing is handed out before its serial number is on record, for revoking it.
     fn record(&self, kind: &str, name: &str, terms: Terms) -> Result<String> {
-        let line = format!("serial {:016x}, until {}", terms.serial, humantime::format_rfc3339_seconds(terms.expires));
+        let line = format!(
+            "serial {:016x}, until {}",
+            terms.serial,
+            humantime::format_rfc3339_seconds(terms.expires)
+        );
         let path = self.dir.join("issued.txt");
         let append = || {
             let mut file = File::options().append(true).create(true).open(&path)?;
-            file.write_all(format!("{kind} {name}: {line}\n").as_bytes()).and_then(|()| file.sync_all())
+            file.write_all(format!("{kind} {name}: {line}\n").as_bytes())
+                .and_then(|()| file.sync_all())
         };
         append().with_context(|| format!("cannot write {}", path.display())).map(|()| line)
     }
@@ -118,7 +135,11 @@ fn found(dir: &Path) -> Result<Authority> {
     let authority = Authority::create()?;
     write(&dir.join(SECRET), &authority.secret(), 0o600)?;
     write(&dir.join("authority.pem"), &authority.public(), 0o644)?;
-    writeln!(io::stdout(), "{}  a new authority: keep it secret, and off the nodes", dir.join(SECRET).display())?;
+    writeln!(
+        io::stdout(),
+        "{}  a new authority: keep it secret, and off the nodes",
+        dir.join(SECRET).display()
+    )?;
     Ok(authority)
 }
 
@@ -132,7 +153,8 @@ fn write(path: &Path, contents: &str, mode: u32) -> Result<()> {
     let write = || {
         let dir = path.parent().unwrap_or(path);
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(dir)?;
+        let mut file =
+            tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(dir)?;
         file.write_all(contents.as_bytes())?;
         file.as_file().sync_all()?;
         file.persist(path)?;

@@ -48,7 +48,9 @@ pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
         members(&dialer, &find_cluster(&dialer, &target.cluster).await?, quorum).await
     };
     let (files, out) = match command {
-        ConfigCommand::Reference => return Ok(io::stdout().write_all(reference::markdown().as_bytes())?),
+        ConfigCommand::Reference => {
+            return Ok(io::stdout().write_all(reference::markdown().as_bytes())?);
+        }
         ConfigCommand::Hadoop { out } => {
             (hadoop_files(&hadoop_addresses(&members(QuorumKind::NameNode).await?)?).into(), out)
         }
@@ -89,7 +91,11 @@ async fn find_cluster(dialer: &Dialer, hosts: &str) -> Result<Cluster> {
 
 /// Each member's host, and what it says of itself. One that is down is taken to use the ports of the
 /// others.
-async fn members(dialer: &Dialer, cluster: &Cluster, quorum: QuorumKind) -> Result<Vec<(String, Identity)>> {
+async fn members(
+    dialer: &Dialer,
+    cluster: &Cluster,
+    quorum: QuorumKind,
+) -> Result<Vec<(String, Identity)>> {
     let members = cluster.roster(quorum).addresses();
     let answers = join_all(members.iter().map(|member| identify(dialer, member, cluster.id))).await;
     let Some(usual) = answers.iter().flatten().next().cloned() else {

@@ -5,11 +5,11 @@ mod attributes;
 mod check;
 mod copy;
 mod globs;
-mod listing;
+pub mod listing;
 mod mode;
 mod tail;
 mod transfer;
-mod usage;
+pub mod usage;
 mod walk;
 
 use std::collections::HashSet;

@@ -4,10 +4,8 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use basalt_client::{
-    BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus,
-};
 use basalt_client::internal::{Activity, Calls, NodeView, Overview, Verdict};
+use basalt_client::{BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus};
 use basalt_proto::text::{age, latency};
 use bytesize::ByteSize;
 use clap::Args;
@@ -41,7 +39,9 @@ pub async fn run(target: &Target, StatusArgs { json, wait, healthy }: StatusArgs
     let started = Instant::now();
     let builder = wait.into_iter().fold(target.builder()?, |b, wait| b.connect_timeout(wait));
     let client = builder.connect(&target.cluster).await?;
-    let is_good = |it: &Overview| if healthy { it.verdict() == Verdict::Healthy } else { it.status.is_ready() };
+    let is_good = |it: &Overview| {
+        if healthy { it.verdict() == Verdict::Healthy } else { it.status.is_ready() }
+    };
     let mut overview = Overview::gather(&client, SAMPLES).await?;
     while !is_good(&overview) && wait.is_some_and(|wait| started.elapsed() < wait) {
         tokio::time::sleep(POLL_INTERVAL).await;

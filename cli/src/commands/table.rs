@@ -161,7 +161,9 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
         }
         TableCommand::Alter(arguments) => alter(&client.table(&arguments.table), arguments).await?,
         TableCommand::Grant(it) => client.table(&it.table).grant(&it.grantee, it.rights()).await?,
-        TableCommand::Revoke(it) => client.table(&it.table).revoke(&it.grantee, it.rights()).await?,
+        TableCommand::Revoke(it) => {
+            client.table(&it.table).revoke(&it.grantee, it.rights()).await?
+        }
         TableCommand::Disable { table } => client.table(&table).disable().await?,
         TableCommand::Enable { table } => client.table(&table).enable().await?,
         TableCommand::Truncate { table, keep_regions: false } => {

@@ -27,7 +27,8 @@ impl Target {
     }
 
     pub fn builder(&self) -> Result<ClientBuilder> {
-        let builder = self.credentials()?.into_iter().fold(Client::builder(), ClientBuilder::credentials);
+        let builder =
+            self.credentials()?.into_iter().fold(Client::builder(), ClientBuilder::credentials);
         let user = variable("BASALT_USER")?.or(variable("HADOOP_USER_NAME")?);
         Ok(user.into_iter().fold(builder, ClientBuilder::user))
     }

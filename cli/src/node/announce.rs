@@ -65,12 +65,16 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     let Ports { grpc, transfer, hadoop, datanode_rpc, http, .. } = settings.ports;
     let (binder, security) = (launch.binder, &settings.security);
     let [has_hadoop, has_hbase, has_thrift] =
-        [&security.hadoop_networks, &security.hbase_networks, &security.thrift_networks].map(|it| binder.opens_to(it));
+        [&security.hadoop_networks, &security.hbase_networks, &security.thrift_networks]
+            .map(|it| binder.opens_to(it));
     let web = format!("{}://{host}:{http}", if binder.is_secure { "https" } else { "http" });
     let rpc = if has_hadoop { format!(" (Hadoop RPC on {datanode_rpc})") } else { String::new() };
     let listeners = [
         (roles.contains(&Role::DataNode), format!("  blocks   {host}:{transfer}{rpc}")),
-        (roles.contains(&Role::NameNode) && has_hadoop, format!("  hadoop   hdfs://{host}:{hadoop}")),
+        (
+            roles.contains(&Role::NameNode) && has_hadoop,
+            format!("  hadoop   hdfs://{host}:{hadoop}"),
+        ),
         (true, format!("  console  {web}")),
         (roles.contains(&Role::Gateway), format!("  webhdfs  {web}")),
     ];
@@ -83,8 +87,9 @@ fn banner(launch: &Launch, dir: &Path) -> String {
         (Role::Gateway, has_thrift, thrift, "Thrift"),
         (Role::Gateway, true, rest, "REST"),
     ];
-    let served = (for_tables.iter())
-        .filter(|(role, is_on, port, _)| has_tables && roles.contains(role) && *is_on && *port != 0);
+    let served = (for_tables.iter()).filter(|(role, is_on, port, _)| {
+        has_tables && roles.contains(role) && *is_on && *port != 0
+    });
     let ports: Vec<_> = served.map(|(.., port, name)| format!("{port} ({name})")).collect();
     lines.extend((!ports.is_empty()).then(|| format!("  hbase    {host}:{}", ports.join(", "))));
     lines.push("Try, in another terminal:".into());
@@ -92,7 +97,9 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     if shortest != "127.0.0.1" {
         lines.push(format!("  export BASALT_CLUSTER={shortest}"));
     }
-    lines.extend(binder.is_secure.then(|| "  export BASALT_CERT=basalt-certs/users/admin.pem".into()));
+    lines.extend(
+        binder.is_secure.then(|| "  export BASALT_CERT=basalt-certs/users/admin.pem".into()),
+    );
     lines.push("  basalt status".into());
     lines.push("  echo hello | basalt fs put - /hello.txt && basalt fs cat /hello.txt".into());
     if has_tables {

@@ -148,7 +148,9 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
     for Answer { address, identity } in answers {
         let identity = match identity {
             Ok(identity) => identity,
-            Err(refusal) if !refusal.is_transient() => return Ok(Decision::Wait(refusal.to_string())),
+            Err(refusal) if !refusal.is_transient() => {
+                return Ok(Decision::Wait(refusal.to_string()));
+            }
             Err(_) => {
                 silent.push(address.as_str());
                 continue;
@@ -215,7 +217,10 @@ mod tests {
 
     fn entered(me: &str, others: &[Option<Identity>]) -> Option<Cluster> {
         let addresses = ["a", "b", "c"].into_iter().filter(|address| *address != me);
-        let answer = |(address, identity): (&str, Option<_>)| Answer { address: address.into(), identity: identity.ok_or(basalt_proto::error!(TimedOut, "silent")) };
+        let answer = |(address, identity): (&str, Option<_>)| Answer {
+            address: address.into(),
+            identity: identity.ok_or(basalt_proto::error!(TimedOut, "silent")),
+        };
         let answers: Vec<_> = addresses.zip(others.iter().cloned()).map(answer).collect();
         match decide(&empty(me), &answers).unwrap() {
             Decision::Enter(cluster) => Some(cluster),

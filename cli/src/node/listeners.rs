@@ -39,7 +39,9 @@ impl Binder {
         let address = SocketAddr::new(self.address, port);
         TcpListener::bind(address).await.map_err(|cause| match cause.kind() {
             io::ErrorKind::AddrInUse => {
-                anyhow!("{address} is already in use: stop its owner, or --set ports.{setting}=PORT")
+                anyhow!(
+                    "{address} is already in use: stop its owner, or --set ports.{setting}=PORT"
+                )
             }
             _ => anyhow!("cannot listen on {address}: {cause}"),
         })
@@ -51,7 +53,12 @@ impl Binder {
     }
 
     /// For such a protocol.
-    pub async fn listen_to(self, networks: &[IpNet], port: u16, setting: &str) -> Result<Option<Listener>> {
+    pub async fn listen_to(
+        self,
+        networks: &[IpNet],
+        port: u16,
+        setting: &str,
+    ) -> Result<Option<Listener>> {
         if !self.opens_to(networks) || port == 0 {
             return Ok(None);
         }
@@ -59,8 +66,22 @@ impl Binder {
         Ok(Some(Listener { socket: self.listen(port, setting).await?, only_from }))
     }
 
-    pub async fn for_roles(self, settings: &Settings, runs: impl Fn(Role) -> bool) -> Result<Listeners> {
-        let Ports { transfer, hadoop, datanode_rpc, hbase_master, hbase_regionserver, zookeeper, thrift, rest, .. } = settings.ports;
+    pub async fn for_roles(
+        self,
+        settings: &Settings,
+        runs: impl Fn(Role) -> bool,
+    ) -> Result<Listeners> {
+        let Ports {
+            transfer,
+            hadoop,
+            datanode_rpc,
+            hbase_master,
+            hbase_regionserver,
+            zookeeper,
+            thrift,
+            rest,
+            ..
+        } = settings.ports;
         let Security { hadoop_networks, hbase_networks, thrift_networks, .. } = &settings.security;
         let open = async |role, port, setting| match runs(role) && port != 0 {
             true => self.listen(port, setting).await.map(Some),
@@ -72,11 +93,19 @@ impl Binder {
         };
         Ok(Listeners {
             transfer: open(Role::DataNode, transfer, "transfer").await?,
-            datanode_rpc: trusting(Role::DataNode, hadoop_networks, datanode_rpc, "datanode_rpc").await?,
+            datanode_rpc: trusting(Role::DataNode, hadoop_networks, datanode_rpc, "datanode_rpc")
+                .await?,
             hadoop: trusting(Role::NameNode, hadoop_networks, hadoop, "hadoop").await?,
             hbase: HbaseListeners {
-                master: trusting(Role::Master, hbase_networks, hbase_master, "hbase_master").await?,
-                regionserver: trusting(Role::RegionServer, hbase_networks, hbase_regionserver, "hbase_regionserver").await?,
+                master: trusting(Role::Master, hbase_networks, hbase_master, "hbase_master")
+                    .await?,
+                regionserver: trusting(
+                    Role::RegionServer,
+                    hbase_networks,
+                    hbase_regionserver,
+                    "hbase_regionserver",
+                )
+                .await?,
                 zookeeper: trusting(Role::Master, hbase_networks, zookeeper, "zookeeper").await?,
                 thrift: trusting(Role::Gateway, thrift_networks, thrift, "thrift").await?,
                 rest: open(Role::Gateway, rest, "rest").await?,
@@ -98,7 +127,9 @@ pub async fn resolve(address: &str) -> Result<IpAddr> {
     let found = tokio::net::lookup_host(address).await;
     let found: Vec<_> = found.with_context(|| format!("cannot resolve {address}"))?.collect();
     if found.iter().any(|socket| socket.ip().to_canonical().is_unspecified()) {
-        bail!("--host must be an address that others can reach, and {address} is a wildcard, which is for --bind");
+        bail!(
+            "--host must be an address that others can reach, and {address} is a wildcard, which is for --bind"
+        );
     }
     // Falling back to a name's other addresses would hide a port that is in use.
     found.iter().min().map(SocketAddr::ip).with_context(|| format!("{address} does not resolve"))

@@ -45,10 +45,10 @@ use self::peers::Peers;
 pub use self::recovery::recover;
 use self::roles::Role;
 use self::running::{Launch, Running};
-use self::service::NodeService;
 pub use self::security::ADMIN;
-pub use self::settings::{Ports, reference};
+use self::service::NodeService;
 use self::settings::Settings;
+pub use self::settings::{Ports, reference};
 use self::supervisor::Supervisor;
 
 /// How long disk work that is still running may delay the exit.
@@ -153,8 +153,10 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
             .as_ref()
             .map_or(0, |_| settings.ports.zookeeper.into()),
     };
-    let warden = Warden { accounts: Arc::new(Users::new(&settings.namenode)?), enforces: gate.is_secure() };
-    let (service, errands) = NodeService::new(identity, transport.clone(), warden.clone(), monitor.clone());
+    let warden =
+        Warden { accounts: Arc::new(Users::new(&settings.namenode)?), enforces: gate.is_secure() };
+    let (service, errands) =
+        NodeService::new(identity, transport.clone(), warden.clone(), monitor.clone());
     let service = Arc::new(service);
     router.add(monitor.watch::<Node>(service.clone()));
     let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
@@ -185,10 +187,24 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
     service.set_cluster(cluster.clone());
 
     let known = watch::Sender::new(cluster);
-    let launch = &Launch { settings, known, host: args.host, advertised, binder, door, me, roles, router, transport, warden, monitor };
+    let launch = &Launch {
+        settings,
+        known,
+        host: args.host,
+        advertised,
+        binder,
+        door,
+        me,
+        roles,
+        router,
+        transport,
+        warden,
+        monitor,
+    };
     let mut running = Running::start(launch, &directory, listeners).await?;
     let outcome = async {
-        let (superuser, has_gateway) = (launch.settings.namenode.superuser()?, launch.roles.contains(&Role::Gateway));
+        let (superuser, has_gateway) =
+            (launch.settings.namenode.superuser()?, launch.roles.contains(&Role::Gateway));
         site.get_or_init(|| Site::new(launch.client(), superuser, has_gateway));
         directory.note_data_of(&launch.roles)?;
         let record = directory.record().clone();

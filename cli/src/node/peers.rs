@@ -31,7 +31,12 @@ pub struct Peers {
 
 impl Peers {
     /// With no `join`, the node is listed by itself.
-    pub fn new(own_address: &str, join: &[String], default_port: u16, dialer: &Dialer) -> anyhow::Result<Self> {
+    pub fn new(
+        own_address: &str,
+        join: &[String],
+        default_port: u16,
+        dialer: &Dialer,
+    ) -> anyhow::Result<Self> {
         let listed = join.iter().map(|host| rpc::with_port(host.trim(), default_port));
         let mut listed = listed.collect::<Result<Vec<_>>>().context("--join")?;
         if listed.is_empty() {
@@ -68,7 +73,8 @@ impl Peers {
         let mut answers = futures::future::join_all(answers).await;
         // A host that is behind the others does not belong to another cluster.
         let told: Vec<_> = answers.iter().filter_map(Answer::cluster).cloned().collect();
-        for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut().ok()?.cluster.as_mut()) {
+        for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut().ok()?.cluster.as_mut())
+        {
             *cluster = told.iter().fold(cluster.clone(), |known, news| known.updated_by(news));
         }
         answers

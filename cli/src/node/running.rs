@@ -14,8 +14,8 @@ use basalt_datanode::DataNode;
 use basalt_gateway::Door;
 use basalt_master::Master;
 use basalt_namenode::NameNode;
-use basalt_proto::node::{Cluster, Member, QuorumKind};
 use basalt_proto::net::Listener;
+use basalt_proto::node::{Cluster, Member, QuorumKind};
 use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Router};
 use basalt_proto::security::Dialer;
@@ -88,14 +88,21 @@ impl Launch {
     }
 
     async fn start_master(&self, seat: Seat) -> Result<Arc<Master>, Error> {
-        let role = Master::start(self.settings.master.clone(), seat, self.client(), self.warden.clone()).await?;
+        let role =
+            Master::start(self.settings.master.clone(), seat, self.client(), self.warden.clone())
+                .await?;
         self.router.add(self.monitor.watch::<master::Master>(role.clone()));
         Ok(role)
     }
 
     fn hadoop_options(&self) -> Result<hadoop::Options> {
         let superuser = self.settings.namenode.superuser()?;
-        Ok(hadoop::Options { cluster: self.cluster().id, node: self.me.id, superuser, gate: self.door.gate.clone() })
+        Ok(hadoop::Options {
+            cluster: self.cluster().id,
+            node: self.me.id,
+            superuser,
+            gate: self.door.gate.clone(),
+        })
     }
 }
 
@@ -146,7 +153,9 @@ impl Running {
                     http_port: if has_gateway { settings.ports.http } else { 0 },
                 };
                 let role = DataNode::start(settings.datanode.clone(), options).await?;
-                router.add(monitor.watch::<datanode::DataNode>(running.data_node.insert(role).clone()));
+                router.add(
+                    monitor.watch::<datanode::DataNode>(running.data_node.insert(role).clone()),
+                );
             }
             Ok(())
         };
@@ -178,7 +187,11 @@ impl Running {
             running.serve_hadoop(launch, listener)?;
         }
         if let Some((listener, role)) = datanode_rpc.zip(running.data_node.clone()) {
-            running.servers.spawn(hadoop::serve_data_node(listener, role, launch.hadoop_options()?));
+            running.servers.spawn(hadoop::serve_data_node(
+                listener,
+                role,
+                launch.hadoop_options()?,
+            ));
         }
         if !cluster.masters.is_empty() {
             running.serve_hbase(launch, hbase)?;
@@ -194,10 +207,17 @@ impl Running {
             self.servers.spawn(hbase::serve_zookeeper(listener, client.cluster(), master.clone()));
         }
         if let Some(listener) = listeners.thrift {
-            self.servers.spawn(basalt_gateway::serve_thrift(listener, client.with_user(&launch.settings.security.thrift_user)?));
+            self.servers.spawn(basalt_gateway::serve_thrift(
+                listener,
+                client.with_user(&launch.settings.security.thrift_user)?,
+            ));
         }
         if let Some(listener) = listeners.rest {
-            self.servers.spawn(basalt_gateway::serve_rest(listener, launch.door.clone(), client.clone()));
+            self.servers.spawn(basalt_gateway::serve_rest(
+                listener,
+                launch.door.clone(),
+                client.clone(),
+            ));
         }
         let options = |address, region_server| hbase::Options {
             address,
@@ -211,7 +231,10 @@ impl Running {
         if let Some((listener, role)) = listeners.regionserver.zip(self.region_server.clone()) {
             self.hbase = Some(AbortOnDropHandle::new(tokio::spawn(hbase::serve(
                 listener,
-                options(regionserver, Some(launch.monitor.watch::<regionserver::RegionServer>(role))),
+                options(
+                    regionserver,
+                    Some(launch.monitor.watch::<regionserver::RegionServer>(role)),
+                ),
             ))));
         }
         Ok(())
@@ -227,9 +250,14 @@ impl Running {
         match (quorum, launch.seat(directory, quorum)) {
             (QuorumKind::NameNode, Some(seat)) if self.name_node.is_none() => {
                 let Settings { ports, security, .. } = &launch.settings;
-                let listener = launch.binder.listen_to(&security.hadoop_networks, ports.hadoop, "hadoop").await?;
+                let listener = launch
+                    .binder
+                    .listen_to(&security.hadoop_networks, ports.hadoop, "hadoop")
+                    .await?;
                 self.name_node = Some(launch.start_name_node(seat).await?);
-                listener.into_iter().try_for_each(|listener| self.serve_hadoop(launch, listener))?;
+                listener
+                    .into_iter()
+                    .try_for_each(|listener| self.serve_hadoop(launch, listener))?;
             }
             (QuorumKind::Master, Some(seat)) if self.master.is_none() => {
                 self.master = Some(launch.start_master(seat).await?);

@@ -31,7 +31,9 @@ pub async fn call_back(launch: &Launch) -> Infallible {
         let tell = async |address: String| {
             // No cluster is named, since the node may still have the id from before a recovery.
             let (header, cluster) = (Header::system(0, PATIENCE), Some(cluster.clone()));
-            let _ = rpc::call(&Connection::new(&launch.dialer(), &address), header, Tell { cluster }).await;
+            let _ =
+                rpc::call(&Connection::new(&launch.dialer(), &address), header, Tell { cluster })
+                    .await;
         };
         let addresses = silent.filter_map(|silent| Some(silent.node?.address));
         stream::iter(addresses).for_each_concurrent(CALLS_AT_ONCE, tell).await;

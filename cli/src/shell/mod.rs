@@ -41,7 +41,8 @@ pub fn run(target: &Target) -> Result<()> {
 
     writeln!(
         io::stdout(),
-        "Connected to {}. Tab completes, `help` lists the commands, Ctrl-D leaves.", target.cluster
+        "Connected to {}. Tab completes, `help` lists the commands, Ctrl-D leaves.",
+        target.cluster
     )?;
     loop {
         let line = match editor.readline("basalt> ") {
@@ -55,8 +56,7 @@ pub fn run(target: &Target) -> Result<()> {
             history = None;
         }
         // What is pasted comes as one text.
-        match run_lines(target, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit()))
-        {
+        match run_lines(target, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit())) {
             Ok(Outcome::Exit) => return Ok(()),
             Ok(Outcome::Succeeded | Outcome::FailedAt(_)) => {}
             Err(error) => crate::report(&format!("{error:#}")),
@@ -101,7 +101,9 @@ fn run_lines(
             Some(name) => ensure!(name != "shell", "this is the shell"),
         }
         let mut command = Command::new(std::env::current_exe()?);
-        command.env("BASALT_CLUSTER", &target.cluster).envs(target.cert.iter().map(|file| ("BASALT_CERT", file)));
+        command
+            .env("BASALT_CLUSTER", &target.cluster)
+            .envs(target.cert.iter().map(|file| ("BASALT_CERT", file)));
         let status = command.args(words).stdin(input()?).status();
         if !status.context("cannot run basalt")?.success() {
             return Ok(Outcome::FailedAt(number));

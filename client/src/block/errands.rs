@@ -25,7 +25,8 @@ pub(crate) async fn digest(
     access.block.length = located.block.map(|block| block.length);
     let options = Some(DigestOptions { kind: Some(kind.into()), stripe_bytes: None });
     let patience = DIGEST_PATIENCE.min(client.timeout() / 3);
-    let response = ask(client, node, Op::Digest, &DigestBlock { access, options }, patience).await?;
+    let response =
+        ask(client, node, Op::Digest, &DigestBlock { access, options }, patience).await?;
     response.digest.ok_or_else(|| error!(Unavailable, "the reply has no checksum"))
 }
 

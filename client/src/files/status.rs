@@ -13,13 +13,20 @@ pub struct FileStatus {
 
 impl FileStatus {
     /// The status of `path`, which the name node has accepted.
-    pub(super) fn of(path: &str, record: namenode::FileStatus) -> Self {
+    #[doc(hidden)]
+    pub fn of(path: &str, record: namenode::FileStatus) -> Self {
         Self { path: tidy([path]), record }
     }
 
     /// The status of an entry of `directory`.
     pub(super) fn inside(directory: &str, record: namenode::FileStatus) -> Self {
         Self { path: tidy([directory, &record.name]), record }
+    }
+
+    /// As the name node sent it.
+    #[doc(hidden)]
+    pub fn into_record(self) -> namenode::FileStatus {
+        self.record
     }
 
     /// The absolute path, without repeated or trailing slashes.

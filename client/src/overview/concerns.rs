@@ -15,7 +15,9 @@ impl Overview {
     /// What users meet now.
     pub(super) fn outages(&self) -> Vec<String> {
         let (status, mut all) = (&self.status, Vec::new());
-        all.extend(status.files_problem.iter().map(|why| format!("Files cannot be served: {why}.")));
+        all.extend(
+            status.files_problem.iter().map(|why| format!("Files cannot be served: {why}.")),
+        );
         let tables_problem = status.tables_problem.iter().filter(|_| self.has_tables);
         all.extend(tables_problem.map(|why| format!("Tables cannot be served: {why}.")));
         if let Some(blocks) = status.blocks {
@@ -54,7 +56,10 @@ impl Overview {
                 all.push(format!("is catching up with the {name} quorum"));
             }
         }
-        if runs("datanode") && status.name_nodes.leader.is_some() && !data_node.is_some_and(|it| it.alive) {
+        if runs("datanode")
+            && status.name_nodes.leader.is_some()
+            && !data_node.is_some_and(|it| it.alive)
+        {
             all.push("has not reported its replicas".into());
         }
         let is_registered = status.region_servers.iter().any(|server| server.address == address);

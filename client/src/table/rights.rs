@@ -75,6 +75,9 @@ impl Table {
 
     async fn change_grant(&self, grantee: &str, rights: Rights, revokes: bool) -> Result<()> {
         let (table, grantee) = (self.name().to_owned(), grantee.to_owned());
-        self.client.change(ChangeGrant { table, grantee, rights: rights.0, revokes }).await.map(drop)
+        self.client
+            .change(ChangeGrant { table, grantee, rights: rights.0, revokes })
+            .await
+            .map(drop)
     }
 }

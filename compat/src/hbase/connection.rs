@@ -115,7 +115,12 @@ impl Reader<'_> {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
-            let request = match Request::parse(frame, client.clone(), has_codec, server.budgets.unsent.clone()) {
+            let request = match Request::parse(
+                frame,
+                client.clone(),
+                has_codec,
+                server.budgets.unsent.clone(),
+            ) {
                 Ok(request) => request,
                 Err(cause) => {
                     return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));

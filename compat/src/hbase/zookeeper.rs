@@ -57,7 +57,11 @@ const CONNECTED: i32 = 3;
 struct Tree(BTreeMap<String, Vec<u8>>);
 
 /// Names `address`, where HBase RPC is served, as the master and as the server of `hbase:meta`.
-pub async fn serve_zookeeper(listener: impl Into<net::Listener>, cluster: u64, address: String) -> Infallible {
+pub async fn serve_zookeeper(
+    listener: impl Into<net::Listener>,
+    cluster: u64,
+    address: String,
+) -> Infallible {
     let tree = Arc::new(Tree::new(cluster, &address));
     let intake = Intake::new(ARRIVING_BYTES);
     let converse = |socket, _| tree.clone().converse(socket, intake.clone());

@@ -138,8 +138,7 @@ impl<'a> Relay<'a> {
             true => Duration::ZERO,
             false => ack_timeout(self.nodes_below).saturating_sub(self.waiting_since.elapsed()),
         };
-        let below =
-            (self.downstream.wire, if is_due { PollFlags::IN } else { PollFlags::empty() });
+        let below = (self.downstream.wire, if is_due { PollFlags::IN } else { PollFlags::empty() });
         let mut sockets =
             [below, other.unwrap_or(below)].map(|(wire, event)| PollFd::new(&wire.socket, event));
         poll(&mut sockets, patience).map_err(|cause| self.acks.blame(0, cause))?;

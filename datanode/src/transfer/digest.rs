@@ -23,7 +23,8 @@ fn digest(server: &Server, DigestBlock { access, options }: DigestBlock) -> Resu
     if options.stripe_bytes() != 0 {
         bail!(Unsupported, "striped checksums are not supported");
     }
-    let reader = server.store.read(server.granted(&access, BlockRight::Read)?, access.block.length())?;
+    let reader =
+        server.store.read(server.granted(&access, BlockRight::Read)?, access.block.length())?;
     let (length, checksum) = (access.block.length.unwrap_or(reader.length()), reader.checksum());
     let value = match options.kind.map_or(Ok(DigestKind::Md5), DigestKind::try_from) {
         Ok(DigestKind::Md5) => {

@@ -53,7 +53,8 @@ impl<'a> Peer<'a> {
     }
 
     pub fn has_input_within(&self, patience: Duration) -> Result<bool> {
-        Ok(self.has_buffered() || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], patience)?)
+        Ok(self.has_buffered()
+            || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], patience)?)
     }
 
     /// Says no more, and discards input until the peer hangs up. Closing at once would reset the

@@ -146,7 +146,8 @@ impl Write for Impatient<'_> {
 
     fn write_vectored(&mut self, frames: &[IoSlice]) -> io::Result<usize> {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        let send = || rustix::net::sendmsg(self.0, frames, &mut SendAncillaryBuffer::default(), flags);
+        let send =
+            || rustix::net::sendmsg(self.0, frames, &mut SendAncillaryBuffer::default(), flags);
         Ok(rustix::io::retry_on_intr(send)?)
     }
 

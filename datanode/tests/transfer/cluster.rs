@@ -66,8 +66,17 @@ impl Cluster {
         let (me, dir, name_nodes) =
             (node.me.clone(), node.dir.path().into(), self.name_nodes.clone());
         self.name_node.0.lock().reported.remove(&id);
-        let options =
-            Options { cluster: CLUSTER, me, dir, name_nodes, gate: Default::default(), transfer, advertised: None, rpc_port: 1, http_port: 2 };
+        let options = Options {
+            cluster: CLUSTER,
+            me,
+            dir,
+            name_nodes,
+            gate: Default::default(),
+            transfer,
+            advertised: None,
+            rpc_port: 1,
+            http_port: 2,
+        };
         let running = DataNode::start(self.config.clone(), options).await.unwrap();
         node.router.add::<datanode::DataNode>(running.clone());
         node.running = Some(running);

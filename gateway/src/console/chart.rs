@@ -13,7 +13,8 @@ pub struct Line {
 
 pub fn chart(title: &str, lines: [Line; 2], spell: fn(f64) -> String) -> Markup {
     let top = lines.iter().flat_map(|line| &line.values).flatten().copied().fold(0.0, f64::max);
-    let span = lines.iter().map(|line| line.values.len()).max().unwrap_or(0).clamp(30, KEPT_SAMPLES);
+    let span =
+        lines.iter().map(|line| line.values.len()).max().unwrap_or(0).clamp(30, KEPT_SAMPLES);
     html! {
         figure.card {
             h2 { (title) }

@@ -117,6 +117,7 @@ fn block(block: &BlockLocation) -> Markup {
 }
 
 fn mode(status: &FileStatus) -> String {
-    let [owner, group, others] = [6, 3, 0].map(|shift| Access::from_bits(status.mode() >> shift & 7));
+    let [owner, group, others] =
+        [6, 3, 0].map(|shift| Access::from_bits(status.mode() >> shift & 7));
     format!("{owner}{group}{others}{}", if status.has_acl() { "+" } else { "" })
 }

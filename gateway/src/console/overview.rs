@@ -21,7 +21,8 @@ pub async fn page(client: &Client) -> Result<Page> {
         Verdict::Degraded => "fair",
         Verdict::Impaired => "bad",
     };
-    let headings = ["Node", "State", "Name nodes", "Masters", "Disks", ">Replicas", ">Regions", "Version"];
+    let headings =
+        ["Node", "State", "Name nodes", "Masters", "Disks", ">Replicas", ">Regions", "Version"];
     let body = html! {
         section class={ "card health " (mood) } {
             h1 { (verdict.words()) }
@@ -58,7 +59,10 @@ fn charts(overview: &Overview) -> Markup {
     let reports = overview.nodes.iter().filter_map(|node| node.report.as_ref());
     let samples = reports.map(|report| report.samples.len()).max().unwrap_or(0);
     let history: Vec<_> = (0..samples).map(|age| overview.activity(age..age + 1)).collect();
-    let line = |name, of: fn(&Activity) -> Option<f64>| Line { name, values: history.iter().map(of).collect() };
+    let line = |name, of: fn(&Activity) -> Option<f64>| Line {
+        name,
+        values: history.iter().map(of).collect(),
+    };
     let time = |seconds| latency(Duration::from_secs_f64(seconds));
     html! {
         (chart("Block throughput",
@@ -79,11 +83,14 @@ fn seconds(time: Option<Duration>) -> Option<f64> {
 }
 
 fn row(status: &Status, NodeView { address, report }: &NodeView) -> Markup {
-    let disks = status.data_nodes.iter().filter(|it| it.address == *address).max_by_key(|it| it.alive);
+    let disks =
+        status.data_nodes.iter().filter(|it| it.address == *address).max_by_key(|it| it.alive);
     let server = status.region_servers.iter().find(|server| server.address == *address);
-    let seat = |quorum: &QuorumStatus| html! {
-        @if quorum.leader.as_ref() == Some(address) { span.tag { "leader" } }
-        @else if quorum.members.contains(address) { "follower" }
+    let seat = |quorum: &QuorumStatus| {
+        html! {
+            @if quorum.leader.as_ref() == Some(address) { span.tag { "leader" } }
+            @else if quorum.members.contains(address) { "follower" }
+        }
     };
     html! {
         tr {

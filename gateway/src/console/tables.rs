@@ -57,8 +57,10 @@ pub async fn page(client: &Client, name: &str) -> Result<Page> {
     let (schema, regions) = (handle.schema().await?, handle.locations().await?.regions);
     let reports = &reports(client).await?;
     let open = || regions.iter().filter_map(|location| reports.get(&location.region));
-    let (in_files, in_memory) = (open().map(|it| it.file_bytes).sum(), open().map(|it| it.memstore_bytes).sum());
-    let servers = BTreeSet::from_iter(regions.iter().map(|it| &*it.server).filter(|it| !it.is_empty()));
+    let (in_files, in_memory) =
+        (open().map(|it| it.file_bytes).sum(), open().map(|it| it.memstore_bytes).sum());
+    let servers =
+        BTreeSet::from_iter(regions.iter().map(|it| &*it.server).filter(|it| !it.is_empty()));
     let servers = &Vec::from_iter(servers);
     let grants = schema.grants().into_iter().map(|it| format!("{} ({})", it.grantee, it.rights));
     let grants = grants.collect::<Vec<_>>();
@@ -84,10 +86,12 @@ pub async fn page(client: &Client, name: &str) -> Result<Page> {
 
 /// From the servers that answer.
 async fn reports(client: &Client) -> Result<Reports> {
-    let (servers, brief) = (client.ask(GetHealth {}).await?.servers, &client.with_timeout(PATIENCE)?);
+    let (servers, brief) =
+        (client.ask(GetHealth {}).await?.servers, &client.with_timeout(PATIENCE)?);
     let ask = |address: String| async move { brief.ask_at(&address, ListRegions {}).await };
     let addresses = Vec::from_iter(servers.into_iter().map(|server| server.address));
-    let answers: Vec<_> = stream::iter(addresses).map(ask).buffer_unordered(SERVERS_AT_ONCE).collect().await;
+    let answers: Vec<_> =
+        stream::iter(addresses).map(ask).buffer_unordered(SERVERS_AT_ONCE).collect().await;
     Ok(answers.into_iter().flatten().flat_map(|it| it.regions).map(|it| (it.region, it)).collect())
 }
 
@@ -130,7 +134,8 @@ fn map(regions: &[Location], reports: &Reports, servers: &[&str]) -> Markup {
 }
 
 fn region(location: &Location, reports: &Reports, servers: &[&str]) -> Markup {
-    let (range, report) = (location.range.clone().unwrap_or_default(), reports.get(&location.region));
+    let (range, report) =
+        (location.range.clone().unwrap_or_default(), reports.get(&location.region));
     let edge = |row: &[u8], name| html! { @if row.is_empty() { span.quiet { (name) } } @else { (bytes(row)) } };
     html! {
         tr {

@@ -61,7 +61,9 @@ impl Gateway {
                 let outcome = self.answer(&guest, &head, &mut body).await;
                 outcome.map_err(|failure| failure.answering(&head.method)).into_response()
             }
-            Err(refusal) => refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response()),
+            Err(refusal) => {
+                refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response())
+            }
         };
         // Most clients read no answer until they have sent their body. One that asks first sends none.
         if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
@@ -136,14 +138,22 @@ impl Gateway {
             }
         }
         let named = query.text("user.name")?.unwrap_or(guest.name());
-        let (caller, user) = (guest.user.as_deref().unwrap_or(named), query.text("doas")?.unwrap_or(named));
+        let (caller, user) =
+            (guest.user.as_deref().unwrap_or(named), query.text("doas")?.unwrap_or(named));
         if user != caller && caller != self.superuser {
             let message =
                 format!("{caller:?} may not impersonate {user:?}: only the superuser may");
             return Err(Exception::new(class::AUTHORIZATION, message));
         }
         let files = self.client.for_caller(user, guest.address)?.files();
-        Ok(Call { head, scheme: guest.scheme, path, query, files, transfers: self.transfers.clone() })
+        Ok(Call {
+            head,
+            scheme: guest.scheme,
+            path,
+            query,
+            files,
+            transfers: self.transfers.clone(),
+        })
     }
 }
 

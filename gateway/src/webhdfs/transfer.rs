@@ -167,8 +167,12 @@ impl Call<'_> {
         let pairs = self.head.uri.query().unwrap_or_default().split('&').filter(is_kept);
         let query: String =
             pairs.flat_map(|pair| utf8_percent_encode(pair, CONTROLS).chain(["&"])).collect();
-        let location =
-            format!("{}://{}{}?{query}{SECOND_STEP}=true", self.scheme, self.host()?, self.encoded_path());
+        let location = format!(
+            "{}://{}{}?{query}{SECOND_STEP}=true",
+            self.scheme,
+            self.host()?,
+            self.encoded_path()
+        );
         match self.query.flag("noredirect")? {
             Some(true) => reply(json!({ "Location": location })),
             _ => Ok((StatusCode::TEMPORARY_REDIRECT, [(LOCATION, location)]).into_response()),

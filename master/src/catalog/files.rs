@@ -83,8 +83,11 @@ impl Change<'_> {
     /// Only the epoch that wrote a file can commit it, so once that has ended no one can.
     pub(super) fn condemn_orphans(&mut self, files: &[FileId]) -> Result<()> {
         let regions = queries::all_regions(self.state)?;
-        let live: HashSet<_> =
-            regions.iter().filter_map(|region| Some(region.owner?.epoch)).chain([self.root.import_epoch]).collect();
+        let live: HashSet<_> = regions
+            .iter()
+            .filter_map(|region| Some(region.owner?.epoch))
+            .chain([self.root.import_epoch])
+            .collect();
         for &id in files {
             let ended = id.epoch <= self.root.last_epoch && !live.contains(&id.epoch);
             if ended && !queries::knows_file(self.state, id)? {

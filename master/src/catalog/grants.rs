@@ -53,10 +53,14 @@ impl Change<'_> {
         }
         let mut table = queries::table(self.state, &table)?;
         let grants = &mut table.schema.get_or_insert_default().grants;
-        let held = grants.extract_if(.., |it| it.grantee == grantee).next().map_or(0, |it| it.rights);
+        let held =
+            grants.extract_if(.., |it| it.grantee == grantee).next().map_or(0, |it| it.rights);
         let rights = if revokes { held & !rights } else { held | rights };
         if rights != 0 {
-            grants.insert(grants.partition_point(|it| it.grantee < grantee), Grant { grantee, rights });
+            grants.insert(
+                grants.partition_point(|it| it.grantee < grantee),
+                Grant { grantee, rights },
+            );
         }
         if grants.len() > MAX_GRANTS {
             bail!(InvalidArgument, "a table has at most {MAX_GRANTS} grantees: grant to a group");

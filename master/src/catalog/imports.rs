@@ -24,7 +24,8 @@ impl Change<'_> {
         if last_epoch >= epoch {
             bail!(Fenced, "the import has ended, or began at too early an epoch");
         }
-        if snapshot.schema.as_ref().is_none_or(|it| it.families.is_empty()) || !cover_all(&regions) {
+        if snapshot.schema.as_ref().is_none_or(|it| it.families.is_empty()) || !cover_all(&regions)
+        {
             bail!(InvalidArgument, "snapshot {} is not a whole table", snapshot.name);
         }
         for id in regions.iter().flat_map(|region| &region.files).map(|file| file.file_id()) {

@@ -136,7 +136,11 @@ impl Change<'_> {
     }
 
     /// Stores the changed table, and has its regions given up.
-    pub(super) fn recall_regions(&mut self, table: TableRecord, intent: Intent) -> Result<TableRecord> {
+    pub(super) fn recall_regions(
+        &mut self,
+        table: TableRecord,
+        intent: Intent,
+    ) -> Result<TableRecord> {
         self.revise(keys::table(table.id()), &table);
         self.regions_of(&table)?.into_iter().try_for_each(|region| self.recall(region, intent))?;
         Ok(table)

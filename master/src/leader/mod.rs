@@ -69,7 +69,12 @@ pub async fn lead(
     };
     let reports = Reports::new(Instant::now(), config.server_timeout);
     let view = watch::Sender::new(View { topology, reports });
-    let leader = Arc::new(Leader { quorum: quorum.clone(), client: client.clone(), dialer: dialer.clone(), view });
+    let leader = Arc::new(Leader {
+        quorum: quorum.clone(),
+        client: client.clone(),
+        dialer: dialer.clone(),
+        view,
+    });
 
     struct Resign<'a>(&'a watch::Sender<Option<Arc<Leader>>>);
     impl Drop for Resign<'_> {

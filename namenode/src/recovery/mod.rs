@@ -46,11 +46,7 @@ pub struct Recoverer {
 }
 
 impl Recoverer {
-    pub fn new(
-        journal: Journal,
-        leases: Arc<Leases>,
-        data_nodes: Arc<DataNodes>,
-    ) -> Self {
+    pub fn new(journal: Journal, leases: Arc<Leases>, data_nodes: Arc<DataNodes>) -> Self {
         let attempts = Semaphore::new(ATTEMPTS_AT_ONCE);
         Self { journal, leases, data_nodes, attempts }
     }

@@ -42,7 +42,9 @@ impl Images {
 
     fn get(&self, id: u64) -> Result<Arc<Frozen>> {
         let mut open = self.0.lock();
-        let gone = || error!(Expired, "the image has been left too long, or its name node no longer leads");
+        let gone = || {
+            error!(Expired, "the image has been left too long, or its name node no longer leads")
+        };
         let (image, read) = open.get_mut(&id).ok_or_else(gone)?;
         *read = Instant::now();
         Ok(image.clone())

@@ -79,14 +79,23 @@ impl NameNode {
             leases.clone(),
             config.clone(),
         ));
-        let duties =
-            duties::run(journal.clone(), machine, repairer.clone(), config.clone());
+        let duties = duties::run(journal.clone(), machine, repairer.clone(), config.clone());
         let duties = AbortOnDropHandle::new(tokio::spawn(duties));
         let checks = Arc::new(Semaphore::new(nodes::CHECKS_AT_ONCE));
         let blocks =
             Blocks { journal: journal.clone(), data_nodes, config, started: Instant::now() };
         let images = images::Images::default();
-        Ok(Arc::new(Self { journal, leases, users, gate, images, blocks, repairer, checks, duties }))
+        Ok(Arc::new(Self {
+            journal,
+            leases,
+            users,
+            gate,
+            images,
+            blocks,
+            repairer,
+            checks,
+            duties,
+        }))
     }
 
     /// Resolves if this member stops for good, as after a disk error.

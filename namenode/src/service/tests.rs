@@ -64,7 +64,11 @@ impl Rig {
             });
             let router = Router::default();
             router.add::<datanode::DataNode>(node.clone());
-            tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service()), Default::default()));
+            tokio::spawn(rpc::serve(
+                listener,
+                rpc::Routes::new(router.grpc_service()),
+                Default::default(),
+            ));
             nodes.push((DataNodeInfo { id, address, ..DataNodeInfo::default() }, node));
         }
         let dir = TempDir::new().unwrap();

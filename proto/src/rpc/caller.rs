@@ -25,7 +25,8 @@ impl Caller {
     pub fn admit<B>(gate: &Gate, visitor: &Visitor, request: &Request<B>) -> Result<Self> {
         let admit = || {
             let token = request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
-            let subject = gate.identify(visitor, token.and_then(|it| it.strip_prefix("Bearer ")))?;
+            let subject =
+                gate.identify(visitor, token.and_then(|it| it.strip_prefix("Bearer ")))?;
             if !is_for_calls(request) && subject.as_ref().is_some_and(|it| !it.is_node()) {
                 bail!(PermissionDenied, "only a node may take part in a quorum");
             }

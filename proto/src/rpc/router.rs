@@ -116,7 +116,8 @@ impl Router {
                 let bytes = call.request.len();
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
-                let (tag, answers, work) = (call.tag, answers.clone(), self.dispatch(call, &caller));
+                let (tag, answers, work) =
+                    (call.tag, answers.clone(), self.dispatch(call, &caller));
                 let unsent = self.unsent.clone();
                 lane.start(bytes, async move {
                     let answer = match async { unsent.hold(work?.await?) }.await {

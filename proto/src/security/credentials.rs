@@ -112,10 +112,9 @@ impl Credentials {
             let found = blocks.iter().filter(move |block| block.tag() == tag);
             found.map(|block| block.contents().to_vec()).collect::<Vec<_>>()
         };
-        let (Ok([key]), Ok([certificate, authority])) = (
-            <[_; 1]>::try_from(tagged("PRIVATE KEY")),
-            <[_; 2]>::try_from(tagged("CERTIFICATE")),
-        ) else {
+        let (Ok([key]), Ok([certificate, authority])) =
+            (<[_; 1]>::try_from(tagged("PRIVATE KEY")), <[_; 2]>::try_from(tagged("CERTIFICATE")))
+        else {
             bail!(
                 InvalidArgument,
                 "it is not a node's or a user's file from `basalt certs`, \

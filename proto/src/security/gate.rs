@@ -70,7 +70,11 @@ impl Gate {
     pub fn new(credentials: Credentials, policy: Policy) -> Result<Self> {
         let Parts { subject, authority, proof, .. } = &*credentials.0;
         let Proof::Certificate { certificate, key, block_key: Some(secret) } = proof else {
-            bail!(InvalidArgument, "it is the certificate of user {:?}, not a node's", subject.user);
+            bail!(
+                InvalidArgument,
+                "it is the certificate of user {:?}, not a node's",
+                subject.user
+            );
         };
         let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?, ciphers());
         let verifier = verifier.build().map_err(unusable)?;
@@ -140,7 +144,10 @@ impl Gate {
     pub fn identify(&self, visitor: &Visitor, token: Option<&str>) -> Result<Option<Subject>> {
         let Some(secure) = &self.0 else { return Ok(None) };
         if !visitor.is_encrypted {
-            bail!(PermissionDenied, "the cluster is secure, and needs a certificate or a token, over TLS");
+            bail!(
+                PermissionDenied,
+                "the cluster is secure, and needs a certificate or a token, over TLS"
+            );
         }
         let subject = match (token, visitor.certificate.clone().transpose()?) {
             (Some(token), _) => token::verify(token, &secure.authority_key)?,
@@ -156,7 +163,8 @@ impl Gate {
             return Ok(());
         }
         subject.check_current()?;
-        let is_superuser = || self.0.as_ref().is_some_and(|it| it.policy.superuser == *subject.user);
+        let is_superuser =
+            || self.0.as_ref().is_some_and(|it| it.policy.superuser == *subject.user);
         match *subject.user == *user {
             true => Ok(()),
             false if is_superuser() => super::check_user(user).map(drop),
@@ -198,7 +206,9 @@ impl Secure {
         use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
         let fault = match self.verifier.verify_client_cert(certificate, &[], UnixTime::now()) {
             Ok(_) => return self.check(Subject::of_certificate(certificate)?),
-            Err(rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. })) => "has expired",
+            Err(rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. })) => {
+                "has expired"
+            }
             Err(rustls::Error::InvalidCertificate(NotValidYet | NotValidYetContext { .. })) => {
                 "is not valid yet by this node's clock"
             }

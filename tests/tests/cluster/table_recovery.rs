@@ -34,7 +34,10 @@ impl Direct {
         client.table("t").get("r").await.unwrap();
         let at = LocateRegions { table: "t".into(), row: "r".into(), ..Default::default() };
         let location = client.ask(at).await.unwrap().regions.remove(0);
-        Self { server: Connection::new(&Default::default(), &location.server), region: location.region }
+        Self {
+            server: Connection::new(&Default::default(), &location.server),
+            region: location.region,
+        }
     }
 
     async fn call(

@@ -1,7 +1,7 @@
 //! `ls` and `stat`.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -26,21 +26,29 @@ pub async fn list(
 ) -> Result<()> {
     let (zone, mut walk) = (TimeZone::system(), Walk::inside(fs, path, recursive));
     while let Some(entry) = walk.next().await? {
-        if figures.json {
-            write_json(out, &to_json(&entry))?;
-            continue;
-        }
-        let replicas = if entry.is_file() { entry.replication().to_string() } else { "-".into() };
-        let (owner, group) = (escaped(entry.owner()), escaped(entry.group()));
-        let (mode, length) = (mode(&entry), figures.size(entry.len()));
-        let (time, path) = (local_time(entry.modified(), &zone, "%F %R"), escaped(entry.path()));
-        let link = entry.link_target().map(|to| format!(" -> {}", escaped(to))).unwrap_or_default();
-        writeln!(
-            out,
-            "{mode:<11} {replicas:>2} {owner:<10} {group:<10} {length:>12} {time} {path}{link}"
-        )?;
+        write_entry(&entry, figures, &zone, out)?;
     }
     Ok(())
+}
+
+pub fn write_entry(
+    entry: &FileStatus,
+    figures: Figures,
+    zone: &TimeZone,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    if figures.json {
+        return write_json(out, &to_json(entry));
+    }
+    let replicas = if entry.is_file() { entry.replication().to_string() } else { "-".into() };
+    let (owner, group) = (escaped(entry.owner()), escaped(entry.group()));
+    let (mode, length) = (mode(entry), figures.size(entry.len()));
+    let (time, path) = (local_time(entry.modified(), zone, "%F %R"), escaped(entry.path()));
+    let link = entry.link_target().map(|to| format!(" -> {}", escaped(to))).unwrap_or_default();
+    writeln!(
+        out,
+        "{mode:<11} {replicas:>2} {owner:<10} {group:<10} {length:>12} {time} {path}{link}"
+    )
 }
 
 pub async fn describe(

@@ -38,7 +38,10 @@ impl LogFile {
         let writer = file.clone();
         std::thread::spawn(move || {
             loop {
-                writer.0.has_lines.wait_while(&mut writer.0.waiting.lock(), |lines| lines.is_empty());
+                writer
+                    .0
+                    .has_lines
+                    .wait_while(&mut writer.0.waiting.lock(), |lines| lines.is_empty());
                 std::thread::sleep(GATHERING);
                 Self::flush(&writer);
             }
@@ -52,7 +55,8 @@ impl LogFile {
         let lines = std::mem::take(&mut *waiting.lock());
         let outcome = if lines.is_empty() { return } else { append(path, &lines, *limit) };
         if let Err(cause) = &outcome {
-            DROPPED_LINES.fetch_add(lines.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
+            DROPPED_LINES
+                .fetch_add(lines.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
             if !*is_failing {
                 tracing::warn!("cannot write {}: {cause}", path.display());
             }
@@ -82,7 +86,9 @@ impl Write for LogFile {
 fn append(path: &Path, lines: &[u8], limit: u64) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     if path.metadata().is_ok_and(|file| file.len() >= limit) {
-        let name = |age| if age == 0 { path.to_owned() } else { path.with_added_extension(format!("{age}")) };
+        let name = |age| {
+            if age == 0 { path.to_owned() } else { path.with_added_extension(format!("{age}")) }
+        };
         for age in (0..OLD_FILES).rev().filter(|&age| name(age).exists()) {
             fs::rename(name(age), name(age + 1))?;
         }
@@ -101,6 +107,9 @@ mod tests {
         (0..11).for_each(|number| append(&path, format!("{number:x}\n").as_bytes(), 4).unwrap());
         let read = |ending| fs::read_to_string(format!("{}{ending}", path.display())).ok();
         let kept = ["", ".1", ".2", ".3", ".4"].map(read);
-        assert_eq!(kept.each_ref().map(Option::as_deref), [Some("a\n"), Some("8\n9\n"), Some("6\n7\n"), Some("4\n5\n"), None]);
+        assert_eq!(
+            kept.each_ref().map(Option::as_deref),
+            [Some("a\n"), Some("8\n9\n"), Some("6\n7\n"), Some("4\n5\n"), None]
+        );
     }
 }

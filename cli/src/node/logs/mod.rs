@@ -29,8 +29,10 @@ impl Logs {
 
 pub fn start(settings: &Log, data: &Path, is_secure: bool) -> Logs {
     // openraft warns at every heartbeat that a stopped peer misses. Naming it turns it back on.
-    let (level, chosen) = (settings.level, std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default());
-    let filter = EnvFilter::new(format!("{level:?},openraft=off,h2=warn,{AUDIT}=off,{SLOW}=off,{chosen}"));
+    let (level, chosen) =
+        (settings.level, std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default());
+    let filter =
+        EnvFilter::new(format!("{level:?},openraft=off,h2=warn,{AUDIT}=off,{SLOW}=off,{chosen}"));
     let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match settings.format {
         LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),

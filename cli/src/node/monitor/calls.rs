@@ -31,9 +31,12 @@ impl<P: Told> Service<P> for Observed<P> {
         let (took, failure) = (started.elapsed(), outcome.as_ref().err());
         monitor.calls.count(P::LABEL, call, took, failure);
 
-        let Some((user, origin, Deed { subject, detail, is_audited })) = by_user else { return outcome };
+        let Some((user, origin, Deed { subject, detail, is_audited })) = by_user else {
+            return outcome;
+        };
         monitor.samples.count(P::ROLE, took);
-        let is_audited = is_audited || failure.is_some_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        let is_audited =
+            is_audited || failure.is_some_and(|it| it.kind() == ErrorKind::PermissionDenied);
         // A node's own calls wait for news by design.
         let is_slow = took >= monitor.slow_call && P::ROLE != Role::Node;
         if is_slow || is_audited && tracing::enabled!(target: AUDIT, tracing::Level::INFO) {
@@ -57,7 +60,9 @@ impl Monitor {
         match subject {
             Subject::Name(name) => name,
             Subject::File(id) => format!("/.reserved/.inodes/{id}"),
-            Subject::Region(id) => self.region_server().and_then(|it| it.table_of(id)).unwrap_or_default(),
+            Subject::Region(id) => {
+                self.region_server().and_then(|it| it.table_of(id)).unwrap_or_default()
+            }
         }
     }
 }

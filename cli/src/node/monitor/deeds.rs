@@ -106,8 +106,16 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> Deed {
         CheckAccess(op) => routine(&op.path),
         AddBlock(op) => of_file(op.file),
         Complete(op) => of_file(op.file),
-        AbandonBlock(_) | Abandon(_) | SetOpenLength(_) | NewStamp(_) | UpdatePipeline(_)
-        | ChooseReplacements(_) | RenewLease(_) | GetDefaults(_) | GetHealth(_) | Suspect(_)
+        AbandonBlock(_)
+        | Abandon(_)
+        | SetOpenLength(_)
+        | NewStamp(_)
+        | UpdatePipeline(_)
+        | ChooseReplacements(_)
+        | RenewLease(_)
+        | GetDefaults(_)
+        | GetHealth(_)
+        | Suspect(_)
         | Heartbeat(_) => routine(""),
     }
 }
@@ -142,9 +150,9 @@ fn of_tables(_: &master::Request, op: &master::Op) -> Deed {
         DescribeTable(op) => routine(&op.name),
         AwaitTable(op) => routine(&op.name),
         LocateRegions(op) => routine(&op.table),
-        ListTables(_) | ListNamespaces(_) | DescribeNamespace(_) | ListSnapshots(_) | AdoptFile(_)
-        | GetHealth(_) | Register(_) | Heartbeat(_) | OpenRegion(_) | CommitFiles(_)
-        | CommitSplit(_) | Release(_) | Retire(_) => routine(""),
+        ListTables(_) | ListNamespaces(_) | DescribeNamespace(_) | ListSnapshots(_)
+        | AdoptFile(_) | GetHealth(_) | Register(_) | Heartbeat(_) | OpenRegion(_)
+        | CommitFiles(_) | CommitSplit(_) | Release(_) | Retire(_) => routine(""),
     }
 }
 

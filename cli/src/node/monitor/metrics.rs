@@ -61,10 +61,23 @@ impl Sheet {
         self.0.register(Box::new(ProcessCollector::for_self()))?;
         self.0.register(Box::new(monitor.calls.durations.clone()))?;
         self.0.register(Box::new(monitor.calls.failures.clone()))?;
-        self.labelled("build_info", "The program's version.", ("version", env!("CARGO_PKG_VERSION")), 1)?;
-        self.counter("log_dropped_lines_total", "Lines that the audit and slow-call logs lost.", DROPPED_LINES.load(Relaxed))?;
+        self.labelled(
+            "build_info",
+            "The program's version.",
+            ("version", env!("CARGO_PKG_VERSION")),
+            1,
+        )?;
+        self.counter(
+            "log_dropped_lines_total",
+            "Lines that the audit and slow-call logs lost.",
+            DROPPED_LINES.load(Relaxed),
+        )?;
         monitor.transport.gate().expires_ms().iter().try_for_each(|&expires_ms| {
-            self.gauge("certificate_expiry_timestamp_seconds", "When the node's certificate expires.", expires_ms as u64 / 1000)
+            self.gauge(
+                "certificate_expiry_timestamp_seconds",
+                "When the node's certificate expires.",
+                expires_ms as u64 / 1000,
+            )
         })
     }
 
@@ -72,51 +85,117 @@ impl Sheet {
         for name in QuorumKind::ALL.map(QuorumKind::name) {
             let Some(member) = monitor.transport.quorum(name) else { continue };
             let (quorum, applied) = (("quorum", name), *member.applied().borrow());
-            self.labelled("quorum_leads", "Whether this member leads.", quorum, member.leads().into())?;
-            self.labelled("quorum_applied_index", "The last entry that this member has applied.", quorum, applied)?;
+            self.labelled(
+                "quorum_leads",
+                "Whether this member leads.",
+                quorum,
+                member.leads().into(),
+            )?;
+            self.labelled(
+                "quorum_applied_index",
+                "The last entry that this member has applied.",
+                quorum,
+                applied,
+            )?;
         }
         if let Some(node) = monitor.data_node() {
             let traffic = node.traffic();
-            self.counter("datanode_read_bytes_total", "Bytes of blocks sent to readers.", traffic.read_bytes)?;
-            self.counter("datanode_written_bytes_total", "Bytes of blocks taken from writers.", traffic.written_bytes)?;
-            self.gauge("datanode_connections", "Open block-transfer connections.", traffic.connections as u64)?;
+            self.counter(
+                "datanode_read_bytes_total",
+                "Bytes of blocks sent to readers.",
+                traffic.read_bytes,
+            )?;
+            self.counter(
+                "datanode_written_bytes_total",
+                "Bytes of blocks taken from writers.",
+                traffic.written_bytes,
+            )?;
+            self.gauge(
+                "datanode_connections",
+                "Open block-transfer connections.",
+                traffic.connections as u64,
+            )?;
             if let Ok(usage) = node.usage().await {
                 self.gauge("datanode_capacity_bytes", "The size of its disks.", usage.capacity)?;
-                self.gauge("datanode_available_bytes", "What users' files may still take.", usage.available)?;
+                self.gauge(
+                    "datanode_available_bytes",
+                    "What users' files may still take.",
+                    usage.available,
+                )?;
                 self.gauge("datanode_used_bytes", "Bytes in replicas.", usage.used)?;
                 self.gauge("datanode_replicas", "Replicas of blocks.", usage.replicas)?;
-                self.gauge("datanode_failed_disks", "Disks that are out of use.", usage.failed_disks.into())?;
+                self.gauge(
+                    "datanode_failed_disks",
+                    "Disks that are out of use.",
+                    usage.failed_disks.into(),
+                )?;
             }
         }
         if let Some(regions) = monitor.region_server().map(|server| server.regions()) {
             let sum = |of: fn(&RegionReport) -> u64| regions.iter().map(of).sum();
             self.gauge("regionserver_regions", "Open regions.", regions.len() as u64)?;
-            self.gauge("regionserver_memstore_bytes", "Writes that are not flushed.", sum(|it| it.memstore_bytes))?;
-            self.gauge("regionserver_store_files", "The regions' store files.", sum(|it| it.files.into()))?;
+            self.gauge(
+                "regionserver_memstore_bytes",
+                "Writes that are not flushed.",
+                sum(|it| it.memstore_bytes),
+            )?;
+            self.gauge(
+                "regionserver_store_files",
+                "The regions' store files.",
+                sum(|it| it.files.into()),
+            )?;
             self.gauge("regionserver_store_file_bytes", "Their size.", sum(|it| it.file_bytes))?;
-            self.gauge("regionserver_compactions", "Regions that are compacting.", sum(|it| it.is_compacting.into()))?;
+            self.gauge(
+                "regionserver_compactions",
+                "Regions that are compacting.",
+                sum(|it| it.is_compacting.into()),
+            )?;
         }
         Ok(())
     }
 
     /// What a quorum that does not answer would have told is left out, not given as zero.
     fn of_cluster(&self, status: &Status) -> Result<()> {
-        self.gauge("cluster_files_ready", "Whether files can be served.", status.files_problem.is_none().into())?;
-        self.gauge("cluster_tables_ready", "Whether every table can be served.", status.tables_problem.is_none().into())?;
+        self.gauge(
+            "cluster_files_ready",
+            "Whether files can be served.",
+            status.files_problem.is_none().into(),
+        )?;
+        self.gauge(
+            "cluster_tables_ready",
+            "Whether every table can be served.",
+            status.tables_problem.is_none().into(),
+        )?;
         if status.name_nodes.leader.is_some() {
             for (state, is_alive) in [("alive", true), ("dead", false)] {
                 let count = status.data_nodes.iter().filter(|node| node.alive == is_alive).count();
-                self.labelled("cluster_data_nodes", "Enrolled data nodes.", ("state", state), count as u64)?;
+                self.labelled(
+                    "cluster_data_nodes",
+                    "Enrolled data nodes.",
+                    ("state", state),
+                    count as u64,
+                )?;
             }
         }
         if let Some(blocks) = status.blocks {
             self.gauge("cluster_blocks", "Finished blocks, when last counted.", blocks.total)?;
-            for fault in [("short", blocks.short), ("damaged", blocks.damaged), ("missing", blocks.missing)] {
-                self.labelled("cluster_faulty_blocks", "Those that lack sound replicas.", ("fault", fault.0), fault.1)?;
+            for fault in
+                [("short", blocks.short), ("damaged", blocks.damaged), ("missing", blocks.missing)]
+            {
+                self.labelled(
+                    "cluster_faulty_blocks",
+                    "Those that lack sound replicas.",
+                    ("fault", fault.0),
+                    fault.1,
+                )?;
             }
         }
         if status.masters.leader.is_some() {
-            self.gauge("cluster_region_servers", "Live region servers.", status.region_servers.len() as u64)?;
+            self.gauge(
+                "cluster_region_servers",
+                "Live region servers.",
+                status.region_servers.len() as u64,
+            )?;
             self.gauge("cluster_tables", "Tables.", status.tables)?;
             self.gauge("cluster_regions", "The regions of all tables.", status.regions)?;
         }

@@ -47,13 +47,22 @@ pub struct Watched {
 impl Monitor {
     pub fn start(transport: Transport, slow_call: Duration) -> anyhow::Result<Arc<Self>> {
         let (calls, (samples, watched)) = (CallMetrics::new()?, Default::default());
-        let monitor = Arc::new(Self { started: Instant::now(), transport, slow_call, calls, samples, watched });
+        let monitor = Arc::new(Self {
+            started: Instant::now(),
+            transport,
+            slow_call,
+            calls,
+            samples,
+            watched,
+        });
         let sampler = monitor.clone();
         tokio::spawn(async move {
             let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + PERIOD, PERIOD);
             loop {
                 ticks.tick().await;
-                sampler.samples.close_one(sampler.data_node().map(DataNode::traffic).unwrap_or_default());
+                sampler
+                    .samples
+                    .close_one(sampler.data_node().map(DataNode::traffic).unwrap_or_default());
             }
         });
         Ok(monitor)
@@ -105,12 +114,16 @@ impl Monitor {
 impl Vitals for Monitor {
     /// Trouble elsewhere, as with one region, must not take every node out of a load balancer.
     async fn is_ready(&self) -> bool {
-        let Some(Ok(client)) = self.watched.get().map(|it| it.client.with_timeout(READY_PATIENCE)) else {
+        let Some(Ok(client)) = self.watched.get().map(|it| it.client.with_timeout(READY_PATIENCE))
+        else {
             return false;
         };
-        let namespace = master::DescribeNamespace { name: basalt_proto::table::DEFAULT_NAMESPACE.into() };
-        let (files, tables) = tokio::join!(client.ask(namenode::Stat { path: "/".into() }), client.ask(namespace));
-        files.is_ok() && tables.err().is_none_or(|cause| cause.kind() == basalt_proto::ErrorKind::Unsupported)
+        let namespace =
+            master::DescribeNamespace { name: basalt_proto::table::DEFAULT_NAMESPACE.into() };
+        let (files, tables) =
+            tokio::join!(client.ask(namenode::Stat { path: "/".into() }), client.ask(namespace));
+        files.is_ok()
+            && tables.err().is_none_or(|cause| cause.kind() == basalt_proto::ErrorKind::Unsupported)
     }
 
     async fn metrics(&self) -> String {

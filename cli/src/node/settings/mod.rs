@@ -59,7 +59,9 @@ impl Settings {
     fn from_table(table: Table) -> Result<Self> {
         for (section, keys) in &table {
             match keys.as_table() {
-                Some(keys) => keys.keys().try_for_each(|key| reference::find(section, key).map(drop))?,
+                Some(keys) => {
+                    keys.keys().try_for_each(|key| reference::find(section, key).map(drop))?
+                }
                 None => drop(reference::find("", section)?),
             }
         }
@@ -73,7 +75,11 @@ impl Settings {
         let day = Duration::from_hours(24);
         for (key, time, least) in [
             ("hbase.scanner_lease", self.hbase.scanner_lease, Duration::from_millis(100)),
-            ("security.block_token_lifetime", self.security.block_token_lifetime, Duration::from_secs(1)),
+            (
+                "security.block_token_lifetime",
+                self.security.block_token_lifetime,
+                Duration::from_secs(1),
+            ),
         ] {
             if !(least..=day).contains(&time) {
                 bail!("{key} must be from {least:?} to a day");

@@ -33,8 +33,11 @@ pub struct Setting {
 
 fn all() -> Vec<Setting> {
     fn of<T: DocumentedFields>(section: &'static str, defaults: &Table) -> Vec<Setting> {
-        let setting = |(&key, &meaning)| {
-            Setting { section, key, meaning, default: defaults[section].get(key).cloned() }
+        let setting = |(&key, &meaning)| Setting {
+            section,
+            key,
+            meaning,
+            default: defaults[section].get(key).cloned(),
         };
         T::FIELD_NAMES.iter().zip(T::FIELD_DOCS).map(setting).collect()
     }
@@ -57,12 +60,17 @@ fn all() -> Vec<Setting> {
 pub fn find(section: &str, key: &str) -> Result<Setting> {
     // The key says more than the section, which may be missing or the wrong one.
     let distance = |it: &Setting| {
-        3 * strsim::damerau_levenshtein(key, it.key) + strsim::damerau_levenshtein(section, it.section).min(4)
+        3 * strsim::damerau_levenshtein(key, it.key)
+            + strsim::damerau_levenshtein(section, it.section).min(4)
     };
     let nearest = all().into_iter().min_by_key(distance).expect("there are settings");
     if distance(&nearest) > 0 {
         let dot = if section.is_empty() { "" } else { "." };
-        bail!("unknown setting {section}{dot}{key}; the nearest is {}.{}", nearest.section, nearest.key);
+        bail!(
+            "unknown setting {section}{dot}{key}; the nearest is {}.{}",
+            nearest.section,
+            nearest.key
+        );
     }
     Ok(nearest)
 }
@@ -70,7 +78,10 @@ pub fn find(section: &str, key: &str) -> Result<Setting> {
 pub fn markdown() -> String {
     let mut page = PREAMBLE.to_owned();
     for settings in all().chunk_by(|a, b| a.section == b.section) {
-        page += &format!("\n## {}\n\n| Key | Default | Meaning |\n|---|---|---|\n", settings[0].section);
+        page += &format!(
+            "\n## {}\n\n| Key | Default | Meaning |\n|---|---|---|\n",
+            settings[0].section
+        );
         for Setting { key, meaning, default, .. } in settings {
             let default = match default {
                 Some(Value::String(text)) => text.replace(".0 ", ""),

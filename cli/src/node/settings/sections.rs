@@ -192,4 +192,3 @@ impl Ports {
         Ok(())
     }
 }
-

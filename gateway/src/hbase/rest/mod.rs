@@ -82,9 +82,7 @@ async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcom
     let body = timeout(STALL, receive(body, &mut arrival)).await.map_err(late)??;
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let client = &guest.client(&gateway.client)?;
-    Call { client, guest, scanners: &gateway.scanners, head: &head, query, body }
-        .answer()
-        .await
+    Call { client, guest, scanners: &gateway.scanners, head: &head, query, body }.answer().await
 }
 
 async fn receive(body: Body, arrival: &mut Arrival) -> Outcome<Bytes> {
@@ -213,8 +211,9 @@ impl Call<'_> {
 
     /// Of what is at this request's address, followed by `suffix`.
     fn created(&self, suffix: impl Display) -> Outcome {
-        let host =
-            self.header(HOST).map(|host| format!("{}://{}", self.guest.scheme, String::from_utf8_lossy(host)));
+        let host = self
+            .header(HOST)
+            .map(|host| format!("{}://{}", self.guest.scheme, String::from_utf8_lossy(host)));
         let location = format!(
             "{}{}{suffix}",
             host.unwrap_or_default(),

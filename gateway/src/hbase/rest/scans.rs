@@ -123,9 +123,10 @@ impl Call<'_> {
         table.schema().await?;
         let scan = scan(Bounds { start, stop, reversed }.range(), false, selection)
             .limit(most(asked.limit) as u64);
-        let id = self
-            .scanners
-            .open(self.guest.name(), || Scanner { cursor: Cursor::new(table.scan(scan)), batch: most(asked.batch) })?;
+        let id = self.scanners.open(self.guest.name(), || Scanner {
+            cursor: Cursor::new(table.scan(scan)),
+            batch: most(asked.batch),
+        })?;
         self.created(format_args!("/{id}"))
     }
 
@@ -137,7 +138,11 @@ impl Call<'_> {
             return Err(self.not_allowed());
         }
         let (most_rows, asked_cells) = (most(self.query.parsed("n")?), self.query.parsed("c")?);
-        let scanner = id.parse().ok().and_then(|id| self.scanners.get(self.guest.name(), id)).ok_or_else(unknown)?;
+        let scanner = id
+            .parse()
+            .ok()
+            .and_then(|id| self.scanners.get(self.guest.name(), id))
+            .ok_or_else(unknown)?;
         let Scanner { cursor, batch } = &mut *scanner.lock().await;
         let (mut rows, mut cells, mut bytes) =
             (Vec::new(), asked_cells.map_or(*batch, |_| most(asked_cells)), 0);

@@ -89,7 +89,11 @@ impl Gateway {
             .map_or(usize::MAX, |batch| batch as usize);
         let is_sorted = asked.or_default(8)?;
         let cursor = || Cursor::new(table.scan(scan(bounds.range(), bounds.reversed, selection)));
-        Ok(Some(self.scanners.open(self.client.user(), || Scanner { cursor: cursor(), batch, is_sorted })?.into()))
+        Ok(Some(
+            self.scanners
+                .open(self.client.user(), || Scanner { cursor: cursor(), batch, is_sorted })?
+                .into(),
+        ))
     }
 
     /// Some clients take a short list for the end, so only a very large reply is cut short.

@@ -1,0 +1,121 @@
+//! What one backup holds: namespaces, store files and tables, and then files in the order of an image.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use basalt_proto::master::{Export, Namespace};
+use basalt_proto::namenode::ImageEntry;
+use basalt_proto::table::FileId;
+use basalt_proto::text::counted;
+use bytesize::ByteSize;
+use prost::{Message, Oneof};
+
+use crate::commands::records::{Reader, Record};
+
+pub type Manifest = Reader<Entry>;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(oneof = "Item", tags = "1, 2, 3, 4, 5, 6")]
+    pub item: Option<Item>,
+    /// The bytes of a file or a store file.
+    #[prost(message, repeated, tag = "15")]
+    pub chunks: Vec<Chunk>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Item {
+    #[prost(message, tag = "1")]
+    Namespace(Namespace),
+    #[prost(message, tag = "2")]
+    StoreFile(FileId),
+    /// From the snapshot that the backup took.
+    #[prost(message, tag = "3")]
+    Table(Export),
+    /// One that a user took.
+    #[prost(message, tag = "4")]
+    Snapshot(Export),
+    /// Or a directory, or a link. It has no blocks.
+    #[prost(message, tag = "5")]
+    File(ImageEntry),
+    /// The path of a file that was left out.
+    #[prost(string, tag = "6")]
+    Unreadable(String),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Chunk {
+    #[prost(bytes = "vec", tag = "1")]
+    pub sha256: Vec<u8>,
+    #[prost(uint64, tag = "2")]
+    pub length: u64,
+}
+
+impl Record for Entry {
+    const MAGIC: &[u8; 8] = b"BSLTBACK";
+    const KIND: &str = "backup's manifest";
+}
+
+impl Entry {
+    pub fn of(item: Item, chunks: Vec<Chunk>) -> Self {
+        Self { item: Some(item), chunks }
+    }
+
+    pub fn into_parts(self) -> Result<(Item, Vec<Chunk>)> {
+        let Some(item) = self.item else {
+            bail!("the backup holds something from a newer version of Basalt")
+        };
+        Ok((item, self.chunks))
+    }
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(ImageEntry { path, .. }) | Self::Unreadable(path) => f.write_str(path),
+            Self::StoreFile(id) => write!(f, "store file {}-{} of a table", id.epoch, id.number),
+            Self::Namespace(_) | Self::Table(_) | Self::Snapshot(_) => f.write_str("the catalog"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Totals {
+    files: u64,
+    tables: u64,
+    snapshots: u64,
+    unreadable: u64,
+    bytes: u64,
+}
+
+impl Totals {
+    pub fn of(manifest: Manifest) -> Result<Self> {
+        let mut totals = Self::default();
+        for entry in manifest {
+            let (item, chunks) = entry?.into_parts()?;
+            totals.bytes += chunks.iter().map(|chunk| chunk.length).sum::<u64>();
+            match item {
+                Item::File(file) => {
+                    totals.files += u64::from(file.status.is_some_and(|it| !it.is_directory))
+                }
+                Item::Table(_) => totals.tables += 1,
+                Item::Snapshot(_) => totals.snapshots += 1,
+                Item::Unreadable(_) => totals.unreadable += 1,
+                Item::Namespace(_) | Item::StoreFile(_) => {}
+            }
+        }
+        Ok(totals)
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", counted(self.files, "file"))?;
+        if self.unreadable > 0 {
+            write!(f, " (and lacks {} that could not be read)", self.unreadable)?;
+        }
+        let (tables, snapshots) =
+            (counted(self.tables, "table"), counted(self.snapshots, "snapshot"));
+        write!(f, ", {tables} and {snapshots} in {}", ByteSize(self.bytes))
+    }
+}

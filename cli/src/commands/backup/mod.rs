@@ -1,0 +1,141 @@
+//! `basalt backup` and `basalt restore`. `docs/backup.md` describes them.
+
+mod chunks;
+mod files;
+mod manifest;
+mod restore;
+mod shelf;
+mod tables;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use basalt_client::Client;
+use bytesize::ByteSize;
+use clap::Args;
+use tokio_util::sync::CancellationToken;
+
+use self::chunks::Copier;
+use self::manifest::{Manifest, Totals};
+use self::shelf::Shelf;
+use super::Target;
+use super::interrupt::{unless_interrupted, until_stopped};
+use super::output::{Output, note};
+use super::text::counted;
+
+/// Holds a restore's work in progress, and so marks a cluster as one that may be restored into again.
+const STAGING: &str = "/.basalt-restore";
+const FILES_AT_ONCE: usize = 16;
+
+#[derive(Args)]
+pub struct BackupArgs {
+    /// A directory on this machine. Each run adds a backup, and stores only what is new
+    dir: PathBuf,
+    /// Afterwards, delete all but this many of the latest backups
+    #[arg(long, value_name = "COUNT")]
+    keep: Option<NonZeroUsize>,
+    /// Trust what earlier runs stored, without reading it again
+    #[arg(long)]
+    quick: bool,
+    /// Leave out the files that cannot be read, instead of failing
+    #[arg(long)]
+    skip_unreadable: bool,
+    /// Make no backup, and list those that are there
+    #[arg(long, conflicts_with_all = ["keep", "quick", "skip_unreadable", "check"])]
+    list: bool,
+    /// Make no backup, and verify every byte of those that are there
+    #[arg(long, conflicts_with_all = ["keep", "quick", "skip_unreadable"])]
+    check: bool,
+}
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    /// A directory that `basalt backup` wrote
+    dir: PathBuf,
+    /// Which of its backups, if not the latest
+    #[arg(long)]
+    number: Option<u64>,
+}
+
+pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
+    if args.list || args.check {
+        return inspect(&Shelf::open(&args.dir)?, args.check).await;
+    }
+    let client = &target.connect().await?;
+    let (shelf, stop) = (&Shelf::open_to_add(&args.dir)?, &CancellationToken::new());
+    let work = async {
+        let made = until_stopped(stop, make(client, shelf, &args)).await;
+        // They would keep store files for ever.
+        if let Err(cause) = tables::drop_snapshots(client, &shelf.snapshot_prefix()).await {
+            note(&format!("its snapshots are left for the next run to drop: {cause}"));
+        }
+        made
+    };
+    let (number, added) = unless_interrupted(stop, work).await?;
+    let totals = Totals::of(shelf.read(number)?)?;
+    let told = writeln!(
+        io::stdout(),
+        "Backup {number} holds {totals}, of which {} is new.",
+        ByteSize(added)
+    );
+    if let Some(keep) = args.keep {
+        shelf.prune(keep)?;
+    }
+    Ok(told?)
+}
+
+/// Gives the backup's number, and the bytes that it added.
+async fn make(client: &Client, shelf: &Shelf, args: &BackupArgs) -> Result<(u64, u64)> {
+    let latest = || {
+        let read = shelf.numbers()?.pop().map(|number| shelf.read(number)).transpose();
+        let read = read.unwrap_or_else(|cause| {
+            note(&format!("everything is read again: {cause:#}"));
+            None
+        });
+        anyhow::Ok(read.filter(|manifest: &Manifest| manifest.head.cluster == client.cluster()))
+    };
+    let mut copier = Copier::new(shelf.chunks(), args.quick);
+    let mut previous = latest()?;
+    let tables = tables::copy(client, &copier, &shelf.snapshot_prefix(), previous.as_mut()).await?;
+    let previous = if previous.is_some() { latest()? } else { None };
+    let manifest =
+        files::copy(client, shelf, &mut copier, &tables, previous, args.skip_unreadable).await?;
+    Ok((shelf.commit(manifest)?, copier.added()))
+}
+
+async fn inspect(shelf: &Shelf, check: bool) -> Result<()> {
+    let (numbers, mut out, mut damaged) = (shelf.numbers()?, Output::new(), Vec::new());
+    let mut sound = Default::default();
+    out.heading("NUMBER\tSTARTED\tCLUSTER\tCONTENTS");
+    for &number in &numbers {
+        let describe = async {
+            if check {
+                shelf.chunks().verify(shelf.read(number)?, &mut sound).await?;
+            }
+            let manifest = shelf.read(number)?;
+            let head = manifest.head;
+            anyhow::Ok(format!("{}\t{:016x}\t{}", head.time(), head.cluster, Totals::of(manifest)?))
+        };
+        match describe.await {
+            Ok(line) => writeln!(out, "{number}\t{line}")?,
+            Err(cause) => damaged.push(format!("backup {number} is damaged: {cause:#}")),
+        }
+    }
+    ensure!(damaged.is_empty(), "{}", damaged.join("; "));
+    ensure!(!numbers.is_empty(), "no backup there has been finished");
+    if check {
+        writeln!(out, "Verified {}.", counted(numbers.len() as u64, "backup"))?;
+    }
+    Ok(out.flush()?)
+}
+
+pub async fn restore(target: &Target, args: RestoreArgs) -> Result<()> {
+    let shelf = Shelf::open(&args.dir)?;
+    let number = shelf.choose(args.number)?;
+    restore::run(&target.connect().await?, &shelf, number).await?;
+    let manifest = shelf.read(number)?;
+    let (time, totals) = (manifest.head.time(), Totals::of(manifest)?);
+    Ok(writeln!(io::stdout(), "Restored backup {number}, of {time}: {totals}.")?)
+}

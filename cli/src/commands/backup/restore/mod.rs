@@ -1,0 +1,93 @@
+//! Filling an empty cluster from a backup. Every step can be repeated, so a restore that is
+//! interrupted can be run again.
+
+mod files;
+mod tables;
+
+use anyhow::{Context, Result, bail};
+use basalt_client::{Client, CreateOptions, ErrorKind, MkdirOptions};
+use futures::TryStreamExt;
+use indicatif::ProgressBar;
+
+use super::STAGING;
+use super::manifest::{Chunk, Item};
+use super::shelf::Shelf;
+use super::tables::unless;
+use crate::commands::output::progress_in_bytes;
+
+struct Restore<'a> {
+    client: &'a Client,
+    shelf: &'a Shelf,
+    number: u64,
+    /// Named for the backup.
+    staging: String,
+    progress: ProgressBar,
+}
+
+pub async fn run(client: &Client, shelf: &Shelf, number: u64) -> Result<()> {
+    let damaged = || format!("backup {number} is damaged, and nothing has been restored");
+    let manifest = shelf.read(number).with_context(damaged)?;
+    let staging = format!("{STAGING}/{:016x}-{}", manifest.head.cluster, manifest.head.time_ms);
+    let files = client.files();
+    if unless(ErrorKind::NotFound, files.stat(&staging).await)?.is_none() {
+        check_empty(client).await?;
+    }
+    shelf.chunks().verify(manifest, &mut Default::default()).await.with_context(damaged)?;
+
+    let restore = Restore { client, shelf, number, staging, progress: progress_in_bytes(None) };
+    restore.check_rights().await?;
+    files.mkdir_with(&restore.staging, MkdirOptions::new().parents(true).mode(0o700)).await?;
+    let steps = async {
+        // Directories get their quotas and default ACLs only afterwards, and then must get no more files.
+        let filled = format!("{}/filled", restore.staging);
+        if unless(ErrorKind::NotFound, files.stat(&filled).await)?.is_none() {
+            restore.tree().await?;
+            restore.tables().await?;
+            files.mkdir(&filled).await?;
+        }
+        restore.directories().await?;
+        files.remove_all(STAGING).await?;
+        restore.root().await
+    };
+    steps.await.context("the restore is not finished; run it again to go on")
+}
+
+async fn check_empty(client: &Client) -> Result<()> {
+    let has_tables = unless(ErrorKind::Unsupported, client.list_tables().await)?;
+    let found = match (client.files().list("/").try_next().await?, has_tables) {
+        (Some(entry), _) if entry.path() == STAGING => "part of another backup".into(),
+        (Some(entry), _) => entry.path().to_owned(),
+        (None, None) => return Ok(()),
+        (None, Some(tables)) => match (tables.first(), client.list_snapshots().await?.first()) {
+            (Some(table), _) => format!("table {}", table.name()),
+            (None, Some(snapshot)) => format!("snapshot {}", snapshot.name()),
+            (None, None) => return Ok(()),
+        },
+    };
+    bail!("a backup is restored only into an empty cluster, and this one has {found}")
+}
+
+impl Restore<'_> {
+    /// Only a superuser may set a quota, or leave both as they are.
+    async fn check_rights(&self) -> Result<()> {
+        let unchanged = self.client.files().set_quota("/", basalt_client::QuotaChange::new()).await;
+        unchanged.context("a restore needs a superuser")
+    }
+
+    fn items(&self) -> Result<impl Iterator<Item = Result<(Item, Vec<Chunk>)>>> {
+        Ok(self.shelf.read(self.number)?.map(|entry| entry?.into_parts()))
+    }
+
+    /// The file appears whole or not at all.
+    async fn upload(&self, path: &str, options: CreateOptions, chunks: Vec<Chunk>) -> Result<()> {
+        let mut writer =
+            self.client.files().create_with(path, options.atomic(true).mode(0o600)).await?;
+        let store = self.shelf.chunks();
+        let mut pieces = store.read(chunks);
+        while let Some(bytes) = pieces.try_next().await? {
+            self.progress.inc(bytes.len() as u64);
+            writer.write_bytes(bytes).await?;
+        }
+        Ok(writer.close().await?)
+    }
+}

@@ -1,0 +1,130 @@
+//! Restoring tables. Their store files are brought in as they are, under new names, as snapshots;
+//! and the tables are cloned from those.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result};
+use basalt_client::{CreateOptions, ErrorKind};
+use basalt_proto::master::{
+    AdoptFile, AlterNamespace, BeginImport, ChangeGrant, CreateNamespace, EndImport, Export,
+    ImportSnapshot, Namespace,
+};
+use basalt_proto::table::{FileId, Grant, Schema};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Restore;
+use crate::commands::backup::FILES_AT_ONCE;
+use crate::commands::backup::manifest::{Chunk, Item};
+use crate::commands::backup::tables::{SNAPSHOT_PREFIX, drop_snapshots, shares, unless};
+use crate::commands::output::note;
+
+impl Restore<'_> {
+    pub(super) async fn tables(&self) -> Result<()> {
+        let (client, prefix) = (self.client, format!("{SNAPSHOT_PREFIX}restored-"));
+        let (mut contents, mut tables, mut snapshots) = (HashMap::new(), Vec::new(), Vec::new());
+        for item in self.items()? {
+            match item? {
+                (Item::Namespace(namespace), _) => self.namespace(namespace).await?,
+                (Item::StoreFile(id), chunks) => drop(contents.insert(id, chunks)),
+                (Item::Table(export), _) => tables.push(export),
+                (Item::Snapshot(export), _) => snapshots.push(export),
+                (Item::File(_) | Item::Unreadable(_), _) => break,
+            }
+        }
+        if tables.is_empty() && snapshots.is_empty() {
+            return Ok(());
+        }
+
+        // An earlier attempt may have got part of the way.
+        drop_snapshots(client, &prefix).await?;
+        let (has_tables, has_snapshots) =
+            (client.list_tables().await?, client.list_snapshots().await?);
+        snapshots.retain(|export| has_snapshots.iter().all(|it| it.name() != name(export)));
+        let (schemas, mut clones) = (Vec::from_iter(tables.iter().map(schema)), Vec::new());
+        for (number, mut export) in tables.into_iter().enumerate() {
+            let table = schema(&export).name;
+            if has_tables.iter().all(|it| it.name() != table) {
+                export.snapshot.get_or_insert_default().name = format!("{prefix}{number}");
+                clones.push((name(&export).to_owned(), table));
+                snapshots.push(export);
+            }
+        }
+        self.import(snapshots, &contents).await?;
+        for (snapshot, table) in clones {
+            client.clone_snapshot(&snapshot, &table).await?;
+        }
+        drop_snapshots(client, &prefix).await?;
+        for schema in schemas {
+            self.finish_table(&schema)
+                .await
+                .with_context(|| format!("cannot restore table {}", schema.name))?;
+        }
+        Ok(())
+    }
+
+    async fn namespace(&self, Namespace { name, attributes }: Namespace) -> Result<()> {
+        if name != basalt_proto::table::DEFAULT_NAMESPACE {
+            let create = CreateNamespace { name: name.clone(), attributes: Vec::new() };
+            unless(ErrorKind::AlreadyExists, self.client.change(create).await)?;
+        }
+        if !attributes.is_empty() {
+            self.client.change(AlterNamespace { name, attributes }).await?;
+        }
+        Ok(())
+    }
+
+    /// All at once, since they may share files.
+    async fn import(
+        &self,
+        exports: Vec<Export>,
+        contents: &HashMap<FileId, Vec<Chunk>>,
+    ) -> Result<()> {
+        let last_epoch = exports.iter().map(|export| export.last_epoch).max().unwrap_or(0);
+        let epoch = self.client.change(BeginImport { last_epoch }).await?.epoch;
+        let old: BTreeSet<_> =
+            exports.iter().flat_map(shares).map(|share| share.file_id()).collect();
+        let new: HashMap<_, _> =
+            old.into_iter().zip((1..).map(|number| FileId { epoch, number })).collect();
+        let bring = async |(old, &id): (&FileId, &FileId)| {
+            let chunks = contents
+                .get(old)
+                .with_context(|| format!("the backup lacks {}", Item::StoreFile(*old)))?;
+            let path = format!("{}/{epoch}-{}", self.staging, id.number);
+            self.upload(&path, CreateOptions::new(), chunks.clone()).await?;
+            anyhow::Ok(self.client.ask(AdoptFile { path, id: Some(id) }).await.map(drop)?)
+        };
+        stream::iter(&new).map(bring).buffer_unordered(FILES_AT_ONCE).try_collect::<()>().await?;
+        for mut export in exports {
+            for share in export.regions.iter_mut().flat_map(|region| &mut region.files) {
+                share.id = Some(new[&share.file_id()]);
+            }
+            self.client.change(ImportSnapshot { export: Some(export) }).await?;
+        }
+        Ok(self.client.change(EndImport {}).await.map(drop)?)
+    }
+
+    async fn finish_table(&self, schema: &Schema) -> Result<()> {
+        for Grant { grantee, rights } in schema.grants.clone() {
+            let grant = ChangeGrant { table: schema.name.clone(), grantee, rights, revokes: false };
+            if unless(ErrorKind::Unsupported, self.client.change(grant).await)?.is_none() {
+                note(&format!(
+                    "table {} is open to all, since this cluster is not secure",
+                    schema.name
+                ));
+                break;
+            }
+        }
+        if schema.disabled {
+            self.client.table(&schema.name).disable().await?;
+        }
+        Ok(())
+    }
+}
+
+fn name(export: &Export) -> &str {
+    export.snapshot.as_ref().map_or("", |snapshot| &snapshot.name)
+}
+
+fn schema(export: &Export) -> Schema {
+    export.snapshot.as_ref().and_then(|snapshot| snapshot.schema.clone()).unwrap_or_default()
+}

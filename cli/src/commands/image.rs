@@ -1,0 +1,47 @@
+//! An image: the metadata of every file, at one moment.
+
+use std::fs::File;
+use std::io::Seek;
+
+use anyhow::Result;
+use basalt_client::{Client, ErrorKind};
+use basalt_proto::namenode::{ImageEntry, ReadImage};
+use basalt_proto::time::now_ms;
+
+use super::records::{Head, Record, Writer};
+
+/// An image is lost when the name nodes' leader changes.
+const ATTEMPTS: usize = 5;
+
+impl Record for ImageEntry {
+    const MAGIC: &[u8; 8] = b"BSLTIMAG";
+    const KIND: &str = "image";
+}
+
+/// `file` is empty, and not a pipe.
+pub async fn save(client: &Client, mut file: &File) -> Result<()> {
+    let is_lost = |failure: &anyhow::Error| {
+        failure
+            .downcast_ref::<basalt_client::Error>()
+            .is_some_and(|it| it.kind() == ErrorKind::Expired)
+    };
+    for _ in 1..ATTEMPTS {
+        match attempt(client, file).await {
+            Err(failure) if is_lost(&failure) => file.set_len(0).and_then(|()| file.rewind())?,
+            outcome => return outcome,
+        }
+    }
+    attempt(client, file).await
+}
+
+async fn attempt(client: &Client, file: &File) -> Result<()> {
+    let mut writer =
+        Writer::new(file.try_clone()?, Head { cluster: client.cluster(), time_ms: now_ms() })?;
+    let mut next = ReadImage::default();
+    loop {
+        let page = client.ask(next).await?;
+        page.entries.iter().try_for_each(|entry| writer.add(entry))?;
+        let Some(last) = page.entries.last() else { return writer.finish().map(drop) };
+        next = ReadImage { image: page.image, after: last.path.clone() };
+    }
+}
