@@ -12,6 +12,7 @@ mod network;
 mod peers;
 mod spread;
 mod tables;
+mod tls;
 
 use std::path::{Path, PathBuf};
 
@@ -62,6 +63,8 @@ enum Part {
     Mount,
     /// `import` and `export` of ten times the rows
     Exchange,
+    /// Secure mode beside an open cluster, on three nodes each
+    Tls,
     /// Gets, puts and scans, on one node
     Tables,
     /// The pauses of writers when one node of three is killed or frozen
@@ -95,6 +98,10 @@ async fn main() -> Result<()> {
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,
             Part::Mount => mount::run(start(1, dir).await).await?,
             Part::Exchange => exchange::run(start(1, dir).await, dir).await?,
+            Part::Tls => {
+                let secure = launch(Cluster::plan(3, &[]).secured(), dir).await;
+                tls::run(start(3, dir).await, secure).await?
+            }
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,
@@ -121,7 +128,10 @@ async fn main() -> Result<()> {
 
 /// A cluster with default settings, and its data in `dir`.
 async fn start(nodes: usize, dir: &Path) -> Cluster {
-    let mut cluster = Cluster::plan(nodes, &[]);
+    launch(Cluster::plan(nodes, &[]), dir).await
+}
+
+async fn launch(mut cluster: Cluster, dir: &Path) -> Cluster {
     for node in &mut cluster.nodes {
         node.dir = dir.join(&node.host);
     }

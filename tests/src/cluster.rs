@@ -5,16 +5,18 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
 
-use basalt_client::Client;
+use basalt_client::{Client, ClientBuilder};
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
-use crate::{Node, Output, PATIENCE, binary, eventually};
+use crate::{Authority, Node, Output, PATIENCE, binary, eventually};
 
 /// Dropping a cluster kills its nodes and removes their data.
 pub struct Cluster {
     /// The founders, then the workers. The first is at 127.x.y.1, on the default ports.
     pub nodes: Vec<Node>,
+    /// In secure mode. Its clients and commands are then those of `admin`.
+    authority: Option<Authority>,
     join: String,
     args: Vec<String>,
     dir: TempDir,
@@ -40,11 +42,22 @@ impl Cluster {
         let join = (0..size).map(|position| block.host(position)).collect::<Vec<_>>().join(",");
         let args = settings.iter().map(|setting| format!("--set={setting}")).collect();
         let dir = TempDir::with_prefix("basalt-").expect("a temporary directory can be made");
-        let mut cluster = Self { nodes: Vec::new(), join, args, dir, block };
+        let mut cluster = Self { nodes: Vec::new(), authority: None, join, args, dir, block };
         for _ in 0..size {
             cluster.plan_node();
         }
         cluster
+    }
+
+    /// Puts a cluster that has not started into secure mode.
+    pub fn secured(mut self) -> Self {
+        let authority = self.authority.insert(Authority::at(&self.dir.path().join("basalt-certs")));
+        self.nodes.iter_mut().for_each(|node| node.cert = Some(authority.node(&node.host)));
+        self
+    }
+
+    pub fn authority(&self) -> &Authority {
+        self.authority.as_ref().expect("the cluster is secure")
     }
 
     /// Adds a node on the next address, and does not start it.
@@ -54,7 +67,14 @@ impl Cluster {
 
     /// The same on an address of the caller's.
     pub fn plan_node_at(&mut self, host: String) -> &mut Node {
-        self.nodes.push_mut(Node::new(self.dir.path(), host, self.join.clone(), self.args.clone()))
+        let node = self.nodes.push_mut(Node::new(
+            self.dir.path(),
+            host,
+            self.join.clone(),
+            self.args.clone(),
+        ));
+        node.cert = self.authority.as_ref().map(|authority| authority.node(&node.host));
+        node
     }
 
     /// Starts a worker, and waits until the cluster counts on it.
@@ -120,7 +140,15 @@ impl Cluster {
 
     /// A new connection.
     pub async fn client(&self) -> Client {
-        let builder = Client::builder().connect_timeout(PATIENCE);
+        self.client_as("admin").await
+    }
+
+    /// The same with a user's certificate, if the cluster is secure.
+    pub async fn client_as(&self, user: &str) -> Client {
+        let credentials = self.authority.iter().map(|authority| authority.credentials(user));
+        let builder = credentials
+            .fold(Client::builder(), ClientBuilder::credentials)
+            .connect_timeout(PATIENCE);
         builder.connect(&self.hosts()).await.expect("the cluster answers")
     }
 
@@ -136,6 +164,7 @@ impl Cluster {
     ) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(binary());
         command.args(args).env("BASALT_CLUSTER", self.hosts()).current_dir(self.scratch());
+        command.envs(self.authority.iter().map(|it| ("BASALT_CERT", it.user("admin"))));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.kill_on_drop(true);
         command

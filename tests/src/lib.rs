@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod authority;
 mod cli;
 mod cluster;
 mod example;
@@ -20,6 +21,7 @@ mod node;
 mod process;
 mod wait;
 
+pub use authority::Authority;
 pub use cli::Output;
 pub use cluster::Cluster;
 pub use example::{blocking_example, example};

@@ -19,6 +19,9 @@ pub struct Node {
     pub args: Vec<String>,
     /// The network namespace to run in, if not this process's.
     pub network: Option<String>,
+    /// Its certificate, in secure mode.
+    pub cert: Option<PathBuf>,
+    pub binary: PathBuf,
     pub env: Vec<(&'static str, OsString)>,
     logs: PathBuf,
     runs: usize,
@@ -30,7 +33,19 @@ impl Node {
         let logs = root.join(&host);
         fs::create_dir(&logs).expect("the cluster's directory is writable");
         let (dir, env) = (logs.join("data"), Vec::new());
-        Self { dir, host, join, args, network: None, env, logs, runs: 0, child: None }
+        Self {
+            dir,
+            host,
+            join,
+            args,
+            network: None,
+            cert: None,
+            binary: binary(),
+            env,
+            logs,
+            runs: 0,
+            child: None,
+        }
     }
 
     /// Launches the process, and does not wait for it to serve.
@@ -39,11 +54,15 @@ impl Node {
         self.runs += 1;
         let log = |stream| File::create(self.log(self.runs, stream)).expect("a log can be made");
         let mut command = match &self.network {
-            Some(network) => process::in_network(network, binary()),
-            None => Command::new(binary()),
+            Some(network) => process::in_network(network, &self.binary),
+            None => Command::new(&self.binary),
         };
         command.envs(self.env.iter().cloned());
         command.args(["start", "--host", &self.host, "--dir"]).arg(&self.dir).args(&self.args);
+        match &self.cert {
+            Some(file) => command.arg("--cert").arg(file),
+            None => command.args(self.network.as_ref().map(|_| "--insecure")),
+        };
         if !self.join.is_empty() {
             command.args(["--join", &self.join]);
         }
