@@ -25,7 +25,7 @@ pub async fn run(open: Cluster, secure: Cluster) -> Result<()> {
             for (driver, rate) in drivers.iter_mut().zip(&mut rates) {
                 driver.prepare(workload).await?;
                 memory::warm(if workload == Write { 1 << 30 } else { 64 << 20 });
-                *rate = driver.run(workload, Level::Sync, TURN).await?.rate();
+                *rate = driver.run(workload, Level::Sync, TURN).await?.per_second();
             }
             rounds.push(rates);
         }

@@ -17,7 +17,7 @@ pub async fn fill(cluster: &Cluster) {
     let files = client.files();
     let layout = CreateOptions::new().block_size(1024).replication(2);
     let mut writer = files.create_with("/data/blocks", layout).await.unwrap();
-    writer.write_bytes(pattern(5000)).await.unwrap();
+    writer.write_bytes(pattern(5000).into()).await.unwrap();
     writer.close().await.unwrap();
     files.truncate("/data/blocks", 4000).await.unwrap();
     // The last two sort differently as paths and as names.

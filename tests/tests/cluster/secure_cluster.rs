@@ -15,7 +15,7 @@ async fn pipelines_recovery_and_repair_work_over_tls() {
     cluster.start_all().await;
     let token = Credentials::from_token(&cluster.authority().run("--token admin")).unwrap();
     let client = Client::builder().credentials(token).connect(&cluster.hosts()).await.unwrap();
-    let (files, bytes) = (client.files(), pattern(20 << 20));
+    let (files, bytes) = (client.files(), bytes::Bytes::from(pattern(20 << 20)));
     files.write("/early", bytes.clone()).await.unwrap();
     let early = files.open("/early").await.unwrap();
     let table = client.create_table("t", ["f"]).await.unwrap();

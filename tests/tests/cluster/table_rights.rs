@@ -39,7 +39,7 @@ async fn each_right_allows_its_own_calls_and_no_others() {
         let of_both = [
             allowed(table.increment("r", "f", "n", 1).await),
             allowed(table.mutate(Mutation::new("r").append("f", "a", "")).await),
-            allowed(table.check_and_mutate(Condition::absent("f", "x"), put()).await),
+            allowed(table.check_and_mutate(Condition::exists("f", "x"), put()).await),
         ];
         let of_admin = [
             allowed(table.flush().await),
