@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl, go, mount, acl or faults.
+# Its arguments ask for more: python, java, curl, go, mount, acl, chromium or faults.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -29,7 +29,7 @@ for tool; do
         command -v ip >/dev/null || missing+=(iproute2)
         found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
-    curl) command -v curl >/dev/null || missing+=(curl) ;;
+    curl | chromium) command -v "$tool" >/dev/null || missing+=("$tool") ;;
     mount) for program in git rsync sqlite3; do command -v $program >/dev/null || missing+=("$program"); done ;;
     acl) [[ -f /usr/include/sys/acl.h ]] || missing+=(libacl1-dev) ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;

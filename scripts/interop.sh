@@ -6,10 +6,10 @@ cd "$(dirname "$0")/.."
 requirements=(tests/interop/requirements.txt)
 if [[ $1 == quick ]]; then
     scripts/install-packages.sh python java curl mount
-    checks=(test_{descriptors,contract,shell,webhdfs,differential,mount,parquet}.py --rounds=2)
+    checks=(test_{descriptors,contract,shell,webhdfs,differential,mount,parquet,secure}.py --rounds=2)
     checks+=(test_hbase_{descriptors,java,network,python,rest,thrift,differential}.py)
 else
-    scripts/install-packages.sh python java curl mount go acl
+    scripts/install-packages.sh python java curl mount go acl chromium
     requirements+=(tests/interop/requirements-full.txt)
     checks=()
 fi

@@ -46,12 +46,12 @@ def figures(pytestconfig):
 @pytest.fixture(scope="session")
 def start_cluster(pytestconfig, tmp_path_factory):
     @contextmanager
-    def start(size, *settings, roles=None, hdfs=pytestconfig.option.hdfs):
+    def start(size, *settings, roles=None, secure=False, hdfs=pytestconfig.option.hdfs):
         directory = tmp_path_factory.mktemp("hdfs" if hdfs else "basalt")
         starting = (
             clusters.hdfs(directory, size)
             if hdfs
-            else clusters.basalt(directory, size, settings, roles or {})
+            else clusters.basalt(directory, size, settings, roles or {}, secure)
         )
         with starting as cluster:
             yield cluster

@@ -56,7 +56,18 @@ class Basalt(Endpoint):
         self._directory = directory
         self._settings = settings
         self._roles = roles
+        # In secure mode. Commands are then those of admin.
+        self.certs: Path | None = None
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def secure(self) -> None:
+        self.certs = self._directory / "certs"
+        self.issue("--nodes", ",".join(self.hosts))
+
+    def issue(self, *args: str) -> str:
+        """Runs `basalt certs`."""
+        command = [self._binary, "certs", "--dir", str(self.certs), *args]
+        return subprocess.check_output(command, text=True).strip()
 
     def start(self) -> None:
         """Starts the nodes that are not running, and waits until all of them serve."""
@@ -72,6 +83,7 @@ class Basalt(Endpoint):
                 ]
                 command += ["--dir", str(self._directory / host)]
                 command += [f"--set={setting}" for setting in self._settings]
+                command += self._certificate(f"nodes/{host}")
                 if number in self._roles:
                     command += ["--roles", self._roles[number]]
                 with open(self._directory / f"{host}.out", "w") as banner:
@@ -121,7 +133,10 @@ class Basalt(Endpoint):
         directory.rmdir()
 
     def _command(self, *args: str | Path) -> list[str | Path]:
-        return [self._binary, "--cluster", ",".join(self.hosts), *args]
+        return [self._binary, "--cluster", ",".join(self.hosts), *self._certificate("users/admin"), *args]
+
+    def _certificate(self, name: str) -> list[str]:
+        return ["--cert", f"{self.certs}/{name}.pem"] if self.certs else []
 
 
 @contextmanager
@@ -141,10 +156,12 @@ def address_block() -> Iterator[str]:
 
 
 @contextmanager
-def basalt(directory: Path, size: int, settings: tuple[str, ...], roles: Roles) -> Iterator[Basalt]:
+def basalt(directory: Path, size: int, settings: tuple[str, ...], roles: Roles, secure: bool = False) -> Iterator[Basalt]:
     with address_block() as prefix:
         cluster = Basalt(directory, [f"{prefix}.{n + 1}" for n in range(size)], settings, roles)
         try:
+            if secure:
+                cluster.secure()
             cluster.start()
             yield cluster
         finally:
