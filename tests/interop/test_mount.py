@@ -96,5 +96,7 @@ def test_a_deleted_file_is_not_opened_again_by_a_stranger(cluster, home):
             (mount / "file").unlink()
             cat = ["cat", "/proc/self/fd/0"]
             assert subprocess.check_output(cat, stdin=file) == b"private\n"
-            stranger = subprocess.run(cat, stdin=file, user="nobody", capture_output=True)
+            stranger = subprocess.run(
+                cat, stdin=file, user="nobody", capture_output=True, check=False
+            )
             assert stranger.stdout == b"" and b"Permission denied" in stranger.stderr

@@ -56,7 +56,7 @@ def test_pjdfstest(cluster, home, tmp_path, figures):
             "-p",
             mount,
         ]
-        report = subprocess.run(command, capture_output=True, text=True).stdout
+        report = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     outcomes = dict(re.findall(r"^(\S+::\S+)\s+(ok|FAILED|skipped)$", report, re.MULTILINE))
     reasons = {
         name: next((why for why, names in KNOWN_FAILURES.items() if re.search(names, name)), None)
