@@ -25,6 +25,9 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::{Actor, Catalog, Command, Op};
 use crate::leader::Leader;
 
+/// An actor's change is logged before it is known whether they may make it.
+const ACTOR_BYTES: usize = 256 << 10;
+
 #[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -117,6 +120,12 @@ struct Proposer<'a> {
 impl Proposer<'_> {
     async fn propose<R: Message + Default>(&self, op: impl Into<Op>) -> Result<R> {
         let command = Command { op: Some(op.into()), actor: self.actor.clone() }.encode_to_vec();
+        if self.actor.is_some() && command.len() > ACTOR_BYTES {
+            bail!(
+                InvalidArgument,
+                "only a superuser may make a change of over {ACTOR_BYTES} bytes"
+            );
+        }
         Ok(R::decode(self.quorum.propose(self.id.clone(), command).await?)?)
     }
 }

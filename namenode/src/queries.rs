@@ -70,17 +70,14 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     let gone =
         || error!(NotFound, "{}: the file has been deleted or replaced", call.path.escape_debug());
     let walk = match call.file {
-        0 => namespace.walk(&Path::parse(&call.path)?, &Caller::system())?,
+        0 => walk_for(namespace, caller, &Path::parse(&call.path)?)?,
         id => match namespace.walk_to(id)? {
             Some(walk) => walk,
             None => namespace.walk_to_kept(id)?.ok_or_else(gone)?,
         },
     };
-    // As in HDFS, a missing file is reported before a lack of rights.
+    caller.require_to_reach(&walk)?;
     let (id, file) = (walk.existing()?.id, walk.file()?);
-    for (level, ancestor) in walk.ancestors.iter().enumerate() {
-        caller.require(EXECUTE, ancestor, || walk.path_of(level))?;
-    }
     if !call.metadata_only {
         caller.require_on(READ, &walk)?;
     }
@@ -103,6 +100,16 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
         open => open.map(|open| open.located_in(&file)),
     };
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
+}
+
+/// As in HDFS, a missing file is reported before a lack of rights.
+fn walk_for(namespace: Namespace, caller: &Caller, path: &Path) -> Result<Walk> {
+    if path.by_id().is_some() {
+        return namespace.walk(path, caller);
+    }
+    let walk = namespace.walk(path, &Caller::system())?;
+    walk.existing()?;
+    Ok(walk)
 }
 
 /// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use basalt_proto::layout::RESTORE_DIR;
 use basalt_proto::{ErrorKind, Result};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -21,6 +22,11 @@ const CHECKPOINT: &str = "%y%m%d%H%M%S";
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 const NAMES_PER_READ: usize = 200;
 
+/// Whether what is put at `path` will be deleted, with nobody's rights being checked.
+pub fn holds(path: &Path) -> bool {
+    path.names().next() == HOMES.strip_prefix('/') && path.names().nth(2) == Some(".Trash")
+}
+
 /// Keeps what is in the trash for at least `keep`, and for at most two pauses more.
 pub async fn run(journal: &Journal, keep: Duration) {
     while !keep.is_zero() {
@@ -32,6 +38,10 @@ pub async fn run(journal: &Journal, keep: Duration) {
 }
 
 pub async fn sweep(journal: &Journal, keep: Duration, now: Timestamp) -> Result<()> {
+    // A restore comes back to the directories that it has made.
+    if !names_after(journal, RESTORE_DIR, String::new()).await?.is_empty() {
+        return Ok(());
+    }
     let zone = TimeZone::system();
     let sweep_home = async |user: String| {
         let trash = format!("{HOMES}/{user}/.Trash");

@@ -3,6 +3,9 @@ use std::{fmt, io};
 
 use crate::rpc::{ErrorKind, Failure};
 
+/// Messages quote what callers send, and go into replies, receipts and logs.
+const MESSAGE_BYTES: usize = 32 << 10;
+
 /// A result whose error is Basalt's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,7 +35,11 @@ macro_rules! bail {
 impl Error {
     /// An error of `kind`, worded by `message`.
     pub fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Self {
-        Self { kind, message: message.into() }
+        let mut message = message.into();
+        if message.len() > MESSAGE_BYTES {
+            message = format!("{}…", &message[..message.floor_char_boundary(MESSAGE_BYTES)]).into();
+        }
+        Self { kind, message }
     }
 
     /// What went wrong, for programs.

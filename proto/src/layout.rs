@@ -18,6 +18,9 @@ pub const LOG_DIR: &str = "/.basalt/logs";
 /// Where a server's log directory moves when the server is fenced.
 pub const FENCED_DIR: &str = "/.basalt/fenced";
 
+/// Holds a restore's work in progress, and so marks a cluster as half restored.
+pub const RESTORE_DIR: &str = "/.basalt-restore";
+
 /// How long an acknowledged log write lets a region server answer reads, and so how long a new
 /// owner waits after fencing it.
 pub const READ_LEASE: Duration = Duration::from_millis(750);

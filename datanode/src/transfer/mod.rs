@@ -114,8 +114,11 @@ impl Server {
         if self.conversations.len() >= self.max_connections {
             let limit = self.max_connections;
             let busy = error!(Busy, "it is at its limit of {limit} connections");
-            // The socket does not block yet.
-            let _ = (&socket).write_all(&Response::refusal(&busy).encode_length_delimited_to_vec());
+            // The socket does not block yet. A TLS client could make nothing of this.
+            if !self.gate.is_secure() {
+                let _ =
+                    (&socket).write_all(&Response::refusal(&busy).encode_length_delimited_to_vec());
+            }
             return Ok(());
         }
         socket.set_nonblocking(false)?;

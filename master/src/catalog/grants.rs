@@ -21,10 +21,13 @@ impl Actor {
         let require_now = |name: &str| {
             queries::any_table(state, name)?.map_or(Ok(()), |table| require(&table.schema))
         };
-        // The table that has its name now may be another.
+        // The table that has its name now may be another. If there is none, nobody has rights to it.
         let require_then_and_now = |snapshot: &str| {
             let then = queries::snapshot(state, snapshot)?.snapshot.unwrap_or_default().schema;
-            require(&then).and_then(|()| require_now(&then.unwrap_or_default().name))
+            require(&then)?;
+            let name = then.unwrap_or_default().name;
+            let now = queries::any_table(state, &name)?.and_then(|table| table.schema);
+            require(&now.or(Some(Schema { name, ..Schema::default() })))
         };
         match op {
             Op::AlterTable(op) => require_now(&op.name),

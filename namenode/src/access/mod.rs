@@ -12,7 +12,7 @@ pub use users::Users;
 
 use crate::commands::Caller;
 use crate::path::Path;
-use crate::records::Inode;
+use crate::records::{Inode, OpenFile};
 use crate::state::Walk;
 
 pub const READ: u32 = 4;
@@ -73,6 +73,20 @@ impl Caller {
             );
         }
         Ok(())
+    }
+
+    /// The right to search each directory above a target that was found without that being checked.
+    pub fn require_to_reach(&self, walk: &Walk) -> Result<()> {
+        let mut levels = walk.ancestors.iter().enumerate();
+        levels.try_for_each(|(level, ancestor)| {
+            self.require(EXECUTE, ancestor, || walk.path_of(level))
+        })
+    }
+
+    /// Other systems' clients choose holders' names that can be guessed.
+    pub fn holds(&self, open: &OpenFile, holder: &str) -> bool {
+        open.holder == holder
+            && (open.user == self.name || open.user.is_empty() || self.is_superuser)
     }
 
     /// Passes if the target is missing.

@@ -33,7 +33,8 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
         inode = put_in_place(change, &destination, inode)?;
     }
     let destination = atomic.then_some(destination);
-    let open = OpenFile { holder, destination, ..OpenFile::default() };
+    let open =
+        OpenFile { holder, user: change.caller.name.clone(), destination, ..OpenFile::default() };
     change.put(keys::open_file(inode.id), &open);
     change.effects.push(Effect::Opened { file: inode.id, holder: open.holder });
     Ok(inode.into_status())
@@ -104,6 +105,7 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     }
 
     let mut writing = Writing::reopen(walk, op.holder.clone())?;
+    writing.open.user.clone_from(&change.caller.name);
     let id = writing.inode.id;
     if let Some(partial) = last.filter(|last| last.length < file.block_size && !op.new_block) {
         let holders = Sighting::holders_of(op.sighting, partial)?;
@@ -200,12 +202,14 @@ fn already_completed(change: &Change, op: &Complete) -> Result<Option<Inode>> {
         Some(dropped) if dropped.length == 0 => namespace.block(dropped.id)?.is_none(),
         last => last == namespace.last_finished_block(&inode)?,
     };
-    Ok((same_end && namespace.ancestors(&inode)?.is_some()).then_some(inode))
+    let Some(walk) = namespace.walk_to(inode.id)?.filter(|_| same_end) else { return Ok(None) };
+    change.caller.require_to_reach(&walk).map(|()| Some(inode))
 }
 
 /// Does nothing if the holder has lost the file already.
 pub fn abandon(change: &mut Change, op: Abandon) -> Result<()> {
-    take_over_if(change, op.file, |open| open.holder == op.holder && open.recovery_stamp == 0)
+    let caller = change.caller;
+    take_over_if(change, op.file, |open| caller.holds(open, &op.holder) && open.recovery_stamp == 0)
 }
 
 pub fn start_recovery(change: &mut Change, op: StartRecovery) -> Result<()> {

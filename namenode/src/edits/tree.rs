@@ -85,7 +85,7 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
         target = change.walk(&String::from(target.path.join(source.path.name())?))?;
     }
     change.caller.require_to_unlink(&source)?;
-    if op.to_trash {
+    if op.to_trash || crate::trash::holds(&target.path) {
         require_throughout(change, &source, op.surveyed)?;
     }
     change.caller.require_to_link(&target)?;

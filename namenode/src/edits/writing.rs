@@ -47,7 +47,7 @@ impl Writing {
                 None => bail!(Fenced, "the file was deleted or replaced, or its lease ran out"),
             }
         };
-        if writing.open.holder != holder {
+        if !caller.holds(&writing.open, holder) {
             bail!(Fenced, "the file is held by another writer");
         }
         if writing.open.recovery_stamp != 0 {

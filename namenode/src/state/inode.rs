@@ -13,8 +13,6 @@ pub const SYSTEM_ROOT: u64 = 2;
 
 const ROOT_GROUP: &str = "supergroup";
 const ROOT_MODE: u32 = 0o755;
-/// Whoever could read tables' files would need no right to the tables.
-const SYSTEM_MODE: u32 = 0o700;
 
 impl Inode {
     /// An inode that is not linked yet, and so has no group or mode.
@@ -32,13 +30,13 @@ impl Inode {
 
     /// A root as it is before anything changes it, so that no step has to format a namespace.
     pub(super) fn implied_root(id: u64) -> Option<Self> {
-        let (name, mode) = match id {
-            ROOT => ("", ROOT_MODE),
-            SYSTEM_ROOT => (SYSTEM_DIR.trim_start_matches('/'), SYSTEM_MODE),
+        let name = match id {
+            ROOT => "",
+            SYSTEM_ROOT => SYSTEM_DIR.trim_start_matches('/'),
             _ => return None,
         };
         let root = Self::new(id, Kind::Directory(Directory::default()), SYSTEM_PRINCIPAL, 0);
-        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode, ..root })
+        Some(Self { name: name.to_owned(), group: ROOT_GROUP.to_owned(), mode: ROOT_MODE, ..root })
     }
 
     /// Notes that its bytes or entries have changed.

@@ -20,6 +20,8 @@ use crate::records::{BlockRecord, Drain, Entry, Inode, OpenFile, Superblock};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
 const VERSION: u32 = 1;
+/// Whatever is stored: whoever could read the tables' files would need no right to the tables.
+const SYSTEM_MODE: u32 = 0o700;
 
 /// Typed reads of one consistent view.
 #[derive(Clone, Copy)]
@@ -68,7 +70,10 @@ impl Namespace<'_> {
     }
 
     pub fn find_inode(self, id: u64) -> Result<Option<Inode>> {
-        Ok(self.get(&keys::inode(id))?.or_else(|| Inode::implied_root(id)))
+        let inode = self.get(&keys::inode(id))?.or_else(|| Inode::implied_root(id));
+        Ok(inode.map(
+            |inode| if id == SYSTEM_ROOT { Inode { mode: SYSTEM_MODE, ..inode } } else { inode },
+        ))
     }
 
     /// An inode that another record refers to.

@@ -113,7 +113,7 @@ impl Router {
         let (running, lane) = (Arc::new(Semaphore::new(RUNNING_BYTES)), Lane::open());
         while let Some(batch) = stream.message().await? {
             for call in batch.calls {
-                let bytes = call.request.len();
+                let bytes = call.encoded_len();
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
                 let (tag, answers, work) =

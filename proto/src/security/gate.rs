@@ -163,17 +163,18 @@ impl Gate {
             return Ok(());
         }
         subject.check_current()?;
-        let is_superuser =
-            || self.0.as_ref().is_some_and(|it| it.policy.superuser == *subject.user);
-        match *subject.user == *user {
-            true => Ok(()),
-            false if is_superuser() => super::check_user(user).map(drop),
-            false => bail!(
+        if *subject.user == *user {
+            return Ok(());
+        }
+        super::check_user(user)?;
+        if self.0.as_ref().is_none_or(|secure| secure.policy.superuser != *subject.user) {
+            bail!(
                 PermissionDenied,
                 "{:?} may not act as {user:?}: only the superuser may",
                 subject.user
-            ),
+            );
         }
+        Ok(())
     }
 
     /// On the block-transfer port the block's token is the credential, so none other is needed.

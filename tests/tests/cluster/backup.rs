@@ -155,7 +155,7 @@ async fn a_second_backup_fetches_and_stores_only_what_is_new_and_the_first_stays
     appender.close().await.unwrap();
     files.remove("/data/blocks").await.unwrap();
     let before = fetched().await;
-    assert!(source.ok(&format!("backup {shelf}")).await.ends_with("of which 14 B is new.\n"));
+    assert!(source.ok(&format!("backup {shelf}")).await.ends_with("It added 14 B.\n"));
     assert_eq!((fetched().await - before, chunks(&shelf).len()), (14, stored.len() + 1));
     assert_eq!(source.ok(&format!("backup {shelf} --list")).await.lines().count(), 2);
 
@@ -165,6 +165,13 @@ async fn a_second_backup_fetches_and_stores_only_what_is_new_and_the_first_stays
     assert_eq!(chunks(&shelf).len(), stored.len() - 1);
     assert!(source.ok(&format!("backup {shelf} --check")).await.ends_with("Verified 1 backup.\n"));
     target.fails(&format!("restore {shelf} --number 1"), "has no backup 1").await;
+
+    // As when the nightly run finds an empty cluster where the old one was.
+    let empty = Cluster::start(1).await;
+    empty.ok(&format!("backup {shelf} --keep 1")).await;
+    empty.fails(&format!("restore {shelf}"), "several clusters").await;
+    empty.ok(&format!("restore {shelf} --number 3")).await;
+    assert_eq!(empty.ok("fs cat /data/deep.txt").await, "/data/deep.doc");
 }
 
 #[tokio::test]
@@ -259,4 +266,27 @@ async fn an_image_lists_what_the_cluster_listed_and_needs_no_cluster() {
         [5, 1, 7, 213]
     );
     cluster.fails("admin fsimage ls image /wid", "nothing at /wid").await;
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_fails_a_backup_or_is_left_out_by_name_and_prunes_nothing() {
+    let (source, target) = tokio::join!(Cluster::start(1), Cluster::start(1));
+    let (files, shelf) = (source.client().await.files(), shelf(&source));
+    source.ok(&format!("backup {shelf}")).await;
+    files.write("/sound", "sound").await.unwrap();
+    files.write("/rotten", "about to rot").await.unwrap();
+    for entry in walkdir::WalkDir::new(source.nodes[0].dir.join("datanode")).min_depth(2) {
+        let path = entry.unwrap().into_path();
+        let mut bytes = std::fs::read(&path).unwrap_or_default();
+        if let Some(place) = bytes.windows(12).position(|it| it == b"about to rot") {
+            bytes[place] ^= 1;
+            std::fs::write(path, bytes).unwrap();
+        }
+    }
+    source.fails(&format!("backup {shelf} --keep 1"), "cannot back up /rotten").await;
+    let told = source.ok(&format!("backup {shelf} --keep 1 --skip-unreadable")).await;
+    assert!(told.contains("without 1 that could not be read"), "{told}");
+    assert_eq!(source.ok(&format!("backup {shelf} --list")).await.lines().count(), 2);
+    assert!(target.cli(["restore", &shelf]).await.stderr.contains("/rotten could not be read"));
+    assert_eq!(target.ok("fs cat /sound").await, "sound");
 }

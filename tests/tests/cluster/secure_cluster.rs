@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use basalt_client::{Client, CreateOptions, Credentials};
+use basalt_client::{Client, CreateOptions, Credentials, ErrorKind};
+use basalt_proto::datanode::GetVisibleLength;
+use basalt_proto::namenode::{Abandon, AddBlock, Complete, Create, LocateBlocks};
 use basalt_tests::{Authority, Cluster, eventually};
 
 use crate::attributes::pattern;
@@ -51,10 +53,9 @@ async fn pipelines_recovery_and_repair_work_over_tls() {
     );
 
     // A reader whose token has run out asks for another.
-    let locate =
-        basalt_proto::namenode::LocateBlocks { path: "/early".into(), ..Default::default() };
+    let locate = LocateBlocks { path: "/early".into(), ..Default::default() };
     let block = client.ask(locate).await.unwrap().blocks.remove(0);
-    let ask = basalt_proto::datanode::GetVisibleLength { block: block.block, token: block.token };
+    let ask = GetVisibleLength { block: block.block, token: block.token };
     let is_expired = async || client.ask_data_node(&block.nodes[0], ask.clone()).await.err();
     assert!(eventually("a token expires", is_expired).await.to_string().contains("expired"));
     assert!(early.read_at(0, 20 << 20).await.unwrap() == bytes);
@@ -148,4 +149,53 @@ async fn certs_keeps_secrets_private_and_replaces_nothing_unasked() {
     cluster
         .fails("status --cert basalt-certs/authority.pem", "not a node's or a user's file")
         .await;
+}
+
+#[tokio::test]
+async fn ids_holders_and_the_trash_lead_nobody_past_a_closed_directory() {
+    let mut cluster = Cluster::plan(1, &[]).secured();
+    cluster.start_all().await;
+    for line in [
+        "fs mkdir -p -m 777 /shared /user/bob",
+        "fs mkdir -p -m 777 /user/bob/.Trash",
+        "fs mkdir -m 700 /shared/closed",
+        "fs chown alice /shared/closed",
+    ] {
+        cluster.ok(line).await;
+    }
+    let (alice, bob) = (cluster.client_as("alice").await, cluster.client_as("bob").await);
+    alice.files().mkdir("/shared/closed/hidden").await.unwrap();
+    alice.files().write("/shared/closed/hidden/file", "").await.unwrap();
+    for path in ["/shared/closed/hidden", "/shared/closed/hidden/file"] {
+        let file = alice.files().stat(path).await.unwrap().id();
+        let refusals = [
+            bob.ask(LocateBlocks { file, metadata_only: true, ..Default::default() }).await.err(),
+            bob.ask(LocateBlocks {
+                path: format!("/.reserved/.inodes/{file}/x"),
+                ..Default::default()
+            })
+            .await
+            .err(),
+            bob.change(Complete { file, holder: "x".into(), last: None }).await.err(),
+        ];
+        assert!(
+            refusals
+                .iter()
+                .all(|it| it.as_ref().is_some_and(|it| !it.to_string().contains("hidden"))),
+            "{refusals:?}"
+        );
+    }
+    let trashed = bob.files().rename("/shared/closed", "/user/bob/.Trash/200101000000").await;
+    assert_eq!(trashed.unwrap_err().kind(), ErrorKind::PermissionDenied);
+
+    let holder = || "guessed".to_owned();
+    let file = alice
+        .change(Create { path: "/shared/open".into(), holder: holder(), ..Default::default() })
+        .await
+        .unwrap()
+        .id;
+    let add = AddBlock { file, holder: holder(), ..Default::default() };
+    assert_eq!(bob.change(add.clone()).await.unwrap_err().kind(), ErrorKind::Fenced);
+    bob.change(Abandon { file, holder: holder() }).await.unwrap();
+    alice.change(add).await.unwrap();
 }

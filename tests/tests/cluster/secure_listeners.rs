@@ -140,9 +140,9 @@ async fn grpc(cluster: &Cluster, strangers: &[Stranger]) {
     assert_denied(bob.table("secrets").get("r").await, "needs read");
     assert_denied(bob.with_user("alice").unwrap().files().read("/secret").await, "may not act as");
     assert_denied(admin.with_user("bob").unwrap().files().read("/secret").await, "no read access");
-    for (user, cause) in [("bob", "may not act as"), ("admin", "reserved")] {
+    for user in ["bob", "admin"] {
         let dialer = Dialer::new(Some(cluster.authority().credentials(user)));
-        assert_denied(stat(&dialer, SYSTEM_PRINCIPAL).await, cause);
+        assert_denied(stat(&dialer, SYSTEM_PRINCIPAL).await, "reserved");
     }
 
     // A connection does not outlast its credential.

@@ -117,6 +117,10 @@ async fn a_snapshot_gives_nobody_rights_that_they_no_longer_have_or_never_had() 
         !allowed(alice.table("t").get("r").await) && !allowed(alice.table("copy").get("r").await)
     );
     assert!(allowed(bob.table("t").get("r").await));
+    cluster.ok("table drop t").await;
+    assert!(
+        !allowed(alice.restore_snapshot("old").await) && !allowed(alice.drop_snapshot("old").await)
+    );
 }
 
 #[tokio::test]

@@ -3,22 +3,18 @@
 
 use std::cell::Cell;
 use std::iter::Peekable;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use basalt_client::{Client, ErrorKind};
+use basalt_proto::error;
 use basalt_proto::namenode::{FileStatus, GetAcl, GetXattrs, ImageEntry, Stat};
-use basalt_proto::text::counted;
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
 
-use super::chunks::Copier;
+use super::FILES_AT_ONCE;
 use super::manifest::{Chunk, Entry, Item, Manifest};
-use super::shelf::Shelf;
-use super::tables::unless;
-use super::{FILES_AT_ONCE, STAGING};
+use super::run::{Run, unless};
 use crate::commands::image;
-use crate::commands::output::note;
 use crate::commands::records::{Reader, Writer};
 
 /// A file that goes before it is read may have been replaced by others that the image lacks, as when a
@@ -29,131 +25,127 @@ const ATTEMPTS: usize = 5;
 
 /// Gives a manifest that starts with `tables`.
 pub async fn copy(
-    client: &Client,
-    shelf: &Shelf,
-    copier: &mut Copier,
+    run: &mut Run<'_>,
     tables: &[Entry],
     mut previous: Option<Manifest>,
-    skips_unreadable: bool,
 ) -> Result<NamedTempFile> {
-    for rounds_left in (0..ROUNDS).rev() {
-        let round = Round { client, copier, skips_unreadable, gone: Cell::new(0) };
-        let manifest = round.run(shelf, tables, previous).await?;
-        match round.gone.get() {
-            0 => return Ok(manifest),
-            gone if rounds_left == 0 => {
-                note(&format!(
-                    "{} went while being backed up, and may be left out",
-                    counted(gone, "file")
-                ));
-                return Ok(manifest);
-            }
-            _ => (previous, copier.trusts) = (Some(Manifest::open(manifest.path())?), true),
+    let mut rounds = 0;
+    loop {
+        let round = Round { run, has_missed: Cell::new(false) };
+        let manifest = round.copy(tables, previous).await?;
+        rounds += 1;
+        if !round.has_missed.get() || rounds == ROUNDS {
+            return Ok(manifest);
         }
+        (previous, run.copier.trusts) = (Some(Manifest::open(manifest.path())?), true);
     }
-    unreachable!("the last round returns")
 }
 
 struct Round<'a> {
-    client: &'a Client,
-    copier: &'a Copier,
-    skips_unreadable: bool,
-    gone: Cell<u64>,
+    run: &'a Run<'a>,
+    has_missed: Cell<bool>,
 }
 
 impl Round<'_> {
-    async fn run(
-        &self,
-        shelf: &Shelf,
-        tables: &[Entry],
-        previous: Option<Manifest>,
-    ) -> Result<NamedTempFile> {
-        let (saved, draft) = (shelf.draft()?, shelf.draft()?);
-        image::save(self.client, saved.as_file()).await?;
-        let image = Reader::<ImageEntry>::open(saved.path())?;
-        let mut manifest = Writer::new(draft.reopen()?, image.head)?;
+    async fn copy(&self, tables: &[Entry], previous: Option<Manifest>) -> Result<NamedTempFile> {
+        let (saved, draft) = (self.run.shelf.draft()?, self.run.shelf.draft()?);
+        image::save(self.run.client, saved.as_file()).await?;
+        let mut manifest = Writer::new(draft.reopen()?, self.run.head)?;
         tables.iter().try_for_each(|entry| manifest.add(entry))?;
 
         let mut previous = previous.into_iter().flatten().peekable();
-        let is_staged = |entry: &ImageEntry| Path::new(&entry.path).starts_with(STAGING);
-        let entries = image.filter(|entry| !entry.as_ref().is_ok_and(is_staged)).map(|entry| {
+        let entries = Reader::<ImageEntry>::open(saved.path())?.map(|entry| {
             let entry = ImageEntry { blocks: Vec::new(), ..entry? };
             let earlier = unchanged(&mut previous, &entry)?;
             anyhow::Ok(self.entry(entry, earlier))
         });
         let mut copies = std::pin::pin!(stream::iter(entries).try_buffered(FILES_AT_ONCE));
         while let Some(copy) = copies.next().await {
-            copy?.iter().try_for_each(|entry| manifest.add(entry))?;
+            manifest.add(&copy?)?;
         }
         manifest.finish().map(|_| draft)
     }
 
-    async fn entry(&self, entry: ImageEntry, earlier: Option<Vec<Chunk>>) -> Result<Option<Entry>> {
+    async fn entry(&self, entry: ImageEntry, earlier: Option<Vec<Chunk>>) -> Result<Entry> {
         let status = entry.status.clone().unwrap_or_default();
-        let chunks = match earlier {
-            _ if status.length == 0 && !status.is_open => Some(Vec::new()),
-            Some(chunks) if self.copier.still_has(&chunks).await => Some(chunks),
-            _ => None,
-        };
-        if let Some(chunks) = chunks {
-            return Ok(Some(Entry::of(Item::File(entry), chunks)));
-        }
-        let path = entry.path.clone();
-        match self.copy_or_successor(entry).await {
-            Err(cause) if self.skips_unreadable && cause.is::<basalt_client::Error>() => {
-                note(&format!("{path} is left out: {cause:#}"));
-                Ok(Some(Entry::of(Item::Unreadable(path), Vec::new())))
+        match earlier {
+            _ if status.length == 0 && !status.is_open => {
+                Ok(Entry::of(Item::File(entry), Vec::new()))
             }
-            copied => copied.with_context(|| format!("cannot back up {path}")),
+            Some(chunks) if self.run.copier.still_has(&chunks).await => {
+                Ok(Entry::of(Item::File(entry), chunks))
+            }
+            _ => {
+                let path = entry.path.clone();
+                self.copy_or_successor(entry)
+                    .await
+                    .with_context(|| format!("cannot back up {path}"))
+            }
         }
     }
 
-    async fn copy_or_successor(&self, mut entry: ImageEntry) -> Result<Option<Entry>> {
+    async fn copy_or_successor(&self, mut entry: ImageEntry) -> Result<Entry> {
         for _ in 0..ATTEMPTS {
             let status = entry.status.get_or_insert_default();
-            let path = by_id(status.id);
-            match self.read(&path).await? {
+            match self.read(&by_id(status.id)).await? {
                 Reading::Whole(read, chunks) => {
-                    let FileStatus { length, version, is_open, modified_ms, .. } = *read;
-                    *status =
-                        FileStatus { length, version, is_open, modified_ms, ..status.clone() };
-                    return Ok(Some(Entry::of(Item::File(entry), chunks)));
+                    let FileStatus { length, version, is_open, modified_ms, changed_ms, .. } =
+                        *read;
+                    *status = FileStatus {
+                        length,
+                        version,
+                        is_open,
+                        modified_ms,
+                        changed_ms,
+                        ..status.clone()
+                    };
+                    return Ok(Entry::of(Item::File(entry), chunks));
                 }
+                Reading::Unreadable(cause) => return self.run.leave_out(entry.path, cause),
                 Reading::Changed => {}
                 Reading::Gone => {
-                    self.gone.set(self.gone.get() + 1);
-                    let Some(successor) = self.file_at(entry.path).await? else { return Ok(None) };
-                    entry = successor;
+                    self.has_missed.set(true);
+                    match self.file_at(entry.path.clone()).await? {
+                        Some(successor) => entry = successor,
+                        None => return Ok(Entry::of(Item::Vanished(entry.path), Vec::new())),
+                    }
                 }
             }
         }
-        bail!("it was cut or replaced each of the {ATTEMPTS} times that it was read")
+        let cause = error!(
+            FileBusy,
+            "it was cut or replaced each of the {ATTEMPTS} times that it was read"
+        );
+        self.run.leave_out(entry.path, cause.into())
     }
 
+    /// It fails if the name nodes do, which says nothing about the file.
     async fn read(&self, path: &str) -> Result<Reading> {
-        let Some(reader) = unless(ErrorKind::NotFound, self.client.files().open(path).await)?
-        else {
-            return Ok(Reading::Gone);
+        let Run { client, copier, .. } = self.run;
+        let (before, copied) = match client.files().open(path).await {
+            Ok(reader) => (Some(reader.status().into_record()), copier.copy(&reader).await),
+            Err(cause) => (None, Err(cause.into())),
         };
-        let (before, copied) = (reader.status().into_record(), self.copier.copy(&reader).await);
+        let now = unless(ErrorKind::NotFound, client.ask(Stat { path: path.into() }).await)?;
         // Appends leave what has been read as it was.
-        Ok(match unless(ErrorKind::NotFound, self.client.ask(Stat { path: path.into() }).await)? {
-            None => Reading::Gone,
-            Some(now) if (now.cuts, now.rewrites) != (before.cuts, before.rewrites) => {
-                Reading::Changed
-            }
-            Some(_) => Reading::Whole(before.into(), copied?),
+        let changes = |status: &FileStatus| (status.cuts, status.rewrites);
+        Ok(match (before, now, copied) {
+            (Some(before), Some(now), _) if changes(&before) != changes(&now) => Reading::Changed,
+            (before, _, Ok(chunks)) => Reading::Whole(before.unwrap_or_default().into(), chunks),
+            (_, None, Err(_)) => Reading::Gone,
+            (_, Some(_), Err(cause)) => Reading::Unreadable(cause),
         })
     }
 
     async fn file_at(&self, path: String) -> Result<Option<ImageEntry>> {
         let describe = async {
-            let acl = self.client.ask(GetAcl { path: path.clone() }).await?;
+            let acl = self.run.client.ask(GetAcl { path: path.clone() }).await?;
             let Some(status) = acl.status.filter(|it| !it.is_directory && it.link.is_empty())
             else {
                 return Ok(None);
             };
             let xattrs = self
+                .run
                 .client
                 .ask(GetXattrs { path: path.clone(), ..GetXattrs::default() })
                 .await?
@@ -177,6 +169,7 @@ enum Reading {
     Whole(Box<FileStatus>, Vec<Chunk>),
     Changed,
     Gone,
+    Unreadable(anyhow::Error),
 }
 
 fn by_id(id: u64) -> String {
@@ -188,9 +181,17 @@ fn unchanged(
     previous: &mut Peekable<impl Iterator<Item = Result<Entry>>>,
     entry: &ImageEntry,
 ) -> Result<Option<Vec<Chunk>>> {
-    let is_ahead = |earlier: &Result<Entry>| matches!(earlier, Ok(Entry { item: Some(Item::File(it)), .. }) if it.path.split('/').gt(entry.path.split('/')));
+    let is_ahead = |earlier: &Result<Entry>| match earlier {
+        Ok(Entry { item: Some(Item::File(it)), .. }) => {
+            it.path.split('/').gt(entry.path.split('/'))
+        }
+        _ => false,
+    };
     let contents = |it: &ImageEntry| {
-        it.status.as_ref().filter(|it| !it.is_open).map(|it| (it.id, it.version, it.length))
+        it.status
+            .as_ref()
+            .filter(|it| !it.is_open)
+            .map(|it| (it.id, it.version, it.length, it.changed_ms))
     };
     while let Some(earlier) = previous.next_if(|earlier| !is_ahead(earlier)) {
         if let (Item::File(earlier), chunks) = earlier?.into_parts()?

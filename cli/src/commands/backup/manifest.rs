@@ -16,7 +16,7 @@ pub type Manifest = Reader<Entry>;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
-    #[prost(oneof = "Item", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Item", tags = "1, 2, 3, 4, 5, 6, 7")]
     pub item: Option<Item>,
     /// The bytes of a file or a store file.
     #[prost(message, repeated, tag = "15")]
@@ -28,7 +28,7 @@ pub enum Item {
     #[prost(message, tag = "1")]
     Namespace(Namespace),
     #[prost(message, tag = "2")]
-    StoreFile(FileId),
+    StoreFile(StoreFile),
     /// From the snapshot that the backup took.
     #[prost(message, tag = "3")]
     Table(Export),
@@ -38,9 +38,21 @@ pub enum Item {
     /// Or a directory, or a link. It has no blocks.
     #[prost(message, tag = "5")]
     File(ImageEntry),
-    /// The path of a file that was left out.
+    /// A file's path, or words for a table or a snapshot, that was left out.
     #[prost(string, tag = "6")]
     Unreadable(String),
+    /// The path of a file that was deleted before it could be read.
+    #[prost(string, tag = "7")]
+    Vanished(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct StoreFile {
+    #[prost(message, required, tag = "1")]
+    pub id: FileId,
+    /// A cluster whose disks are rolled back gives ids out again.
+    #[prost(int64, tag = "2")]
+    pub written_ms: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -72,8 +84,12 @@ impl Entry {
 impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(ImageEntry { path, .. }) | Self::Unreadable(path) => f.write_str(path),
-            Self::StoreFile(id) => write!(f, "store file {}-{} of a table", id.epoch, id.number),
+            Self::File(ImageEntry { path, .. }) | Self::Unreadable(path) | Self::Vanished(path) => {
+                f.write_str(path)
+            }
+            Self::StoreFile(StoreFile { id, .. }) => {
+                write!(f, "store file {}-{} of a table", id.epoch, id.number)
+            }
             Self::Namespace(_) | Self::Table(_) | Self::Snapshot(_) => f.write_str("the catalog"),
         }
     }
@@ -84,7 +100,8 @@ pub struct Totals {
     files: u64,
     tables: u64,
     snapshots: u64,
-    unreadable: u64,
+    pub unreadable: u64,
+    vanished: u64,
     bytes: u64,
 }
 
@@ -101,6 +118,7 @@ impl Totals {
                 Item::Table(_) => totals.tables += 1,
                 Item::Snapshot(_) => totals.snapshots += 1,
                 Item::Unreadable(_) => totals.unreadable += 1,
+                Item::Vanished(_) => totals.vanished += 1,
                 Item::Namespace(_) | Item::StoreFile(_) => {}
             }
         }
@@ -110,12 +128,15 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", counted(self.files, "file"))?;
-        if self.unreadable > 0 {
-            write!(f, " (and lacks {} that could not be read)", self.unreadable)?;
-        }
-        let (tables, snapshots) =
-            (counted(self.tables, "table"), counted(self.snapshots, "snapshot"));
-        write!(f, ", {tables} and {snapshots} in {}", ByteSize(self.bytes))
+        let [files, tables, snapshots] =
+            [(self.files, "file"), (self.tables, "table"), (self.snapshots, "snapshot")]
+                .map(|(count, noun)| counted(count, noun));
+        write!(f, "{files}, {tables} and {snapshots} in {}", ByteSize(self.bytes))?;
+        let lacks =
+            [(self.unreadable, "could not be read"), (self.vanished, "went while it was made")];
+        lacks
+            .iter()
+            .filter(|it| it.0 > 0)
+            .try_for_each(|(count, why)| write!(f, ", without {count} that {why}"))
     }
 }

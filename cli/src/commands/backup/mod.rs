@@ -4,6 +4,7 @@ mod chunks;
 mod files;
 mod manifest;
 mod restore;
+mod run;
 mod shelf;
 mod tables;
 
@@ -12,34 +13,30 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use basalt_client::Client;
 use bytesize::ByteSize;
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use self::chunks::Copier;
-use self::manifest::{Manifest, Totals};
+use self::manifest::Totals;
 use self::shelf::Shelf;
 use super::Target;
 use super::interrupt::{unless_interrupted, until_stopped};
 use super::output::{Output, note};
 use super::text::counted;
 
-/// Holds a restore's work in progress, and so marks a cluster as one that may be restored into again.
-const STAGING: &str = "/.basalt-restore";
 const FILES_AT_ONCE: usize = 16;
 
 #[derive(Args)]
 pub struct BackupArgs {
     /// A directory on this machine. Each run adds a backup, and stores only what is new
     dir: PathBuf,
-    /// Afterwards, delete all but this many of the latest backups
+    /// Afterwards, delete all but this many of this cluster's latest backups
     #[arg(long, value_name = "COUNT")]
     keep: Option<NonZeroUsize>,
     /// Trust what earlier runs stored, without reading it again
     #[arg(long)]
     quick: bool,
-    /// Leave out the files that cannot be read, instead of failing
+    /// Leave out the files and tables that cannot be read, instead of failing
     #[arg(long)]
     skip_unreadable: bool,
     /// Make no backup, and list those that are there
@@ -66,7 +63,7 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
     let client = &target.connect().await?;
     let (shelf, stop) = (&Shelf::open_to_add(&args.dir)?, &CancellationToken::new());
     let work = async {
-        let made = until_stopped(stop, make(client, shelf, &args)).await;
+        let made = until_stopped(stop, run::make(client, shelf, &args)).await;
         // They would keep store files for ever.
         if let Err(cause) = tables::drop_snapshots(client, &shelf.snapshot_prefix()).await {
             note(&format!("its snapshots are left for the next run to drop: {cause}"));
@@ -75,34 +72,16 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
     };
     let (number, added) = unless_interrupted(stop, work).await?;
     let totals = Totals::of(shelf.read(number)?)?;
-    let told = writeln!(
-        io::stdout(),
-        "Backup {number} holds {totals}, of which {} is new.",
-        ByteSize(added)
-    );
-    if let Some(keep) = args.keep {
-        shelf.prune(keep)?;
+    let told =
+        writeln!(io::stdout(), "Backup {number} holds {totals}. It added {}.", ByteSize(added));
+    match args.keep {
+        Some(_) if totals.unreadable > 0 => {
+            note("no backup has been deleted, since older ones may have what this one lacks")
+        }
+        Some(keep) => shelf.prune(client.cluster(), keep)?,
+        None => {}
     }
     Ok(told?)
-}
-
-/// Gives the backup's number, and the bytes that it added.
-async fn make(client: &Client, shelf: &Shelf, args: &BackupArgs) -> Result<(u64, u64)> {
-    let latest = || {
-        let read = shelf.numbers()?.pop().map(|number| shelf.read(number)).transpose();
-        let read = read.unwrap_or_else(|cause| {
-            note(&format!("everything is read again: {cause:#}"));
-            None
-        });
-        anyhow::Ok(read.filter(|manifest: &Manifest| manifest.head.cluster == client.cluster()))
-    };
-    let mut copier = Copier::new(shelf.chunks(), args.quick);
-    let mut previous = latest()?;
-    let tables = tables::copy(client, &copier, &shelf.snapshot_prefix(), previous.as_mut()).await?;
-    let previous = if previous.is_some() { latest()? } else { None };
-    let manifest =
-        files::copy(client, shelf, &mut copier, &tables, previous, args.skip_unreadable).await?;
-    Ok((shelf.commit(manifest)?, copier.added()))
 }
 
 async fn inspect(shelf: &Shelf, check: bool) -> Result<()> {

@@ -92,6 +92,16 @@ impl Shelf {
     }
 
     pub fn choose(&self, wanted: Option<u64>) -> Result<u64> {
+        // The latest may be of an empty cluster that took the place of a lost one.
+        let cluster = |number| Some(self.read(number).ok()?.head.cluster);
+        if wanted.is_none()
+            && HashSet::<_>::from_iter(self.numbers()?.into_iter().filter_map(cluster)).len() > 1
+        {
+            bail!(
+                "{} has backups of several clusters: choose one from `basalt backup --list` with --number",
+                self.dir.display()
+            );
+        }
         let found =
             self.numbers()?.into_iter().rfind(|&number| wanted.is_none_or(|it| it == number));
         let which = wanted.map_or("finished backup".into(), |number| format!("backup {number}"));
@@ -118,12 +128,18 @@ impl Shelf {
         commit().with_context(|| format!("cannot write {}", self.dir.display())).map(|()| number)
     }
 
-    /// It deletes nothing unless it can read all the manifests that stay.
-    pub fn prune(&self, keep: NonZeroUsize) -> Result<()> {
-        let (numbers, mut needed) = (self.numbers()?, HashSet::new());
-        let (old, kept) = numbers.split_at(numbers.len().saturating_sub(keep.get()));
-        for &number in kept {
-            for entry in self.read(number).context("no backup has been deleted")? {
+    /// The backups of other clusters stay, since those may be all that is left of them. It deletes
+    /// nothing unless it can read every manifest.
+    pub fn prune(&self, cluster: u64, keep: NonZeroUsize) -> Result<()> {
+        let (mut own, mut kept, mut needed) = (Vec::new(), Vec::new(), HashSet::new());
+        for number in self.numbers()? {
+            let is_own =
+                self.read(number).context("no backup has been deleted")?.head.cluster == cluster;
+            if is_own { &mut own } else { &mut kept }.push(number);
+        }
+        let (old, latest) = own.split_at(own.len().saturating_sub(keep.get()));
+        for &number in kept.iter().chain(latest) {
+            for entry in self.read(number)? {
                 needed.extend(entry?.into_parts()?.1.iter().map(Chunks::short_name));
             }
         }

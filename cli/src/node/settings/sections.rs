@@ -71,7 +71,7 @@ pub struct Security {
     pub thrift_networks: Vec<IpNet>,
     /// The user whose rights all Thrift's callers have.
     pub thrift_user: String,
-    /// The serial numbers of certificates and tokens to refuse, as `basalt certs` printed them.
+    /// The serial numbers of users' certificates and tokens to refuse, as `basalt certs` printed them.
     pub revoked: Vec<String>,
     /// How long a name node's grant of a block is good for, from 1s to a day. It must be longer than
     /// the nodes' clocks are apart.

@@ -1,6 +1,6 @@
 //! Restoring files, directories and links, with their attributes.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use basalt_client::{CreateOptions, ErrorKind, MkdirOptions, QuotaChange, XattrWrite};
 use basalt_proto::namenode::{
     AclChange, AclEntry, AclKind, ChangeAcl, FileStatus, ImageEntry, SetAttributes,
@@ -10,7 +10,7 @@ use futures::{TryStreamExt, stream};
 use super::Restore;
 use crate::commands::backup::FILES_AT_ONCE;
 use crate::commands::backup::manifest::{Chunk, Item};
-use crate::commands::backup::tables::unless;
+use crate::commands::backup::run::unless;
 use crate::commands::output::note;
 
 impl Restore<'_> {
@@ -24,7 +24,12 @@ impl Restore<'_> {
             let layout =
                 CreateOptions::new().replication(status.replication).block_size(status.block_size);
             match unless(ErrorKind::NotFound, files.stat(path).await)? {
-                Some(_) => {}
+                Some(found) => {
+                    let is_ours = !found.is_dir()
+                        && found.len() == status.length
+                        && found.link_target().unwrap_or("") == status.link;
+                    ensure!(is_ours, "someone else has put something there");
+                }
                 None if status.link.is_empty() => self.upload(path, layout, chunks).await?,
                 None => drop(files.symlink(&status.link, path).await?),
             }
@@ -32,7 +37,7 @@ impl Restore<'_> {
         })
         .await?;
         for item in self.items()? {
-            if let (Item::Unreadable(path), _) = item? {
+            if let (Item::Unreadable(path) | Item::Vanished(path), _) = item? {
                 self.progress.suspend(|| {
                     note(&format!("{path} could not be read for this backup, and is missing"))
                 });

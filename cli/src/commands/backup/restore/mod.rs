@@ -6,14 +6,14 @@ mod tables;
 
 use anyhow::{Context, Result, bail};
 use basalt_client::{Client, CreateOptions, ErrorKind, MkdirOptions};
+use basalt_proto::layout::RESTORE_DIR;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
-use super::STAGING;
 use super::manifest::{Chunk, Item};
+use super::run::unless;
 use super::shelf::Shelf;
-use super::tables::unless;
-use crate::commands::output::progress_in_bytes;
+use crate::commands::output::{note, progress_in_bytes};
 
 struct Restore<'a> {
     client: &'a Client,
@@ -27,7 +27,7 @@ struct Restore<'a> {
 pub async fn run(client: &Client, shelf: &Shelf, number: u64) -> Result<()> {
     let damaged = || format!("backup {number} is damaged, and nothing has been restored");
     let manifest = shelf.read(number).with_context(damaged)?;
-    let staging = format!("{STAGING}/{:016x}-{}", manifest.head.cluster, manifest.head.time_ms);
+    let staging = format!("{RESTORE_DIR}/{:016x}-{}", manifest.head.cluster, manifest.head.time_ms);
     let files = client.files();
     if unless(ErrorKind::NotFound, files.stat(&staging).await)?.is_none() {
         check_empty(client).await?;
@@ -39,23 +39,25 @@ pub async fn run(client: &Client, shelf: &Shelf, number: u64) -> Result<()> {
     files.mkdir_with(&restore.staging, MkdirOptions::new().parents(true).mode(0o700)).await?;
     let steps = async {
         // Directories get their quotas and default ACLs only afterwards, and then must get no more files.
-        let filled = format!("{}/filled", restore.staging);
-        if unless(ErrorKind::NotFound, files.stat(&filled).await)?.is_none() {
+        if !restore.has_reached("filled").await? {
             restore.tree().await?;
             restore.tables().await?;
-            files.mkdir(&filled).await?;
+            restore.reach("filled").await?;
         }
         restore.directories().await?;
-        files.remove_all(STAGING).await?;
-        restore.root().await
+        anyhow::Ok(files.remove_all(RESTORE_DIR).await?)
     };
-    steps.await.context("the restore is not finished; run it again to go on")
+    steps.await.context("the restore is not finished; run it again to go on")?;
+    if let Err(cause) = restore.root().await {
+        note(&format!("all is restored but the time of /: {cause:#}"));
+    }
+    Ok(())
 }
 
 async fn check_empty(client: &Client) -> Result<()> {
     let has_tables = unless(ErrorKind::Unsupported, client.list_tables().await)?;
     let found = match (client.files().list("/").try_next().await?, has_tables) {
-        (Some(entry), _) if entry.path() == STAGING => "part of another backup".into(),
+        (Some(entry), _) if entry.path() == RESTORE_DIR => "part of another backup".into(),
         (Some(entry), _) => entry.path().to_owned(),
         (None, None) => return Ok(()),
         (None, Some(tables)) => match (tables.first(), client.list_snapshots().await?.first()) {
@@ -72,6 +74,16 @@ impl Restore<'_> {
     async fn check_rights(&self) -> Result<()> {
         let unchanged = self.client.files().set_quota("/", basalt_client::QuotaChange::new()).await;
         unchanged.context("a restore needs a superuser")
+    }
+
+    async fn reach(&self, step: &str) -> Result<()> {
+        Ok(self.client.files().mkdir_all(&format!("{}/{step}", self.staging)).await?)
+    }
+
+    /// In this run or an earlier one.
+    async fn has_reached(&self, step: &str) -> Result<bool> {
+        let mark = self.client.files().stat(&format!("{}/{step}", self.staging)).await;
+        Ok(unless(ErrorKind::NotFound, mark)?.is_some())
     }
 
     fn items(&self) -> Result<impl Iterator<Item = Result<(Item, Vec<Chunk>)>>> {

@@ -2,20 +2,22 @@
 //! and the tables are cloned from those.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use basalt_client::{CreateOptions, ErrorKind};
 use basalt_proto::master::{
     AdoptFile, AlterNamespace, BeginImport, ChangeGrant, CreateNamespace, EndImport, Export,
-    ImportSnapshot, Namespace,
+    ImportSnapshot, Namespace, Snapshot,
 };
-use basalt_proto::table::{FileId, Grant, Schema};
+use basalt_proto::table::{DEFAULT_NAMESPACE, FileId, Grant, Schema, split_table_name};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Restore;
 use crate::commands::backup::FILES_AT_ONCE;
 use crate::commands::backup::manifest::{Chunk, Item};
-use crate::commands::backup::tables::{SNAPSHOT_PREFIX, drop_snapshots, shares, unless};
+use crate::commands::backup::run::unless;
+use crate::commands::backup::tables::{SNAPSHOT_PREFIX, drop_snapshots, shares};
 use crate::commands::output::note;
 
 impl Restore<'_> {
@@ -25,10 +27,11 @@ impl Restore<'_> {
         for item in self.items()? {
             match item? {
                 (Item::Namespace(namespace), _) => self.namespace(namespace).await?,
-                (Item::StoreFile(id), chunks) => drop(contents.insert(id, chunks)),
+                (Item::StoreFile(file), chunks) => drop(contents.insert(file.id, chunks)),
                 (Item::Table(export), _) => tables.push(export),
                 (Item::Snapshot(export), _) => snapshots.push(export),
-                (Item::File(_) | Item::Unreadable(_), _) => break,
+                (Item::Unreadable(_), _) => {}
+                (Item::File(_) | Item::Vanished(_), _) => break,
             }
         }
         if tables.is_empty() && snapshots.is_empty() {
@@ -39,19 +42,37 @@ impl Restore<'_> {
         drop_snapshots(client, &prefix).await?;
         let (has_tables, has_snapshots) =
             (client.list_tables().await?, client.list_snapshots().await?);
-        snapshots.retain(|export| has_snapshots.iter().all(|it| it.name() != name(export)));
+        // One that only has the name is someone else's, and fails the import.
+        snapshots.retain(|export| {
+            let Snapshot { name, time_ms, .. } = export.snapshot.clone().unwrap_or_default();
+            let taken = UNIX_EPOCH + Duration::from_millis(time_ms.max(0) as u64);
+            has_snapshots.iter().all(|it| (it.name(), it.taken()) != (&name, taken))
+        });
         let (schemas, mut clones) = (Vec::from_iter(tables.iter().map(schema)), Vec::new());
         for (number, mut export) in tables.into_iter().enumerate() {
-            let table = schema(&export).name;
-            if has_tables.iter().all(|it| it.name() != table) {
-                export.snapshot.get_or_insert_default().name = format!("{prefix}{number}");
-                clones.push((name(&export).to_owned(), table));
-                snapshots.push(export);
+            let (table, snapshot) = (schema(&export).name, format!("{prefix}{number}"));
+            if has_tables.iter().any(|it| it.name() == table) {
+                ensure!(
+                    self.has_reached(&snapshot).await?,
+                    "someone else has made table {table}: drop it"
+                );
+                continue;
             }
+            export.snapshot.get_or_insert_default().name.clone_from(&snapshot);
+            clones.push((snapshot, table));
+            snapshots.push(export);
         }
         self.import(snapshots, &contents).await?;
         for (snapshot, table) in clones {
-            client.clone_snapshot(&snapshot, &table).await?;
+            // It may have been dropped, with the table, after the snapshot was taken.
+            let name = split_table_name(&table).0.to_owned();
+            self.namespace(Namespace { name, attributes: Vec::new() }).await?;
+            self.reach(&snapshot).await?;
+            let cloned = client.clone_snapshot(&snapshot, &table).await;
+            if cloned.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::AlreadyExists) {
+                client.files().remove(&format!("{}/{snapshot}", self.staging)).await?;
+            }
+            cloned?;
         }
         drop_snapshots(client, &prefix).await?;
         for schema in schemas {
@@ -63,7 +84,7 @@ impl Restore<'_> {
     }
 
     async fn namespace(&self, Namespace { name, attributes }: Namespace) -> Result<()> {
-        if name != basalt_proto::table::DEFAULT_NAMESPACE {
+        if name != DEFAULT_NAMESPACE {
             let create = CreateNamespace { name: name.clone(), attributes: Vec::new() };
             unless(ErrorKind::AlreadyExists, self.client.change(create).await)?;
         }
@@ -86,9 +107,7 @@ impl Restore<'_> {
         let new: HashMap<_, _> =
             old.into_iter().zip((1..).map(|number| FileId { epoch, number })).collect();
         let bring = async |(old, &id): (&FileId, &FileId)| {
-            let chunks = contents
-                .get(old)
-                .with_context(|| format!("the backup lacks {}", Item::StoreFile(*old)))?;
+            let chunks = contents.get(old).with_context(|| format!("the backup lacks {old:?}"))?;
             let path = format!("{}/{epoch}-{}", self.staging, id.number);
             self.upload(&path, CreateOptions::new(), chunks.clone()).await?;
             anyhow::Ok(self.client.ask(AdoptFile { path, id: Some(id) }).await.map(drop)?)
@@ -119,10 +138,6 @@ impl Restore<'_> {
         }
         Ok(())
     }
-}
-
-fn name(export: &Export) -> &str {
-    export.snapshot.as_ref().map_or("", |snapshot| &snapshot.name)
 }
 
 fn schema(export: &Export) -> Schema {

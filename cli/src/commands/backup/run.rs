@@ -1,0 +1,65 @@
+//! The making of one backup.
+
+use anyhow::{Result, ensure};
+use basalt_client::{Client, ErrorKind};
+use basalt_proto::layout::RESTORE_DIR;
+use basalt_proto::time::now_ms;
+
+use super::chunks::Copier;
+use super::manifest::{Entry, Item};
+use super::shelf::Shelf;
+use super::{BackupArgs, files, tables};
+use crate::commands::output::note;
+use crate::commands::records::Head;
+
+pub struct Run<'a> {
+    pub client: &'a Client,
+    pub shelf: &'a Shelf,
+    pub copier: Copier,
+    /// The backup has all that was acknowledged before its time.
+    pub head: Head,
+    skips_unreadable: bool,
+}
+
+/// Gives the backup's number, and the bytes that it added.
+pub async fn make(client: &Client, shelf: &Shelf, args: &BackupArgs) -> Result<(u64, u64)> {
+    let is_restoring =
+        unless(ErrorKind::NotFound, client.files().stat(RESTORE_DIR).await)?.is_some();
+    ensure!(!is_restoring, "the cluster is half restored, as {RESTORE_DIR} shows");
+    let (copier, head) = (
+        Copier::new(shelf.chunks(), args.quick),
+        Head { cluster: client.cluster(), time_ms: now_ms() },
+    );
+    let mut run = Run { client, shelf, copier, head, skips_unreadable: args.skip_unreadable };
+
+    let is_usable = |number: &u64| {
+        let latest = shelf
+            .read(*number)
+            .inspect_err(|cause| note(&format!("everything is read again: {cause:#}")));
+        latest.is_ok_and(|manifest| manifest.head.cluster == head.cluster)
+    };
+    let latest = shelf.numbers()?.pop().filter(is_usable);
+    let previous = || latest.map(|number| shelf.read(number)).transpose();
+    let tables = tables::copy(&run, previous()?).await?;
+    let manifest = files::copy(&mut run, &tables, previous()?).await?;
+    Ok((shelf.commit(manifest)?, run.copier.added()))
+}
+
+impl Run<'_> {
+    /// Fails unless that has been allowed, and the fault is the cluster's.
+    pub fn leave_out(&self, what: String, cause: anyhow::Error) -> Result<Entry> {
+        if !self.skips_unreadable || !cause.is::<basalt_client::Error>() {
+            return Err(cause);
+        }
+        note(&format!("{what} is left out: {cause:#}"));
+        Ok(Entry::of(Item::Unreadable(what), Vec::new()))
+    }
+}
+
+/// Nothing, if it failed in that way.
+pub fn unless<T>(
+    kind: ErrorKind,
+    outcome: basalt_client::Result<T>,
+) -> basalt_client::Result<Option<T>> {
+    outcome.map(Some).or_else(|cause| if cause.kind() == kind { Ok(None) } else { Err(cause) })
+}
