@@ -182,12 +182,13 @@ final class Operations {
         }
       }
     } catch (Exception e) {
-      side.abandon(id);
       // The client can overrun a block that does not start at a multiple of the block size. How
-      // much it had sent by then is a race, so nothing more can be compared about the file.
+      // much it had sent by then is a race, so nothing more can be compared about the file. It
+      // is deleted first, since HDFS does not always manage to recover it.
       if (e.getClass() == IOException.class) {
         side.admin().delete(writer.path(), false);
       }
+      side.abandon(id);
       throw e;
     }
     // This holds Basalt to the right bytes even where HDFS breaks down.
