@@ -69,7 +69,7 @@ async fn work(hosts: String, worker: u64) {
     let mut random = StdRng::seed_from_u64(worker);
     loop {
         let connection = Client::connect(&hosts).await.expect("the cluster answers");
-        let mut client = clients::Client::Sdk(Sdk::new(&connection));
+        let mut client = clients::Client::Sdk(Box::new(Sdk::new(&connection)));
         for _ in 0..CALLS_OF_A_CLIENT {
             for call in choose(worker, &mut random) {
                 let outcome = client.call(&call).await;

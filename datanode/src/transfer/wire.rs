@@ -10,7 +10,7 @@ use std::time::Duration;
 use basalt_proto::Result;
 use basalt_proto::security::{Dialer, Gate, TLS_HANDSHAKE, Visitor};
 use rustix::net::{SendAncillaryBuffer, SendFlags};
-use rustls::Connection;
+use rustls::{Connection, ConnectionCommon, SideData};
 
 use super::peer::broken;
 
@@ -40,9 +40,7 @@ impl Wire {
         match gate.session().filter(|_| first == [TLS_HANDSHAKE]).transpose()? {
             None => Ok((Self { socket, tls: None }, Visitor::plain(from))),
             Some(mut session) => {
-                while session.is_handshaking() {
-                    session.complete_io(&mut &*socket).map_err(broken)?;
-                }
+                shake_hands(&mut session, &socket)?;
                 let visitor = gate.visitor(&session, from);
                 Ok((Self::encrypted(socket, session.into()), visitor))
             }
@@ -54,9 +52,7 @@ impl Wire {
             return Ok(Self { socket, tls: None });
         };
         socket.set_read_timeout(Some(HANDSHAKE_PATIENCE))?;
-        while session.is_handshaking() {
-            session.complete_io(&mut &*socket).map_err(broken)?;
-        }
+        shake_hands(&mut session, &socket)?;
         Ok(Self::encrypted(socket, session.into()))
     }
 
@@ -90,7 +86,7 @@ impl Wire {
     pub fn send_without_waiting(&self, frames: &mut &mut [IoSlice]) -> io::Result<()> {
         let mut socket = Impatient(&self.socket);
         if let Some(tls) = &self.tls {
-            return tls.borrow_mut().send(std::mem::take(frames), &mut socket);
+            return tls.borrow_mut().send(&std::mem::take(frames)[..], &mut socket);
         }
         while !frames.is_empty() {
             let sent = socket.write_vectored(frames)?;
@@ -98,6 +94,18 @@ impl Wire {
         }
         Ok(())
     }
+}
+
+fn shake_hands<S: SideData>(
+    session: &mut ConnectionCommon<S>,
+    mut socket: &TcpStream,
+) -> Result<()> {
+    while session.is_handshaking() {
+        if session.complete_io(&mut socket).map_err(broken)? == (0, 0) {
+            return Err(broken(io::ErrorKind::UnexpectedEof.into()));
+        }
+    }
+    Ok(())
 }
 
 impl Tls {

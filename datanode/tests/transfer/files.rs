@@ -226,7 +226,7 @@ async fn a_fence_on_any_node_stops_the_writer() {
         writer.sync().await.unwrap();
 
         let (node, block) = (cluster.node(fenced), cluster.blocks()[0].block);
-        let fence = FenceReplica { block, recovery_stamp: 2, ..FenceReplica::default() };
+        let fence = FenceReplica { block, recovery_stamp: 2 };
         let held = cluster.client.ask_data_node(&node, fence).await.unwrap().replica.unwrap().block;
         assert_eq!(held.unwrap().length, 1000);
         assert_eq!(writer.heartbeat().await.unwrap_err().kind(), ErrorKind::Fenced);
@@ -246,7 +246,7 @@ async fn a_fence_on_any_node_stops_the_writer() {
 async fn a_fence_refuses_a_pipeline_that_comes_late() {
     let cluster = Cluster::start(3).await;
     let block = Some(Block { id: 1, stamp: 1, length: 0 });
-    let fence = FenceReplica { block, recovery_stamp: 2, ..FenceReplica::default() };
+    let fence = FenceReplica { block, recovery_stamp: 2 };
     assert_eq!(cluster.client.ask_data_node(&cluster.node(2), fence).await.unwrap().replica, None);
     assert_eq!(
         cluster.create(BLOCK).await.heartbeat().await.unwrap_err().kind(),

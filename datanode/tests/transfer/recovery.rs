@@ -11,7 +11,7 @@ const RECOVERY: u64 = 2;
 
 async fn fence(cluster: &Cluster, node: u64) -> Result<Fenced> {
     let block = Some(Block { id: 1, stamp: 1, length: 0 });
-    let fence = FenceReplica { block, recovery_stamp: RECOVERY, ..FenceReplica::default() };
+    let fence = FenceReplica { block, recovery_stamp: RECOVERY };
     cluster.client.ask_data_node(&cluster.node(node), fence).await
 }
 

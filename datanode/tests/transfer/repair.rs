@@ -16,7 +16,7 @@ const BLOCK: Option<Block> = Some(Block { id: 1, stamp: 1, length: LENGTH as u64
 
 async fn copy(cluster: &Cluster, to: u64, sources: &[u64]) -> Result<()> {
     let sources = sources.iter().map(|&id| cluster.node(id)).collect();
-    let copy = CopyReplica { block: BLOCK, sources, ..CopyReplica::default() };
+    let copy = CopyReplica { block: BLOCK, sources };
     cluster.client.ask_data_node(&cluster.node(to), copy).await.map(drop)
 }
 

@@ -93,7 +93,7 @@ impl Outcome {
 }
 
 pub enum Client {
-    Sdk(Sdk),
+    Sdk(Box<Sdk>),
     Java { program: Arc<Java>, lane: u32 },
 }
 

@@ -99,12 +99,12 @@ impl Load {
             let files = [ChangeNames, WriteStreams][node % 2];
             let jobs = [(ChangeRegisters, PATIENT), (ReadRegisters, HASTY), (Insert, HASTY)];
             for (job, patience) in jobs.into_iter().chain([(files, PATIENT)]) {
-                let client = Client::Sdk(Sdk::new(&client.with_timeout(patience)?));
+                let client = Client::Sdk(Box::new(Sdk::new(&client.with_timeout(patience)?)));
                 load.hire(job, &format!("beside node {}", node + 1), client, site, &mut lab.random);
             }
         }
         for job in [ChangeRegisters, Scan, ChangeNames, WriteStreams, ReadStreams] {
-            let client = Client::Sdk(Sdk::new(&lab.observer.with_timeout(PATIENT)?));
+            let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
             load.hire(job, "outside", client, &Handle::current(), &mut lab.random);
         }
         if let Some(class_path) = class_path {
@@ -180,7 +180,7 @@ impl Load {
 }
 
 pub fn observer(lab: &Lab) -> Client {
-    Client::Sdk(Sdk::new(&lab.observer))
+    Client::Sdk(Box::new(Sdk::new(&lab.observer)))
 }
 
 impl Job {

@@ -16,7 +16,7 @@ use basalt_proto::{ErrorKind, Result, bail, error};
 use maud::html;
 use percent_encoding::percent_decode_str;
 
-use self::layout::{Page, Section};
+use self::layout::Page;
 use crate::door::Guest;
 
 /// Nothing comes from outside, and no script or style that is written into a page is obeyed.

@@ -79,7 +79,7 @@ async fn fence(
     // Damage in what a truncation cuts off does not count.
     let block =
         Some(Block { id: open.id, stamp: open.stamp, length: open.truncate_to.unwrap_or(0) });
-    let fence = FenceReplica { block, recovery_stamp, ..FenceReplica::default() };
+    let fence = FenceReplica { block, recovery_stamp };
     let Fenced { replica, doubtful } = match members.serve(node, fence.into()).await {
         Err(damage) if damage.kind() == ErrorKind::Corrupt => return Ok(Holding::Damaged),
         reply => FenceReplica::from_reply(reply?)?,
@@ -108,7 +108,6 @@ async fn seal<'a>(
             sources: if sources.contains(&node.id) { Vec::new() } else { whole.clone() },
             source_stamp: open.stamp,
             rebuild: rebuilt.contains(&node.id),
-            ..SealReplica::default()
         };
         members.serve(node, seal.into())
     };

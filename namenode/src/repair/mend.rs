@@ -84,7 +84,7 @@ impl Repairer {
         sources: Vec<DataNodeInfo>,
     ) -> Result<()> {
         let (target, slot) = (sites.info(to), sites.all[to].slot);
-        let copy = CopyReplica { block: Some(block), sources, ..CopyReplica::default() };
+        let copy = CopyReplica { block: Some(block), sources };
         if let Err(failure) = self.nodes.slow_call(target, block, copy.clone()).await {
             if failure.kind() == ErrorKind::Corrupt {
                 self.nodes.check(block, &copy.sources).await?;

@@ -33,6 +33,10 @@ pub fn audit_refusal(origin: impl std::fmt::Display, cause: &Error) {
 }
 
 /// The faster cipher comes first.
+#[allow(
+    deprecated,
+    reason = "the provider with post-quantum key exchange takes minutes to compile"
+)]
 fn ciphers() -> Arc<CryptoProvider> {
     let mut provider = ring::default_provider();
     provider.cipher_suites.sort_by_key(|it| *it != ring::cipher_suite::TLS13_AES_128_GCM_SHA256);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::iter::Peekable;
 
 use anyhow::{Context, Result};
-use basalt_client::{Client, ErrorKind};
+use basalt_client::ErrorKind;
 use basalt_proto::error;
 use basalt_proto::namenode::{FileStatus, GetAcl, GetXattrs, ImageEntry, Stat};
 use futures::{StreamExt, TryStreamExt, stream};

@@ -69,7 +69,11 @@ impl Gateway {
         let cursor = || Cursor::new(table.scan(scan(range, false, selection)));
         Ok(Some(
             self.scanners
-                .open(|| Scanner { cursor: cursor(), batch: usize::MAX, is_sorted: false })?
+                .open(self.client.user(), || Scanner {
+                    cursor: cursor(),
+                    batch: usize::MAX,
+                    is_sorted: false,
+                })?
                 .into(),
         ))
     }
