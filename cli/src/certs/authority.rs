@@ -8,7 +8,7 @@ use basalt_proto::security::{BLOCK_KEY_TAG, NODE_NAME};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, SigningKey,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SigningKey,
 };
 use ring::{digest, hmac};
 
@@ -52,7 +52,7 @@ impl Terms {
 
 impl Authority {
     pub fn create() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Self { certificate: own_params(&key).self_signed(&key)?.der().to_vec(), key })
     }
 
@@ -109,7 +109,7 @@ impl Authority {
         params.key_usages.push(KeyUsagePurpose::DigitalSignature);
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let certificate = params.signed_by(&key, &Issuer::new(own_params(&self.key), &self.key))?;
         Ok(spell(KEY, key.serialized_der())
             + &spell(CERTIFICATE, certificate.der())

@@ -43,6 +43,7 @@ impl FileSystem {
     }
 
     /// Strikes a data node that does not answer from the cluster. If it starts again, it rejoins.
+    /// For one that has just stopped, this takes up to `namenode.dead_after`.
     pub async fn forget_data_node(&self, node: &str) -> Result<()> {
         self.act_on(node, DrainAction::Forget, DrainOptions::new()).await.map(drop)
     }

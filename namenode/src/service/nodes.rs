@@ -1,10 +1,12 @@
 //! The calls about data nodes and the state of their replicas.
 
+use std::time::Duration;
+
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::{Drain, DrainAction, Health, Reply, Suspect};
 use basalt_proto::rpc::Empty;
 use basalt_proto::{Result, bail, error};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::NameNode;
 use crate::commands::{Forget, SetDrain};
@@ -13,6 +15,7 @@ use crate::records;
 
 /// How many blocks may be verified at callers' requests.
 pub const CHECKS_AT_ONCE: usize = 32;
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 impl NameNode {
     pub(super) async fn health(&self, call: &Call) -> Result<Health> {
@@ -47,6 +50,21 @@ impl NameNode {
         Ok(Empty {})
     }
 
+    /// A node that has just been stopped counts as alive for a while yet.
+    async fn until_dead(&self, node: u64, last_heard: Option<Instant>) -> Result<()> {
+        loop {
+            let sites = self.blocks.data_nodes.lock().sites(Instant::now());
+            match sites.iter().find(|site| site.info.id == node && site.alive) {
+                None => return Ok(()),
+                Some(site) if site.last_heard == last_heard => sleep(LOOK_AGAIN).await,
+                Some(_) => bail!(
+                    InvalidArgument,
+                    "the node still answers, and would join again: stop it first"
+                ),
+            }
+        }
+    }
+
     pub(super) async fn drain(&self, call: &Call, op: Drain) -> Result<Reply> {
         let Drain { node, action, wait_for_writers, allow_fewer } = op;
         call.caller.require_superuser("drain or forget a data node")?;
@@ -60,13 +78,10 @@ impl NameNode {
             .filter(|other| other.info.id != node && other.alive && other.drain.is_none());
         let (others, replication) = (others.count(), self.blocks.config.replication as usize);
         let drain = match action {
-            DrainAction::Forget if site.is_some_and(|site| site.alive) => {
-                bail!(
-                    InvalidArgument,
-                    "the node still answers, and would join again: stop it first"
-                )
+            DrainAction::Forget => {
+                self.until_dead(node, site.and_then(|site| site.last_heard)).await?;
+                return self.journal.edit(call, Forget { node }).await;
             }
-            DrainAction::Forget => return self.journal.edit(call, Forget { node }).await,
             DrainAction::Cancel => None,
             DrainAction::Start if others == 0 => {
                 bail!(InvalidArgument, "no other data node could take its blocks")

@@ -354,7 +354,7 @@ async fn bad_calls_are_refused_by_name() {
         (Create { holder: String::new(), ..good }.into_request(), "holder"),
         (
             RecoverLease { path: "/.basalt/logs/1".into(), ..Default::default() }.into_request(),
-            "only Basalt itself",
+            "no execute access to /.basalt",
         ),
         (RecoverLease { path: "/".into(), ..Default::default() }.into_request(), "is a directory"),
         (rig.full_report(1, &[]).into_request(), "only a data node"),

@@ -225,7 +225,10 @@ async fn impossible_changes_are_refused_by_name() {
 
     let mut command = cluster.command(["admin", "quorum", "remove", &cluster.nodes[0].host]);
     let refused = command.env("BASALT_USER", "somebody").output().await.unwrap();
-    assert_says(&String::from_utf8_lossy(&refused.stderr), "somebody is not a superuser");
+    assert_says(
+        &String::from_utf8_lossy(&refused.stderr),
+        "only a superuser may manage the quorums",
+    );
     assert_voters(&cluster, &[0]).await;
 }
 

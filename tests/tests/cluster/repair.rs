@@ -189,7 +189,7 @@ async fn a_drained_node_loses_nothing_while_files_are_open_on_it() {
     until_replicated(&files, "/lonely", &cluster.nodes, 1).await;
     assert!(files.read("/lonely").await.unwrap() == noise(40 * BLOCK));
 
-    eventually("it is forgotten", async || files.forget_data_node(&drained).await.ok()).await;
+    files.forget_data_node(&drained).await.unwrap();
     cluster.cli(["admin", "drain", "--no-wait", &cluster.nodes[3].host]).await.text();
     let refusal = cluster.cli(["admin", "drain", &cluster.nodes[2].host]).await.error();
     assert!(refusal.contains("only 2 live data nodes would remain"), "{refusal}");

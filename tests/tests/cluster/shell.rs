@@ -213,7 +213,7 @@ async fn schemas_and_versions_come_as_json() {
         "family": "f", "versions": 2, "min_versions": 2, "ttl_ms": 2000,
         "compression": "lz4", "block_size": 16384, "bloom": true,
     });
-    let table = json!({"table": "t", "enabled": true, "durability": "sync", "families": [family]});
+    let table = json!({"table": "t", "enabled": true, "durability": "sync", "families": [family], "grants": {}});
     assert_eq!(
         [shell.json("table list").await, shell.json("table describe t").await],
         [[table.clone()], [table]]
