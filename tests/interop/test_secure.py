@@ -50,7 +50,9 @@ def test_prometheus_reads_the_metrics_with_a_token(secure):
 
 def test_hadoop_passes_block_tokens_along(secure, tmp_path):
     (tmp_path / "data").write_bytes(DATA)
-    with java_client(f"fs.defaultFS={secure.uri}", env=os.environ | {"HADOOP_USER_NAME": "alice"}) as java:
+    with java_client(
+        f"fs.defaultFS={secure.uri}", env=os.environ | {"HADOOP_USER_NAME": "alice"}
+    ) as java:
         for line in [
             f"-D dfs.blocksize=1m -put {tmp_path}/data /user/alice/java",
             f"-appendToFile {tmp_path}/data /user/alice/java",
@@ -68,7 +70,10 @@ def test_hbase_rpc_and_thrift_have_the_rights_of_their_users(secure):
     secure.cli("put", "guarded", "r", "f:q=v")
     by_rpc = Client({"hbase.zookeeper.quorum": secure.host}).get_table(None, b"guarded")
     by_thrift = happybase.Connection(secure.host).table("guarded")
-    for read in (lambda: by_rpc.get(Get(b"r")).get(b"f", b"q"), lambda: by_thrift.row(b"r")[b"f:q"]):
+    for read in (
+        lambda: by_rpc.get(Get(b"r")).get(b"f", b"q"),
+        lambda: by_thrift.row(b"r")[b"f:q"],
+    ):
         with pytest.raises(Exception, match="needs read on table guarded") as refusal:
             read()
         user = str(refusal.value).split("permission denied: ")[1].split()[0].strip('\\"')

@@ -133,7 +133,13 @@ class Basalt(Endpoint):
         directory.rmdir()
 
     def _command(self, *args: str | Path) -> list[str | Path]:
-        return [self._binary, "--cluster", ",".join(self.hosts), *self._certificate("users/admin"), *args]
+        return [
+            self._binary,
+            "--cluster",
+            ",".join(self.hosts),
+            *self._certificate("users/admin"),
+            *args,
+        ]
 
     def _certificate(self, name: str) -> list[str]:
         return ["--cert", f"{self.certs}/{name}.pem"] if self.certs else []
@@ -156,7 +162,9 @@ def address_block() -> Iterator[str]:
 
 
 @contextmanager
-def basalt(directory: Path, size: int, settings: tuple[str, ...], roles: Roles, secure: bool = False) -> Iterator[Basalt]:
+def basalt(
+    directory: Path, size: int, settings: tuple[str, ...], roles: Roles, secure: bool = False
+) -> Iterator[Basalt]:
     with address_block() as prefix:
         cluster = Basalt(directory, [f"{prefix}.{n + 1}" for n in range(size)], settings, roles)
         try:
