@@ -78,6 +78,8 @@ def test_hbase_rpc_and_thrift_have_the_rights_of_their_users(secure):
             read()
         user = str(refusal.value).split("permission denied: ")[1].split()[0].strip('\\"')
         secure.cli("table", "grant", "guarded", user, "read")
+        # The region reopens. The shell waits for that, as Java's client does and hbasedriver does not.
+        secure.cli("get", "guarded", "r")
         assert read() == b"v"
 
 

@@ -15,7 +15,7 @@ mod walk;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use basalt_client::{
@@ -244,6 +244,13 @@ pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
             let options =
                 mode.into_iter().fold(MkdirOptions::new().parents(parents), MkdirOptions::mode);
             for path in paths {
+                // As with mkdir(1), the mode is not the parents'.
+                let parent = Path::new(&path).parent().and_then(|it| it.to_str());
+                if let Some(parent) =
+                    parent.filter(|it| parents && mode.is_some() && !it.is_empty())
+                {
+                    fs.mkdir(parent).await?;
+                }
                 fs.mkdir_with(&path, options).await?;
             }
         }

@@ -105,8 +105,9 @@ async fn modes_owners_times_and_replication_change_through_trees() {
         assert!(described.contains(line), "{described}");
     }
     assert!(shell.ok("stat /d/new").await.contains("owner        ann"));
-    shell.ok("mkdir -m 700 /private").await;
-    assert!(shell.ok("stat /private").await.contains("drwx------ (700)"));
+    shell.ok("mkdir -p -m 700 /shared/private/").await;
+    assert!(shell.ok("stat /shared/private").await.contains("drwx------ (700)"));
+    assert!(shell.ok("stat /shared").await.contains("drwxr-xr-x (755)"));
 
     shell.fails("chmod 4755 /d", "up to 1777").await;
     shell.fails("chown : /d", "an owner, a group or both").await;
