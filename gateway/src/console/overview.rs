@@ -48,7 +48,7 @@ fn facts(overview: &Overview) -> Markup {
         (fact("Stored", ByteSize(used), format_args!("in all replicas, with {} free", ByteSize(free))))
         @match status.blocks {
             Some(it) => (fact("Blocks under repair", it.short,
-                format_args!("of {}; {} damaged, {} missing", it.total, it.damaged, it.missing))),
+                format_args!("{} damaged, {} missing", it.damaged, it.missing))),
             None => (fact("Blocks under repair", "–", "not counted yet")),
         }
         (fact("Tables", status.tables, format_args!("in {}{balancer}", counted(status.regions, "region"))))
