@@ -1,8 +1,13 @@
-//! Where tables keep their files.
+//! The names and limits of the namespace, and where tables keep their files in it.
 
 use std::time::Duration;
 
 use crate::table::FileId;
+
+pub const MAX_NAME_BYTES: usize = 255;
+pub const MAX_BLOCKS_PER_FILE: u32 = 100_000;
+/// Followed by an id, this names a file or directory wherever it is.
+pub const BY_ID: &str = "/.reserved/.inodes/";
 
 /// The root of Basalt's own files. Listing `/` does not show it, and only [`SYSTEM_PRINCIPAL`] may
 /// change anything in it, so that no clean-up of user files can take tables with it.
@@ -24,6 +29,10 @@ pub const RESTORE_DIR: &str = "/.basalt-restore";
 /// How long an acknowledged log write lets a region server answer reads, and so how long a new
 /// owner waits after fencing it.
 pub const READ_LEASE: Duration = Duration::from_millis(750);
+
+pub fn path_by_id(id: u64) -> String {
+    format!("{BY_ID}{id}")
+}
 
 pub fn log_dir(server: u64) -> String {
     format!("{LOG_DIR}/{server}")

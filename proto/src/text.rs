@@ -3,6 +3,14 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
+pub struct Hex<'a>(pub &'a [u8]);
+
+impl Display for Hex<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
 /// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
 pub struct Plain<'a>(pub &'a [u8]);
 

@@ -45,7 +45,7 @@ impl RegionName {
     }
 
     pub fn encoded(&self) -> String {
-        Md5::digest(self.stem()).iter().map(|byte| format!("{byte:02x}")).collect()
+        crate::text::Hex(&Md5::digest(self.stem())).to_string()
     }
 
     pub fn full(&self) -> Bytes {

@@ -21,6 +21,25 @@ fn chunks(shelf: &str) -> Vec<PathBuf> {
     files.into_iter().map(|file| file.unwrap().into_path()).collect()
 }
 
+/// Runs `meanwhile` while a command waits to read the only chunk on a shelf.
+async fn holding_up_a_read<T>(
+    shelf: &str,
+    command: impl Future<Output = T>,
+    meanwhile: impl Future<Output = ()>,
+) -> T {
+    let [chunk] = <[_; 1]>::try_from(chunks(shelf)).unwrap();
+    let aside = Path::new(shelf).with_extension("aside");
+    std::fs::rename(&chunk, &aside).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &chunk, rustix::fs::Mode::RWXU).unwrap();
+    let hold = async {
+        let mut pipe = tokio::fs::File::create(&chunk).await.unwrap().into_std().await;
+        std::fs::rename(&aside, &chunk).unwrap();
+        meanwhile.await;
+        std::io::copy(&mut std::fs::File::open(&chunk).unwrap(), &mut pipe).unwrap();
+    };
+    tokio::join!(command, hold).0
+}
+
 async fn secure() -> Cluster {
     let mut cluster = Cluster::plan(1, &[]).secured();
     cluster.start_all().await;
@@ -206,9 +225,35 @@ async fn a_damaged_backup_is_refused_by_name_and_the_next_run_mends_it() {
     source.ok(&format!("backup {shelf}")).await;
     target.ok(&format!("restore {shelf} --number 1")).await;
     assert_eq!(target.ok("fs cat /precious").await, "irreplaceable");
-    source.fails(&format!("backup {}", source.nodes[0].dir.display()), "in use").await;
+    source.fails(&format!("backup {}", source.nodes[0].dir.display()), "is not empty").await;
     source.fails("backup .", "is not empty").await;
     target.fails("restore .", "holds no backups").await;
+}
+
+#[tokio::test]
+async fn a_log_that_is_rotated_during_a_backup_is_in_it_and_a_restore_adopts_no_strangers_file() {
+    let (source, target) = tokio::join!(Cluster::start(1), Cluster::start(1));
+    let (files, shelf) = (source.client().await.files(), shelf(&source));
+    let (back_up, restore) = (format!("backup {shelf}"), format!("restore {shelf}"));
+    files.write("/first", "ours").await.unwrap();
+    source.ok(&back_up).await;
+    let intrude = async { target.client().await.files().write("/first", "mine").await.unwrap() };
+    holding_up_a_read(&shelf, target.fails(&restore, "only into an empty cluster"), intrude).await;
+    target.ok("fs rm /first").await;
+
+    // More than are copied at once, so that the log has to wait too.
+    for number in 0..40 {
+        files.mkdir(&format!("/in-between-{number}")).await.unwrap();
+    }
+    files.write("/log", "lines").await.unwrap();
+    let rotate = async {
+        source.fails(&back_up, "in use").await;
+        files.write("/log.1", "lines").await.unwrap();
+        files.truncate("/log", 0).await.unwrap();
+    };
+    holding_up_a_read(&shelf, source.ok(&back_up), rotate).await;
+    target.ok(&restore).await;
+    assert_eq!(target.ok("fs cat /first /log /log.1").await, "ourslines");
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use basalt_client::FileReader;
+use basalt_proto::text::Hex;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
@@ -101,6 +102,8 @@ impl Chunks {
         let write = || {
             let mut draft = NamedTempFile::new_in(&self.drafts)?;
             draft.write_all(bytes)?;
+            // On a network file system, only this tells of a failed write.
+            draft.as_file().sync_data()?;
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             anyhow::Ok(draft.persist(&path)?)
         };
@@ -112,7 +115,7 @@ impl Chunks {
     }
 
     fn path(&self, chunk: &Chunk) -> PathBuf {
-        let name: String = chunk.sha256.iter().map(|byte| format!("{byte:02x}")).collect();
+        let name = Hex(&chunk.sha256).to_string();
         self.dir.join(name.get(..2).unwrap_or_default()).join(name)
     }
 }

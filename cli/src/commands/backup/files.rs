@@ -7,19 +7,17 @@ use std::iter::Peekable;
 use anyhow::{Context, Result};
 use basalt_client::ErrorKind;
 use basalt_proto::error;
+use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::{FileStatus, GetAcl, GetXattrs, ImageEntry, Stat};
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
 
-use super::FILES_AT_ONCE;
 use super::manifest::{Chunk, Entry, Item, Manifest};
 use super::run::{Run, unless};
+use super::{FILES_AT_ONCE, ROUNDS};
 use crate::commands::image;
 use crate::commands::records::{Reader, Writer};
 
-/// A file that goes before it is read may have been replaced by others that the image lacks, as when a
-/// job rewrites a directory. So the backup is then brought up to date from a new image.
-const ROUNDS: usize = 3;
 /// At a file that is cut or rewritten while it is read.
 const ATTEMPTS: usize = 5;
 
@@ -87,8 +85,11 @@ impl Round<'_> {
     async fn copy_or_successor(&self, mut entry: ImageEntry) -> Result<Entry> {
         for _ in 0..ATTEMPTS {
             let status = entry.status.get_or_insert_default();
-            match self.read(&by_id(status.id)).await? {
+            match self.read(&path_by_id(status.id)).await? {
                 Reading::Whole(read, chunks) => {
+                    if changes(&read) != changes(status) {
+                        self.has_missed.set(true);
+                    }
                     let FileStatus { length, version, is_open, modified_ms, changed_ms, .. } =
                         *read;
                     *status = FileStatus {
@@ -127,8 +128,6 @@ impl Round<'_> {
             Err(cause) => (None, Err(cause.into())),
         };
         let now = unless(ErrorKind::NotFound, client.ask(Stat { path: path.into() }).await)?;
-        // Appends leave what has been read as it was.
-        let changes = |status: &FileStatus| (status.cuts, status.rewrites);
         Ok(match (before, now, copied) {
             (Some(before), Some(now), _) if changes(&before) != changes(&now) => Reading::Changed,
             (before, _, Ok(chunks)) => Reading::Whole(before.unwrap_or_default().into(), chunks),
@@ -172,8 +171,9 @@ enum Reading {
     Unreadable(anyhow::Error),
 }
 
-fn by_id(id: u64) -> String {
-    format!("/.reserved/.inodes/{id}")
+/// Appends are left out, since they leave what has been read as it was.
+fn changes(status: &FileStatus) -> impl PartialEq + use<> {
+    (status.cuts, status.rewrites)
 }
 
 /// The chunks of `entry` in the previous manifest, which is in the same order, if they are still right.

@@ -1,4 +1,4 @@
-//! What one backup holds: namespaces, store files and tables, and then files in the order of an image.
+//! What one backup holds: store files, namespaces and tables, and then files in the order of an image.
 
 use std::fmt;
 
@@ -101,7 +101,7 @@ pub struct Totals {
     tables: u64,
     snapshots: u64,
     pub unreadable: u64,
-    vanished: u64,
+    pub vanished: u64,
     bytes: u64,
 }
 

@@ -25,6 +25,9 @@ use super::output::{Output, note};
 use super::text::counted;
 
 const FILES_AT_ONCE: usize = 16;
+/// What is deleted or cut before it is read may live on under a name that was not listed, as when a
+/// job rewrites a directory or a log is rotated. So the listing is then made again.
+const ROUNDS: usize = 3;
 
 #[derive(Args)]
 pub struct BackupArgs {
@@ -78,7 +81,9 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
         Some(_) if totals.unreadable > 0 => {
             note("no backup has been deleted, since older ones may have what this one lacks")
         }
-        Some(keep) => shelf.prune(client.cluster(), keep)?,
+        // What took the place of files that vanished is not in this one, but they are in the last.
+        Some(keep) if totals.vanished > 0 => shelf.prune(client.cluster(), keep.get().max(2))?,
+        Some(keep) => shelf.prune(client.cluster(), keep.get())?,
         None => {}
     }
     Ok(told?)

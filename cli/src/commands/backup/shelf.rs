@@ -1,8 +1,7 @@
 //! A directory of backups, which share their chunks.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::num::NonZeroUsize;
+use std::fs::{self, DirBuilder, DirEntry, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -18,10 +17,12 @@ const MANIFESTS: &str = "manifests";
 const CHUNKS: &str = "chunks";
 /// Emptied by each run.
 const DRAFTS: &str = "drafts";
+/// A file, since NFS does not share a directory's lock between machines.
+const LOCK: &str = "lock";
 
 pub struct Shelf {
     dir: PathBuf,
-    locked: File,
+    _lock: Option<File>,
     /// Tells its runs from those into other directories, on any machine.
     id: u64,
 }
@@ -30,20 +31,23 @@ impl Shelf {
     /// It writes nothing, and others may read too.
     pub fn open(dir: &Path) -> Result<Self> {
         ensure!(dir.join(MANIFESTS).is_dir(), "{} holds no backups", dir.display());
-        Self::lock(dir, File::try_lock_shared)
+        // A copy of the directory may lack it, and be on a disk that cannot be written.
+        let lock = dir.join(LOCK).exists().then(|| File::open(dir.join(LOCK))).transpose()?;
+        Self::lock(dir, lock, File::try_lock_shared)
     }
 
     pub fn open_to_add(dir: &Path) -> Result<Self> {
         let unwritable = || format!("cannot write {}", dir.display());
         DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(unwritable)?;
-        let shelf = Self::lock(dir, File::try_lock)?;
-        let is_empty =
-            fs::read_dir(dir)?.all(|entry| entry.is_ok_and(|it| it.file_name() == "lost+found"));
+        let is_harmless = |it: DirEntry| it.file_name() == "lost+found" || it.file_name() == LOCK;
+        let is_empty = fs::read_dir(dir)?.all(|entry| entry.is_ok_and(is_harmless));
         ensure!(
             is_empty || dir.join(MANIFESTS).is_dir(),
             "{} holds no backups, and is not empty",
             dir.display()
         );
+        let lock = File::options().create(true).append(true).open(dir.join(LOCK));
+        let shelf = Self::lock(dir, Some(lock.with_context(unwritable)?), File::try_lock)?;
         if dir.join(DRAFTS).exists() {
             fs::remove_dir_all(dir.join(DRAFTS)).with_context(unwritable)?;
         }
@@ -57,9 +61,12 @@ impl Shelf {
         Ok(shelf)
     }
 
-    fn lock(dir: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Self> {
-        let locked = File::open(dir).with_context(|| format!("cannot read {}", dir.display()))?;
-        match lock(&locked) {
+    fn lock(
+        dir: &Path,
+        file: Option<File>,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Self> {
+        match file.iter().try_for_each(lock) {
             Err(TryLockError::WouldBlock) => {
                 bail!("{} is in use by another backup or restore", dir.display())
             }
@@ -68,9 +75,9 @@ impl Shelf {
         let place = (
             rustix::system::uname().nodename().to_owned(),
             dir.canonicalize()?,
-            locked.metadata()?.ino(),
+            dir.metadata()?.ino(),
         );
-        Ok(Self { dir: dir.to_owned(), locked, id: xxh3_64(format!("{place:?}").as_bytes()) })
+        Ok(Self { dir: dir.to_owned(), _lock: file, id: xxh3_64(format!("{place:?}").as_bytes()) })
     }
 
     pub fn snapshot_prefix(&self) -> String {
@@ -120,7 +127,7 @@ impl Shelf {
     pub fn commit(&self, manifest: NamedTempFile) -> Result<u64> {
         let number = self.numbers()?.last().map_or(1, |last| last + 1);
         let commit = || {
-            rustix::fs::syncfs(&self.locked)?;
+            rustix::fs::syncfs(File::open(&self.dir)?)?;
             manifest.as_file().sync_all()?;
             manifest.persist(self.manifest(number))?;
             File::open(self.dir.join(MANIFESTS))?.sync_all()
@@ -130,14 +137,14 @@ impl Shelf {
 
     /// The backups of other clusters stay, since those may be all that is left of them. It deletes
     /// nothing unless it can read every manifest.
-    pub fn prune(&self, cluster: u64, keep: NonZeroUsize) -> Result<()> {
+    pub fn prune(&self, cluster: u64, keep: usize) -> Result<()> {
         let (mut own, mut kept, mut needed) = (Vec::new(), Vec::new(), HashSet::new());
         for number in self.numbers()? {
             let is_own =
                 self.read(number).context("no backup has been deleted")?.head.cluster == cluster;
             if is_own { &mut own } else { &mut kept }.push(number);
         }
-        let (old, latest) = own.split_at(own.len().saturating_sub(keep.get()));
+        let (old, latest) = own.split_at(own.len().saturating_sub(keep));
         for &number in kept.iter().chain(latest) {
             for entry in self.read(number)? {
                 needed.extend(entry?.into_parts()?.1.iter().map(Chunks::short_name));

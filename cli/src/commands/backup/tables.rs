@@ -1,17 +1,17 @@
 //! Backing tables up: a snapshot of each, and then copies of its store files, which never change.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use basalt_client::{Client, ErrorKind, Schema};
+use basalt_client::{Client, ErrorKind, Schema, Snapshot};
 use basalt_proto::layout::store_file;
 use basalt_proto::master::{DescribeNamespace, Export, ExportSnapshot};
 use basalt_proto::table::{FileId, FileRef};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::FILES_AT_ONCE;
 use super::manifest::{Chunk, Entry, Item, Manifest, StoreFile};
 use super::run::{Run, unless};
+use super::{FILES_AT_ONCE, ROUNDS};
 
 /// Of the snapshots that backups and restores make for their own use.
 pub const SNAPSHOT_PREFIX: &str = "basalt-backup-";
@@ -20,19 +20,12 @@ const TABLES_AT_ONCE: usize = 4;
 /// Gives the part of a manifest that comes before the files.
 pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry>> {
     let (client, prefix) = (run.client, &run.shelf.snapshot_prefix());
-    let Some(tables) = unless(ErrorKind::Unsupported, client.list_tables().await)? else {
+    if unless(ErrorKind::Unsupported, client.list_namespaces().await)?.is_none() {
         return Ok(Vec::new());
-    };
+    }
     let mut stock = Stock::after(run, previous)?;
     drop_snapshots(client, prefix).await?;
-    let take = async |(number, table): (usize, &Schema)| {
-        unless(
-            ErrorKind::TableNotFound,
-            client.table(table.name()).snapshot(&format!("{prefix}{number}")).await,
-        )
-    };
-    let taken = stream::iter(tables.iter().enumerate()).map(take).buffered(TABLES_AT_ONCE);
-    let taken: Vec<_> = taken.collect().await;
+    let taken = take_snapshots(client, prefix).await?;
 
     let mut entries = Vec::new();
     for name in client.list_namespaces().await? {
@@ -40,8 +33,7 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
             unless(ErrorKind::NamespaceNotFound, client.ask(DescribeNamespace { name }).await)?;
         entries.extend(namespace.map(|it| Entry::of(Item::Namespace(it), Vec::new())));
     }
-    for (table, taken) in tables.iter().zip(taken) {
-        let Some(snapshot) = taken.transpose() else { continue };
+    for (table, snapshot) in taken {
         let copy = async {
             let name = snapshot?.name().to_owned();
             let export = client.ask(ExportSnapshot { name: name.clone() }).await?;
@@ -49,7 +41,7 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
             client.drop_snapshot(&name).await?;
             Ok(Entry::of(Item::Table(export), Vec::new()))
         };
-        entries.push(or_left_out(run, format!("table {}", table.name()), copy.await)?);
+        entries.push(or_left_out(run, format!("table {table}"), copy.await)?);
     }
     let snapshots = client.list_snapshots().await?;
     for name in snapshots.iter().map(|it| it.name()).filter(|it| !it.starts_with(SNAPSHOT_PREFIX)) {
@@ -68,6 +60,30 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
         }
     }
     Ok(stock.copied.into_values().chain(entries).collect())
+}
+
+/// By table. A table is renamed by cloning and dropping it, so when one has gone, others may have come.
+async fn take_snapshots(
+    client: &Client,
+    prefix: &str,
+) -> Result<BTreeMap<String, basalt_client::Result<Snapshot>>> {
+    let mut taken = BTreeMap::new();
+    for round in 0..ROUNDS {
+        let take = async |(number, table): (usize, Schema)| {
+            let name = format!("{prefix}{round}-{number}");
+            (table.name().to_owned(), client.table(table.name()).snapshot(&name).await)
+        };
+        let mut tables = client.list_tables().await?;
+        tables.retain(|table| !taken.contains_key(table.name()));
+        let expected = taken.len() + tables.len();
+        let takes = stream::iter(tables.into_iter().enumerate()).map(take).buffered(TABLES_AT_ONCE);
+        taken.extend(takes.collect::<Vec<_>>().await);
+        taken.retain(|_, it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::TableNotFound));
+        if taken.len() == expected {
+            break;
+        }
+    }
+    Ok(taken)
 }
 
 fn or_left_out(run: &Run, what: String, copy: Result<Entry>) -> Result<Entry> {

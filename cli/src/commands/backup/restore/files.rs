@@ -25,7 +25,8 @@ impl Restore<'_> {
                 CreateOptions::new().replication(status.replication).block_size(status.block_size);
             match unless(ErrorKind::NotFound, files.stat(path).await)? {
                 Some(found) => {
-                    let is_ours = !found.is_dir()
+                    let is_ours = self.is_resumed
+                        && !found.is_dir()
                         && found.len() == status.length
                         && found.link_target().unwrap_or("") == status.link;
                     ensure!(is_ours, "someone else has put something there");

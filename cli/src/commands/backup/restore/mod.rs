@@ -21,6 +21,7 @@ struct Restore<'a> {
     number: u64,
     /// Named for the backup.
     staging: String,
+    is_resumed: bool,
     progress: ProgressBar,
 }
 
@@ -29,12 +30,15 @@ pub async fn run(client: &Client, shelf: &Shelf, number: u64) -> Result<()> {
     let manifest = shelf.read(number).with_context(damaged)?;
     let staging = format!("{RESTORE_DIR}/{:016x}-{}", manifest.head.cluster, manifest.head.time_ms);
     let files = client.files();
-    if unless(ErrorKind::NotFound, files.stat(&staging).await)?.is_none() {
-        check_empty(client).await?;
-    }
+    let is_resumed = unless(ErrorKind::NotFound, files.stat(&staging).await)?.is_some();
+    let check_target = async || if is_resumed { Ok(()) } else { check_empty(client).await };
+    check_target().await?;
     shelf.chunks().verify(manifest, &mut Default::default()).await.with_context(damaged)?;
+    // That may have taken hours.
+    check_target().await?;
 
-    let restore = Restore { client, shelf, number, staging, progress: progress_in_bytes(None) };
+    let progress = progress_in_bytes(None);
+    let restore = Restore { client, shelf, number, staging, is_resumed, progress };
     restore.check_rights().await?;
     files.mkdir_with(&restore.staging, MkdirOptions::new().parents(true).mode(0o700)).await?;
     let steps = async {
