@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::time::{Duration, SystemTime};
 
 use basalt_client::{FileStatus, FileSystem, XattrWrite};
+use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{AttrResponse, EntryResponse, Result, SetAttr};
 use fuser::{
     Errno, FileAttr, FileHandle, FileType, Generation, INodeNo, Mode, TimeOrNow, XattrFlags,
@@ -11,7 +12,7 @@ use fuser::{
 
 use crate::cache::Edition;
 use crate::errno::OrErrno;
-use crate::volume::{Volume, path_of};
+use crate::volume::Volume;
 
 /// Programs size their buffers by this.
 const PREFERRED_IO_BYTES: u32 = 1 << 20;
@@ -66,7 +67,7 @@ impl Volume {
         let status = files.stat(path).await?;
         let is_ours = self.open_file(status.id()).is_some_and(|file| file.view().unsaved.is_some());
         if status.is_open() && !is_ours {
-            let by_id = path_of(status.id());
+            let by_id = path_by_id(status.id());
             if let Ok(Ok(reader)) = tokio::time::timeout(LENGTH_PATIENCE, files.open(&by_id)).await
             {
                 return Ok(reader.status());

@@ -82,7 +82,10 @@ impl Mount {
     pub async fn serve_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let ended = tokio::select! {
             ended = &mut self.session => ended,
-            () = stop => spawn_blocking(move || self.unmounter.unmount()).await,
+            () = stop => {
+                self.volume.collect_pages().await;
+                spawn_blocking(move || self.unmounter.unmount()).await
+            }
         };
         self.volume.close_all().await?;
         Ok(ended.map_err(std::io::Error::from)??)

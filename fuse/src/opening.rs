@@ -1,15 +1,17 @@
 //! Opening and closing files.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileStatus, FileSystem};
+use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{OpenResponse, RequestContext, Result};
 use fuser::{Errno, FileHandle, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
 
 use crate::errno::OrErrno;
 use crate::file::{OpenFile, Opener};
 use crate::read_ahead::ReadAhead;
-use crate::volume::{Volume, path_of};
+use crate::volume::Volume;
 
 /// One `open` of a file.
 pub struct Descriptor {
@@ -43,7 +45,7 @@ impl Volume {
     ) -> Result<OpenResponse> {
         let (user, files) = (self.user(caller)?, &self.files(caller)?);
         let (id, mode) = (self.id(inode), flags.acc_mode());
-        let (path, writes) = (&path_of(id), mode != OpenAccMode::O_RDONLY);
+        let (path, writes) = (&path_by_id(id), mode != OpenAccMode::O_RDONLY);
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
             // As through /proc/self/fd. The name node can no longer check rights.
             Some(view) if view.is_unlinked => {
@@ -89,7 +91,8 @@ impl Volume {
         let descriptor = self.descriptors.remove(handle)?;
         let saved = if descriptor.writes { descriptor.file.save().await } else { Ok(()) };
         self.let_go(&descriptor.file).await;
-        saved
+        // The kernel tells no program of this failure.
+        saved.inspect_err(|_| self.has_lost_unheard.store(true, Relaxed))
     }
 
     pub async fn resize(
@@ -118,6 +121,14 @@ impl Volume {
         outcome
     }
 
+    /// Has the kernel hand over what has been written to mappings.
+    pub async fn collect_pages(&self) {
+        let open: Vec<_> = self.open_files.lock().keys().copied().collect();
+        for file in open {
+            let _ = self.cache.discard(file).await;
+        }
+    }
+
     /// For a mount that is ending.
     pub async fn close_all(&self) -> basalt_client::Result<()> {
         *self.has_ended.write().await = true;
@@ -125,6 +136,9 @@ impl Volume {
         let close = async |file: &Arc<OpenFile>| (file.save().await, file.close().await).0;
         let outcomes = futures::future::join_all(open.iter().map(close)).await;
         match outcomes.iter().filter(|outcome| outcome.is_err()).count() {
+            0 if self.has_lost_unheard.load(Relaxed) => {
+                Err(Error::new(ErrorKind::Io, "what was written to a mapped file was not saved"))
+            }
             0 => Ok(()),
             lost => {
                 let message = format!("what was written to {lost} of the open files was not saved");

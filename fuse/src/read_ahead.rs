@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use basalt_client::{FileReader, Result};
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Mutex;
+use futures::StreamExt;
+use tokio::sync::{Mutex, mpsc};
 
 /// The kernel has several reads under way, and they may get here out of order by this much.
 const DISORDER_BYTES: u64 = 2 << 20;
+const PIECES_AHEAD: usize = 2;
 
 #[derive(Default)]
 pub struct ReadAhead(Mutex<State>);
@@ -25,7 +25,7 @@ struct State {
 
 struct Run {
     reader: Arc<FileReader>,
-    stream: BoxStream<'static, Result<Bytes>>,
+    stream: mpsc::Receiver<Result<Bytes>>,
     /// The latest that the stream gave, each with its offset.
     pieces: VecDeque<(u64, Bytes)>,
     end: u64,
@@ -56,7 +56,16 @@ impl ReadAhead {
 
 impl Run {
     fn start(reader: Arc<FileReader>, offset: u64) -> Self {
-        let stream = reader.stream(offset..u64::MAX).boxed();
+        let (mut pieces, (sender, stream)) =
+            (reader.stream(offset..u64::MAX), mpsc::channel(PIECES_AHEAD));
+        // One core receives and verifies while another copies to the kernel.
+        tokio::spawn(async move {
+            while let Ok(place) = sender.reserve().await
+                && let Some(piece) = pieces.next().await
+            {
+                place.send(piece);
+            }
+        });
         Self { reader, stream, pieces: VecDeque::new(), end: offset }
     }
 
@@ -71,7 +80,7 @@ impl Run {
         };
         while self.pieces.pop_front_if(is_spent).is_some() {}
         while self.end < range.end
-            && let Some(piece) = self.stream.try_next().await?
+            && let Some(piece) = self.stream.recv().await.transpose()?
         {
             let start = self.end;
             self.end += piece.len() as u64;

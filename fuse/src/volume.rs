@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use basalt_client::{Client, FileSystem};
+use basalt_proto::layout::{MAX_NAME_BYTES, path_by_id};
 use fuser::asynchronous::{RequestContext, Result, StatfsResponse};
 use fuser::{Errno, INodeNo};
 use parking_lot::Mutex;
@@ -20,7 +21,6 @@ use crate::listing::Listing;
 use crate::opening::Descriptor;
 use crate::users::Accounts;
 
-pub const MAX_NAME_BYTES: usize = 255;
 const BLOCK_BYTES: u32 = 4096;
 
 pub struct Volume {
@@ -37,6 +37,7 @@ pub struct Volume {
     /// Counts the changes to names and attributes that this mount has made.
     changes: AtomicU64,
     pub has_ended: RwLock<bool>,
+    pub has_lost_unheard: AtomicBool,
 }
 
 impl Volume {
@@ -53,6 +54,7 @@ impl Volume {
             listings: Handles::new(),
             changes: AtomicU64::new(0),
             has_ended: RwLock::new(false),
+            has_lost_unheard: AtomicBool::new(false),
         }
     }
 
@@ -79,7 +81,7 @@ impl Volume {
     }
 
     pub fn path(&self, inode: INodeNo) -> String {
-        path_of(self.id(inode))
+        path_by_id(self.id(inode))
     }
 
     pub fn entry_path(&self, parent: INodeNo, name: &OsStr) -> Result<String> {
@@ -114,8 +116,4 @@ impl Volume {
         room.bavail = blocks(space.available);
         Ok(room)
     }
-}
-
-pub fn path_of(id: u64) -> String {
-    format!("/.reserved/.inodes/{id}")
 }

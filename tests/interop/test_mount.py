@@ -1,8 +1,10 @@
 """Ordinary tools on the mount. A second mount checks what they leave, so that no cache can."""
 
+import mmap
 import os
 import random
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -100,3 +102,16 @@ def test_a_deleted_file_is_not_opened_again_by_a_stranger(cluster, home):
                 cat, stdin=file, user="nobody", capture_output=True, check=False
             )
             assert stranger.stdout == b"" and b"Permission denied" in stranger.stderr
+
+
+def test_what_is_written_to_a_mapping_is_saved_when_the_mount_is_stopped(cluster, home):
+    with cluster.mounted(home) as mount:
+        (mount / "mapped").write_text("before")
+        descriptor = os.open(mount / "mapped", os.O_RDWR)
+        mapping = mmap.mmap(descriptor, 0)
+        mapping[:] = b"after!"
+    with suppress(OSError):
+        mapping.close()
+    with suppress(OSError):
+        os.close(descriptor)
+    assert cluster.cli("fs", "cat", f"{home}/mapped") == b"after!"

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use basalt_client::internal::Kept;
 use basalt_client::{FileReader, FileStatus, FileSystem, FileWriter};
+use basalt_proto::layout::path_by_id;
 use bytes::Bytes;
 use fuser::Errno;
 use fuser::asynchronous::Result;
@@ -22,7 +23,6 @@ use self::stage::Stage;
 use crate::cache::{Edition, KernelCache};
 use crate::errno::OrErrno;
 use crate::read_ahead::ReadAhead;
-use crate::volume::path_of;
 
 pub struct OpenFile {
     pub id: u64,
@@ -155,6 +155,8 @@ impl OpenFile {
             Some(_) => None,
             None => self.reader(&mut state, &self.files, u64::MAX).await.ok(),
         };
+        // An older one would end too soon, and nothing could replace it later.
+        state.reader.take_if(|_| reader.is_none());
         let keep = reader.is_some_and(|reader| !reader.is_empty());
         state.kept = files.unlink(path, replacement, self.id, keep).await.or_errno()?;
         self.view.lock().is_unlinked = true;
@@ -199,7 +201,7 @@ impl OpenFile {
             let flushed = writer.flush().await;
             self.unless_lost(state, flushed)?;
         }
-        let reader = Arc::new(files.open(&path_of(self.id)).await.or_stale()?);
+        let reader = Arc::new(files.open(&path_by_id(self.id)).await.or_stale()?);
         let status = reader.status();
         self.learn(&status);
         state.reader = Some((Edition::of(&status), reader.clone()));

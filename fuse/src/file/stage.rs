@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use basalt_client::{Error, ErrorKind, FileReader, FileStatus, FileSystem, FileWriter, Result};
+use basalt_proto::layout::path_by_id;
 use bytes::Bytes;
 use futures::TryStreamExt;
 
 use crate::cache::Edition;
-use crate::volume::path_of;
 
 const UPLOAD_PIECE_BYTES: u32 = 1 << 20;
 
@@ -65,7 +65,7 @@ impl Stage {
     /// Makes the cluster's file like the copy, unless another writer has changed it.
     pub async fn publish(&mut self) -> Result<()> {
         let Some((changed_from, files)) = &self.changed else { return Ok(()) };
-        let path = &path_of(self.base.id());
+        let path = &path_by_id(self.base.id());
         let has_only_grown = (1..=*changed_from).contains(&self.base.len());
         let mut writer = match has_only_grown {
             true => self.append(files, path).await?,

@@ -3,16 +3,13 @@
 use std::time::SystemTime;
 
 use basalt_client::{FileStatus, FileWriter};
+use basalt_proto::layout::{MAX_BLOCKS_PER_FILE, path_by_id};
 use bytes::Bytes;
 use fuser::Errno;
 use fuser::asynchronous::Result;
 
 use super::{OpenFile, Opener, Stage, State, Unsaved};
 use crate::errno::OrErrno;
-use crate::volume::path_of;
-
-/// The name node's limit.
-const BLOCKS_PER_FILE: u64 = 100_000;
 
 impl OpenFile {
     pub async fn adopt_writer(&self, writer: FileWriter) {
@@ -40,7 +37,7 @@ impl OpenFile {
         if state.writer.is_none() && state.stage.is_none() {
             let view = self.view();
             if !view.is_unlinked && (appends || offset == view.length()) {
-                let writer = opener.files.append(&path_of(self.id)).await.or_stale()?;
+                let writer = opener.files.append(&path_by_id(self.id)).await.or_stale()?;
                 self.learn(&writer.status());
                 self.note_unsaved(writer.position());
                 state.writer = Some(writer);
@@ -68,7 +65,7 @@ impl OpenFile {
         let mut state = self.lock().await;
         self.check(opener)?;
         self.check_length(length)?;
-        let (view, path) = (self.view(), &path_of(self.id));
+        let (view, path) = (self.view(), &path_by_id(self.id));
         if state.stage.is_some() || view.is_unlinked || length > view.length() {
             let stage = self.stage(&mut state, opener).await?;
             stage.resize(&opener.files, length).await.or_errno()?;
@@ -128,7 +125,7 @@ impl OpenFile {
         let view = self.view();
         if view.status.is_open() && !view.is_unlinked {
             // This takes the file from a writer that has died, and is refused while one lives.
-            let writer = opener.files.append(&path_of(self.id)).await.or_stale()?;
+            let writer = opener.files.append(&path_by_id(self.id)).await.or_stale()?;
             self.learn(&writer.finish().await.or_stale()?);
         }
         let reader = self.reader(state, &opener.files, u64::MAX).await?;
@@ -142,7 +139,7 @@ impl OpenFile {
         outcome: basalt_client::Result<T>,
     ) -> Result<T> {
         let outcome = outcome.inspect_err(|_| {
-            tracing::error!("what was written to {} has not been saved", path_of(self.id));
+            tracing::error!("what was written to {} has not been saved", path_by_id(self.id));
         });
         outcome.or_stale().inspect_err(|&cause| {
             (state.writer, state.stage) = (None, None);
@@ -153,7 +150,7 @@ impl OpenFile {
     }
 
     fn check_length(&self, length: u64) -> Result<()> {
-        let most = self.view.lock().status.block_size() * BLOCKS_PER_FILE;
+        let most = self.view.lock().status.block_size() * u64::from(MAX_BLOCKS_PER_FILE);
         if length <= most { Ok(()) } else { Err(Errno::EFBIG) }
     }
 
