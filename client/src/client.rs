@@ -1,4 +1,4 @@
-//! Finding a cluster, and the state that all calls to it share.
+//! The state that all calls to a cluster share.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,23 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::node::{Cluster, Identify, Member, QuorumKind};
-use basalt_proto::rpc::{self, Connection, Connections, Header, RETRY_WINDOW, Sessions};
-use basalt_proto::security::{Credentials, Dialer, check_user};
-use basalt_proto::time::Backoff;
-use basalt_proto::{Result, bail, error};
+use basalt_proto::node::{Cluster, Member, QuorumKind};
+use basalt_proto::rpc::{Connections, Header, RETRY_WINDOW, Sessions};
+use basalt_proto::security::{Dialer, check_user};
+use basalt_proto::{Result, bail};
 use bytes::Bytes;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
-use crate::members::{self, Members};
+use crate::ClientBuilder;
+use crate::members::Members;
 use crate::table::RegionMaps;
 
-const DEFAULT_PORT: u16 = 7420;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection to a cluster. Clones are cheap and share sockets and caches.
 #[derive(Clone)]
@@ -120,7 +115,7 @@ impl Client {
         crate::FileSystem::new(self.clone())
     }
 
-    fn new(
+    pub(crate) fn new(
         cluster: watch::Receiver<Cluster>,
         user: Arc<str>,
         local: &Member,
@@ -189,118 +184,9 @@ pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
     )
 }
 
-/// Settings for a [`Client`].
-#[derive(Clone, Debug)]
-pub struct ClientBuilder {
-    user: Option<String>,
-    credentials: Option<Credentials>,
-    timeout: Duration,
-    connect_timeout: Duration,
-}
-
-impl Default for ClientBuilder {
-    fn default() -> Self {
-        Self {
-            user: None,
-            credentials: None,
-            timeout: DEFAULT_TIMEOUT,
-            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
-        }
-    }
-}
-
-impl ClientBuilder {
-    /// What a secure cluster needs. All connections are then encrypted, and the client acts as the
-    /// user whom they name.
-    ///
-    /// ```no_run
-    /// # async fn example() -> basalt_client::Result<()> {
-    /// use basalt_client::{Client, Credentials};
-    ///
-    /// let credentials = Credentials::from_file("alice.pem")?;
-    /// let client = Client::builder().credentials(credentials).connect("a,b,c").await?;
-    /// # Ok(()) }
-    /// ```
-    pub fn credentials(self, credentials: Credentials) -> Self {
-        Self { credentials: Some(credentials), ..self }
-    }
-
-    /// The user to act as: unless set, that of the credentials, or else this process's. A secure
-    /// cluster lets only its superuser act as another. Any other takes the client's word.
-    pub fn user(self, user: impl Into<String>) -> Self {
-        Self { user: Some(user.into()), ..self }
-    }
-
-    /// How long a call may take, retries included: a minute unless set, and at most five.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// How long [`connect`](Self::connect) keeps trying: two seconds unless set.
-    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
-        Self { connect_timeout, ..self }
-    }
-
-    /// Connects through any of `hosts`, a comma-separated list of `HOST` or `HOST:PORT`. One live
-    /// node of any role is enough: it names the others, and the client follows their changes.
-    pub async fn connect(self, hosts: &str) -> Result<Client> {
-        let timeout = check_timeout(self.timeout)?;
-        let proven = self.credentials.as_ref().map(|credentials| credentials.user().to_owned());
-        let dialer = Dialer::new(self.credentials);
-        let seed =
-            |host: &str| Ok(Connection::new(&dialer, &rpc::with_port(host.trim(), DEFAULT_PORT)?));
-        let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
-        let user = (self.user.or(proven).map_or_else(whoami::username, Ok))
-            .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
-        let user = check_user(&user)?;
-        let cluster =
-            discover_any(&seeds, self.connect_timeout).await.map_err(|cause| {
-                match cause.is_transient() {
-                    true => error!(Unavailable, "no Basalt cluster answers at {hosts}: {cause}"),
-                    false => cause,
-                }
-            })?;
-        let (updates, cluster) = watch::channel(cluster);
-        let seeds = seeds.iter().map(|seed| seed.address().to_owned()).collect();
-        tokio::spawn(members::follow(updates, seeds, dialer.clone()));
-        Ok(Client::new(cluster, user, &Member::default(), dialer, timeout))
-    }
-}
-
-fn check_timeout(timeout: Duration) -> Result<Duration> {
+pub(crate) fn check_timeout(timeout: Duration) -> Result<Duration> {
     if timeout.is_zero() || timeout > RETRY_WINDOW {
         bail!(InvalidArgument, "a timeout must be above zero and at most {RETRY_WINDOW:?}");
     }
     Ok(timeout)
-}
-
-/// Of the seeds' failures, a refusal says more than a silence.
-async fn discover_any(seeds: &[Connection], patience: Duration) -> Result<Cluster> {
-    let mut attempts: FuturesUnordered<_> = seeds.iter().map(|it| discover(it, patience)).collect();
-    let mut failure = error!(Unavailable, "no host is named");
-    while let Some(outcome) = attempts.next().await {
-        match outcome {
-            Ok(cluster) => return Ok(cluster),
-            Err(cause) if failure.is_transient() => failure = cause,
-            Err(_) => {}
-        }
-    }
-    Err(failure)
-}
-
-async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
-    let started = Instant::now();
-    let mut backoff = Backoff::default();
-    loop {
-        let header = Header::default().with_timeout(DEFAULT_CONNECT_TIMEOUT);
-        let failure = match rpc::call(seed, header, Identify {}).await.map(|node| node.cluster) {
-            Ok(Some(cluster)) => return Ok(cluster),
-            Ok(None) => error!(Unavailable, "{} is waiting for its peers", seed.address()),
-            Err(failure) => failure,
-        };
-        if started.elapsed() >= patience || !failure.is_transient() {
-            return Err(failure);
-        }
-        backoff.pause().await;
-    }
 }

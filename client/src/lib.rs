@@ -35,6 +35,7 @@ mod block;
 pub mod blocking;
 mod calls;
 mod client;
+mod connect;
 mod files;
 mod members;
 mod overview;
@@ -43,12 +44,12 @@ mod table;
 
 pub use basalt_proto::security::Credentials;
 pub use basalt_proto::{Error, ErrorKind, Result};
-pub use client::{Client, ClientBuilder};
+pub use client::Client;
+pub use connect::ClientBuilder;
 pub use files::{
     Access, Acl, AclEntry, AclKey, AclSubject, BlockHolder, BlockLocation, ChecksumKind,
     CreateOptions, Defaults, DrainOptions, FileChecksum, FileReader, FileStatus, FileSystem,
-    FileWriter, Listing, MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrEncoding,
-    XattrWrite,
+    FileWriter, Listing, MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrWrite,
 };
 pub use status::{
     BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
@@ -63,7 +64,7 @@ pub use table::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::client::{node_client, system_client};
-    pub use crate::files::Kept;
+    pub use crate::files::{Kept, XattrEncoding};
     pub use crate::overview::{Activity, Calls, NodeView, Overview, Verdict};
     pub use crate::table::Wire;
 }

@@ -40,7 +40,7 @@ pub struct Config {
     pub repair_after: Duration,
     /// Whether replicas move from fuller nodes to emptier ones.
     pub balance: bool,
-    /// They do only when a node is off its share by a tenth, and by this much.
+    /// Replicas are balanced only when a node is off its share by a tenth, and by this much.
     pub balance_slack: ByteSize,
     /// How long deleted files stay in the trash, in whole minutes. With 0s there is none.
     #[serde(with = "humantime_serde")]
@@ -51,7 +51,7 @@ pub struct Config {
     /// Who passes every check. Unless set, `admin` in secure mode, and otherwise whoever starts the
     /// node.
     pub superuser: Option<String>,
-    /// The group whose members do too.
+    /// The group whose members pass every check.
     pub supergroup: String,
 }
 

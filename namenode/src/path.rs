@@ -3,13 +3,11 @@
 use std::fmt::{self, Write};
 
 use basalt_proto::layout::SYSTEM_DIR;
+use basalt_proto::layout::{BY_ID, MAX_NAME_BYTES};
 use basalt_proto::{Result, bail};
 
 use crate::records::Reach;
 
-const MAX_NAME_BYTES: usize = 255;
-/// Followed by an id, this names a file or directory wherever it is.
-const BY_ID: &str = "/.reserved/.inodes/";
 const RESERVED: &str = "/.reserved";
 /// Kept free for the snapshots of a directory.
 const SNAPSHOTS: &str = ".snapshot";

@@ -7,20 +7,17 @@ mod copy;
 mod globs;
 pub mod listing;
 mod mode;
+mod names;
 mod tail;
 mod transfer;
 pub mod usage;
 mod walk;
 
-use std::collections::HashSet;
-use std::fmt::Display;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
-use basalt_client::{
-    ChecksumKind, Client, ErrorKind, FileStatus, FileSystem, MkdirOptions, RenameOptions,
-};
+use anyhow::Result;
+use basalt_client::{ChecksumKind, Client, FileStatus, FileSystem};
 use clap::{Args, Subcommand};
 
 use self::copy::CopyOptions;
@@ -241,23 +238,14 @@ pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
             }
         }
         FsCommand::Mkdir { parents, mode, paths } => {
-            let options =
-                mode.into_iter().fold(MkdirOptions::new().parents(parents), MkdirOptions::mode);
             for path in paths {
-                // As with mkdir(1), the mode is not the parents'.
-                let parent = Path::new(&path).parent().and_then(|it| it.to_str());
-                if let Some(parent) =
-                    parent.filter(|it| parents && mode.is_some() && !it.is_empty())
-                {
-                    fs.mkdir(parent).await?;
-                }
-                fs.mkdir_with(&path, options).await?;
+                names::make_directory(fs, &path, parents, mode).await?;
             }
         }
-        FsCommand::Mv { force, paths, to } => rename(fs, &paths, &to, force).await?,
+        FsCommand::Mv { force, paths, to } => names::rename(fs, &paths, &to, force).await?,
         FsCommand::Rm { recursive, skip_trash, paths } => {
             for path in paths {
-                remove(fs, &path, recursive, skip_trash, &mut out).await?;
+                names::remove(fs, &path, recursive, skip_trash, &mut out).await?;
             }
         }
         FsCommand::Truncate { length, paths } => {
@@ -290,70 +278,6 @@ pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
         FsCommand::Usage(command) => usage::run(fs, command, &mut out).await?,
     }
     Ok(out.flush()?)
-}
-
-async fn rename(fs: &FileSystem, paths: &[String], to: &str, force: bool) -> Result<()> {
-    let goes_inside = means_directory(fs, to).await?;
-    check_destination(to, goes_inside, paths.iter().map(|path| Some(last_name(path))))?;
-    for from in paths {
-        let to = if goes_inside { inside(to, last_name(from)) } else { to.to_owned() };
-        fs.rename_with(from, &to, RenameOptions::new().overwrite(force)).await?;
-    }
-    Ok(())
-}
-
-/// Refuses sources with these names if one would take another's place.
-fn check_destination<'a>(
-    destination: impl Display,
-    is_directory: bool,
-    names: impl ExactSizeIterator<Item = Option<&'a str>>,
-) -> Result<()> {
-    let (count, mut seen) = (names.len(), HashSet::new());
-    ensure!(
-        is_directory || count == 1,
-        "{destination} is not a directory, and there are {count} sources"
-    );
-    for name in names.flatten() {
-        ensure!(seen.insert(name), "two of the sources are called {name}");
-    }
-    Ok(())
-}
-
-async fn remove(
-    fs: &FileSystem,
-    path: &str,
-    recursive: bool,
-    skip_trash: bool,
-    out: &mut impl Write,
-) -> Result<()> {
-    // Without -r, a directory with entries is left for the delete to refuse.
-    if !skip_trash && (fs.stat(path).await?.entries() == 0 || recursive) {
-        let moved = fs.move_to_trash(path).await;
-        let moved = moved.map_err(|cause| anyhow!("{cause}; --skip-trash deletes for good"))?;
-        if let Some(place) = moved {
-            // A closed pipe must not end the deleting early. Other failures show at the last flush.
-            let _ = writeln!(out, "moved to {}", escaped(&place));
-            return Ok(());
-        }
-    }
-    Ok(if recursive { fs.remove_all(path).await } else { fs.remove(path).await }?)
-}
-
-/// Whether a destination is a directory to go inside, as opposed to the new path itself.
-async fn means_directory(fs: &FileSystem, path: &str) -> Result<bool> {
-    match fs.stat(path).await {
-        Ok(status) => Ok(status.is_dir() || path.ends_with('/')),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(path.ends_with('/')),
-        Err(error) => Err(error.into()),
-    }
-}
-
-fn inside(directory: &str, name: &str) -> String {
-    format!("{}/{name}", directory.trim_end_matches('/'))
-}
-
-fn last_name(path: &str) -> &str {
-    path.rsplit('/').find(|name| !name.is_empty()).unwrap_or_default()
 }
 
 /// Keeps a name on its line and away from the terminal's controls.

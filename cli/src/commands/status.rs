@@ -40,7 +40,7 @@ pub async fn run(target: &Target, StatusArgs { json, wait, healthy }: StatusArgs
     let builder = wait.into_iter().fold(target.builder()?, |b, wait| b.connect_timeout(wait));
     let client = builder.connect(&target.cluster).await?;
     let is_good = |it: &Overview| {
-        if healthy { it.verdict() == Verdict::Healthy } else { it.status.is_ready() }
+        if healthy { it.verdict() == Verdict::Healthy } else { it.is_ready() }
     };
     let mut overview = Overview::gather(&client, SAMPLES).await?;
     while !is_good(&overview) && wait.is_some_and(|wait| started.elapsed() < wait) {
@@ -154,7 +154,7 @@ fn to_json(overview: &Overview) -> Value {
     };
     let region_server = |server: &RegionServerStatus| json!({ "address": server.address, "regions": server.regions });
     json!({
-        "ready": status.is_ready(),
+        "ready": overview.is_ready(),
         "healthy": overview.verdict() == Verdict::Healthy,
         "concerns": overview.concerns(),
         "cluster": status.cluster,

@@ -1,6 +1,7 @@
 //! Bytes as output. No two byte strings are spelled alike, in either form.
 
-use std::fmt::{self, Display, Formatter, Write};
+use basalt_proto::text::Hex;
+use std::fmt::{self, Display, Write};
 
 use anyhow::Context;
 pub use basalt_proto::text::{Plain, counted};
@@ -52,14 +53,6 @@ impl Serialize for JsonColumn<'_> {
             Ok(text) => serializer.collect_str(&format_args!("{family}:{text}")),
             Err(_) => serializer.collect_str(&format_args!("{family}#{}", Hex(qualifier))),
         }
-    }
-}
-
-struct Hex<'a>(&'a [u8]);
-
-impl Display for Hex<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::LocateBlocks;
+use basalt_proto::text::Hex;
 use basalt_proto::transfer::{Algorithm, Checksum, ChecksumSpec, Digest, DigestKind, Joiner};
 use basalt_proto::{Error, Result, bail, error};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -20,6 +21,7 @@ const FIRST_BUFFER_BYTES: usize = 32;
 
 /// The ways in which HDFS sums up a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ChecksumKind {
     /// An MD5 of each block's MD5 of its chunks' CRCs: HDFS's default. Equal files have equal
     /// checksums only if their block sizes are equal too.
@@ -62,7 +64,7 @@ impl FileChecksum {
 impl fmt::Display for FileChecksum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", self.algorithm)?;
-        self.bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        write!(f, "{}", Hex(&self.bytes))
     }
 }
 

@@ -45,8 +45,10 @@ pub struct BlockHolder {
     /// Its rack.
     pub rack: String,
     /// Its port for Hadoop RPC, or 0.
+    #[doc(hidden)]
     pub rpc_port: u16,
     /// Its port for HTTP, or 0.
+    #[doc(hidden)]
     pub http_port: u16,
 }
 

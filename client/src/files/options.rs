@@ -168,6 +168,7 @@ impl RenameOptions {
     }
 
     /// Whether the move stands for a delete, and so needs the right to delete the whole tree.
+    #[doc(hidden)]
     pub fn trashing(self, to_trash: bool) -> Self {
         Self { to_trash, ..self }
     }

@@ -1,12 +1,12 @@
 //! Moving things to the trash, which is laid out as HDFS's. The name node empties it.
 
+use basalt_proto::layout::MAX_NAME_BYTES;
 use basalt_proto::time::{Backoff, now_ms};
 use basalt_proto::{ErrorKind, Result, bail};
 
 use super::status::tidy;
 use super::{FileSystem, MkdirOptions, RenameOptions};
 
-const MAX_NAME_BYTES: usize = 255;
 /// Each meets one obstacle: a missing directory, a taken name, or a checkpoint made meanwhile.
 const ATTEMPTS: usize = 10;
 

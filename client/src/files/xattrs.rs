@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use basalt_proto::namenode::{GetXattrs, RemoveXattr, SetXattr, Xattr};
+use basalt_proto::text::Hex;
 use basalt_proto::{Error, Result, bail, error};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -93,9 +94,7 @@ impl XattrEncoding {
     pub fn encode(self, value: &[u8]) -> String {
         match (self, str::from_utf8(value)) {
             (Self::Text, Ok(text)) => format!("\"{text}\""),
-            (Self::Hex, _) => {
-                value.iter().fold("0x".into(), |hex, byte| hex + &format!("{byte:02x}"))
-            }
+            (Self::Hex, _) => format!("0x{}", Hex(value)),
             _ => format!("0s{}", BASE64.encode(value)),
         }
     }

@@ -76,6 +76,11 @@ impl Overview {
         Ok(Self { status, nodes, has_tables })
     }
 
+    /// Whether files can be served, and tables if the cluster was founded with them.
+    pub fn is_ready(&self) -> bool {
+        self.status.is_ready() || !self.has_tables && self.status.files_problem.is_none()
+    }
+
     /// What its [concerns](Self::concerns) amount to.
     pub fn verdict(&self) -> Verdict {
         match (self.outages().is_empty(), self.risks().is_empty()) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use basalt_client::ErrorKind::*;
-use basalt_client::{AclEntry, Error, XattrEncoding, XattrWrite};
+use basalt_client::internal::XattrEncoding;
+use basalt_client::{AclEntry, Error, XattrWrite};
 use basalt_proto::java::class;
 use serde_json::{Value, json};
 

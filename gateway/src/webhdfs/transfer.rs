@@ -12,6 +12,7 @@ use axum::http::uri::Authority;
 use axum::response::IntoResponse;
 use basalt_client::{ChecksumKind, CreateOptions, Error, FileReader, FileWriter};
 use basalt_proto::java::{self, class};
+use basalt_proto::text::Hex;
 use basalt_proto::{Result, error};
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -95,7 +96,7 @@ impl Call<'_> {
         }
         let checksum = self.files.checksum(&self.path, ChecksumKind::Md5).await?;
         let (algorithm, length) = (checksum.algorithm(), checksum.bytes().len());
-        let bytes: String = checksum.bytes().iter().map(|byte| format!("{byte:02x}")).collect();
+        let bytes = Hex(checksum.bytes()).to_string();
         reply(
             json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }),
         )

@@ -1,6 +1,7 @@
 //! The life of a block: opened, finished, reopened, removed.
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::layout::MAX_BLOCKS_PER_FILE;
 use basalt_proto::{Result, bail, error};
 
 use super::{Change, Effect};
@@ -9,11 +10,13 @@ use crate::records::{BlockRecord, File, OpenBlock};
 use crate::state::keys;
 
 /// It bounds the edits that touch all of a file's blocks.
-pub const MAX_PER_FILE: u32 = 100_000;
 
 pub fn check_count(count: u64) -> Result<()> {
-    if count > MAX_PER_FILE.into() {
-        bail!(InvalidArgument, "a file may have {MAX_PER_FILE} blocks: use a larger block size");
+    if count > MAX_BLOCKS_PER_FILE.into() {
+        bail!(
+            InvalidArgument,
+            "a file may have {MAX_BLOCKS_PER_FILE} blocks: use a larger block size"
+        );
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::{Append, Create, RecoverLease, Reply, Truncate};
 use basalt_proto::{ErrorKind, Result};
 use tokio::time::{Instant, timeout_at};
@@ -90,7 +91,7 @@ impl NameNode {
             .await_recovery(file, if op.no_wait { Instant::now() } else { call.deadline })
             .await?;
         // A file that was deleted meanwhile has not been recovered.
-        self.inode(call, &format!("/.reserved/.inodes/{file}"))
+        self.inode(call, &path_by_id(file))
             .await
             .map_err(|error| error.context(op.path.escape_debug()))?;
         Ok(closed)

@@ -108,6 +108,8 @@ async fn modes_owners_times_and_replication_change_through_trees() {
     shell.ok("mkdir -p -m 700 /shared/private/").await;
     assert!(shell.ok("stat /shared/private").await.contains("drwx------ (700)"));
     assert!(shell.ok("stat /shared").await.contains("drwxr-xr-x (755)"));
+    shell.ok("mkdir -p -m 700 /shared/private /shared/deep/down/here").await;
+    assert!(shell.ok("stat /shared/deep/down").await.contains("drwxr-xr-x (755)"));
 
     shell.fails("chmod 4755 /d", "up to 1777").await;
     shell.fails("chown : /d", "an owner, a group or both").await;

@@ -23,6 +23,7 @@ mod repair;
 mod rolling;
 mod secure_cluster;
 mod secure_listeners;
+mod selections;
 mod shell;
 mod table_admin;
 mod table_model;

@@ -223,6 +223,7 @@ async fn a_data_node_that_has_stored_nothing_starts_again() {
     cluster.nodes[0].restart().await;
     cluster.nodes[0].restart().await;
     assert_eq!(announced(&cluster.nodes[0], "roles"), "namenode, datanode");
+    assert_eq!(cluster.json("status").await[0]["ready"], true, "though it has no tables");
 }
 
 #[tokio::test]

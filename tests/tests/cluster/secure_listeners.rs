@@ -309,7 +309,7 @@ async fn http(cluster: &Cluster, strangers: &[Stranger]) {
         assert!(
             !get(&bob, site, "/files/secret")
                 .await
-                .has(200, "no read access")
+                .has(403, "no read access")
                 .text
                 .contains("the plans")
         );

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use basalt_client::{ErrorKind, FileSystem, XattrEncoding, XattrWrite};
+use basalt_client::internal::XattrEncoding;
+use basalt_client::{ErrorKind, FileSystem, XattrWrite};
 use clap::Subcommand;
 use jiff::Timestamp;
 

@@ -5,7 +5,7 @@ use basalt_client::{ErrorKind, FileSystem};
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
 
-use super::inside;
+use super::names::inside;
 
 const MAX_MATCHES: usize = 1_000_000;
 const AS_IN_A_SHELL: MatchOptions = MatchOptions {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use basalt_client::{ErrorKind, FileReader, FileSystem};
+use basalt_proto::layout::path_by_id;
 use clap::Args;
 
 use super::transfer::print;
@@ -54,8 +55,7 @@ pub async fn run(fs: &FileSystem, TailArgs { lines, bytes, follow, path }: TailA
                 None
             }
             other => {
-                let moved =
-                    open_if_there(fs, &format!("/.reserved/.inodes/{}", before.id())).await?;
+                let moved = open_if_there(fs, &path_by_id(before.id())).await?;
                 reader = moved.unwrap_or(reader);
                 other
             }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::layout::path_by_id;
 use basalt_proto::rpc::{Header, Role, Service};
 use basalt_proto::security::AUDIT;
 use basalt_proto::{ErrorKind, Result};
@@ -59,7 +60,7 @@ impl Monitor {
     fn spell(&self, subject: Subject) -> String {
         match subject {
             Subject::Name(name) => name,
-            Subject::File(id) => format!("/.reserved/.inodes/{id}"),
+            Subject::File(id) => path_by_id(id),
             Subject::Region(id) => {
                 self.region_server().and_then(|it| it.table_of(id)).unwrap_or_default()
             }

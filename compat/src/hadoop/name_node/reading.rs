@@ -25,7 +25,7 @@ impl NameNodeCall<'_> {
         Ok(wire::MaybeStatus { status: self.find(&call.path).await?.map(convert::status) })
     }
 
-    /// There are no symbolic links.
+    /// No call follows a link, so the two are the same.
     pub async fn get_file_link_info(&self, call: wire::Path) -> Outcome<wire::MaybeStatus> {
         self.get_file_info(call).await
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use basalt_proto::ErrorKind::{Fenced, InvalidArgument, IsADirectory, NotFound};
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::java::check_new_path;
+use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::{
     AbandonBlock, AddBlock, Append, ChooseReplacements, Complete, Create, DataNodeHealth,
     FileStatus, NewStamp, RecoverLease, RenewLease, SetOpenLength, UpdatePipeline,
@@ -173,7 +174,7 @@ impl NameNodeCall<'_> {
             Err(error) => error.context(path),
         };
         if error.kind() == Fenced
-            && let Err(gone) = self.stat(&format!("/.reserved/.inodes/{file}")).await
+            && let Err(gone) = self.stat(&path_by_id(file)).await
             && gone.kind() == NotFound
         {
             return Err(Exception::new(class::NOT_FOUND, error));

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::place::Place;
 use self::tree::Copier;
-use super::check_destination;
+use super::names::check_destination;
 use crate::commands::interrupt::unless_interrupted;
 use crate::commands::local::STDIO;
 use crate::commands::output::progress_in_bytes;

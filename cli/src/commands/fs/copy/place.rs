@@ -12,7 +12,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use walkdir::WalkDir;
 
-use crate::commands::fs::{inside, last_name, means_directory};
+use crate::commands::fs::names::{inside, last_name, means_directory};
 use crate::commands::local::STDIO;
 
 /// The cluster has no set-id bits.
