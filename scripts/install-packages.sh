@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl, go, mount, acl, chromium or faults.
+# Its arguments ask for more: python, java, curl, go, mount, acl, chromium, faults, ip or postgres.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -31,6 +31,8 @@ for tool; do
         ;;
     curl | chromium) command -v "$tool" >/dev/null || missing+=("$tool") ;;
     mount) for program in git rsync sqlite3; do command -v $program >/dev/null || missing+=("$program"); done ;;
+    ip) command -v ip >/dev/null || missing+=(iproute2) ;;
+    postgres) found '/usr/lib/postgresql/*/bin/initdb' || command -v initdb >/dev/null || missing+=(postgresql) ;;
     acl) [[ -f /usr/include/sys/acl.h ]] || missing+=(libacl1-dev) ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;
     *) echo "$0: unknown tool $tool" >&2 && exit 2 ;;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs other people's clients against Basalt: interop.sh quick|full [pytest's arguments].
+# Runs other people's clients against Basalt: interop.sh quick|full|engines [pytest's arguments].
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -8,6 +8,10 @@ if [[ $1 == quick ]]; then
     scripts/install-packages.sh python java curl mount
     checks=(test_{descriptors,contract,shell,webhdfs,differential,mount,parquet,secure}.py --rounds=2)
     checks+=(test_hbase_{descriptors,java,network,python,rest,thrift,differential}.py)
+elif [[ $1 == engines ]]; then
+    scripts/install-packages.sh python java ip postgres
+    requirements+=(tests/interop/requirements-engines.txt)
+    checks=(engines)
 else
     scripts/install-packages.sh python java curl mount go acl chromium
     requirements+=(tests/interop/requirements-full.txt)
@@ -25,4 +29,11 @@ BASALT_BIN=$(realpath "$BASALT_BIN")
 
 cd tests/interop
 export BASALT_BIN PYTHONDONTWRITEBYTECODE=1
-exec "$venv/bin/python" -m pytest "${checks[@]}" "$@"
+pytest=("$venv/bin/python" -m pytest "${checks[@]}" "$@")
+[[ ${checks[*]} == engines ]] || exec "${pytest[@]}"
+
+# YARN listens on every interface whatever it is told, so the engines get a network with only
+# loopback. Collecting their tests fetches what they need first.
+"${pytest[@]}" --collect-only -qq
+exec unshare --map-root-user --net --uts \
+    sh -c 'ip link set lo up && hostname localhost && exec "$@"' - "${pytest[@]}"

@@ -115,6 +115,10 @@ class Basalt(Endpoint):
         rows = map(json.loads, self.cli("scan", table, "--json").splitlines())
         return {row["row"]: row["cells"] for row in rows}
 
+    def lines(self, pattern: str) -> list[str]:
+        """Those of the files that match, sorted."""
+        return sorted(self.cli("fs", "cat", pattern).decode().splitlines())
+
     def cli(self, *args: str | Path) -> bytes:
         return subprocess.check_output(self._command(*args))
 
