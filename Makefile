@@ -1,7 +1,7 @@
 # Runs cargo with a RocksDB that is compiled once per machine.
 CARGO := scripts/cargo.sh
 
-.PHONY: run test lint build bench faults faults-quick fuzz interop interop-quick
+.PHONY: run test lint build bench example engines faults faults-quick fuzz interop interop-quick
 
 # Starts a node and gives a tour of it. EXIT=1 stops the node afterwards.
 run: build
@@ -21,6 +21,12 @@ build:
 bench:
 	@$(CARGO) build --release --locked -p basalt -p basalt-bench
 	"$${CARGO_TARGET_DIR:-target}/release/basalt-bench" $(ARGS)
+
+# Kafka, Spark and MapReduce on three nodes. The build is not optimised, to be ready sooner.
+example:
+	@scripts/install-packages.sh java
+	@$(CARGO) build --locked -p basalt -p top-pages
+	@PATH="$$(realpath "$${CARGO_TARGET_DIR:-target}")/debug:$$PATH" examples/lambda/run.sh
 
 # Clusters under faults. With no ARGS, 18 rounds of mixed ones with the Java clients.
 faults:
@@ -46,3 +52,7 @@ interop:
 
 interop-quick:
 	@scripts/interop.sh quick $(ARGS)
+
+# A short job on each compute engine, and moving in from HDFS and HBase.
+engines:
+	@scripts/interop.sh engines $(ARGS)
