@@ -193,7 +193,8 @@ impl AsyncFilesystem for Calls {
     ) -> Result<(EntryResponse, OpenResponse)> {
         let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
         let options = CreateOptions::new().mode(bits(mode)?).umask(bits(umask)?);
-        let (status, handle) = match self.0.change(self.0.create(&files, &path, options)).await {
+        let creation = self.0.create(&files, &path, options, flags);
+        let (status, handle) = match self.0.change(creation).await {
             // Another machine has just made it. The kernel looks again, and opens that.
             Err(Errno::EEXIST | Errno::EBUSY) if flags.0 & libc::O_EXCL == 0 => Err(Errno::ESTALE),
             Err(Errno::EBUSY) => Err(Errno::EEXIST),

@@ -27,8 +27,16 @@ impl Volume {
         files: &FileSystem,
         path: &str,
         options: CreateOptions,
+        flags: OpenFlags,
     ) -> Result<(FileStatus, FileHandle)> {
         let writer = files.create_with(path, options.parents(false)).await.or_errno()?;
+        if flags.acc_mode() == OpenAccMode::O_RDONLY {
+            // As for a lock file. Left open, it would be busy to others, and change when closed.
+            let status = writer.finish().await.or_errno()?;
+            self.cache.note(&status);
+            let handle = self.add_descriptor(files, self.hold(files, &status), false);
+            return Ok((status, handle));
+        }
         let status = writer.status();
         self.cache.note(&status);
         let file = self.hold(files, &status);

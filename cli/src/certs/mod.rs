@@ -14,6 +14,7 @@ use basalt_proto::rpc::with_port;
 use basalt_proto::security::check_user;
 
 use self::authority::{Authority, Terms};
+use crate::commands::output::Aside;
 use crate::node::ADMIN;
 
 const DAY: Duration = Duration::from_hours(24);
@@ -65,7 +66,7 @@ pub fn run(mut args: CertsArgs) -> Result<()> {
     let issue = |kind, name: &str, terms, contents: String| {
         let (path, line) = (args.path(kind, name), args.record(kind, name, terms)?);
         write(&path, &contents, 0o600)?;
-        anyhow::Ok(writeln!(io::stdout(), "{}  {line}", path.display())?)
+        anyhow::Ok(writeln!(Aside(io::stdout()), "{}  {line}", path.display())?)
     };
     for host in &args.nodes {
         let terms = terms(730);
@@ -78,7 +79,7 @@ pub fn run(mut args: CertsArgs) -> Result<()> {
     if let Some(user) = &args.token {
         let terms = terms(30);
         args.record("token", user, terms)?;
-        writeln!(io::stdout(), "{}", authority.token(user, terms)?)?;
+        writeln!(Aside(io::stdout()), "{}", authority.token(user, terms)?)?;
     }
     Ok(())
 }
@@ -136,7 +137,7 @@ fn found(dir: &Path) -> Result<Authority> {
     write(&dir.join(SECRET), &authority.secret(), 0o600)?;
     write(&dir.join("authority.pem"), &authority.public(), 0o644)?;
     writeln!(
-        io::stdout(),
+        Aside(io::stdout()),
         "{}  a new authority: keep it secret, and off the nodes",
         dir.join(SECRET).display()
     )?;

@@ -23,7 +23,7 @@ use clap::{Args, Subcommand};
 use self::copy::CopyOptions;
 use self::usage::Figures;
 use self::walk::Walk;
-use super::output::Output;
+use super::output::{Aside, Output};
 use super::text::Plain;
 
 #[derive(Debug, Subcommand)]
@@ -268,7 +268,9 @@ pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
                 writeln!(out, "{}\t{}", fs.checksum(&path, kind).await?, escaped(&path))?;
             }
         }
-        FsCommand::Fsck { verify, path } => check::run(fs, &path, verify, &mut out).await?,
+        FsCommand::Fsck { verify, path } => {
+            check::run(fs, &path, verify, &mut Aside(&mut out)).await?
+        }
         FsCommand::RecoverLease { path } => fs.recover_lease(&path).await?,
         FsCommand::Attribute(command) => attributes::run(fs, command, &mut out).await?,
         FsCommand::Getfacl(trees) => acl::show(fs, trees, &mut out).await?,

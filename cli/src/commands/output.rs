@@ -65,6 +65,26 @@ impl Drop for Output {
     }
 }
 
+/// The output of a command that has work to finish or a verdict to give, even if nobody reads on.
+pub struct Aside<W>(pub W);
+
+impl<W: Write> Write for Aside<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.0.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.0.flush(), ())
+    }
+}
+
+fn unless_closed<T>(written: io::Result<T>, instead: T) -> io::Result<T> {
+    match written {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(instead),
+        other => other,
+    }
+}
+
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "note: {}", one_line(text));
 }

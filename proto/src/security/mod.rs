@@ -40,6 +40,9 @@ pub fn audit_refusal(origin: impl std::fmt::Display, cause: &Error) {
 fn ciphers() -> Arc<CryptoProvider> {
     let mut provider = ring::default_provider();
     provider.cipher_suites.sort_by_key(|it| *it != ring::cipher_suite::TLS13_AES_128_GCM_SHA256);
+    // A server that has P-384 insists on it, at a cost of half its time when it takes small files.
+    // These two are as strong as the certificates.
+    provider.kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
     Arc::new(provider)
 }
 

@@ -40,6 +40,19 @@ async fn holding_up_a_read<T>(
     tokio::join!(command, hold).0
 }
 
+/// A file whose only replica is damaged.
+pub async fn write_rotten(cluster: &Cluster, path: &str) {
+    cluster.client().await.files().write(path, "about to rot").await.unwrap();
+    for entry in walkdir::WalkDir::new(cluster.nodes[0].dir.join("datanode")).min_depth(2) {
+        let path = entry.unwrap().into_path();
+        let mut bytes = std::fs::read(&path).unwrap_or_default();
+        if let Some(place) = bytes.windows(12).position(|it| it == b"about to rot") {
+            bytes[place] ^= 1;
+            std::fs::write(path, bytes).unwrap();
+        }
+    }
+}
+
 async fn secure() -> Cluster {
     let mut cluster = Cluster::plan(1, &[]).secured();
     cluster.start_all().await;
@@ -319,15 +332,7 @@ async fn what_cannot_be_read_fails_a_backup_or_is_left_out_by_name_and_prunes_no
     let (files, shelf) = (source.client().await.files(), shelf(&source));
     source.ok(&format!("backup {shelf}")).await;
     files.write("/sound", "sound").await.unwrap();
-    files.write("/rotten", "about to rot").await.unwrap();
-    for entry in walkdir::WalkDir::new(source.nodes[0].dir.join("datanode")).min_depth(2) {
-        let path = entry.unwrap().into_path();
-        let mut bytes = std::fs::read(&path).unwrap_or_default();
-        if let Some(place) = bytes.windows(12).position(|it| it == b"about to rot") {
-            bytes[place] ^= 1;
-            std::fs::write(path, bytes).unwrap();
-        }
-    }
+    write_rotten(&source, "/rotten").await;
     source.fails(&format!("backup {shelf} --keep 1"), "cannot back up /rotten").await;
     let told = source.ok(&format!("backup {shelf} --keep 1 --skip-unreadable")).await;
     assert!(told.contains("without 1 that could not be read"), "{told}");

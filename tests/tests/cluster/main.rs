@@ -4,6 +4,7 @@ mod append;
 mod attributes;
 mod backup;
 mod bench;
+mod closed_pipes;
 mod console;
 mod disks;
 mod engines;

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use basalt_client::{Client, CreateOptions, Credentials, ErrorKind};
 use basalt_proto::datanode::GetVisibleLength;
 use basalt_proto::namenode::{Abandon, AddBlock, Complete, Create, LocateBlocks};
+use basalt_proto::security::{Dialer, Socket};
 use basalt_tests::{Authority, Cluster, eventually};
 
 use crate::attributes::pattern;
@@ -198,4 +199,15 @@ async fn ids_holders_and_the_trash_lead_nobody_past_a_closed_directory() {
     assert_eq!(bob.change(add.clone()).await.unwrap_err().kind(), ErrorKind::Fenced);
     bob.change(Abandon { file, holder: holder() }).await.unwrap();
     alice.change(add).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_handshake_takes_the_cheap_key_exchange() {
+    let mut cluster = Cluster::plan(1, &[]).secured();
+    cluster.start_all().await;
+    let dialer = Dialer::new(Some(cluster.authority().credentials("admin")));
+    let socket = dialer.connect(&format!("{}:7420", cluster.hosts())).await.unwrap();
+    let Socket::Right(socket) = socket else { panic!("the connection is not encrypted") };
+    let group = socket.get_ref().1.negotiated_key_exchange_group().unwrap();
+    assert_eq!(group.name().as_str(), Some("X25519"));
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use basalt_client::{Client, Dependents, DrainOptions};
 use clap::Args;
 
+use crate::commands::output::Aside;
 use crate::commands::text::counted;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -52,14 +53,14 @@ pub async fn run(client: &Client, args: DrainArgs) -> Result<()> {
             _ if is_empty => {}
             _ if !node.alive => bail!("{address} does not answer, so it cannot be drained"),
             Some(dependents) if shown.as_ref() != Some(&dependents) => {
-                writeln!(io::stdout(), "{}", progress(&dependents))?;
+                writeln!(Aside(io::stdout()), "{}", progress(&dependents))?;
                 shown = Some(dependents);
             }
             _ => {}
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    Ok(writeln!(io::stdout(), "{address} is drained: its data node can be stopped")?)
+    Ok(writeln!(Aside(io::stdout()), "{address} is drained: its data node can be stopped")?)
 }
 
 /// The last region server that is not being drained is where they go.

@@ -12,6 +12,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use crate::commands::Target;
+use crate::commands::output::Aside;
 use crate::node::{self, Ports};
 
 #[derive(Subcommand)]
@@ -170,5 +171,5 @@ fn condition_of(seat: &SeatStatus) -> String {
 }
 
 fn say(line: String) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{line}")?)
+    Ok(writeln!(Aside(io::stdout()), "{line}")?)
 }

@@ -21,7 +21,7 @@ use self::manifest::Totals;
 use self::shelf::Shelf;
 use super::Target;
 use super::interrupt::{unless_interrupted, until_stopped};
-use super::output::{Output, note};
+use super::output::{Aside, Output, note};
 use super::text::counted;
 
 const FILES_AT_ONCE: usize = 16;
@@ -90,9 +90,9 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
 }
 
 async fn inspect(shelf: &Shelf, check: bool) -> Result<()> {
-    let (numbers, mut out, mut damaged) = (shelf.numbers()?, Output::new(), Vec::new());
+    let (numbers, mut out, mut damaged) = (shelf.numbers()?, Aside(Output::new()), Vec::new());
     let mut sound = Default::default();
-    out.heading("NUMBER\tSTARTED\tCLUSTER\tCONTENTS");
+    out.0.heading("NUMBER\tSTARTED\tCLUSTER\tCONTENTS");
     for &number in &numbers {
         let describe = async {
             if check {
