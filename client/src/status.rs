@@ -69,6 +69,8 @@ impl QuorumStatus {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DataNodeStatus {
+    /// The node's id, which changes if it is wiped.
+    pub id: u64,
     /// Its address, as `HOST:PORT`.
     pub address: String,
     /// Its rack.
@@ -126,6 +128,8 @@ pub struct BlockCounts {
     pub missing: u64,
     /// When they were counted.
     pub counted: SystemTime,
+    /// Whether a data node has come, gone or restarted since. They are then being counted again.
+    pub is_outdated: bool,
 }
 
 /// One region server.
@@ -172,16 +176,17 @@ impl Client {
 }
 
 fn block_counts(counts: namenode::BlockCounts) -> BlockCounts {
-    let namenode::BlockCounts { total, short, damaged, missing, counted_ms } = counts;
-    BlockCounts { total, short, damaged, missing, counted: time_of(counted_ms) }
+    let namenode::BlockCounts { total, short, damaged, missing, counted_ms, is_outdated } = counts;
+    BlockCounts { total, short, damaged, missing, counted: time_of(counted_ms), is_outdated }
 }
 
 pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
     let namenode::Usage { capacity, available, used, replicas, failed_disks, .. } =
         health.usage.unwrap_or_default();
-    let DataNodeInfo { address, rack, .. } = health.node.unwrap_or_default();
+    let DataNodeInfo { id, address, rack, .. } = health.node.unwrap_or_default();
     let last_heard = (health.last_heard_ms != 0).then(|| time_of(health.last_heard_ms));
     DataNodeStatus {
+        id,
         address,
         rack,
         alive: health.alive,

@@ -127,6 +127,10 @@ impl DataNode {
         self.name_nodes.send_replace(name_nodes);
     }
 
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     pub fn traffic(&self) -> Traffic {
         let server = &self.parts.server;
         Traffic {

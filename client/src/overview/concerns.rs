@@ -36,6 +36,11 @@ impl Overview {
             let troubles = self.troubles(address, report).into_iter();
             all.extend(troubles.map(|trouble| format!("{address} {trouble}.")));
         }
+        if self.status.name_nodes.leader.is_some()
+            && self.status.blocks.is_none_or(|blocks| blocks.is_outdated)
+        {
+            all.push("The blocks' replicas are still being counted.".into());
+        }
         let short = self.status.blocks.map_or(0, |blocks| blocks.short);
         all.extend(of_blocks(short, "too few replicas, until repair makes more"));
         all
@@ -58,7 +63,7 @@ impl Overview {
         }
         if runs("datanode")
             && status.name_nodes.leader.is_some()
-            && !data_node.is_some_and(|it| it.alive)
+            && !data_node.is_some_and(|it| it.alive && it.id == report.data_node_id)
         {
             all.push("has not reported its replicas".into());
         }

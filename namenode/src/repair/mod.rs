@@ -80,7 +80,9 @@ impl Repairer {
     }
 
     pub fn tally(&self) -> Option<Tally> {
-        self.tally.lock().0.clone()
+        let mut tally = self.tally.lock().0.clone()?;
+        tally.blocks.is_outdated = tally.roll != self.sites().roll();
+        Some(tally)
     }
 
     /// Drops the tally, and that of any pass under way.
@@ -164,7 +166,8 @@ impl Repairer {
     }
 
     async fn make_passes(&self) {
-        let (mut outline, mut ended, mut busy_at) = (Vec::new(), Instant::now(), Instant::now());
+        let (mut outline, mut ended, mut busy_at) =
+            (Default::default(), Instant::now(), Instant::now());
         // A pass that found work is followed by another, which counts afresh and may balance.
         let (mut follow_up, mut retry_after) = (false, SETTLING);
         loop {
@@ -184,7 +187,8 @@ impl Repairer {
                 false if follow_up || is_draining || tally.is_none() => SETTLING,
                 false => PASS_INTERVAL,
             };
-            let has_changed = sites.outline() != outline;
+            let has_changed = sites.outline() != outline
+                || tally.as_ref().is_some_and(|it| it.roll != sites.roll());
             let is_due =
                 has_changed || (is_settled && now - ended >= pause) || now - ended >= PASS_INTERVAL;
             if !sites.are_known() || !(is_due || self.nodes.doubts.take_overflow()) {

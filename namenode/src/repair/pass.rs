@@ -9,7 +9,7 @@ use basalt_proto::time::now_ms;
 use tokio::time::{Instant, sleep};
 
 use super::balance::Balancer;
-use super::plan::{Sites, Urgency};
+use super::plan::{Roll, Sites, Urgency};
 use super::{Repairer, TICK};
 use crate::commands::Abandon;
 use crate::records::BlockRecord;
@@ -25,6 +25,8 @@ pub struct Tally {
     pub blocks: BlockCounts,
     /// For each node that was being drained, and whose replicas were known, throughout.
     pub dependents: HashMap<u64, Dependents>,
+    /// As the pass began.
+    pub(super) roll: Roll,
 }
 
 impl Repairer {
@@ -32,7 +34,7 @@ impl Repairer {
         let sites = self.sites();
         let draining = sites.all.iter().filter(|site| site.drain.is_some() && site.reports > 0);
         let dependents = draining.map(|site| (site.info.id, Dependents::default())).collect();
-        let mut tally = Tally { dependents, ..Tally::default() };
+        let mut tally = Tally { dependents, roll: sites.roll(), ..Tally::default() };
         let mut first = 1;
         loop {
             let started = Instant::now();

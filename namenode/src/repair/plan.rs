@@ -24,6 +24,10 @@ pub struct Sites {
     has_racks: bool,
 }
 
+/// Each node's id, whether it is alive, lost or draining, and how often it has reported in full.
+#[derive(Clone, Default, PartialEq)]
+pub struct Roll(Vec<(u64, bool, bool, u32, bool)>);
+
 /// Where a block's replicas are, but for those on lost nodes.
 #[derive(Default)]
 pub struct Holders {
@@ -75,14 +79,19 @@ impl Sites {
         self.all.iter().zip(&self.lost).all(|(site, &lost)| site.alive || lost)
     }
 
-    /// Changes whenever any block may need something new.
-    pub fn outline(&self) -> Vec<impl PartialEq + use<>> {
-        let outline = |(site, &lost): (&Site, &bool)| {
-            // Room by orders of magnitude, so that a full node is noticed when it has some again.
-            let room = site.usage.available.checked_ilog(16);
-            (site.info.id, site.alive, lost, site.reports, site.drain, room)
+    /// Changes whenever the counts of any block's replicas may have.
+    pub fn roll(&self) -> Roll {
+        let line = |(site, &lost): (&Site, &bool)| {
+            (site.info.id, site.alive, lost, site.reports, site.drain.is_some())
         };
-        self.all.iter().zip(&self.lost).map(outline).collect()
+        Roll(self.all.iter().zip(&self.lost).map(line).collect())
+    }
+
+    /// Changes whenever any block may need something new.
+    pub fn outline(&self) -> impl PartialEq + Default + use<> {
+        // Room by orders of magnitude, so that a full node is noticed when it has some again.
+        let needs = |site: &Site| (site.drain, site.usage.available.checked_ilog(16));
+        (self.roll(), Vec::from_iter(self.all.iter().map(needs)))
     }
 
     pub fn info(&self, place: usize) -> &DataNodeInfo {

@@ -257,3 +257,19 @@ async fn a_name_node_that_restarts_and_leads_misses_nothing_and_copies_nothing()
     assert_eq!((counts.short, counts.damaged, counts.missing), (0, 0, 0));
     assert_eq!(placed(&cluster, &blocks(&files, "/f").await), before);
 }
+
+#[tokio::test]
+async fn a_cluster_is_not_called_healthy_before_a_wiped_node_has_been_filled_again() {
+    let (mut cluster, files) = start(3, &["namenode.block_size=64KiB"]).await;
+    files.write("/f", noise(100 * BLOCK)).await.unwrap();
+    // One of them leads.
+    for node in 0..3 {
+        cluster.ok("status --healthy --wait 60").await;
+        cluster.nodes[node].kill();
+        cluster.nodes[node].wipe();
+        cluster.nodes[node].start();
+        cluster.ok("status --healthy --wait 60").await;
+        let blocks = blocks(&files, "/f").await;
+        assert!(blocks.iter().all(|block| replica(&cluster.nodes[node], block).is_some()));
+    }
+}

@@ -98,6 +98,7 @@ impl Monitor {
             certificate_expires_ms: self.transport.gate().expires_ms(),
             standings,
             samples: self.samples.latest(samples),
+            data_node_id: self.data_node().map_or(0, DataNode::id),
         }
     }
 
