@@ -102,13 +102,13 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
 }
 
-/// As in HDFS, a missing file is reported before a lack of rights.
+/// As in HDFS, a missing file, or a directory in its place, is reported before a lack of rights.
 fn walk_for(namespace: Namespace, caller: &Caller, path: &Path) -> Result<Walk> {
     if path.by_id().is_some() {
         return namespace.walk(path, caller);
     }
     let walk = namespace.walk(path, &Caller::system())?;
-    walk.existing()?;
+    walk.file()?;
     Ok(walk)
 }
 

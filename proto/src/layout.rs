@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::table::FileId;
 
 pub const MAX_NAME_BYTES: usize = 255;
+/// It bounds the edits that touch all of a file's blocks.
 pub const MAX_BLOCKS_PER_FILE: u32 = 100_000;
 /// Followed by an id, this names a file or directory wherever it is.
 pub const BY_ID: &str = "/.reserved/.inodes/";

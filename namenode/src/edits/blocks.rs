@@ -9,8 +9,6 @@ use crate::commands::Sighting;
 use crate::records::{BlockRecord, File, OpenBlock};
 use crate::state::keys;
 
-/// It bounds the edits that touch all of a file's blocks.
-
 pub fn check_count(count: u64) -> Result<()> {
     if count > MAX_BLOCKS_PER_FILE.into() {
         bail!(
