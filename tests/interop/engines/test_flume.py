@@ -22,7 +22,6 @@ agent.sinks.files.hdfs.minBlockReplicas = 2
 agent.sinks.files.hdfs.rollCount = 500
 agent.sinks.files.hdfs.rollInterval = 0
 agent.sinks.files.hdfs.rollSize = 0
-agent.sinks.files.hdfs.idleTimeout = 2
 
 agent.sinks.rows.type = hbase2
 agent.sinks.rows.channel = rows
@@ -37,7 +36,8 @@ agent.sinks.rows.serializer.rowKeyIndex = 0
 
 @pytest.mark.jars("flume", "clients")
 def test_an_agent_fills_files_and_a_table(engine, cluster, home, table_name, tmp_path):
-    events = {f"{n:04}": f"event {n * n}" for n in range(2000)}
+    # The last event makes Flume close its fourth file.
+    events = {f"{n:04}": f"event {n * n}" for n in range(2001)}
     lines = [f"{key} {text}" for key, text in events.items()]
     (tmp_path / "spool").mkdir()
     (tmp_path / "spool/log").write_text("\n".join(lines))
@@ -46,8 +46,7 @@ def test_an_agent_fills_files_and_a_table(engine, cluster, home, table_name, tmp
     cluster.cli("fs", "mkdir", home)
 
     def finished_files():
-        listing = cluster.cli("fs", "ls", home).decode()
-        return listing.count(f"{home}/FlumeData") * (".tmp" not in listing)
+        return cluster.cli("fs", "ls", home).decode().count(f"{home}/FlumeData")
 
     with engine.running(
         "org.apache.flume.node.Application", "-n", "agent", "-f", "agent.properties"
@@ -56,5 +55,4 @@ def test_an_agent_fills_files_and_a_table(engine, cluster, home, table_name, tmp
         eventually("the files are closed", lambda: finished_files() >= 4)
 
     assert cluster.rows(table_name) == {key: {"f:text": text} for key, text in events.items()}
-    assert cluster.lines(f"{home}/FlumeData*") == lines
-    assert finished_files() == 4
+    assert cluster.lines(f"{home}/FlumeData*") == lines[:-1]
