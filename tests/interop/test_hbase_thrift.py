@@ -3,7 +3,7 @@
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import happybase
 import pytest
@@ -190,6 +190,22 @@ def test_a_malformed_call_closes_only_its_connection(cluster, table, sent):
         while other.recv(4096):
             pass
     assert table.row(b"r") == {}
+
+
+def test_a_refused_call_gives_its_room_back_at_once(cluster, table):
+    size = 63 << 20
+    start = b"\x80\1\0\1\0\0\0\3get\0\0\0\1\x0b\0\1" + struct.pack(">I", size) + bytes(size)
+    with ExitStack() as stack:
+        address = (cluster.host, 9090)
+        peers = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(4)]
+        for peer in peers:
+            peer.sendall(start)
+        for peer in peers:
+            peer.sendall(b"\x7f\0\2")
+            assert b"unknown type 127" in peer.recv(4096)
+        # While they stay connected, all but 4 MiB of the port's budget would still be theirs.
+        table.put(b"r", {b"f:q": bytes(8 << 20)})
+    assert len(table.row(b"r")[b"f:q"]) == 8 << 20
 
 
 def test_a_get_of_too_much_is_refused(table):

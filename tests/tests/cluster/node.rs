@@ -1,8 +1,11 @@
 //! `basalt start`: founding, joining, stopping, and what it refuses.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 
+use basalt_proto::node::Identify;
+use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::security::Dialer;
 use basalt_tests::{Cluster, Node, eventually};
 use rustix::process::Signal;
 
@@ -145,6 +148,27 @@ async fn a_sole_member_may_move_but_not_join() {
     (node.host, node.join) = (elsewhere, String::new());
     cluster.start_all().await;
     check_stored(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_sole_member_that_has_moved_tells_its_new_address_from_the_first_moment() {
+    let mut cluster = Cluster::start(1).await;
+    let hosts = [cluster.plan_node().host.clone(), cluster.nodes[0].host.clone()];
+    let node = &mut cluster.nodes[0];
+    // The moment is short, so it is tried often and asked without a pause.
+    for host in hosts.iter().cycle().take(6) {
+        node.terminate().await;
+        (node.host, node.join) = (host.clone(), String::new());
+        node.start();
+        let address = format!("{host}:7420");
+        while TcpStream::connect(&address).is_err() {
+            assert!(node.is_running(), "{}", node.stderr());
+        }
+        let connection = Connection::new(&Dialer::default(), &address);
+        let told = rpc::call(&connection, Header::default(), Identify {}).await.unwrap();
+        assert_eq!(told.cluster.unwrap().name_nodes[0].address, address);
+        node.serving().await;
+    }
 }
 
 #[tokio::test]
