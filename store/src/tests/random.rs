@@ -2,21 +2,26 @@
 
 use basalt_model::{Generator, Model};
 use basalt_proto::table::Mutation;
+use futures::StreamExt;
 use rand::RngExt;
 
 use super::*;
 use crate::rewrite::Scope;
 
 const SEEDS: u64 = 120;
+const SEEDS_AT_ONCE: usize = 4;
 const STEPS: usize = 1000;
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn every_history_agrees_with_the_model() {
-    for seed in basalt_model::seeds(SEEDS) {
+    let check = async |seed| {
         if tokio::spawn(World::new(seed).run()).await.is_err() {
             panic!("replay with BASALT_SEED={seed}");
         }
-    }
+    };
+    futures::stream::iter(basalt_model::seeds(SEEDS))
+        .for_each_concurrent(SEEDS_AT_ONCE, check)
+        .await;
 }
 
 type Logged = (Sequence, Bytes, Vec<Write>);
