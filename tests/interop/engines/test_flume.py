@@ -56,3 +56,4 @@ def test_an_agent_fills_files_and_a_table(engine, cluster, home, table_name, tmp
 
     assert cluster.rows(table_name) == {key: {"f:text": text} for key, text in events.items()}
     assert cluster.lines(f"{home}/FlumeData*") == lines[:-1]
+    assert finished_files() == 4
