@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::attributes::pattern;
 use crate::holdings::{describe, describe_files, fill};
+use crate::repair::write_rotten;
 
 fn shelf(cluster: &Cluster) -> String {
     cluster.scratch().join("backups").display().to_string()
@@ -38,19 +39,6 @@ async fn holding_up_a_read<T>(
         std::io::copy(&mut std::fs::File::open(&chunk).unwrap(), &mut pipe).unwrap();
     };
     tokio::join!(command, hold).0
-}
-
-/// A file whose only replica is damaged.
-pub async fn write_rotten(cluster: &Cluster, path: &str) {
-    cluster.client().await.files().write(path, "about to rot").await.unwrap();
-    for entry in walkdir::WalkDir::new(cluster.nodes[0].dir.join("datanode")).min_depth(2) {
-        let path = entry.unwrap().into_path();
-        let mut bytes = std::fs::read(&path).unwrap_or_default();
-        if let Some(place) = bytes.windows(12).position(|it| it == b"about to rot") {
-            bytes[place] ^= 1;
-            std::fs::write(path, bytes).unwrap();
-        }
-    }
 }
 
 async fn secure() -> Cluster {

@@ -2,7 +2,7 @@
 
 use basalt_tests::Cluster;
 
-use crate::backup::write_rotten;
+use crate::repair::write_rotten;
 
 async fn succeeds_unread(cluster: &Cluster, line: &str) -> bool {
     let (_, unread) = std::io::pipe().unwrap();

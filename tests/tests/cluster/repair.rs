@@ -48,6 +48,13 @@ fn damage(node: &Node, block: &BlockLocation, offset: u64) {
     file.write_all_at(b"damage", 4096 + offset).unwrap();
 }
 
+/// A file whose only replica is damaged.
+pub async fn write_rotten(cluster: &Cluster, path: &str) {
+    let files = cluster.client().await.files();
+    files.write(path, "about to rot").await.unwrap();
+    damage(&cluster.nodes[0], &blocks(&files, path).await[0], 0);
+}
+
 /// Until each block has just `count` replicas on the disks of `nodes`, and the name node knows it.
 async fn until_replicated(files: &FileSystem, path: &str, nodes: &[Node], count: usize) {
     let is_right = |block: &BlockLocation| {
