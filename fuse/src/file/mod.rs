@@ -176,9 +176,13 @@ impl OpenFile {
     /// The state, without a stage that another machine's change has outdated.
     async fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().await;
+        self.drop_outdated_stage(&mut state);
+        state
+    }
+
+    fn drop_outdated_stage(&self, state: &mut State) {
         let latest = Edition::of(&self.view.lock().status);
         state.stage.take_if(|stage| !stage.is_changed() && Edition::of(&stage.base) < latest);
-        state
     }
 
     /// A reader that has all there is before `end`.

@@ -62,10 +62,15 @@ impl OpenFile {
     }
 
     pub async fn resize(&self, opener: &Opener, length: u64) -> Result<()> {
-        let mut state = self.lock().await;
+        let (mut state, path) = (self.lock().await, &path_by_id(self.id));
         self.check(opener)?;
         self.check_length(length)?;
-        let (view, path) = (self.view(), &path_by_id(self.id));
+        // A saved stage may be left by a descriptor that has closed, and be outdated by now.
+        if state.stage.as_ref().is_some_and(|it| !it.is_changed()) && !self.view().is_unlinked {
+            self.learn(&opener.files.stat(path).await.or_stale()?);
+            self.drop_outdated_stage(&mut state);
+        }
+        let view = self.view();
         if state.stage.is_some() || view.is_unlinked || length > view.length() {
             let stage = self.stage(&mut state, opener).await?;
             stage.resize(&opener.files, length).await.or_errno()?;

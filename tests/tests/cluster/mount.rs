@@ -193,6 +193,20 @@ async fn a_file_that_stays_open_follows_another_machines_changes() {
 }
 
 #[tokio::test]
+async fn a_cut_does_not_bring_back_a_saved_copy_that_another_machine_has_outdated() {
+    let cluster = Cluster::start(1).await;
+    let [here, there] = [(); 2].map(|()| Mount::start(&cluster, LONG_CACHE));
+    fs::write(here.path("f"), "------").unwrap();
+    let holding = edit(&here, "f");
+    holding.write_all_at(b"one", 0).and_then(|()| holding.sync_all()).unwrap();
+    edit(&there, "f").write_all_at(b"two", 0).unwrap();
+    holding.set_len(4).unwrap();
+    assert_eq!(fs::read_to_string(here.path("f")).unwrap(), "two-");
+    holding.sync_all().unwrap();
+    assert_eq!(cluster.client().await.files().read("/f").await.unwrap(), "two-");
+}
+
+#[tokio::test]
 async fn the_loser_of_a_conflict_does_the_winner_no_harm() {
     let cluster = Cluster::start(1).await;
     let [here, there] = [(); 2].map(|()| Mount::start(&cluster, LONG_CACHE));
