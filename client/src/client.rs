@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use basalt_proto::block::LocatedBlock;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::{Cluster, Member, QuorumKind};
 use basalt_proto::rpc::{Connections, Header, RETRY_WINDOW, Sessions};
 use basalt_proto::security::{Dialer, check_user};
+use basalt_proto::transfer::Caller;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use tokio::sync::watch;
@@ -158,9 +160,13 @@ impl Client {
         &self.shared.name
     }
 
-    /// What data nodes know a writer by. They let only Basalt's own into the tables' space.
-    pub(crate) fn writer_name(&self) -> &str {
-        if &*self.user == SYSTEM_PRINCIPAL { SYSTEM_PRINCIPAL } else { self.name() }
+    /// What data nodes know it by. They keep space and connections for Basalt's own.
+    pub(crate) fn caller(&self, located: &LocatedBlock) -> Caller {
+        let name = if &*self.user == SYSTEM_PRINCIPAL { SYSTEM_PRINCIPAL } else { self.name() };
+        Caller {
+            user: Some(self.user.to_string()),
+            ..Caller::new(self.shared.cluster, located, name)
+        }
     }
 }
 

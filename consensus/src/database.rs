@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use basalt_proto::net::Descriptors;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use parking_lot::{RwLock, RwLockWriteGuard};
 use rocksdb::{DB, LogLevel, Options, WriteOptions};
@@ -41,6 +42,7 @@ pub fn frugal_options(write_buffer_bytes: usize) -> Options {
     options.set_write_buffer_size(write_buffer_bytes);
     options.set_arena_block_size(256 << 10);
     options.set_max_background_jobs(2);
+    options.set_max_open_files(Descriptors::of_process().for_a_database() as i32);
     options.set_max_file_opening_threads(1);
     options.set_manifest_preallocation_size(64 << 10);
     options.set_max_manifest_file_size(4 << 20);

@@ -29,8 +29,8 @@ pub struct Config {
     pub scrub_period: Duration,
     /// The most bytes a second that this reads from each disk. From 64KiB.
     pub scrub_rate: ByteSize,
-    /// The most block-transfer connections served at once, from 1 to 65536. Each takes up to two
-    /// threads and three file descriptors.
+    /// The most reads and writes of users that are served at once, each on a thread, from 1
+    /// to 65536. Idle writers and the cluster's own transfers do not count.
     pub max_connections: usize,
 }
 

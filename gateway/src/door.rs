@@ -9,6 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use basalt_client::Client;
+use basalt_proto::net::{Holder, Occupant};
 use basalt_proto::security::{ANONYMOUS, Gate, Visitor, audit_refusal};
 use basalt_proto::{Error, Result, bail};
 use base64::Engine;
@@ -52,6 +53,9 @@ impl Door {
         };
         let subject = self.gate.identify(visitor, token(head).as_deref());
         let subject = subject.map_err(|cause| refuse(status, cause))?;
+        if let Some((subject, occupant)) = subject.as_ref().zip(head.extensions.get::<Occupant>()) {
+            occupant.belongs_to(&subject.user);
+        }
         Ok(Guest { user: subject.map(|it| it.user), address: visitor.address, scheme })
     }
 
@@ -98,6 +102,14 @@ fn token(head: &Parts) -> Option<String> {
 impl Guest {
     pub fn name(&self) -> &str {
         self.user.as_deref().unwrap_or(ANONYMOUS)
+    }
+
+    /// Whom the work counts against, if it is done in the name of `user`.
+    pub fn holder(&self, user: &str) -> Holder {
+        match user {
+            ANONYMOUS => Holder::new(&self.address.to_string(), ()),
+            user => Holder::new(user, self.address),
+        }
     }
 
     pub fn client(&self, node: &Client) -> Result<Client> {

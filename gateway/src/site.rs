@@ -80,7 +80,7 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
             return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string()));
         }
     };
-    let Some(_place) = port.views.take() else {
+    let Some(_place) = port.views.take(guest.holder(guest.name())) else {
         return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
     };
     match site {

@@ -7,11 +7,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use basalt_client::{Client, CreateOptions, FileReader, FileSystem, FileWriter};
 use basalt_proto::layout::store_file;
+use basalt_proto::net::Descriptors;
 use basalt_proto::table::{FileId, FileRef};
-use basalt_proto::{Error, ErrorKind, Result};
+use basalt_proto::{Error, ErrorKind, Result, error};
 use basalt_store::{BlockCache, Share, Sink, Source, StoreFile};
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::room::Room;
 
@@ -21,6 +23,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct StoreFiles {
     files: FileSystem,
     reading: FileSystem,
+    /// Each read takes a connection to a data node.
+    reads: Arc<Semaphore>,
     cache: Arc<BlockCache>,
     /// A file is open once, however many regions and scanners hold it.
     open: Mutex<HashMap<FileId, Weak<StoreFile>>>,
@@ -32,6 +36,7 @@ impl StoreFiles {
         Self {
             files: client.files(),
             reading,
+            reads: Arc::new(Semaphore::new(Descriptors::of_process().for_store_reads())),
             cache: BlockCache::new(cache_bytes),
             open: Mutex::default(),
         }
@@ -43,8 +48,8 @@ impl StoreFiles {
         let file = match already_open {
             Some(file) => file,
             None => {
-                let source =
-                    Box::new(Reader { files: self.reading.clone(), id, open: Mutex::default() });
+                let (files, reads) = (self.reading.clone(), self.reads.clone());
+                let source = Box::new(Reader { files, reads, id, open: Mutex::default() });
                 self.remember(StoreFile::open(id, share.length, source, self.cache.clone()).await?)
             }
         };
@@ -75,6 +80,7 @@ impl StoreFiles {
 /// Opens its file afresh after a failure, so one that has been put back is found.
 struct Reader {
     files: FileSystem,
+    reads: Arc<Semaphore>,
     id: FileId,
     open: Mutex<Option<Arc<FileReader>>>,
 }
@@ -91,6 +97,9 @@ impl Source for Reader {
                     self.open.lock().insert(reader).clone()
                 }
             };
+            let turn = tokio::time::timeout(READ_TIMEOUT, self.reads.acquire()).await;
+            let _turn =
+                turn.map_err(|_| error!(Busy, "too many reads are waiting for data nodes"))?;
             reader.read_at(offset, length).await
         };
         read.await.map_err(|cause| {

@@ -27,5 +27,5 @@ pub use cluster::Cluster;
 pub use example::{blocking_example, example};
 pub use mount::Mount;
 pub use node::Node;
-pub use process::{binary, in_network, spawn};
+pub use process::{binary, in_network, raise_open_files_limit, spawn};
 pub use wait::{PATIENCE, eventually};

@@ -23,6 +23,8 @@ pub struct Node {
     pub cert: Option<PathBuf>,
     pub binary: PathBuf,
     pub env: Vec<(&'static str, OsString)>,
+    /// Its limit on open files, if not this process's.
+    pub open_files: Option<u64>,
     logs: PathBuf,
     runs: usize,
     child: Option<Child>,
@@ -42,6 +44,7 @@ impl Node {
             cert: None,
             binary: binary(),
             env,
+            open_files: None,
             logs,
             runs: 0,
             child: None,
@@ -57,6 +60,7 @@ impl Node {
             Some(network) => process::in_network(network, &self.binary),
             None => Command::new(&self.binary),
         };
+        self.open_files.inspect(|&limit| process::limit_open_files(&mut command, limit));
         command.envs(self.env.iter().cloned());
         command.args(["start", "--host", &self.host, "--dir"]).arg(&self.dir).args(&self.args);
         match &self.cert {
@@ -148,6 +152,17 @@ impl Node {
         let line = status.lines().find(|line| line.starts_with(figure));
         let kibibytes = line.and_then(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
         kibibytes.expect("the status has the figure") >> 10
+    }
+
+    /// How many of its threads have a name that starts so.
+    pub fn threads(&self, name: &str) -> usize {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("it has threads");
+        let names = threads.flatten().flat_map(|it| fs::read_to_string(it.path().join("comm")));
+        names.filter(|it| it.starts_with(name)).count()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("it has descriptors").count()
     }
 
     /// What the latest run has printed.

@@ -8,7 +8,9 @@ use std::process::{Child, Command};
 use std::sync::LazyLock;
 use std::sync::mpsc::{self, SyncSender};
 
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 
 /// `BASALT_BIN`, or the `basalt` that was built with the same profile as the running program.
 pub fn binary() -> PathBuf {
@@ -28,6 +30,20 @@ pub fn in_network(namespace: &str, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("nsenter");
     command.arg(format!("--net=/run/netns/{namespace}")).arg(program);
     command
+}
+
+/// Lets this process open as many files as it may.
+pub fn raise_open_files_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("the limit can rise");
+}
+
+/// As `ulimit -n` before the command.
+#[allow(unsafe_code, reason = "the limit must be set before the program runs")]
+pub fn limit_open_files(command: &mut Command, limit: u64) {
+    let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
 }
 
 type Order = (Command, SyncSender<io::Result<Child>>);

@@ -6,6 +6,7 @@ mod founding;
 mod listeners;
 mod logs;
 mod monitor;
+mod open_files;
 mod peers;
 mod recovery;
 mod roles;
@@ -33,7 +34,6 @@ use basalt_proto::node::{Identity, Node, QuorumKind};
 use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Router};
 use basalt_proto::security::Gate;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -93,7 +93,7 @@ pub fn start(args: StartArgs, certificate: Option<&Path>) -> Result<()> {
     let mut settings = Settings::load(args.config.as_deref(), &args.set)?;
     let gate = security::gate(certificate, &mut settings)?;
     let logs = logs::start(&settings.log, &args.dir, gate.is_secure());
-    raise_open_files_limit();
+    open_files::claim()?;
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = settings.node.threads {
         builder.worker_threads(threads.get().into());
@@ -239,12 +239,4 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-fn raise_open_files_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    if let Err(cause) = setrlimit(Resource::Nofile, limit) {
-        tracing::warn!("cannot raise the limit on open files: {cause}");
-    }
 }

@@ -54,7 +54,7 @@ impl Chain {
         let nodes = &located.nodes;
         let target = |node| Target::new(node).map_err(|cause| Fault::at(node, cause));
         let write = WriteBlock {
-            caller: Caller::new(client.shared.cluster, &located, client.writer_name()),
+            caller: client.caller(&located),
             targets: nodes[1..].iter().map(target).collect::<Result<_, _>>()?,
             stage: stage.into(),
             pipeline_size: nodes.len() as u32,

@@ -21,7 +21,7 @@ pub(crate) async fn digest(
     node: &DataNodeInfo,
     kind: DigestKind,
 ) -> Result<Digest> {
-    let mut access = Caller::new(client.shared.cluster, located, client.name()).access;
+    let mut access = client.caller(located).access;
     access.block.length = located.block.map(|block| block.length);
     let options = Some(DigestOptions { kind: Some(kind.into()), stripe_bytes: None });
     let patience = DIGEST_PATIENCE.min(client.timeout() / 3);
@@ -38,7 +38,7 @@ pub(crate) async fn transfer(
 ) -> Result<(), Fault> {
     let ends = [located.nodes[0].clone(), target.clone()];
     let copy = async {
-        let caller = Caller::new(client.shared.cluster, located, client.writer_name());
+        let caller = client.caller(located);
         let transfer = TransferBlock { caller, targets: vec![Target::new(target)?] };
         ask(client, &ends[0], Op::Transfer, &transfer, client.timeout()).await.map(drop)
     };

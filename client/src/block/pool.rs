@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use basalt_proto::net::Descriptors;
 use basalt_proto::security::Socket;
 use basalt_proto::transfer::IDLE_TIMEOUT;
 use parking_lot::Mutex;
 
-const MAX_IDLE: usize = 64;
 /// Well short of when the data node hangs up.
 const LIFETIME: Duration = IDLE_TIMEOUT.checked_div(2).unwrap();
 
@@ -32,7 +32,7 @@ impl Pool {
 
     pub(super) fn put(&self, address: String, socket: Socket) {
         let mut idle = self.0.lock();
-        if idle.len() == MAX_IDLE {
+        if idle.len() >= Descriptors::of_process().for_a_pool() {
             idle.pop_front();
         }
         idle.push_back(Idle { address, socket, since: Instant::now() });

@@ -41,7 +41,7 @@ impl BlockReader {
     ) -> Result<Self> {
         let (address, patience) =
             (node.transfer_address.clone(), PATIENCE.min(client.timeout() / 3));
-        let caller = Caller::new(client.shared.cluster, located, client.name());
+        let caller = client.caller(located);
         let length = wanted.end - wanted.start;
         let read = ReadBlock { caller, offset: wanted.start, length, send_checksums: None };
         let (link, response) = within(patience, request(client, &address, &read)).await?;

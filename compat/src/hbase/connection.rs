@@ -2,12 +2,11 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use basalt_client::Client;
 use basalt_proto::hbase::cluster_id;
-use basalt_proto::net::{Intake, Listener, MAX_CONNECTIONS, Places, STALL, read_in_steps};
+use basalt_proto::net::{Intake, Listener, MAX_CONNECTIONS, Occupant, Port, STALL, read_in_steps};
 use basalt_proto::rpc::Lane;
 use basalt_proto::security::ANONYMOUS;
 use bytes::Bytes;
@@ -38,7 +37,7 @@ const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
 /// What all connections share.
 pub struct Budgets {
-    places: Places,
+    port: Port,
     greetings: Intake,
     small_calls: Arc<Semaphore>,
     medium_calls: Arc<Semaphore>,
@@ -52,19 +51,19 @@ impl Default for Budgets {
         let [small_calls, medium_calls, large_calls, unsent] =
             [64 << 20, 64 << 20, FRAME_BYTES, 256 << 20]
                 .map(|bytes| Arc::new(Semaphore::new(bytes)));
-        let (places, greetings) = (Places::new(MAX_CONNECTIONS), Intake::new(8 << 20));
-        Self { places, greetings, small_calls, medium_calls, large_calls, unsent }
+        let (port, greetings) = (Port::new("HBase RPC", MAX_CONNECTIONS), Intake::new(8 << 20));
+        Self { port, greetings, small_calls, medium_calls, large_calls, unsent }
     }
 }
 
 pub async fn serve(listener: Listener, server: &Arc<Server>) -> Infallible {
-    let converse = |socket, peer| {
+    let converse = |socket, occupant| {
         let server = server.clone();
         net::multiplex(socket, CALLS_PER_CONNECTION, STALL, async move |input, replies| {
-            Reader { server, peer, input: BufReader::new(input), replies }.run().await
+            Reader { server, occupant, input: BufReader::new(input), replies }.run().await
         })
     };
-    basalt_proto::net::serve(listener, "HBase RPC", &server.budgets.places, converse).await
+    basalt_proto::net::serve(listener, &server.budgets.port, converse).await
 }
 
 /// Why no more frames are read.
@@ -91,7 +90,7 @@ fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
 
 struct Reader<'a> {
     server: Arc<Server>,
-    peer: IpAddr,
+    occupant: Occupant,
     input: BufReader<ReadHalf<'a>>,
     replies: mpsc::Sender<Reply>,
 }
@@ -111,7 +110,7 @@ impl Reader<'_> {
         timeout(STALL, self.read_preamble()).await??;
         let (service, client, has_codec) = timeout(STALL, self.read_greeting()).await??;
         let lane = Lane::open();
-        while !self.server.budgets.places.bear_with(self.input.fill_buf()).await??.is_empty() {
+        while !self.server.budgets.port.bear_with(self.input.fill_buf()).await??.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
@@ -192,7 +191,8 @@ impl Reader<'_> {
         }
         let user = greeting.user.as_ref().map(|user| net::short_name(&user.effective));
         let user = user.filter(|user| !user.is_empty()).unwrap_or(ANONYMOUS);
-        let client = self.server.options.client.for_caller(user, self.peer);
+        self.occupant.belongs_to(user);
+        let client = self.server.options.client.for_caller(user, self.occupant.address);
         let client = client.map_err(|cause| Exception::new(class::FATAL, cause))?;
         Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), !codec.is_empty()))
     }

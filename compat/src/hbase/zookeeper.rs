@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::hbase::cluster_id;
-use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places};
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Port};
 use basalt_proto::time::now_ms;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
@@ -65,7 +65,7 @@ pub async fn serve_zookeeper(
     let tree = Arc::new(Tree::new(cluster, &address));
     let intake = Intake::new(ARRIVING_BYTES);
     let converse = |socket, _| tree.clone().converse(socket, intake.clone());
-    net::serve(listener, "ZooKeeper", &Places::new(MAX_CONNECTIONS), converse).await
+    net::serve(listener, &Port::new("ZooKeeper", MAX_CONNECTIONS), converse).await
 }
 
 impl Tree {

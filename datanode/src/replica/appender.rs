@@ -1,7 +1,9 @@
 //! Adds to a replica. It never changes a byte of data, or a checksum, that a commit relies on.
 
+use std::io;
+
 use basalt_proto::transfer::{Algorithm, Checksum, Packet, SUM_BYTES};
-use basalt_proto::{Result, bail};
+use basalt_proto::{Result, bail, error};
 
 use super::format::{self, Commit, Place, Slot, Span};
 use super::{Reader, recovery};
@@ -12,7 +14,8 @@ const WRITEBACK_BYTES: u64 = 2 << 20;
 
 /// After any failure it must not be used again.
 pub struct Appender {
-    file: Box<dyn File>,
+    /// Absent while the writer is idle.
+    file: Option<Box<dyn File>>,
     /// As the writer sends them.
     incoming: Checksum,
     stored: Checksum,
@@ -34,7 +37,7 @@ impl Appender {
         };
         format::write_header(&*file, block, stored)?;
         Ok(Self {
-            file,
+            file: Some(file),
             incoming,
             stored,
             length: 0,
@@ -52,7 +55,7 @@ impl Appender {
         recovery::forget_the_rest(&reader)?;
         let Reader { file, checksum: stored, commit: Commit { length, .. } } = reader;
         Ok(Self {
-            file,
+            file: Some(file),
             incoming,
             stored,
             length,
@@ -65,6 +68,27 @@ impl Appender {
 
     pub fn commit(&self) -> Commit {
         Commit { length: self.length, tail_sum: self.stored.of(&self.tail) }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced == Some(self.length)
+    }
+
+    /// It should be synced: the kernel may forget a failure to write a file that nobody has open.
+    pub fn close(&mut self) {
+        self.file = None;
+    }
+
+    /// Does nothing unless the file has been closed.
+    pub fn reopen(&mut self, open: impl FnOnce() -> io::Result<Box<dyn File>>) -> Result<()> {
+        if self.file.is_none() {
+            self.file = Some(open()?);
+        }
+        Ok(())
+    }
+
+    fn file(&self) -> Result<&dyn File> {
+        self.file.as_deref().ok_or_else(|| error!(Internal, "its file is closed"))
     }
 
     /// Verifies `packet`, stores whatever it adds, and syncs if it asks for that or ends the block.
@@ -90,7 +114,7 @@ impl Appender {
         }
         match (packet.sync || packet.last, adds) {
             (true, _) => self.sync(),
-            (false, true) => self.slot().write(&*self.file, Place::Flush),
+            (false, true) => self.slot().write(self.file()?, Place::Flush),
             (false, false) => Ok(()),
         }
     }
@@ -105,15 +129,15 @@ impl Appender {
             let filled = (span.offset as usize % chunk + span.length) / chunk;
             let ((span_data, more_data), (span_sums, more_sums)) =
                 (data.split_at(span.length), sums.split_at(filled * SUM_BYTES));
-            self.file.write_at(span_sums, span.sums_at)?;
-            self.file.write_at(span_data, span.data_at)?;
+            self.file()?.write_at(span_sums, span.sums_at)?;
+            self.file()?.write_at(span_data, span.data_at)?;
             (data, sums) = (more_data, more_sums);
         }
         self.length = end;
 
         let settled = Span::first(self.stored, end..end).segment_at;
         if settled >= self.written_back + WRITEBACK_BYTES {
-            self.file.start_writeback(self.written_back..settled);
+            self.file()?.start_writeback(self.written_back..settled);
             self.written_back = settled;
         }
         Ok(())
@@ -144,11 +168,11 @@ impl Appender {
     }
 
     pub fn sync(&mut self) -> Result<()> {
-        if self.synced == Some(self.length) {
+        if self.is_synced() {
             return Ok(());
         }
-        self.slot().write(&*self.file, self.next_sync)?;
-        self.file.sync()?;
+        self.slot().write(self.file()?, self.next_sync)?;
+        self.file()?.sync()?;
         self.synced = Some(self.length);
         self.next_sync =
             if self.next_sync == Place::EvenSync { Place::OddSync } else { Place::EvenSync };

@@ -69,6 +69,23 @@ impl<'a> Writer<'a> {
         self.try_write(packet).map_err(about(self.id)).inspect_err(|cause| self.volume.doubt(cause))
     }
 
+    pub fn is_synced(&self) -> bool {
+        self.appender.as_ref().is_none_or(Appender::is_synced)
+    }
+
+    /// Syncs the file and closes it, until the next packet.
+    pub fn close_file(&mut self) -> Result<()> {
+        let Some(mut appender) = self.appender.take() else { return Ok(()) };
+        let synced = self.replica.write(|| appender.sync().map(|()| appender.commit()));
+        // A writer that has been barred hears of that with its next packet.
+        if self.replica.has_writer() {
+            synced.map_err(about(self.id)).inspect_err(|cause| self.volume.doubt(cause))?;
+        }
+        appender.close();
+        self.appender = Some(appender);
+        Ok(())
+    }
+
     /// Undoes an append that kept the stamp and came to nothing. Its client may close the file as it
     /// was, and then no recovery would finalize the replica.
     pub fn give_back(&self) {
@@ -86,7 +103,12 @@ impl<'a> Writer<'a> {
         };
         self.store.check_room_for(packet, self.length, &self.volume, self.owner)?;
         self.is_untouched = false;
-        self.replica.write(|| appender.append(packet).map(|()| appender.commit()))?;
+        self.replica.write(|| {
+            // Whoever renames the file has stopped its writer first.
+            let name = Name::Open { id: self.id, stamp: self.replica.stamp };
+            appender.reopen(|| self.volume.disk.open(&name.path()))?;
+            appender.append(packet).map(|()| appender.commit())
+        })?;
         self.length = appender.commit().length;
         if packet.last {
             return self.finalize();

@@ -101,6 +101,19 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Holds next to no memory while `parked` runs.
+    pub async fn shrunk<T>(&mut self, parked: impl Future<Output = T>) -> T {
+        self.pending.shrink_to_fit();
+        self.downstream.shrink();
+        let outcome = parked.await;
+        self.downstream.restore();
+        outcome
+    }
+
     pub fn finish(&mut self) -> Result<()> {
         while !self.pending.is_empty() {
             self.wait(None)?;

@@ -23,7 +23,7 @@ const LINGER: Duration = Duration::from_millis(1);
 pub struct Batch {
     checksum: Checksum,
     parts: Vec<Part>,
-    /// The packets' heads, checksums and data, each kind end to end. They only ever grow.
+    /// The packets' heads, checksums and data, each kind end to end. They grow until the writer is idle.
     buffers: [Vec<u8>; 3],
     /// The length of the latest packets' data, and how many in a row have had it.
     streak: (usize, usize),
@@ -98,6 +98,16 @@ impl Batch {
             self.buffers[kind].resize(start + length, 0);
         }
         Ok(start..start + length)
+    }
+
+    /// Forgets the packets, and frees their memory.
+    pub fn shrink(&mut self) {
+        (self.parts, self.buffers, self.streak) = Default::default();
+        self.rooms.iter_mut().for_each(Arrival::clear);
+    }
+
+    pub fn is_heartbeat(&self) -> bool {
+        matches!(&self.parts[..], [only] if only.packet.sequence == HEARTBEAT)
     }
 
     pub fn ends_block(&self) -> bool {

@@ -4,12 +4,16 @@ use basalt_proto::block::{Block, ReplicaState};
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
 
+use super::limits::Claim;
 use super::peer::{Peer, STALL_TIMEOUT, send_message};
 use super::{Server, read, refuse};
 use crate::store::Owner;
 
-pub fn serve_transfer(server: &Server, peer: &mut Peer) -> Result<()> {
-    let pushed = peer.message().and_then(|transfer| push(server, transfer));
+pub fn serve_transfer(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> {
+    let pushed = peer.message().and_then(|mut transfer: TransferBlock| {
+        claim.begin_copy(&mut transfer.caller)?;
+        push(server, transfer)
+    });
     refuse(peer.wire, pushed)?;
     send_message(peer.wire, &Response::default())
 }
@@ -39,7 +43,13 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
 }
 
 /// Takes what [`push`] sends.
-pub fn receive(server: &Server, peer: &mut Peer, write: &WriteBlock) -> Result<()> {
+pub fn receive(
+    server: &Server,
+    peer: &mut Peer,
+    claim: &mut Claim,
+    mut write: WriteBlock,
+) -> Result<()> {
+    claim.begin_copy(&mut write.caller)?;
     let (Some(length), []) = (write.caller.access.block.length, &write.targets[..]) else {
         bail!(InvalidArgument, "a copy has a length and no pipeline");
     };
@@ -48,7 +58,7 @@ pub fn receive(server: &Server, peer: &mut Peer, write: &WriteBlock) -> Result<(
         server.store.copy(Block { length, ..block }, checksum, Owner::of(&write.caller))?,
         Vec::new(),
     );
-    let mut room = server.intake.begin();
+    let [mut room, _] = claim.rooms();
     peer.set_patience(STALL_TIMEOUT)?;
     loop {
         let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, checksum)?;

@@ -5,12 +5,14 @@ use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
 use md5::{Digest as _, Md5};
 
+use super::limits::Claim;
 use super::peer::{Peer, send_message};
 use super::{Server, refuse};
 use crate::replica::Reader;
 
-pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
+pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> {
     let digest = peer.message().and_then(|request: DigestBlock| {
+        claim.begin_read(&mut Caller::default())?;
         let id = request.access.block.id;
         digest(server, request).inspect_err(|cause| server.store.suspect(id, cause))
     });

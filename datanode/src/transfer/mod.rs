@@ -1,10 +1,11 @@
-//! The block-transfer server. Each connection has a thread, so that disk and socket calls can simply
+//! The block-transfer server. Each connection that is at work has a thread, so that disk and socket calls can simply
 //! block and a packet is received, forwarded, verified and written while it is in one core's cache.
 
 mod acks;
 mod batch;
 mod copy;
 mod digest;
+mod limits;
 mod peer;
 mod pull;
 mod read;
@@ -13,7 +14,6 @@ mod wire;
 mod write;
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::net::{Shutdown, TcpStream};
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
@@ -22,27 +22,26 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use basalt_proto::block::Block;
-use basalt_proto::net::Intake;
+use basalt_proto::net::Slot;
 use basalt_proto::security::{BlockRight, Gate, audit_refusal};
 use basalt_proto::transfer::{Access, Caller, IDLE_TIMEOUT, Op, ReadOutcome, Response, Target};
-use basalt_proto::{ErrorKind, Result, bail, error};
+use basalt_proto::{ErrorKind, Result, bail};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
+use self::limits::{Claim, Limits};
 use self::peer::{Peer, STALL_TIMEOUT, broken, send_message};
 pub use self::pull::{Repairs, catch_up};
-use self::threads::Threads;
+use self::threads::{Parking, Threads};
 use self::wire::Wire;
 use crate::store::Store;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// The writers' buffers may take so much for each connection that is allowed.
-const BUFFER_BYTES: usize = 512 << 10;
-const LEAST_BUFFER_BYTES: usize = 256 << 20;
 
 pub struct Server {
     cluster: u64,
@@ -51,10 +50,7 @@ pub struct Server {
     pub read_bytes: AtomicU64,
     pub written_bytes: AtomicU64,
     store: Arc<Store>,
-    max_connections: usize,
-    intake: Intake,
-    /// Apart, so that a few outsize packets cannot shut other writers out.
-    outsize_intake: Intake,
+    limits: Limits,
     /// Every socket that a thread may be blocked on; `None` once stopped.
     sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
     threads: Arc<Threads>,
@@ -64,18 +60,15 @@ pub struct Server {
 impl Server {
     pub fn new(cluster: u64, gate: Gate, store: Arc<Store>, max_connections: usize) -> Self {
         let sockets = Mutex::new(Some(HashMap::new()));
-        let (threads, conversations, read_bytes, written_bytes) = Default::default();
-        let intake = Intake::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
-        let outsize_intake = Intake::new(LEAST_BUFFER_BYTES);
+        let (conversations, read_bytes, written_bytes) = Default::default();
+        let (limits, threads) = (Limits::new(max_connections), Threads::new(Handle::current()));
         Self {
             cluster,
             gate,
             read_bytes,
             written_bytes,
             store,
-            max_connections,
-            intake,
-            outsize_intake,
+            limits,
             sockets,
             threads,
             conversations,
@@ -84,9 +77,7 @@ impl Server {
 
     pub async fn listen(self: Arc<Self>, listener: TcpListener) {
         loop {
-            let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
-            if let Err(failure) = accepted.map_err(Into::into).and_then(|socket| self.admit(socket))
-            {
+            if let Err(failure) = self.accept(&listener).await {
                 tracing::warn!("cannot take a block-transfer connection: {failure}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
@@ -110,21 +101,16 @@ impl Server {
         self.conversations.wait().await;
     }
 
-    fn admit(self: &Arc<Self>, socket: TcpStream) -> Result<()> {
-        if self.conversations.len() >= self.max_connections {
-            let limit = self.max_connections;
-            let busy = error!(Busy, "it is at its limit of {limit} connections");
-            // The socket does not block yet. A TLS client could make nothing of this.
-            if !self.gate.is_secure() {
-                let _ =
-                    (&socket).write_all(&Response::refusal(&busy).encode_length_delimited_to_vec());
-            }
-            return Ok(());
-        }
+    async fn accept(self: &Arc<Self>, listener: &TcpListener) -> Result<()> {
+        let (socket, from) = listener.accept().await?;
+        let socket = Arc::new(socket.into_std()?);
         socket.set_nonblocking(false)?;
+        let displaced = socket.clone();
+        let displace = move || drop(displaced.shutdown(Shutdown::Both));
+        let Some(slot) = self.limits.port.admit(from.ip(), displace).await else { return Ok(()) };
         let (server, running) = (self.clone(), self.conversations.token());
-        self.threads.run(move || {
-            match server.converse(socket) {
+        self.threads.start(|parking| async move {
+            match server.converse(socket, slot, parking).await {
                 // Readers hang up whenever they have had enough.
                 Err(gone) if gone.is_transient() => {
                     tracing::debug!("a block transfer ended: {gone}")
@@ -135,17 +121,21 @@ impl Server {
                 Ok(()) => {}
             }
             drop(running);
-        })?;
+        });
         Ok(())
     }
 
-    fn converse(&self, socket: TcpStream) -> Result<()> {
+    async fn converse(&self, socket: Arc<TcpStream>, slot: Slot, parking: Parking) -> Result<()> {
         let tracked = self.track(socket)?;
         tracked.socket.set_read_timeout(Some(IDLE_TIMEOUT))?;
         let (wire, visitor) = Wire::accept(&self.gate, tracked.socket.clone())?;
         let mut peer = Peer::new(&wire);
-        let admitted = refuse(&wire, self.gate.check_transfer(&visitor));
-        admitted.and_then(|()| self.serve(&mut peer)).inspect_err(|cause| {
+        let mut claim = Claim::new(&self.limits, &slot, parking, &self.gate, &visitor);
+        let served = match refuse(&wire, self.gate.check_transfer(&visitor)) {
+            Ok(()) => self.serve(&mut peer, &mut claim).await,
+            refused => refused,
+        };
+        served.inspect_err(|cause| {
             if cause.kind() == ErrorKind::PermissionDenied {
                 audit_refusal(visitor.address, cause);
             }
@@ -163,14 +153,14 @@ impl Server {
         self.granted(&caller.access, BlockRight::to_write_as(&caller.name))
     }
 
-    fn serve(&self, peer: &mut Peer) -> Result<()> {
+    async fn serve(&self, peer: &mut Peer<'_>, claim: &mut Claim<'_>) -> Result<()> {
         peer.set_patience(IDLE_TIMEOUT)?;
         while peer.has_more() {
             match refuse(peer.wire, Op::parse(peer.array()?))? {
-                Op::Write => return write::serve(self, peer),
-                Op::Digest => return digest::serve(self, peer),
-                Op::Transfer => return copy::serve_transfer(self, peer),
-                Op::Read => read::serve(self, peer)?,
+                Op::Write => return write::serve(self, peer, claim).await,
+                Op::Digest => return digest::serve(self, peer, claim),
+                Op::Transfer => return copy::serve_transfer(self, peer, claim),
+                Op::Read => read::serve(self, peer, claim)?,
             }
             if !peer.has_more() {
                 break;
@@ -184,17 +174,16 @@ impl Server {
     fn dial(&self, node: &Target, op: Op, message: &impl Message) -> Result<Dialled<'_>> {
         let socket =
             TcpStream::connect_timeout(&node.address()?, CONNECT_TIMEOUT).map_err(broken)?;
-        let (tracked, mut request) = (self.track(socket)?, Vec::new());
+        let (tracked, mut request) = (self.track(Arc::new(socket))?, Vec::new());
         let wire = Wire::open(&self.gate.dialer(), tracked.socket.clone())?;
         op.put(message, &mut request);
         wire.send(&request)?;
         Ok(Dialled { wire, _tracked: tracked })
     }
 
-    fn track(&self, socket: TcpStream) -> Result<Tracked<'_>> {
+    fn track(&self, socket: Arc<TcpStream>) -> Result<Tracked<'_>> {
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(STALL_TIMEOUT))?;
-        let socket = Arc::new(socket);
         match &mut *self.sockets.lock() {
             Some(sockets) => sockets.insert(socket.as_raw_fd(), socket.clone()),
             None => bail!(Unavailable, "the data node is stopping"),

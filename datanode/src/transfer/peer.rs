@@ -30,6 +30,20 @@ impl<'a> Peer<'a> {
         Self { wire, input: BufReader::new(wire), patience: None }
     }
 
+    /// Frees its buffers until it is [restored](Self::restore), unless there is something in them.
+    pub fn shrink(&mut self) {
+        if !self.has_buffered() {
+            self.input = BufReader::with_capacity(0, self.wire);
+            self.wire.shrink();
+        }
+    }
+
+    pub fn restore(&mut self) {
+        if self.input.capacity() == 0 {
+            self.input = BufReader::new(self.wire);
+        }
+    }
+
     /// Bounds each wait for input from now on.
     pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
         if self.patience.replace(patience) != Some(patience) {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::{CopyReplica, SealReplica};
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
@@ -171,7 +172,7 @@ struct Fetch<'a, S> {
 impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
     /// The outer failure is the source's, and the inner one this node's.
     fn read(&mut self, source: &DataNodeInfo) -> Result<Result<()>> {
-        let caller = Caller::new(self.server.cluster, self.theirs, "");
+        let caller = Caller::new(self.server.cluster, self.theirs, SYSTEM_PRINCIPAL);
         let (offset, length) = (self.reached, self.end - self.reached);
         let read = ReadBlock { caller, offset, length, send_checksums: None };
         let wire = self.server.dial(&Target::new(source)?, Op::Read, &read)?;
@@ -186,7 +187,7 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
             bail!(Unavailable, "it offers data that cannot be verified");
         }
 
-        let (mut buffer, mut room) = (Vec::new(), self.server.intake.begin());
+        let (mut buffer, mut room) = (Vec::new(), self.server.limits.own_intake.begin());
         while self.reached < self.end {
             let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, sent)?;
             if packet.offset != next || packet.data.is_empty() {

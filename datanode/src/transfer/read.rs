@@ -10,6 +10,7 @@ use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result};
 use rustix::net::SendFlags;
 
+use super::limits::Claim;
 use super::peer::{Peer, broken};
 use super::wire::Wire;
 use super::{Server, refuse};
@@ -18,8 +19,9 @@ use crate::replica::Reader;
 /// Up to here, copying the data and answering with one write beats `sendfile` and three.
 const COPIED_BYTES: usize = 64 << 10;
 
-pub fn serve(server: &Server, peer: &mut Peer) -> Result<()> {
-    let opened = peer.message().and_then(|read: ReadBlock| {
+pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> {
+    let opened = peer.message().and_then(|mut read: ReadBlock| {
+        claim.begin_read(&mut read.caller)?;
         let range = read.offset..read.offset.saturating_add(read.length);
         let block = server.granted(&read.caller.access, BlockRight::Read)?;
         Ok((block.id, server.store.read(block, range.end)?, range, read.send_checksums()))

@@ -1,6 +1,5 @@
-//! A blocking socket that may be encrypted. One thread reads and writes it.
+//! A blocking socket that may be encrypted. One thread at a time reads and writes it.
 
-use std::cell::RefCell;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::ops::Range;
@@ -9,6 +8,7 @@ use std::time::Duration;
 
 use basalt_proto::Result;
 use basalt_proto::security::{Dialer, Gate, TLS_HANDSHAKE, Visitor};
+use parking_lot::Mutex;
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use rustls::{Connection, ConnectionCommon, SideData};
 
@@ -20,7 +20,7 @@ const CIPHERTEXT_BYTES: usize = 64 << 10;
 
 pub struct Wire {
     pub socket: Arc<TcpStream>,
-    tls: Option<RefCell<Tls>>,
+    tls: Option<Mutex<Tls>>,
 }
 
 struct Tls {
@@ -59,8 +59,8 @@ impl Wire {
     fn encrypted(socket: Arc<TcpStream>, mut session: Connection) -> Self {
         // It never holds more than one write.
         session.set_buffer_limit(None);
-        let tls = Tls { session, ciphertext: vec![0; CIPHERTEXT_BYTES], unread: 0..0 };
-        Self { socket, tls: Some(RefCell::new(tls)) }
+        let tls = Tls { session, ciphertext: Vec::new(), unread: 0..0 };
+        Self { socket, tls: Some(Mutex::new(tls)) }
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -69,14 +69,22 @@ impl Wire {
 
     /// Whether input has arrived that polling the socket would not show.
     pub fn has_buffered(&self) -> bool {
-        let tls = self.tls.as_ref().map(RefCell::borrow);
+        let tls = self.tls.as_ref().map(Mutex::lock);
         tls.is_some_and(|tls| !tls.unread.is_empty() || !tls.session.wants_read())
+    }
+
+    /// Frees its buffer until the next read, unless there is something in it.
+    pub fn shrink(&self) {
+        if let Some(mut tls) = self.tls.as_ref().map(Mutex::lock).filter(|it| it.unread.is_empty())
+        {
+            (tls.ciphertext, tls.unread) = Default::default();
+        }
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<()> {
         let sent = match &self.tls {
             None => (&*self.socket).write_all(bytes),
-            Some(tls) => tls.borrow_mut().send(&[IoSlice::new(bytes)], &mut &*self.socket),
+            Some(tls) => tls.lock().send(&[IoSlice::new(bytes)], &mut &*self.socket),
         };
         sent.map_err(broken)
     }
@@ -86,7 +94,7 @@ impl Wire {
     pub fn send_without_waiting(&self, frames: &mut &mut [IoSlice]) -> io::Result<()> {
         let mut socket = Impatient(&self.socket);
         if let Some(tls) = &self.tls {
-            return tls.borrow_mut().send(&std::mem::take(frames)[..], &mut socket);
+            return tls.lock().send(&std::mem::take(frames)[..], &mut socket);
         }
         while !frames.is_empty() {
             let sent = socket.write_vectored(frames)?;
@@ -128,13 +136,14 @@ impl Read for &Wire {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut socket = &*self.socket;
         let Some(tls) = &self.tls else { return socket.read(out) };
-        let Tls { session, ciphertext, unread } = &mut *tls.borrow_mut();
+        let Tls { session, ciphertext, unread } = &mut *tls.lock();
         loop {
             match session.reader().read(out) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
                 read => return read,
             }
             if unread.start == unread.end {
+                ciphertext.resize(CIPHERTEXT_BYTES, 0);
                 // Every frame says how long it is, so an end without notice hides nothing.
                 let length @ 1.. = socket.read(ciphertext)? else { return Ok(0) };
                 *unread = 0..length;

@@ -2,13 +2,14 @@
 //! and syncs at once.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use basalt_proto::net::Intake;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, bail, error};
 
 use super::acks::{Acks, Relay};
 use super::batch::Batch;
+use super::limits::Claim;
 use super::peer::{Peer, STALL_TIMEOUT, send_message};
 use super::wire::Wire;
 use super::{Server, copy, refuse};
@@ -16,17 +17,20 @@ use crate::store::{Owner, Writer};
 
 /// The most replicas that a file can ask for.
 const MAX_NODES: usize = 512;
+/// A user's writer that pauses for so long is parked.
+const IDLE_AFTER: Duration = Duration::from_millis(100);
 
-pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
+pub async fn serve(server: &Server, upstream: &mut Peer<'_>, claim: &mut Claim<'_>) -> Result<()> {
     let wire = upstream.wire;
     let mut write: WriteBlock = refuse(wire, upstream.message())?;
     let stage = Stage::try_from(write.stage)
         .map_err(|_| error!(Unsupported, "write stage {} is not supported", write.stage));
     let stage = refuse(wire, stage)?;
     if let Stage::CopyOpen | Stage::CopyFinalized = stage {
-        refuse(wire, copy::receive(server, upstream, &write))?;
+        refuse(wire, copy::receive(server, upstream, claim, write))?;
         return send_message(wire, &Response::default());
     }
+    refuse(wire, claim.begin_write(&mut write.caller, write.targets.is_empty()))?;
     let (writer, checksum) = refuse(wire, open(server, &write, stage))?;
     let has_packets = stage != Stage::CloseRecovery;
     upstream.set_patience(STALL_TIMEOUT)?;
@@ -36,12 +40,13 @@ pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
         upstream,
         writer,
         written_bytes: &server.written_bytes,
-        batch: Batch::new(checksum, [&server.intake, &server.outsize_intake].map(Intake::begin)),
+        batch: Batch::new(checksum, claim.rooms()),
+        claim,
     };
 
     if write.targets.is_empty() {
         send_message(wire, &Response::default())?;
-        return if has_packets { receiver.run_as_last(acks) } else { Ok(()) };
+        return if has_packets { receiver.run_as_last(acks).await } else { Ok(()) };
     }
 
     let nodes_below = write.targets.len();
@@ -57,7 +62,7 @@ pub fn serve(server: &Server, upstream: &mut Peer) -> Result<()> {
     let response: Response = downstream.message().map_err(|cause| blame(cause, ""))?;
     response.check().map_err(|cause| blame(cause, response.bad_node()))?;
     send_message(wire, &Response::default())?;
-    if has_packets { receiver.run(Relay::new(acks, downstream, nodes_below)) } else { Ok(()) }
+    if has_packets { receiver.run(Relay::new(acks, downstream, nodes_below)).await } else { Ok(()) }
 }
 
 /// Tells the writer that the `next` node failed, or `bad_node` further down.
@@ -96,17 +101,22 @@ fn open<'a>(
     Ok((writer, checksum))
 }
 
-struct Receiver<'a, 'b> {
+struct Receiver<'a, 'b, 'c> {
     upstream: &'a mut Peer<'b>,
     writer: Writer<'a>,
     written_bytes: &'a AtomicU64,
     batch: Batch,
+    claim: &'a mut Claim<'c>,
 }
 
-impl Receiver<'_, '_> {
-    fn run(mut self, mut relay: Relay) -> Result<()> {
+impl Receiver<'_, '_, '_> {
+    async fn run(mut self, mut relay: Relay<'_>) -> Result<()> {
         while !self.batch.ends_block() {
             relay.until_input(self.upstream)?;
+            if relay.is_settled() && self.is_idle() {
+                let parked = relay.shrunk(self.park()).await;
+                parked.map_err(|cause| relay.fail(cause))?;
+            }
             self.batch.receive(self.upstream).map_err(|cause| relay.fail(cause))?;
             relay.forward(&mut self.batch.frames())?;
             self.store().map_err(|cause| relay.fail(cause))?;
@@ -115,8 +125,11 @@ impl Receiver<'_, '_> {
         relay.finish()
     }
 
-    fn run_as_last(mut self, mut acks: Acks) -> Result<()> {
+    async fn run_as_last(mut self, mut acks: Acks<'_>) -> Result<()> {
         while !self.batch.ends_block() {
+            if self.is_idle() {
+                self.park().await.map_err(|cause| acks.blame(0, cause))?;
+            }
             let stored = self.batch.receive(self.upstream).and_then(|()| self.store());
             stored.map_err(|cause| acks.blame(0, cause))?;
             for stored in self.batch.stored() {
@@ -125,6 +138,25 @@ impl Receiver<'_, '_> {
             acks.send()?;
         }
         Ok(())
+    }
+
+    /// Waits a moment to see. The tables' logs are few and never idle for long, so they are spared that.
+    fn is_idle(&self) -> bool {
+        let patience = if self.batch.is_heartbeat() { Duration::ZERO } else { IDLE_AFTER };
+        self.claim.is_users() && self.upstream.has_input_within(patience) == Ok(false)
+    }
+
+    /// Keeps little but the sockets until the next packet comes.
+    async fn park(&mut self) -> Result<()> {
+        // Closing would take a sync that the writer has not asked for.
+        if self.writer.is_synced() || !self.claim.keep_file() {
+            self.writer.close_file()?;
+        }
+        self.batch.shrink();
+        self.upstream.shrink();
+        let parked = self.claim.park(&self.upstream.wire.socket).await;
+        self.upstream.restore();
+        parked
     }
 
     fn store(&mut self) -> Result<()> {

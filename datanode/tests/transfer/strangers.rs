@@ -122,13 +122,22 @@ async fn a_malformed_packet_closes_only_its_connection() {
 }
 
 #[tokio::test]
-async fn connections_past_the_limit_are_refused() {
+async fn transfers_past_the_limit_are_refused_unless_they_are_the_clusters_own() {
     let mut cluster = Cluster::start(1).await;
     cluster.stop(1).await;
     cluster.config.max_connections = 1;
     cluster.launch(1).await;
-    let mut first = Wire::open(&cluster, 1, &op(Op::Write, &write(1))).await;
+    // It stalls in a packet, so it is not idle.
+    let mut first = Wire::open(&cluster, 1, &[op(Op::Write, &write(1)), vec![0]].concat()).await;
     first.message::<Response>().await.check().unwrap();
-    let second: Response = Wire::open(&cluster, 1, &[]).await.message().await;
+    let second: Response = Wire::open(&cluster, 1, &op(Op::Write, &write(2))).await.message().await;
     assert_eq!(second.check().unwrap_err().kind(), ErrorKind::Busy);
+    let mut log = write(3);
+    log.caller.name = basalt_proto::layout::SYSTEM_PRINCIPAL.into();
+    Wire::open(&cluster, 1, &op(Op::Write, &log))
+        .await
+        .message::<Response>()
+        .await
+        .check()
+        .unwrap();
 }

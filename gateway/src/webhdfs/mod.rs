@@ -17,7 +17,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::{Client, FileSystem};
 use basalt_proto::java::class;
-use basalt_proto::net::Places;
+use basalt_proto::net::{Holder, Places};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -46,6 +46,7 @@ struct Call<'a> {
     path: String,
     query: Query,
     files: FileSystem,
+    holder: Holder,
     transfers: Places,
 }
 
@@ -146,12 +147,14 @@ impl Gateway {
             return Err(Exception::new(class::AUTHORIZATION, message));
         }
         let files = self.client.for_caller(user, guest.address)?.files();
+        let holder = guest.holder(user);
         Ok(Call {
             head,
             scheme: guest.scheme,
             path,
             query,
             files,
+            holder,
             transfers: self.transfers.clone(),
         })
     }

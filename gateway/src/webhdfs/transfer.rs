@@ -12,6 +12,7 @@ use axum::http::uri::Authority;
 use axum::response::IntoResponse;
 use basalt_client::{ChecksumKind, CreateOptions, Error, FileReader, FileWriter};
 use basalt_proto::java::{self, class};
+use basalt_proto::net::Place;
 use basalt_proto::text::Hex;
 use basalt_proto::{Result, error};
 use bytes::Bytes;
@@ -19,7 +20,6 @@ use futures::TryStreamExt;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::io::ReaderStream;
 
 use super::exception::{Exception, Outcome};
@@ -102,9 +102,14 @@ impl Call<'_> {
         )
     }
 
-    fn take_place(&self) -> Result<OwnedSemaphorePermit> {
-        let full = || error!(Busy, "this gateway is at its limit of {MAX_TRANSFERS} transfers");
-        self.transfers.take().ok_or_else(full)
+    fn take_place(&self) -> Result<Place> {
+        let full = || {
+            error!(
+                Busy,
+                "this gateway is at its limit of {MAX_TRANSFERS} transfers, or at one user's share of them"
+            )
+        };
+        self.transfers.take(self.holder).ok_or_else(full)
     }
 
     /// A failure drops the writer, which abandons the file.
@@ -197,7 +202,7 @@ async fn download(
     mut reader: FileReader,
     offset: u64,
     length: u64,
-    place: Result<OwnedSemaphorePermit>,
+    place: Result<Place>,
 ) -> Result<Body, Error> {
     if length <= PIECE_BYTES as u64 {
         return Ok(reader.read_at(offset, length as usize).await?.into());

@@ -1,23 +1,31 @@
 //! What every listener does to bound its connections, and the memory that they take.
 
+mod descriptors;
 mod intake;
+mod ledger;
 mod networks;
+mod places;
+mod port;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt::Display;
+use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::Duration;
 
 use rustix::net::sockopt;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+pub use self::descriptors::Descriptors;
 pub use self::intake::{Arrival, Intake, read_in_steps};
 pub use self::networks::{IpNet, Listener, Networks};
+pub use self::places::{Holder, Place, Places};
+pub use self::port::{Occupant, Port, Slot};
 use crate::error;
 use crate::security::audit_refusal;
 
@@ -31,51 +39,14 @@ const PROBE_EVERY: Duration = Duration::from_secs(15);
 /// The kernel drops a peer that has neither taken a byte nor answered a probe for so long.
 const DEAF_LIMIT: Duration = Duration::from_secs(5 * 60);
 
-/// Room for so many peers at once.
-#[derive(Clone)]
-pub struct Places {
-    free: Arc<Semaphore>,
-    limit: usize,
-}
-
-impl Places {
-    pub fn new(limit: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(limit)), limit }
-    }
-
-    pub fn take(&self) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().try_acquire_owned().ok()
-    }
-
-    pub fn taken(&self) -> usize {
-        self.limit - self.free.available_permits()
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.free.available_permits() < self.limit / 2
-    }
-
-    /// Waits for a peer for any time, but for no more than [`STALL`] if others may need its place.
-    pub async fn bear_with<T>(&self, peer: impl Future<Output = T>) -> io::Result<T> {
-        let mut peer = std::pin::pin!(peer);
-        loop {
-            match timeout(STALL, &mut peer).await {
-                Err(_) if !self.is_crowded() => {}
-                outcome => return Ok(outcome?),
-            }
-        }
-    }
-}
-
-/// Runs `converse` for each connection that gets one of the `places`. Dropping the future closes all.
+/// Runs `converse` for each connection that `port` admits. Dropping the future closes all.
 pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'static>(
     listener: impl Into<Listener>,
-    protocol: &'static str,
-    places: &Places,
-    converse: impl Fn(TcpStream, IpAddr) -> F,
+    port: &Port,
+    converse: impl Fn(TcpStream, Occupant) -> F,
 ) -> Infallible {
     let Listener { socket: listener, only_from } = listener.into();
-    let (mut tasks, mut is_full) = (JoinSet::new(), false);
+    let (mut tasks, protocol) = (JoinSet::new(), port.protocol());
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -94,23 +65,41 @@ pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'stati
             audit_refusal(peer.ip(), &refusal);
             continue;
         }
-        let Some(place) = places.take() else {
-            if !std::mem::replace(&mut is_full, true) {
-                tracing::warn!(
-                    "turning {peer} away: {} {protocol} connections are open",
-                    places.limit
-                );
-            }
-            continue;
-        };
-        is_full &= places.is_crowded();
-        let conversation = converse(socket, peer.ip().to_canonical());
+        let displaced = CancellationToken::new();
+        let displace = displaced.clone();
+        let Some(slot) = port.admit(peer.ip(), move || displace.cancel()).await else { continue };
+        let mut conversation = Box::pin(converse(socket, slot.clone()));
         tasks.spawn(async move {
-            if let Err(cause) = conversation.await {
+            // Whatever happens on a connection wakes its task.
+            let noting_use = poll_fn(|context| {
+                slot.note_use();
+                conversation.as_mut().poll(context)
+            });
+            if let Some(Err(cause)) = displaced.run_until_cancelled(noting_use).await {
                 tracing::debug!("{protocol} connection from {peer}: {cause}");
             }
-            drop(place);
+            drop((conversation, slot));
         });
+    }
+}
+
+async fn bear_with<T>(
+    peer: impl Future<Output = T>,
+    is_crowded: impl Fn() -> bool,
+) -> io::Result<T> {
+    let mut peer = pin!(peer);
+    loop {
+        match timeout(STALL, &mut peer).await {
+            Err(_) if !is_crowded() => {}
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// Lowers a count, and forgets one that is down to nothing.
+fn subtract(counts: &mut HashMap<u64, usize>, key: u64, amount: usize) {
+    if let Some(left @ 1..) = counts.remove(&key).map(|count| count - amount) {
+        counts.insert(key, left);
     }
 }
 

@@ -1,10 +1,14 @@
 //! Who is at the other end of a gRPC stream, and what they may say of themselves.
 
+use std::sync::{Arc, Once};
+
 use bytes::Bytes;
 use hyper::Request;
 use hyper::header::AUTHORIZATION;
 
 use super::{Header, basalt_server};
+use crate::layout::SYSTEM_PRINCIPAL;
+use crate::net::Occupant;
 use crate::security::{Gate, Subject, Visitor, audit_refusal};
 use crate::{Result, bail};
 
@@ -14,6 +18,9 @@ pub struct Caller {
     /// Absent unless the cluster is secure.
     subject: Option<Subject>,
     origin: Bytes,
+    occupant: Occupant,
+    /// Whether the stream has been noted as a user's, and whether as a node's.
+    noted: Arc<[Once; 2]>,
 }
 
 /// Any other request is Raft's.
@@ -22,7 +29,12 @@ pub fn is_for_calls<B>(request: &Request<B>) -> bool {
 }
 
 impl Caller {
-    pub fn admit<B>(gate: &Gate, visitor: &Visitor, request: &Request<B>) -> Result<Self> {
+    pub fn admit<B>(
+        gate: &Gate,
+        visitor: &Visitor,
+        occupant: &Occupant,
+        request: &Request<B>,
+    ) -> Result<Self> {
         let admit = || {
             let token = request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
             let subject =
@@ -30,13 +42,33 @@ impl Caller {
             if !is_for_calls(request) && subject.as_ref().is_some_and(|it| !it.is_node()) {
                 bail!(PermissionDenied, "only a node may take part in a quorum");
             }
-            Ok(Self { gate: gate.clone(), subject, origin: visitor.address.to_string().into() })
+            let (origin, occupant) = (visitor.address.to_string().into(), occupant.clone());
+            let noted = Arc::new([Once::new(), Once::new()]);
+            let caller = Self { gate: gate.clone(), subject, origin, occupant, noted };
+            match &caller.subject {
+                Some(subject) => caller.note(&subject.user, subject.is_node()),
+                None => caller.note("", !is_for_calls(request)),
+            }
+            Ok(caller)
         };
         admit().inspect_err(|refusal| audit_refusal(visitor.address, refusal))
     }
 
+    /// Counts the connection as that of its first user, until it shows that it is a node's.
+    fn note(&self, user: &str, is_node: bool) {
+        let [as_user, as_node] = &*self.noted;
+        if is_node {
+            as_node.call_once(|| self.occupant.belongs_to_a_node());
+        } else if !user.is_empty() && !as_node.is_completed() {
+            as_user.call_once(|| self.occupant.belongs_to(user));
+        }
+    }
+
     /// Leaves in `header` only what can be believed. A node is believed in everything.
     pub fn vouch_for(&self, header: &mut Header) -> Result<()> {
+        if self.subject.is_none() {
+            self.note(&header.principal, header.forwarded || header.principal == SYSTEM_PRINCIPAL);
+        }
         let user = self.subject.as_ref().filter(|subject| !subject.is_node());
         if user.is_some() || header.origin.is_empty() {
             header.origin = self.origin.clone();

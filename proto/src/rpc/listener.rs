@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::{self, Cursor};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
@@ -22,7 +23,7 @@ use tonic::service::Routes;
 
 use super::caller::{Caller, is_for_calls};
 use super::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, MAX_MESSAGE_BYTES, WINDOW_BYTES};
-use crate::net::{self, Arrival, Intake, MAX_CONNECTIONS, Places, STALL};
+use crate::net::{self, Arrival, Intake, MAX_CONNECTIONS, Occupant, Port, STALL};
 use crate::security::{Gate, halves};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
@@ -45,12 +46,12 @@ pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate) -> Infalli
         .max_pending_accept_reset_streams(4096);
     // Raft has its own, so that clients cannot starve it.
     let (routes, intakes) = (routes.prepare(), [ARRIVING_BYTES; 2].map(Intake::new));
-    let places = Places::new(MAX_CONNECTIONS);
-    let converse = |socket: TcpStream, peer| {
-        let (server, places, gate) = (server.clone(), places.clone(), gate.clone());
+    let port = Arc::new(Port::new("gRPC", MAX_CONNECTIONS).for_nodes());
+    let converse = |socket: TcpStream, occupant: Occupant| {
+        let (server, port, gate) = (server.clone(), port.clone(), gate.clone());
         let (routes, intakes) = (routes.clone(), intakes.clone());
         async move {
-            let (mut socket, visitor) = gate.accept(socket, peer).await?;
+            let (mut socket, visitor) = gate.accept(socket, occupant.address).await?;
             // Keep-alives start only after the preface.
             let mut preface = [0; PREFACE_BYTES];
             timeout(STALL, socket.read_exact(&mut preface)).await??;
@@ -59,7 +60,7 @@ pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate) -> Infalli
 
             let was_used = &AtomicBool::new(false);
             let service = service_fn(move |mut request: Request<Incoming>| {
-                match Caller::admit(&gate, &visitor, &request) {
+                match Caller::admit(&gate, &visitor, &occupant, &request) {
                     Ok(caller) => request.extensions_mut().insert(caller),
                     Err(refusal) => {
                         let refusal = Status::unauthenticated(refusal.to_string());
@@ -75,14 +76,14 @@ pub async fn serve(listener: TcpListener, routes: Routes, gate: Gate) -> Infalli
                 if let Ok(end) = timeout(STALL, &mut connection).await {
                     return end.map_err(io::Error::other);
                 }
-                if !was_used.swap(false, Relaxed) && places.is_crowded() {
+                if !was_used.swap(false, Relaxed) && port.is_crowded() {
                     // Streams that are open go on to their ends.
                     connection.as_mut().graceful_shutdown();
                 }
             }
         }
     };
-    net::serve(listener, "gRPC", &places, converse).await
+    net::serve(listener, &port, converse).await
 }
 
 /// A request's body, in which each message must fit the budget and arrive in time.

@@ -16,7 +16,7 @@ impl Caller {
         let Block { id, stamp, .. } = located.block.unwrap_or_default();
         let block = PoolBlock { pool: pool_id(cluster), id, stamp, length: None };
         let token = Token { identifier: located.token.clone(), ..Token::default() };
-        Self { access: Access { block, token: Some(token) }, name: name.to_owned() }
+        Self { access: Access { block, token: Some(token) }, name: name.to_owned(), user: None }
     }
 }
 

@@ -5,6 +5,7 @@ mod attributes;
 mod backup;
 mod bench;
 mod closed_pipes;
+mod connections;
 mod console;
 mod disks;
 mod engines;

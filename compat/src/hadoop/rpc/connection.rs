@@ -1,9 +1,9 @@
 //! One connection: its greeting, then calls that run side by side and are answered in any order.
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 
+use basalt_proto::net::Occupant;
 use basalt_proto::rpc::Lane;
 use bytes::Bytes;
 use prost::Message;
@@ -46,11 +46,11 @@ impl<E: Into<io::Error>> From<E> for End {
 pub async fn run<P: Protocol>(
     server: Arc<Server<P>>,
     socket: TcpStream,
-    peer: IpAddr,
+    occupant: Occupant,
 ) -> io::Result<()> {
     let limits = server.limits;
     net::multiplex(socket, limits.calls_per_connection, limits.stall, async |input, replies| {
-        Reader { server, input: BufReader::new(input), peer, replies, lane: Lane::open() }
+        Reader { server, input: BufReader::new(input), occupant, replies, lane: Lane::open() }
             .run()
             .await
     })
@@ -60,7 +60,7 @@ pub async fn run<P: Protocol>(
 struct Reader<'a, P> {
     server: Arc<Server<P>>,
     input: BufReader<ReadHalf<'a>>,
-    peer: IpAddr,
+    occupant: Occupant,
     /// A call takes its place in this queue before it starts.
     replies: mpsc::Sender<Reply>,
     lane: Lane,
@@ -78,6 +78,7 @@ impl<P: Protocol> Reader<'_, P> {
     async fn read_calls(&mut self) -> Result<(), End> {
         let stall = self.server.limits.stall;
         let user: Arc<str> = timeout(stall, self.read_greeting()).await??.into();
+        self.occupant.belongs_to(&user);
         while self.has_more().await? {
             let (header, rest) = timeout(stall, self.read_frame()).await??;
             match header.call {
@@ -184,7 +185,7 @@ impl<P: Protocol> Reader<'_, P> {
         let server = self.server.clone();
         let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
 
-        let (peer, client, call) = (self.peer, header.client.clone(), header.call);
+        let (peer, client, call) = (self.occupant.address, header.client.clone(), header.call);
         self.lane.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;

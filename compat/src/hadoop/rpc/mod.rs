@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::net::{self, Intake, Listener, MAX_CONNECTIONS, Places};
+use basalt_proto::net::{self, Intake, Listener, MAX_CONNECTIONS, Port};
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::Semaphore;
@@ -69,7 +69,7 @@ struct Server<P> {
     protocol: P,
     superuser: String,
     limits: Limits,
-    connections: Places,
+    connections: Port,
     intake: Intake,
     running_bytes: Arc<Semaphore>,
 }
@@ -80,13 +80,13 @@ pub async fn serve<P: Protocol>(
     superuser: String,
     limits: Limits,
 ) -> Infallible {
-    let connections = Places::new(limits.connections);
+    let connections = Port::new("Hadoop RPC", limits.connections);
     let intake = Intake::new(2 * limits.running_bytes);
     let running_bytes = Arc::new(Semaphore::new(limits.running_bytes));
     let server =
         Arc::new(Server { protocol, superuser, limits, connections, intake, running_bytes });
-    net::serve(listener, "Hadoop RPC", &server.connections, |socket, peer| {
-        connection::run(server.clone(), socket, peer)
+    net::serve(listener, &server.connections, |socket, occupant| {
+        connection::run(server.clone(), socket, occupant)
     })
     .await
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use basalt_client::Client;
 use basalt_proto::hbase::{class, cluster_id, ttl_of};
-use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Places, STALL};
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Port, STALL};
 use basalt_proto::{Error, Result};
 use bytes::Bytes;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -36,7 +36,7 @@ const PROTOCOL_ERROR: i32 = 7;
 struct Gateway {
     client: Client,
     scanners: Scanners<Scanner>,
-    places: Places,
+    port: Port,
     intake: Intake,
 }
 
@@ -59,11 +59,11 @@ type Outcome = Result<Option<Value>, Failure>;
 
 /// Serves until it is dropped. The protocol names no user, so every call is made as `client`'s.
 pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) -> Infallible {
-    let (places, intake) = (Places::new(MAX_CONNECTIONS), Intake::new(ALL_REQUESTS_BYTES));
-    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), places, intake });
+    let (port, intake) = (Port::new("Thrift", MAX_CONNECTIONS), Intake::new(ALL_REQUESTS_BYTES));
+    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), port, intake });
     let converse = |socket, _| gateway.clone().converse(socket);
     tokio::select! {
-        never = net::serve(listener, "Thrift", &gateway.places, converse) => never,
+        never = net::serve(listener, &gateway.port, converse) => never,
         never = gateway.scanners.keep_expiring() => never,
     }
 }
@@ -72,7 +72,7 @@ impl Gateway {
     async fn converse(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
         let mut socket = BufReader::new(socket);
         // Pools never check a connection that they have kept, so an idle one is left open.
-        while !self.places.bear_with(socket.fill_buf()).await??.is_empty() {
+        while !self.port.bear_with(socket.fill_buf()).await??.is_empty() {
             let mut arrival = self.intake.begin();
             let mut reader = Reader::new(&mut socket, &mut arrival);
             let head = timeout(STALL, reader.head()).await??;

@@ -1,0 +1,210 @@
+//! What block transfers may take of the node's threads, descriptors and memory. The cluster's own
+//! transfers count against none of the users' limits.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::net::{Arrival, Holder, Intake, MAX_CONNECTIONS, Occupant, Place, Places, Port};
+use basalt_proto::security::{Gate, Visitor};
+use basalt_proto::time::Backoff;
+use basalt_proto::transfer::Caller;
+use basalt_proto::{Result, error};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::timeout;
+
+use super::peer::{STALL_TIMEOUT, silent};
+use super::threads::Parking;
+
+/// The writers' buffers may take so much for each transfer that is allowed.
+const BUFFER_BYTES: usize = 512 << 10;
+const LEAST_BUFFER_BYTES: usize = 256 << 20;
+/// A writer at work has its replica open, and at times a directory. A reader has a socket and a replica.
+const WORKING_DESCRIPTORS: usize = 2;
+
+pub struct Limits {
+    pub port: Port,
+    max_connections: usize,
+    /// One for each user's transfer that has a thread.
+    threads: Places,
+    /// One for each descriptor that a user's writer keeps while it is parked.
+    kept: Places,
+    intake: Intake,
+    /// Apart, so that a few outsize packets cannot shut other writers out.
+    outsize_intake: Intake,
+    pub own_intake: Intake,
+}
+
+impl Limits {
+    pub fn new(max_connections: usize) -> Self {
+        let port = Port::new("block transfer", max_connections.max(MAX_CONNECTIONS));
+        let buffers = || Intake::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
+        Self {
+            port: port.with_second_descriptor().for_nodes(),
+            max_connections,
+            // A writer that wakes cannot be refused, so it may go past the limit on new transfers.
+            threads: Places::new(2 * max_connections),
+            kept: Places::new(usize::MAX),
+            intake: buffers(),
+            outsize_intake: Intake::new(LEAST_BUFFER_BYTES),
+            own_intake: buffers(),
+        }
+    }
+
+    /// How many descriptors parked writers may keep, and how many transfers the rest is enough for.
+    fn room(&self) -> (usize, usize) {
+        let all = self.port.room_to_pin();
+        let least_for_work = 16 + all / 32;
+        let for_work = all.saturating_sub(self.kept.taken()).max(least_for_work);
+        (all.saturating_sub(least_for_work), for_work / WORKING_DESCRIPTORS)
+    }
+}
+
+/// What one connection has of the [`Limits`].
+pub struct Claim<'a> {
+    limits: &'a Limits,
+    occupant: &'a Occupant,
+    parking: Parking,
+    /// The user whose certificate the peer has shown.
+    certified: Option<Arc<str>>,
+    /// The peer is a node, or the cluster is open.
+    is_believed: bool,
+    has_begun: bool,
+    /// Absent for the cluster's own transfers.
+    holder: Option<Holder>,
+    thread: Option<Place>,
+    sockets: (usize, Option<Place>),
+    /// For the replica, if it stays open while the writer is parked.
+    file: Option<Place>,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(
+        limits: &'a Limits,
+        occupant: &'a Occupant,
+        parking: Parking,
+        gate: &Gate,
+        visitor: &Visitor,
+    ) -> Self {
+        let (certified, is_believed) = match gate.identify(visitor, None) {
+            Ok(Some(subject)) if !subject.is_node() => (Some(subject.user), false),
+            identified => (None, identified.is_ok()),
+        };
+        let (has_begun, holder, thread, sockets, file) = Default::default();
+        Self {
+            limits,
+            occupant,
+            parking,
+            certified,
+            is_believed,
+            has_begun,
+            holder,
+            thread,
+            sockets,
+            file,
+        }
+    }
+
+    /// A connection that reads again and again keeps what its first read was given.
+    pub fn begin_read(&mut self, caller: &mut Caller) -> Result<()> {
+        self.occupant.note_use();
+        if self.has_begun { Ok(()) } else { self.begin(caller) }
+    }
+
+    /// Admits a copy of a replica, either way.
+    pub fn begin_copy(&mut self, caller: &mut Caller) -> Result<()> {
+        self.begin(caller)?;
+        self.occupant.hold(1 + WORKING_DESCRIPTORS)
+    }
+
+    /// Admits a writer. Its connection is never closed for another, since the writer may not survive that.
+    pub fn begin_write(&mut self, caller: &mut Caller, is_last: bool) -> Result<()> {
+        self.begin(caller)?;
+        let sockets = if is_last { 1 } else { 2 };
+        self.sockets = (sockets, None);
+        if let Some(holder) = self.holder {
+            let (Limits { kept, .. }, (room, _)) = (self.limits, self.limits.room());
+            let cause = "its limit on open files allows this user no more files open for writing";
+            let place = kept.take_within(holder, sockets, room);
+            self.sockets.1 = Some(place.ok_or_else(|| error!(Busy, "{cause}"))?);
+            self.occupant.pin();
+        }
+        self.occupant.hold(sockets + WORKING_DESCRIPTORS)
+    }
+
+    /// Leaves in `caller` the user whom the next node is to count the transfer against.
+    fn begin(&mut self, caller: &mut Caller) -> Result<()> {
+        (self.has_begun, self.holder, self.thread) = (true, None, None);
+        if self.is_believed && caller.name == SYSTEM_PRINCIPAL {
+            self.occupant.belongs_to_a_node();
+            return Ok(());
+        }
+        let named = caller.user.take().filter(|_| self.is_believed);
+        let user = self.certified.as_deref().map(str::to_owned).or(named);
+        let user = caller.user.insert(user.unwrap_or_else(|| self.occupant.address.to_string()));
+        self.occupant.belongs_to(user);
+        let holder = *self.holder.insert(Holder::new(user, &caller.name));
+        let (allowed, fitting) = (self.limits.max_connections, self.limits.room().1 * 3 / 4);
+        let limit = allowed.min(fitting);
+        let setting =
+            if allowed == limit { "datanode.max_connections" } else { "its limit on open files" };
+        let busy = || {
+            error!(Busy, "{setting} allows {limit} transfers at once, and no more of this user's")
+        };
+        self.thread = Some(self.limits.threads.take_within(holder, 1, limit).ok_or_else(busy)?);
+        Ok(())
+    }
+
+    pub fn is_users(&self) -> bool {
+        self.holder.is_some()
+    }
+
+    /// Its shares of the budgets for usual packets, and for larger ones.
+    pub fn rooms(&self) -> [Arrival; 2] {
+        let Limits { intake, outsize_intake, own_intake, .. } = self.limits;
+        if self.is_users() { [intake, outsize_intake] } else { [own_intake; 2] }.map(Intake::begin)
+    }
+
+    /// Lets the writer keep its replica open when it is next parked, if descriptors are plentiful.
+    pub fn keep_file(&mut self) -> bool {
+        let (Limits { kept, .. }, (room, _)) = (self.limits, self.limits.room());
+        self.file = self.holder.and_then(|holder| kept.take_within(holder, 1, room / 2));
+        self.file.is_some()
+    }
+
+    /// Holds no thread until `socket` has input. It fails if that is too long in coming.
+    pub async fn park(&mut self, socket: &Arc<TcpStream>) -> Result<()> {
+        self.thread = None;
+        self.occupant.hold(self.sockets.0 + usize::from(self.file.is_some()))?;
+        let parking = self.parking.clone();
+        let woken = async {
+            timeout(STALL_TIMEOUT, has_input(socket.clone())).await.map_err(|_| silent())??;
+            let turn = timeout(STALL_TIMEOUT, self.await_turn()).await;
+            turn.map_err(|_| error!(Busy, "it has too many transfers under way"))
+        };
+        parking.park(woken).await
+    }
+
+    async fn await_turn(&mut self) {
+        let mut backoff = Backoff::default();
+        while let Some(holder) = self.holder {
+            let thread = self.limits.threads.take_within(holder, 1, self.limits.room().1);
+            self.thread =
+                thread.filter(|_| self.occupant.hold(self.sockets.0 + WORKING_DESCRIPTORS).is_ok());
+            if self.thread.is_some() {
+                break;
+            }
+            backoff.pause().await;
+        }
+        self.file = None;
+    }
+}
+
+#[allow(unsafe_code, reason = "tokio has no safe way to watch a socket that blocks")]
+async fn has_input(socket: Arc<TcpStream>) -> io::Result<()> {
+    // SAFETY: the `AsyncFd` owns the `Arc`, which keeps the one descriptor open.
+    let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
+    socket.readable().await.map(drop)
+}
