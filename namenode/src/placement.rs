@@ -17,6 +17,7 @@ pub struct Candidate<'a> {
     pub prompt: bool,
     pub draining: bool,
     pub available: u64,
+    pub short_of_inodes: bool,
 }
 
 #[derive(Default)]
@@ -89,10 +90,19 @@ fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a Dat
     if nodes.len() < least {
         bail!(Unavailable, "too few data nodes are alive: {} of {total}, and {need}", nodes.len());
     }
+    let lacking = nodes.iter().filter(|it| it.short_of_inodes && it.available < demand.block_size);
+    let why = match lacking.count() {
+        0 => String::new(),
+        1 => "; one is out of inodes".into(),
+        count => format!("; {count} are out of inodes"),
+    };
     nodes.retain(|candidate| candidate.available >= demand.block_size);
     if nodes.len() < least {
         let (count, size) = (nodes.len(), ByteSize(demand.block_size));
-        bail!(NoSpace, "too few live data nodes have {size} free: {count} of {total}, and {need}");
+        bail!(
+            NoSpace,
+            "too few live data nodes have {size} free: {count} of {total}, and {need}{why}"
+        );
     }
     nodes.retain(|candidate| !demand.excluded.contains(&candidate.node.id));
     if nodes.len() < least {
@@ -131,6 +141,7 @@ mod tests {
                 prompt: !text.ends_with('?'),
                 draining: text.ends_with('-'),
                 available: if text.ends_with('=') { 99 } else { 100 },
+                short_of_inodes: false,
             });
         let candidates: Vec<_> = candidates.collect();
         let pipeline = place(&candidates, demand, &mut StdRng::seed_from_u64(seed))?;

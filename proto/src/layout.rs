@@ -31,6 +31,9 @@ pub const RESTORE_DIR: &str = "/.basalt-restore";
 /// owner waits after fencing it.
 pub const READ_LEASE: Duration = Duration::from_millis(750);
 
+/// Of the room that data nodes report for tables, only logs may take this last part.
+pub const KEPT_FOR_LOGS: u64 = 16 << 20;
+
 pub fn path_by_id(id: u64) -> String {
     format!("{BY_ID}{id}")
 }

@@ -4,18 +4,17 @@
 //! still room to flush them, and flushes while there is still room for a log.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use basalt_client::Client;
+use basalt_proto::layout::KEPT_FOR_LOGS;
 use basalt_proto::namenode::{DataNodeHealth, GetHealth};
 use basalt_proto::{Result, bail};
 use bytesize::ByteSize;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-/// Only logs may take the last of the room.
-const KEPT_FOR_LOGS: u64 = 16 << 20;
 /// How long a write may take to show in the name node's figures.
 const REPORT_LAG: Duration = Duration::from_secs(2);
 /// The room is looked at before it could be gone at this many bytes a second.
@@ -29,6 +28,7 @@ pub struct Room {
     /// What a write needs to find: a block for its flush, above what is kept for logs, and a margin.
     least_for_writes: u64,
     reported: AtomicU64,
+    short_of_inodes: AtomicBool,
     /// All that this server has written.
     spent: AtomicU64,
     /// How much of that `reported` is sure to allow for.
@@ -39,25 +39,35 @@ pub struct Room {
 impl Room {
     pub async fn measure(client: &Client) -> Result<Self> {
         let block_size = client.files().defaults().await?.block_size;
-        Ok(Self::new(block_size, ask(client).await?))
+        let room = Self::new(block_size, UNKNOWN);
+        room.ask(client).await.map(|()| room)
     }
 
     fn new(block_size: u64, reported: u64) -> Self {
         let (least_for_writes, reported) = (block_size + 2 * KEPT_FOR_LOGS, reported.into());
-        Self { least_for_writes, reported, spent: 0.into(), counted: 0.into(), news: Notify::new() }
+        let (short_of_inodes, spent, counted, news) = Default::default();
+        Self { least_for_writes, reported, short_of_inodes, spent, counted, news }
+    }
+
+    async fn ask(&self, client: &Client) -> Result<()> {
+        let enrolled = client.ask(GetHealth {}).await?.data_nodes;
+        let mut usages = enrolled.iter().filter(|node| node.alive).filter_map(|node| node.usage);
+        self.short_of_inodes.store(usages.any(|usage| usage.short_of_inodes), Relaxed);
+        self.reported.store(for_a_pipeline(&enrolled), Relaxed);
+        Ok(())
     }
 
     pub async fn keep_measuring(&self, client: &Client) -> ! {
         let mut marks = VecDeque::new();
         loop {
-            tokio::time::sleep(until_next_look(self.reported.load(Relaxed))).await;
+            // The room drops in a step when the tables' inodes run out, which users' running out foretells.
+            let is_sure = !self.short_of_inodes.load(Relaxed);
+            let room = if is_sure { self.reported.load(Relaxed) } else { UNKNOWN };
+            tokio::time::sleep(until_next_look(room)).await;
             let (asked, spent) = (Instant::now(), self.spent.load(Relaxed));
-            match ask(client).await {
-                Ok(reported) => self.reported.store(reported, Relaxed),
-                Err(cause) => {
-                    tracing::debug!("cannot learn how much room is left: {cause}");
-                    continue;
-                }
+            if let Err(cause) = self.ask(client).await {
+                tracing::debug!("cannot learn how much room is left: {cause}");
+                continue;
             }
             marks.push_back((asked, spent));
             while let Some((_, spent)) = marks.pop_front_if(|(at, _)| asked - *at >= REPORT_LAG) {
@@ -88,11 +98,26 @@ impl Room {
         }
     }
 
+    /// Waits for a flush, unless there turns out to be no room for it. It goes on trying by itself.
+    pub async fn await_flush(&self, flush: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut flush = std::pin::pin!(flush);
+        loop {
+            tokio::select! {
+                biased;
+                flushed = &mut flush => return flushed,
+                () = self.news.notified() => self.has(KEPT_FOR_LOGS + 1, 0)?,
+            };
+        }
+    }
+
     /// Fails if there is less than `least`. False if there may be, once `promised` bytes and those
     /// that have yet to be reported are allowed for.
     fn has(&self, least: u64, promised: u64) -> Result<bool> {
         let reported = self.reported.load(Relaxed);
         let Some(spare) = reported.checked_sub(least) else {
+            if reported <= KEPT_FOR_LOGS && self.short_of_inodes.load(Relaxed) {
+                bail!(NoSpace, "the data nodes are full: they have too few inodes left for tables");
+            }
             let (left, least) = (ByteSize(reported), ByteSize(least));
             bail!(NoSpace, "the data nodes are full: they have {left} for tables, not {least}");
         };
@@ -104,10 +129,6 @@ impl Room {
 fn until_next_look(room: u64) -> Duration {
     let surely_lasts = if room == UNKNOWN { 0.0 } else { room as f64 / FASTEST_FILL };
     Duration::from_secs_f64(surely_lasts.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
-}
-
-async fn ask(client: &Client) -> Result<u64> {
-    Ok(for_a_pipeline(&client.ask(GetHealth {}).await?.data_nodes))
 }
 
 /// The room on the fullest node of the best pipeline.

@@ -58,7 +58,10 @@ impl RegionServer {
             Op::ListRegions(_) => return Ok(Reply::of(Regions { regions: self.regions() })),
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
-            Op::Flush(_) => served()?.flush().and_then(|()| server.host.log.hold_lease()).await?,
+            Op::Flush(_) => {
+                server.host.room.await_flush(served()?.flush()).await?;
+                server.host.log.hold_lease().await?
+            }
             Op::Compact(compact) if compact.in_background => served()?.compact_fully_soon(),
             Op::Compact(_) => {
                 served()?.compact_fully().and_then(|()| server.host.log.hold_lease()).await?

@@ -15,6 +15,7 @@ mod seat;
 mod security;
 mod service;
 mod settings;
+mod spare_inodes;
 mod stragglers;
 mod supervisor;
 
@@ -94,12 +95,15 @@ pub fn start(args: StartArgs, certificate: Option<&Path>) -> Result<()> {
     let gate = security::gate(certificate, &mut settings)?;
     let logs = logs::start(&settings.log, &args.dir, gate.is_secure());
     open_files::claim()?;
+    spare_inodes::release(&args.dir);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if let Some(threads) = settings.node.threads {
         builder.worker_threads(threads.get().into());
     }
     let runtime = builder.enable_all().build()?;
+    let dir = args.dir.clone();
     let outcome = runtime.block_on(run(args, settings, gate));
+    let outcome = outcome.map_err(|failure| spare_inodes::explain(failure, &dir));
     runtime.shutdown_timeout(EXIT_GRACE);
     logs.flush();
     match outcome? {
@@ -217,6 +221,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
             stranger = founding::watch_for_another_cluster(&args.dir, record, &peers) => Err(stranger),
             ended = server => Err(anyhow!("the listener on {address} stopped: {ended:?}")),
             never = announce::when_ready(launch, &args.dir) => match never {},
+            never = spare_inodes::keep_stocked(&args.dir) => match never {},
             never = stragglers::call_back(launch) => match never {},
         }
     };

@@ -206,6 +206,8 @@ impl Disk for FragileDisk {
         Ok(Space {
             capacity: CAPACITY,
             free: CAPACITY - used as u64,
+            inodes: 0,
+            free_inodes: 0,
             device: Arc::as_ptr(&self.0).addr() as u64,
         })
     }

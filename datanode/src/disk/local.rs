@@ -97,6 +97,8 @@ impl Disk for LocalDisk {
         Ok(Space {
             capacity: stats.f_blocks * stats.f_frsize,
             free: stats.f_bavail * stats.f_frsize,
+            inodes: stats.f_files,
+            free_inodes: stats.f_favail,
             device: fs::metadata(&self.root)?.dev(),
         })
     }

@@ -46,6 +46,9 @@ pub trait File: Send + Sync {
 pub struct Space {
     pub capacity: u64,
     pub free: u64,
+    /// 0 on a file system that has no fixed number, such as btrfs.
+    pub inodes: u64,
+    pub free_inodes: u64,
     /// Names the file system.
     pub device: u64,
 }

@@ -51,6 +51,7 @@ impl Store {
             volumes,
             listed: disks.len(),
             reserves,
+            starting: Default::default(),
             roster: Mutex::new(roster),
             index: Mutex::new(index),
             turns: std::array::from_fn(|_| Mutex::new(())),

@@ -20,6 +20,7 @@ mod volume;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use basalt_proto::block::{Block, Replica};
@@ -53,6 +54,8 @@ pub struct Store {
     /// How many disks were listed.
     listed: usize,
     reserves: Reserves,
+    /// How many files are being started, whose inodes the disks may still count as free.
+    starting: AtomicU64,
     roster: Mutex<Roster>,
     /// Never held over disk I/O.
     index: Mutex<Index>,
@@ -176,7 +179,20 @@ impl Store {
         checksum: Checksum,
         owner: Owner,
     ) -> Result<(Arc<Volume>, Appender)> {
-        let volume = self.choose_volume(owner)?;
+        self.starting.fetch_add(1, Relaxed);
+        let started =
+            self.choose_volume(owner).and_then(|it| self.start_on(it, id, name, checksum));
+        self.starting.fetch_sub(1, Relaxed);
+        started
+    }
+
+    fn start_on(
+        &self,
+        volume: Arc<Volume>,
+        id: i64,
+        name: Name,
+        checksum: Checksum,
+    ) -> Result<(Arc<Volume>, Appender)> {
         self.roster.lock().reach(&self.home, id)?;
         let started = volume.make_dir(id).and_then(|()| {
             Appender::create(volume.disk.create(&name.path())?, id, checksum)

@@ -1,10 +1,12 @@
 //! How much room the disks have, who may take it, and where a new replica goes.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use basalt_proto::block::Block;
-use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::layout::{KEPT_FOR_LOGS, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::Usage;
 use basalt_proto::transfer::{Caller, Packet};
 use basalt_proto::{Error, Result, bail, error};
@@ -18,6 +20,8 @@ use crate::disk::Space;
 const SPACE_CHECK_BYTES: u64 = 1 << 20;
 /// A disk with less room gets a new replica only if none has more, since it may fill in mid-block.
 const AMPLE_BYTES: u64 = 1 << 30;
+/// Each of the two reserves has a sixteenth of a disk's inodes, within these bounds.
+const RESERVED_INODES: RangeInclusive<u64> = 32..=4096;
 
 /// Whose bytes a writer brings.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +55,24 @@ impl Reserves {
         space.free.saturating_sub(self.against(owner))
     }
 
+    /// The room for new replicas, which take an inode each. Tables are left only what their logs
+    /// need once half of their inodes are gone, so that they can still be read.
+    fn room_for_new(self, space: Space, owner: Owner) -> u64 {
+        let reserve = (space.inodes / 16).clamp(*RESERVED_INODES.start(), *RESERVED_INODES.end());
+        let most = match (owner, space.free_inodes.saturating_sub(reserve)) {
+            _ if space.inodes == 0 => u64::MAX,
+            (_, 0) => 0,
+            (Owner::User, spare) if spare <= reserve => 0,
+            (Owner::System, spare) if spare <= reserve / 2 => KEPT_FOR_LOGS,
+            _ => u64::MAX,
+        };
+        self.room(space, owner).min(most)
+    }
+
+    fn lacks_inodes(self, space: Space, owner: Owner) -> bool {
+        self.room_for_new(space, owner) < self.room(space, owner)
+    }
+
     fn refusal(self, owner: Owner) -> Error {
         error!(NoSpace, "the disk is full, but for a reserve of {}", ByteSize(self.against(owner)))
     }
@@ -65,8 +87,9 @@ impl Store {
         let mut devices = HashSet::new();
         for (_, space) in self.spaces().filter(|(_, space)| devices.insert(space.device)) {
             usage.capacity += space.capacity;
-            usage.available += self.reserves.room(space, Owner::User);
-            usage.available_to_system += self.reserves.room(space, Owner::System);
+            usage.available += self.reserves.room_for_new(space, Owner::User);
+            usage.available_to_system += self.reserves.room_for_new(space, Owner::System);
+            usage.short_of_inodes |= self.reserves.lacks_inodes(space, Owner::User);
         }
         usage
     }
@@ -78,14 +101,22 @@ impl Store {
 
     /// At random, in proportion to room: the disks fill together, and a new one is not swamped.
     pub(super) fn choose_volume(&self, owner: Owner) -> Result<Arc<Volume>> {
-        let room = |(volume, space)| (volume, self.reserves.room(space, owner));
+        let (others, mut lacks_inodes) = (self.starting.load(Relaxed).saturating_sub(1), false);
+        let room = |(volume, space): (_, Space)| {
+            let space = Space { free_inodes: space.free_inodes.saturating_sub(others), ..space };
+            lacks_inodes |= self.reserves.lacks_inodes(space, owner);
+            (volume, self.reserves.room_for_new(space, owner))
+        };
         let mut rooms: Vec<_> = self.spaces().map(room).collect();
         let Some(most) = rooms.iter().map(|(_, room)| *room).max() else {
             bail!(Io, "the data node has no working disk");
         };
         rooms.retain(|(_, room)| *room >= most.min(AMPLE_BYTES));
         let chosen = rooms.choose_weighted(&mut rand::rng(), |(_, room)| *room as f64);
-        chosen.map(|(volume, _)| Arc::clone(volume)).map_err(|_| self.reserves.refusal(owner))
+        chosen.map(|(volume, _)| Arc::clone(volume)).map_err(|_| match lacks_inodes {
+            true => error!(NoSpace, "the disk is out of inodes, but for a reserve"),
+            false => self.reserves.refusal(owner),
+        })
     }
 
     /// Checks the space now and then, as packets are added to `length` bytes.
@@ -110,5 +141,25 @@ impl Store {
     /// A disk that cannot tell its free space offers none.
     fn spaces(&self) -> impl Iterator<Item = (&Arc<Volume>, Space)> {
         self.working().filter_map(|volume| Some((volume, volume.space().ok()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inodes_run_out_for_users_then_for_tables_and_then_for_logs() {
+        const ALL: u64 = 1 << 40;
+        let rooms = |inodes, free_inodes| {
+            let space = Space { free: ALL, inodes, free_inodes, ..Space::default() };
+            [Owner::User, Owner::System].map(|owner| Reserves::default().room_for_new(space, owner))
+        };
+        assert_eq!(rooms(1600, 201), [ALL, ALL]);
+        assert_eq!(rooms(1600, 200), [0, ALL]);
+        assert_eq!(rooms(1600, 150), [0, KEPT_FOR_LOGS]);
+        assert_eq!(rooms(1600, 100), [0, 0]);
+        assert_eq!(rooms(1 << 30, 8193), [ALL, ALL]);
+        assert_eq!(rooms(0, 0), [ALL, ALL]);
     }
 }

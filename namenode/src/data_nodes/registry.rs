@@ -157,10 +157,16 @@ impl Registry {
                 prompt: now - *at <= PROMPT,
                 draining: self.is_draining(info.id),
                 available: if is_system { usage.available_to_system } else { usage.available },
+                short_of_inodes: usage.short_of_inodes,
             },
-            None => {
-                Candidate { node: info, alive: false, prompt: false, draining: false, available: 0 }
-            }
+            None => Candidate {
+                node: info,
+                alive: false,
+                prompt: false,
+                draining: false,
+                available: 0,
+                short_of_inodes: false,
+            },
         });
         candidates.collect()
     }

@@ -14,8 +14,8 @@ use tempfile::TempDir;
 const MIB: usize = 1 << 20;
 
 /// A file system with little room.
-struct SmallDisk {
-    path: PathBuf,
+pub struct SmallDisk {
+    pub path: PathBuf,
     /// What must be reserved to make it so.
     excess: u64,
     /// Its mount namespace lasts until this has read all its input.
@@ -26,24 +26,30 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
-    fn new(bytes: usize) -> Self {
+    /// A tmpfs with these options, if one can be mounted.
+    pub fn mounted(options: &str) -> Option<Self> {
         let dir = TempDir::new_in("/dev/shm").unwrap();
-        let script = format!("mount -t tmpfs -o size={bytes} none \"$0\" && echo && exec cat");
+        let script = format!("mount -t tmpfs -o {options} none \"$0\" && echo && exec cat");
         let mut unshare = Command::new("unshare");
         unshare.args(["--map-root-user", "--mount", "sh", "-c", &script]).arg(dir.path());
-        let mut keeper = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok();
-        let said =
-            keeper.as_mut().and_then(|keeper| BufReader::new(keeper.stdout.take()?).lines().next());
-        if let (Some(mounted), Some(Ok(_))) = (&keeper, said) {
-            let path = format!("/proc/{}/root{}", mounted.id(), dir.path().display()).into();
-            return Self { path, excess: 0, keeper, _dir: dir, _alone: None };
+        let mut keeper = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?;
+        let said = keeper.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+        let path = format!("/proc/{}/root{}", keeper.id(), dir.path().display()).into();
+        let disk = Self { path, excess: 0, keeper: Some(keeper), _dir: dir, _alone: None };
+        matches!(said, Some(Ok(_))).then_some(disk)
+    }
+
+    fn new(bytes: usize) -> Self {
+        if let Some(mounted) = Self::mounted(&format!("size={bytes}")) {
+            return mounted;
         }
+        let dir = TempDir::new_in("/dev/shm").unwrap();
         eprintln!("no tmpfs can be mounted, so most of /dev/shm is reserved instead");
         static SHARED: Mutex<()> = Mutex::new(());
         let _alone = Some(SHARED.lock().unwrap_or_else(PoisonError::into_inner));
         let stats = rustix::fs::statvfs(dir.path()).unwrap();
         let excess = (stats.f_bavail * stats.f_frsize).checked_sub(bytes as u64).unwrap();
-        Self { path: dir.path().into(), excess, keeper, _dir: dir, _alone }
+        Self { path: dir.path().into(), excess, keeper: None, _dir: dir, _alone }
     }
 }
 

@@ -16,6 +16,7 @@ mod fs_commands;
 mod fs_copies;
 mod holdings;
 mod http;
+mod inodes;
 mod monitoring;
 mod mount;
 mod node;
