@@ -11,7 +11,9 @@ use basalt_tests::{Cluster, Node, PATIENCE};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rustix::process::Pid;
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::descriptors;
 use crate::disk::{Disk, Supply};
 use crate::network::{self, NODES, Network};
 
@@ -37,10 +39,12 @@ pub struct Lab {
     /// Its links never fail.
     pub observer: Client,
     pub random: StdRng,
+    pub floods: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Lab {
     pub async fn start(mut random: StdRng, settings: &[&str]) -> Result<Self> {
+        basalt_tests::raise_open_files_limit();
         let network = Network::build().await?;
         let mut cluster = Cluster::plan(0, &[SETTINGS, settings].concat());
         let (supply, mut disks) = (Arc::<Supply>::default(), Vec::new());
@@ -52,6 +56,7 @@ impl Lab {
             let node = cluster.plan_node_at(network::host(number).to_string());
             (node.dir, node.join) = (mount.join("data"), network::hosts());
             node.network = Some(network::namespace(number));
+            node.open_files = Some(descriptors::OPEN_FILES);
             node.env = vec![
                 ("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or("info".into())),
                 ("LD_PRELOAD", faketime()?.into()),
@@ -62,7 +67,7 @@ impl Lab {
         }
         cluster.start_all().await;
         let observer = cluster.client().await;
-        Ok(Self { cluster, network, disks, supply, observer, random })
+        Ok(Self { cluster, network, disks, supply, observer, random, floods: Vec::new() })
     }
 
     pub fn node(&mut self, number: usize) -> &mut Node {

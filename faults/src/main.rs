@@ -3,6 +3,7 @@
 mod audit;
 mod clients;
 mod crowd;
+mod descriptors;
 mod disk;
 mod lab;
 mod load;
@@ -13,6 +14,7 @@ mod record;
 mod rounds;
 mod schedule;
 mod soak;
+mod writers;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -30,6 +32,13 @@ enum Command {
     Power(Series),
     /// Too many, too large and stalled requests on every port
     Crowd,
+    /// Idle files that are open for writing, beside a bystander
+    Writers {
+        #[arg(long, default_value_t = 1)]
+        nodes: usize,
+        #[arg(long, default_value_t = 10_000)]
+        files: usize,
+    },
     /// A long load on fixed keys, under which memory, descriptors and disk use must level off
     Soak {
         #[arg(long, default_value_t = 30)]
@@ -84,6 +93,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Mixed(series) => rounds::run("mixed", &series).await,
         Command::Power(series) => rounds::run("power", &series).await,
         Command::Crowd => crowd::run().await,
+        Command::Writers { nodes, files } => writers::run(nodes, files).await,
         Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
         Command::Round(kind) => {
             match kind {

@@ -16,7 +16,7 @@ use crate::lab::Lab;
 use crate::load::Load;
 use crate::network::{Link, NODES};
 use crate::operator::{self, Operator};
-use crate::{Round, audit, note, record};
+use crate::{Round, audit, descriptors, note, record};
 
 /// So that no step is as long as the half hour for which HBase's nonces last.
 const MOST_CLOCK_SECONDS: i32 = 12 * 60;
@@ -42,6 +42,13 @@ enum Fault {
     ClockStep,
     NearlyFullDisk,
     FullDisk,
+    /// Fewer are free than a data node leaves to the quorums. The node must bear it.
+    FewInodes,
+    /// None is free. The node may be made to start like that.
+    NoInodes,
+    /// More idle connections than the node has descriptors. It must bear them.
+    Flood,
+    NoDescriptors,
     IoErrors,
     Wipe,
     FlipsInReplicas,
@@ -64,6 +71,10 @@ const PASSING: &[Fault] = &[
     ClockStep,
     NearlyFullDisk,
     FullDisk,
+    FewInodes,
+    NoInodes,
+    Flood,
+    NoDescriptors,
 ];
 /// These destroy a copy, so they come one at a time, and the cluster may mend in between.
 const DESTRUCTIVE: &[Fault] = &[IoErrors, Wipe, FlipsInReplicas, FlipsAnywhere];
@@ -173,6 +184,15 @@ impl Fault {
             }
             NearlyFullDisk => lab.disks[node].set_condition(Condition::NearlyFull),
             FullDisk => lab.disks[node].set_condition(Condition::Full),
+            FewInodes => lab.disks[node].set_condition(Condition::Inodes(200)),
+            NoInodes => {
+                lab.disks[node].set_condition(Condition::Inodes(0));
+                if lab.random.random() {
+                    Crash.inject(node, lab)?;
+                }
+            }
+            Flood => lab.floods.push(descriptors::flood(&lab.cluster.nodes[node])),
+            NoDescriptors => descriptors::withhold(lab.node(node))?,
             IoErrors => {
                 let odds = lab.random.random_range(5..200);
                 lab.disks[node].set_condition(Condition::Failing(odds));
@@ -193,8 +213,10 @@ impl Fault {
         lab.disks[node].set_condition(Condition::Sound);
         match self {
             Freeze => lab.node(node).signal(Signal::CONT),
+            Flood => lab.floods.clear(),
             // A node may stop at a disk error, or give the disk up until its next start.
-            Kill | PowerCut | FullDisk | IoErrors | Wipe | FlipsAnywhere => {
+            Kill | PowerCut | FullDisk | NoInodes | NoDescriptors | IoErrors | Wipe
+            | FlipsAnywhere => {
                 lab.kill(node)?;
                 match self {
                     PowerCut => lab.disks[node].lose_power(),
@@ -211,6 +233,6 @@ impl Fault {
 }
 
 fn is_read_at_a_start(path: &Path) -> bool {
-    let unread = [".left-", "/OPTIONS-", "/LOCK", "/LOG", ".fence"];
+    let unread = [".left-", "/OPTIONS-", "/LOCK", "/LOG", ".fence", "/spare-inodes/"];
     audit::block_of(path).is_none() && !unread.iter().any(|it| path.to_string_lossy().contains(it))
 }

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use basalt_client::{Client, Scan};
 use basalt_proto::net::{MAX_CONNECTIONS, STALL};
-use basalt_tests::Cluster;
+use basalt_tests::{Cluster, raise_open_files_limit};
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use self::peers::{PORTS, Peer, Port, Size};
+pub use self::peers::PORTS;
+use self::peers::{Peer, Port, Size};
 
 /// The peers offer five times as much.
 const MOST_MEBIBYTES: u64 = 4096;
@@ -28,8 +28,7 @@ const UPLOADS_THAT_MAY_PAUSE: usize = 128;
 const SCANNERS: usize = 600;
 
 pub async fn run() -> Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    raise_open_files_limit();
     let cluster = Cluster::start(1).await;
     let (client, node) = (cluster.client().await.with_timeout(QUICKLY)?, &cluster.nodes[0]);
     client.create_table("t", ["f"]).await?;

@@ -25,6 +25,8 @@ pub enum Condition {
     /// It reports almost no free space, but still takes writes.
     NearlyFull,
     Full,
+    /// So many more files can be made, and one more for each that is removed.
+    Inodes(u64),
     /// One in this many reads, writes and syncs fails.
     Failing(u32),
 }

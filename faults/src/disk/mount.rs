@@ -63,9 +63,19 @@ impl State {
         if self.condition == Condition::Full { Err(Errno::ENOSPC) } else { Ok(()) }
     }
 
+    fn count_inodes(&mut self, freed: i64) {
+        if let Condition::Inodes(free) = &mut self.condition {
+            *free = free.saturating_add_signed(freed);
+        }
+    }
+
     fn make(&mut self, name: Name, inode: Inode) -> Result<FileAttr, Errno> {
         self.check_room()?;
+        if self.condition == Condition::Inodes(0) {
+            return Err(Errno::ENOSPC);
+        }
         let inode = self.tree.make(name, inode)?;
+        self.count_inodes(-1);
         if inode.is_multiple_of(INODES_BETWEEN_COLLECTIONS) {
             self.tree.collect();
         }
@@ -181,7 +191,8 @@ impl Filesystem for Files {
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        answer(reply, self.state.lock().tree.remove((parent.0, name)));
+        let mut state = self.state.lock();
+        answer(reply, state.tree.remove((parent.0, name)).map(|()| state.count_inodes(1)));
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
@@ -305,11 +316,12 @@ impl Filesystem for Files {
     }
 
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let free = match self.state.lock().condition {
-            Condition::Full => 0,
-            Condition::NearlyFull => LAST_BLOCKS,
-            Condition::Sound | Condition::Failing(_) => BLOCKS,
+        let (free, inodes) = match self.state.lock().condition {
+            Condition::Full => (0, BLOCKS),
+            Condition::NearlyFull => (LAST_BLOCKS, BLOCKS),
+            Condition::Inodes(free) => (BLOCKS, free),
+            Condition::Sound | Condition::Failing(_) => (BLOCKS, BLOCKS),
         };
-        reply.statfs(BLOCKS, free, free, BLOCKS, BLOCKS, BLOCK_BYTES, 255, BLOCK_BYTES);
+        reply.statfs(BLOCKS, free, free, BLOCKS, inodes, BLOCK_BYTES, 255, BLOCK_BYTES);
     }
 }
