@@ -8,6 +8,7 @@ run: build
 	@EXIT='$(EXIT)' scripts/tour.sh
 
 test:
+	@scripts/install-packages.sh faketime
 	@$(CARGO) test --workspace --locked $(ARGS)
 
 lint:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl, go, mount, acl, chromium, faults, ip or postgres.
+# Its arguments ask for more: python, java, curl, go, mount, acl, chromium, faketime, faults, ip or postgres.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -25,8 +25,8 @@ for tool; do
         command -v javac >/dev/null || missing+=(default-jdk-headless)
         command -v mvn >/dev/null || missing+=(maven)
         ;;
-    faults)
-        command -v ip >/dev/null || missing+=(iproute2)
+    faults | faketime)
+        [[ $tool == faketime ]] || command -v ip >/dev/null || missing+=(iproute2)
         found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
     curl | chromium) command -v "$tool" >/dev/null || missing+=("$tool") ;;

@@ -1,6 +1,6 @@
 //! Retries inside a deadline.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode::DataNode;
@@ -8,7 +8,7 @@ use basalt_proto::master::Master;
 use basalt_proto::namenode::NameNode;
 use basalt_proto::node::{Node, QuorumKind};
 use basalt_proto::rpc::{self, Header, Method, Protocol, Service, Session};
-use basalt_proto::time::Backoff;
+use basalt_proto::time::{Backoff, now_ms};
 use basalt_proto::{Error, ErrorKind, Result, bail, datanode};
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -94,7 +94,7 @@ pub(crate) struct Retry<'a> {
     overrides_modes: bool,
     started: Instant,
     /// Unlike `started`, this counts time for which the machine was suspended.
-    started_wall: SystemTime,
+    started_ms: i64,
     timeout: Duration,
     attempt: Duration,
     backoff: Backoff,
@@ -111,7 +111,7 @@ impl<'a> Retry<'a> {
             origin: &client.origin,
             overrides_modes: client.overrides_modes,
             started: Instant::now(),
-            started_wall: SystemTime::now(),
+            started_ms: now_ms(),
             timeout: client.timeout(),
             attempt: FIRST_ATTEMPT,
             backoff: Backoff::default(),
@@ -140,7 +140,8 @@ impl<'a> Retry<'a> {
     /// The header of the next attempt.
     pub fn header(&self) -> Header {
         let age = self.started.elapsed();
-        let true_age = || age.max(self.started_wall.elapsed().unwrap_or_default());
+        let true_age =
+            || age.max(Duration::from_millis((now_ms() - self.started_ms).max(0) as u64));
         let id = self.session.as_ref().map(|session| session.call_id(true_age()));
         let (principal, cluster) = (self.user.to_owned(), self.shared.cluster);
         Header {
@@ -185,7 +186,7 @@ mod tests {
     fn a_change_ages_while_the_machine_is_suspended() {
         let client = crate::client::system_client(&Default::default(), 0);
         let mut retry = Retry::once_only(&client);
-        retry.started_wall -= Duration::from_secs(3600);
+        retry.started_ms -= 3_600_000;
         assert_eq!(retry.header().id.unwrap().check().unwrap_err().kind(), ErrorKind::Expired);
     }
 

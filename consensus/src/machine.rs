@@ -28,7 +28,7 @@ pub trait Edit: View {
 
 /// The rules of a quorum, which every member runs on the same commands in the same order.
 pub trait StateMachine: Send + 'static {
-    /// Must be deterministic. `now_ms` is the leader's wall clock, which may step either way.
+    /// Must be deterministic. `now_ms` is the leader's time, which may go back as well as forward.
     ///
     /// An error of kind `Io`, `Corrupt`, `NewerFormat`, `NoSpace` or `Internal` stops the member.
     /// Any other is a refusal: the command's writes are discarded and the proposer gets it.

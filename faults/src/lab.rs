@@ -1,13 +1,12 @@
 //! Five nodes, each with a disk, a link and a wall clock that can be made to misbehave.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use basalt_client::Client;
-use basalt_tests::{Cluster, Node, PATIENCE};
+use basalt_tests::{Cluster, Node, PATIENCE, WallClock};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rustix::process::Pid;
@@ -35,6 +34,7 @@ pub struct Lab {
     pub cluster: Cluster,
     pub network: Network,
     pub disks: Vec<Disk>,
+    pub clocks: Vec<WallClock>,
     pub supply: Arc<Supply>,
     /// Its links never fail.
     pub observer: Client,
@@ -48,26 +48,21 @@ impl Lab {
         let network = Network::build().await?;
         let mut cluster = Cluster::plan(0, &[SETTINGS, settings].concat());
         let (supply, mut disks) = (Arc::<Supply>::default(), Vec::new());
+        let mut clocks = Vec::new();
         for number in 0..NODES {
             let (mount, clock) =
                 (place(&cluster, "disk", number), place(&cluster, "clock", number));
             disks.push(Disk::mount(&mount, number, supply.clone(), StdRng::from_rng(&mut random))?);
-            fs::write(&clock, "+0")?;
             let node = cluster.plan_node_at(network::host(number).to_string());
             (node.dir, node.join) = (mount.join("data"), network::hosts());
             node.network = Some(network::namespace(number));
             node.open_files = Some(descriptors::OPEN_FILES);
-            node.env = vec![
-                ("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or("info".into())),
-                ("LD_PRELOAD", faketime()?.into()),
-                ("FAKETIME_TIMESTAMP_FILE", clock.into()),
-                ("FAKETIME_CACHE_DURATION", "1".into()),
-                ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-            ];
+            node.env = vec![("RUST_LOG", std::env::var_os("RUST_LOG").unwrap_or("info".into()))];
+            clocks.push_mut(WallClock::new(&clock)).attach(node);
         }
         cluster.start_all().await;
         let observer = cluster.client().await;
-        Ok(Self { cluster, network, disks, supply, observer, random, floods: Vec::new() })
+        Ok(Self { cluster, network, disks, clocks, supply, observer, random, floods: Vec::new() })
     }
 
     pub fn node(&mut self, number: usize) -> &mut Node {
@@ -76,13 +71,6 @@ impl Lab {
 
     pub fn pids(&self) -> Vec<Pid> {
         self.cluster.nodes.iter().filter_map(|node| Pid::from_raw(node.pid() as i32)).collect()
-    }
-
-    /// Puts a node's wall clock this far ahead of the true time.
-    pub fn set_clock(&self, node: usize, seconds: i32) -> Result<()> {
-        let next = place(&self.cluster, "next-clock", node);
-        fs::write(&next, format!("{seconds:+}"))?;
-        Ok(fs::rename(next, place(&self.cluster, "clock", node))?)
     }
 
     /// Kills a node, which must not have panicked.
@@ -129,11 +117,4 @@ impl Lab {
 
 fn place(cluster: &Cluster, kind: &str, node: usize) -> PathBuf {
     cluster.scratch().join(format!("{kind}{}", node + 1))
-}
-
-fn faketime() -> Result<PathBuf> {
-    let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let places = [&debian, "/usr/lib64", "/usr/lib"];
-    let libraries = places.map(|place| PathBuf::from(place).join("faketime/libfaketimeMT.so.1"));
-    libraries.into_iter().find(|library| library.exists()).context("libfaketime is not installed")
 }

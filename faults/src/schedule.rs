@@ -1,5 +1,6 @@
 //! A round of mixed faults: episodes of up to three at once, chosen by the seed.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,7 +20,9 @@ use crate::operator::{self, Operator};
 use crate::{Round, audit, descriptors, note, record};
 
 /// So that no step is as long as the half hour for which HBase's nonces last.
-const MOST_CLOCK_SECONDS: i32 = 12 * 60;
+const MOST_CLOCK_SECONDS: i64 = 12 * 60;
+/// Far longer than the TTL of the load's table.
+const LEAP_SECONDS: RangeInclusive<i64> = 300 * 86_400..=400 * 86_400;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -28,6 +31,8 @@ enum Fault {
     Crash,
     PowerCut,
     Freeze,
+    /// Every node is stopped together. It comes alone.
+    FreezeOfAll,
     Isolation,
     /// The node and the next are cut off from the other three.
     Partition,
@@ -40,6 +45,10 @@ enum Fault {
     CallsCut,
     Delay,
     ClockStep,
+    /// The node's wall clock is about a year out, either way, until the episode ends.
+    ClockLeap,
+    /// The same, of several nodes' clocks together, or of all.
+    ClockLeapOfMany,
     NearlyFullDisk,
     FullDisk,
     /// Fewer are free than a data node leaves to the quorums. The node must bear it.
@@ -61,6 +70,7 @@ const PASSING: &[Fault] = &[
     Crash,
     PowerCut,
     Freeze,
+    FreezeOfAll,
     Isolation,
     Partition,
     BrokenLink,
@@ -69,6 +79,8 @@ const PASSING: &[Fault] = &[
     CallsCut,
     Delay,
     ClockStep,
+    ClockLeap,
+    ClockLeapOfMany,
     NearlyFullDisk,
     FullDisk,
     FewInodes,
@@ -151,7 +163,9 @@ impl Episode {
 impl Fault {
     fn goes_with(self, other: Self) -> bool {
         let both = [self, other];
-        !both.contains(&CallsCut) && !both.iter().all(|fault| DESTRUCTIVE.contains(fault))
+        !both.contains(&CallsCut)
+            && !both.contains(&FreezeOfAll)
+            && !both.iter().all(|fault| DESTRUCTIVE.contains(fault))
     }
 
     fn inject(self, node: usize, lab: &mut Lab) -> Result<()> {
@@ -165,6 +179,7 @@ impl Fault {
                 lab.node(node).start();
             }
             Freeze => lab.node(node).signal(Signal::STOP),
+            FreezeOfAll => lab.cluster.nodes.iter().for_each(|node| node.signal(Signal::STOP)),
             Isolation => lab.network.set(Link::Cut, around),
             Partition => lab.network.set(Link::Cut, |from, to| is_across(from, to, &[node, next])),
             BrokenLink => lab
@@ -180,7 +195,14 @@ impl Fault {
             ClockStep => {
                 let seconds = lab.random.random_range(-MOST_CLOCK_SECONDS..=MOST_CLOCK_SECONDS);
                 note!("its clock is {seconds} s ahead");
-                lab.set_clock(node, seconds)?;
+                lab.clocks[node].set(seconds);
+            }
+            ClockLeap | ClockLeapOfMany => {
+                let count = if self == ClockLeap { 1 } else { lab.random.random_range(2..=NODES) };
+                let sign = if lab.random.random_ratio(2, 3) { 1 } else { -1 };
+                let seconds = sign * lab.random.random_range(LEAP_SECONDS);
+                note!("{count} clocks are {seconds} s ahead");
+                (node..node + count).for_each(|node| lab.clocks[node % NODES].set(seconds));
             }
             NearlyFullDisk => lab.disks[node].set_condition(Condition::NearlyFull),
             FullDisk => lab.disks[node].set_condition(Condition::Full),
@@ -214,6 +236,9 @@ impl Fault {
         match self {
             Freeze => lab.node(node).signal(Signal::CONT),
             Flood => lab.floods.clear(),
+            FreezeOfAll => lab.cluster.nodes.iter().for_each(|node| node.signal(Signal::CONT)),
+            ClockLeap => lab.clocks[node].set(0),
+            ClockLeapOfMany => lab.clocks.iter().for_each(|clock| clock.set(0)),
             // A node may stop at a disk error, or give the disk up until its next start.
             Kill | PowerCut | FullDisk | NoInodes | NoDescriptors | IoErrors | Wipe
             | FlipsAnywhere => {

@@ -43,13 +43,7 @@ pub async fn run(journal: Journal, machine: Machine, repairer: Arc<Repairer>, co
 async fn expire_leases(journal: &Journal, leases: &Leases, config: &Config) {
     leases.renew_all(Instant::now());
     loop {
-        let slept_from = Instant::now();
         sleep(config.lease / CHECKS_PER_LEASE).await;
-        let now = Instant::now();
-        if now - slept_from > config.lease / 4 {
-            // This process was frozen, and the renewals may be waiting in its sockets.
-            leases.renew_all(now);
-        }
         let expire = |(file, holder): (u64, Arc<str>)| async move {
             tracing::info!("the lease of {holder:?} on file {file} has run out");
             let abandon = Abandon { file, holder: holder.to_string() };
@@ -57,7 +51,7 @@ async fn expire_leases(journal: &Journal, leases: &Leases, config: &Config) {
                 tracing::debug!("cannot take file {file} from its writer: {cause}");
             }
         };
-        stream::iter(leases.review(now, config.lease, config.lease_limit))
+        stream::iter(leases.review(Instant::now(), config.lease, config.lease_limit))
             .for_each_concurrent(EXPIRIES_AT_ONCE, expire)
             .await;
     }

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use basalt_proto::time::has_waited;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -90,8 +91,10 @@ impl Leases {
     pub fn review(&self, now: Instant, term: Duration, limit: Duration) -> Vec<(u64, Arc<str>)> {
         let mut expired = Vec::new();
         for (&file, lease) in &mut self.table.lock().leases {
-            lease.lapsed = now - lease.renewed >= term;
-            expired.extend((now - lease.renewed >= limit).then(|| (file, lease.holder.clone())));
+            lease.lapsed = has_waited(term, lease.renewed, now);
+            expired.extend(
+                has_waited(limit, lease.renewed, now).then(|| (file, lease.holder.clone())),
+            );
         }
         expired
     }

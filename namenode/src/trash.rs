@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use basalt_proto::layout::RESTORE_DIR;
+use basalt_proto::time::now_ms;
 use basalt_proto::{ErrorKind, Result};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -31,7 +32,8 @@ pub fn holds(path: &Path) -> bool {
 pub async fn run(journal: &Journal, keep: Duration) {
     while !keep.is_zero() {
         tokio::time::sleep((keep / 4).min(LONGEST_PAUSE)).await;
-        if let Err(cause) = sweep(journal, keep, Timestamp::now()).await {
+        let Ok(now) = Timestamp::from_millisecond(now_ms()) else { continue };
+        if let Err(cause) = sweep(journal, keep, now).await {
             tracing::warn!("cannot empty the trash: {cause}");
         }
     }

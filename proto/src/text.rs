@@ -58,3 +58,9 @@ pub fn age(time: Duration) -> String {
         units.into_iter().find(|unit| time.as_secs() >= unit.0).unwrap_or((1, "second"));
     counted(time.as_secs() / size, unit)
 }
+
+/// How one clock stands to another, as in "3 hours ahead of".
+pub fn clock_gap(ahead_us: i64) -> String {
+    let gap = Duration::from_micros(ahead_us.unsigned_abs()) + Duration::from_millis(500);
+    format!("{} {}", age(gap), if ahead_us < 0 { "behind" } else { "ahead of" })
+}

@@ -153,6 +153,12 @@ impl Store {
         view.files.chunk_by(|a, b| a.family == b.family).map(<[Share]>::len).max().unwrap_or(0)
     }
 
+    /// The latest timestamp in the files.
+    pub fn newest_in_files(&self) -> i64 {
+        let view = self.view.read();
+        view.files.iter().map(|share| share.file.times().newest).max().unwrap_or(i64::MIN)
+    }
+
     /// Whether any cell has a TTL of its own.
     pub fn has_expiring(&self) -> bool {
         let view = self.view.read();

@@ -14,6 +14,7 @@
 
 mod authority;
 mod cli;
+mod clock;
 mod cluster;
 mod example;
 mod mount;
@@ -23,6 +24,7 @@ mod wait;
 
 pub use authority::Authority;
 pub use cli::Output;
+pub use clock::WallClock;
 pub use cluster::Cluster;
 pub use example::{blocking_example, example};
 pub use mount::Mount;

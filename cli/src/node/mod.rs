@@ -1,6 +1,7 @@
 //! `basalt start`: one process, its listeners, its data directory and its roles.
 
 mod announce;
+mod clock;
 mod directory;
 mod founding;
 mod listeners;
@@ -39,6 +40,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::clock::Timekeeper;
 use self::directory::DataDirectory;
 use self::listeners::{Binder, address_on, resolve};
 use self::monitor::Monitor;
@@ -92,6 +94,7 @@ enum Ending {
 /// Serves until SIGTERM or Ctrl-C, or until a role fails.
 pub fn start(args: StartArgs, certificate: Option<&Path>) -> Result<()> {
     let mut settings = Settings::load(args.config.as_deref(), &args.set)?;
+    clock::resume(&args.dir);
     let gate = security::gate(certificate, &mut settings)?;
     let logs = logs::start(&settings.log, &args.dir, gate.is_secure());
     open_files::claim()?;
@@ -120,6 +123,7 @@ fn start_over() -> io::Result<()> {
 
 async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> {
     let mut told_to_stop = Box::pin(stop_signal()?);
+    tokio::spawn(basalt_proto::time::watch_for_pauses());
     let wanted = roles::Wanted::parse(&args.roles)?;
     let address = address_on(&args.host, settings.ports.grpc)?;
     let peers = Peers::new(&address, &args.join, settings.ports.grpc, &gate.dialer())?;
@@ -189,6 +193,11 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
     directory.check_data_of(&roles)?;
     router.set_cluster(cluster.id);
     service.set_cluster(cluster.clone());
+    let (dialer, patience) = (door.gate.dialer(), settings.node.clock_patience);
+    let timekeeper = tokio::select! {
+        keeper = Timekeeper::start(&args.dir, (&address, &cluster), &dialer, patience) => keeper,
+        () = &mut told_to_stop => return Ok(Ending::Stopped),
+    };
 
     let known = watch::Sender::new(cluster);
     let launch = &Launch {
@@ -222,6 +231,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
             ended = server => Err(anyhow!("the listener on {address} stopped: {ended:?}")),
             never = announce::when_ready(launch, &args.dir) => match never {},
             never = spare_inodes::keep_stocked(&args.dir) => match never {},
+            never = timekeeper.run(launch) => match never {},
             never = stragglers::call_back(launch) => match never {},
         }
     };

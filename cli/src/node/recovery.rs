@@ -11,6 +11,7 @@ use super::directory::{DataDirectory, new_id};
 /// Without `accepted` it changes nothing, and fails with what is at stake. Gives the new cluster id.
 pub fn recover(dir: &Path, accepted: bool) -> Result<u64> {
     let mut directory = DataDirectory::open_existing(dir)?;
+    super::clock::set_to_latest(dir);
     let record = directory.record().clone();
     let mut survivors = Vec::new();
     for seat in &record.seats {

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use basalt_proto::security::Socket;
+use basalt_proto::time::timeout_awake;
 use basalt_proto::transfer::{PACKET_PREFIX_BYTES, message_span, packet_length};
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -109,5 +110,5 @@ pub(super) async fn within<T>(
     patience: Duration,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    tokio::time::timeout(patience, work).await.unwrap_or_else(|_| Err(silent(patience)))
+    timeout_awake(patience, work).await.unwrap_or_else(|| Err(silent(patience)))
 }

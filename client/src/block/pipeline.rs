@@ -27,6 +27,8 @@ const WINDOW: usize = 16;
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// How long the ack that explains a closed connection may take to be read.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// A timer that is this late shows that the writer was paused, and the nodes may have been too.
+const OVERSLEPT: Duration = Duration::from_secs(1);
 
 /// What a writer waits for.
 #[derive(Clone, Copy)]
@@ -245,11 +247,18 @@ impl Pipeline {
             }
             outgoing.write_vectored(&slices).await
         };
+        let deadline = self.waiting_since + patience;
         let event = tokio::select! {
             biased;
             ack = self.link.inbox.message::<Ack>(&mut incoming, 0) => Either::Left(ack),
             sent = send => Either::Right(sent),
-            () = tokio::time::sleep_until(self.waiting_since + patience) => Either::Left(Err(silent(patience))),
+            () = tokio::time::sleep_until(deadline) => {
+                if deadline.elapsed() > OVERSLEPT {
+                    self.waiting_since = Instant::now();
+                    return Ok(());
+                }
+                Either::Left(Err(silent(patience)))
+            }
         };
         drop((incoming, outgoing));
         let failure = match event {

@@ -16,7 +16,7 @@ const BOOKMARK: &str = "scrub";
 const PAGE: usize = 1024;
 /// What the smallest replica counts as, for the seek that it costs.
 const SEEK_BYTES: u64 = 64 << 10;
-/// The wall clock may jump, so it is looked at this often.
+/// The clock may be stepped, so it is looked at this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// How far the scrubbing of a disk has come. Losing it only starts a pass early.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::time::{Duration, Instant};
 
+use basalt_proto::time::awake_between;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
 use rustix::event::{PollFd, PollFlags};
@@ -149,7 +150,7 @@ impl<'a> Relay<'a> {
         let has_ack = is_due && self.downstream.has_buffered();
         let patience = match has_ack {
             true => Duration::ZERO,
-            false => ack_timeout(self.nodes_below).saturating_sub(self.waiting_since.elapsed()),
+            false => self.patience(),
         };
         let below = (self.downstream.wire, if is_due { PollFlags::IN } else { PollFlags::empty() });
         let mut sockets =
@@ -158,10 +159,16 @@ impl<'a> Relay<'a> {
         let [has_news, is_ready] = sockets.map(|socket| !socket.revents().is_empty());
         if has_ack || is_due && has_news {
             self.relay()?;
-        } else if !is_ready {
+        } else if !is_ready && self.patience().is_zero() {
             return Err(self.acks.blame(1, silent()));
         }
         Ok(is_ready && other.is_some())
+    }
+
+    /// A pause of this node is not held against the next.
+    fn patience(&self) -> Duration {
+        let waited = awake_between(self.waiting_since.into(), Instant::now().into());
+        ack_timeout(self.nodes_below).saturating_sub(waited)
     }
 
     /// Passes on the acks that have arrived.

@@ -31,6 +31,8 @@ use crate::network::{self, NODES};
 pub const HOME: &str = "/load";
 /// Rows start with one of these, which spreads them over the regions.
 const SLOTS: [char; 8] = ['a', 'b', 'c', 'd', 'e', 'f', 'g', 'h'];
+/// No row expires in a round, unless a node acts on a wall clock that has leapt.
+const TTL: Duration = Duration::from_hours(30 * 24);
 /// Long enough for a call to be repeated after a failover.
 const PATIENT: Duration = Duration::from_secs(8);
 /// So short that a client that is cut off still keeps its own node busy.
@@ -81,7 +83,8 @@ pub fn slot(random: &mut StdRng) -> char {
 impl Load {
     pub async fn start(lab: &mut Lab, splits: &[&str], class_path: Option<&str>) -> Result<Self> {
         use Job::*;
-        let (families, options) = (["a", "b"].map(Family::new), TableOptions::new());
+        let families = ["a", "b"].map(|name| Family::new(name).with_ttl(TTL));
+        let options = TableOptions::new();
         lab.observer.create_table_with(TABLE, families, options.split_at(splits)).await?;
         let books = Books {
             rows: Histories::default(),

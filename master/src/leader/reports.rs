@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use basalt_proto::master::{Health, Heartbeat, ServerHealth};
 use basalt_proto::table::FileId;
+use basalt_proto::time::has_waited;
 use tokio::time::Instant;
 
 use super::HEARTBEAT_HOLD;
@@ -88,7 +89,7 @@ impl Reports {
 
     /// A heartbeat should have come by now.
     pub fn is_late(&self, server: u64, now: Instant) -> bool {
-        !self.has_heard(server) || now.duration_since(self.heard(server)) > HEARTBEAT_HOLD * 3 / 2
+        !self.has_heard(server) || has_waited(HEARTBEAT_HOLD * 3 / 2, self.heard(server), now)
     }
 
     pub fn note_unreachable(&mut self, server: u64, since: Instant) {
@@ -97,7 +98,7 @@ impl Reports {
     }
 
     pub fn is_overdue(&self, server: u64, now: Instant) -> bool {
-        now.duration_since(self.heard(server)) > self.timeout
+        has_waited(self.timeout, self.heard(server), now)
             || self.servers.get(&server).is_some_and(|report| report.is_unreachable)
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use basalt_proto::time::has_waited;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -45,7 +46,7 @@ fn stalled_merges(
     *closed_since = closed
         .map(|region| (region.id, closed_since.get(&region.id).copied().unwrap_or(now)))
         .collect();
-    let stalled = closed_since.iter().filter(|&(_, &since)| now - since > MERGE_PATIENCE);
+    let stalled = closed_since.iter().filter(|&(_, &since)| has_waited(MERGE_PATIENCE, since, now));
     stalled.map(|(&region, _)| CancelMerge { region }.into()).collect()
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use basalt_proto::namenode::GetHealth;
 use basalt_proto::node::Identify;
-use basalt_proto::rpc::{self, Connection, Header};
+use basalt_proto::rpc::{self, Connection, Header, RETRY_WINDOW};
+use basalt_proto::time::{awake_between, timeout_awake};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -39,10 +40,13 @@ impl Leader {
 
     async fn probe(&self, server: ServerRecord, patience: Duration) -> u64 {
         let (connection, began) = (Connection::new(&self.dialer, server.address()), Instant::now());
-        if rpc::call(&connection, Header::default().with_timeout(patience), Identify {})
-            .await
-            .is_err()
-        {
+        // The call's own timeout would run out during a pause of this process.
+        let call =
+            rpc::call(&connection, Header::default().with_timeout(RETRY_WINDOW), Identify {});
+        let answer = timeout_awake(patience, call).await;
+        // A pause may also break the connection, and then the probe is made again.
+        let now = Instant::now();
+        if answer.is_none_or(|answer| answer.is_err() && awake_between(began, now) == now - began) {
             self.view.send_modify(|view| view.reports.note_unreachable(server.id, began));
         }
         server.id

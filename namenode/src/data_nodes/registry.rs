@@ -6,6 +6,7 @@ use std::time::Duration;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::namenode::{DataNodeHealth, Usage};
 use basalt_proto::node::Member;
+use basalt_proto::time::has_waited;
 use tokio::time::Instant;
 
 use super::locations::{Condition, Locations, NO_SLOT, Slot};
@@ -37,7 +38,7 @@ pub(super) struct Node {
     /// The run and number of the last heartbeat that was accepted.
     pub sequence: Option<(u64, u64)>,
     pub report: Report,
-    /// When the last full report began, on the wall clock.
+    /// When the last full report began, on the node's clock.
     pub report_started_ms: i64,
     /// How many full reports have been completed.
     pub reports: u32,
@@ -107,7 +108,7 @@ impl Registry {
         let turn = block.id.unsigned_abs() as usize % holders.len().max(1);
         holders.sort_by_key(|(contact, _)| contact.info.id);
         holders.rotate_left(turn);
-        holders.sort_by_key(|holder| (!is_sound(holder), now - holder.0.at > PROMPT));
+        holders.sort_by_key(|holder| (!is_sound(holder), has_waited(PROMPT, holder.0.at, now)));
         located.sound = holders.iter().filter(|holder| is_sound(holder)).count() as u32;
         located.damaged =
             holders.iter().filter(|holder| holder.1 == Condition::Damaged).count() as u32;
@@ -154,7 +155,7 @@ impl Registry {
             Some(contact @ Contact { info, usage, at }) => Candidate {
                 node: info,
                 alive: self.is_alive(contact, now),
-                prompt: now - *at <= PROMPT,
+                prompt: !has_waited(PROMPT, *at, now),
                 draining: self.is_draining(info.id),
                 available: if is_system { usage.available_to_system } else { usage.available },
                 short_of_inodes: usage.short_of_inodes,
@@ -207,7 +208,7 @@ impl Registry {
     }
 
     pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {
-        self.contact(id).is_some_and(|contact| now - contact.at < period)
+        self.contact(id).is_some_and(|contact| !has_waited(period, contact.at, now))
     }
 
     pub fn is_live(&self, id: u64, now: Instant) -> bool {
@@ -231,7 +232,7 @@ impl Registry {
     }
 
     fn is_alive(&self, contact: &Contact, now: Instant) -> bool {
-        now - contact.at < self.dead_after
+        !has_waited(self.dead_after, contact.at, now)
     }
 
     fn contact(&self, id: u64) -> Option<&Contact> {

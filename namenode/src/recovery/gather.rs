@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use basalt_proto::block::DataNodeInfo;
-use basalt_proto::time::Backoff;
+use basalt_proto::time::{Backoff, awake_between};
 use basalt_proto::{Result, error};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -50,7 +50,8 @@ pub async fn gather<'a, T, F: Future<Output = Result<T>>>(
             Ok(None) if answers.is_empty() => return Err(failure),
             Ok(None) | Err(_) => {}
         }
-        let Some(waited) = first_answer.as_ref().map(Instant::elapsed) else { continue };
+        let Some(first_answer) = first_answer else { continue };
+        let waited = awake_between(first_answer, Instant::now());
         if working.is_empty() && failed.is_empty() {
             return Ok(answers);
         } else if waited < patience(&answers) {

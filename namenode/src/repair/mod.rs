@@ -51,8 +51,7 @@ pub struct Repairer {
     config: Config,
     queue: Mutex<Queue>,
     queued: Notify,
-    /// Since this member started, or was last frozen.
-    listening_since: Mutex<Instant>,
+    listening_since: Instant,
     /// With the number of times that it has been declared out of date.
     tally: Mutex<(Option<Tally>, u64)>,
 }
@@ -75,7 +74,7 @@ impl Repairer {
         config: Config,
     ) -> Self {
         let (queue, queued, tally) = Default::default();
-        let listening_since = Mutex::new(Instant::now());
+        let listening_since = Instant::now();
         Self { journal, nodes, leases, config, queue, queued, listening_since, tally }
     }
 
@@ -95,29 +94,12 @@ impl Repairer {
     pub async fn run(&self) {
         let _guards = (Leading(self), self.nodes.doubts.collect());
         let (trimmer, rounds) = Trimmer::new(&self.journal, &self.nodes);
-        tokio::join!(
-            rounds,
-            self.work(&trimmer),
-            self.heed_doubts(),
-            self.make_passes(),
-            self.notice_freezes()
-        );
+        tokio::join!(rounds, self.work(&trimmer), self.heed_doubts(), self.make_passes());
     }
 
     fn sites(&self) -> Sites {
-        let (now, since) = (Instant::now(), *self.listening_since.lock());
+        let (now, since) = (Instant::now(), self.listening_since);
         Sites::new(self.nodes.lock().sites(now), now, since, self.config.repair_after)
-    }
-
-    /// Nodes are not silent for the time in which this process could not hear them.
-    async fn notice_freezes(&self) {
-        loop {
-            let slept_from = Instant::now();
-            sleep(TICK).await;
-            if slept_from.elapsed() > self.config.dead_after {
-                *self.listening_since.lock() = Instant::now();
-            }
-        }
     }
 
     async fn work(&self, trimmer: &Trimmer) {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use basalt_proto::block::DataNodeInfo;
+use basalt_proto::time::has_waited;
 use rand::{Rng, RngExt};
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -60,9 +61,8 @@ pub enum Step {
 impl Sites {
     /// Silence counts from `listening_since` at the earliest.
     pub fn new(all: Vec<Site>, now: Instant, listening_since: Instant, patience: Duration) -> Self {
-        let silence =
-            |site: &Site| now - site.last_heard.unwrap_or(listening_since).max(listening_since);
-        let lost: Vec<_> = all.iter().map(|site| silence(site) >= patience).collect();
+        let heard = |site: &Site| site.last_heard.unwrap_or(listening_since).max(listening_since);
+        let lost: Vec<_> = all.iter().map(|site| has_waited(patience, heard(site), now)).collect();
         let places = all.iter().enumerate().map(|(place, site)| (site.slot, place)).collect();
         let eligible =
             all.iter().zip(&lost).filter(|(site, lost)| !**lost && site.drain.is_none()).count();

@@ -5,14 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustls::client::Resumption;
+use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use x509_parser::prelude::{GeneralName, X509Certificate, parse_x509_certificate};
 
+use super::validity::ServerVerifier;
 use super::{ciphers, token, unusable};
 use crate::layout::SYSTEM_PRINCIPAL;
-use crate::time::now_ms;
+use crate::time::{now_ms, wall_us};
 use crate::{Result, bail, error};
 
 /// Every node's certificate has this name, and no user's does. Nodes are all trusted alike, so it is
@@ -37,7 +38,8 @@ impl Subject {
     }
 
     pub fn check_current(&self) -> Result<()> {
-        if now_ms() > self.expires_ms {
+        // Nodes must be able to reach one whose time has gone ahead, to correct it.
+        if now_ms() > self.expires_ms && !(self.is_node() && wall_us() / 1000 <= self.expires_ms) {
             let (user, serial) = (&self.user, self.serial);
             bail!(PermissionDenied, "the credential {serial:016x} of {user:?} has expired");
         }
@@ -146,7 +148,10 @@ impl Credentials {
     fn new(subject: Subject, authority: CertificateDer<'static>, proof: Proof) -> Result<Self> {
         let builder = ClientConfig::builder_with_provider(ciphers());
         let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]);
-        let builder = builder.map_err(unusable)?.with_root_certificates(roots(&authority)?);
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots(&authority)?, ciphers());
+        let verifier = Arc::new(ServerVerifier(verifier.build().map_err(unusable)?));
+        let builder =
+            builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier);
         let mut tls = match &proof {
             Proof::Certificate { certificate, key, .. } => builder
                 .with_client_auth_cert(vec![certificate.clone()], key.clone_key())

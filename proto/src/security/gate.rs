@@ -20,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::block_token::BlockKey;
 use super::credentials::{Parts, Proof, parse, roots};
+use super::validity::by_either_clock;
 use super::{BlockRight, Credentials, Dialer, Socket, Subject, ciphers, token, unusable};
 use crate::net::Networks;
 use crate::time::now_ms;
@@ -205,7 +206,8 @@ impl Gate {
 impl Secure {
     fn verify(&self, certificate: &CertificateDer) -> Result<Subject> {
         use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
-        let fault = match self.verifier.verify_client_cert(certificate, &[], UnixTime::now()) {
+        let verify = |now| self.verifier.verify_client_cert(certificate, &[], now);
+        let fault = match by_either_clock(verify) {
             Ok(_) => return self.check(Subject::of_certificate(certificate)?),
             Err(rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. })) => {
                 "has expired"

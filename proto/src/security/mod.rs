@@ -9,6 +9,7 @@ mod dialer;
 mod gate;
 mod socket;
 pub mod token;
+mod validity;
 
 use std::sync::Arc;
 

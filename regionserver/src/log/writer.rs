@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use basalt_client::{CreateOptions, FileSystem, FileWriter};
-use basalt_proto::time::Backoff;
+use basalt_proto::time::{Backoff, has_waited, timeout_awake};
 use basalt_proto::{Error, ErrorKind, Result, bail};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{Batch, Log, Position, Preamble, format, since_boot};
 
@@ -79,7 +79,7 @@ impl LogWriter {
 
     /// Returns when the write that was acknowledged had been sent.
     async fn write_somewhere(&mut self, batch: &Batch, start: Position) -> Result<Duration> {
-        let give_up = Instant::now() + GIVE_UP;
+        let began = Instant::now();
         let mut backoff = Backoff::default();
         loop {
             let cause = match self.write(batch, start).await {
@@ -87,7 +87,7 @@ impl LogWriter {
                 Err(cause) => cause,
             };
             // The directory is gone when the master has fenced this incarnation.
-            if cause.kind() == ErrorKind::NotFound || Instant::now() > give_up {
+            if cause.kind() == ErrorKind::NotFound || has_waited(GIVE_UP, began, Instant::now()) {
                 return Err(cause);
             }
             tracing::warn!("moving to a new log file: {cause}");
@@ -113,7 +113,7 @@ impl LogWriter {
             current.file.write_bytes(frames.clone()).await?;
             if *needs_sync { current.file.sync().await } else { current.file.flush().await }
         };
-        let Ok(result) = timeout(self.stall, round_trip).await else {
+        let Some(result) = timeout_awake(self.stall, round_trip).await else {
             self.stall *= 2;
             bail!(TimedOut, "its pipeline has stalled");
         };

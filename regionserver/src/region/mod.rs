@@ -1,5 +1,6 @@
 //! One region, for one epoch.
 
+mod clock;
 mod compact;
 mod persist;
 mod read;
@@ -8,7 +9,7 @@ mod recovery;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use basalt_proto::master::Claim;
@@ -23,6 +24,7 @@ pub use recovery::Recovery;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use self::clock::RegionClock;
 use self::receipts::Receipts;
 use self::write::RowLocks;
 use crate::host::Host;
@@ -41,8 +43,7 @@ pub struct Region {
     sequencer: Mutex<Sequencer>,
     /// The read point: this epoch's writes up to this counter are as durable as they asked.
     visible: AtomicU64,
-    /// The latest time that the region has acted on.
-    clock_ms: AtomicI64,
+    clock: RegionClock,
     reads: Semaphore,
     /// Changed only under the sequencer's lock.
     closed: AtomicBool,
@@ -109,12 +110,13 @@ impl Region {
             active: (!state.pending_logs.is_empty()).then(Unflushed::default),
             frozen: None,
         };
+        let store = Store::new(schema.clone(), range.clone(), files);
         let region = Arc::new(Self {
-            store: Store::new(schema.clone(), range.clone(), files),
+            clock: RegionClock::new(checkpoint.clock_ms, store.newest_in_files(), now_ms()),
+            store,
             rows: RowLocks::default(),
             sequencer: Mutex::new(sequencer),
             visible: AtomicU64::new(0),
-            clock_ms: AtomicI64::new(checkpoint.clock_ms),
             reads: Semaphore::new(CONCURRENT_READS),
             closed: AtomicBool::new(false),
             departing: CancellationToken::new(),
@@ -204,10 +206,9 @@ impl Region {
         Ok(())
     }
 
-    /// The wall clock, except that it never goes backwards.
+    /// The time by which cells expire.
     fn now_ms(&self) -> i64 {
-        let now = now_ms();
-        self.clock_ms.fetch_max(now, Ordering::SeqCst).max(now)
+        self.clock.expiry_ms(now_ms())
     }
 
     /// Waits for the log to reach `logged`, and shows readers the writes up to `latest`.

@@ -68,10 +68,11 @@ impl Region {
             }
             let Some(active) = sequencer.active.take() else { return Ok(()) };
             sequencer.frozen = Some(active);
-            let (flushed, clock_ms) = (Some(sequencer.latest), self.now_ms());
+            let (flushed, now_ms) = (Some(sequencer.latest), self.now_ms());
+            let clock_ms = self.clock.advance(now_ms);
             let checkpoint =
                 Checkpoint { flushed, clock_ms, receipts: sequencer.receipts.save(steady_ms()) };
-            (self.store.freeze(clock_ms), checkpoint, sequencer.logged)
+            (self.store.freeze(now_ms), checkpoint, sequencer.logged)
         };
         // The files keep only what the newest read point needs.
         self.publish(checkpoint.flushed.unwrap_or_default(), logged).await?;

@@ -1,13 +1,12 @@
 //! The write path: lock rows, take a place in the log and the memstore, unlock, wait for the sync.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
 use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
-use basalt_proto::time::steady_ms;
+use basalt_proto::time::{now_ms, steady_ms};
 use basalt_proto::{ErrorKind, Result, bail, error};
 use basalt_store::{Kind, NEVER, Prepared, Write, needs_read};
 use tokio::sync::{Mutex, MutexGuard};
@@ -177,7 +176,7 @@ impl Region {
     ) -> Result<()> {
         let mut sequencer = self.sequencer.lock();
         self.check_open()?;
-        let clock_ms = self.now_ms();
+        let clock_ms = self.clock.stamp(now_ms());
         let earlier = call.map(|call| sequencer.receipts.find(call)).transpose()?.flatten();
 
         let mut entries = Vec::with_capacity(run.len());
@@ -256,7 +255,7 @@ impl Region {
                 sequencer.receipts.add(call, applied_ms, outcome.unwrap_or_default());
             }
         }
-        self.clock_ms.fetch_max(record.clock_ms, Ordering::SeqCst);
+        self.clock.advance(record.clock_ms);
 
         let active = sequencer.active.get_or_insert_default();
         active.bytes += bytes;

@@ -20,6 +20,7 @@ mod inodes;
 mod monitoring;
 mod mount;
 mod node;
+mod pauses;
 mod pipelines;
 mod quorum;
 mod repair;

@@ -264,7 +264,7 @@ async fn roles_can_be_spread_over_hosts() {
     let status = cluster.client().await.status().await.unwrap();
     assert_eq!(status.masters.members, [format!("{}:7420", cluster.nodes[1].host)]);
     assert_eq!((status.data_nodes.len(), status.region_servers.len()), (1, 1));
-    assert_eq!(cluster.nodes[0].dir.read_dir().unwrap().count(), 1, "only the identity");
+    assert_eq!(cluster.nodes[0].dir.read_dir().unwrap().count(), 2, "the identity and the clock");
 }
 
 #[tokio::test]

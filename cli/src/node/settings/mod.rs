@@ -74,6 +74,7 @@ impl Settings {
         self.ports.check()?;
         let day = Duration::from_hours(24);
         for (key, time, least) in [
+            ("node.clock_patience", self.node.clock_patience, Duration::from_secs(1)),
             ("hbase.scanner_lease", self.hbase.scanner_lease, Duration::from_millis(100)),
             (
                 "security.block_token_lifetime",

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use documented::DocumentedFields;
 use serde::{Deserialize, Serialize};
 
-#[derive(Default, Deserialize, Serialize, DocumentedFields)]
+#[derive(Deserialize, Serialize, DocumentedFields)]
 #[serde(default)]
 pub struct Node {
     /// The threads that answer calls, from 1 to 255: one for each core unless set. Fewer do better
@@ -19,6 +19,16 @@ pub struct Node {
     /// Names by which HTTP clients reach a node that is not secure, besides its `--host`, its
     /// machine's name and `localhost`. Others are refused, since a web page could have made them up.
     pub http_hosts: Vec<String>,
+    /// How long a step of most nodes' wall clocks must last before [the cluster's time](time.md)
+    /// follows it. A running node that has no other to ask waits five times as long. From 1s to a day.
+    #[serde(with = "humantime_serde")]
+    pub clock_patience: Duration,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self { threads: None, http_hosts: Vec::new(), clock_patience: Duration::from_mins(1) }
+    }
 }
 
 #[derive(Deserialize, Serialize, DocumentedFields)]

@@ -3,11 +3,11 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth};
-use basalt_proto::time::Backoff;
+use basalt_proto::time::{Backoff, now_ms};
 use basalt_proto::transfer::FENCE_LIFETIME;
 use basalt_proto::{Error, ErrorKind, Result, bail};
 use bytes::Bytes;
@@ -202,7 +202,7 @@ impl Streamer {
         let mut excluded = shunned.map(|node| Excluded { node, refusal: None }).collect();
         loop {
             self.readmit_if_short(&mut excluded).await?;
-            let asked = SystemTime::now();
+            let asked = now_ms();
             let add = AddBlock {
                 file: self.file.id,
                 holder: self.holder(),
@@ -215,7 +215,7 @@ impl Streamer {
                 bail!(Internal, "the name node placed a block nowhere");
             };
             let fault = match Chain::create(client, located).await {
-                Ok(_) if asked.elapsed().is_ok_and(|took| took > FENCE_LIFETIME / 2) => {
+                Ok(_) if now_ms() - asked > FENCE_LIFETIME.as_millis() as i64 / 2 => {
                     bail!(Fenced, "the writer was stopped for too long to trust its lease");
                 }
                 Ok(chain) => return Ok(Pipeline::new(client, chain, 0)),

@@ -1,12 +1,13 @@
 //! Clocks, and pacing for retries.
 
-use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+mod clock;
+mod pauses;
 
-/// Milliseconds since 1970 on this machine's wall clock.
-pub fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
-}
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use clock::{MAX_SLEW_US, now_ms, read_clocks, set_clock, uptime_us, wall_us};
+pub use pauses::{awake_between, has_waited, timeout_awake, watch_for_pauses};
 
 /// Milliseconds on a clock of this process's, which cannot be set.
 pub fn steady_ms() -> i64 {

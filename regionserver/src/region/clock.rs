@@ -1,0 +1,71 @@
+//! A region's timestamps never go back, whichever servers' clocks they have come from.
+
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+/// How far the times of two servers may be apart.
+const SKEW_MS: i64 = 2000;
+
+/// Each method takes the node's time. Those that change it are called under the sequencer's lock.
+pub struct RegionClock {
+    /// The latest timestamp that the region has given, or time by which it has flushed.
+    latest_ms: AtomicI64,
+    /// The node's time when it last gave one.
+    stamped_at_ms: AtomicI64,
+}
+
+impl RegionClock {
+    /// A checkpoint far ahead was made by a wrong clock. It binds only as far as the `newest_ms`
+    /// cell in the region's files does, which would hide a write with an earlier timestamp.
+    pub fn new(checkpoint_ms: i64, newest_ms: i64, now_ms: i64) -> Self {
+        let is_far = checkpoint_ms > now_ms + SKEW_MS;
+        let latest_ms = if is_far { checkpoint_ms.min(newest_ms) } else { checkpoint_ms };
+        Self { latest_ms: latest_ms.into(), stamped_at_ms: 0.into() }
+    }
+
+    /// The time by which cells expire. Timestamps that are far ahead do not bring it forward.
+    pub fn expiry_ms(&self, now_ms: i64) -> i64 {
+        self.latest_ms.load(SeqCst).clamp(now_ms, now_ms + SKEW_MS)
+    }
+
+    /// The timestamp of a write. Far ahead of the node's time it still moves on, so that writes of
+    /// different milliseconds make different versions.
+    pub fn stamp(&self, now_ms: i64) -> i64 {
+        let latest_ms = self.latest_ms.load(SeqCst);
+        let has_moved = self.stamped_at_ms.swap(now_ms, SeqCst) != now_ms;
+        let tick = has_moved && latest_ms > now_ms + SKEW_MS;
+        self.advance(now_ms.max(latest_ms.saturating_add(tick.into())))
+    }
+
+    /// Returns the latest time, which is then `time_ms` at least.
+    pub fn advance(&self, time_ms: i64) -> i64 {
+        self.latest_ms.fetch_max(time_ms, SeqCst).max(time_ms)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: i64 = 1_000_000;
+    const FAR: i64 = 9_000_000;
+
+    #[test]
+    fn a_server_that_is_a_little_behind_the_last_takes_nothing_back() {
+        let clock = RegionClock::new(NOW + 500, 0, NOW);
+        assert_eq!([clock.expiry_ms(NOW), clock.stamp(NOW), clock.stamp(NOW + 1)], [NOW + 500; 3]);
+        assert_eq!([clock.expiry_ms(FAR), clock.stamp(NOW + 600)], [FAR, NOW + 600]);
+    }
+
+    #[test]
+    fn cells_from_the_future_hold_timestamps_ahead_and_expire_nothing() {
+        let clock = RegionClock::new(FAR + 99, FAR, NOW);
+        assert_eq!(clock.expiry_ms(NOW), NOW + SKEW_MS);
+        assert_eq!([NOW, NOW, NOW + 7].map(|now| clock.stamp(now)), [FAR + 1, FAR + 1, FAR + 2]);
+    }
+
+    #[test]
+    fn without_such_cells_a_checkpoint_far_ahead_is_forgotten() {
+        let clock = RegionClock::new(FAR, NOW - 5, NOW);
+        assert_eq!([clock.expiry_ms(NOW), clock.stamp(NOW)], [NOW; 2]);
+    }
+}
