@@ -26,13 +26,13 @@ pub struct Status {
     pub name_nodes: QuorumStatus,
     /// The quorum that holds the table catalog.
     pub masters: QuorumStatus,
-    /// Every enrolled data node.
+    /// Every enrolled data node, if the name nodes have a leader.
     pub data_nodes: Vec<DataNodeStatus>,
     /// The state of the blocks, once the leading name node has looked at them all.
     pub blocks: Option<BlockCounts>,
     /// Every live region server.
     pub region_servers: Vec<RegionServerStatus>,
-    /// The number of tables.
+    /// The number of tables. Like all that the masters tell, it is known only if they have a leader.
     pub tables: u64,
     /// The number of regions in all tables.
     pub regions: u64,
@@ -83,6 +83,8 @@ pub struct DataNodeStatus {
     pub capacity: u64,
     /// The bytes that it can still take.
     pub available: u64,
+    /// Whether it is alive, and has no room for a block of the default size.
+    pub is_full: bool,
     /// The bytes in its replicas.
     pub used: u64,
     /// The number of its replicas.
@@ -120,7 +122,7 @@ impl Dependents {
 pub struct BlockCounts {
     /// All of them.
     pub total: u64,
-    /// Those with fewer sound replicas on live nodes than the cluster could give them.
+    /// Those with fewer sound replicas on live nodes than they would have with every node up.
     pub short: u64,
     /// Those with only damaged replicas there.
     pub damaged: u64,
@@ -193,6 +195,7 @@ pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
         last_heard,
         capacity,
         available,
+        is_full: health.is_full || health.alive && available == 0,
         used,
         replicas,
         failed_disks,

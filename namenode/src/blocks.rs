@@ -91,11 +91,11 @@ impl Blocks {
             bail!(InvalidArgument, "a block keeps its id when its pipeline changes");
         }
         let replication = self.writing(call, id, &holder).await?.file.replication;
-        let (pipeline, enrolled) = {
+        let (pipeline, fewest) = {
             let registry = self.data_nodes.lock();
-            (describe(&registry, &nodes)?, registry.enrolled().len())
+            (describe(&registry, &nodes)?, registry.fewest(replication))
         };
-        let (count, fewest) = (pipeline.len(), placement::fewest(enrolled, replication));
+        let count = pipeline.len();
         if count < fewest {
             bail!(
                 InvalidArgument,
@@ -144,7 +144,7 @@ impl Blocks {
         holders.retain(|node| {
             nodes.is_live(node.id, Instant::now()) && suits(&nodes, &block, node.id)
         });
-        if holders.len() < placement::fewest(nodes.enrolled().len(), replication) {
+        if holders.len() < nodes.fewest(replication) {
             holders.clear();
         }
         Some(Sighting { block: Some(block), holders })
@@ -199,7 +199,7 @@ impl Blocks {
         Ok(Health {
             leader,
             members,
-            data_nodes: nodes.health(now, now_ms()),
+            data_nodes: nodes.health(now, now_ms(), block_size),
             problem: problem.unwrap_or_default(),
             blocks: None,
         })

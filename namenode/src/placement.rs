@@ -1,13 +1,11 @@
 //! Choosing the data nodes for a new block.
 
 use basalt_proto::block::DataNodeInfo;
+use basalt_proto::layout::fewest_replicas;
 use basalt_proto::{Result, bail};
 use bytesize::ByteSize;
 use rand::Rng;
 use rand::seq::SliceRandom;
-
-/// With this many enrolled nodes, a cluster does not write single copies.
-const REDUNDANT_CLUSTER: usize = 3;
 
 /// An enrolled data node.
 pub struct Candidate<'a> {
@@ -54,11 +52,6 @@ pub fn extend(
     grow(pipeline, others, demand, rng)
 }
 
-/// The fewest nodes on which a write may be acknowledged.
-pub fn fewest(enrolled: usize, replication: u32) -> usize {
-    if enrolled >= REDUNDANT_CLUSTER && replication > 1 { 2 } else { 1 }
-}
-
 fn grow(
     mut pipeline: Vec<DataNodeInfo>,
     mut usable: Vec<&DataNodeInfo>,
@@ -80,7 +73,8 @@ fn grow(
 /// The nodes that could take the block, or why there are too few.
 fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
     let total = enrolled.len();
-    let least = fewest(total, demand.replication);
+    let staying = enrolled.iter().filter(|candidate| !candidate.draining).count();
+    let least = fewest_replicas(staying, demand.replication);
     let need = if least == 1 { "a block needs one" } else { "a block needs two" };
     let mut nodes: Vec<_> =
         enrolled.iter().filter(|candidate| candidate.alive && !candidate.draining).collect();
@@ -173,9 +167,9 @@ mod tests {
     }
 
     #[test]
-    fn only_a_small_cluster_or_a_file_that_asks_gets_one_copy() {
+    fn only_a_lone_node_or_a_file_that_asks_gets_one_copy() {
         assert_eq!(choose("a", &copies(3), 0), Ok(vec![1]));
-        assert_eq!(choose("a! a", &copies(3), 0), Ok(vec![2]));
+        assert_eq!(choose("a- a", &copies(3), 0), Ok(vec![2]));
         assert_eq!(choose("a! a a!", &copies(1), 0), Ok(vec![2]));
         assert_eq!(choose("a! a a", &copies(3), 0).unwrap().len(), 2);
         assert_eq!(choose("a? a a- a", &copies(3), 0).unwrap().len(), 2);
@@ -184,6 +178,7 @@ mod tests {
         let cut_off = Demand { excluded: &[1, 3], ..copies(3) };
         for (cluster, demand, kind, cause) in [
             ("", copies(3), ErrorKind::Unavailable, "no data node"),
+            ("a! a", copies(3), ErrorKind::Unavailable, "alive: 1 of 2"),
             ("a! a a!", copies(3), ErrorKind::Unavailable, "alive: 1 of 3"),
             ("a a a", cut_off, ErrorKind::Unavailable, "reached: 1 of 3"),
             ("a= a a=", copies(2), ErrorKind::NoSpace, "free: 1 of 3"),

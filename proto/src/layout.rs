@@ -34,6 +34,12 @@ pub const READ_LEASE: Duration = Duration::from_millis(750);
 /// Of the room that data nodes report for tables, only logs may take this last part.
 pub const KEPT_FOR_LOGS: u64 = 16 << 20;
 
+/// The fewest nodes on which a write may be acknowledged, when `staying` data nodes, alive or not,
+/// are enrolled and not being drained.
+pub fn fewest_replicas(staying: usize, replication: u32) -> usize {
+    if staying > 1 && replication > 1 { 2 } else { 1 }
+}
+
 pub fn path_by_id(id: u64) -> String {
     format!("{BY_ID}{id}")
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use basalt_client::Client;
-use basalt_proto::layout::KEPT_FOR_LOGS;
+use basalt_proto::layout::{KEPT_FOR_LOGS, fewest_replicas};
 use basalt_proto::namenode::{DataNodeHealth, GetHealth};
 use basalt_proto::{Result, bail};
 use bytesize::ByteSize;
@@ -137,7 +137,8 @@ fn for_a_pipeline(enrolled: &[DataNodeHealth]) -> u64 {
     let serving = serving.filter(|usage| usage.capacity > 0);
     let mut rooms: Vec<_> = serving.map(|usage| usage.available_to_system).collect();
     rooms.sort_unstable();
-    rooms.into_iter().nth_back(usize::from(enrolled.len() >= 3)).unwrap_or(UNKNOWN)
+    let needed = fewest_replicas(enrolled.iter().filter(|node| !node.draining).count(), u32::MAX);
+    rooms.into_iter().nth_back(needed - 1).unwrap_or(UNKNOWN)
 }
 
 #[cfg(test)]
@@ -161,7 +162,7 @@ mod tests {
             };
             for_a_pipeline(&nodes.iter().map(node).collect::<Vec<_>>())
         };
-        assert_eq!(room(&[Some(0), Some(7)]), 7);
+        assert_eq!([room(&[Some(7)]), room(&[Some(0), Some(7)])], [7, 0]);
         assert_eq!(room(&[Some(5), Some(0), Some(7), None]), 5);
         assert_eq!(room(&[None, None, Some(0)]), UNKNOWN);
     }

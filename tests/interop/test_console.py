@@ -59,6 +59,9 @@ def test_it_is_live_and_keeps_names_as_text(browser, start_cluster, tmp_path):
 
         page.get_by_role("link", name="Overview").click()
         expect(page.locator("h1")).to_have_text("All is well.", timeout=60_000)
+        expect(page.locator("main time")).to_contain_text("UTC")
+        # Selected text must not hold the verdict still.
+        page.locator("h1").select_text()
         cluster.kill(cluster.hosts[2])
         expect(page.locator(".health")).to_contain_text(
             f"{cluster.hosts[2]}:7420 does not answer", timeout=60_000
@@ -66,6 +69,7 @@ def test_it_is_live_and_keeps_names_as_text(browser, start_cluster, tmp_path):
         shoot(page, "trouble")
         cluster.kill(cluster.host)
         expect(page.get_by_role("alert")).to_be_visible(timeout=60_000)
+        expect(page.locator("h1")).to_have_text("The cluster's health is unknown.")
         assert (hosts, alarms) == ({f"{cluster.host}:9870"}, [])
 
 

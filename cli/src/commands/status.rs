@@ -97,6 +97,8 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     if let Some(BlockCounts { total, short, damaged, missing, .. }) = status.blocks {
         let faults = format!("{short} short of replicas, {damaged} damaged, {missing} missing");
         line("blocks", &format!("{faults}, of {total} when last counted"))?;
+    } else {
+        line("blocks", "unknown")?;
     }
     for server in &status.region_servers {
         let regions = counted(server.regions, "region");
@@ -105,7 +107,10 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     if status.balancer_paused {
         line("balancer", "off")?;
     }
-    let Activity { read_rate, write_rate, files, rows } = overview.activity(0..SAMPLES);
+    let Some(Activity { read_rate, write_rate, files, rows }) = overview.activity(0..SAMPLES)
+    else {
+        return line("throughput", "not measured yet");
+    };
     let [read, written] = [read_rate, write_rate].map(|rate| ByteSize(rate as u64));
     line("throughput", &format!("{read}/s read, {written}/s written to replicas"))?;
     for (label, Calls { rate, median, tail }) in [("file calls", files), ("row calls", rows)] {
@@ -123,9 +128,14 @@ fn is_drained(node: &DataNodeStatus) -> bool {
 
 fn to_json(overview: &Overview) -> Value {
     let (status, activity) = (&overview.status, overview.activity(0..SAMPLES));
-    let calls = |Calls { rate, median, tail }| {
-        let [median, tail] = [median, tail].map(|time| time.map(|time| time.as_secs_f64()));
-        json!({ "per_second": rate, "median_seconds": median, "p99_seconds": tail })
+    let [knows_files, knows_tables] =
+        [&status.name_nodes, &status.masters].map(|quorum| quorum.leader.is_some());
+    // A cluster that was founded without a master is known to have no tables.
+    let knows_tables = knows_tables || !overview.has_tables;
+    let calls = |calls: Option<Calls>| {
+        let [median, tail] = [calls.and_then(|it| it.median), calls.and_then(|it| it.tail)]
+            .map(|time| time.map(|time| time.as_secs_f64()));
+        json!({ "per_second": calls.map(|it| it.rate), "median_seconds": median, "p99_seconds": tail })
     };
     let node = |NodeView { address, report }: &NodeView| {
         json!({
@@ -134,20 +144,23 @@ fn to_json(overview: &Overview) -> Value {
             "roles": report.as_ref().map(|it| &it.roles),
             "version": report.as_ref().map(|it| &it.version),
             "uptime_seconds": report.as_ref().map(|it| it.uptime_ms / 1000),
+            "wall_clock_ahead_seconds":
+                report.as_ref().and_then(|it| Some(it.clock?.wall_ahead_us()? as f64 / 1e6)),
         })
     };
-    let quorum =
-        |quorum: &QuorumStatus| json!({ "leader": quorum.leader, "members": quorum.members });
+    let quorum = |quorum: &QuorumStatus, is_known: bool| json!({ "leader": quorum.leader, "members": is_known.then_some(&quorum.members) });
     let data_node = |node: &DataNodeStatus| {
+        let known = |figure: u64| node.alive.then_some(figure);
         json!({
             "address": node.address,
             "alive": node.alive,
-            "capacity": node.capacity,
-            "available": node.available,
-            "used": node.used,
-            "replicas": node.replicas,
+            "capacity": known(node.capacity),
+            "available": known(node.available),
+            "full": node.alive.then_some(node.is_full),
+            "used": known(node.used),
+            "replicas": known(node.replicas),
             "rack": node.rack,
-            "failed_disks": node.failed_disks,
+            "failed_disks": known(node.failed_disks.into()),
             "draining": node.draining,
             "drained": is_drained(node),
         })
@@ -159,21 +172,21 @@ fn to_json(overview: &Overview) -> Value {
         "concerns": overview.concerns(),
         "cluster": status.cluster,
         "nodes": Value::from_iter(overview.nodes.iter().map(node)),
-        "read_bytes_per_second": activity.read_rate,
-        "written_bytes_per_second": activity.write_rate,
-        "file_calls": calls(activity.files),
-        "row_calls": calls(activity.rows),
+        "read_bytes_per_second": activity.map(|it| it.read_rate),
+        "written_bytes_per_second": activity.map(|it| it.write_rate),
+        "file_calls": calls(activity.map(|it| it.files)),
+        "row_calls": calls(activity.map(|it| it.rows)),
         "files_problem": status.files_problem,
         "tables_problem": status.tables_problem,
-        "name_nodes": quorum(&status.name_nodes),
-        "masters": quorum(&status.masters),
-        "data_nodes": Value::from_iter(status.data_nodes.iter().map(data_node)),
+        "name_nodes": quorum(&status.name_nodes, knows_files),
+        "masters": quorum(&status.masters, knows_tables),
+        "data_nodes": knows_files.then(|| Value::from_iter(status.data_nodes.iter().map(data_node))),
         "blocks": status.blocks.map(|BlockCounts { total, short, damaged, missing, .. }| {
             json!({ "total": total, "short": short, "damaged": damaged, "missing": missing })
         }),
-        "region_servers": Value::from_iter(status.region_servers.iter().map(region_server)),
-        "tables": status.tables,
-        "regions": status.regions,
-        "balancer_paused": status.balancer_paused,
+        "region_servers": knows_tables.then(|| Value::from_iter(status.region_servers.iter().map(region_server))),
+        "tables": knows_tables.then_some(status.tables),
+        "regions": knows_tables.then_some(status.regions),
+        "balancer_paused": knows_tables.then_some(status.balancer_paused),
     })
 }

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use basalt_client::Client;
+use basalt_client::internal::Overview;
 use basalt_proto::time::Backoff;
 
 use super::roles::Role;
@@ -13,6 +15,9 @@ use super::settings::Ports;
 
 /// A wait shorter than this is not worth a line.
 const QUIET: Duration = Duration::from_secs(2);
+/// The longest that a node which serves waits to be healthy too before it says so.
+const SETTLING: Duration = Duration::from_secs(10);
+const SETTLING_POLL: Duration = Duration::from_millis(20);
 
 /// Says what a long wait is for, whenever that changes.
 pub struct Waiting {
@@ -35,7 +40,7 @@ impl Waiting {
     }
 }
 
-/// Prints the banner once the cluster serves.
+/// Prints the banner once the cluster serves, and is healthy if nothing is wrong with it.
 pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
     let (client, has_tables) = (launch.client(), !launch.cluster().masters.is_empty());
     let (mut waiting, mut backoff) = (Waiting::default(), Backoff::default());
@@ -46,8 +51,19 @@ pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
         waiting.because(problem);
         backoff.pause().await;
     }
+    let _ = tokio::time::timeout(SETTLING, settle(launch, &client)).await;
     say(&banner(launch, dir));
     std::future::pending().await
+}
+
+async fn settle(launch: &Launch, client: &Client) {
+    let is_listed = |it: &Overview| it.nodes.iter().any(|node| node.address == launch.me.address);
+    let is_ever_listed = launch.roles != [Role::Gateway];
+    while let Ok(overview) = Overview::gather(client, 0).await
+        && (overview.is_settling() || is_ever_listed && !is_listed(&overview))
+    {
+        tokio::time::sleep(SETTLING_POLL).await;
+    }
 }
 
 fn banner(launch: &Launch, dir: &Path) -> String {

@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
-use basalt_proto::namenode::{self, Appending};
+use basalt_proto::layout::fewest_replicas;
+use basalt_proto::namenode::{self, Appending, DataNodeHealth};
 use basalt_proto::{Error, Result, bail, error};
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
@@ -71,9 +72,9 @@ struct OpenFile {
 }
 
 impl OpenFile {
-    /// How many nodes a pipeline must have in a cluster of `enrolled` data nodes.
-    fn fewest_nodes(&self, enrolled: usize) -> usize {
-        if enrolled >= 3 && self.replication > 1 { 2 } else { 1 }
+    /// How many nodes a pipeline must have in a cluster of these data nodes.
+    fn fewest_nodes(&self, enrolled: &[DataNodeHealth]) -> usize {
+        fewest_replicas(enrolled.iter().filter(|node| !node.draining).count(), self.replication)
     }
 }
 

@@ -33,8 +33,10 @@ pub struct Calls {
 }
 
 impl Overview {
-    /// Over these samples, of which 0 is the latest.
-    pub fn activity(&self, ages: Range<usize>) -> Activity {
+    /// Over these samples, of which 0 is the latest. Unknown if no node has given one.
+    pub fn activity(&self, ages: Range<usize>) -> Option<Activity> {
+        let kept = self.reports().map(|(_, report)| report.samples.len()).max()?;
+        let ages = Some(ages.start..ages.end.min(kept)).filter(|ages| !ages.is_empty())?;
         let seconds = PERIOD.as_secs_f64() * ages.len() as f64;
         let samples = (self.reports())
             .flat_map(|(_, report)| report.samples.iter().skip(ages.start).take(ages.len()));
@@ -47,11 +49,11 @@ impl Overview {
             let rate = counts.iter().sum::<u64>() as f64 / seconds;
             Calls { rate, median: quantile(&counts, 0.5), tail: quantile(&counts, 0.99) }
         };
-        Activity {
+        Some(Activity {
             read_rate: rate(|sample| sample.read_bytes),
             write_rate: rate(|sample| sample.written_bytes),
             files: calls(|sample| &sample.file_calls),
             rows: calls(|sample| &sample.row_calls),
-        }
+        })
     }
 }

@@ -1,15 +1,12 @@
 //! What is wrong with a cluster, in plain words.
 
 use basalt_proto::node::{QuorumKind, Report};
-use basalt_proto::time::now_ms;
 
 use super::Overview;
-use crate::{DataNodeStatus, Dependents};
+use crate::DataNodeStatus;
 
 /// A member that is further behind would hold up a quorum that came to depend on it.
 const LAG_ENTRIES: u64 = 10_000;
-const RENEW_WITHIN_DAYS: i64 = 30;
-const DAY_MS: i64 = 86_400_000;
 
 impl Overview {
     /// What users meet now.
@@ -29,9 +26,7 @@ impl Overview {
 
     /// What they may meet if nothing is done, or if a node is stopped.
     pub(super) fn risks(&self) -> Vec<String> {
-        let silent = self.nodes.iter().filter(|node| node.report.is_none());
-        let silent = silent.filter(|node| !self.is_retired(&node.address));
-        let mut all: Vec<_> = silent.map(|it| format!("{} does not answer.", it.address)).collect();
+        let mut all = self.machine_faults();
         for (address, report) in self.reports() {
             let troubles = self.troubles(address, report).into_iter();
             all.extend(troubles.map(|trouble| format!("{address} {trouble}.")));
@@ -42,7 +37,7 @@ impl Overview {
             all.push("The blocks' replicas are still being counted.".into());
         }
         let short = self.status.blocks.map_or(0, |blocks| blocks.short);
-        all.extend(of_blocks(short, "too few replicas, until repair makes more"));
+        all.extend(of_blocks(short, "too few replicas"));
         all
     }
 
@@ -71,30 +66,11 @@ impl Overview {
         if runs("regionserver") && status.masters.leader.is_some() && !is_registered {
             all.push("has not joined the region servers".into());
         }
-        if let Some(node) = data_node.filter(|node| node.alive) {
-            all.extend((node.failed_disks > 0).then(|| "has a failed disk".into()));
-            let is_full = node.available < node.used / 9;
-            all.extend(is_full.then(|| "has used over nine tenths of its room".into()));
-        }
-        match report.certificate_expires_ms.map(|expires| (expires - now_ms()).div_euclid(DAY_MS)) {
-            Some(..0) => all.push("has a certificate that has expired".into()),
-            Some(days @ ..RENEW_WITHIN_DAYS) => {
-                all.push(format!("has a certificate that expires within {} days", days + 1))
-            }
-            _ => {}
-        }
         all
     }
 
-    fn data_node(&self, address: &str) -> Option<&DataNodeStatus> {
+    pub(super) fn data_node(&self, address: &str) -> Option<&DataNodeStatus> {
         self.status.data_nodes.iter().filter(|it| it.address == address).max_by_key(|it| it.alive)
-    }
-
-    /// It was drained so that it could be stopped, and has no seat.
-    fn is_retired(&self, address: &str) -> bool {
-        let mut seats = self.status.name_nodes.members.iter().chain(&self.status.masters.members);
-        let dependents = self.data_node(address).and_then(|node| node.dependents.as_ref());
-        dependents.is_some_and(Dependents::is_empty) && !seats.any(|seat| seat == address)
     }
 
     fn furthest(&self, quorum: QuorumKind) -> u64 {

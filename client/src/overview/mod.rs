@@ -2,6 +2,7 @@
 
 mod activity;
 mod concerns;
+mod machines;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use basalt_proto::node::{GetReport, Report};
 use futures::{StreamExt, stream};
 
 pub use self::activity::{Activity, Calls};
-use crate::{Client, Status};
+use crate::{BlockCounts, Client, Status};
 
 /// A node that takes longer is shown as not answering.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -88,6 +89,14 @@ impl Overview {
             (true, false) => Verdict::Degraded,
             (true, true) => Verdict::Healthy,
         }
+    }
+
+    /// Whether it has concerns, all of a kind that pass in a moment while nodes are starting.
+    pub fn is_settling(&self) -> bool {
+        let has_faults = |it: BlockCounts| it.short + it.damaged + it.missing > 0;
+        self.verdict() != Verdict::Healthy
+            && self.machine_faults().is_empty()
+            && !self.status.blocks.is_some_and(has_faults)
     }
 
     /// Sentences, the worst first.

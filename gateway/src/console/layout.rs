@@ -1,9 +1,10 @@
 //! What every page has, and the small parts that several share.
 
 use std::fmt::Display;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use basalt_proto::text::Plain;
+use basalt_proto::time::now_ms;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -33,6 +34,7 @@ impl Page {
             (Section::Files, "/files/", "Files"),
             (Section::Tables, "/tables/", "Tables"),
         ];
+        let now = SystemTime::UNIX_EPOCH + Duration::from_millis(now_ms().unsigned_abs());
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -55,7 +57,10 @@ impl Page {
                         span.quiet { "cluster " (format!("{cluster:016x}")) " · " (guest.name()) }
                     }
                     p #stale role="alert" hidden { "This node does not answer. What follows is the last that it said." }
-                    main data-live[self.section == Some(Section::Overview)] { (self.body) }
+                    main data-live[self.section == Some(Section::Overview)] {
+                        (self.body)
+                        p.quiet { "Updated " time { (time(now)) "UTC" } }
+                    }
                 }
             }
         }
@@ -76,12 +81,16 @@ pub fn bytes(bytes: &[u8]) -> Markup {
 /// In UTC.
 pub fn time(time: SystemTime) -> String {
     // Later years have five digits, and cannot be spelled so.
-    let last = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(253_402_300_799);
+    let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339_seconds(time.min(last)).to_string().replace(['T', 'Z'], " ")
 }
 
 pub fn fact(label: &str, value: impl Display, detail: impl Display) -> Markup {
     html! { div.card { h2 { (label) } p.figure { (value) } p.quiet { (detail) } } }
+}
+
+pub fn unknown(label: &str, why: &str) -> Markup {
+    fact(label, "unknown", why)
 }
 
 /// A heading that starts with `>` is that of numbers.

@@ -11,7 +11,7 @@ use bytesize::ByteSize;
 use maud::{Markup, html};
 
 use super::chart::{Line, chart};
-use super::layout::{Page, Section, fact, table};
+use super::layout::{Page, Section, fact, table, unknown};
 
 pub async fn page(client: &Client) -> Result<Page> {
     let overview = Overview::gather(client, KEPT_SAMPLES).await?;
@@ -41,17 +41,21 @@ fn facts(overview: &Overview) -> Markup {
     let live = || status.data_nodes.iter().filter(|node| node.alive);
     let (used, free) = (live().map(|it| it.used).sum(), live().map(|it| it.available).sum());
     let quorums = [(&status.name_nodes, "name node"), (&status.masters, "master")];
-    let quorums = quorums.map(|(quorum, name)| counted(quorum.members.len() as u64, name));
+    let known = quorums.iter().filter(|(quorum, _)| quorum.leader.is_some());
+    let quorums = Vec::from_iter(known.map(|(it, name)| counted(it.members.len() as u64, name)));
     let balancer = if status.balancer_paused { ", balancer off" } else { "" };
     html! {
         (fact("Nodes up", format_args!("{answering} of {}", overview.nodes.len()), quorums.join(", ")))
-        (fact("Stored", ByteSize(used), format_args!("in all replicas, with {} free", ByteSize(free))))
+        @if status.name_nodes.leader.is_none() { (unknown("Stored", "no name node leads")) }
+        @else if live().next().is_none() { (unknown("Stored", "no data node answers")) }
+        @else { (fact("Stored", ByteSize(used), format_args!("on live nodes, with {} free", ByteSize(free)))) }
         @match status.blocks {
-            Some(it) => (fact("Blocks under repair", it.short,
+            Some(it) => (fact("Blocks short of replicas", it.short,
                 format_args!("{} damaged, {} missing", it.damaged, it.missing))),
-            None => (fact("Blocks under repair", "–", "not counted yet")),
+            None => (unknown("Blocks short of replicas", "not counted yet")),
         }
-        (fact("Tables", status.tables, format_args!("in {}{balancer}", counted(status.regions, "region"))))
+        @if status.masters.leader.is_none() && overview.has_tables { (unknown("Tables", "no master leads")) }
+        @else { (fact("Tables", status.tables, format_args!("in {}{balancer}", counted(status.regions, "region")))) }
     }
 }
 
@@ -61,7 +65,7 @@ fn charts(overview: &Overview) -> Markup {
     let history: Vec<_> = (0..samples).map(|age| overview.activity(age..age + 1)).collect();
     let line = |name, of: fn(&Activity) -> Option<f64>| Line {
         name,
-        values: history.iter().map(of).collect(),
+        values: history.iter().map(|it| it.as_ref().and_then(of)).collect(),
     };
     let time = |seconds| latency(Duration::from_secs_f64(seconds));
     html! {
@@ -108,9 +112,12 @@ fn row(status: &Status, NodeView { address, report }: &NodeView) -> Markup {
                 @if let Some(it) = disks.filter(|disks| disks.alive) {
                     progress value=(it.used) max=((it.used + it.available).max(1)) {}
                     (ByteSize(it.used)) span.quiet { " used, " (ByteSize(it.available)) " free" }
+                    @if it.is_full { " " span.tag { "full" } }
                 }
             }
-            td.number { @if let Some(disks) = disks { (disks.replicas) } }
+            td.number {
+                @if let Some(disks) = disks { @if disks.alive { (disks.replicas) } @else { "unknown" } }
+            }
             td.number { @if let Some(server) = server { (server.regions) } }
             td { @if let Some(report) = report { (report.version) } }
         }

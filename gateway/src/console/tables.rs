@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use futures::{StreamExt, TryStreamExt, stream};
 use maud::{Markup, html};
 
-use super::layout::{Page, Section, bytes, encoded, fact, table};
+use super::layout::{Page, Section, bytes, encoded, fact, table, unknown};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const SERVERS_AT_ONCE: usize = 64;
@@ -24,7 +24,7 @@ const SHOWN_CELLS_OF_A_FAMILY: u32 = 4;
 type Reports = HashMap<u64, RegionReport>;
 
 pub async fn list(client: &Client) -> Result<Page> {
-    let (schemas, reports) = (client.list_tables().await?, reports(client).await?);
+    let (schemas, (reports, is_complete)) = (client.list_tables().await?, reports(client).await?);
     let mut totals = HashMap::<&str, (u64, u64)>::new();
     for report in reports.values() {
         let (regions, bytes) = totals.entry(&report.table).or_default();
@@ -39,8 +39,13 @@ pub async fn list(client: &Client) -> Result<Page> {
                     @if !schema.is_enabled() { " " span.tag { "disabled" } }
                 }
                 td { (families(schema)) }
-                td.number { (regions) }
-                td.number { @if regions > 0 { (ByteSize(bytes)) } }
+                @if is_complete {
+                    td.number { (regions) }
+                    td.number { @if regions > 0 { (ByteSize(bytes)) } }
+                } @else {
+                    td.number { "unknown" }
+                    td.number { "unknown" }
+                }
             }
         }
     };
@@ -55,7 +60,7 @@ pub async fn list(client: &Client) -> Result<Page> {
 pub async fn page(client: &Client, name: &str) -> Result<Page> {
     let handle = client.table(name);
     let (schema, regions) = (handle.schema().await?, handle.locations().await?.regions);
-    let reports = &reports(client).await?;
+    let (reports, _) = &reports(client).await?;
     let open = || regions.iter().filter_map(|location| reports.get(&location.region));
     let (in_files, in_memory) =
         (open().map(|it| it.file_bytes).sum(), open().map(|it| it.memstore_bytes).sum());
@@ -68,7 +73,8 @@ pub async fn page(client: &Client, name: &str) -> Result<Page> {
         h1.path { a href="/tables/" { "Tables" } span.quiet { " / " } (schema.name()) }
         section.grid {
             (fact("Regions", regions.len(), format_args!("on {}", counted(servers.len() as u64, "server"))))
-            (fact("Size", ByteSize(in_files), format_args!("in files, and {} in memory", ByteSize(in_memory))))
+            @if open().count() < regions.len() { (unknown("Size", "not every region is open and answers")) }
+            @else { (fact("Size", ByteSize(in_files), format_args!("in files, and {} in memory", ByteSize(in_memory)))) }
             (fact("Families", schema.families().len(), families(&schema)))
             (fact("State", if schema.is_enabled() { "Enabled" } else { "Disabled" },
                 if grants.is_empty() { "no rights granted".into() } else { grants.join(", ") }))
@@ -84,15 +90,16 @@ pub async fn page(client: &Client, name: &str) -> Result<Page> {
     Ok(Page { section: Some(Section::Tables), title: schema.name().to_owned(), body })
 }
 
-/// From the servers that answer.
-async fn reports(client: &Client) -> Result<Reports> {
-    let (servers, brief) =
-        (client.ask(GetHealth {}).await?.servers, &client.with_timeout(PATIENCE)?);
+/// From the servers that answer, and whether those have every region.
+async fn reports(client: &Client) -> Result<(Reports, bool)> {
+    let (health, brief) = (client.ask(GetHealth {}).await?, &client.with_timeout(PATIENCE)?);
     let ask = |address: String| async move { brief.ask_at(&address, ListRegions {}).await };
-    let addresses = Vec::from_iter(servers.into_iter().map(|server| server.address));
+    let addresses = Vec::from_iter(health.servers.into_iter().map(|server| server.address));
     let answers: Vec<_> =
         stream::iter(addresses).map(ask).buffer_unordered(SERVERS_AT_ONCE).collect().await;
-    Ok(answers.into_iter().flatten().flat_map(|it| it.regions).map(|it| (it.region, it)).collect())
+    let is_complete = health.problem.is_empty() && answers.iter().all(Result::is_ok);
+    let regions = answers.into_iter().flatten().flat_map(|it| it.regions);
+    Ok((regions.map(|it| (it.region, it)).collect(), is_complete))
 }
 
 fn size(report: &RegionReport) -> u64 {
@@ -124,7 +131,7 @@ fn map(regions: &[Location], reports: &Reports, servers: &[&str]) -> Markup {
             svg.map role="img" aria-label="Regions" {
                 @for ((location, &size), (x, width)) in regions.iter().zip(&sizes).zip(places) {
                     rect class=(colour(servers, &location.server)) x=(format!("{x:.3}%")) width=(format!("{width:.3}%")) height="100%" {
-                        title { "from \"" (Plain(&location.range.clone().unwrap_or_default().start)) "\": " (ByteSize(size)) " " (location.server) }
+                        title { "from \"" (Plain(&location.range.clone().unwrap_or_default().start)) "\": " @if reports.contains_key(&location.region) { (ByteSize(size)) " " } (location.server) }
                     }
                 }
             }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::layout::fewest_replicas;
 use basalt_proto::namenode::{DataNodeHealth, Usage};
 use basalt_proto::node::Member;
 use basalt_proto::time::has_waited;
@@ -136,6 +137,12 @@ impl Registry {
         self.drains.contains_key(&id)
     }
 
+    /// The fewest nodes on which a write may be acknowledged.
+    pub fn fewest(&self, replication: u32) -> usize {
+        let staying = self.enrolled().iter().filter(|info| !self.is_draining(info.id));
+        fewest_replicas(staying.count(), replication)
+    }
+
     /// What to log so that every live node is enrolled as it now describes itself.
     pub fn to_enrol(&self, now: Instant) -> Vec<DataNodeInfo> {
         let logged: HashMap<_, _> = self.logged.iter().map(|info| (info.id, info)).collect();
@@ -164,7 +171,7 @@ impl Registry {
                 node: info,
                 alive: false,
                 prompt: false,
-                draining: false,
+                draining: self.is_draining(info.id),
                 available: 0,
                 short_of_inodes: false,
             },
@@ -189,7 +196,7 @@ impl Registry {
         self.enrolled().iter().map(site).collect()
     }
 
-    pub fn health(&self, now: Instant, now_ms: i64) -> Vec<DataNodeHealth> {
+    pub fn health(&self, now: Instant, now_ms: i64, block_size: u64) -> Vec<DataNodeHealth> {
         let describe = |Site { info, usage, alive, last_heard, drain, .. }| DataNodeHealth {
             node: Some(info),
             alive,
@@ -197,6 +204,7 @@ impl Registry {
             last_heard_ms: last_heard.map_or(0, |at| now_ms - (now - at).as_millis() as i64),
             draining: drain.is_some(),
             dependents: None,
+            is_full: alive && usage.available < block_size,
         };
         self.sites(now).into_iter().map(describe).collect()
     }

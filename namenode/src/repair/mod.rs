@@ -14,6 +14,7 @@ mod tests;
 mod trim;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -34,6 +35,11 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 
 const TICK: Duration = Duration::from_millis(500);
+/// A new leader looks this often for a while, since a cluster is not healthy until it has counted.
+const FIRST_TICKS: Duration = Duration::from_millis(25);
+const FIRST_TICKS_FOR: Duration = Duration::from_secs(5);
+/// Faults that cannot be repaired are recounted after this many times as long as a pass takes.
+const RECOUNT_REST: u32 = 10;
 /// The longest time between passes.
 const PASS_INTERVAL: Duration = Duration::from_mins(10);
 /// After this long without work, the nodes' heartbeats show what the work did.
@@ -54,6 +60,8 @@ pub struct Repairer {
     listening_since: Instant,
     /// With the number of times that it has been declared out of date.
     tally: Mutex<(Option<Tally>, u64)>,
+    /// An event has shown a fault since the last pass began.
+    has_uncounted: AtomicBool,
 }
 
 /// What a leader has counted is forgotten with its lead.
@@ -73,9 +81,19 @@ impl Repairer {
         leases: Arc<Leases>,
         config: Config,
     ) -> Self {
-        let (queue, queued, tally) = Default::default();
+        let (queue, queued, tally, has_uncounted) = Default::default();
         let listening_since = Instant::now();
-        Self { journal, nodes, leases, config, queue, queued, listening_since, tally }
+        Self {
+            journal,
+            nodes,
+            leases,
+            config,
+            queue,
+            queued,
+            listening_since,
+            tally,
+            has_uncounted,
+        }
     }
 
     pub fn tally(&self) -> Option<Tally> {
@@ -140,7 +158,9 @@ impl Repairer {
             });
             match records.await {
                 Ok(records) => {
-                    self.assess(&self.sites(), &records, &mut Tally::default(), &mut None)
+                    let mut found = Tally::default();
+                    self.assess(&self.sites(), &records, &mut found, &mut None);
+                    self.has_uncounted.fetch_or(found.has_faults(), Relaxed);
                 }
                 Err(_) => self.queue.lock().has_leftovers = true,
             }
@@ -152,8 +172,9 @@ impl Repairer {
             (Default::default(), Instant::now(), Instant::now());
         // A pass that found work is followed by another, which counts afresh and may balance.
         let (mut follow_up, mut retry_after) = (false, SETTLING);
+        let (began, mut recount_after) = (Instant::now(), SETTLING);
         loop {
-            sleep(TICK).await;
+            sleep(if began.elapsed() < FIRST_TICKS_FOR { FIRST_TICKS } else { TICK }).await;
             let (sites, now) = (self.sites(), Instant::now());
             if !self.queue.lock().is_idle() {
                 (busy_at, follow_up) = (now, true);
@@ -169,6 +190,10 @@ impl Repairer {
                 false if follow_up || is_draining || tally.is_none() => SETTLING,
                 false => PASS_INTERVAL,
             };
+            // The count is kept current even if repair can do nothing, as when a node is gone.
+            let has_faults =
+                self.has_uncounted.load(Relaxed) || tally.as_ref().is_some_and(Tally::has_faults);
+            let pause = if has_faults { pause.min(recount_after) } else { pause };
             let has_changed = sites.outline() != outline
                 || tally.as_ref().is_some_and(|it| it.roll != sites.roll());
             let is_due =
@@ -183,6 +208,7 @@ impl Repairer {
             let balancer = balancer.filter(|_| self.config.balance && sites.are_all_here());
             follow_up = balancer.is_some() && !is_settled;
             outline = sites.outline();
+            self.has_uncounted.store(false, Relaxed);
             match self.pass(&mut balancer.filter(|_| is_settled)).await {
                 Ok(tally) => {
                     let mut kept = self.tally.lock();
@@ -192,6 +218,7 @@ impl Repairer {
             }
             follow_up |= !self.queue.lock().is_idle();
             ended = Instant::now();
+            recount_after = ((ended - now) * RECOUNT_REST).max(SETTLING);
         }
     }
 }

@@ -29,6 +29,12 @@ pub struct Tally {
     pub(super) roll: Roll,
 }
 
+impl Tally {
+    pub(super) fn has_faults(&self) -> bool {
+        self.blocks.short + self.blocks.damaged + self.blocks.missing > 0
+    }
+}
+
 impl Repairer {
     pub(super) async fn pass(&self, balancer: &mut Option<Balancer>) -> Result<Tally> {
         let sites = self.sites();
@@ -75,7 +81,9 @@ impl Repairer {
             match holders.sound() {
                 0 if holders.flawed.is_empty() => tally.blocks.missing += 1,
                 0 => tally.blocks.damaged += 1,
-                sound => tally.blocks.short += u64::from(sound < attainable),
+                sound => {
+                    tally.blocks.short += u64::from(sound < sites.expected(record.replication))
+                }
             }
             if holders.kept.len() < attainable {
                 for place in nodes.replicas(&block).filter_map(|(slot, _)| sites.place_of(slot)) {

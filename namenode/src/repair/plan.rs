@@ -22,6 +22,8 @@ pub struct Sites {
     places: HashMap<Slot, usize>,
     /// How many could hold a replica.
     eligible: usize,
+    /// How many could, were the lost ones back.
+    staying: usize,
     has_racks: bool,
 }
 
@@ -67,7 +69,8 @@ impl Sites {
         let eligible =
             all.iter().zip(&lost).filter(|(site, lost)| !**lost && site.drain.is_none()).count();
         let has_racks = all.iter().any(|site| site.info.rack != all[0].info.rack);
-        Self { all, lost, places, eligible, has_racks }
+        let staying = all.iter().filter(|site| site.drain.is_none()).count();
+        Self { all, lost, places, eligible, staying, has_racks }
     }
 
     /// Until every node that may be there has said what it holds, a block may only seem short.
@@ -105,6 +108,11 @@ impl Sites {
     /// As many replicas as the block asks for, or else as the cluster can give it.
     pub fn attainable(&self, replication: u32) -> usize {
         (replication as usize).min(self.eligible).max(1)
+    }
+
+    /// As many as it would have with every enrolled node here, however long one has been gone.
+    pub fn expected(&self, replication: u32) -> usize {
+        (replication as usize).min(self.staying).max(1)
     }
 
     pub fn holders(&self, replicas: impl Iterator<Item = (Slot, Condition)>) -> Holders {

@@ -181,7 +181,8 @@ async fn in_doubt(bytes: &Bytes) -> (Cluster, FileSystem) {
     cluster.kill_all();
     damage(&cluster.nodes[0], 1500);
     cluster.nodes[0].start();
-    cluster.nodes[0].serving().await;
+    // It cannot say that it serves, with one of two data nodes down.
+    eventually("the name node answers", async || files.stat(PATH).await.ok()).await;
     let hasty = cluster.client().await.with_timeout(Duration::from_secs(5)).unwrap().files();
     assert_eq!(hasty.recover_lease(PATH).await.unwrap_err().kind(), ErrorKind::TimedOut);
     (cluster, files)

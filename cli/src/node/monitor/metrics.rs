@@ -3,18 +3,22 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use basalt_client::Status;
+use basalt_client::{Client, Status};
 use basalt_proto::Error;
 use basalt_proto::activity::BUCKETS;
-use basalt_proto::node::QuorumKind;
+use basalt_proto::node::{ListSeats, QuorumKind};
 use basalt_proto::regionserver::RegionReport;
+use basalt_proto::time::read_clocks;
+use futures::future::join_all;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     Counter, Gauge, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
 };
 
-use super::Monitor;
+use super::{Monitor, Watched};
 use crate::node::logs::DROPPED_LINES;
+
+const SEATS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct CallMetrics {
     durations: HistogramVec,
@@ -44,10 +48,9 @@ pub async fn scrape(monitor: &Monitor) -> String {
         let sheet = Sheet(Registry::new_custom(Some("basalt".into()), None)?);
         sheet.of_process(monitor)?;
         sheet.of_roles(monitor).await?;
-        if let Some(watched) = monitor.watched.get()
-            && let Ok(status) = watched.client.status().await
-        {
-            sheet.of_cluster(&status)?;
+        if let Some(Watched { client, .. }) = monitor.watched.get() {
+            let (status, seats) = tokio::join!(client.status(), sheet.of_seats(client));
+            status.iter().try_for_each(|status| sheet.of_cluster(status)).and(seats)?;
         }
         TextEncoder::new().encode_to_string(&sheet.0.gather())
     };
@@ -72,6 +75,12 @@ impl Sheet {
             "Lines that the audit and slow-call logs lost.",
             DROPPED_LINES.load(Relaxed),
         )?;
+        if let Some(ahead_us) = read_clocks().wall_ahead_us() {
+            let help = "How far the node's wall clock is ahead of the cluster's time.";
+            let gauge = Gauge::new("wall_clock_ahead_seconds", help)?;
+            gauge.set(ahead_us as f64 / 1e6);
+            self.0.register(Box::new(gauge))?;
+        }
         monitor.transport.gate().expires_ms().iter().try_for_each(|&expires_ms| {
             self.gauge(
                 "certificate_expiry_timestamp_seconds",
@@ -154,6 +163,27 @@ impl Sheet {
         Ok(())
     }
 
+    async fn of_seats(&self, client: &Client) -> Result<()> {
+        let ask = async |quorum: QuorumKind| {
+            let client = client.with_timeout(SEATS_PATIENCE).ok()?;
+            Some((
+                quorum,
+                client.ask_about(quorum, ListSeats { quorum: quorum.into() }).await.ok()?,
+            ))
+        };
+        for (quorum, listed) in join_all(QuorumKind::ALL.map(ask)).await.into_iter().flatten() {
+            let voters = || listed.seats.iter().filter(|seat| seat.votes);
+            let able = voters().filter(|seat| seat.answers && !seat.needs_checkpoint).count();
+            self.labelled(
+                "cluster_spare_members",
+                "How many more members the quorum can lose.",
+                ("quorum", quorum.name()),
+                able.saturating_sub(voters().count() / 2 + 1) as u64,
+            )?;
+        }
+        Ok(())
+    }
+
     /// What a quorum that does not answer would have told is left out, not given as zero.
     fn of_cluster(&self, status: &Status) -> Result<()> {
         self.gauge(
@@ -176,6 +206,8 @@ impl Sheet {
                     count as u64,
                 )?;
             }
+            let full = status.data_nodes.iter().filter(|node| node.is_full).count();
+            self.gauge("cluster_full_data_nodes", "Those with no room for a block.", full as u64)?;
         }
         if let Some(blocks) = status.blocks {
             self.gauge("cluster_blocks", "Finished blocks, when last counted.", blocks.total)?;

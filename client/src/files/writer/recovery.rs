@@ -19,6 +19,8 @@ use crate::block::{self, Chain, Fault, Pipeline, Reputation};
 /// How long a writer that has enough nodes waits for more to be filled. The name node repairs a
 /// block that is finished on too few.
 const FILLING: Duration = Duration::from_millis(500);
+/// How long a writer on a lone data node waits to hear whether there are others.
+const ASKING: Duration = Duration::from_millis(250);
 
 /// Opens the partly filled block that an append found.
 pub(super) async fn reopen(file: &OpenFile, located: &LocatedBlock) -> Result<Pipeline> {
@@ -50,6 +52,24 @@ pub(super) async fn recover(file: &OpenFile, pipeline: &mut Pipeline, fault: Fau
         recovery.failure = Some(fault.cause);
     }
     let chain = recovery.run(since).await?;
+    pipeline.resume(chain);
+    Ok(())
+}
+
+/// Adds nodes to a pipeline that was made when the cluster had only one, if it now has more.
+pub(super) async fn widen(file: &OpenFile, pipeline: &mut Pipeline) -> Result<()> {
+    // A cluster that has no name node cannot have grown either.
+    let Ok(health) = file.client.with_timeout(ASKING)?.ask(GetHealth {}).await else {
+        return Ok(());
+    };
+    if pipeline.located().nodes.len() >= file.fewest_nodes(&health.data_nodes) {
+        return Ok(());
+    } else if !file.recovers {
+        return Err(error!(Unavailable, "it is on one data node, and the cluster now has more"));
+    }
+    let recovery =
+        Recovery::new(file, pipeline.located(), Stage::StreamingRecovery, pipeline.lengths());
+    let chain = recovery.run(Instant::now()).await?;
     pipeline.resume(chain);
     Ok(())
 }
@@ -155,8 +175,8 @@ impl<'a> Recovery<'a> {
         if members > 1 || self.file.replication == 1 {
             return Ok(true);
         }
-        let enrolled = self.file.client.ask(GetHealth {}).await?.data_nodes.len();
-        Ok(members >= self.file.fewest_nodes(enrolled))
+        let enrolled = self.file.client.ask(GetHealth {}).await?.data_nodes;
+        Ok(members >= self.file.fewest_nodes(&enrolled))
     }
 
     async fn choose_recruit(&self, members: &[DataNodeInfo]) -> Result<Option<DataNodeInfo>> {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth};
@@ -17,6 +17,9 @@ use tokio_util::sync::CancellationToken;
 use super::{OpenFile, recovery};
 use crate::block::{Chain, Fault, Pipeline, Reputation, Until};
 use crate::files::lease::{Lease, Renewal};
+
+/// How often a writer on a lone data node asks whether another has joined.
+const GROWTH_CHECK: Duration = Duration::from_secs(1);
 
 /// Bytes to write, and perhaps something to wait for after them.
 pub(super) struct Order {
@@ -46,6 +49,7 @@ pub(super) struct Streamer {
     /// The partly filled block that an append found, until there is something to add to it.
     reopened: Option<LocatedBlock>,
     pipeline: Option<Pipeline>,
+    growth_checked: Instant,
     _renewal: Renewal,
 }
 
@@ -55,6 +59,7 @@ impl Streamer {
             previous: reopened.as_ref().map_or(last, |reopened| reopened.block),
             reopened,
             pipeline: None,
+            growth_checked: Instant::now(),
             _renewal: Lease::hold(&file.client, file.id),
             file,
         }
@@ -118,6 +123,9 @@ impl Streamer {
                 *waiter = Some(pass);
                 barrier
             });
+            if barrier.is_some() {
+                self.follow_growth().await?;
+            }
             self.write(data, barrier == Some(Barrier::Sync)).await?;
             match barrier {
                 Some(Barrier::Close) => return self.close().await,
@@ -130,6 +138,19 @@ impl Streamer {
                 let _ = pass.send(());
             }
         }
+    }
+
+    /// A block may stay open for days, and must not stay on one node once the cluster has two.
+    async fn follow_growth(&mut self) -> Result<()> {
+        let is_lone = |it: &&mut Pipeline| it.located().nodes.len() == 1;
+        if let Some(pipeline) = self.pipeline.as_mut().filter(is_lone)
+            && self.file.replication > 1
+            && self.growth_checked.elapsed() >= GROWTH_CHECK
+        {
+            Box::pin(recovery::widen(&self.file, pipeline)).await?;
+            self.growth_checked = Instant::now();
+        }
+        Ok(())
     }
 
     async fn write(&mut self, mut data: VecDeque<Bytes>, sync: bool) -> Result<()> {
@@ -239,7 +260,7 @@ impl Streamer {
             return Ok(());
         }
         let nodes = self.file.client.ask(GetHealth {}).await?.data_nodes;
-        let needed = self.file.fewest_nodes(nodes.len());
+        let needed = self.file.fewest_nodes(&nodes);
         let alive = nodes.iter().filter(|node| node.alive).filter_map(|node| node.node.as_ref());
         let alive: Vec<_> = alive.map(|node| node.id).collect();
         // The name node passes over the dead by itself, and to readmit one of them would not help.
