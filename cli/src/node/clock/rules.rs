@@ -111,7 +111,9 @@ impl Steering {
             self.step = None;
             return slew(wall);
         }
-        if let Some(time) = time.filter(|&time| !agree(time, own)) {
+        // A time that is ahead expires cells, so it is given up on the word of one other node.
+        let is_seconded = |&wall: &i64| wall < own && poll.times.iter().any(|&it| agree(it, wall));
+        if let Some(time) = time.filter(|&time| !agree(time, own)).or(wall.filter(is_seconded)) {
             // The others have done the waiting.
             self.step = None;
             return time;
@@ -213,6 +215,8 @@ mod tests {
     fn a_node_takes_the_time_that_a_majority_has_at_once() {
         assert_eq!(steer(&[(&poll(3, &[0, YEAR, YEAR], &[YEAR; 2]), 1)]), YEAR);
         assert_eq!(steer(&[(&Poll { is_witness: false, ..poll(1, &[0], &[YEAR]) }, 1)]), YEAR);
+        let with_one_other = |to| steer(&[(&poll(3, &[to; 2], &[to]), 1)]);
+        assert_eq!([-YEAR, YEAR].map(with_one_other), [-YEAR, 0]);
     }
 
     #[test]
