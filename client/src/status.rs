@@ -85,6 +85,8 @@ pub struct DataNodeStatus {
     pub available: u64,
     /// Whether it is alive, and has no room for a block of the default size.
     pub is_full: bool,
+    /// Whether a disk of its has too few inodes left for users' files.
+    pub short_of_inodes: bool,
     /// The bytes in its replicas.
     pub used: u64,
     /// The number of its replicas.
@@ -183,8 +185,9 @@ fn block_counts(counts: namenode::BlockCounts) -> BlockCounts {
 }
 
 pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
-    let namenode::Usage { capacity, available, used, replicas, failed_disks, .. } =
-        health.usage.unwrap_or_default();
+    let namenode::Usage {
+        capacity, available, used, replicas, failed_disks, short_of_inodes, ..
+    } = health.usage.unwrap_or_default();
     let DataNodeInfo { id, address, rack, .. } = health.node.unwrap_or_default();
     let last_heard = (health.last_heard_ms != 0).then(|| time_of(health.last_heard_ms));
     DataNodeStatus {
@@ -196,6 +199,7 @@ pub(crate) fn data_node(health: namenode::DataNodeHealth) -> DataNodeStatus {
         capacity,
         available,
         is_full: health.is_full || health.alive && available == 0,
+        short_of_inodes,
         used,
         replicas,
         failed_disks,

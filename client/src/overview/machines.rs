@@ -50,6 +50,7 @@ impl Overview {
         let mut all = Vec::new();
         if let Some(node) = self.data_node(address).filter(|node| node.alive) {
             all.extend((node.failed_disks > 0).then(|| "has a failed disk".into()));
+            all.extend(node.short_of_inodes.then(|| "has a disk that is out of inodes".into()));
             if node.is_full {
                 all.push("is full, with no room for another block".into());
             } else if node.available < node.used / 9 {
