@@ -143,10 +143,17 @@ fn hbase_site(masters: &[(String, Identity)]) -> Properties {
 }
 
 fn hadoop_files(name_nodes: &[String]) -> [(&'static str, Properties); 2] {
-    let (authority, hdfs) = match name_nodes {
+    let (authority, mut hdfs) = match name_nodes {
         [only] => (only.as_str(), Properties::new()),
         several => (NAME_SERVICE, name_service(several)),
     };
+    // A writer then asks for another node whenever it loses one, and so outlasts a rolling restart.
+    for (key, value) in [("policy", "ALWAYS"), ("best-effort", "true")] {
+        hdfs.push((
+            format!("dfs.client.block.write.replace-datanode-on-failure.{key}"),
+            value.into(),
+        ));
+    }
     let core = vec![("fs.defaultFS".to_owned(), format!("hdfs://{authority}"))];
     [("core-site.xml", core), ("hdfs-site.xml", hdfs)]
 }

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod cluster;
+mod exclusions;
 mod locations;
 mod reading;
 mod tree;

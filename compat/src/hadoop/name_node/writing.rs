@@ -14,6 +14,7 @@ use basalt_proto::transfer::PoolBlock;
 use basalt_proto::{Error, Result};
 
 use super::cluster::check_coding;
+use super::exclusions;
 use super::tree::creation_failure;
 use super::{NameNodeCall, NameNodeMethod, Terms};
 use crate::hadoop::exception::{Exception, Outcome, class};
@@ -87,7 +88,8 @@ impl NameNodeCall<'_> {
             file,
             holder: call.holder,
             previous: self.block_from(call.previous.as_ref())?,
-            excluded: convert::node_ids_from(&call.excluded)?,
+            excluded: exclusions::in_force(convert::node_ids_from(&call.excluded)?, &[], &nodes)
+                .await,
             local_node: local.map_or(0, |node| node.id),
         };
         self.pipeline(self.as_writer(file, &call.path, add).await?)
@@ -124,12 +126,15 @@ impl NameNodeCall<'_> {
 
     pub async fn get_additional_datanode(&self, call: wire::Replace) -> Outcome<wire::Pipeline> {
         let file = self.file_id(call.file(), &call.path).await?;
+        let (existing, excluded) =
+            (convert::node_ids_from(&call.existing)?, convert::node_ids_from(&call.excluded)?);
+        let excluded = exclusions::in_force(excluded, &existing, &self.recent_nodes().await?).await;
         let choose = ChooseReplacements {
             file,
             holder: call.holder,
             block: self.block_from(Some(&call.block))?,
-            existing: convert::node_ids_from(&call.existing)?,
-            excluded: convert::node_ids_from(&call.excluded)?,
+            existing,
+            excluded,
             count: call.count,
         };
         self.pipeline(self.as_writer(file, &call.path, choose).await?)
