@@ -101,7 +101,12 @@ admin fsimage ls today.image /data --json
 admin quorum list
 admin quorum add d
 admin quorum remove c --role master
-admin quorum recover --dir /srv/basalt --accept-data-loss"#;
+admin quorum check
+admin quorum accept-loss
+admin quorum recover --dir /srv/basalt --accept-data-loss
+admin upgrade hold
+admin upgrade status
+admin upgrade finish"#;
 
 /// Gives `command`, which is run by the words in `path`, and all below it their examples.
 pub fn attach(command: Command, path: &str) -> Command {

@@ -150,6 +150,7 @@ impl<'a> Retry<'a> {
             cluster,
             overrides_modes: self.overrides_modes,
             origin: self.origin.clone(),
+            newest_version: basalt_proto::version::NEWEST,
             ..Header::default()
         }
         .with_timeout(self.attempt.min(self.timeout.saturating_sub(age)))

@@ -30,6 +30,9 @@ pub struct Status {
     pub data_nodes: Vec<DataNodeStatus>,
     /// The state of the blocks, once the leading name node has looked at them all.
     pub blocks: Option<BlockCounts>,
+    /// How many blocks on live nodes have ids that the name nodes never issued. Any at all mean
+    /// that the namespace has lost changes, as when a name node is put back from an older copy.
+    pub unissued_blocks: u64,
     /// Every live region server.
     pub region_servers: Vec<RegionServerStatus>,
     /// The number of tables. Like all that the masters tell, it is known only if they have a leader.
@@ -171,6 +174,7 @@ impl Client {
             masters: QuorumStatus::new(tables.leader, tables.members),
             data_nodes: files.data_nodes.into_iter().map(data_node).collect(),
             blocks: files.blocks.map(block_counts),
+            unissued_blocks: files.unissued_blocks,
             region_servers: tables.servers.into_iter().map(region_server).collect(),
             tables: tables.tables,
             regions: tables.regions,

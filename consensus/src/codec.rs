@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use basalt_proto::version::{self, FIRST, NEWEST};
 use basalt_proto::{Error, Result, bail, error};
 use openraft::{BasicNode, EntryPayload};
 use prost::Message;
@@ -10,7 +11,6 @@ use prost::Message;
 use crate::wire::entry::Payload;
 use crate::{Entry, LeaderId, LogId, Membership, Vote, wire};
 
-const ENTRY_VERSION: u32 = 1;
 /// What an entry costs in memory beside its command.
 const ENTRY_OVERHEAD: usize = size_of::<Entry>();
 
@@ -24,6 +24,14 @@ pub fn weight(entry: &Entry) -> usize {
     match &entry.payload {
         EntryPayload::Normal(command) => ENTRY_OVERHEAD + command.encoded_len(),
         _ => ENTRY_OVERHEAD,
+    }
+}
+
+impl wire::Command {
+    /// An empty command of this moment. Under the first version it has no field that is unknown to it.
+    pub fn under(version: u32) -> Self {
+        let version = if version > FIRST { version } else { 0 };
+        Self { now_ms: basalt_proto::time::now_ms(), version, ..Self::default() }
     }
 }
 
@@ -86,7 +94,12 @@ impl From<Entry> for wire::Entry {
             EntryPayload::Normal(command) => Some(Payload::Command(command)),
             EntryPayload::Membership(membership) => Some(Payload::Membership((&membership).into())),
         };
-        Self { version: ENTRY_VERSION, id: Some(entry.log_id.into()), payload }
+        // A program that would ignore part of the command must stop at it instead.
+        let version = match &payload {
+            Some(Payload::Command(command)) => version::stated(command.version),
+            _ => FIRST,
+        };
+        Self { version, id: Some(entry.log_id.into()), payload }
     }
 }
 
@@ -94,10 +107,10 @@ impl TryFrom<wire::Entry> for Entry {
     type Error = Error;
 
     fn try_from(wire::Entry { version, id, payload }: wire::Entry) -> Result<Self> {
-        if version > ENTRY_VERSION {
+        if version > NEWEST {
             bail!(
                 NewerFormat,
-                "a Raft log entry has format version {version}, newer than this program's {ENTRY_VERSION}"
+                "a Raft log entry has format version {version}, newer than this program's {NEWEST}"
             );
         }
         let payload = match payload {

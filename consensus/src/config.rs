@@ -25,6 +25,9 @@ pub struct Config {
     pub snapshot_interval: u64,
     /// The most memory that each quorum uses to cache its state. From 1MiB.
     pub cache_size: ByteSize,
+    /// How often the members read their whole states, and compare checksums of them. From 1s.
+    #[serde(with = "humantime_serde")]
+    pub check_interval: Duration,
 }
 
 impl Default for Config {
@@ -34,6 +37,7 @@ impl Default for Config {
             election_timeout: Duration::from_millis(750),
             snapshot_interval: 10_000,
             cache_size: ByteSize::mib(128),
+            check_interval: Duration::from_hours(1),
         }
     }
 }
@@ -58,6 +62,9 @@ impl Config {
         if self.cache_size < ByteSize::mib(1) {
             bail!(InvalidArgument, "consensus.cache_size must be at least 1MiB");
         }
+        if self.check_interval < Duration::from_secs(1) {
+            bail!(InvalidArgument, "consensus.check_interval must be at least 1s");
+        }
         Ok(())
     }
 
@@ -78,6 +85,8 @@ impl Config {
             // A leader may have sent entries that it lost in a crash. In a new term it cannot write
             // others under the same ids, and its first entry marks where replay has caught up.
             enable_leader_restore: Some(false),
+            // A follower that was put back from an older copy is sent again what it has lost.
+            allow_log_reversion: Some(true),
             snapshot_policy: SnapshotPolicy::LogsSinceLast(self.snapshot_interval),
             max_in_snapshot_log_to_keep: self.snapshot_interval * INTERVALS_KEPT,
             max_payload_entries: 4096,

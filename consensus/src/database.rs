@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use basalt_proto::net::Descriptors;
+use basalt_proto::version::{FIRST, NEWEST};
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use parking_lot::{RwLock, RwLockWriteGuard};
 use rocksdb::{DB, LogLevel, Options, WriteOptions};
 
 pub const FORMAT_KEY: &[u8] = b"format";
-const FORMAT_VERSION: u32 = 1;
 
 /// A database that can be closed or replaced while others hold a handle to it.
 pub struct Database(RwLock<Option<DB>>);
@@ -62,8 +62,7 @@ pub fn open(dir: &Path, options: &Options, magic: &[u8; 8], marking: &WriteOptio
         first.seek_to_first();
         first.status().map_err(failed)?;
         if !first.valid() {
-            let format = [&magic[..], &FORMAT_VERSION.to_be_bytes()].concat();
-            db.put_opt(FORMAT_KEY, format, marking).map_err(failed)?;
+            db.put_opt(FORMAT_KEY, format(magic, FIRST), marking).map_err(failed)?;
         }
         drop(first);
         check_format(&db, magic)?;
@@ -72,15 +71,19 @@ pub fn open(dir: &Path, options: &Options, magic: &[u8; 8], marking: &WriteOptio
     open().map_err(|error: Error| error.context(dir.display()))
 }
 
+/// The value under [`FORMAT_KEY`].
+pub fn format(magic: &[u8; 8], version: u32) -> Vec<u8> {
+    [&magic[..], &version.to_be_bytes()].concat()
+}
+
 pub fn check_format(db: &DB, magic: &[u8; 8]) -> Result<()> {
     let format = db.get(FORMAT_KEY).map_err(failed)?.unwrap_or_default();
     match format.strip_prefix(magic).and_then(|rest| rest.first_chunk()) {
         Some(&version) => match u32::from_be_bytes(version) {
-            ..=FORMAT_VERSION => Ok(()),
-            newer => bail!(
-                NewerFormat,
-                "format version {newer} is newer than this program's {FORMAT_VERSION}"
-            ),
+            ..=NEWEST => Ok(()),
+            newer => {
+                bail!(NewerFormat, "format version {newer} is newer than this program's {NEWEST}")
+            }
         },
         None => bail!(Corrupt, "the database is not Basalt's"),
     }
@@ -89,10 +92,16 @@ pub fn check_format(db: &DB, magic: &[u8; 8]) -> Result<()> {
 pub fn failed(cause: rocksdb::Error) -> Error {
     let kind = match cause.kind() {
         rocksdb::ErrorKind::Corruption => ErrorKind::Corrupt,
+        _ if cause.as_ref().contains("No such file") => ErrorKind::Corrupt,
         _ if cause.as_ref().contains("No space left") => ErrorKind::NoSpace,
         _ => ErrorKind::Io,
     };
     Error::new(kind, cause.into_string().replace('\n', " "))
+}
+
+/// Whether a failed read shows that the files are bad, as a lack of descriptors does not.
+pub fn is_damage(error: &Error) -> bool {
+    error.kind() == ErrorKind::Corrupt || error.to_string().contains("Input/output error")
 }
 
 pub fn stopped() -> Error {

@@ -14,11 +14,12 @@ mod state;
 mod storage_tests;
 mod survivor;
 mod transport;
+mod watermark;
 
 pub use config::Config;
 pub use machine::{Edit, LEAP, MemoryState, StateMachine, View, Visitor};
 use openraft::BasicNode;
-pub use quorum::{Quorum, Seat};
+pub use quorum::{Defect, Quorum, Seat};
 pub use state::Frozen;
 pub use survivor::Survivor;
 pub use transport::Transport;

@@ -34,6 +34,12 @@ pub trait StateMachine: Send + 'static {
     /// Any other is a refusal: the command's writes are discarded and the proposer gets it.
     fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes>;
 
+    /// Runs before the first command of each term, from cluster version 2 on. Members that were put
+    /// back from older copies may have forgotten what earlier terms handed out.
+    fn open_term(&mut self, _state: &mut dyn Edit, _now_ms: i64) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs, like a command, where the log of a lost majority's survivor ended. Others may have gone
     /// on from here, so whatever they could have handed out must not be handed out again, and
     /// whatever they could have stored must be spared until `spare_until_ms`.

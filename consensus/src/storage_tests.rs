@@ -14,6 +14,7 @@ use crate::database::{FORMAT_KEY, Fault};
 use crate::log::Log;
 use crate::log::disk::Disk;
 use crate::state::{Applier, Image, State};
+use crate::watermark::{Owner, Watermarks};
 use crate::*;
 
 /// Stores each command as a key, with its time as the value.
@@ -26,9 +27,16 @@ impl StateMachine for Recorder {
     }
 }
 
+fn watermarks(dir: &Path) -> std::sync::Arc<Watermarks> {
+    Watermarks::open(dir, Owner::default()).unwrap().into()
+}
+
 fn open_state(dir: &Path) -> (std::sync::Arc<State>, Applier) {
     let state = State::open(dir, 1 << 20).unwrap();
-    (state.clone(), Applier::new(state, Box::new(Recorder), Fault::default()).unwrap())
+    (
+        state.clone(),
+        Applier::new(state, Box::new(Recorder), watermarks(dir), Fault::default()).unwrap(),
+    )
 }
 
 pub fn entry(index: u64, now_ms: i64, body: impl Into<Bytes>) -> Entry {
@@ -48,7 +56,9 @@ async fn open_sole(dir: &Path) -> Result<Quorum> {
         cluster: 1,
         roster: Roster::of_founders(vec![me.clone()]),
         me,
+        version: basalt_proto::version::NEWEST,
         dir: dir.into(),
+        watermark_copies: Vec::new(),
         transport,
         config,
     };
@@ -75,7 +85,8 @@ struct Fresh;
 impl StoreBuilder<Types, Log, Applier, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Applier), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let log = Log::open(&dir.path().join("log"), true, Fault::default()).unwrap();
+        let disk = Disk::open(&dir.path().join("log"), true).unwrap();
+        let log = Log::start(disk, watermarks(dir.path()), Fault::default()).unwrap();
         let (_, applier) = open_state(dir.path());
         Ok((dir, log, applier))
     }
@@ -134,7 +145,7 @@ async fn an_interrupted_install_is_finished_on_opening() {
 #[tokio::test]
 async fn a_newer_or_foreign_database_is_refused() {
     for (format, kind) in [
-        (b"BSLTRSTA\0\0\0\x02", ErrorKind::NewerFormat),
+        (b"BSLTRSTA\0\0\0\x03", ErrorKind::NewerFormat),
         (b"BSLTRLOG\0\0\0\x01", ErrorKind::Corrupt),
     ] {
         let dir = used_directory().await;
@@ -146,7 +157,7 @@ async fn a_newer_or_foreign_database_is_refused() {
 #[tokio::test]
 async fn a_newer_entry_is_refused() {
     let dir = used_directory().await;
-    let newer = wire::Entry { version: 2, ..entry(2, 0, "").into() };
+    let newer = wire::Entry { version: 3, ..entry(2, 0, "").into() };
     let changes = vec![wire::Change { kind: Some(wire::change::Kind::Append(newer)) }];
     let frame = wire::Frame { changes, ..Default::default() };
     Disk::open(&dir.path().join("log"), false).unwrap().add(frame).unwrap();

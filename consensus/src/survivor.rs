@@ -41,13 +41,12 @@ impl Survivor {
 
     /// Makes `me` the only member. At its next start it commits all that it has, and then runs
     /// [`after_loss`](crate::StateMachine::after_loss). The caller keeps the former members away.
-    pub fn make_sole_member(mut self, me: &Member) -> Result<Roster> {
+    pub fn make_sole_member(mut self, me: &Member, cluster_version: u32) -> Result<Roster> {
         let voted = self.log.vote().map_or(0, |vote| vote.leader_id.term);
         let leader_id = LeaderId { term: voted.max(self.last.leader_id.term) + 1, node_id: me.id };
         let entry = |index, payload| Entry { log_id: LogId { leader_id, index }, payload };
 
-        let now_ms = basalt_proto::time::now_ms();
-        let loss = wire::Command { now_ms, after_loss: true, ..Default::default() };
+        let loss = wire::Command { after_loss: true, ..wire::Command::under(cluster_version) };
         let nodes = BTreeMap::from([(me.id, BasicNode::new(&me.address))]);
         let alone = Membership::new(vec![BTreeSet::from([me.id])], nodes)
             .map_err(|cause| error!(Internal, "{cause}"))?;

@@ -119,6 +119,7 @@ impl Reporter {
         let next = page.split_off(page.len().min(CHUNK)).pop().and_then(|next| next.block);
         news.replicas.extend(page);
         (news.report_starts, news.report_ends) = (self.report == Report::Due, next.is_none());
+        news.highest_id = news.report_starts.then(|| store.highest_id()).flatten();
         news.report_next = next.map(|next| next.id);
         self.report = next.map_or(Report::Done, |next| Report::From(next.id));
         news

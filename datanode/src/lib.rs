@@ -131,6 +131,12 @@ impl DataNode {
         self.id
     }
 
+    /// Those of [`Config::disks`] that are in use.
+    pub async fn working_disks(&self) -> Vec<PathBuf> {
+        let store = self.parts.store.clone();
+        blocking(move || Ok(store.working_paths())).await.unwrap_or_default()
+    }
+
     pub fn traffic(&self) -> Traffic {
         let server = &self.parts.server;
         Traffic {

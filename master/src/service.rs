@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use basalt_proto::master::{self, Health, Namespaces, Op, Reply, Request, Snapshot};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::Schema;
-use basalt_proto::{Error, Result, bail, error};
+use basalt_proto::{Error, Result, bail, error, version};
 use tokio::time::timeout;
 
 use crate::catalog::{self, TableRecord, queries};
@@ -32,6 +32,9 @@ impl Master {
         let quorum = &self.quorum;
         let leader = self.leader().await?;
         let actor = self.authorize(&header.principal, &op).await?;
+        if matches!(op, Op::Register(_) | Op::Heartbeat(_)) {
+            version::admit(quorum.version(), header.newest_version)?;
+        }
         let caller = &Proposer { quorum, id: header.id, actor };
         let commit = async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
         let change = async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);

@@ -201,7 +201,7 @@ impl Blocks {
             members,
             data_nodes: nodes.health(now, now_ms(), block_size),
             problem: problem.unwrap_or_default(),
-            blocks: None,
+            ..Health::default()
         })
     }
 

@@ -11,6 +11,7 @@ mod config;
 mod data_nodes;
 mod duties;
 mod edits;
+mod ids;
 mod journal;
 mod leases;
 mod machine;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use basalt_consensus::{Edit, LEAP, StateMachine, View};
+use basalt_consensus::{Edit, StateMachine, View};
 use basalt_proto::Result;
 use bytes::Bytes;
 use prost::Message;
@@ -12,8 +12,9 @@ use tokio::time::Instant;
 use crate::commands::Command;
 use crate::data_nodes::{DataNodes, Obsolete};
 use crate::edits::{self, Effect};
+use crate::ids;
 use crate::leases::Leases;
-use crate::state::{Namespace, keys};
+use crate::state::Namespace;
 
 #[derive(Clone)]
 pub struct Machine {
@@ -48,18 +49,12 @@ impl StateMachine for Machine {
         Ok(reply.encode_to_vec().into())
     }
 
+    fn open_term(&mut self, state: &mut dyn Edit, now_ms: i64) -> Result<()> {
+        ids::open_term(state, now_ms)
+    }
+
     fn after_loss(&mut self, state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
-        let mut counters = Namespace(state).superblock()?;
-        if counters.first_lost_block == 0 {
-            counters.first_lost_block = counters.next_block;
-        }
-        counters.next_inode += LEAP;
-        counters.next_stamp += LEAP;
-        counters.next_block += LEAP as i64;
-        (counters.end_of_lost_blocks, counters.spare_until_ms) =
-            (counters.next_block, spare_until_ms);
-        state.put(keys::superblock(), counters.encode_to_vec());
-        Ok(())
+        ids::accept_loss(state, spare_until_ms)
     }
 
     fn restore(&mut self, state: &dyn View) -> Result<()> {

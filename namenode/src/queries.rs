@@ -113,7 +113,7 @@ fn walk_for(namespace: Namespace, caller: &Caller, path: &Path) -> Result<Walk> 
 }
 
 /// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that
-/// is not finalized. A block that the state has yet to hear of is left alone.
+/// is not finalized. A block that the state has yet to hear of, or has forgotten, is left alone.
 pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete>> {
     let counters = namespace.superblock()?;
     let allocated = 1..counters.next_block;
@@ -124,7 +124,7 @@ pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete
         let Block { id, stamp, length } = replica;
         obsolete.extend(match namespace.block(id)? {
             None if spares_lost && lost.contains(&id) => None,
-            None => Some(Obsolete::UpTo { id, stamp: u64::MAX }),
+            None => namespace.has_issued(id)?.then_some(Obsolete::UpTo { id, stamp: u64::MAX }),
             Some(block) if stamp < block.stamp => {
                 Some(Obsolete::UpTo { id, stamp: block.stamp - 1 })
             }

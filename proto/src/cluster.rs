@@ -1,6 +1,7 @@
 //! Who sits in a cluster's quorums, and which of two accounts of that is the later.
 
 use crate::node::{Cluster, Member, QuorumKind};
+use crate::version;
 
 /// The voters and learners of a quorum, as one committed entry of its log left them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +63,15 @@ impl Cluster {
         }
     }
 
+    pub fn version(&self) -> u32 {
+        version::stated(self.version)
+    }
+
+    /// The version never falls, whoever forgets to tell of it.
+    pub fn raised_to(self, version: u32) -> Self {
+        if version > self.version() { Self { version, ..self } } else { self }
+    }
+
     /// Whether this is what a recovery made of `other`.
     pub fn succeeds(&self, other: &Self) -> bool {
         self.former_ids.contains(&other.id)
@@ -70,13 +80,16 @@ impl Cluster {
     /// This account with whatever is later in `news`.
     pub fn updated_by(&self, news: &Self) -> Self {
         if news.succeeds(self) {
-            return news.clone();
+            return news.clone().raised_to(self.version);
+        } else if news.id != self.id {
+            return self.clone();
         }
-        let later = |&quorum: &QuorumKind| {
-            news.id == self.id && news.roster(quorum).version > self.roster(quorum).version
-        };
+        let later =
+            |&quorum: &QuorumKind| news.roster(quorum).version > self.roster(quorum).version;
         let later = QuorumKind::ALL.into_iter().filter(later);
-        later.fold(self.clone(), |cluster, quorum| cluster.with_roster(quorum, news.roster(quorum)))
+        later.fold(self.clone().raised_to(news.version), |cluster, quorum| {
+            cluster.with_roster(quorum, news.roster(quorum))
+        })
     }
 }
 
@@ -95,5 +108,15 @@ mod tests {
         let recovered = Cluster { former_ids: vec![1], ..at(2, 1, 1) };
         assert_eq!(at(1, 5, 2).updated_by(&recovered), recovered);
         assert_eq!(recovered.updated_by(&at(1, 5, 2)), recovered);
+    }
+
+    #[test]
+    fn news_from_a_program_that_states_no_version_does_not_lower_it() {
+        let upgraded = at(1, 5, 2).raised_to(2);
+        assert_eq!(at(1, 5, 2).updated_by(&upgraded), upgraded);
+        assert_eq!(upgraded.updated_by(&at(1, 6, 2)), at(1, 6, 2).raised_to(2));
+        assert_eq!(at(2, 5, 2).updated_by(&upgraded).version(), 1);
+        let recovered = Cluster { former_ids: vec![1], ..at(2, 1, 1) };
+        assert_eq!(upgraded.updated_by(&recovered).version(), 2);
     }
 }

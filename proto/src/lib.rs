@@ -19,6 +19,7 @@ pub mod table;
 pub mod text;
 pub mod time;
 pub mod transfer;
+pub mod version;
 
 pub use error::{Error, Result};
 pub use rpc::ErrorKind;

@@ -58,6 +58,9 @@ pub mod node {
     tonic::include_proto!("basalt.node");
 
     protocol!(Node {
+        GetVersion -> Version;
+        CheckStates -> Check;
+        AcceptLoss -> Step;
         Identify -> Identity;
         AwaitNews -> Cluster;
         Tell -> Cluster;

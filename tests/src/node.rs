@@ -117,6 +117,23 @@ impl Node {
         fs::remove_dir_all(&self.dir).expect("the data directory can be removed");
     }
 
+    /// Copies the data directory of a node that is not running, for [`put_back`](Self::put_back).
+    pub fn take_image(&mut self) {
+        assert!(!self.is_running(), "{} is running", self.host);
+        let copied =
+            Command::new("cp").arg("-a").arg(&self.dir).arg(self.logs.join("image")).status();
+        assert!(copied.is_ok_and(|status| status.success()), "the data directory can be copied");
+    }
+
+    /// SIGKILL, and the image's `part` in the place of the data directory's. An empty one is all of it.
+    pub fn put_back(&mut self, part: &str) {
+        self.kill();
+        let (image, place) = (self.logs.join("image").join(part), self.dir.join(part));
+        fs::remove_dir_all(&place)
+            .and_then(|()| fs::rename(image, place))
+            .expect("there is an image");
+    }
+
     pub fn signal(&self, signal: Signal) {
         let child = self.child.as_ref().expect("the node is running");
         kill_process(Pid::from_child(child), signal).expect("a child can be signalled");

@@ -65,6 +65,7 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     line("health", overview.verdict().words())?;
     overview.concerns().iter().try_for_each(|concern| line("", concern))?;
     line("cluster", &status.cluster)?;
+    line("version", &overview.version().map_or("unknown".into(), |it| it.to_string()))?;
     line("files", status.files_problem.as_deref().unwrap_or("ready"))?;
     let (tables, regions) = (counted(status.tables, "table"), counted(status.regions, "region"));
     let ready = format!("ready, {tables} in {regions}");
@@ -171,6 +172,7 @@ fn to_json(overview: &Overview) -> Value {
         "healthy": overview.verdict() == Verdict::Healthy,
         "concerns": overview.concerns(),
         "cluster": status.cluster,
+        "cluster_version": overview.version(),
         "nodes": Value::from_iter(overview.nodes.iter().map(node)),
         "read_bytes_per_second": activity.map(|it| it.read_rate),
         "written_bytes_per_second": activity.map(|it| it.write_rate),

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use basalt_proto::node::{Cluster, Member, QuorumKind};
+use basalt_proto::version::{FIRST, NEWEST};
 use prost::Message;
 
 use super::roles::Role;
@@ -15,7 +16,6 @@ use super::seat::HeldSeat;
 const IDENTITY: &str = "identity";
 const NEW_IDENTITY: &str = "identity.new";
 const MAGIC: &[u8; 8] = b"BSLTNODE";
-const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Record {
@@ -51,8 +51,10 @@ impl Record {
         self.stored_roles.iter().any(|stored| stored == role.name())
     }
 
+    /// Its version is the cluster's, so that a program which is too old for that stops here.
     fn to_file(&self) -> Vec<u8> {
-        let mut file = [&MAGIC[..], &VERSION.to_be_bytes(), &self.encode_to_vec()].concat();
+        let version = self.cluster.as_ref().map_or(FIRST, Cluster::version);
+        let mut file = [&MAGIC[..], &version.to_be_bytes(), &self.encode_to_vec()].concat();
         file.extend(crc32fast::hash(&file).to_be_bytes());
         file
     }
@@ -62,8 +64,8 @@ impl Record {
         let damaged = "its identity file is damaged";
         let (&version, rest) = after_magic.split_first_chunk().context(damaged)?;
         let version = u32::from_be_bytes(version);
-        if version > VERSION {
-            bail!("its format version {version} is newer than this program's {VERSION}");
+        if version > NEWEST {
+            bail!("its format version {version} is newer than this program's {NEWEST}");
         }
         let (record, checksum) = rest.split_last_chunk::<4>().context(damaged)?;
         if crc32fast::hash(&file[..file.len() - checksum.len()]).to_be_bytes() != *checksum {
@@ -163,6 +165,28 @@ impl DataDirectory {
         Ok(())
     }
 
+    /// Gives the seat a new id and no files, and says where the old ones are. They replace those of any
+    /// earlier member that was damaged, so a failing disk does not fill up with them.
+    pub fn renew_seat(&mut self, quorum: QuorumKind) -> Result<PathBuf> {
+        let dir = self.of(quorum.into());
+        let aside = dir.with_extension("damaged");
+        // The id goes first: an empty log under the old one would deny what the member has promised.
+        self.update(|record| {
+            record.stored_roles.retain(|role| role != quorum.name());
+            let held = record.seats.iter_mut().filter(|seat| seat.quorum() == quorum);
+            held.for_each(|seat| *seat = seat.renewed());
+        })?;
+        let replace = || {
+            if aside.exists() {
+                fs::remove_dir_all(&aside)?;
+            }
+            fs::rename(&dir, &aside)?;
+            self.locked.sync_all()
+        };
+        replace().with_context(|| format!("moving {}", dir.display()))?;
+        Ok(aside)
+    }
+
     /// The log of a lost seat must never be used again, but may hold what a recovery left behind.
     pub fn set_aside_unless_seated(&self, quorum: QuorumKind) -> Result<()> {
         let dir = self.of(quorum.into());
@@ -203,6 +227,11 @@ impl DataDirectory {
     pub fn update(&mut self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.clone();
         change(&mut record);
+        let version = record.cluster.as_ref().map_or(FIRST, Cluster::version);
+        ensure!(
+            version <= NEWEST,
+            "the cluster is at version {version}, and this program runs only {NEWEST}: upgrade it"
+        );
         if record != self.record {
             let path = self.path.join(IDENTITY);
             self.replace(&path, &record).with_context(|| format!("writing {}", path.display()))?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use basalt_proto::node::{Cluster, Identity, Member};
 use basalt_proto::time::Backoff;
+use basalt_proto::version;
 
 use super::announce::Waiting;
 use super::directory::{DataDirectory, Record, new_id};
@@ -190,6 +191,11 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
     let (masters, data_nodes) = (running(Role::Master), running(Role::DataNode));
     Ok(Decision::Enter(Cluster {
         id: new_id(),
+        version: founders
+            .iter()
+            .map(|it| version::stated(it.newest_version))
+            .min()
+            .unwrap_or_default(),
         name_nodes,
         masters,
         data_nodes,

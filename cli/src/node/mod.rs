@@ -9,6 +9,7 @@ mod logs;
 mod monitor;
 mod open_files;
 mod peers;
+mod rebuild;
 mod recovery;
 mod roles;
 mod running;
@@ -19,6 +20,8 @@ mod settings;
 mod spare_inodes;
 mod stragglers;
 mod supervisor;
+pub mod upgrade;
+mod watermarks;
 
 use std::io;
 use std::net::IpAddr;
@@ -150,6 +153,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
     let hadoop_port = if has_hadoop { settings.ports.hadoop.into() } else { 0 };
     let identity = Identity {
         member: Some(me.clone()),
+        newest_version: basalt_proto::version::NEWEST,
         cluster: founding::stored_cluster(&directory, &me),
         roles,
         join,
@@ -232,6 +236,8 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
             never = announce::when_ready(launch, &args.dir) => match never {},
             never = spare_inodes::keep_stocked(&args.dir) => match never {},
             never = timekeeper.run(launch) => match never {},
+            never = upgrade::raise_when_possible(launch, &service.rising) => match never {},
+            never = watermarks::keep_copying(launch, &args.dir) => match never {},
             never = stragglers::call_back(launch) => match never {},
         }
     };
@@ -239,6 +245,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
     drop(web);
     // After a recovery, there is nobody to hand anything over to under the old id.
     if !matches!(outcome, Ok(Ending::Recovered)) {
+        let _ = tokio::time::timeout(EXIT_GRACE, watermarks::copy(launch, &args.dir)).await;
         running.stop().await;
     }
     outcome

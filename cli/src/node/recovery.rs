@@ -38,7 +38,8 @@ pub fn recover(dir: &Path, accepted: bool) -> Result<u64> {
     // Half done, the node would lead alone under the id that the old members still answer to.
     directory.update(|record| record.recovering = true)?;
     for (quorum, me, survivor) in survivors {
-        cluster = cluster.with_roster(quorum, survivor.make_sole_member(&me)?);
+        let roster = survivor.make_sole_member(&me, cluster.version())?;
+        cluster = cluster.with_roster(quorum, roster);
     }
     let id = new_id();
     cluster.former_ids.push(std::mem::replace(&mut cluster.id, id));

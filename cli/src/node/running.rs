@@ -31,6 +31,7 @@ use super::listeners::{Binder, HbaseListeners, Listeners};
 use super::monitor::{Monitor, Watched};
 use super::roles::Role;
 use super::settings::Settings;
+use super::{rebuild, watermarks};
 
 /// Nothing acknowledged depends on a clean stop, so a role that takes longer is left behind.
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(30);
@@ -74,7 +75,9 @@ impl Launch {
             cluster: cluster.id,
             me: Member { id: held.id, address: self.me.address.clone() },
             roster: cluster.roster(quorum),
+            version: cluster.version(),
             dir: directory.of(quorum.into()),
+            watermark_copies: watermarks::copies(self, directory.path(), quorum),
             transport: self.transport.clone(),
             config: self.settings.consensus.clone(),
         })
@@ -166,7 +169,11 @@ impl Running {
             Ok(())
         };
         let (name_node, data_node, master) = tokio::join!(name_node, data_node, master);
-        let started = name_node.and(data_node).and(master).and_then(|()| {
+        let mut members = QuorumKind::ALL.into_iter().zip([name_node, master]);
+        let members = members.try_for_each(|(quorum, started)| {
+            started.or_else(|cause| rebuild::tolerate(launch, quorum, cause, directory.path()))
+        });
+        let started = members.and(data_node).and_then(|()| {
             if launch.roles.contains(&Role::RegionServer) {
                 let config = settings.regionserver.clone();
                 let me = master::Register { node: Some(me.clone()), hbase_address };
@@ -178,11 +185,17 @@ impl Running {
         });
         if let Err(error) = started {
             running.stop().await;
-            return Err(error.into());
+            return Err(error);
         }
 
         let (data_node, region_server) = (running.data_node.clone(), running.region_server.clone());
-        monitor.attach(Watched { client: launch.client(), data_node, region_server, has_gateway });
+        monitor.attach(Watched {
+            cluster: launch.known.subscribe(),
+            client: launch.client(),
+            data_node,
+            region_server,
+            has_gateway,
+        });
         if let Some(listener) = hadoop {
             running.serve_hadoop(launch, listener)?;
         }
@@ -302,12 +315,12 @@ impl Running {
     }
 
     /// Resolves when a role has stopped for good.
-    pub async fn failure(&self) -> Error {
+    pub async fn failure(&self) -> (QuorumKind, Error) {
         let name_node = OptionFuture::from(self.name_node.as_ref().map(|role| role.failure()));
         let master = OptionFuture::from(self.master.as_ref().map(|role| role.failure()));
         tokio::select! {
-            Some(failure) = name_node => failure,
-            Some(failure) = master => failure,
+            Some(failure) = name_node => (QuorumKind::NameNode, failure),
+            Some(failure) = master => (QuorumKind::Master, failure),
             else => pending().await,
         }
     }

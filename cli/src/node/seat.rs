@@ -25,6 +25,11 @@ impl HeldSeat {
         Self { quorum: quorum.into(), id, since: roster.version }
     }
 
+    /// The seat of an empty member that is to replace this one at its address.
+    pub fn renewed(self) -> Self {
+        Self { id: new_id(), ..self }
+    }
+
     /// A seat that is not listed may be about to be: by the very next roster if it was offered, or
     /// at any time if it replaces another at its address. Neither survives a recovery.
     pub fn is_lost(&self, cluster: &Cluster, address: &str, recovered: bool) -> bool {

@@ -7,13 +7,13 @@ use async_trait::async_trait;
 use basalt_consensus::{Quorum, Transport};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::node::{
-    AddSeat, Cluster, Identity, ListSeats, Node, OfferSeat, Op, QuorumKind, RemoveSeat, Reply,
-    Request, Seats, Step,
+    AddSeat, Check, CheckStates, Cluster, Identity, ListSeats, Node, OfferSeat, Op, QuorumKind,
+    RemoveSeat, Reply, Request, Seats, Step, Version,
 };
 use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Connections, Header, Service};
 use basalt_proto::{ErrorKind, Result, bail, error};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::monitor::Monitor;
@@ -29,6 +29,8 @@ pub struct Errand {
 }
 
 pub struct NodeService {
+    /// Held while this node raises the cluster version.
+    pub rising: Mutex<()>,
     identity: watch::Sender<Identity>,
     errands: mpsc::Sender<Errand>,
     transport: Transport,
@@ -47,7 +49,18 @@ impl NodeService {
         let (identity, (errands, queue)) =
             (watch::Sender::new(identity), mpsc::channel(QUEUED_ERRANDS));
         let connections = Connections::new(&transport.gate().dialer());
-        (Self { identity, errands, transport, warden, monitor, connections }, queue)
+        (
+            Self {
+                rising: Mutex::default(),
+                identity,
+                errands,
+                transport,
+                warden,
+                monitor,
+                connections,
+            },
+            queue,
+        )
     }
 
     pub fn identity(&self) -> Identity {
@@ -65,6 +78,8 @@ impl NodeService {
     }
 
     async fn news(&self, known: Cluster, patience: Duration) -> Result<Cluster> {
+        // The version is no news to a program that knows of none.
+        let known = if known.version == 0 { known.raised_to(u32::MAX) } else { known };
         let mut identity = self.identity.subscribe();
         let has_news = |now: &Identity| {
             now.cluster.as_ref().is_some_and(|cluster| known.updated_by(cluster) != known)
@@ -99,6 +114,15 @@ impl NodeService {
             let done = match request.op {
                 Some(Op::AddSeat(add)) => self.add(quorum, kind, add.address).await?,
                 Some(Op::RemoveSeat(remove)) => quorum.remove(&remove.address).await?,
+                Some(Op::AcceptLoss(_)) => quorum.accept_loss().await.map(|()| true)?,
+                Some(Op::CheckStates(_)) => {
+                    return Ok(Reply::of(Check { index: quorum.check_states().await? }));
+                }
+                Some(Op::GetVersion(_)) => {
+                    let _settled = self.rising.lock().await;
+                    quorum.read(|_| Ok(())).await?;
+                    return Ok(Reply::of(Version { version: quorum.version() }));
+                }
                 _ => return Ok(Reply::of(Seats { seats: quorum.seats().await? })),
             };
             Ok(Reply::of(Step { done }))
@@ -138,7 +162,11 @@ impl Service<Node> for NodeService {
                 let quorum = rpc::known(QuorumKind::try_from(quorum).ok())?;
                 self.run_errand(header, cluster, Some((quorum, address))).await
             }
+            op @ (Op::GetVersion(_) | Op::AcceptLoss(_)) => {
+                self.administer(header, QuorumKind::NameNode.into(), op).await
+            }
             op @ (Op::ListSeats(ListSeats { quorum })
+            | Op::CheckStates(CheckStates { quorum })
             | Op::AddSeat(AddSeat { quorum, .. })
             | Op::RemoveSeat(RemoveSeat { quorum, .. })) => {
                 self.administer(header, quorum, op).await

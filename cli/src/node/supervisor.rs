@@ -9,6 +9,7 @@ use basalt_proto::rpc::{self, Connections};
 use tokio::sync::mpsc;
 
 use super::directory::DataDirectory;
+use super::rebuild;
 use super::roles::Wanted;
 use super::running::{Launch, Running};
 use super::service::{Errand, NodeService};
@@ -38,14 +39,22 @@ pub fn settle(
 }
 
 impl Supervisor<'_> {
-    /// Fails when a role does. Returns if the cluster has been recovered from a lost majority:
+    /// Fails when a role does, unless it can be rebuilt. Returns if the cluster has been recovered from a lost majority:
     /// the node must then start afresh, under the new id.
     pub async fn run(mut self, join: &[String], mut errands: mpsc::Receiver<Errand>) -> Result<()> {
-        let connections = Connections::new(&self.launch.dialer());
+        let (connections, client) = (Connections::new(&self.launch.dialer()), self.launch.client());
         loop {
             let known = self.launch.cluster();
             let (news, errand) = tokio::select! {
-                failure = self.running.failure() => return Err(failure.into()),
+                (quorum, cause) = self.running.failure() => {
+                    rebuild::tolerate(self.launch, quorum, cause, self.directory.path())?;
+                    self.running.stop_member(self.launch, quorum).await;
+                    continue;
+                }
+                quorum = rebuild::next_due(self.launch, &client) => {
+                    self.rebuild(quorum).await?;
+                    continue;
+                }
                 news = rpc::next_news(&known, join, &connections) => (news, None),
                 news = self.applied_news(&known, QuorumKind::NameNode) => (news, None),
                 news = self.applied_news(&known, QuorumKind::Master) => (news, None),
@@ -73,8 +82,23 @@ impl Supervisor<'_> {
         let Some(member) = self.launch.transport.quorum(quorum.name()) else {
             return pending().await;
         };
-        let roster = member.roster_after(known.roster(quorum).version).await;
-        known.clone().with_roster(quorum, roster)
+        tokio::select! {
+            roster = member.roster_after(known.roster(quorum).version) => {
+                known.clone().with_roster(quorum, roster)
+            }
+            version = member.version_after(known.version()) => known.clone().raised_to(version),
+        }
+    }
+
+    async fn rebuild(&mut self, quorum: QuorumKind) -> Result<()> {
+        self.running.stop_member(self.launch, quorum).await;
+        let aside = tokio::task::block_in_place(|| self.directory.renew_seat(quorum))?;
+        let (name, aside) = (quorum.name(), aside.display());
+        tracing::warn!(
+            "the {name} is being rebuilt from the others; its damaged files are in {aside}"
+        );
+        self.launch.monitor.members.note_stopped(quorum, None);
+        self.start_member(quorum).await
     }
 
     async fn adopt(&mut self, cluster: Cluster) -> Result<()> {
@@ -87,8 +111,10 @@ impl Supervisor<'_> {
             if self.directory.record().seat(quorum).is_none() {
                 self.running.stop_member(self.launch, quorum).await;
                 self.directory.set_aside_unless_seated(quorum)?;
+                self.launch.monitor.members.note_stopped(quorum, None);
             } else if let Some(member) = self.launch.transport.quorum(quorum.name()) {
                 member.hear_of(cluster.roster(quorum));
+                member.hear_of_version(cluster.version());
             } else if self.wanted.includes(quorum.into())
                 && cluster.roster(quorum).has_address(address)
             {
@@ -117,6 +143,9 @@ impl Supervisor<'_> {
     }
 
     async fn start_member(&mut self, quorum: QuorumKind) -> Result<()> {
+        if self.launch.monitor.members.has_stopped(quorum) {
+            return Ok(());
+        }
         self.running.start_member(self.launch, self.directory, quorum).await?;
         tokio::task::block_in_place(|| self.directory.note_data_of(&[quorum.into()]))
     }

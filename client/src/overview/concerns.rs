@@ -1,12 +1,9 @@
 //! What is wrong with a cluster, in plain words.
 
-use basalt_proto::node::{QuorumKind, Report};
+use basalt_proto::node::Report;
 
 use super::Overview;
 use crate::DataNodeStatus;
-
-/// A member that is further behind would hold up a quorum that came to depend on it.
-const LAG_ENTRIES: u64 = 10_000;
 
 impl Overview {
     /// What users meet now.
@@ -27,6 +24,7 @@ impl Overview {
     /// What they may meet if nothing is done, or if a node is stopped.
     pub(super) fn risks(&self) -> Vec<String> {
         let mut all = self.machine_faults();
+        all.extend(self.lost_history());
         for (address, report) in self.reports() {
             let troubles = self.troubles(address, report).into_iter();
             all.extend(troubles.map(|trouble| format!("{address} {trouble}.")));
@@ -48,14 +46,7 @@ impl Overview {
         if report.roles.is_empty() {
             all.push("is starting".into());
         }
-        for standing in &report.standings {
-            let name = standing.quorum().name();
-            if !standing.knows_leader {
-                all.push(format!("knows no leader of the {name} quorum"));
-            } else if standing.applied + LAG_ENTRIES < self.furthest(standing.quorum()) {
-                all.push(format!("is catching up with the {name} quorum"));
-            }
-        }
+        all.extend(self.member_troubles(address, report));
         if runs("datanode")
             && status.name_nodes.leader.is_some()
             && !data_node.is_some_and(|it| it.alive && it.id == report.data_node_id)
@@ -71,11 +62,6 @@ impl Overview {
 
     pub(super) fn data_node(&self, address: &str) -> Option<&DataNodeStatus> {
         self.status.data_nodes.iter().filter(|it| it.address == address).max_by_key(|it| it.alive)
-    }
-
-    fn furthest(&self, quorum: QuorumKind) -> u64 {
-        let standings = self.reports().flat_map(|(_, report)| &report.standings);
-        standings.filter(|it| it.quorum() == quorum).map(|it| it.applied).max().unwrap_or(0)
     }
 }
 

@@ -3,6 +3,7 @@
 mod activity;
 mod concerns;
 mod machines;
+mod members;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

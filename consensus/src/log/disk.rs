@@ -104,7 +104,7 @@ impl Disk {
     fn replay(&mut self, segment: u64, is_last: bool) -> Result<()> {
         let path = self.path_of(segment);
         let mut bytes = fs::read(&path)?;
-        check_format(&bytes)?;
+        check_format(&bytes, segment)?;
         let (mut at, mut latest) = (Position { segment, offset: 0 }, 0);
         while let Some(payload) = frame::decode(&bytes[at.offset as usize..], at) {
             let size = frame::size(payload.len());
@@ -135,6 +135,11 @@ impl Disk {
         self.segments.insert(segment, file);
         (self.end, self.allocated) = (at, bytes.len() as u64);
         Ok(())
+    }
+
+    /// Where the next frame goes. It only grows, even when entries are truncated or purged.
+    pub fn end(&self) -> Position {
+        self.end
     }
 
     pub fn vote(&self) -> Option<Vote> {
@@ -250,11 +255,17 @@ impl Disk {
     }
 }
 
-fn check_format(segment: &[u8]) -> Result<()> {
-    match segment.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).copied().map(u32::from_be_bytes)
-    {
+fn check_format(bytes: &[u8], segment: u64) -> Result<()> {
+    let at = Position { segment, offset: 0 };
+    match bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk).copied().map(u32::from_be_bytes) {
         Some(..=VERSION) => Ok(()),
         Some(newer) => {
+            // A flipped bit in the number must not pass for a newer format.
+            let mut mended = bytes.to_vec();
+            mended[MAGIC.len()..][..size_of_val(&VERSION)].copy_from_slice(&VERSION.to_be_bytes());
+            if frame::decode(&mended, at).is_some() {
+                return Err(damaged(at));
+            }
             bail!(NewerFormat, "format version {newer} is newer than this program's {VERSION}")
         }
         None => bail!(Corrupt, "it is not part of a Raft log"),

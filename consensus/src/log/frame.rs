@@ -8,7 +8,7 @@ const LOAD_BYTES: usize = SECTOR_BYTES - 16;
 type Sector = [u8; SECTOR_BYTES];
 
 /// Where a frame starts. The checksums cover it, so a sector is sound nowhere else.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Position {
     pub segment: u64,
     pub offset: u64,

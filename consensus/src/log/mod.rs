@@ -10,7 +10,6 @@ mod tests;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
-use std::path::Path;
 use std::sync::Arc;
 
 use basalt_proto::Result;
@@ -21,8 +20,10 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::disk::{Change, Disk};
+pub use self::frame::Position;
 use self::tail::Tail;
 use crate::database::{Fault, blocking, stopped};
+use crate::watermark::Watermarks;
 use crate::{Entry, LogId, Types, Vote};
 
 /// Entries are read, sent and applied in batches that stop growing at this size.
@@ -50,6 +51,7 @@ struct Shared {
     disk: Mutex<Option<Disk>>,
     tail: Mutex<Tail>,
     vote: Mutex<Option<Vote>>,
+    watermarks: Arc<Watermarks>,
     fault: Fault,
 }
 
@@ -59,10 +61,10 @@ struct Write {
 }
 
 impl Log {
-    pub fn open(dir: &Path, create: bool, fault: Fault) -> Result<Self> {
-        let disk = Disk::open(dir, create)?;
+    pub fn start(disk: Disk, watermarks: Arc<Watermarks>, fault: Fault) -> Result<Self> {
+        watermarks.note_synced(disk.end())?;
         let (vote, disk) = (Mutex::new(disk.vote()), Mutex::new(Some(disk)));
-        let shared = Arc::new(Shared { disk, tail: Mutex::default(), vote, fault });
+        let shared = Arc::new(Shared { disk, tail: Mutex::default(), vote, watermarks, fault });
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let writer = shared.clone();
         std::thread::Builder::new().name("raft-log".into()).spawn(move || writer.write(queue))?;
@@ -76,6 +78,11 @@ impl Log {
 
     pub fn last_purged(&self) -> Result<Option<LogId>> {
         self.shared.with_disk(|disk| Ok(disk.last_purged()))
+    }
+
+    /// None if the entry at `index` has been purged, or is yet to come.
+    pub async fn id_at(&self, index: u64) -> io::Result<Option<LogId>> {
+        Ok(self.batch(index..index.saturating_add(1)).await?.first().map(|entry| entry.log_id))
     }
 
     pub fn close(&self) {
@@ -134,7 +141,10 @@ impl Shared {
             let (changes, waiting): (Vec<_>, Vec<_>) =
                 group.drain(..).map(|Write { change, synced }| (change, synced)).unzip();
             let appended = changes.iter().rev().find_map(Change::last_appended);
-            let result = self.with_disk(|disk| disk.write(changes));
+            let result = self.with_disk(|disk| {
+                disk.write(changes)?;
+                self.watermarks.note_synced(disk.end())
+            });
             if let (Ok(()), Some(last)) = (&result, appended) {
                 self.tail.lock().trim(last);
             }
@@ -205,6 +215,13 @@ impl RaftLogStorage<Types> for Log {
 
     async fn get_log_reader(&mut self) -> Self {
         self.clone()
+    }
+
+    /// Raft applies the log this far again at a start, and never truncates it below.
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        let Some(applied) = self.shared.watermarks.applied() else { return Ok(None) };
+        // An entry that others had committed may not have reached this disk before a power cut.
+        Ok(self.id_at(applied.index).await?.filter(|&logged| logged == applied))
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {

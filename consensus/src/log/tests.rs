@@ -118,7 +118,7 @@ fn a_flipped_bit_is_refused_anywhere_and_a_lost_sector_before_the_last_frame() {
     write_each(dir.path(), &[entry(0, 0, vec![0; SECTOR_BYTES]), entry(1, 0, "last")]);
     let path = &segments(dir.path())[0];
     let sound = fs::read(path).unwrap()[..5 * SECTOR_BYTES].to_vec();
-    for place in (12..sound.len()).step_by(7) {
+    for place in (0..12).chain((12..sound.len()).step_by(7)) {
         let mut flipped = sound.clone();
         flipped[place] ^= 1;
         fs::write(path, flipped).unwrap();

@@ -72,7 +72,7 @@ impl Quorum {
 
     /// Decides without a visit to Raft's task. The metrics may be late, which can only shorten the
     /// lease; the two ways to lose it early, a new vote and a hand-over, are checked at the source.
-    fn holds_lease(&self) -> bool {
+    pub(super) fn holds_lease(&self) -> bool {
         let (me, lease) = (self.0.seat.me.id, self.0.seat.config.read_lease());
         let metrics = self.0.raft.metrics();
         let now = metrics.borrow_watched();
@@ -87,16 +87,20 @@ impl Quorum {
     }
 
     /// Whether an entry of this term has been applied, and so every committed entry before it.
-    fn has_caught_up(&self, term: Vote) -> bool {
+    pub(super) fn has_caught_up(&self, term: Vote) -> bool {
         self.0.state.applied().last_log_id.is_some_and(|id| id.leader_id == term.leader_id)
     }
 
     /// Passes the lead, if this member has it, to the voter that is furthest on.
     pub(super) async fn hand_over(&self) {
+        self.hand_over_among(|_| true).await;
+    }
+
+    pub(super) async fn hand_over_among(&self, is_fit: impl Fn(u64) -> bool) {
         let me = self.0.seat.me.id;
         let now = self.0.raft.metrics().borrow_watched().clone();
         let (Some(matched), Some(heard)) = (now.replication, now.heartbeat) else { return };
-        let others = now.membership_config.voter_ids().filter(|&id| id != me);
+        let others = now.membership_config.voter_ids().filter(|&id| id != me && is_fit(id));
         let heard = |id| heard.get(&id).copied().flatten().map(|at| at.into_inner());
         let recently = self.0.seat.config.election_timeout;
         let alive = others.filter(|&id| heard(id).is_some_and(|at| at.elapsed() < recently));

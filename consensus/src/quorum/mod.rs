@@ -1,16 +1,20 @@
 //! One member of a quorum, as its role uses it.
 
 mod failover;
+mod following;
+mod history;
 mod leading;
 mod proposals;
 mod roster;
 mod route;
 mod seating;
+mod soundness;
 mod startup;
 
 use std::future::pending;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use basalt_proto::node::{Member, Roster};
@@ -19,18 +23,22 @@ use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, Fatal};
+use openraft::raft::WriteResponse;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::following::Following;
 use self::proposals::Proposals;
+pub use self::soundness::Defect;
 use self::startup::Promise;
 use crate::database::{Fault, blocking, stopped};
 use crate::log::Log;
 use crate::state::{Frozen, State};
 use crate::transport::Peers;
-use crate::{Config, Raft, Transport, View, Vote, wire};
+use crate::watermark::Watermarks;
+use crate::{Config, Raft, Transport, Types, View, Vote, wire};
 
 /// A leader that has lost its quorum cannot learn what became of its last entries.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,7 +51,11 @@ pub struct Seat {
     /// The members as last heard of. Unless its address is among them, this one awaits
     /// [`add`](Quorum::add).
     pub roster: Roster,
+    /// The cluster version as last heard of.
+    pub version: u32,
     pub dir: PathBuf,
+    /// Files outside `dir` that may hold a [copy](Quorum::copy_watermark) of its watermark.
+    pub watermark_copies: Vec<PathBuf>,
     pub transport: Transport,
     pub config: Config,
 }
@@ -59,7 +71,13 @@ struct Inner {
     proposals: Proposals,
     log: Log,
     state: Arc<State>,
+    watermarks: Arc<Watermarks>,
     fault: Fault,
+    /// The highest cluster version that was heard of from outside the log.
+    heard_version: AtomicU32,
+    following: Arc<Mutex<Following>>,
+    /// The entry at which this member's checksum was outvoted, until a later one is not.
+    differs_at: Mutex<Option<u64>>,
     promise: Option<Promise>,
     /// The latest roster that was heard of from outside the log.
     rumour: Mutex<Roster>,
@@ -78,23 +96,33 @@ impl Quorum {
     /// With an id, a repeat gets the saved reply or refusal, unless the refusal was transient.
     /// After `Unavailable` or `TimedOut`, the command may or may not take effect.
     pub async fn propose(&self, id: Option<CallId>, command: Vec<u8>) -> Result<Bytes> {
-        let (name, size) = (self.0.name, command.len());
+        let size = command.len();
         if size > MAX_MESSAGE_BYTES {
             bail!(InvalidArgument, "a change of {size} bytes is over {MAX_MESSAGE_BYTES}");
         }
         let session = id.as_ref().map(CallId::check).transpose()?;
         let command = wire::Command {
-            now_ms: basalt_proto::time::now_ms(),
             session: session.map(|session| Bytes::copy_from_slice(&session)).unwrap_or_default(),
             serial: id.map_or(0, |id| id.serial),
             body: command.into(),
-            ..Default::default()
+            ..wire::Command::under(self.version())
         };
+        self.commit(command).await?.response
+    }
+
+    /// Runs the state machine's [`after_loss`](crate::StateMachine::after_loss) in a live quorum.
+    pub async fn accept_loss(&self) -> Result<()> {
+        let command = wire::Command { after_loss: true, ..wire::Command::under(self.version()) };
+        self.commit(command).await.map(drop)
+    }
+
+    async fn commit(&self, command: wire::Command) -> Result<WriteResponse<Types>> {
+        let (name, has_session) = (self.0.name, !command.session.is_empty());
         match timeout(COMMIT_TIMEOUT, self.0.proposals.submit(command)).await {
-            Ok(Some(Ok(written))) => written.response,
+            Ok(Some(Ok(written))) => Ok(written),
             Ok(None) => Err(stopped()),
             // Another member may yet commit the entry, so only a receipt makes a repeat safe.
-            Ok(Some(Err(ClientWriteError::LogEntryDiscarded(_)))) if session.is_none() => {
+            Ok(Some(Err(ClientWriteError::LogEntryDiscarded(_)))) if !has_session => {
                 bail!(Unavailable, "the {name} leader changed before the outcome was known")
             }
             Ok(Some(Err(_))) => Err(self.not_leader()),
@@ -117,7 +145,15 @@ impl Quorum {
         &self,
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.state.read(read).await
+        self.0.state.read(read).await.map_err(|error| {
+            // The lead is about to pass to a member that can answer.
+            let is_ours = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io)
+                && self.0.state.damage().borrow().is_some();
+            match is_ours && self.members().len() > 1 {
+                true => error!(NotLeader, "the {} member is damaged: {error}", self.0.name),
+                false => error,
+            }
+        })
     }
 
     /// A view like that of [`read`](Self::read), which lasts until it is dropped.
@@ -130,6 +166,29 @@ impl Quorum {
     /// The index of the last readable entry. It changes after each batch.
     pub fn applied(&self) -> watch::Receiver<u64> {
         self.0.state.readable()
+    }
+
+    /// The cluster version, which decides what may be proposed.
+    pub fn version(&self) -> u32 {
+        self.0.heard_version.load(Relaxed).max(*self.0.state.version().borrow())
+    }
+
+    /// Waits until this member has applied a command of a later version than `known`.
+    pub async fn version_after(&self, known: u32) -> u32 {
+        let _ = self.0.state.version().wait_for(|&version| version > known).await;
+        self.version()
+    }
+
+    /// Takes on a cluster version that has been committed, perhaps by another quorum.
+    pub fn hear_of_version(&self, version: u32) {
+        self.0.heard_version.fetch_max(version, Relaxed);
+    }
+
+    /// Notes in another place how far the log reaches, so that the next start can tell if the
+    /// member's directory has been put back from an older copy.
+    pub async fn copy_watermark(&self, path: PathBuf) -> Result<()> {
+        let watermarks = self.0.watermarks.clone();
+        blocking(move || watermarks.copy_to(&path)).await
     }
 
     /// The member that led when this one last heard.
@@ -157,6 +216,13 @@ impl Quorum {
             (None, fatal) => error!(Internal, "{fatal}"),
         };
         cause.context(format_args!("the {} quorum member stopped", self.0.name))
+    }
+
+    /// Stops the member for good. Its [failure](Self::failure) is then `cause`.
+    pub fn halt(&self, cause: Error) {
+        self.0.fault.record(cause);
+        let raft = self.0.raft.clone();
+        tokio::spawn(async move { raft.shutdown().await });
     }
 
     /// Hands over the lead if it can do so quickly, then flushes the state and closes the files.
@@ -193,10 +259,8 @@ impl Quorum {
     /// Notes that something from the leader could not be taken. A newer format never will be.
     pub(crate) fn refused(&self, error: Error) {
         if error.kind() == ErrorKind::NewerFormat {
-            self.0.fault.record(error);
-            let raft = self.0.raft.clone();
-            tokio::spawn(async move { raft.shutdown().await });
-        } else {
+            self.halt(error);
+        } else if self.0.fault.get().is_none() {
             tracing::warn!("refused a message from the {} leader: {error}", self.0.name);
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use basalt_proto::Result;
-use basalt_proto::node::{Member, Roster, SeatStatus};
+use basalt_proto::node::{Member, Roster, SeatStatus, StateChecksum};
 use futures::future::join_all;
 use openraft::LogIdOptionExt;
 use openraft::async_runtime::WatchReceiver;
@@ -59,14 +59,28 @@ impl Quorum {
         let seats = membership.nodes().map(|(&id, node)| async move {
             let (member, leads) = (self.member(id, &node.addr), id == self.0.seat.me.id);
             let has = matched.get(&id).copied().flatten().next_index();
-            let ping = timeout(PING_PATIENCE, self.0.peers.ping(&member));
+            let condition = match leads {
+                true => Some(self.condition()),
+                false => timeout(PING_PATIENCE, self.0.peers.ping(&member))
+                    .await
+                    .ok()
+                    .and_then(Result::ok),
+            };
+            let checked = condition.as_ref().filter(|it| it.checked_index > 0);
             SeatStatus {
                 leads,
                 votes: membership.voter_ids().any(|voter| voter == id),
-                answers: leads || matches!(ping.await, Ok(Ok(()))),
+                answers: condition.is_some(),
                 behind: now.last_log_index.map_or(0, |last| (last + 1).saturating_sub(has)),
                 needs_checkpoint: !leads && has < now.purged.next_index(),
-                member: Some(member.clone()),
+                member: Some(member),
+                checksum: checked
+                    .map(|it| StateChecksum { index: it.checked_index, value: it.checksum }),
+                checked_through: condition
+                    .iter()
+                    .find(|it| !it.is_checking)
+                    .map_or(0, |it| it.applied),
+                defect: condition.unwrap_or_default().defect,
             }
         });
         Ok(join_all(seats).await)

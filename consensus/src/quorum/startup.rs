@@ -11,12 +11,14 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::proposals::Proposals;
-use super::{Inner, Quorum, Seat};
+use super::{Following, Inner, Quorum, Seat};
 use crate::database::{Fault, blocking, sync_directory};
 use crate::log::Log;
+use crate::log::disk::Disk;
 use crate::state::{Applier, State};
 use crate::transport::Peers;
-use crate::{Raft, StateMachine, Vote};
+use crate::watermark::{Owner, Watermarks};
+use crate::{LogId, Raft, StateMachine, Vote};
 
 /// How many times a starting member offers to lead before it leaves that to Raft's timers.
 const EARLY_CAMPAIGNS: usize = 20;
@@ -53,7 +55,7 @@ impl Quorum {
         let config = Arc::new(seat.config.for_raft(name)?);
         let opened = Instant::now();
         let fault = Fault::default();
-        let (log, state, applier) = {
+        let (log, state, applier, watermarks) = {
             let (seat, fault) = (seat.clone(), fault.clone());
             blocking(move || open_storage(&seat, machine, fault)).await?
         };
@@ -62,7 +64,8 @@ impl Quorum {
         let promise = followed.map(|to| Promise { to, until });
 
         let dialer = seat.transport.gate().dialer();
-        let peers = Peers::new(seat.cluster, name, dialer.clone());
+        let following = Arc::<Mutex<Following>>::default();
+        let peers = Peers::new(seat.cluster, name, dialer.clone(), following.clone());
         let raft = Raft::new(seat.me.id, config, peers.clone(), log.clone(), applier).await;
         let raft = raft.map_err(|cause| {
             let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
@@ -72,12 +75,16 @@ impl Quorum {
         let inner = Inner {
             name,
             rumour: Mutex::new(seat.roster.clone()),
+            heard_version: seat.version.into(),
             seat,
             proposals: Proposals::start(raft.clone()),
             raft,
             log,
             state,
+            watermarks,
             fault,
+            following,
+            differs_at: Mutex::default(),
             promise,
             leader_heard: Mutex::new(opened),
             handed_over: Mutex::default(),
@@ -89,7 +96,10 @@ impl Quorum {
         quorum.0.seat.transport.add(name, quorum.clone());
         let member = quorum.clone();
         tokio::spawn(async move {
-            let errands = async { tokio::join!(member.join(), member.watch_leader()) };
+            let errands = async {
+                let checks = member.while_leading(|| member.schedule_checks());
+                tokio::join!(member.join(), member.watch_leader(), member.watch_soundness(), checks)
+            };
             member.0.stopping.run_until_cancelled(errands).await
         });
         Ok(quorum)
@@ -97,6 +107,11 @@ impl Quorum {
 
     pub(crate) fn may_vote_for(&self, candidate: u64, heir_of: Option<Vote>) -> bool {
         self.0.promise.is_none_or(|promise| !promise.bars(candidate, heir_of))
+    }
+
+    /// Whether a candidate whose log ends at `last` has all that is known here to be committed.
+    pub(crate) fn may_elect(&self, last: Option<LogId>) -> bool {
+        self.0.following.lock().may_elect(last)
     }
 
     async fn join(&self) {
@@ -109,6 +124,11 @@ impl Quorum {
             self.pause_between_campaigns().await;
         }
         self.campaign().await;
+        // One that was put back from an older copy may hear only now that it has been replaced.
+        while self.roster().has_id(self.0.seat.me.id) {
+            sleep(self.0.seat.config.election_timeout).await;
+        }
+        self.claim_seat().await;
     }
 
     async fn campaign(&self) {
@@ -162,7 +182,7 @@ fn open_storage(
     seat: &Seat,
     machine: Box<dyn StateMachine>,
     fault: Fault,
-) -> Result<(Log, Arc<State>, Applier)> {
+) -> Result<(Log, Arc<State>, Applier, Arc<Watermarks>)> {
     let (dir, log_dir) = (&seat.dir, seat.dir.join("log"));
     // The log is made first, so a state without one means that votes and entries have been lost.
     let is_new = !State::exists(dir);
@@ -172,7 +192,11 @@ fn open_storage(
     } else if !log_dir.exists() {
         bail!(Corrupt, "the Raft log {} is missing", log_dir.display());
     }
-    let log = Log::open(&log_dir, is_new, fault.clone())?;
+    let owner = Owner { cluster: seat.cluster, member: seat.me.id };
+    let (disk, watermarks) =
+        (Disk::open(&log_dir, is_new)?, Arc::new(Watermarks::open(dir, owner)?));
+    watermarks.check_log(disk.end(), &seat.watermark_copies)?;
+    let log = Log::start(disk, watermarks.clone(), fault.clone())?;
     if is_new {
         sync_directory(dir)?;
     }
@@ -180,7 +204,8 @@ fn open_storage(
     if state.applied().last_log_id < log.last_purged()? {
         bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
     }
-    Ok((log, state.clone(), Applier::new(state, machine, fault)?))
+    let applier = Applier::new(state.clone(), machine, watermarks.clone(), fault)?;
+    Ok((log, state, applier, watermarks))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use basalt_proto::version::SECOND;
 use basalt_proto::{ErrorKind, Result};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -16,12 +17,13 @@ use rocksdb::WriteBatch;
 use super::batch::Batch;
 use super::receipts::Receipts;
 use super::view::{MachineKeys, Reader};
-use super::{Image, PROGRESS_KEY, State};
+use super::{Image, MAGIC, PROGRESS_KEY, State, terms};
 use crate::codec::weight;
-use crate::database::{Fault, blocking, failed};
+use crate::database::{self, FORMAT_KEY, Fault, blocking, failed};
 use crate::log::BATCH_BYTES;
+use crate::watermark::Watermarks;
 use crate::wire::{Command, Progress};
-use crate::{Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
+use crate::{Edit, Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
 
 /// A week: time for someone to salvage what a lost majority stored.
 const SPARED_AFTER_LOSS_MS: i64 = 7 * 24 * 60 * 60 * 1000;
@@ -36,18 +38,24 @@ pub struct Applier {
 struct Core {
     machine: Box<dyn StateMachine>,
     progress: Progress,
+    watermarks: Arc<Watermarks>,
 }
 
 impl Applier {
-    pub fn new(state: Arc<State>, machine: Box<dyn StateMachine>, fault: Fault) -> Result<Self> {
-        let mut core = Core { machine, progress: Progress::default() };
+    pub fn new(
+        state: Arc<State>,
+        machine: Box<dyn StateMachine>,
+        watermarks: Arc<Watermarks>,
+        fault: Fault,
+    ) -> Result<Self> {
+        let mut core = Core { machine, progress: Progress::default(), watermarks };
         core.restore(&state)?;
         Ok(Self { state, core: Arc::new(Mutex::new(core)), fault })
     }
 
     async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Core, &State) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Core, &Arc<State>) -> Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (core, state) = (self.core.clone(), self.state.clone());
         let result = blocking(move || work(&mut core.lock(), &state)).await;
@@ -65,6 +73,11 @@ impl Core {
             self.progress = super::progress(db)?;
             self.machine.restore(&MachineKeys(&Reader::pinned(db)))
         })?;
+        self.publish(state)
+    }
+
+    fn publish(&self, state: &State) -> Result<()> {
+        self.watermarks.note_applied(self.progress.applied.map(Into::into))?;
         state.publish(&self.progress)
     }
 
@@ -88,7 +101,7 @@ impl Core {
             stored.put(PROGRESS_KEY, self.progress.encode_to_vec());
             state.recent.change(writes, || db.write_opt(stored, &super::unlogged()).map_err(failed))
         })?;
-        state.publish(&self.progress)?;
+        self.publish(state)?;
         for (responder, outcome) in answers {
             responder.send(outcome);
         }
@@ -97,9 +110,16 @@ impl Core {
 
     /// The outer error stops the member; the inner one goes to the proposer.
     fn apply_entry(&mut self, batch: &mut Batch<&Reader>, entry: Entry) -> Result<Result<Bytes>> {
-        self.progress.applied = Some(entry.log_id.into());
+        let id = entry.log_id;
+        let previous = self.progress.applied.replace(id.into());
+        if self.progress.version >= SECOND && !is_of_term(previous, id) {
+            terms::record(&mut &mut *batch, id);
+        }
         match entry.payload {
-            EntryPayload::Normal(command) => return self.apply_command(batch, &command),
+            EntryPayload::Normal(command) => {
+                self.prepare_for(batch, id, &command)?;
+                return self.apply_command(batch, &command);
+            }
             EntryPayload::Membership(membership) => {
                 self.progress.membership_id = self.progress.applied;
                 self.progress.membership = Some((&membership).into());
@@ -107,6 +127,26 @@ impl Core {
             EntryPayload::Blank => {}
         }
         Ok(Ok(Bytes::new()))
+    }
+
+    /// Takes on the command's version, and tells the state machine if it is the first of its term.
+    fn prepare_for(
+        &mut self,
+        mut batch: &mut Batch<&Reader>,
+        id: LogId,
+        command: &Command,
+    ) -> Result<()> {
+        if command.version > self.progress.version {
+            self.progress.version = command.version;
+            batch.put(FORMAT_KEY.into(), database::format(MAGIC, command.version));
+            terms::record(&mut batch, id);
+        }
+        if self.progress.version >= SECOND
+            && !is_of_term(self.progress.last_command.replace(id.into()), id)
+        {
+            self.machine.open_term(&mut MachineKeys(batch), command.now_ms)?;
+        }
+        Ok(())
     }
 
     fn apply_command(
@@ -121,6 +161,8 @@ impl Core {
         if command.after_loss {
             let spare_until_ms = now_ms.saturating_add(SPARED_AFTER_LOSS_MS);
             self.machine.after_loss(&mut MachineKeys(batch), spare_until_ms)?;
+            return Ok(Ok(Bytes::new()));
+        } else if command.checks_state {
             return Ok(Ok(Bytes::new()));
         }
         let mut receipts = Receipts { state: batch, progress: &mut self.progress };
@@ -144,6 +186,10 @@ impl Core {
     }
 }
 
+fn is_of_term(earlier: Option<crate::wire::LogId>, id: LogId) -> bool {
+    earlier.is_some_and(|earlier| LogId::from(earlier).leader_id == id.leader_id)
+}
+
 impl RaftStateMachine<Types> for Applier {
     type SnapshotData = Image;
     type SnapshotBuilder = Self;
@@ -158,17 +204,26 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         loop {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            // A checksum is of the state at its own entry, so that ends a batch.
+            let (mut batch, mut bytes, mut check) = (Vec::new(), 0, None);
             while bytes < BATCH_BYTES
+                && check.is_none()
                 && let Some(next) = entries.try_next().await?
             {
                 bytes += weight(&next.0);
+                if matches!(&next.0.payload, EntryPayload::Normal(it) if it.checks_state) {
+                    check = Some(next.0.log_id.index);
+                }
                 batch.push(next);
             }
             if !batch.is_empty() {
-                self.run(move |core, state| core.apply(state, batch)).await?;
+                self.run(move |core, state| match check {
+                    Some(index) => state.check_after(index, || core.apply(state, batch)),
+                    None => core.apply(state, batch),
+                })
+                .await?;
             }
-            if bytes < BATCH_BYTES {
+            if bytes < BATCH_BYTES && check.is_none() {
                 return Ok(());
             }
         }

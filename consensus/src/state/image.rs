@@ -7,9 +7,9 @@ use basalt_proto::Result;
 use rocksdb::DB;
 
 use super::view::{MachineKeys, Reader};
-use super::{MAGIC, STAGING, State};
+use super::{MAGIC, STAGING, State, terms};
 use crate::database::{check_format, failed, sync_directory};
-use crate::{Snapshot, SnapshotMeta, View};
+use crate::{LogId, Snapshot, SnapshotMeta, View};
 
 /// The data of a snapshot.
 pub enum Image {
@@ -30,6 +30,22 @@ impl Image {
                 Ok(checkpoint)
             }),
         }
+    }
+
+    /// The same for another member, which must not be sent this one's damage.
+    pub fn into_verified_checkpoint(self) -> Result<Checkpoint> {
+        let Self::Live(state) = self else { return self.into_checkpoint() };
+        let checkpoint = Self::Live(state.clone()).into_checkpoint();
+        let verified = checkpoint.and_then(|it| it.checksum(|| true).map(|_| it));
+        verified.inspect_err(|failure| state.suspect(failure))
+    }
+
+    /// The id of the entry at `index` in the history that led to a received state, if it knows.
+    pub fn id_at(&self, state: &State, index: u64) -> Result<Option<LogId>> {
+        let Self::Received(checkpoint) = self else { return Ok(None) };
+        let db =
+            DB::open_for_read_only(&state.options, checkpoint.path(), false).map_err(failed)?;
+        terms::id_at(&db, index)
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod applier;
 mod batch;
+mod checksum;
 mod image;
 mod receipts;
 mod recent;
+mod terms;
 mod view;
 
 use std::fs;
@@ -12,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use applier::Applier;
-use basalt_proto::Result;
+use basalt_proto::{Error, Result, version};
+pub use checksum::Checks;
 pub use image::{Checkpoint, Frozen, Image};
 use openraft::StoredMembership;
 use prost::Message;
@@ -23,7 +26,7 @@ use tokio::sync::watch;
 
 use self::recent::Recent;
 use self::view::{MachineKeys, Reader};
-use crate::database::{self, Database, blocking, failed, stopped, sync_directory};
+use crate::database::{self, Database, blocking, failed, is_damage, stopped, sync_directory};
 use crate::{SnapshotMeta, View, wire};
 
 const MAGIC: &[u8; 8] = b"BSLTRSTA";
@@ -44,6 +47,9 @@ pub struct State {
     applied: watch::Sender<SnapshotMeta>,
     readable: watch::Sender<u64>,
     membership_index: watch::Sender<u64>,
+    version: watch::Sender<u32>,
+    checks: watch::Sender<Checks>,
+    damage: watch::Sender<Option<Error>>,
 }
 
 impl State {
@@ -66,6 +72,9 @@ impl State {
             applied: watch::Sender::default(),
             readable: watch::Sender::default(),
             membership_index: watch::Sender::default(),
+            version: watch::Sender::default(),
+            checks: watch::Sender::default(),
+            damage: watch::Sender::default(),
         };
         state.publish(&progress)?;
         Ok(Arc::new(state))
@@ -86,6 +95,28 @@ impl State {
         self.membership_index.subscribe()
     }
 
+    /// The highest cluster version of any applied command.
+    pub fn version(&self) -> watch::Receiver<u32> {
+        self.version.subscribe()
+    }
+
+    pub fn checks(&self) -> watch::Receiver<Checks> {
+        self.checks.subscribe()
+    }
+
+    /// The first damage that a read has met.
+    pub fn damage(&self) -> watch::Receiver<Option<Error>> {
+        self.damage.subscribe()
+    }
+
+    /// Notes a failure to read the database, if its files are to blame.
+    pub fn suspect(&self, failure: &Error) {
+        if is_damage(failure) && self.damage.borrow().is_none() {
+            tracing::error!("the state in {} is damaged: {failure}", self.dir.display());
+            self.damage.send_replace(Some(failure.clone()));
+        }
+    }
+
     /// Runs `read` where it is called if memory can answer it quickly, else on the blocking pool.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
@@ -100,7 +131,15 @@ impl State {
             return result;
         }
         let state = self.clone();
-        blocking(move || state.database.with(|db| read(&MachineKeys(&Reader::pinned(db))))).await
+        blocking(move || {
+            state.database.with(|db| {
+                let reader = Reader::pinned(db);
+                let result = read(&MachineKeys(&reader));
+                reader.failure().inspect(|failure| state.suspect(failure));
+                result
+            })
+        })
+        .await
     }
 
     pub fn flush(&self) -> Result<()> {
@@ -109,6 +148,7 @@ impl State {
 
     /// Flushes first, so that the next start has nothing to replay.
     pub fn close(&self) -> Result<()> {
+        self.checks.send_modify(|checks| checks.running = None);
         self.database.exclusive().take().map_or(Ok(()), |db| db.flush().map_err(failed))
     }
 
@@ -117,6 +157,8 @@ impl State {
         let mut db = self.database.exclusive();
         drop(db.take().ok_or_else(stopped)?);
         self.recent.clear();
+        self.checks.send_replace(Checks::default());
+        self.damage.send_replace(None);
         fs::rename(checkpoint.path(), self.dir.join(SUCCESSOR))?;
         *db = Some(open_newest(&self.dir, &self.options)?);
         Ok(())
@@ -127,6 +169,8 @@ impl State {
         self.readable.send_replace(progress.applied.map_or(0, |id| id.index));
         let index = progress.membership_id.map_or(0, |id| id.index);
         self.membership_index.send_if_modified(|old| std::mem::replace(old, index) != index);
+        let version = version::stated(progress.version);
+        self.version.send_if_modified(|old| std::mem::replace(old, version) != version);
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::{Edit, View, Visitor};
 
 /// A read on an async worker gives up after this many keys, or a run of as many deleted ones.
 const QUICK_STEPS: u32 = 256;
-const MACHINE_PREFIX: u8 = b'm';
+pub const MACHINE_PREFIX: u8 = b'm';
 
 /// The whole database at one moment. Its scans take `to` literally, even when it is empty.
 pub struct Reader<'a> {
@@ -23,6 +23,7 @@ pub struct Reader<'a> {
     /// Present when the reader must not block.
     steps_left: Option<Cell<u32>>,
     gave_up: Cell<bool>,
+    failure: OnceCell<Error>,
 }
 
 enum Moment<'a> {
@@ -51,12 +52,18 @@ impl<'a> Reader<'a> {
     }
 
     fn at(db: &'a DB, moment: Moment<'a>) -> Self {
-        Self { db, for_gets: OnceCell::new(), moment, steps_left: None, gave_up: Cell::new(false) }
+        let (for_gets, gave_up, failure) = Default::default();
+        Self { db, for_gets, moment, steps_left: None, gave_up, failure }
     }
 
     /// Whether anything computed from this reader must be thrown away.
     pub fn gave_up(&self) -> bool {
         self.gave_up.get()
+    }
+
+    /// The first failure of the database, as opposed to whatever was computed from it.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
     }
 
     fn give_up(&self) -> Error {
@@ -81,7 +88,10 @@ impl<'a> Reader<'a> {
     }
 
     fn failed(&self, cause: rocksdb::Error) -> Error {
-        if self.steps_left.is_some() { self.give_up() } else { failed(cause) }
+        match self.steps_left {
+            Some(_) => self.give_up(),
+            None => self.failure.get_or_init(|| failed(cause)).clone(),
+        }
     }
 
     fn options(&self) -> ReadOptions {

@@ -4,7 +4,6 @@ mod peer;
 mod snapshot;
 
 use std::collections::HashMap;
-use std::future::ready;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -112,6 +111,16 @@ fn decode_append(request: wire::AppendRequest) -> Result<AppendEntriesRequest<Ty
     Ok(AppendEntriesRequest { vote: required(request.vote)?, prev_log_id, entries, leader_commit })
 }
 
+async fn admit_append(
+    quorum: &Quorum,
+    request: wire::AppendRequest,
+) -> Result<AppendEntriesRequest<Types>> {
+    let request = decode_append(request)?;
+    quorum.check_append(&request).await?;
+    quorum.note_committed(request.leader_commit);
+    Ok(request)
+}
+
 #[async_trait]
 impl wire::raft_server::Raft for Transport {
     type AppendStream = BoxStream<'static, Result<wire::AppendReply, Status>>;
@@ -126,11 +135,18 @@ impl wire::raft_server::Raft for Transport {
         let (envelope, receiver) = (first.envelope.clone(), quorum.clone());
 
         let requests = stream::iter([Ok(first)]).chain(rest).scan((), move |(), request| {
-            receiver.note_leader_heard();
             let request = request.ok().filter(|request| request.envelope == envelope);
-            ready(request.and_then(|r| decode_append(r).map_err(|e| receiver.refused(e)).ok()))
+            let receiver = receiver.clone();
+            async move {
+                receiver.note_leader_heard();
+                admit_append(&receiver, request?).await.map_err(|e| receiver.refused(e)).ok()
+            }
         });
-        let replies = quorum.raft().stream_append(requests).map_ok(|result| {
+        let replier = quorum.clone();
+        let replies = quorum.raft().stream_append(requests.boxed()).map_ok(move |result| {
+            if result.is_ok() {
+                replier.note_log_matched();
+            }
             let outcome = match result {
                 Ok(matched) => matched.map(|id| Outcome::Matched(id.into())),
                 Err(AppendError::Conflict { log_id, hint: _ }) => {
@@ -157,6 +173,9 @@ impl wire::raft_server::Raft for Transport {
                 bail!(Unavailable, "a lease granted before the restart may still be running");
             }
             let last_log_id = last.map(Into::into);
+            if !quorum.may_elect(last_log_id) {
+                bail!(Unavailable, "the candidate lacks entries that are known to be committed");
+            }
             let request = VoteRequest { vote, last_log_id, leadership_transfer_from };
             let raft = quorum.raft();
             let reply =
@@ -183,8 +202,8 @@ impl wire::raft_server::Raft for Transport {
         respond(reply.await)
     }
 
-    async fn ping(&self, envelope: Request<Envelope>) -> Result<Response<wire::Done>, Status> {
-        respond(self.recipient(Some(envelope.get_ref())).map(|_| wire::Done {}))
+    async fn ping(&self, envelope: Request<Envelope>) -> Result<Response<wire::Condition>, Status> {
+        respond(self.recipient(Some(envelope.get_ref())).map(|quorum| quorum.condition()))
     }
 
     async fn install_snapshot(
@@ -200,6 +219,7 @@ impl wire::raft_server::Raft for Transport {
             let chunks = stream::iter([Ok(first)]).chain(rest);
             let snapshot = snapshot::receive(quorum.state(), chunks).await;
             let snapshot = snapshot.inspect_err(|error| quorum.refused(error.clone()))?;
+            let snapshot = quorum.check_snapshot(snapshot).await?;
             let reply = quorum.raft().install_full_snapshot(vote, snapshot).await;
             Ok(reply.map_err(|_| stopped())?.vote.into())
         };

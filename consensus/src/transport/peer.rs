@@ -7,7 +7,7 @@ use basalt_proto::net::STALL;
 use basalt_proto::node::Member;
 use basalt_proto::rpc::channel;
 use basalt_proto::security::Dialer;
-use basalt_proto::{Error, ErrorKind, Result, error};
+use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
@@ -30,6 +30,7 @@ use tonic::{Code, Status};
 use super::{ANY_MEMBER, snapshot};
 use crate::codec::required;
 use crate::database::blocking;
+use crate::quorum::Following;
 use crate::state::Image;
 use crate::wire::append_reply::Outcome;
 use crate::wire::raft_client::RaftClient;
@@ -53,25 +54,31 @@ pub struct Peers {
     group: &'static str,
     dialer: Dialer,
     channels: Arc<Mutex<HashMap<(String, Lane), Channel>>>,
+    following: Arc<Mutex<Following>>,
 }
 
 impl Peers {
-    pub fn new(cluster: u64, group: &'static str, dialer: Dialer) -> Self {
-        Self { cluster, group, dialer, channels: Arc::default() }
+    pub fn new(
+        cluster: u64,
+        group: &'static str,
+        dialer: Dialer,
+        following: Arc<Mutex<Following>>,
+    ) -> Self {
+        Self { cluster, group, dialer, channels: Arc::default(), following }
     }
 
     /// Asks the member at `address`, which must lead, to seat `me`. True once that is done.
     pub async fn ask_to_replace(&self, address: &str, me: &Member) -> Result<bool> {
-        let Peer { client, envelope } = self.peer(ANY_MEMBER, address, Lane::Data);
+        let Peer { client, envelope, .. } = self.peer(ANY_MEMBER, address, Lane::Data);
         let newcomer = Some(wire::Node { id: me.id, address: me.address.clone() });
         let request = wire::ReplaceRequest { envelope: Some(envelope), newcomer };
         Ok(client?.replace(request).await.map_err(from_status)?.into_inner().seated)
     }
 
     /// Succeeds if `member` is running at its address.
-    pub async fn ping(&self, member: &Member) -> Result<()> {
-        let Peer { client, envelope } = self.peer(member.id, &member.address, Lane::Heartbeats);
-        client?.ping(envelope).await.map(drop).map_err(from_status)
+    pub async fn ping(&self, member: &Member) -> Result<wire::Condition> {
+        let Peer { client, envelope, .. } = self.peer(member.id, &member.address, Lane::Heartbeats);
+        client?.ping(envelope).await.map(tonic::Response::into_inner).map_err(from_status)
     }
 
     fn peer(&self, recipient: u64, address: &str, lane: Lane) -> Peer {
@@ -81,7 +88,7 @@ impl Peers {
         };
         let client = client.map(RaftClient::new);
         let envelope = Envelope { cluster: self.cluster, group: self.group.to_owned(), recipient };
-        Peer { client, envelope }
+        Peer { client, envelope, following: self.following.clone() }
     }
 }
 
@@ -101,6 +108,7 @@ impl RaftNetworkFactory<Types> for Peers {
 pub struct Peer {
     client: Result<RaftClient<Channel>>,
     envelope: Envelope,
+    following: Arc<Mutex<Following>>,
 }
 
 fn from_status(status: Status) -> Error {
@@ -130,6 +138,9 @@ impl Peer {
         pre_vote: bool,
         option: RPCOption,
     ) -> Result<VoteResponse<Types>> {
+        if !self.following.lock().may_elect(request.last_log_id) {
+            bail!(Unavailable, "this member lacks entries that it knows to be committed");
+        }
         let request = wire::VoteRequest {
             envelope: Some(self.envelope.clone()),
             vote: Some(request.vote.into()),
@@ -145,7 +156,7 @@ impl Peer {
     async fn send_snapshot(&self, vote: Vote, image: Image) -> Result<Vote> {
         let mut client = self.client.clone()?;
         client.ping(self.envelope.clone()).await.map_err(from_status)?;
-        let checkpoint = blocking(move || image.into_checkpoint()).await?;
+        let checkpoint = blocking(move || image.into_verified_checkpoint()).await?;
 
         let (envelope, vote) = (Some(self.envelope.clone()), Some(vote.into()));
         let blank = wire::SnapshotChunk { envelope, vote, ..Default::default() };

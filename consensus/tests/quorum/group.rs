@@ -67,7 +67,16 @@ impl Host {
         let routes = rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
         let server = rpc::serve(listener, routes, Default::default());
         let config = Config { snapshot_interval: SNAPSHOT_INTERVAL, ..Config::default() };
-        let seat = Seat { cluster: CLUSTER, me, roster: Roster::default(), dir, transport, config };
+        let seat = Seat {
+            cluster: CLUSTER,
+            me,
+            roster: Roster::default(),
+            version: basalt_proto::version::NEWEST,
+            dir,
+            watermark_copies: Vec::new(),
+            transport,
+            config,
+        };
         Self { seat, running: None, router, _server: AbortOnDropHandle::new(tokio::spawn(server)) }
     }
 

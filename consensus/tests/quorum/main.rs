@@ -1,6 +1,7 @@
 //! Quorums of one and of three, over real sockets and disks.
 
 mod group;
+mod histories;
 
 use std::ops::ControlFlow;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! Taking disks into use at a start, and dropping one that fails.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
@@ -74,6 +75,15 @@ impl Store {
 
     pub fn working(&self) -> impl Iterator<Item = &Arc<Volume>> {
         self.volumes.iter().filter(|volume| !volume.has_failed())
+    }
+
+    /// Those that lead to their disks at this moment. The node's own directory is left out.
+    pub fn working_paths(&self) -> Vec<PathBuf> {
+        let others = self.working().filter(|volume| !Arc::ptr_eq(volume, &self.home));
+        others
+            .filter(|volume| volume.check_label().is_ok())
+            .map(|volume| PathBuf::from(&volume.path))
+            .collect()
     }
 
     /// Drops the disk if it is gone. If told to be thorough, or if an operation on it has failed, also

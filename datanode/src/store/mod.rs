@@ -138,6 +138,10 @@ impl Store {
         self.index.lock().from(first).take(limit).map(|(id, entry)| entry.describe(id)).collect()
     }
 
+    pub fn highest_id(&self) -> Option<i64> {
+        self.index.lock().highest_id()
+    }
+
     pub fn subscribe(&self) -> Arc<Feed> {
         self.index.lock().subscribe()
     }

@@ -45,6 +45,22 @@ impl Locations {
         groups.iter().flat_map(|group| group.members().map(|slot| (slot, group.held())))
     }
 
+    /// No replica has an id from this on.
+    pub fn end(&self) -> i64 {
+        let last = self.0.last_key_value().and_then(|(number, page)| Some((number, page.last()?)));
+        last.map_or(0, |(number, group)| id_of(*number, group.last_byte).saturating_add(1))
+    }
+
+    /// Each replica with an id in `ids`, in order of id.
+    pub fn within(&self, ids: Range<i64>) -> impl Iterator<Item = (i64, Slot)> {
+        let pages = self.0.range(ids.start >> PAGE_BITS..=ids.end.max(ids.start) >> PAGE_BITS);
+        let groups = pages.flat_map(|(&number, page)| {
+            page.iter().map(move |it| (id_of(number, it.last_byte), it))
+        });
+        let groups = groups.filter(move |(id, _)| ids.contains(id));
+        groups.flat_map(|(id, group)| group.members().map(move |slot| (id, slot)))
+    }
+
     pub fn held_by(&self, slot: Slot, id: i64) -> Option<Held> {
         self.of(id).find_map(|(holder, held)| (holder == slot).then_some(held))
     }
@@ -96,7 +112,7 @@ impl Locations {
         for number in numbers {
             let Some(page) = self.0.get_mut(&number) else { continue };
             let doomed = |last_byte: u8, holder, _| {
-                let id = number << PAGE_BITS | i64::from(last_byte);
+                let id = id_of(number, last_byte);
                 holder == slot && ids.contains(&id) && pick(id)
             };
             if thin(page, 0..page.len(), doomed) {
@@ -105,6 +121,10 @@ impl Locations {
         }
         next.map(|number| number << PAGE_BITS)
     }
+}
+
+fn id_of(page: i64, last_byte: u8) -> i64 {
+    page << PAGE_BITS | i64::from(last_byte)
 }
 
 fn span(page: &[Group], id: i64) -> Range<usize> {

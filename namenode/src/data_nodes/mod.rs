@@ -6,6 +6,7 @@ mod registry;
 mod reports;
 #[cfg(test)]
 mod tests;
+mod unissued;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use registry::{Registry, Site};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+pub use unissued::refuse_if_older;
 
 use crate::journal::Journal;
 use crate::queries;
@@ -120,7 +122,11 @@ impl DataNodes {
                 nodes.want_report(id);
             }
         }
-        Ok(Orders { members: journal.quorum.members(), ..nodes.orders(id, now_ms()) })
+        let orders = match journal.quorum.is_backed() {
+            true => nodes.orders(id, now_ms()),
+            false => nodes.orders_but_deletions(id),
+        };
+        Ok(Orders { members: journal.quorum.members(), ..orders })
     }
 }
 

@@ -132,7 +132,13 @@ impl Registry {
         if node.deletions.take_overflow() || (is_old && node.report == Report::Complete) {
             node.report = Report::Wanted;
         }
-        Orders { send_full_report: node.report == Report::Wanted, delete, ..Orders::default() }
+        Orders { delete, ..self.orders_but_deletions(id) }
+    }
+
+    /// The answer of a member that the quorum does not back. Its deletions wait until it does.
+    pub fn orders_but_deletions(&mut self, id: u64) -> Orders {
+        let send_full_report = self.node_mut(id).is_some_and(|node| node.report == Report::Wanted);
+        Orders { send_full_report, ..Orders::default() }
     }
 
     /// Records the holders that an edit made at `logged_ms` vouches for. A full report that began

@@ -18,14 +18,14 @@ use basalt_proto::namenode::{self, Defaults, Op, Recovery, Reply, Request};
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Connections, Empty, Header, Service};
 use basalt_proto::security::{BlockRight, Gate};
-use basalt_proto::{Error, ErrorKind, Result, bail};
+use basalt_proto::{Error, ErrorKind, Result, bail, version};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::access::{Purpose, Users};
 use crate::blocks::Blocks;
-use crate::data_nodes::{DataNodes, Registry};
+use crate::data_nodes::{DataNodes, Registry, refuse_if_older};
 use crate::journal::{Call, Journal};
 use crate::leases::Leases;
 use crate::machine::Machine;
@@ -199,6 +199,11 @@ impl NameNode {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
             }
             Op::Heartbeat(beat) => {
+                version::admit(journal.quorum.version(), header.newest_version)?;
+                // Later on, status tells of it, and a node that serves does not stop for it.
+                if blocks.started.elapsed() < config.dead_after {
+                    refuse_if_older(journal, &beat).await?;
+                }
                 blocks.data_nodes.heartbeat(journal, beat, deadline).await.map(Reply::of)
             }
         }

@@ -88,7 +88,9 @@ impl Rig {
             cluster: CLUSTER,
             me,
             roster,
+            version: basalt_proto::version::FIRST,
             dir,
+            watermark_copies: Vec::new(),
             transport: <_>::default(),
             config: <_>::default(),
         };
@@ -223,6 +225,8 @@ async fn a_node_that_missed_a_delete_is_told_when_it_reports() {
     })
     .await;
     rig.reopen().await;
+    // Only a member that the quorum backs orders deletions.
+    until(async || rig.name_node.journal.quorum.is_backed()).await;
     let unheard_of = Block { id: block.id + 1, ..block };
     let orders = rig.report(1, &[block, unheard_of]).await;
     assert_eq!(orders.delete, [Block { id: block.id, stamp: u64::MAX, length: 0 }]);

@@ -15,6 +15,7 @@
 //! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
 //! | `n` node | `DataNodeInfo` | the enrolled data nodes |
 //! | `d` node | `Drain` | those that are being drained |
+//! | `u` end | `SkippedIds` | the ranges of block ids that were never issued |
 //!
 //! A finished block is keyed by where it ends and is never empty. So the first key past an offset
 //! is the block that holds it, the key of the file's length is its last block, and adding a block
@@ -36,6 +37,7 @@ const XATTRS: u8 = b'x';
 const GARBAGE: u8 = b'g';
 const DATA_NODE: u8 = b'n';
 const DRAIN: u8 = b'd';
+const SKIPPED_IDS: u8 = b'u';
 
 fn key(tag: u8, number: u64, rest: &[u8]) -> Key {
     [&[tag][..], &number.to_be_bytes(), rest].concat()
@@ -129,4 +131,13 @@ pub fn drain(node: u64) -> Key {
 
 pub fn drains() -> Range<Key> {
     all(DRAIN)
+}
+
+pub fn skipped_ids(end: i64) -> Key {
+    key(SKIPPED_IDS, end.cast_unsigned(), &[])
+}
+
+/// The ranges that end after `id`.
+pub fn skipped_ids_after(id: i64) -> Range<Key> {
+    skipped_ids(id.saturating_add(1))..all(SKIPPED_IDS).end
 }

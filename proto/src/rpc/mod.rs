@@ -87,7 +87,8 @@ impl Header {
     /// The header of a call between servers of `cluster`.
     pub fn system(cluster: u64, timeout: Duration) -> Self {
         let principal = crate::layout::SYSTEM_PRINCIPAL.to_owned();
-        Self { principal, cluster, ..Self::default() }.with_timeout(timeout)
+        let newest_version = crate::version::NEWEST;
+        Self { principal, cluster, newest_version, ..Self::default() }.with_timeout(timeout)
     }
 
     pub fn with_timeout(self, timeout: Duration) -> Self {

@@ -23,7 +23,8 @@ pub async fn next_news(known: &Cluster, others: &[String], connections: &Connect
         let source = connections.to(address);
         answers.push(async move {
             loop {
-                let question = AwaitNews { known: Some(known.clone()) };
+                let stated = Cluster { version: known.version(), ..known.clone() };
+                let question = AwaitNews { known: Some(stated) };
                 let answer = call(&*source, Header::default().with_timeout(HOLD), question).await;
                 match answer.map(|news| known.updated_by(&news)) {
                     Ok(updated) if updated != *known => return updated,

@@ -124,8 +124,8 @@ async fn a_damaged_tail_can_be_truncated_away() {
     let cluster = Cluster::start(1).await;
     let (files, bytes) = (cluster.client().await.files(), vec![7; 9000]);
     files.write("/file", bytes.clone()).await.unwrap();
-    let replicas = fs::read_dir(cluster.nodes[0].dir.join("datanode/00")).unwrap();
-    let mut replicas = replicas.map(|entry| entry.unwrap().path());
+    let replicas = walkdir::WalkDir::new(cluster.nodes[0].dir.join("datanode")).into_iter();
+    let mut replicas = replicas.map(|entry| entry.unwrap().into_path());
     let replica = replicas.find(|path| path.to_string_lossy().ends_with("_9000.block")).unwrap();
     fs::File::options()
         .write(true)

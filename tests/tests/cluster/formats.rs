@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use basalt_tests::Cluster;
+use basalt_tests::{Cluster, eventually};
 
 use crate::holdings::{describe, fill};
 
@@ -57,6 +57,11 @@ async fn every_fixture_opens_whole() {
         );
         assert_eq!(client.table("t").increment("counter", "g", "n", 1).await.unwrap(), 42);
         old.ok("fs fsck --verify /").await;
+        eventually("the version rises by itself", async || {
+            (old.json("admin upgrade status").await[0]["finished"] == true).then_some(())
+        })
+        .await;
+        old.ok("admin quorum check").await;
 
         new.ok(&format!("restore {}", old.scratch().join("backups").display())).await;
         assert_eq!(describe(&new.client().await).await, backed_up, "{archive:?}");

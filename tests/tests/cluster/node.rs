@@ -77,9 +77,9 @@ async fn a_newer_damaged_or_incomplete_directory_is_refused() {
 
     let path = node.dir.join("identity");
     let identity = fs::read(&path).unwrap();
-    for (position, cause) in [(11, "version 2 is newer"), (14, "damaged")] {
+    for (position, cause) in [(11, "version 3 is newer"), (14, "damaged")] {
         let mut changed = identity.clone();
-        changed[position] ^= 3;
+        changed[position] ^= 1;
         fs::write(&path, changed).unwrap();
         assert_names(&node.refusal().await, &[cause]);
     }

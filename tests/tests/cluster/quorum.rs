@@ -33,12 +33,12 @@ async fn seats(cluster: &Cluster, role: &str) -> Vec<(usize, Value)> {
     lines.lines().map(seat).collect()
 }
 
-async fn seat_of(cluster: &Cluster, role: &str, position: usize) -> Option<Value> {
+pub async fn seat_of(cluster: &Cluster, role: &str, position: usize) -> Option<Value> {
     let mut here = seats(cluster, role).await.into_iter().filter(|(at, _)| *at == position);
     here.next().map(|(_, seat)| seat).filter(|_| here.next().is_none())
 }
 
-async fn leader(cluster: &Cluster) -> usize {
+pub async fn leader(cluster: &Cluster) -> usize {
     let seats = seats(cluster, "namenode").await;
     seats.iter().find(|(_, seat)| seat["state"] == "leader").unwrap().0
 }
@@ -57,7 +57,7 @@ async fn has_given_up_its_seats(node: &Node) {
 }
 
 #[track_caller]
-fn assert_says(line: &str, words: &str) {
+pub fn assert_says(line: &str, words: &str) {
     assert!(line.contains(words), "{line:?} lacks {words:?}");
 }
 
@@ -206,7 +206,7 @@ async fn a_member_that_was_removed_or_wiped_comes_back_as_a_new_one() {
     assert_voters(&cluster, &[0, 1, 2]).await;
 }
 
-async fn replaces(cluster: &Cluster, role: &str, position: usize, former: &Value) {
+pub async fn replaces(cluster: &Cluster, role: &str, position: usize, former: &Value) {
     eventually("the former self is replaced", async || {
         let seat = seat_of(cluster, role, position).await;
         seat.filter(|seat| seat["id"] != former["id"] && seat["state"] != "learner")

@@ -3,6 +3,7 @@
 mod drain;
 mod fsimage;
 mod quorum;
+mod upgrade;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
@@ -30,6 +31,9 @@ pub enum AdminCommand {
     /// Add, remove and list the name nodes and masters
     #[command(subcommand)]
     Quorum(quorum::QuorumCommand),
+    /// Show, hold or finish an upgrade of the cluster
+    #[command(subcommand)]
+    Upgrade(upgrade::UpgradeCommand),
 }
 
 /// Each command connects by itself, since one may work on a stopped node.
@@ -44,5 +48,6 @@ pub async fn run(target: &Target, command: AdminCommand) -> Result<()> {
         }
         AdminCommand::Fsimage(command) => fsimage::run(target, command).await,
         AdminCommand::Quorum(command) => quorum::run(target, command).await,
+        AdminCommand::Upgrade(command) => upgrade::run(&target.connect().await?, command).await,
     }
 }

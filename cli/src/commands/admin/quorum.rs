@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use basalt_client::{Client, ErrorKind};
-use basalt_proto::node::{AddSeat, ListSeats, Node, QuorumKind, RemoveSeat, SeatStatus, Step};
+use basalt_proto::node::{
+    AcceptLoss, AddSeat, CheckStates, ListSeats, Node, QuorumKind, RemoveSeat, SeatStatus, Step,
+};
 use basalt_proto::rpc::{self, Method};
 use basalt_proto::time::Backoff;
 use clap::{Args, Subcommand, ValueEnum};
@@ -13,6 +15,7 @@ use serde_json::json;
 
 use crate::commands::Target;
 use crate::commands::output::Aside;
+use crate::commands::text::counted;
 use crate::node::{self, Ports};
 
 #[derive(Subcommand)]
@@ -29,6 +32,10 @@ pub enum QuorumCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Have the members read their whole states, and fail unless their checksums agree
+    Check(Quorums),
+    /// Give up the blocks of changes that the name nodes have lost; their replicas go in a week
+    AcceptLoss,
     /// Make a stopped node the only member of its quorums, after their majority is lost for good
     Recover {
         /// The survivor's data directory
@@ -68,6 +75,8 @@ pub async fn run(target: &Target, command: QuorumCommand) -> Result<()> {
         QuorumCommand::List { quorums, json } => {
             list(&target.connect().await?, quorums, json).await
         }
+        QuorumCommand::Check(quorums) => check(&target.connect().await?, quorums).await,
+        QuorumCommand::AcceptLoss => accept_loss(&target.connect().await?).await,
         QuorumCommand::Recover { dir, accept_data_loss } => {
             let id = node::recover(&dir, accept_data_loss)?;
             say(format!("The node is now the only member, of cluster {id:016x}. Start it first."))
@@ -115,6 +124,50 @@ async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()>
     Ok(())
 }
 
+async fn check(client: &Client, quorums: Quorums) -> Result<()> {
+    for (quorum, _) in quorums.seats(client).await? {
+        let (name, seats) = (quorum.name(), checked_seats(client, quorum).await?);
+        let checksum = |seat: &SeatStatus| seat.checksum.unwrap_or_default();
+        if seats.iter().any(|seat| checksum(seat) != checksum(&seats[0])) {
+            let each =
+                seats.iter().map(|it| format!("{:016x} at {}", checksum(it).value, address_of(it)));
+            bail!("the states of the {name} quorum differ: {}", Vec::from_iter(each).join(", "));
+        }
+        let index = seats.first().map_or(0, |seat| checksum(seat).index);
+        say(format!("every {name} has the same state at entry {index}"))?;
+    }
+    Ok(())
+}
+
+/// The seats, once all have a checksum from one entry that is later than this call.
+async fn checked_seats(client: &Client, quorum: QuorumKind) -> Result<Vec<SeatStatus>> {
+    let index = client.ask_about(quorum, CheckStates { quorum: quorum.into() }).await?.index;
+    let taken_at = |seat: &SeatStatus| seat.checksum.map_or(0, |checksum| checksum.index);
+    let mut backoff = Backoff::default();
+    loop {
+        let seats = client.ask_about(quorum, ListSeats { quorum: quorum.into() }).await?.seats;
+        for seat in &seats {
+            let member = format!("the {} at {}", quorum.name(), address_of(seat));
+            ensure!(seat.answers, "{member} does not answer");
+            let cause = if seat.defect.is_empty() { "its log says why" } else { &seat.defect };
+            let has_failed = seat.checked_through >= index && taken_at(seat) < index;
+            ensure!(!has_failed, "{member} took no checksum: {cause}");
+        }
+        if seats.iter().all(|seat| taken_at(seat) >= index && taken_at(seat) == taken_at(&seats[0]))
+        {
+            return Ok(seats);
+        }
+        backoff.pause().await;
+    }
+}
+
+async fn accept_loss(client: &Client) -> Result<()> {
+    let blocks = client.status().await?.unissued_blocks;
+    ensure!(blocks > 0, "no live node holds a block that the name nodes never issued");
+    client.ask_about(QuorumKind::NameNode, AcceptLoss {}).await?;
+    say(format!("The replicas of {} will be deleted in a week.", counted(blocks, "block")))
+}
+
 async fn finish(
     client: &Client,
     quorum: QuorumKind,
@@ -139,6 +192,7 @@ async fn list(client: &Client, quorums: Quorums, as_json: bool) -> Result<()> {
                     "role": role, "address": address, "id": id, "state": state,
                     "answers": seat.answers, "behind": seat.behind,
                     "needs_checkpoint": seat.needs_checkpoint,
+                    "defect": Some(&seat.defect).filter(|defect| !defect.is_empty()),
                 })
                 .to_string()
             } else {
@@ -164,6 +218,7 @@ fn state_of(seat: &SeatStatus) -> &'static str {
 fn condition_of(seat: &SeatStatus) -> String {
     match seat {
         SeatStatus { answers: false, .. } => "does not answer".into(),
+        SeatStatus { defect, .. } if !defect.is_empty() => defect.clone(),
         SeatStatus { needs_checkpoint: true, .. } => "receiving a checkpoint".into(),
         SeatStatus { behind: 0, .. } => "up to date".into(),
         SeatStatus { behind, .. } => format!("behind by {behind}"),

@@ -164,6 +164,7 @@ fn of_rows(request: &regionserver::Request, op: &regionserver::Op) -> Deed {
 
 fn of_quorums(_: &node::Request, op: &node::Op) -> Deed {
     match op {
+        node::Op::AcceptLoss(_) => audited(""),
         node::Op::AddSeat(op) => detailed(&op.address, op.quorum().name()),
         node::Op::RemoveSeat(op) => detailed(&op.address, op.quorum().name()),
         _ => routine(""),

@@ -91,6 +91,19 @@ impl Sheet {
     }
 
     async fn of_roles(&self, monitor: &Monitor) -> Result<()> {
+        for standing in monitor.members.standings() {
+            let quorum = ("quorum", standing.quorum().name());
+            let in_step = standing.in_step().into();
+            self.labelled(
+                "quorum_in_step",
+                "Whether this member votes and keeps up.",
+                quorum,
+                in_step,
+            )?;
+            let has_defect = (!standing.defect.is_empty()).into();
+            let help = "Whether its store is damaged, or its state differs from another's.";
+            self.labelled("quorum_defect", help, quorum, has_defect)?;
+        }
         for name in QuorumKind::ALL.map(QuorumKind::name) {
             let Some(member) = monitor.transport.quorum(name) else { continue };
             let (quorum, applied) = (("quorum", name), *member.applied().borrow());
@@ -197,6 +210,8 @@ impl Sheet {
             status.tables_problem.is_none().into(),
         )?;
         if status.name_nodes.leader.is_some() {
+            let help = "Blocks on data nodes that the namespace never issued.";
+            self.gauge("cluster_unissued_blocks", help, status.unissued_blocks)?;
             for (state, is_alive) in [("alive", true), ("dead", false)] {
                 let count = status.data_nodes.iter().filter(|node| node.alive == is_alive).count();
                 self.labelled(

@@ -2,6 +2,7 @@
 
 mod calls;
 mod deeds;
+mod members;
 mod metrics;
 mod samples;
 
@@ -14,13 +15,14 @@ use basalt_consensus::Transport;
 use basalt_datanode::DataNode;
 use basalt_gateway::Vitals;
 use basalt_proto::activity::PERIOD;
-use basalt_proto::node::{QuorumKind, Report, Standing};
+use basalt_proto::node::Report;
 use basalt_proto::rpc::Service;
 use basalt_proto::{master, namenode};
 use basalt_regionserver::RegionServer;
 
 use self::calls::Observed;
 use self::deeds::Told;
+use self::members::Members;
 use self::metrics::CallMetrics;
 use self::samples::Samples;
 use super::roles::Role;
@@ -28,6 +30,7 @@ use super::roles::Role;
 const READY_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Monitor {
+    pub members: Members,
     started: Instant,
     transport: Transport,
     slow_call: Duration,
@@ -38,6 +41,7 @@ pub struct Monitor {
 
 /// What there is once the node has joined its cluster. The quorums' members come and go.
 pub struct Watched {
+    pub cluster: tokio::sync::watch::Receiver<basalt_proto::node::Cluster>,
     pub client: Client,
     pub data_node: Option<Arc<DataNode>>,
     pub region_server: Option<Arc<RegionServer>>,
@@ -48,6 +52,7 @@ impl Monitor {
     pub fn start(transport: Transport, slow_call: Duration) -> anyhow::Result<Arc<Self>> {
         let (calls, (samples, watched)) = (CallMetrics::new()?, Default::default());
         let monitor = Arc::new(Self {
+            members: Members::new(transport.clone()),
             started: Instant::now(),
             transport,
             slow_call,
@@ -78,20 +83,18 @@ impl Monitor {
     }
 
     pub fn report(&self, samples: usize) -> Report {
-        let standing = |kind: QuorumKind| {
-            let member = self.transport.quorum(kind.name())?;
-            let applied = *member.applied().borrow();
-            Some(Standing { quorum: kind.into(), knows_leader: member.leader().is_some(), applied })
-        };
-        let standings: Vec<_> = QuorumKind::ALL.into_iter().filter_map(standing).collect();
+        let standings = self.members.standings();
         let mut roles = Vec::new();
         if let Some(watched) = self.watched.get() {
-            roles.extend(standings.iter().map(|standing| Role::from(standing.quorum())));
+            let running = standings.iter().filter(|standing| !standing.is_stopped);
+            roles.extend(running.map(|standing| Role::from(standing.quorum())));
             roles.extend(watched.data_node.as_ref().map(|_| Role::DataNode));
             roles.extend(watched.region_server.as_ref().map(|_| Role::RegionServer));
             roles.extend(watched.has_gateway.then_some(Role::Gateway));
         }
         Report {
+            cluster_version: self.watched.get().map_or(0, |it| it.cluster.borrow().version()),
+            newest_version: basalt_proto::version::NEWEST,
             version: env!("CARGO_PKG_VERSION").into(),
             roles: roles.into_iter().map(|role| role.name().into()).collect(),
             uptime_ms: self.started.elapsed().as_millis() as u64,
@@ -103,7 +106,7 @@ impl Monitor {
         }
     }
 
-    fn data_node(&self) -> Option<&DataNode> {
+    pub fn data_node(&self) -> Option<&DataNode> {
         self.watched.get()?.data_node.as_deref()
     }
 

@@ -12,7 +12,7 @@ const PREAMBLE: &str = r#"# Settings
 
 `basalt start` takes settings from a TOML file with `--config FILE`, and then from each `--set SECTION.KEY=VALUE`, where
 sizes, times and lists need no quotes. An unknown key is refused with the nearest known one, and so is an absurd value. A
-change needs a [restart](operations.md#rolling-restarts-and-upgrades). Give every node the same settings, but for ports,
+change needs a [restart](operations.md#rolling-restarts). Give every node the same settings, but for ports,
 addresses, disks, racks and sizes of memory.
 
 ```toml

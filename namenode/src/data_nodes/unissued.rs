@@ -1,0 +1,43 @@
+//! Replicas of blocks that the namespace never issued. They show that it has lost changes.
+
+use basalt_proto::namenode::Heartbeat;
+use basalt_proto::{Result, error};
+use tokio::time::Instant;
+
+use super::DataNodes;
+use crate::journal::Journal;
+
+impl DataNodes {
+    /// How many such blocks live nodes hold, as the leader sees it.
+    pub async fn count_unissued(&self, journal: &Journal) -> Result<u64> {
+        // An id that is issued after the read must not be counted.
+        let end = self.lock().locations.end();
+        let ranges = journal.read(move |namespace| namespace.unissued_below(end)).await?;
+        let (nodes, now) = (self.lock(), Instant::now());
+        let live: Vec<_> =
+            nodes.sites(now).iter().filter(|it| it.alive).map(|it| it.slot).collect();
+        let replicas = ranges.into_iter().flat_map(|ids| nodes.locations.within(ids));
+        let mut previous = None;
+        let is_next_block =
+            |&(id, slot): &(i64, _)| live.contains(&slot) && previous.replace(id) != Some(id);
+        Ok(replicas.filter(is_next_block).count() as u64)
+    }
+}
+
+/// Stops a sole name node that is older than a data node's disks, before it serves without them.
+pub async fn refuse_if_older(journal: &Journal, beat: &Heartbeat) -> Result<()> {
+    let Some(id) = beat.highest_id.filter(|_| journal.quorum.members().len() == 1) else {
+        return Ok(());
+    };
+    if journal.read(move |namespace| namespace.has_issued(id)).await? {
+        return Ok(());
+    }
+    let address = beat.node.as_ref().map_or("", |node| &node.address);
+    let cause = error!(
+        Corrupt,
+        "the namespace is older than the disks of {address}, which hold block {id}, though it never \
+         issued that id"
+    );
+    journal.quorum.halt(cause.clone());
+    Err(cause)
+}

@@ -1,0 +1,111 @@
+//! Block ids and stamps that are never issued twice, even by a namespace that has lost changes.
+//!
+//! A namespace that is put back from an older copy would count on from where that ended, and take
+//! the replicas of the forgotten blocks for those of new ones. So each term's ids start from the
+//! clock, and the ids that are passed over are recorded. A replica that has one proves the loss.
+
+use std::ops::Range;
+
+use basalt_consensus::{Edit, LEAP};
+use basalt_proto::Result;
+use prost::Message;
+
+use crate::records::SkippedIds;
+use crate::state::{Namespace, keys};
+
+/// Far more than a quorum can issue.
+const IDS_PER_MS: i64 = 1024;
+/// A clock that is absurdly far ahead must not use the ids up.
+const LATEST_MS: i64 = 1 << 45;
+
+pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
+    let mut counters = Namespace(state).superblock()?;
+    let first_id = now_ms.clamp(0, LATEST_MS) * IDS_PER_MS;
+    if counters.next_block < first_id {
+        // If the last term issued none, its range grows.
+        let adjoining = keys::skipped_ids(counters.next_block);
+        let skipped = Namespace(state).get(&adjoining)?;
+        let skipped = skipped.unwrap_or(SkippedIds { first: counters.next_block });
+        state.delete(adjoining);
+        state.put(keys::skipped_ids(first_id), skipped.encode_to_vec());
+        counters.next_block = first_id;
+    }
+    counters.next_stamp = counters.next_stamp.max(first_id.cast_unsigned());
+    state.put(keys::superblock(), counters.encode_to_vec());
+    Ok(())
+}
+
+/// Leaps past whatever a lost history issued. Its replicas become garbage at `spare_until_ms`.
+pub fn accept_loss(state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
+    let mut counters = Namespace(state).superblock()?;
+    if counters.first_lost_block == 0 {
+        counters.first_lost_block = counters.next_block;
+    }
+    for skipped in Namespace(state).skipped_after(0, usize::MAX)? {
+        counters.first_lost_block = counters.first_lost_block.min(skipped.start);
+        state.delete(keys::skipped_ids(skipped.end));
+    }
+    counters.next_inode += LEAP;
+    counters.next_stamp += LEAP;
+    counters.next_block += LEAP as i64;
+    (counters.end_of_lost_blocks, counters.spare_until_ms) = (counters.next_block, spare_until_ms);
+    state.put(keys::superblock(), counters.encode_to_vec());
+    Ok(())
+}
+
+impl Namespace<'_> {
+    /// Whether this namespace has given the id to a block, or has given up on whoever did.
+    pub fn has_issued(self, id: i64) -> Result<bool> {
+        let is_reached = (1..self.superblock()?.next_block).contains(&id);
+        Ok(is_reached && self.skipped_after(id, 1)?.iter().all(|skipped| !skipped.contains(&id)))
+    }
+
+    /// The block ids below `end` that it has not issued.
+    pub fn unissued_below(self, end: i64) -> Result<Vec<Range<i64>>> {
+        let mut ranges = self.skipped_after(0, usize::MAX)?;
+        ranges.push(self.superblock()?.next_block..end);
+        Ok(ranges)
+    }
+
+    fn skipped_after(self, id: i64, limit: usize) -> Result<Vec<Range<i64>>> {
+        let page = self.page::<SkippedIds>(keys::skipped_ids_after(id), limit)?.into_iter();
+        page.map(|(key, it)| Ok(it.first..keys::number(&key)?.cast_signed())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_consensus::MemoryState;
+
+    use super::*;
+
+    fn issue(state: &mut MemoryState) -> i64 {
+        let mut counters = Namespace(state).superblock().unwrap();
+        counters.next_block += 1;
+        state.put(keys::superblock(), counters.encode_to_vec());
+        counters.next_block - 1
+    }
+
+    #[test]
+    fn a_copy_neither_reuses_nor_claims_the_ids_that_were_issued_after_it() {
+        let mut state = MemoryState::default();
+        open_term(&mut state, 1000).unwrap();
+        let (shared, mut copy) = (issue(&mut state), state.clone());
+        let in_same_term = issue(&mut state);
+        open_term(&mut state, 2000).unwrap();
+        let lost = [in_same_term, issue(&mut state)];
+
+        let knows = |state: &MemoryState, id| Namespace(state).has_issued(id).unwrap();
+        for now_ms in [500, 3000, 4000] {
+            open_term(&mut copy, now_ms).unwrap();
+            assert!(knows(&copy, shared) && !lost.iter().any(|&id| knows(&copy, id)));
+        }
+        let fresh = issue(&mut copy);
+        assert!(fresh > lost[1] && knows(&copy, fresh));
+        let unissued = Namespace(&copy).unissued_below(i64::MAX).unwrap();
+        assert_eq!(unissued, [1..shared, in_same_term..fresh, fresh + 1..i64::MAX]);
+
+        accept_loss(&mut copy, 0).unwrap();
+        assert!(lost.iter().all(|&id| knows(&copy, id)));
+    }
+}
