@@ -1,7 +1,9 @@
 # Runs cargo with a RocksDB that is compiled once per machine.
 CARGO := scripts/cargo.sh
+# The commit that `make upgrade` starts from.
+LAST_RELEASE := 099b1d5
 
-.PHONY: run test lint build bench example engines faults faults-quick fuzz interop interop-quick
+.PHONY: run test lint build bench example engines faults faults-quick upgrade fuzz interop interop-quick
 
 # Starts a node and gives a tour of it. EXIT=1 stops the node afterwards.
 run: build
@@ -41,6 +43,12 @@ faults-quick:
 	@$(CARGO) build --workspace --all-targets --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" mixed --rounds 1 --faults 5
 	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" power --rounds 1 --faults 3
+
+# A rolling upgrade from the last release, under load from its SDK and from the Java clients.
+upgrade:
+	@$(CARGO) build --workspace --all-targets --locked
+	release=$$(scripts/build-release.sh $(LAST_RELEASE)) && \
+		"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" upgrade "$$release"
 
 # ARGS are the seconds for each target, and then any targets.
 fuzz:

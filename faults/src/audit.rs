@@ -30,6 +30,8 @@ pub async fn everything(lab: &mut Lab, load: Load) -> Result<()> {
     is_whole(lab).await?;
     let seats = lab.until("the seats are listed", async |lab| seats(lab).await).await?;
     ensure!(seats.len() == 2 * NODES, "the seats are {seats:?}");
+    let unissued = lab.observer.status().await?.unissued_blocks;
+    ensure!(unissued == 0, "{unissued} blocks were never issued");
     nothing_leaked(lab).await
 }
 
@@ -49,6 +51,10 @@ pub async fn serves(lab: &mut Lab) -> Result<()> {
 /// The cluster can bear the loss of a disk again.
 pub async fn is_whole(lab: &mut Lab) -> Result<()> {
     serves(lab).await?;
+    lab.until("every member votes", async |lab| members_vote(lab).await).await?;
+    // This also finds damage that no call has met yet, before the next fault adds to it.
+    lab.until("the members' states agree", async |lab| command(lab, "admin quorum check").await)
+        .await?;
     lab.until("every member votes", async |lab| members_vote(lab).await).await?;
     lab.until("every block has all its replicas", async |lab| {
         let report = command(lab, "fs fsck --verify /").await?;

@@ -14,6 +14,7 @@ mod record;
 mod rounds;
 mod schedule;
 mod soak;
+mod upgrade;
 mod writers;
 
 use std::num::NonZeroUsize;
@@ -43,6 +44,11 @@ enum Command {
     Soak {
         #[arg(long, default_value_t = 30)]
         minutes: u32,
+    },
+    /// A rolling upgrade under load, in which one node goes back for a while
+    Upgrade {
+        /// What `scripts/build-release.sh` printed
+        release: std::path::PathBuf,
     },
     /// One round, in namespaces that are its own
     #[command(subcommand, hide = true)]
@@ -95,6 +101,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Crowd => crowd::run().await,
         Command::Writers { nodes, files } => writers::run(nodes, files).await,
         Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
+        Command::Upgrade { release } => upgrade::run(&release).await,
         Command::Round(kind) => {
             match kind {
                 Kind::Mixed(round) => schedule::run(&round).await?,

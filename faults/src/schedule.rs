@@ -63,6 +63,12 @@ enum Fault {
     FlipsInReplicas,
     /// The node restarts on what is left, if it will. Afterwards its disk is replaced.
     FlipsAnywhere,
+    /// The node restarts on the image of its disk that was taken as the episode began.
+    EarlierImage,
+    /// The node restarts with some of its quorum members' files cut short, and must mend them itself.
+    CutMetadata,
+    /// The same with flipped bits.
+    FlipsInMetadata,
 }
 
 const PASSING: &[Fault] = &[
@@ -89,7 +95,8 @@ const PASSING: &[Fault] = &[
     NoDescriptors,
 ];
 /// These destroy a copy, so they come one at a time, and the cluster may mend in between.
-const DESTRUCTIVE: &[Fault] = &[IoErrors, Wipe, FlipsInReplicas, FlipsAnywhere];
+const DESTRUCTIVE: &[Fault] =
+    &[IoErrors, Wipe, FlipsInReplicas, FlipsAnywhere, EarlierImage, CutMetadata, FlipsInMetadata];
 
 struct Episode {
     faults: Vec<(Fault, usize)>,
@@ -222,6 +229,17 @@ impl Fault {
             FlipsInReplicas => {
                 note!("{:?}", lab.disks[node].flip_bits(20, |path| audit::block_of(path).is_some()))
             }
+            EarlierImage => lab.disks[node].take_image(),
+            CutMetadata | FlipsInMetadata => {
+                lab.kill(node)?;
+                let disk = &lab.disks[node];
+                let harmed = match self {
+                    CutMetadata => disk.cut_files(3, is_metadata),
+                    _ => disk.flip_bits(3, is_metadata),
+                };
+                note!("{harmed:?}");
+                lab.node(node).start();
+            }
             FlipsAnywhere => {
                 lab.kill(node)?;
                 note!("{:?}", lab.disks[node].flip_bits(2, is_read_at_a_start));
@@ -241,11 +259,12 @@ impl Fault {
             ClockLeapOfMany => lab.clocks.iter().for_each(|clock| clock.set(0)),
             // A node may stop at a disk error, or give the disk up until its next start.
             Kill | PowerCut | FullDisk | NoInodes | NoDescriptors | IoErrors | Wipe
-            | FlipsAnywhere => {
+            | FlipsAnywhere | EarlierImage => {
                 lab.kill(node)?;
                 match self {
                     PowerCut => lab.disks[node].lose_power(),
                     IoErrors if lab.random.random() => lab.disks[node].lose_power(),
+                    EarlierImage => lab.disks[node].restore_image(),
                     Wipe | FlipsAnywhere => lab.disks[node].wipe(),
                     _ => {}
                 }
@@ -258,6 +277,11 @@ impl Fault {
 }
 
 fn is_read_at_a_start(path: &Path) -> bool {
-    let unread = [".left-", "/OPTIONS-", "/LOCK", "/LOG", ".fence", "/spare-inodes/"];
+    let unread = [".left-", ".damaged/", "/OPTIONS-", "/LOCK", "/LOG", ".fence", "/spare-inodes/"];
     audit::block_of(path).is_none() && !unread.iter().any(|it| path.to_string_lossy().contains(it))
+}
+
+fn is_metadata(path: &Path) -> bool {
+    is_read_at_a_start(path)
+        && ["data/namenode", "data/master"].iter().any(|it| path.starts_with(it))
 }

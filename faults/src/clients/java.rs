@@ -32,15 +32,24 @@ impl Java {
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
 
-    /// Starts it beside `node`, and waits until it is connected.
-    pub async fn start(cluster: &Cluster, class_path: &str, node: usize) -> Result<Arc<Self>> {
+    /// Gives `java` the cluster's site files, and all its arguments up to the name of a class.
+    pub async fn prepare<'a>(
+        java: &'a mut Command,
+        cluster: &Cluster,
+        class_path: &str,
+    ) -> &'a mut Command {
         for kind in ["hadoop", "hbase"] {
             cluster.cli(["config", kind, "--out", "."]).await.bytes();
         }
+        java.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]);
+        java.arg(format!(".:{ROOT}/faults/java:{class_path}")).current_dir(cluster.scratch())
+    }
+
+    /// Starts it beside `node`, and waits until it is connected.
+    pub async fn start(cluster: &Cluster, class_path: &str, node: usize) -> Result<Arc<Self>> {
         let mut command = basalt_tests::in_network(&network::namespace(node), "java");
-        command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"]);
-        command.arg(format!(".:{ROOT}/faults/java:{class_path}")).args(["Driver", TABLE]);
-        command.current_dir(cluster.scratch()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        Self::prepare(&mut command, cluster, class_path).await.args(["Driver", TABLE]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(File::create(cluster.scratch().join("java.log"))?);
         let mut child = basalt_tests::spawn(command);
         let answers = BufReader::new(child.stdout.take().expect("it is piped"));

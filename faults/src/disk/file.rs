@@ -59,6 +59,14 @@ impl File {
         }
     }
 
+    /// Cuts it within what is not padding, as often as not at the end of a sector.
+    pub fn cut(&mut self, random: &mut StdRng) {
+        let used = self.bytes.iter().rposition(|&byte| byte != 0).unwrap_or(0);
+        let length = random.random_range(0..=used);
+        self.resize(if random.random() { length } else { length / SECTOR * SECTOR });
+        self.sync();
+    }
+
     pub fn lose_power(&mut self, loss: Loss, random: &mut StdRng) {
         let (old, new) = (self.synced_length, self.bytes.len());
         let length = match loss.spares(random) {

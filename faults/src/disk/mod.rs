@@ -17,7 +17,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 pub use self::supply::{Cut, Supply};
-use self::tree::Tree;
+use self::tree::{Image, ROOT, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
@@ -49,6 +49,7 @@ struct State {
     tree: Tree,
     condition: Condition,
     random: StdRng,
+    image: Option<Image>,
 }
 
 pub struct Disk {
@@ -58,7 +59,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn mount(at: &Path, number: usize, supply: Arc<Supply>, random: StdRng) -> Result<Self> {
-        let state = State { tree: Tree::new(), condition: Condition::Sound, random };
+        let state = State { tree: Tree::new(), condition: Condition::Sound, random, image: None };
         let state = Arc::new(Mutex::new(state));
         std::fs::create_dir(at)?;
         let files = mount::Files { state: state.clone(), number, supply };
@@ -76,15 +77,29 @@ impl Disk {
 
     /// Flips a bit in each of `count` of the files that may be chosen, and names them.
     pub fn flip_bits(&self, count: usize, may_choose: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.harm(count, may_choose, file::File::flip_a_bit)
+    }
+
+    /// The same, but it cuts them short.
+    pub fn cut_files(&self, count: usize, may_choose: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        self.harm(count, may_choose, file::File::cut)
+    }
+
+    fn harm(
+        &self,
+        count: usize,
+        may_choose: impl Fn(&Path) -> bool,
+        harm: fn(&mut file::File, &mut StdRng),
+    ) -> Vec<PathBuf> {
         let State { tree, random, .. } = &mut *self.state.lock();
         let mut files = tree.files();
         files.retain(|(path, _)| may_choose(path));
         let chosen: Vec<_> = files.sample(random, count).collect();
-        let flip = |(path, inode): &(PathBuf, u64)| {
-            tree.file(*inode).expect("it is a file").flip_a_bit(random);
+        let strike = |(path, inode): &(PathBuf, u64)| {
+            harm(tree.file(*inode).expect("it is a file"), random);
             path.clone()
         };
-        chosen.into_iter().map(flip).collect()
+        chosen.into_iter().map(strike).collect()
     }
 
     /// For a disk whose node is dead.
@@ -92,6 +107,18 @@ impl Disk {
         let State { tree, random, .. } = &mut *self.state.lock();
         let losses = [Loss::All, Loss::All, Loss::Torn, Loss::Torn, Loss::Nothing];
         tree.lose_power(*losses.choose(random).expect("there are some"), random);
+    }
+
+    /// Of one instant, as a snapshot of a running machine's disk is.
+    pub fn take_image(&self) {
+        let State { tree, image, .. } = &mut *self.state.lock();
+        *image = Some(tree.image(ROOT));
+    }
+
+    /// For a disk whose node is dead.
+    pub fn restore_image(&self) {
+        let State { tree, image, .. } = &mut *self.state.lock();
+        tree.restore(image.take().expect("an image was taken"));
     }
 
     /// For a disk whose node is dead.

@@ -32,6 +32,11 @@ impl Inode {
     }
 }
 
+pub enum Image {
+    File(Vec<u8>),
+    Directory(BTreeMap<OsString, Image>),
+}
+
 pub struct Tree {
     inodes: BTreeMap<u64, Inode>,
     last_inode: u64,
@@ -49,6 +54,41 @@ impl Tree {
     /// Numbers are not used again, since the kernel remembers them.
     pub fn wipe(&mut self) {
         *self = Self { last_inode: self.last_inode, ..Self::new() };
+    }
+
+    /// What a snapshot of the disk would hold, were everything synced. Hard links become copies.
+    pub fn image(&self, inode: u64) -> Image {
+        match &self.inodes[&inode] {
+            Inode::File(file) => Image::File(file.bytes().to_vec()),
+            Inode::Directory { entries, .. } => Image::Directory(
+                entries.iter().map(|(it, &of)| (it.clone(), self.image(of))).collect(),
+            ),
+        }
+    }
+
+    /// Replaces everything with an image of the root.
+    pub fn restore(&mut self, image: Image) {
+        self.wipe();
+        self.fill(ROOT, image);
+    }
+
+    fn fill(&mut self, inode: u64, image: Image) {
+        match image {
+            Image::File(bytes) => {
+                let mut file = File::default();
+                file.write(0, &bytes);
+                file.sync();
+                self.inodes.insert(inode, Inode::File(file));
+            }
+            Image::Directory(entries) => {
+                for (name, image) in entries {
+                    let child =
+                        self.make((inode, &name), Inode::directory()).expect("the name is new");
+                    self.fill(child, image);
+                }
+                self.sync_directory(inode);
+            }
+        }
     }
 
     pub fn inode(&self, inode: u64) -> Result<&Inode, Errno> {

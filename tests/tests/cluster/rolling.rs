@@ -1,4 +1,4 @@
-//! Restarting and upgrading a cluster one node at a time, as the manual says to.
+//! Restarting a cluster one node at a time, as the manual says to.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -12,23 +12,7 @@ use crate::attributes::pattern;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_with_new_certificates_fails_no_call() {
-    roll(Cluster::plan(3, &[]).secured(), |cluster, place| {
-        cluster.authority().run(&format!("--renew --nodes {}", cluster.nodes[place].host));
-    })
-    .await;
-}
-
-/// `BASALT_OLD_BIN` names the program of an earlier release. Without it, this one replaces itself.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_rolling_upgrade_fails_no_call() {
-    let mut cluster = Cluster::plan(3, &[]);
-    if let Some(old) = std::env::var_os("BASALT_OLD_BIN") {
-        cluster.nodes.iter_mut().for_each(|node| node.binary = old.clone().into());
-    }
-    roll(cluster, |cluster, place| cluster.nodes[place].binary = basalt_tests::binary()).await;
-}
-
-async fn roll(mut cluster: Cluster, change: impl Fn(&mut Cluster, usize)) {
+    let mut cluster = Cluster::plan(3, &[]).secured();
     cluster.start_all().await;
     let (client, stop) = (cluster.client().await, CancellationToken::new());
     let options = TableOptions::new().split_at(["1", "2", "3", "4", "5"]);
@@ -81,7 +65,7 @@ async fn roll(mut cluster: Cluster, change: impl Fn(&mut Cluster, usize)) {
             all_go_on().await;
             cluster.nodes[place].terminate().await;
             all_go_on().await;
-            change(&mut cluster, place);
+            cluster.authority().run(&format!("--renew --nodes {}", cluster.nodes[place].host));
             cluster.nodes[place].start();
             cluster.ok("status --healthy --wait 80").await;
         }
