@@ -12,7 +12,7 @@ use crate::replica::Reader;
 
 pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> {
     let digest = peer.message().and_then(|request: DigestBlock| {
-        claim.begin_read(&mut Caller::default())?;
+        claim.begin_digest()?;
         let id = request.access.block.id;
         digest(server, request).inspect_err(|cause| server.store.suspect(id, cause))
     });

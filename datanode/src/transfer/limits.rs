@@ -71,6 +71,7 @@ pub struct Claim<'a> {
     certified: Option<Arc<str>>,
     /// The peer is a node, or the cluster is open.
     is_believed: bool,
+    is_certified_node: bool,
     has_begun: bool,
     /// Absent for the cluster's own transfers.
     holder: Option<Holder>,
@@ -99,6 +100,7 @@ impl<'a> Claim<'a> {
             parking,
             certified,
             is_believed,
+            is_certified_node: is_believed && gate.is_secure(),
             has_begun,
             holder,
             thread,
@@ -110,7 +112,19 @@ impl<'a> Claim<'a> {
     /// A connection that reads again and again keeps what its first read was given.
     pub fn begin_read(&mut self, caller: &mut Caller) -> Result<()> {
         self.occupant.note_use();
-        if self.has_begun { Ok(()) } else { self.begin(caller) }
+        if self.has_begun {
+            return Ok(());
+        }
+        // Older nodes do not say who they are. Their certificates show it, and they repair
+        // under no name.
+        if caller.user.is_none() && (self.is_certified_node || caller.name.is_empty()) {
+            caller.name = SYSTEM_PRINCIPAL.into();
+        }
+        self.begin(caller)
+    }
+
+    pub fn begin_digest(&mut self) -> Result<()> {
+        self.begin(&mut Caller::default())
     }
 
     /// Admits a copy of a replica, either way.

@@ -140,4 +140,9 @@ async fn transfers_past_the_limit_are_refused_unless_they_are_the_clusters_own()
         .await
         .check()
         .unwrap();
+    // An older node's repair.
+    let mut repair = ReadBlock { caller: write(1).caller, ..ReadBlock::default() };
+    repair.caller.name.clear();
+    let read: Response = Wire::open(&cluster, 1, &op(Op::Read, &repair)).await.message().await;
+    read.check().unwrap();
 }
