@@ -66,5 +66,5 @@ pub mod internal {
     pub use crate::client::{node_client, system_client};
     pub use crate::files::{Kept, XattrEncoding};
     pub use crate::overview::{Activity, Calls, NodeView, Overview, Verdict};
-    pub use crate::table::Wire;
+    pub use crate::table::{MAX_SCANNED_ROW_BYTES, Pages, Wire};
 }

@@ -3,12 +3,14 @@
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
+use basalt_proto::budget::{Recipient, Reservation};
 use bytes::{Buf, Bytes};
+use futures::stream::BoxStream;
 use prost::Message;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 /// The most waiting replies that are written together.
@@ -22,10 +24,12 @@ pub struct Reply {
     pub bytes: Vec<u8>,
     /// Follows `bytes`, and may be too large to copy there.
     pub tail: Vec<u8>,
+    /// Follows `tail`, and is encoded as it is written.
+    pub rest: Option<BoxStream<'static, basalt_proto::Result<Bytes>>>,
     pub is_last: bool,
-    /// Its share of a budget, given back once it is written.
+    /// Released once it is written.
     #[expect(dead_code, reason = "only held")]
-    pub room: Option<OwnedSemaphorePermit>,
+    pub reservation: Reservation,
 }
 
 /// Lets `read` start calls, and writes their replies in the order that they come. A call takes its
@@ -34,15 +38,21 @@ pub async fn multiplex(
     mut socket: TcpStream,
     calls: usize,
     stall: Duration,
-    read: impl AsyncFnOnce(ReadHalf<'_>, mpsc::Sender<Reply>) -> io::Result<()>,
+    read: impl AsyncFnOnce(ReadHalf<'_>, mpsc::Sender<Reply>, Recipient) -> io::Result<()>,
 ) -> io::Result<()> {
     let (input, output) = socket.split();
-    let (replies, queue) = mpsc::channel(calls);
+    let ((replies, queue), recipient) = (mpsc::channel(calls), Recipient::default());
     {
-        let mut writing = std::pin::pin!(write_replies(output, queue, stall));
+        let mut writing = std::pin::pin!(async {
+            tokio::select! {
+                biased;
+                written = write_replies(output, queue, stall, &recipient) => written,
+                cause = recipient.fell_behind() => Err(cause.into()),
+            }
+        });
         tokio::select! {
             written = &mut writing => written?,
-            read = read(input, replies) => {
+            read = read(input, replies, recipient.clone()) => {
                 read?;
                 writing.await?;
             }
@@ -56,12 +66,21 @@ async fn write_replies(
     mut output: WriteHalf<'_>,
     mut queue: mpsc::Receiver<Reply>,
     stall: Duration,
+    recipient: &Recipient,
 ) -> io::Result<()> {
     let mut batch = Vec::new();
-    while queue.recv_many(&mut batch, BATCH_REPLIES).await > 0 {
+    while recipient.excused(queue.recv_many(&mut batch, BATCH_REPLIES)).await > 0 {
         let last = batch.iter().position(|reply| reply.is_last);
         batch.truncate(last.map_or(BATCH_REPLIES, |last| last + 1));
-        timeout(stall, write_together(&mut output, &batch)).await??;
+        for run in batch.split_inclusive_mut(|reply| reply.rest.is_some()) {
+            let parts = run.iter().flat_map(|reply| [&reply.bytes, &reply.tail]);
+            let parts = parts.map(|part| IoSlice::new(part)).collect();
+            timeout(stall, write_together(&mut output, parts, recipient)).await??;
+            if let Some(rest) = run.last_mut().and_then(|reply| reply.rest.take()) {
+                recipient.write(&mut output, rest).await?;
+            }
+            run.fill_with(Reply::default);
+        }
         if last.is_some() {
             break;
         }
@@ -70,11 +89,15 @@ async fn write_replies(
     Ok(())
 }
 
-async fn write_together(output: &mut WriteHalf<'_>, replies: &[Reply]) -> io::Result<()> {
-    let parts = replies.iter().flat_map(|reply| [&reply.bytes, &reply.tail]);
-    let mut unsent = &mut parts.map(|part| IoSlice::new(part)).collect::<Vec<_>>()[..];
+async fn write_together(
+    output: &mut WriteHalf<'_>,
+    mut parts: Vec<IoSlice<'_>>,
+    recipient: &Recipient,
+) -> io::Result<()> {
+    let mut unsent = &mut parts[..];
     while !unsent.is_empty() {
         let sent = output.write_vectored(unsent).await?;
+        recipient.took(sent);
         IoSlice::advance_slices(&mut unsent, sent);
     }
     Ok(())

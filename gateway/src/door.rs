@@ -9,6 +9,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use basalt_client::Client;
+use basalt_proto::budget::{Owner, Reservation};
 use basalt_proto::net::{Holder, Occupant};
 use basalt_proto::security::{ANONYMOUS, Gate, Visitor, audit_refusal};
 use basalt_proto::{Error, Result, bail};
@@ -110,6 +111,10 @@ impl Guest {
             ANONYMOUS => Holder::new(&self.address.to_string(), ()),
             user => Holder::new(user, self.address),
         }
+    }
+
+    pub fn reserve(&self) -> Reservation {
+        Reservation::alone(Owner::of(self.name(), self.address))
     }
 
     pub fn client(&self, node: &Client) -> Result<Client> {

@@ -5,6 +5,7 @@ mod console;
 mod door;
 mod hbase;
 mod listener;
+mod replies;
 mod site;
 mod webhdfs;
 

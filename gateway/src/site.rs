@@ -2,21 +2,27 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::Client;
 use basalt_proto::net::Places;
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 
-use crate::{Door, console, listener, webhdfs};
+use crate::door::Guest;
+use crate::{Door, console, listener, replies, webhdfs};
 
 /// Of pages and scrapes, each of which asks other nodes.
 const VIEWS_AT_ONCE: usize = 64;
+/// A page keeps its place while it waits for memory.
+const VIEW_PATIENCE: Duration = Duration::from_secs(60);
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// What a node tells of itself.
@@ -83,7 +89,18 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
     let Some(_place) = port.views.take(guest.holder(guest.name())) else {
         return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
     };
-    match site {
+    let built =
+        timeout(VIEW_PATIENCE, replies::build(guest.reserve(), || view(&port, &guest, &head)));
+    match built.await {
+        Ok(Ok(response)) => response,
+        Ok(Err(busy)) => plain(StatusCode::SERVICE_UNAVAILABLE, &busy.to_string()),
+        Err(_) => plain(StatusCode::SERVICE_UNAVAILABLE, "the page could not be made in time"),
+    }
+}
+
+async fn view(port: &Port, guest: &Guest, head: &Parts) -> Response {
+    let path = head.uri.path();
+    match port.site.get() {
         _ if path == "/metrics" => {
             ([(CONTENT_TYPE, METRICS)], port.vitals.metrics().await).into_response()
         }
@@ -94,9 +111,7 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
         Some(_) if !head.method.is_safe() => {
             plain(StatusCode::METHOD_NOT_ALLOWED, "the console changes nothing")
         }
-        Some(site) => {
-            console::answer(&site.client, &guest, &head.uri, site.webhdfs.is_some()).await
-        }
+        Some(site) => console::answer(&site.client, guest, &head.uri, site.webhdfs.is_some()).await,
     }
 }
 

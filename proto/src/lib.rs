@@ -3,6 +3,7 @@
 //! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
 
 pub mod activity;
+pub mod budget;
 mod cluster;
 mod error;
 pub mod filter;

@@ -1,5 +1,7 @@
 //! The cells of a [`PackedRow`].
 
+use std::cmp::Reverse;
+
 use bytes::Bytes;
 
 use crate::table::{Cell, PackedRow, Row};
@@ -20,6 +22,11 @@ impl<'a> CellRef<'a> {
     #[inline]
     pub fn content_bytes(&self) -> usize {
         self.family.len() + self.qualifier.len() + self.value.len()
+    }
+
+    /// A row's cells ascend by this.
+    pub fn order(self) -> (&'a [u8], &'a [u8], Reverse<i64>) {
+        (self.family, self.qualifier, Reverse(self.timestamp))
     }
 
     #[inline]
@@ -60,6 +67,11 @@ impl Packer {
             self.cells.extend_from_slice(part);
         }
         self.count += 1;
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.cells.len()
     }
 
     pub fn into_row(self, key: Bytes) -> PackedRow {

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use basalt_proto::Result;
+use basalt_proto::budget::meter::{self, Terms};
+use basalt_proto::budget::{MEDIUM_BYTES, SMALL_BYTES};
 use basalt_proto::regionserver::{Page, Scan};
 use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_store::{Piece, Scanner};
@@ -20,6 +22,8 @@ use crate::region::Region;
 const MAX_SCANNERS: usize = 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const PAGE_BYTES: usize = 1 << 20;
+/// For a page that may end with the largest cell, and the blocks that it is read from.
+const LARGE_PAGE_BYTES: usize = 32 << 20;
 /// A page ends after this long even if it is empty, so that a filter cannot make a call time out.
 const PAGE_TIME: Duration = Duration::from_millis(250);
 /// Other calls get a turn after this many stored cells.
@@ -34,6 +38,8 @@ struct Parked {
     scanner: Scanner,
     epoch: u64,
     since: Instant,
+    /// Of its last page.
+    page_bytes: usize,
 }
 
 impl Scanners {
@@ -41,10 +47,23 @@ impl Scanners {
         Self { parked: Mutex::default(), limit_bytes: limit_bytes as usize }
     }
 
+    /// A page that is stopped loses its scanner, so it first waits for what it is likely to need.
+    pub fn terms(&self, id: u64) -> Terms {
+        let (expected, is_firm) = match self.parked.lock().get(&id) {
+            // A row that kept beginning afresh would never end.
+            Some(it) if it.scanner.is_in_row() || it.page_bytes > MEDIUM_BYTES => {
+                (LARGE_PAGE_BYTES, true)
+            }
+            Some(it) if it.page_bytes > SMALL_BYTES => (MEDIUM_BYTES.min(2 * it.page_bytes), false),
+            _ => (0, false),
+        };
+        Terms { expected, is_firm, limit: None }
+    }
+
     pub async fn next_page(
         &self,
         region: &Region,
-        request: Scan,
+        request: &Scan,
         timeout: Duration,
     ) -> Result<Page> {
         let _turn = region.read_turn().await?;
@@ -54,7 +73,7 @@ impl Scanners {
         let mut page = Page { continues: parked.is_some(), ..Page::default() };
         let mut scanner = match parked {
             Some(parked) => parked.scanner,
-            None => region.scan(&request).await?,
+            None => region.scan(request).await?,
         };
 
         let (mut bytes, mut rows, mut steps) = (0, 0, 0);
@@ -64,6 +83,7 @@ impl Scanners {
             rows += u32::from(piece.is_match && piece.is_last);
             steps += piece.steps.max(1);
             bytes += add(&mut page, piece, request.keys_only);
+            meter::count_reply(bytes)?;
             if request.limit != 0 && rows == request.limit {
                 return Ok(page);
             }
@@ -81,7 +101,8 @@ impl Scanners {
             .map(|KeyRange { start, end }| if request.reversed { end } else { start });
         page.filter_state = scanner.filter_state();
         if is_full && page.resume.is_some() {
-            page.scanner = self.park(Parked { scanner, epoch, since: Instant::now() });
+            page.scanner =
+                self.park(Parked { scanner, epoch, since: Instant::now(), page_bytes: bytes });
         }
         Ok(page)
     }
@@ -101,10 +122,13 @@ impl Scanners {
         self.parked.lock().retain(|_, scanner| scanner.epoch != epoch);
     }
 
-    /// Keeps the latest that fit. A scanner that has only just been parked stays whatever it holds,
-    /// or one in the middle of a huge row might never get to its end.
+    /// Keeps the latest that fit, if need be without their large blocks. A scanner that has only just
+    /// been parked stays whatever it holds, or one in the middle of a huge row might never end.
     pub fn expire(&self) {
         let mut parked = self.parked.lock();
+        if parked.values().map(|it| it.scanner.held_bytes()).sum::<usize>() > self.limit_bytes {
+            parked.values_mut().for_each(|it| it.scanner.shed());
+        }
         let mut latest: Vec<_> =
             parked.iter().map(|(&id, it)| (it.since, id, it.scanner.held_bytes())).collect();
         latest.sort_unstable_by_key(|&(since, ..)| Reverse(since));

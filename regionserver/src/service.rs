@@ -3,12 +3,14 @@
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use basalt_proto::regionserver::{self, Op, Regions, Reply, Request};
+use basalt_proto::budget::meter::{self, Terms};
+use basalt_proto::regionserver::{self, Op, Regions, Reply, Request, TooLarge, Value};
 use basalt_proto::rights::{ADMIN, READ, WRITE};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::{Result, bail, error};
 use futures::TryFutureExt;
+use prost::Message;
 
 use crate::RegionServer;
 
@@ -38,9 +40,17 @@ impl RegionServer {
             let schema = server.tenure(request.region)?.region()?.schema.clone();
             self.warden.require(&header.principal, rights, &schema).await?;
         }
+        let limit = Some(request.room as usize).filter(|&room| room > 0);
+        let terms = Terms { limit, ..Terms::default() };
         match op {
-            Op::Get(get) => return served()?.get(get).await.map(Reply::of),
-            Op::GetMany(gets) => return served()?.get_many(gets).await.map(Reply::of),
+            Op::Get(get) => {
+                let region = served()?;
+                return metered(terms, || region.get(&get)).await;
+            }
+            Op::GetMany(gets) => {
+                let region = served()?;
+                return metered(terms, || region.get_many(&gets)).await;
+            }
             Op::Mutate(mutate) => {
                 let region = served()?;
                 let _room = server.host.requests.admit(&mutate)?;
@@ -49,11 +59,9 @@ impl RegionServer {
             }
             Op::Scan(scan) => {
                 let region = served()?;
-                return server
-                    .scanners
-                    .next_page(&region, scan, header.timeout())
-                    .await
-                    .map(Reply::of);
+                let terms = Terms { limit, ..server.scanners.terms(scan.scanner) };
+                let read = || server.scanners.next_page(&region, &scan, header.timeout());
+                return metered(terms, read).await;
             }
             Op::ListRegions(_) => return Ok(Reply::of(Regions { regions: self.regions() })),
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
@@ -70,6 +78,15 @@ impl RegionServer {
         }
         Ok(Reply::of(Empty {}))
     }
+}
+
+/// Runs a read within the node's budget for replies.
+async fn metered<T: Into<Value>, F: Future<Output = Result<T>>>(
+    terms: Terms,
+    read: impl Fn() -> F,
+) -> Result<Reply> {
+    let reply = meter::run(terms, || read().map_ok(Reply::of), Reply::encoded_len).await?;
+    Ok(reply.unwrap_or_else(|| Reply::of(TooLarge {})))
 }
 
 fn rights_for(op: &Op) -> Option<u32> {

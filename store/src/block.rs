@@ -240,6 +240,13 @@ impl BlockCursor {
         self.block.restart_offsets().get(index).map(|&offset| u32::from_le_bytes(offset) as usize)
     }
 
+    /// Lets go of the block. Only the key may be read until another is loaded.
+    pub fn keep_only_key(&mut self) {
+        let qualifier = Bytes::copy_from_slice(self.key().qualifier);
+        (self.cell.qualifier, self.cell.value) = (0..qualifier.len(), 0..0);
+        self.block = Block { bytes: qualifier, cells_end: 0 };
+    }
+
     pub fn block_size(&self) -> usize {
         self.block.size()
     }

@@ -101,6 +101,7 @@ pub(crate) enum InRow<'a> {
     Start,
     BeforeColumn(&'a [u8]),
     AfterColumn(&'a [u8]),
+    Before(Key<'a>),
     After(Key<'a>),
     End,
 }
@@ -130,6 +131,7 @@ impl InRow<'_> {
             Self::Start => false,
             Self::BeforeColumn(column) => key.kind.spans_family() || key.qualifier < column,
             Self::AfterColumn(column) => key.kind.spans_family() || key.qualifier <= column,
+            Self::Before(cell) => key.cmp_in_row(&cell).is_lt(),
             Self::After(cell) => key.cmp_in_row(&cell).is_le(),
             Self::End => true,
         }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use basalt_proto::budget::meter::{self, LARGE_BLOCK_BYTES};
 use basalt_proto::table::KeyRange;
 use basalt_proto::{Error, Result, error};
 
 use crate::block::{BlockCursor, Flaw};
-use crate::cell::Place;
+use crate::cell::{InRow, Place};
 use crate::file::{Caching, FileFeed};
 use crate::memstore::{MemoryFeed, Memstore, Thinning};
 use crate::share::Share;
@@ -28,6 +29,7 @@ pub(crate) struct Cursor {
     range: KeyRange,
     cells: BlockCursor,
     state: State,
+    is_shed: bool,
 }
 
 impl Cursor {
@@ -46,7 +48,13 @@ impl Cursor {
     }
 
     fn new(feed: Feed, range: KeyRange) -> Self {
-        Self { feed, range, cells: BlockCursor::default(), state: State::BetweenBlocks }
+        Self {
+            feed,
+            range,
+            cells: BlockCursor::default(),
+            state: State::BetweenBlocks,
+            is_shed: false,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -64,6 +72,33 @@ impl Cursor {
             Feed::Memory(_) => 0,
         };
         self.cells.block_size() + ahead
+    }
+
+    /// Lets go of a large block. It must be [restored](Self::restore) before it is used again.
+    pub fn shed(&mut self) {
+        match self.state {
+            _ if self.cells.block_size() <= LARGE_BLOCK_BYTES => {}
+            State::AtCell => {
+                self.cells.keep_only_key();
+                match &mut self.feed {
+                    Feed::File(feed) => feed.rewind(),
+                    Feed::Memory(feed) => feed.rewind(),
+                }
+                self.is_shed = true;
+            }
+            State::Finished => self.cells = BlockCursor::default(),
+            State::BetweenBlocks => {}
+        }
+    }
+
+    /// Returns to the cell at which it was shed, if it was.
+    pub async fn restore(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_shed) {
+            return Ok(());
+        }
+        let shed = std::mem::take(&mut self.cells);
+        self.state = State::BetweenBlocks;
+        self.fetch(Some(&Place { row: shed.key().row, in_row: InRow::Before(shed.key()) })).await
     }
 
     /// Moves to the first cell.
@@ -110,6 +145,9 @@ impl Cursor {
                 self.state = State::Finished;
                 break;
             };
+            if let Feed::Memory(_) = self.feed {
+                meter::count_block(block.size())?;
+            }
             self.cells.load(block);
             let moved = match place {
                 Some(place) => self.cells.seek(place),

@@ -88,6 +88,10 @@ impl Merge {
         self.cursors.iter().map(Cursor::buffered_bytes).sum()
     }
 
+    pub fn cursors(&mut self) -> &mut [Cursor] {
+        &mut self.cursors
+    }
+
     /// Restores the order after the first cursor has moved.
     #[inline]
     fn place_first(&mut self) {

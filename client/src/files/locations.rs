@@ -4,10 +4,14 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
+use basalt_proto::budget::Reservation;
 use basalt_proto::namenode::{LocateBlocks, Suspect};
 use basalt_proto::{Result, bail, error};
 
 use super::FileSystem;
+
+/// About the memory that a gateway takes to describe a block, or one of its holders.
+const DESCRIPTION_BYTES: usize = 1 << 10;
 
 /// One block of a file, and the data nodes that hold it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +77,8 @@ impl FileSystem {
             if blocks.last().is_some_and(|last| last.end() != start) {
                 bail!(FileBusy, "{path} was truncated while its blocks were being listed");
             }
+            let holders: usize = page.blocks.iter().map(|block| 1 + block.nodes.len()).sum();
+            Reservation::current().grow(holders * DESCRIPTION_BYTES).await?;
             let is_empty = page.blocks.is_empty();
             for located in page.blocks {
                 blocks.push(BlockLocation::of(located)?);

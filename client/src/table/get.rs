@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use basalt_proto::budget::{MEDIUM_BYTES, Reservation};
 use basalt_proto::regionserver::{Get, GetMany};
 use basalt_proto::table::{check_batch_length, check_row_key};
 use basalt_proto::{Result, bail, table};
@@ -10,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
 use super::locate::{Route, Target};
+use super::reserved::{Answered, Room};
 use super::{Row, Select, Table, owned};
 use crate::calls::Retry;
 
@@ -42,7 +44,8 @@ impl Table {
         self.get_many_within(rows, select, usize::MAX).await
     }
 
-    /// Gives up as soon as it has read more than `max_bytes`.
+    /// Gives up as soon as it has read more than `max_bytes`. On a gateway, the rows stay counted
+    /// in the current reservation.
     #[doc(hidden)]
     pub async fn get_many_within(
         &self,
@@ -79,14 +82,16 @@ impl Table {
         room: &AtomicUsize,
     ) -> Result<Vec<table::PackedRow>> {
         let mut rows = Vec::with_capacity(keys.len());
+        let (reservation, mut is_large) = (Reservation::current(), false);
         while let Some((first, _)) = keys.get(rows.len()) {
             let request = |route: &Route| {
                 let left = keys[rows.len()..].iter().map(|(key, _)| key.clone());
                 let rows = left.take_while(|key| route.range.contains(key)).collect();
                 GetMany { rows, selection: Some(selection.clone()) }
             };
-            let (_, reply) =
-                self.call(Retry::new(&self.client), Target::Row(first), request).await?;
+            let rooms: &[_] = if is_large { &[Room::Most] } else { &[Room::Free, Room::Most] };
+            let Answered { reply, mut portion, .. } =
+                self.read_reserved(&reservation, rooms, Target::Row(first), request).await?;
             if reply.rows.is_empty() {
                 bail!(Internal, "a get of several rows was answered with none");
             }
@@ -94,6 +99,8 @@ impl Table {
             if room.fetch_sub(bytes, Ordering::Relaxed) < bytes {
                 bail!(InvalidArgument, "the rows are over the limit of size for one get");
             }
+            is_large = bytes / reply.rows.len() > MEDIUM_BYTES;
+            portion.keep();
             rows.extend(reply.rows);
         }
         Ok(rows)

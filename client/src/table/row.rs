@@ -28,6 +28,12 @@ impl Row {
     pub fn counter(&self, family: &str, qualifier: impl AsRef<[u8]>) -> Option<i64> {
         self.value(family, qualifier)?.try_into().ok().map(i64::from_be_bytes)
     }
+
+    /// Its cells as they came, with no memory taken for each.
+    #[doc(hidden)]
+    pub fn into_packed(self) -> table::PackedRow {
+        self.0
+    }
 }
 
 impl fmt::Debug for Row {

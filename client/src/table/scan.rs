@@ -1,11 +1,11 @@
 //! Reading ranges of rows.
 
-use std::cmp::Reverse;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use basalt_proto::budget::Reservation;
 use basalt_proto::packed::CellRef;
-use basalt_proto::regionserver::{self, CloseScanner, Page};
+use basalt_proto::regionserver::{self, Page};
 use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
@@ -13,11 +13,10 @@ use futures::{Stream, TryStreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
 
-use super::locate::Target;
-use super::{Filter, Row, Select, Table, owned};
-use crate::calls::Retry;
+use super::{Filter, Pages, Row, Select, Table, owned};
 
-const MAX_ROW_BYTES: usize = 1 << 30;
+/// The most of one row that a scan holds in order to return it whole.
+pub const MAX_SCANNED_ROW_BYTES: usize = 1 << 30;
 
 /// Which rows to read. Each bound narrows those set before it.
 #[derive(Clone, Debug)]
@@ -154,56 +153,35 @@ impl Table {
         rows.try_fold(0, |count, _| std::future::ready(Ok(count + 1))).await
     }
 
-    async fn fetch(&self, scan: Scan, pages: &mpsc::Sender<Result<Vec<PackedRow>>>) -> Result<()> {
+    async fn fetch(&self, scan: Scan, out: &mpsc::Sender<Result<Vec<PackedRow>>>) -> Result<()> {
         let Scan { range, select, limit: mut wanted, keys_only, reversed, in_pieces } = scan;
         let selection = Some(select.checked()?);
         if wanted == 0 {
             return self.schema().await.map(drop);
         }
-        let mut request = regionserver::Scan {
+        let request = regionserver::Scan {
             range: Some(range),
             selection,
             keys_only,
             reversed,
             ..Default::default()
         };
-        let (mut joiner, mut table) =
-            (Joiner { in_pieces: in_pieces && !keys_only, ..Joiner::default() }, None);
-        loop {
-            request.limit = wanted.try_into().unwrap_or(0);
-            let mut range = request.range.clone().unwrap_or_default();
-            let target =
-                if reversed { Target::Before(&range.end) } else { Target::Row(&range.start) };
-            let (route, mut page) =
-                self.call(Retry::new(&self.client), target, |_| request.clone()).await?;
-            if *table.get_or_insert(route.table) != route.table {
-                bail!(
-                    TableNotFound,
-                    "table {} was dropped or replaced during the scan",
-                    self.name()
-                );
-            }
+        let mut joiner = Joiner { in_pieces: in_pieces && !keys_only, ..Joiner::default() };
+        let (mut pages, uncounted) = (Pages::new(self.clone(), request), Reservation::default());
+        while let Some((mut page, _)) = pages.next(wanted, &uncounted).await? {
             let (rows, finished) = joiner.join(&mut page)?;
             wanted = wanted.saturating_sub(finished);
             if !rows.is_empty() {
-                let _ = pages.send(Ok(rows)).await;
+                let _ = out.send(Ok(rows)).await;
             }
-            match page.resume {
-                Some(edge) if wanted > 0 && !pages.is_closed() => {
-                    *(if reversed { &mut range.end } else { &mut range.start }) = edge;
-                    (request.range, request.scanner, request.filter_state) =
-                        (Some(range), page.scanner, page.filter_state);
-                }
-                _ if page.scanner == 0 => return Ok(()),
-                _ => {
-                    // Only a courtesy: an idle scanner expires.
-                    let header = Retry::new(&self.client).header();
-                    let _ =
-                        self.attempt(&route, header, CloseScanner { scanner: page.scanner }).await;
-                    return Ok(());
-                }
+            if wanted == 0 || out.is_closed() {
+                break;
             }
         }
+        if let Some(close) = pages.close() {
+            close.await;
+        }
+        Ok(())
     }
 }
 
@@ -222,7 +200,6 @@ impl Joiner {
     /// The rows to return now, and how many rows have ended.
     fn join(&mut self, page: &mut Page) -> Result<(Vec<PackedRow>, u64)> {
         let mut rows = std::mem::take(&mut page.rows);
-        rows.iter().try_for_each(PackedRow::check)?;
         match (self.open.take().filter(|_| page.continues), rows.first_mut()) {
             (Some(mut open), Some(first)) if first.key == open.key => {
                 self.open_bytes += first.encoded_len();
@@ -234,7 +211,7 @@ impl Joiner {
         }
         let finished = rows.len().saturating_sub(page.unfinished.into());
         if !self.in_pieces {
-            if self.open_bytes > MAX_ROW_BYTES {
+            if self.open_bytes > MAX_SCANNED_ROW_BYTES {
                 bail!(
                     InvalidArgument,
                     "row {} is over 1 GiB; scan it in pieces",
@@ -250,17 +227,13 @@ impl Joiner {
         if let Some((returned, first)) =
             self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.key == b.key)
         {
-            let last = returned.iter().last().map(order);
-            first.split_to(first.iter().take_while(|&cell| Some(order(cell)) <= last).count());
+            let last = returned.iter().last().map(CellRef::order);
+            first.split_to(first.iter().take_while(|&cell| Some(cell.order()) <= last).count());
         }
         rows.retain(|row| !row.is_empty());
         self.returned = rows.last().cloned().or(self.returned.take());
         Ok((rows, finished as u64))
     }
-}
-
-fn order(cell: CellRef<'_>) -> (&[u8], &[u8], Reverse<i64>) {
-    (cell.family, cell.qualifier, Reverse(cell.timestamp))
 }
 
 #[cfg(test)]

@@ -4,9 +4,12 @@
 //! key is the row after its length in 2 bytes, the family after its length in 1, the qualifier, the
 //! timestamp and the type.
 
+use basalt_proto::Result;
+use basalt_proto::budget::chunks;
 use basalt_proto::packed::CellRef;
 use basalt_proto::table::{PackedRow, Row};
 use bytes::{Buf, BufMut, Bytes};
+use futures::Stream;
 
 use super::exception::{Exception, Outcome};
 use super::wire::{self, cell::Type};
@@ -14,24 +17,44 @@ use super::wire::{self, cell::Type};
 const LENGTHS_BYTES: usize = 8;
 /// What follows the qualifier.
 const TAIL_BYTES: usize = 9;
-/// About what a cell takes in a reply beside its row, family, qualifier and value.
+/// What a cell takes in a block beside its row, family, qualifier and value.
 const CELL_BYTES: usize = 24;
 
 pub fn encode(row: &PackedRow, block: &mut Vec<u8>) {
     for cell in row.iter() {
-        let key = 2 + row.key.len() + 1 + cell.family.len() + cell.qualifier.len() + TAIL_BYTES;
-        block.put_u32((LENGTHS_BYTES + key + cell.value.len()) as u32);
-        block.put_u32(key as u32);
-        block.put_u32(cell.value.len() as u32);
-        block.put_u16(row.key.len() as u16);
-        block.put_slice(&row.key);
-        block.put_u8(cell.family.len() as u8);
-        block.put_slice(cell.family);
-        block.put_slice(cell.qualifier);
-        block.put_i64(cell.timestamp);
-        block.put_u8(Type::Put as u8);
+        encode_up_to_value(&row.key, cell, block);
         block.put_slice(cell.value);
     }
+}
+
+/// The same, a chunk at a time.
+pub fn stream(rows: Vec<PackedRow>) -> impl Stream<Item = Result<Bytes>> {
+    chunks(|sink| async move {
+        let mut buffer = Vec::new();
+        for row in rows {
+            for cell in row.iter() {
+                encode_up_to_value(&row.key, cell, &mut buffer);
+                sink.append(&mut buffer, cell.value).await;
+            }
+        }
+        sink.flush(&mut buffer).await;
+        Ok(())
+    })
+}
+
+#[inline]
+fn encode_up_to_value(row: &[u8], cell: CellRef, block: &mut Vec<u8>) {
+    let key = 2 + row.len() + 1 + cell.family.len() + cell.qualifier.len() + TAIL_BYTES;
+    block.put_u32((LENGTHS_BYTES + key + cell.value.len()) as u32);
+    block.put_u32(key as u32);
+    block.put_u32(cell.value.len() as u32);
+    block.put_u16(row.len() as u16);
+    block.put_slice(row);
+    block.put_u8(cell.family.len() as u8);
+    block.put_slice(cell.family);
+    block.put_slice(cell.qualifier);
+    block.put_i64(cell.timestamp);
+    block.put_u8(Type::Put as u8);
 }
 
 /// About what a cell of `row` takes in a reply, which repeats the key for each.
@@ -39,6 +62,7 @@ pub fn weight(row: &[u8], cell: CellRef) -> usize {
     CELL_BYTES + row.len() + cell.content_bytes()
 }
 
+/// Exactly what `row` takes in a block.
 pub fn row_weight(row: &PackedRow) -> usize {
     row.count as usize * (CELL_BYTES + row.key.len()) + row.content_bytes()
 }
@@ -83,4 +107,23 @@ fn take_cell(block: &mut Bytes) -> Option<BlockCell> {
     let family = key.try_get_u8().ok().and_then(|length| split(&mut key, length.into()))?;
     let qualifier = key.split_to(key.len().checked_sub(TAIL_BYTES)?);
     Some(BlockCell { row, family, qualifier, timestamp: key.get_i64(), code: key.get_u8(), value })
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::table::Cell;
+    use futures::TryStreamExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_streamed_block_has_its_announced_length_and_its_cells() {
+        let values = [0, 300_000, 5].map(|length| Bytes::from(vec![7; length]));
+        let cell = |value| Cell { family: "f".into(), qualifier: "q".into(), timestamp: 1, value };
+        let row = Row { key: "row".into(), cells: values.clone().map(cell).into() }.pack();
+        let chunks: Vec<_> = stream(vec![row.clone()]).try_collect().await.unwrap();
+        let mut block = Bytes::from(chunks.concat());
+        assert_eq!(block.len(), row_weight(&row));
+        assert!(take(&mut block, 3).unwrap().into_iter().map(|cell| cell.value).eq(values));
+    }
 }

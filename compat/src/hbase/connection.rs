@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use basalt_client::Client;
+use basalt_proto::budget::{Owner, Recipient};
 use basalt_proto::hbase::cluster_id;
 use basalt_proto::net::{Intake, Listener, MAX_CONNECTIONS, Occupant, Port, STALL, read_in_steps};
 use basalt_proto::rpc::Lane;
@@ -42,26 +43,26 @@ pub struct Budgets {
     small_calls: Arc<Semaphore>,
     medium_calls: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
-    /// Rows that have been read, until their replies are written.
-    unsent: Arc<Semaphore>,
 }
 
 impl Default for Budgets {
     fn default() -> Self {
-        let [small_calls, medium_calls, large_calls, unsent] =
-            [64 << 20, 64 << 20, FRAME_BYTES, 256 << 20]
-                .map(|bytes| Arc::new(Semaphore::new(bytes)));
+        let [small_calls, medium_calls, large_calls] =
+            [64 << 20, 64 << 20, FRAME_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
         let (port, greetings) = (Port::new("HBase RPC", MAX_CONNECTIONS), Intake::new(8 << 20));
-        Self { port, greetings, small_calls, medium_calls, large_calls, unsent }
+        Self { port, greetings, small_calls, medium_calls, large_calls }
     }
 }
 
 pub async fn serve(listener: Listener, server: &Arc<Server>) -> Infallible {
     let converse = |socket, occupant| {
         let server = server.clone();
-        net::multiplex(socket, CALLS_PER_CONNECTION, STALL, async move |input, replies| {
-            Reader { server, occupant, input: BufReader::new(input), replies }.run().await
-        })
+        let read = async move |input: ReadHalf<'_>, replies, recipient| {
+            Reader { server, occupant, input: BufReader::new(input), replies, recipient }
+                .run()
+                .await
+        };
+        net::multiplex(socket, CALLS_PER_CONNECTION, STALL, read)
     };
     basalt_proto::net::serve(listener, &server.budgets.port, converse).await
 }
@@ -80,7 +81,7 @@ impl<E: Into<io::Error>> From<E> for End {
 
 impl From<Exception> for End {
     fn from(exception: Exception) -> Self {
-        Self::LastWord(rpc::reply(NO_CALL, Err(exception), Vec::new()))
+        Self::LastWord(rpc::reply(NO_CALL, Err(exception), Default::default()))
     }
 }
 
@@ -93,6 +94,7 @@ struct Reader<'a> {
     occupant: Occupant,
     input: BufReader<ReadHalf<'a>>,
     replies: mpsc::Sender<Reply>,
+    recipient: Recipient,
 }
 
 impl Reader<'_> {
@@ -109,22 +111,18 @@ impl Reader<'_> {
     async fn read_calls(&mut self) -> Result<(), End> {
         timeout(STALL, self.read_preamble()).await??;
         let (service, client, has_codec) = timeout(STALL, self.read_greeting()).await??;
-        let lane = Lane::open();
+        let (lane, owner) = (Lane::open(), Owner::of(client.user(), self.occupant.address));
         while !self.server.budgets.port.bear_with(self.input.fill_buf()).await??.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
-            let request = match Request::parse(
-                frame,
-                client.clone(),
-                has_codec,
-                server.budgets.unsent.clone(),
-            ) {
-                Ok(request) => request,
-                Err(cause) => {
-                    return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
-                }
-            };
+            let request =
+                match Request::parse(frame, client.clone(), has_codec, &self.recipient, owner) {
+                    Ok(request) => request,
+                    Err(cause) => {
+                        return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
+                    }
+                };
             lane.start(bytes, async move {
                 let outcome = server.answer(service, &request).await;
                 place.send(request.reply(outcome));
@@ -152,7 +150,7 @@ impl Reader<'_> {
                 Err(End::LastWord(rpc::reply(
                     NO_CALL,
                     Ok(id.encode_length_delimited_to_vec()),
-                    Vec::new(),
+                    Default::default(),
                 )))
             }
             // Clients look for these first words.

@@ -89,6 +89,17 @@ type RegistryCall<'a> = Call<'a, 3>;
 
 impl Server {
     async fn answer(&self, service: ServiceName, request: &Request) -> Outcome<Vec<u8>> {
+        let dispatch = || self.dispatch(service, request);
+        // Calls for rows reserve as they read. Of the others, only reads have large replies.
+        let is_read = ["Get", "List"].iter().any(|verb| request.method.starts_with(verb));
+        if matches!(service, ServiceName::Rows) || !is_read {
+            return request.reservation.scope(dispatch()).await;
+        }
+        let size = |outcome: &Outcome<Vec<u8>>| outcome.as_ref().map_or(0, Vec::len);
+        request.reservation.build(dispatch, size).await?
+    }
+
+    async fn dispatch(&self, service: ServiceName, request: &Request) -> Outcome<Vec<u8>> {
         let server = self;
         match service {
             ServiceName::Rows => RowsCall { server, request }.dispatch(request).await,

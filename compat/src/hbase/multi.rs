@@ -3,10 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use basalt_proto::table::{ChangeKind, check_batch_length};
+use basalt_proto::table::check_batch_length;
 use bytes::Bytes;
 use futures::future::join_all;
 use prost::Message;
+use tokio::sync::Notify;
 
 use super::exception::{Exception, Outcome, class};
 use super::mutation::Write;
@@ -25,6 +26,40 @@ enum Step {
     Read(Box<wire::Get>),
     Write(Write),
     Refused(Exception),
+}
+
+/// How full the reply is.
+#[derive(Default)]
+struct Fill {
+    bytes: AtomicUsize,
+    is_full: Notify,
+}
+
+impl Fill {
+    fn check(&self) -> Outcome<()> {
+        if self.bytes.load(Relaxed) > REPLY_BYTES { Err(full()) } else { Ok(()) }
+    }
+
+    fn add(&self, bytes: usize) {
+        if self.bytes.fetch_add(bytes, Relaxed) + bytes > REPLY_BYTES {
+            self.is_full.notify_waiters();
+        }
+    }
+
+    /// Reads that run side by side are given up as soon as one of them fills the reply.
+    async fn read(&self, read: impl Future<Output = Outcome<Answer>>) -> Outcome<Answer> {
+        let filled = self.is_full.notified();
+        self.check()?;
+        tokio::select! {
+            biased;
+            answer = read => self.check().and(answer).inspect(|it| self.add(it.weight())),
+            () = filled => Err(full()),
+        }
+    }
+}
+
+fn full() -> Exception {
+    Exception::new(class::RESULT_TOO_LARGE, "the reply is full")
 }
 
 /// What the reply needs to know of one set of actions.
@@ -55,9 +90,9 @@ impl RowsCall<'_> {
             queues[queue].1.extend(steps(set, is_atomic, &mut block, request.nonce_group)?);
         }
 
-        let bytes = AtomicUsize::new(0);
+        let fill = Fill::default();
         let mut outcomes = join_all(
-            queues.into_iter().map(|(region, steps)| self.take_steps(region, steps, &bytes)),
+            queues.into_iter().map(|(region, steps)| self.take_steps(region, steps, &fill)),
         )
         .await;
         let regions: Vec<_> =
@@ -74,24 +109,21 @@ impl RowsCall<'_> {
         &self,
         region: wire::RegionRef,
         steps: Vec<Step>,
-        bytes: &AtomicUsize,
+        fill: &Fill,
     ) -> VecDeque<Outcome<Answer>> {
         let (count, mut outcomes) = (steps.len(), VecDeque::new());
         let mut steps = VecDeque::from(steps);
         let work = async {
             let region = self.region(&region).await?;
             while !steps.is_empty() {
-                if bytes.load(Relaxed) > REPLY_BYTES {
-                    return Err(Exception::new(class::RESULT_TOO_LARGE, "the reply is full"));
-                }
-                let run = self.take_run(region, &mut steps).await?;
-                bytes.fetch_add(run.iter().flatten().map(Answer::weight).sum(), Relaxed);
+                fill.check()?;
+                let run = self.take_run(region, &mut steps, fill).await?;
                 let mut failures = run.iter().filter_map(|outcome| outcome.as_ref().err());
                 let retried = failures.find(|failure| failure.is_retried()).cloned();
                 outcomes.extend(run);
                 retried.map_or(Ok(()), Err)?;
             }
-            Ok(())
+            Outcome::Ok(())
         };
         if let Err(failure) = work.await {
             outcomes.resize_with(count, || Err(failure.clone()));
@@ -104,6 +136,7 @@ impl RowsCall<'_> {
         &self,
         region: Option<u64>,
         steps: &mut VecDeque<Step>,
+        fill: &Fill,
     ) -> Outcome<Vec<Outcome<Answer>>> {
         let (mut gets, mut writes, mut bytes) = (Vec::new(), Vec::<Write>::new(), 0);
         while let Some(step) = steps.pop_front() {
@@ -131,9 +164,11 @@ impl RowsCall<'_> {
             }
         }
         if gets.is_empty() {
-            return self.write(region, writes).await;
+            let run = self.write(region, writes).await?;
+            fill.add(run.iter().flatten().map(Answer::weight).sum());
+            return Ok(run);
         }
-        Ok(join_all(gets.into_iter().map(|get| self.read(region, *get))).await)
+        Ok(join_all(gets.into_iter().map(|get| fill.read(self.read(region, *get)))).await)
     }
 
     fn report(
@@ -208,7 +243,6 @@ fn steps(
     Ok(vec![finish(whole, set.condition)])
 }
 
-fn weight(Write { mutation, .. }: &Write) -> usize {
-    let appends = mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append);
-    mutation.encoded_len().max(if appends { APPEND_BYTES } else { 0 })
+fn weight(write: &Write) -> usize {
+    write.mutation.encoded_len().max(if write.appends() { APPEND_BYTES } else { 0 })
 }

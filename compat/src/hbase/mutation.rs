@@ -23,6 +23,10 @@ pub struct Write {
 }
 
 impl Write {
+    pub fn appends(&self) -> bool {
+        self.mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append)
+    }
+
     /// `cells` are the mutation's share of the cell block.
     pub fn new(
         sent: wire::Mutation,

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 
 use basalt_proto::Error;
+use basalt_proto::budget::SMALL_BYTES;
 use basalt_proto::hbase::RegionName;
 use basalt_proto::regionserver::{Get, Mutate};
 use basalt_proto::table::{self, PackedRow, Row};
+use prost::Message;
 
 use super::exception::{Exception, Outcome, class};
 use super::mutation::Write;
@@ -60,11 +62,14 @@ impl RowsCall<'_> {
             }
             None => meta::get(self, row, selection).await?,
         };
-        match cells::row_weight(&row) {
-            _ if get.existence_only() => Ok(Answer::Exists(!row.is_empty())),
-            bytes if bytes > MAX_ROW_BYTES => Err(too_big(&row)),
-            bytes => self.request.hold(bytes).map(|()| Answer::Row(row)),
+        let weight = cells::row_weight(&row);
+        if get.existence_only() || weight > MAX_ROW_BYTES {
+            self.request.reservation.release(row.encoded_len());
+            let exists = get.existence_only().then_some(Answer::Exists(!row.is_empty()));
+            return exists.ok_or_else(|| too_big(&row));
         }
+        self.request.reserve_for_copy(weight).await?;
+        Ok(Answer::Row(row))
     }
 
     /// Applies writes of one durability in order, and gives an outcome for each.
@@ -75,6 +80,11 @@ impl RowsCall<'_> {
     ) -> Outcome<Vec<Outcome<Answer>>> {
         let region = region
             .ok_or_else(|| Exception::refusal(format_args!("{META_TABLE} can only be read")))?;
+        // What an append returns is known too late to refuse it, so it waits while memory is short.
+        let mut turn = self.request.reservation.portion();
+        if writes.iter().any(Write::appends) {
+            turn.grow(2 * SMALL_BYTES).await?;
+        }
         let keys: Vec<_> = writes.iter().map(|write| write.mutation.row.clone()).collect();
         let mutate = Mutate {
             durability: writes.first().map_or(0, |write| write.durability.into()),

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
+use basalt_proto::budget::{CHUNK_BYTES, OTHER_PORTS, Owner, Recipient, Reservation};
 use basalt_proto::rpc::RETRY_WINDOW;
 use basalt_proto::table::PackedRow;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
+use futures::StreamExt;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::exception::{Exception, Outcome, class};
@@ -52,13 +53,19 @@ pub struct Request {
     pub client: Arc<Client>,
     pub method: String,
     pub cells: Bytes,
+    pub reservation: Reservation,
     id: u32,
     arguments: Bytes,
     deadline: Instant,
     /// The reply's cell block, if the client reads those.
-    block: Option<Mutex<Vec<u8>>>,
-    unsent: Arc<Semaphore>,
-    held: Mutex<Option<OwnedSemaphorePermit>>,
+    block: Option<Mutex<Block>>,
+}
+
+/// The start of a reply's cell block, and the rows whose cells follow.
+#[derive(Default)]
+pub struct Block {
+    encoded: Vec<u8>,
+    rest: Vec<PackedRow>,
 }
 
 impl Request {
@@ -66,7 +73,8 @@ impl Request {
         mut frame: Bytes,
         client: Arc<Client>,
         has_codec: bool,
-        unsent: Arc<Semaphore>,
+        recipient: &Recipient,
+        owner: Owner,
     ) -> Result<Self, String> {
         let header: RequestHeader = net::take_message(&mut frame)?;
         let announced = header.cell_block.unwrap_or_default().length();
@@ -92,8 +100,7 @@ impl Request {
             arguments,
             deadline: Instant::now() + timeout,
             block: has_codec.then(Mutex::default),
-            unsent,
-            held: Mutex::default(),
+            reservation: recipient.reserve(&OTHER_PORTS, owner, Some(timeout * 3 / 4)),
         })
     }
 
@@ -108,16 +115,9 @@ impl Request {
         }
     }
 
-    /// Counts `bytes` of the reply until that is written.
-    pub fn hold(&self, bytes: usize) -> Outcome<()> {
-        let busy = |_| Exception::new(class::TOO_BUSY, "too many replies are waiting to be read");
-        let more = self.unsent.clone().try_acquire_many_owned(bytes as u32).map_err(busy)?;
-        self.block.iter().for_each(|block| block.lock().reserve(bytes));
-        match &mut *self.held.lock() {
-            Some(held) => held.merge(more),
-            none => *none = Some(more),
-        }
-        Ok(())
+    /// Rows are counted as they are read, but a client that reads no blocks is sent a copy.
+    pub async fn reserve_for_copy(&self, weight: usize) -> Result<()> {
+        if self.has_cell_block() { Ok(()) } else { self.reservation.grow(weight).await }
     }
 
     pub fn has_cell_block(&self) -> bool {
@@ -129,30 +129,42 @@ impl Request {
         let Some(block) = &self.block else {
             return RowResult { cells: cells::inline(row.unpack()), ..RowResult::default() };
         };
-        cells::encode(&row, &mut block.lock());
-        RowResult { cell_count: Some(row.count as i32), ..RowResult::default() }
+        let (cell_count, weight) = (Some(row.count as i32), cells::row_weight(&row));
+        let Block { encoded, rest } = &mut *block.lock();
+        if rest.is_empty() && encoded.len() + weight <= CHUNK_BYTES {
+            encoded.reserve(weight);
+            cells::encode(&row, encoded);
+        } else {
+            rest.push(row);
+        }
+        RowResult { cell_count, ..RowResult::default() }
     }
 
     pub fn reply(self, outcome: Outcome<Vec<u8>>) -> Reply {
         let block = self.block.map(Mutex::into_inner).unwrap_or_default();
-        Reply { room: self.held.into_inner(), ..reply(self.id, outcome, block) }
+        let rows = block.rest.iter().map(|row| row.key.len() + row.cells.len());
+        let cells = block.encoded.len() + rows.sum::<usize>();
+        self.reservation.settle(outcome.as_ref().map_or(0, |result| result.len() + cells));
+        Reply { reservation: self.reservation, ..reply(self.id, outcome, block) }
     }
 }
 
 /// `outcome` is the result, with its length before it.
-pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: Vec<u8>) -> Reply {
+pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: Block) -> Reply {
     let mut header = ReplyHeader { call_id: Some(id), ..ReplyHeader::default() };
     let result = outcome.unwrap_or_else(|exception| {
-        (header.exception, block) = (Some(exception.thrown()), Vec::new());
+        (header.exception, block) = (Some(exception.thrown()), Block::default());
         Vec::new()
     });
-    header.cell_block =
-        (!block.is_empty()).then_some(CellBlock { length: Some(block.len() as u32) });
+    let Block { encoded, rest } = block;
+    let cells = encoded.len() + rest.iter().map(cells::row_weight).sum::<usize>();
+    header.cell_block = (cells > 0).then_some(CellBlock { length: Some(cells as u32) });
     let header = header.encode_length_delimited_to_vec();
-    let length = (header.len() + result.len() + block.len()) as u32;
-    Reply {
-        bytes: [&length.to_be_bytes()[..], &header, &result].concat(),
-        tail: block,
-        ..Reply::default()
-    }
+    let length = ((header.len() + result.len() + cells) as u32).to_be_bytes();
+    let (bytes, tail) = match encoded.is_empty() {
+        true => ([&length[..], &header].concat(), result),
+        false => ([&length[..], &header, &result].concat(), encoded),
+    };
+    let rest = (!rest.is_empty()).then(|| cells::stream(rest).boxed());
+    Reply { bytes, tail, rest, ..Reply::default() }
 }

@@ -7,6 +7,6 @@ mod reader;
 mod recovery;
 
 pub use appender::Appender;
-pub use format::Commit;
+pub use format::{Commit, Span};
 pub use reader::Reader;
 pub use recovery::{Remains, recover, settle, shorten, trim, verify};

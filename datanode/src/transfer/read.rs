@@ -14,7 +14,7 @@ use super::limits::Claim;
 use super::peer::{Peer, broken};
 use super::wire::Wire;
 use super::{Server, refuse};
-use crate::replica::Reader;
+use crate::replica::{Reader, Span};
 
 /// Up to here, copying the data and answering with one write beats `sendfile` and three.
 const COPIED_BYTES: usize = 64 << 10;
@@ -55,9 +55,14 @@ pub fn send_packets(
         if out.len() + span.length <= COPIED_BYTES {
             reader.read_data(span, &mut out)?;
         } else if wire.is_encrypted() {
-            reader.read_data(span, &mut out)?;
-            wire.send(&out)?;
-            out.clear();
+            // A reader that stalls keeps one step in memory, and not a whole packet.
+            for start in (0..span.length).step_by(COPIED_BYTES) {
+                let length = COPIED_BYTES.min(span.length - start);
+                let (offset, data_at) = (span.offset + start as u64, span.data_at + start as u64);
+                reader.read_data(Span { offset, length, data_at, ..span }, &mut out)?;
+                wire.send(&out)?;
+                out.clear();
+            }
         } else {
             send_ahead(&wire.socket, &out)?;
             out.clear();

@@ -2,7 +2,7 @@
 
 use basalt_proto::filter::Operator;
 use basalt_proto::hbase::{LATEST, value_condition};
-use basalt_proto::table::{Cell, Change, ChangeKind, Columns, Condition, Selection, TimeRange};
+use basalt_proto::table::{Change, ChangeKind, Columns, Condition, Selection, TimeRange};
 use basalt_proto::{Result, error};
 use bytes::Bytes;
 
@@ -17,10 +17,6 @@ impl Column {
         let colon = name.iter().position(|&byte| byte == b':');
         let family = text(&name[..colon.unwrap_or(name.len())])?;
         Ok(Self { family, qualifier: colon.map(|colon| name.slice(colon + 1..)) })
-    }
-
-    pub fn of(cell: &Cell) -> Bytes {
-        [&cell.family[..], &cell.qualifier].join(&b':').into()
     }
 
     /// A put, an increment or an append.

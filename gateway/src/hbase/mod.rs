@@ -1,16 +1,18 @@
 //! HBase's two gateways, and what they share. `docs/hbase-gateways.md` describes them.
 
 mod column;
+mod cursor;
 mod rest;
 mod scanners;
 mod thrift;
 
 use basalt_client::internal::Wire;
-use basalt_client::{Client, Scan, Select, Table};
+use basalt_client::{Client, Select, Table};
 use basalt_proto::Result;
+use basalt_proto::budget::{Portion, Reservation, SMALL_BYTES};
 use basalt_proto::hbase::RegionName;
 use basalt_proto::master::Location;
-use basalt_proto::table::{KeyRange, Mutation, Row, Selection};
+use basalt_proto::table::{ChangeKind, KeyRange, Mutation, PackedRow, Row, Selection};
 use bytes::Bytes;
 
 pub use self::rest::serve_rest;
@@ -23,32 +25,26 @@ const ALL_REQUESTS_BYTES: usize = 256 << 20;
 /// Of the rows of one get, which unlike a scan's cannot be left for the next call.
 const GOT_BYTES: usize = 256 << 20;
 
-fn select(selection: Selection) -> Select {
-    Select::from_wire(selection)
+/// About what a piece of a row takes in memory beside its key and cells.
+const PIECE_BYTES: usize = 128;
+
+/// A row, or some cells of one, in the pieces in which it was read. None is empty.
+type Pieces = Vec<PackedRow>;
+
+fn weight(piece: &PackedRow) -> usize {
+    PIECE_BYTES + piece.key.len() + piece.cells.len()
 }
 
-fn scan(KeyRange { start, end }: KeyRange, reversed: bool, selection: Selection) -> Scan {
-    let scan = Scan::all().start(start).stop(end).select(select(selection));
-    if reversed { scan.reversed() } else { scan }
-}
-
-/// About what a row takes in memory, and in a reply.
-fn weight(row: &Row) -> usize {
-    let cells =
-        row.cells.iter().map(|cell| size_of_val(cell) + cell.qualifier.len() + cell.value.len());
-    row.key.len() + cells.sum::<usize>()
-}
-
-/// Adds those of the rows that exist to `found`.
+/// Adds those of the rows that exist to `found`. The current reservation counts them.
 async fn get_rows(
     table: &Table,
     keys: &[Bytes],
     selection: &Selection,
-    found: &mut Vec<Row>,
+    found: &mut Vec<Pieces>,
 ) -> Result<()> {
-    let room = GOT_BYTES.saturating_sub(found.iter().map(weight).sum());
-    let rows = table.get_many_within(keys, select(selection.clone()), room).await?;
-    found.extend(rows.into_iter().flatten().map(Wire::into_wire));
+    let room = GOT_BYTES.saturating_sub(found.iter().flatten().map(weight).sum());
+    let rows = table.get_many_within(keys, Select::from_wire(selection.clone()), room).await?;
+    found.extend(rows.into_iter().flatten().map(|row| vec![row.into_packed()]));
     Ok(())
 }
 
@@ -64,7 +60,18 @@ async fn apply_if(table: &Table, mutation: Mutation) -> Result<bool> {
 
 /// Gives the cells that it wrote.
 async fn apply_for_cells(table: &Table, mutation: Mutation) -> Result<Row> {
+    // Their size is known too late to refuse them, so an append waits while memory is short.
+    if mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append) {
+        Reservation::current().grow(2 * SMALL_BYTES).await?;
+    }
     table.mutate_for_cells(Wire::from_wire(mutation)).await.map(Wire::into_wire)
+}
+
+/// Counts the cells of a write until they have been sent back.
+fn count_written(row: Row) -> (Vec<Pieces>, Portion) {
+    let (row, mut portion) = (row.pack(), Reservation::current().portion());
+    portion.resize(weight(&row));
+    (vec![vec![row]], portion)
 }
 
 /// Each with its name and the row that it ends before.

@@ -5,64 +5,36 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_client::Rows;
-use basalt_client::internal::Wire;
-use basalt_proto::table::{Cell, Row};
-use basalt_proto::{Error, Result, bail};
-use bytes::Bytes;
-use futures::TryStreamExt;
+use basalt_proto::{Result, bail};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
-/// Each reads a few MiB ahead.
+use super::cursor::Cursor;
+
 const MAX_SCANNERS: usize = 512;
 const IDLE_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// One that has been idle this long gives way to a new one.
 const CROWDED_IDLE_LIMIT: Duration = Duration::from_secs(60);
 
-pub struct Cursor {
-    rows: Rows,
-    /// What is left of a row that was cut.
-    rest: Option<(Bytes, std::vec::IntoIter<Cell>)>,
-    /// Kept, or a later call would pass for the end of the scan.
-    failure: Option<Error>,
+pub struct Scanner<T> {
+    pub cursor: Cursor,
+    /// The most cells in one result or reply.
+    pub batch: usize,
+    /// What else its protocol remembers.
+    pub options: T,
 }
 
-impl Cursor {
-    pub fn new(rows: Rows) -> Self {
-        Self { rows, rest: None, failure: None }
-    }
+type Shared<T> = Arc<tokio::sync::Mutex<Scanner<T>>>;
 
-    /// Up to this many cells of the next row.
-    pub async fn next(&mut self, cells: usize) -> Result<Option<Row>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let (key, mut rest) = match self.rest.take() {
-            Some(rest) => rest,
-            None => match self
-                .rows
-                .try_next()
-                .await
-                .inspect_err(|cause| self.failure = Some(cause.clone()))?
-            {
-                Some(row) => {
-                    let Row { key, cells } = row.into_wire();
-                    (key, cells.into_iter())
-                }
-                None => return Ok(None),
-            },
-        };
-        let piece = Row { key: key.clone(), cells: rest.by_ref().take(cells).collect() };
-        self.rest = (rest.len() > 0).then_some((key, rest));
-        Ok(Some(piece))
-    }
+struct Open<T> {
+    scanner: Shared<T>,
+    used: Instant,
+    _shedding: AbortOnDropHandle<Infallible>,
 }
 
-type Shared<T> = Arc<tokio::sync::Mutex<T>>;
-
-type Key = (String, i32);
-
-/// By user and id, with when each was last used.
-pub struct Scanners<T>(Mutex<HashMap<Key, (Shared<T>, Instant)>>);
+/// By user and id.
+pub struct Scanners<T>(Mutex<HashMap<(String, i32), Open<T>>>);
 
 impl<T> Default for Scanners<T> {
     fn default() -> Self {
@@ -70,25 +42,36 @@ impl<T> Default for Scanners<T> {
     }
 }
 
-impl<T> Scanners<T> {
+impl<T: Send + 'static> Scanners<T> {
     /// Ids are random, so that one from before a restart names no other scan.
-    pub fn open(&self, user: &str, scanner: impl FnOnce() -> T) -> Result<i32> {
+    pub fn open(&self, user: &str, scanner: Scanner<T>) -> Result<i32> {
         let mut all = self.0.lock();
         if all.len() >= MAX_SCANNERS {
-            all.retain(|_, (_, used)| used.elapsed() < CROWDED_IDLE_LIMIT);
+            all.retain(|_, open| open.used.elapsed() < CROWDED_IDLE_LIMIT);
         }
         if all.len() >= MAX_SCANNERS {
             bail!(Busy, "{MAX_SCANNERS} scanners are open on this gateway: close some");
         }
         let mut ids = std::iter::repeat_with(|| rand::random_range(1..i32::MAX));
         let id = ids.find(|id| !all.contains_key(&(user.into(), *id))).expect("the ids never end");
-        all.insert((user.into(), id), (Arc::new(scanner().into()), Instant::now()));
+        let recipient = scanner.cursor.reservation().recipient();
+        let scanner: Shared<T> = Arc::new(scanner.into());
+        let idle = scanner.clone();
+        let _shedding = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                recipient.fell_behind().await;
+                if let Ok(mut idle) = idle.try_lock() {
+                    idle.cursor.shed();
+                }
+            }
+        }));
+        all.insert((user.into(), id), Open { scanner, used: Instant::now(), _shedding });
         Ok(id)
     }
 
     pub fn get(&self, user: &str, id: i32) -> Option<Shared<T>> {
         let mut all = self.0.lock();
-        let (scanner, used) = all.get_mut(&(user.into(), id))?;
+        let Open { scanner, used, .. } = all.get_mut(&(user.into(), id))?;
         *used = Instant::now();
         Some(scanner.clone())
     }
@@ -100,7 +83,7 @@ impl<T> Scanners<T> {
     pub async fn keep_expiring(&self) -> Infallible {
         loop {
             tokio::time::sleep(IDLE_LIMIT / 10).await;
-            self.0.lock().retain(|_, (_, used)| used.elapsed() < IDLE_LIMIT);
+            self.0.lock().retain(|_, open| open.used.elapsed() < IDLE_LIMIT);
         }
     }
 }

@@ -2,15 +2,15 @@
 
 use std::time::SystemTime;
 
-use axum::body::Body;
-use basalt_client::{Error, ErrorKind, FileStatus, Listing};
+use basalt_client::{Error, ErrorKind, FileStatus, FileSystem, Listing};
+use basalt_proto::budget::{Reservation, chunks};
 use basalt_proto::java::class;
-use futures::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
 use super::exception::{Exception, Outcome};
 use super::{Call, json_response, reply};
+use crate::replies::streamed;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,21 +72,24 @@ impl Call<'_> {
 
     /// Sent a page at a time. A failure after the first cuts the connection and the JSON short.
     pub async fn list(&self) -> Outcome {
-        let first = self.files.list_page(&self.path, "").await?;
-        let opening = r#"{"FileStatuses":{"FileStatus":["#;
-        if !first.more {
-            return Ok(json_response(page_text(opening, &first)?));
+        let (files, path) = (self.files.clone(), self.path.clone());
+        let reservation = Reservation::current();
+        let (mut text, mut next) = page_text(&files, &path, "", &reservation).await?;
+        if next.is_none() {
+            return Ok(json_response(text));
         }
-        let text = page_text(opening, &first);
-        let start = (self.files.clone(), self.path.clone(), first);
-        let rest = stream::try_unfold(start, |(files, path, last)| async move {
-            let Some(after) = last.resume_after() else { return Ok(None) };
-            let page = files.list_page(&path, after).await?;
-            // Entries may have been deleted since the last page said that there were more.
-            let text = page_text(if page.entries.is_empty() { "" } else { "," }, &page)?;
-            Ok(Some((text, (files, path, page))))
+        let counted = reservation.clone();
+        let pages = chunks(|sink| async move {
+            loop {
+                let mut buffer = Vec::new();
+                sink.append(&mut buffer, &std::mem::take(&mut text)).await;
+                sink.flush(&mut buffer).await;
+                let Some(after) = next else { return Ok(()) };
+                counted.settle(0);
+                (text, next) = page_text(&files, &path, &after, &counted).await?;
+            }
         });
-        Ok(json_response(Body::from_stream(stream::iter([text]).chain(rest))))
+        Ok(json_response(streamed(reservation, pages)))
     }
 
     pub async fn list_batch(&self) -> Outcome {
@@ -107,8 +110,27 @@ fn statuses(page: &Listing) -> impl Iterator<Item = Status<'_>> {
         .map(|entry| Status::new(entry, if page.is_file { "" } else { entry.name() }))
 }
 
-/// One page's part of a whole listing.
-fn page_text(before: &str, page: &Listing) -> Result<Vec<u8>, Error> {
+/// One page's part of a whole listing, and the name that the next page comes after.
+async fn page_text(
+    files: &FileSystem,
+    path: &str,
+    after: &str,
+    reservation: &Reservation,
+) -> Result<(Vec<u8>, Option<String>), Error> {
+    let read = || async {
+        let page = files.list_page(path, after).await?;
+        let before = match after {
+            "" => r#"{"FileStatuses":{"FileStatus":["#,
+            // Entries may have been deleted since the last page said that there were more.
+            _ if page.entries.is_empty() => "",
+            _ => ",",
+        };
+        Ok::<_, Error>((to_json(before, &page)?, page.resume_after().map(String::from)))
+    };
+    reservation.build(read, |page| page.as_ref().map_or(0, |(text, _)| text.len())).await?
+}
+
+fn to_json(before: &str, page: &Listing) -> Result<Vec<u8>, Error> {
     let mut text = Vec::from(before);
     for (place, status) in statuses(page).enumerate() {
         text.extend((place > 0).then_some(b','));

@@ -12,10 +12,12 @@ mod tree;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::{Client, FileSystem};
+use basalt_proto::budget::{Owner, Reservation};
 use basalt_proto::java::class;
 use basalt_proto::net::{Holder, Places};
 use futures::StreamExt;
@@ -24,6 +26,7 @@ use serde_json::{Value, json};
 use self::exception::{Exception, Outcome};
 use self::query::Query;
 use crate::door::{Door, Guest};
+use crate::replies;
 
 pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
@@ -47,6 +50,7 @@ struct Call<'a> {
     query: Query,
     files: FileSystem,
     holder: Holder,
+    owner: Owner,
     transfers: Places,
 }
 
@@ -75,9 +79,20 @@ impl Gateway {
     }
 
     async fn answer(&self, guest: &Guest, head: &Parts, body: &mut BodyDataStream) -> Outcome {
-        let call = self.admit(guest, head)?;
+        let call = &self.admit(guest, head)?;
+        if head.method != Method::GET {
+            return self.dispatch(call, body).await;
+        }
+        let read = || async {
+            let outcome = self.dispatch(call, &mut Body::empty().into_data_stream()).await;
+            outcome.map_err(|failure| failure.answering(&head.method)).into_response()
+        };
+        Ok(replies::build(Reservation::alone(call.owner), read).await?)
+    }
+
+    async fn dispatch(&self, call: &Call<'_>, body: &mut BodyDataStream) -> Outcome {
         let op = call.query.required("op")?.to_ascii_uppercase();
-        match (head.method.as_str(), op.as_str()) {
+        match (call.head.method.as_str(), op.as_str()) {
             ("GET", "OPEN") => call.open().await,
             ("PUT", "CREATE") => call.create(body).await,
             ("POST", "APPEND") => call.append(body).await,
@@ -146,6 +161,7 @@ impl Gateway {
                 format!("{caller:?} may not impersonate {user:?}: only the superuser may");
             return Err(Exception::new(class::AUTHORIZATION, message));
         }
+        let owner = Owner::of(user, guest.address);
         let files = self.client.for_caller(user, guest.address)?.files();
         let holder = guest.holder(user);
         Ok(Call {
@@ -155,6 +171,7 @@ impl Gateway {
             query,
             files,
             holder,
+            owner,
             transfers: self.transfers.clone(),
         })
     }

@@ -11,19 +11,20 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION, X_CONTENT
 use axum::http::uri::Authority;
 use axum::response::IntoResponse;
 use basalt_client::{ChecksumKind, CreateOptions, Error, FileReader, FileWriter};
+use basalt_proto::budget::{Reservation, chunks};
 use basalt_proto::java::{self, class};
 use basalt_proto::net::Place;
 use basalt_proto::text::Hex;
-use basalt_proto::{Result, error};
+use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt};
-use tokio_util::io::ReaderStream;
+use tokio::io::{AsyncBufReadExt, AsyncSeekExt};
 
 use super::exception::{Exception, Outcome};
 use super::{Call, PREFIX, done, reply};
+use crate::replies::streamed;
 
 /// Each has buffers of a few MiB.
 pub const MAX_TRANSFERS: usize = 256;
@@ -32,6 +33,8 @@ const UNFLUSHED_BYTES: usize = 256 << 20;
 /// Marks the second step, as it does for Hadoop's HttpFS.
 const SECOND_STEP: &str = "data";
 const PIECE_BYTES: usize = 512 << 10;
+/// A download holds one packet of its file, and a chunk of that.
+const DOWNLOAD_BYTES: usize = 768 << 10;
 /// What a broken append has added cannot safely be cut off again, since another may have followed
 /// it. So this much is received before any of it is written.
 const WHOLE_APPEND_BYTES: usize = 4 << 20;
@@ -204,15 +207,28 @@ async fn download(
     length: u64,
     place: Result<Place>,
 ) -> Result<Body, Error> {
+    let reservation = Reservation::current();
     if length <= PIECE_BYTES as u64 {
+        reservation.grow(length as usize).await?;
         return Ok(reader.read_at(offset, length as usize).await?.into());
     }
     let place = place?;
+    reservation.grow(DOWNLOAD_BYTES).await?;
     reader.seek(SeekFrom::Start(offset)).await?;
     reader.fill_buf().await?;
-    let pieces = ReaderStream::with_capacity(reader.take(length), PIECE_BYTES);
-    Ok(Body::from_stream(pieces.inspect_err(move |cause| {
-        let _held_to_the_end = &place;
-        tracing::warn!("a download broke off: {cause}");
-    })))
+    let pieces = chunks(move |sink| async move {
+        let (_place, mut left, mut buffer) = (place, length, Vec::new());
+        while left > 0 {
+            let packet = reader.read_bytes().await?;
+            let wanted @ 1.. = left.min(packet.len() as u64) else {
+                bail!(Io, "the file ended {left} bytes too soon");
+            };
+            sink.append(&mut buffer, &packet[..wanted as usize]).await;
+            left -= wanted;
+        }
+        sink.flush(&mut buffer).await;
+        Ok(())
+    });
+    let pieces = pieces.inspect_err(|cause| tracing::warn!("a download broke off: {cause}"));
+    Ok(streamed(reservation, pieces))
 }

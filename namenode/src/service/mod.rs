@@ -2,6 +2,7 @@
 
 mod admit;
 mod images;
+mod listings;
 mod nodes;
 mod reads;
 mod takeover;
@@ -39,6 +40,7 @@ pub struct NameNode {
     users: Users,
     gate: Gate,
     images: images::Images,
+    listings: listings::Listings,
     blocks: Blocks,
     repairer: Arc<Repairer>,
     checks: Arc<Semaphore>,
@@ -91,6 +93,7 @@ impl NameNode {
             users,
             gate,
             images,
+            listings: Default::default(),
             blocks,
             repairer,
             checks,
@@ -117,12 +120,7 @@ impl NameNode {
         let config = &blocks.config;
         match rpc::known(request.op)? {
             Op::Stat(op) => self.stat(call, &op.path).await.map(Reply::of),
-            Op::List(op) => {
-                let path = op.path.clone();
-                let page = journal
-                    .look(call, &path, move |at, who, walk| queries::list(at, who, walk, &op));
-                page.await.map(Reply::of)
-            }
+            Op::List(op) => self.listings.page(journal, call, op).await.map(Reply::of),
             Op::LocateBlocks(op) => blocks.locate(call, op).await.map(Reply::of),
             Op::Summarize(op) => {
                 let top = self.survey(call, &op.path, Purpose::Count).await?;

@@ -6,6 +6,7 @@
 mod address;
 mod caller;
 mod connection;
+mod exchange;
 mod lane;
 mod listener;
 mod news;

@@ -5,25 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
 use parking_lot::RwLock;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc};
 use tonic::{Status, Streaming};
 
-use super::basalt_server::{Basalt, BasaltServer};
 use super::caller::Caller;
+use super::exchange::Unsent;
 use super::*;
+use crate::budget::{GRPC, Owner, Recipient, Reservation, SMALL_BYTES};
+use crate::layout::SYSTEM_PRINCIPAL;
 
 /// A stream is not read further while the requests that it has running add up to this.
 const RUNNING_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 32 << 10;
-const QUEUED_ANSWERS: usize = 256;
-/// Large replies that wait for their callers to read them add up to this at most, over all streams.
-const UNSENT_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
 
 type Handler = Arc<dyn Fn(Header, Bytes) -> BoxFuture<'static, Result<Bytes>> + Send + Sync>;
 
@@ -32,35 +30,6 @@ type Handler = Arc<dyn Fn(Header, Bytes) -> BoxFuture<'static, Result<Bytes>> + 
 pub struct Router {
     handlers: Arc<RwLock<HashMap<Role, Handler>>>,
     cluster: Arc<AtomicU64>,
-    unsent: Unsent,
-}
-
-#[derive(Clone)]
-struct Unsent(Arc<Semaphore>);
-
-impl Default for Unsent {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(UNSENT_BYTES)))
-    }
-}
-
-impl Unsent {
-    /// Counts a reply until its bytes are dropped. Every call is safe to repeat, so it may refuse.
-    fn hold(&self, reply: Bytes) -> Result<Bytes> {
-        struct Held(Bytes, #[expect(dead_code, reason = "only held")] OwnedSemaphorePermit);
-        impl AsRef<[u8]> for Held {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-        if reply.len() <= CALL_BYTES {
-            return Ok(reply);
-        }
-        match self.0.clone().try_acquire_many_owned(reply.len() as u32) {
-            Ok(permit) => Ok(Bytes::from_owner(Held(reply, permit))),
-            Err(_) => bail!(Busy, "the server has too many replies waiting to be read"),
-        }
-    }
 }
 
 impl Router {
@@ -86,11 +55,11 @@ impl Router {
         self.handlers.write().remove(&role);
     }
 
-    pub fn grpc_service(&self) -> BasaltServer<Self> {
-        BasaltServer::new(self.clone()).max_decoding_message_size(MAX_FRAME_BYTES)
+    pub fn grpc_service(&self) -> Self {
+        self.clone()
     }
 
-    fn dispatch(&self, call: Call, caller: &Caller) -> Result<BoxFuture<'static, Result<Bytes>>> {
+    fn dispatch(&self, call: Call, caller: &Caller, recipient: &Recipient) -> Result<Work> {
         let mut header = call.header.unwrap_or_default();
         caller.vouch_for(&mut header)?;
         let (ours, theirs) = (self.cluster.load(Ordering::Relaxed), header.cluster);
@@ -98,35 +67,45 @@ impl Router {
             bail!(WrongCluster, "the server belongs to cluster {ours:016x}, not {theirs:016x}");
         }
         let role = known(Role::try_from(call.role).ok())?;
-        match self.handlers.read().get(&role) {
-            Some(handler) => Ok(handler(header, call.request)),
-            None => bail!(Unavailable, "the server's {role:?} role is not running"),
-        }
+        let Some(handler) = self.handlers.read().get(&role).cloned() else {
+            bail!(Unavailable, "the server's {role:?} role is not running");
+        };
+        let reservation = match &*header.principal {
+            // Logs and flushes rest on the servers' own calls.
+            SYSTEM_PRINCIPAL => Reservation::default(),
+            // A reply that began any later might be built for a caller that has given up.
+            user => {
+                let patience = Some(header.timeout() / 2);
+                recipient.reserve(&GRPC, Owner::of(user, &header.origin), patience)
+            }
+        };
+        Ok(Work { role, handler, header, request: call.request, reservation })
     }
 
-    async fn run(
+    pub(super) async fn run(
         self,
         caller: Caller,
+        recipient: Recipient,
         mut stream: Streaming<Calls>,
-        answers: mpsc::Sender<Answer>,
+        answers: mpsc::Sender<Unsent>,
     ) -> Result<(), Status> {
         let (running, lane) = (Arc::new(Semaphore::new(RUNNING_BYTES)), Lane::open());
-        while let Some(batch) = stream.message().await? {
+        while let Some(batch) = stream.message().await?.filter(|_| !answers.is_closed()) {
             for call in batch.calls {
                 let bytes = call.encoded_len();
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
                 let (tag, answers, work) =
-                    (call.tag, answers.clone(), self.dispatch(call, &caller));
-                let unsent = self.unsent.clone();
+                    (call.tag, answers.clone(), self.dispatch(call, &caller, &recipient));
                 lane.start(bytes, async move {
-                    let answer = match async { unsent.hold(work?.await?) }.await {
-                        Ok(reply) => Answer { tag, reply, failure: None },
+                    let unsent = match async { work?.answer(&answers).await }.await {
+                        Ok((reply, held)) => (Answer { tag, reply, failure: None }, held),
                         Err(error) => {
-                            Answer { tag, failure: Some(error.into()), ..Answer::default() }
+                            let failure = Some(error.into());
+                            (Answer { tag, failure, ..Answer::default() }, Reservation::default())
                         }
                     };
-                    let _ = answers.send(answer).await;
+                    let _ = answers.send(unsent).await;
                     drop(permit);
                 });
             }
@@ -135,21 +114,28 @@ impl Router {
     }
 }
 
-#[async_trait]
-impl Basalt for Router {
-    type ExchangeStream = BoxStream<'static, Result<Answers, Status>>;
+struct Work {
+    role: Role,
+    handler: Handler,
+    header: Header,
+    request: Bytes,
+    reservation: Reservation,
+}
 
-    async fn exchange(
-        &self,
-        calls: tonic::Request<Streaming<Calls>>,
-    ) -> Result<tonic::Response<Self::ExchangeStream>, Status> {
-        let caller = calls.extensions().get::<Caller>().cloned();
-        let caller = caller.ok_or_else(|| Status::internal("the listener admitted nobody"))?;
-        let (answers, queue) = mpsc::channel(QUEUED_ANSWERS);
-        let reading = tokio::spawn(self.clone().run(caller, calls.into_inner(), answers));
-        // The caller must hear at once that its further calls go unread.
-        let failure = reading.into_stream().filter_map(async |read| read.ok()?.err().map(Err));
-        let answers = batches(queue, Answer::encoded_len).map(|answers| Ok(Answers { answers }));
-        Ok(tonic::Response::new(futures::stream::select(answers, failure).boxed()))
+impl Work {
+    /// Every call is safe to repeat, so one whose reply finds no room may still be refused.
+    async fn answer(self, answers: &mpsc::Sender<Unsent>) -> Result<(Bytes, Reservation)> {
+        let Self { role, handler, header, request, reservation } = self;
+        // A region server reserves as it reads.
+        let reply = if role == Role::RegionServer || !reservation.is_counted() {
+            reservation.scope(handler(header, request)).await?
+        } else {
+            let size = |reply: &Result<Bytes>| reply.as_ref().map_or(0, Bytes::len);
+            reservation.build(|| handler(header.clone(), request.clone()), size).await??
+        };
+        // Small replies count too once a queue of them goes unread.
+        let is_backed_up = reply.len() <= SMALL_BYTES && answers.capacity() == 0;
+        reservation.try_settle(reply.len() + if is_backed_up { SMALL_BYTES } else { 0 })?;
+        Ok((reply, reservation))
     }
 }

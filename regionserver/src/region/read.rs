@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
+use basalt_proto::budget::meter;
 use basalt_proto::regionserver::{Get, GetMany, Rows, Scan};
 use basalt_proto::table::{PackedRow, Sequence, check_batch_length, check_row_key};
-use basalt_proto::{Result, bail};
+use basalt_proto::{ErrorKind, Result, bail};
 use basalt_store::{Query, ReadPoint, Scanner, Snapshot};
 use prost::Message;
 use tokio::sync::SemaphorePermit;
@@ -17,24 +18,31 @@ const REPLY_BYTES: usize = 4 << 20;
 const REPLY_ROWS: usize = 1024;
 
 impl Region {
-    pub async fn get(&self, Get { row, selection }: Get) -> Result<PackedRow> {
-        check_row_key(&row)?;
-        self.check_holds(&row)?;
-        let query = Query::new(&self.schema, &selection.unwrap_or_default())?;
+    pub async fn get(&self, Get { row, selection }: &Get) -> Result<PackedRow> {
+        check_row_key(row)?;
+        self.check_holds(row)?;
+        let query = Query::new(&self.schema, selection.as_ref().unwrap_or(&Default::default()))?;
         let _turn = self.read_turn().await?;
         let (snapshot, at) = self.read_point().await?;
-        snapshot.get(&row, &query, at).await
+        snapshot.get(row, &query, at).await
     }
 
-    pub async fn get_many(&self, GetMany { rows: keys, selection }: GetMany) -> Result<Rows> {
+    pub async fn get_many(&self, GetMany { rows: keys, selection }: &GetMany) -> Result<Rows> {
         check_batch_length(keys.len())?;
         keys.iter().try_for_each(|row| check_row_key(row).and_then(|()| self.check_holds(row)))?;
-        let query = Query::new(&self.schema, &selection.unwrap_or_default())?;
+        let query = Query::new(&self.schema, selection.as_ref().unwrap_or(&Default::default()))?;
         let _turn = self.read_turn().await?;
         let (snapshot, at) = self.read_point().await?;
         let (mut rows, mut bytes) = (Vec::new(), 0);
         for key in keys.iter().take(REPLY_ROWS) {
-            bytes += rows.push_mut(snapshot.get(key, &query, at).await?).encoded_len();
+            let counted = snapshot.get(key, &query, at).await.and_then(|row| {
+                bytes += row.encoded_len();
+                meter::count_reply(bytes).map(|()| row)
+            });
+            match counted {
+                Err(full) if full.kind() == ErrorKind::Busy && !rows.is_empty() => break,
+                row => rows.push(row?),
+            }
             if bytes >= REPLY_BYTES {
                 break;
             }

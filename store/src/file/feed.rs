@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use basalt_proto::budget::meter;
 use basalt_proto::{Error, Result};
 use bytes::Bytes;
 
@@ -39,6 +40,11 @@ impl FileFeed {
         self.next = self.next.max(self.file.index.find(place));
     }
 
+    /// Makes the last block the next, and lets go of what was read ahead.
+    pub fn rewind(&mut self) {
+        (self.next, self.run, self.frames) = (self.next - 1, 0..0, Bytes::new());
+    }
+
     /// The next block. Nothing is read ahead from the row `end` on.
     pub async fn next(&mut self, end: &[u8]) -> Result<Option<Block>> {
         let number = self.next;
@@ -54,6 +60,7 @@ impl FileFeed {
         let index = &self.file.index;
         if !self.run.contains(&number) {
             let run = self.run_from(number, end);
+            meter::count_block(index.bytes(run.clone()) as usize)?;
             self.frames = self.file.raw.read(index.extent(run.clone())).await?;
             self.run = run;
         }
@@ -61,9 +68,14 @@ impl FileFeed {
             (index.extent(number..number + 1), index.extent(self.run.clone()).start);
         let bytes = &self.frames[(frame.start - base) as usize..(frame.end - base) as usize];
         let block = format::unframe(bytes, frame.start).map_err(|flaw| self.error(flaw))?;
+        let growth = block.size().saturating_sub(bytes.len());
+        if bytes.len() as u64 > MAX_RUN_BYTES {
+            (self.run, self.frames) = (0..0, Bytes::new());
+        }
         if cached {
             self.file.cache.insert(id, block.clone());
         }
+        meter::count_block(growth)?;
         Ok(Some(block))
     }
 

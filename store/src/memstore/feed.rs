@@ -72,6 +72,11 @@ impl MemoryFeed {
         self.batch_bytes = SKIPPING_BYTES;
     }
 
+    /// Lets the last block's cells be asked for again.
+    pub fn rewind(&mut self) {
+        self.exhausted = false;
+    }
+
     /// The next cells after `place` and before the row `end`.
     pub fn next(&mut self, place: &Place, end: &[u8]) -> Option<Block> {
         if std::mem::replace(&mut self.exhausted, true) {

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use basalt_proto::budget::meter;
 use basalt_proto::packed::{CellRef, Packer};
 use basalt_proto::table::{KeyRange, PackedRow};
 use basalt_proto::{Result, bail};
@@ -123,6 +124,7 @@ impl RowReader {
             self.family = Some(family + 1);
         }
         check_row_bytes(&self.row.key, self.row.bytes)?;
+        meter::count_row(self.row.cells.bytes())?;
         Ok(self.family.is_none())
     }
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::row::{Piece, RowReader};
 use super::{ReadPoint, Snapshot, overlaps};
 use crate::cell::{InRow, Place};
+use crate::cursor::Cursor;
 use crate::filter::Filter;
 use crate::merge::Merge;
 use crate::query::Query;
@@ -24,6 +25,7 @@ pub struct Scanner {
     upcoming: Vec<Bytes>,
     /// A call failed or was dropped in mid-row. Going on would return part of that row.
     is_broken: bool,
+    is_shed: bool,
 }
 
 /// The edge between the rows that have been read and the rest.
@@ -51,6 +53,7 @@ impl Scanner {
             reached: None,
             upcoming: Vec::new(),
             is_broken: false,
+            is_shed: false,
         }
     }
 
@@ -58,6 +61,13 @@ impl Scanner {
     pub async fn next(&mut self) -> Result<Option<Piece>> {
         if std::mem::replace(&mut self.is_broken, true) {
             bail!(Internal, "a scan cannot go on after it was interrupted");
+        }
+        if std::mem::take(&mut self.is_shed) {
+            for family in &mut self.reader.families {
+                for cursor in family.merge.cursors() {
+                    cursor.restore().await?;
+                }
+            }
         }
         let piece = self.advance().await?;
         self.is_broken = false;
@@ -88,6 +98,17 @@ impl Scanner {
     pub fn held_bytes(&self) -> usize {
         let memstores = self.snapshot.0.memstores().map(|memstore| memstore.leftover_bytes());
         self.reader.buffered_bytes() + memstores.sum::<usize>()
+    }
+
+    /// Lets go of large blocks, which it reads again when it goes on. It keeps its read point.
+    pub fn shed(&mut self) {
+        let cursors = self.reader.families.iter_mut().flat_map(|family| family.merge.cursors());
+        cursors.for_each(Cursor::shed);
+        self.is_shed = true;
+    }
+
+    pub fn is_in_row(&self) -> bool {
+        self.reader.is_in_row()
     }
 
     async fn advance(&mut self) -> Result<Option<Piece>> {

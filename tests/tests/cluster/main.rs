@@ -20,6 +20,7 @@ mod health;
 mod holdings;
 mod http;
 mod inodes;
+mod large_replies;
 mod monitoring;
 mod mount;
 mod node;

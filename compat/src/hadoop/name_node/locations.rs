@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::budget::Reservation;
 use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks, Suspect};
 use basalt_proto::{Result, bail};
 
@@ -10,6 +11,9 @@ use super::NameNodeCall;
 use super::reading::if_present;
 use crate::hadoop::exception::{Exception, Outcome, class};
 use crate::hadoop::{convert, wire};
+
+/// About the memory that it takes to describe a block, or one of its nodes.
+const DESCRIPTION_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -75,6 +79,7 @@ impl NameNodeCall<'_> {
             })
         };
         let mut found = page(file, range.clone()).await?;
+        reserve_for(&found.blocks).await?;
         let id = found.status.as_ref().map_or(file, |status| status.id);
         while let Some(reached) = found.blocks.last().map(end)
             && reached < range.end.min(finished_length(&found))
@@ -83,6 +88,7 @@ impl NameNodeCall<'_> {
             if next.blocks.first().map_or(finished_length(&next), |first| first.offset) != reached {
                 bail!(Busy, "{path} was truncated while its blocks were being listed");
             }
+            reserve_for(&next.blocks).await?;
             found.blocks.extend(next.blocks);
             found = FileBlocks { blocks: found.blocks, ..next };
         }
@@ -132,6 +138,11 @@ impl NameNodeCall<'_> {
         block.nodes.get_mut(..block.sound as usize).unwrap_or_default().sort_by_key(distance);
         convert::located_block(block, self.cluster())
     }
+}
+
+async fn reserve_for(blocks: &[LocatedBlock]) -> Result<()> {
+    let descriptions: usize = blocks.iter().map(|block| 1 + block.nodes.len()).sum();
+    Reservation::current().grow(descriptions * DESCRIPTION_BYTES).await
 }
 
 fn end(located: &LocatedBlock) -> u64 {

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use basalt_proto::budget::{OTHER_PORTS, Owner, Recipient, Reservation};
 use basalt_proto::net::Occupant;
 use basalt_proto::rpc::Lane;
 use bytes::Bytes;
@@ -49,12 +50,11 @@ pub async fn run<P: Protocol>(
     occupant: Occupant,
 ) -> io::Result<()> {
     let limits = server.limits;
-    net::multiplex(socket, limits.calls_per_connection, limits.stall, async |input, replies| {
-        Reader { server, input: BufReader::new(input), occupant, replies, lane: Lane::open() }
-            .run()
-            .await
-    })
-    .await
+    let read = async |input: ReadHalf<'_>, replies, recipient| {
+        let (input, lane) = (BufReader::new(input), Lane::open());
+        Reader { server, input, occupant, replies, recipient, lane }.run().await
+    };
+    net::multiplex(socket, limits.calls_per_connection, limits.stall, read).await
 }
 
 struct Reader<'a, P> {
@@ -63,6 +63,7 @@ struct Reader<'a, P> {
     occupant: Occupant,
     /// A call takes its place in this queue before it starts.
     replies: mpsc::Sender<Reply>,
+    recipient: Recipient,
     lane: Lane,
 }
 
@@ -186,17 +187,33 @@ impl<P: Protocol> Reader<'_, P> {
         let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
 
         let (peer, client, call) = (self.occupant.address, header.client.clone(), header.call);
+        let reservation = self.recipient.reserve(&OTHER_PORTS, Owner::of(&user, peer), None);
         self.lane.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;
                 let request = Request { user, peer, client, call, method: named.method, body };
-                server.protocol.answer(&request).await
+                answer(&server.protocol, &request, &reservation).await
             };
-            place.send(reply(&header, outcome.await));
+            let outcome = outcome.await;
+            reservation.settle(outcome.as_ref().map_or(0, Vec::len));
+            place.send(Reply { reservation, ..reply(&header, outcome) });
             drop(room);
         });
         Ok(())
     }
+}
+
+/// Only reads have large replies, and they are safe to repeat.
+async fn answer(
+    protocol: &impl Protocol,
+    request: &Request,
+    reservation: &Reservation,
+) -> Outcome<Vec<u8>> {
+    if !["get", "list"].iter().any(|verb| request.method.starts_with(verb)) {
+        return protocol.answer(request).await;
+    }
+    let size = |outcome: &Outcome<Vec<u8>>| outcome.as_ref().map_or(0, Vec::len);
+    reservation.build(|| protocol.answer(request), size).await?
 }
 
 fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {

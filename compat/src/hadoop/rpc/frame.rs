@@ -29,7 +29,8 @@ pub fn reply(request: &RequestHeader, outcome: Outcome<Vec<u8>>) -> Reply {
     let header = header.encode_length_delimited_to_vec();
     let length = (header.len() + result.len()) as u32;
     Reply {
-        bytes: [&length.to_be_bytes()[..], &header, &result].concat(),
+        bytes: [&length.to_be_bytes()[..], &header].concat(),
+        tail: result,
         is_last,
         ..Reply::default()
     }

@@ -124,6 +124,7 @@ impl Scanner {
             takes_pieces: is_patient,
         };
         let (mut results, mut has_read) = (Vec::new(), false);
+        call.request.reservation.charge(self.results.weight());
         loop {
             self.results.take(&mut wants, &mut results)?;
             if wants.is_met()
@@ -136,7 +137,8 @@ impl Scanner {
             has_read = true;
         }
 
-        call.request.hold(results.iter().map(|(row, _)| cells::row_weight(row)).sum())?;
+        let weight = results.iter().map(|(row, _)| cells::row_weight(row)).sum();
+        call.request.reserve_for_copy(weight).await?;
         let end = self.results.end();
         // As in HBase, a filter that has had enough ends the whole scan only with an empty reply.
         reply.more_results =

@@ -4,6 +4,7 @@ mod address;
 mod filter;
 mod json;
 mod reads;
+mod rows;
 mod scans;
 mod tables;
 mod writes;
@@ -23,18 +24,17 @@ use basalt_client::Client;
 use basalt_proto::net::{Arrival, Intake, STALL};
 use basalt_proto::{Error, ErrorKind};
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use self::address::{Query, decode};
-use self::scans::Scanner;
 use super::column::text;
 use super::scanners::Scanners;
 use super::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
 use crate::door::{Door, Guest};
-use crate::listener;
+use crate::{listener, replies};
 
 const JSON: &str = "application/json";
 /// One cell's value, as it is.
@@ -43,14 +43,14 @@ const BINARY: &str = "application/octet-stream";
 struct Gateway {
     client: Client,
     door: Door,
-    scanners: Scanners<Scanner>,
+    scanners: Scanners<()>,
     intake: Intake,
 }
 
 struct Call<'a> {
     client: &'a Client,
     guest: &'a Guest,
-    scanners: &'a Scanners<Scanner>,
+    scanners: &'a Scanners<()>,
     head: &'a Parts,
     query: Query,
     body: Bytes,
@@ -82,7 +82,17 @@ async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcom
     let body = timeout(STALL, receive(body, &mut arrival)).await.map_err(late)??;
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let client = &guest.client(&gateway.client)?;
-    Call { client, guest, scanners: &gateway.scanners, head: &head, query, body }.answer().await
+    let call = Call { client, guest, scanners: &gateway.scanners, head: &head, query, body };
+    let (reservation, answer) = (guest.reserve(), || call.answer().map(Outcome::into_response));
+    if head.method.is_safe() && !is_of_rows(&call.path()) {
+        return Ok(replies::build(reservation, answer).await?);
+    }
+    let response = reservation.scope(answer()).await;
+    Ok(replies::hold(reservation, response))
+}
+
+fn is_of_rows(path: &[&str]) -> bool {
+    path.len() > 1 && !["schema", "exists", "regions"].contains(&path[1])
 }
 
 async fn receive(body: Body, arrival: &mut Arrival) -> Outcome<Bytes> {
@@ -100,13 +110,15 @@ async fn receive(body: Body, arrival: &mut Arrival) -> Outcome<Bytes> {
 }
 
 impl Call<'_> {
-    async fn answer(&self) -> Outcome {
+    fn path(&self) -> Vec<&str> {
         let path = self.head.uri.path();
-        let path: Vec<_> =
-            path.strip_prefix('/').unwrap_or(path).trim_end_matches('/').split('/').collect();
+        path.strip_prefix('/').unwrap_or(path).trim_end_matches('/').split('/').collect()
+    }
+
+    async fn answer(&self) -> Outcome {
+        let path = self.path();
         let (method, name) = (self.head.method.as_str(), |encoded| text(&decode(encoded)));
-        let is_of_rows = path.len() > 1 && !["schema", "exists", "regions"].contains(&path[1]);
-        if !is_of_rows {
+        if !is_of_rows(&path) {
             self.query.allow(&[])?;
         }
         match (if method == "HEAD" { "GET" } else { method }, &path[..]) {

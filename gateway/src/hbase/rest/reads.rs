@@ -3,11 +3,13 @@
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use basalt_client::Table;
+use basalt_proto::budget::Reservation;
+use bytes::Bytes;
 
 use super::address::{self, Cells, Rows};
-use super::{BINARY, Call, Failure, Outcome, json};
-use crate::hbase::scanners::Cursor;
-use crate::hbase::{get_rows, scan};
+use super::{BINARY, Call, Failure, Outcome};
+use crate::hbase::cursor::Cursor;
+use crate::hbase::get_rows;
 
 impl Call<'_> {
     pub async fn get(&self, table: Table, path: &[&str]) -> Outcome {
@@ -17,23 +19,23 @@ impl Call<'_> {
         match cells.rows {
             Rows::One(row) => get_rows(&table, &[row], &selection, &mut found).await?,
             Rows::Range(range) => {
-                let rows = self
-                    .stream(Cursor::new(table.scan(scan(range, false, selection))), usize::MAX)
-                    .await?;
-                return rows.ok_or_else(none_found);
+                let cursor = Cursor::new(table, range, false, selection, &Reservation::current());
+                return self.stream(cursor, usize::MAX).await?.ok_or_else(none_found);
             }
         }
-        let newest = found.first().and_then(|row| row.cells.first()).ok_or_else(none_found)?;
+        let row = found.first().and_then(|row| row.first()).ok_or_else(none_found)?;
         if self.types(ACCEPT).first().is_none_or(|preferred| preferred != BINARY) {
-            return self.reply(json::of_rows(found));
+            return self.reply_rows(found, Reservation::current().portion()).await;
         }
+        let newest = row.iter().next().ok_or_else(none_found)?;
         if cells.columns.len() != 1 {
             return Err(Failure::bad(format_args!("{BINARY} is for one column at a time")));
         }
         Ok((
             [(CONTENT_TYPE, BINARY)],
             [("x-timestamp", newest.timestamp.to_string())],
-            newest.value.clone(),
+            // A slice would keep the other versions in memory.
+            Bytes::copy_from_slice(newest.value),
         )
             .into_response())
     }
@@ -57,7 +59,10 @@ impl Call<'_> {
             let keys: Vec<_> = alike.iter().map(|(row, _)| row.clone()).collect();
             get_rows(&table, &keys, &alike[0].1, &mut found).await?;
         }
-        if found.is_empty() { Err(none_found()) } else { self.reply(json::of_rows(found)) }
+        if found.is_empty() {
+            return Err(none_found());
+        }
+        self.reply_rows(found, Reservation::current().portion()).await
     }
 }
 

@@ -1,22 +1,21 @@
 //! Scans: in one request, or through a scanner.
 
-use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use basalt_client::Table;
+use basalt_proto::budget::{Portion, Reservation};
 use basalt_proto::hbase::{Bounds, Edge};
 use basalt_proto::table::{KeyRange, Selection};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::json::{self, Base64};
-use super::{Call, Failure, JSON, Outcome, address, filter};
+use super::json::Base64;
+use super::{Call, Failure, Outcome, address, filter};
 use crate::hbase::column::selection;
-use crate::hbase::scanners::Cursor;
-use crate::hbase::{scan, weight};
+use crate::hbase::cursor::Cursor;
+use crate::hbase::scanners::Scanner;
+use crate::hbase::weight;
 
 /// A scanner's reply takes no further row once it is this large.
 const REPLY_BYTES: usize = 16 << 20;
@@ -32,12 +31,6 @@ const SCAN_PARAMETERS: [&str; 10] = [
     "batchsize",
     "reversed",
 ];
-
-pub struct Scanner {
-    cursor: Cursor,
-    /// The most cells in one reply.
-    batch: usize,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -78,29 +71,16 @@ impl Call<'_> {
             filter: query.filter()?,
             ..selection(&columns, query.parsed("starttime")?, query.parsed("endtime")?)?
         };
-        let scan = scan(
-            bounds.range().intersect(&KeyRange::of_prefix(&prefix)),
-            bounds.reversed,
-            selection,
-        );
-        let rows = table.scan(scan.limit(query.parsed("limit")?.unwrap_or(u64::MAX)));
-        let rows = self.stream(Cursor::new(rows), most(query.parsed("batchsize")?)).await?;
-        rows.map_or_else(|| self.reply(json::of_rows(Vec::new())), Ok)
-    }
-
-    /// `None` if there is no row. A failure after the first cuts the connection and the JSON short.
-    pub async fn stream(&self, mut cursor: Cursor, batch: usize) -> Outcome<Option<Response>> {
-        self.accepts_json()?;
-        let Some(first) = cursor.next(batch).await? else { return Ok(None) };
-        let opening = stream::iter([Ok(format!(r#"{{"Row":[{}"#, json::of_row(first)))]);
-        let rest = stream::try_unfold(Some(cursor), move |cursor| async move {
-            let Some(mut cursor) = cursor else { return Ok(None) };
-            Ok::<_, basalt_proto::Error>(Some(match cursor.next(batch).await? {
-                Some(row) => (format!(",{}", json::of_row(row)), Some(cursor)),
-                None => ("]}".to_owned(), None),
-            }))
-        });
-        Ok(Some(([(CONTENT_TYPE, JSON)], Body::from_stream(opening.chain(rest))).into_response()))
+        let range = bounds.range().intersect(&KeyRange::of_prefix(&prefix));
+        let limit = query.parsed("limit")?.unwrap_or(u64::MAX);
+        if limit == 0 {
+            table.schema().await?;
+        }
+        let cursor = Cursor::new(table, range, bounds.reversed, selection, &Reservation::current());
+        match self.stream(cursor.limit(limit), most(query.parsed("batchsize")?)).await? {
+            Some(rows) => Ok(rows),
+            None => self.reply_rows(Vec::new(), Portion::default()).await,
+        }
     }
 
     pub async fn open_scanner(&self, table: Table) -> Outcome {
@@ -121,12 +101,10 @@ impl Call<'_> {
         };
         selection.check()?;
         table.schema().await?;
-        let scan = scan(Bounds { start, stop, reversed }.range(), false, selection)
-            .limit(most(asked.limit) as u64);
-        let id = self.scanners.open(self.guest.name(), || Scanner {
-            cursor: Cursor::new(table.scan(scan)),
-            batch: most(asked.batch),
-        })?;
+        let range = Bounds { start, stop, reversed }.range();
+        let cursor = Cursor::new(table, range, false, selection, &self.guest.reserve());
+        let (cursor, batch) = (cursor.limit(most(asked.limit) as u64), most(asked.batch));
+        let id = self.scanners.open(self.guest.name(), Scanner { cursor, batch, options: () })?;
         self.created(format_args!("/{id}"))
     }
 
@@ -143,7 +121,7 @@ impl Call<'_> {
             .ok()
             .and_then(|id| self.scanners.get(self.guest.name(), id))
             .ok_or_else(unknown)?;
-        let Scanner { cursor, batch } = &mut *scanner.lock().await;
+        let Scanner { cursor, batch, .. } = &mut *scanner.lock().await;
         let (mut rows, mut cells, mut bytes) =
             (Vec::new(), asked_cells.map_or(*batch, |_| most(asked_cells)), 0);
         while rows.len() < most_rows
@@ -151,13 +129,14 @@ impl Call<'_> {
             && bytes < REPLY_BYTES
             && let Some(row) = cursor.next(cells).await?
         {
-            (cells, bytes) = (cells - row.cells.len(), bytes + weight(&row));
+            cells -= row.iter().map(|piece| piece.count as usize).sum::<usize>();
+            bytes += row.iter().map(weight).sum::<usize>();
             rows.push(row);
         }
         if rows.is_empty() {
             Ok(StatusCode::NO_CONTENT.into_response())
         } else {
-            self.reply(json::of_rows(rows))
+            self.reply_rows(rows, cursor.take_given()).await
         }
     }
 

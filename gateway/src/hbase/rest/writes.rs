@@ -11,7 +11,7 @@ use super::address::{Cells, parsed};
 use super::json::{self, Base64};
 use super::{BINARY, Call, Failure, Outcome, done};
 use crate::hbase::column::{Column, delete_row};
-use crate::hbase::{apply, apply_for_cells, apply_if};
+use crate::hbase::{apply, apply_for_cells, apply_if, count_written};
 
 /// A cell of the body, with what it left to the path filled in.
 struct Given {
@@ -67,7 +67,8 @@ impl Call<'_> {
         let written =
             apply_for_cells(&table, mutation(row, cells, |cell| cell.write(kind))?).await?;
         if wants_results {
-            self.reply(json::of_rows(vec![written]))
+            let (rows, portion) = count_written(written);
+            self.reply_rows(rows, portion).await
         } else {
             Ok(().into_response())
         }

@@ -2,6 +2,7 @@
 
 mod read;
 mod reads;
+mod rows;
 mod tables;
 mod value;
 mod write;
@@ -13,16 +14,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
+use basalt_proto::budget::{Owner, Reservation};
 use basalt_proto::hbase::{class, cluster_id, ttl_of};
-use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Port, STALL};
+use basalt_proto::net::{self, Intake, MAX_CONNECTIONS, Occupant, Port, STALL};
 use basalt_proto::{Error, Result};
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use self::read::{Head, Reader};
-use self::reads::Scanner;
+use self::rows::{Rows, Shape};
 use self::value::{Fields, FromValue, Value};
 use self::write::Kind;
 use super::ALL_REQUESTS_BYTES;
@@ -30,12 +33,14 @@ use super::scanners::Scanners;
 
 /// Closing a socket with unread input resets it, which can destroy the reply that says why.
 const LINGER: Duration = Duration::from_secs(1);
+/// Until then, a caller that has closed its half of the connection is taken to be still listening.
+const SLOW_READ: Duration = Duration::from_secs(5);
 const UNKNOWN_METHOD: i32 = 1;
 const PROTOCOL_ERROR: i32 = 7;
 
 struct Gateway {
     client: Client,
-    scanners: Scanners<Scanner>,
+    scanners: Scanners<Shape>,
     port: Port,
     intake: Intake,
 }
@@ -55,13 +60,18 @@ impl From<Error> for Failure {
 }
 
 /// `None` from a method that returns nothing.
-type Outcome = Result<Option<Value>, Failure>;
+type Outcome<T = Option<Value>> = Result<T, Failure>;
+
+enum Answer {
+    Value(Option<Value>),
+    Rows(Rows),
+}
 
 /// Serves until it is dropped. The protocol names no user, so every call is made as `client`'s.
 pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) -> Infallible {
     let (port, intake) = (Port::new("Thrift", MAX_CONNECTIONS), Intake::new(ALL_REQUESTS_BYTES));
     let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), port, intake });
-    let converse = |socket, _| gateway.clone().converse(socket);
+    let converse = |socket, occupant| gateway.clone().converse(socket, occupant);
     tokio::select! {
         never = net::serve(listener, &gateway.port, converse) => never,
         never = gateway.scanners.keep_expiring() => never,
@@ -69,8 +79,8 @@ pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) ->
 }
 
 impl Gateway {
-    async fn converse(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
-        let mut socket = BufReader::new(socket);
+    async fn converse(self: Arc<Self>, socket: TcpStream, occupant: Occupant) -> io::Result<()> {
+        let (mut socket, owner) = (BufReader::new(socket), Owner::of("", occupant.address));
         // Pools never check a connection that they have kept, so an idle one is left open.
         while !self.port.bear_with(socket.fill_buf()).await??.is_empty() {
             let mut arrival = self.intake.begin();
@@ -78,8 +88,13 @@ impl Gateway {
             let head = timeout(STALL, reader.head()).await??;
             match timeout(STALL, reader.arguments(&head)).await? {
                 Ok(arguments) => {
-                    let outcome = self.answer(&head.method, &arguments).await;
-                    timeout(STALL, socket.write_all(&reply(&head, outcome))).await??;
+                    let reservation = Reservation::alone(owner);
+                    let outcome = tokio::select! {
+                        biased;
+                        outcome = reservation.scope(self.answer(&head.method, &arguments)) => outcome,
+                        () = until_abandoned(&mut socket, &head) => return Ok(()),
+                    };
+                    send(&mut socket, &head, outcome, reservation).await?;
                 }
                 Err(cause) => {
                     // Or the refused would keep the room from those that fit.
@@ -99,16 +114,29 @@ impl Gateway {
     }
 
     /// A family of methods takes the same arguments in the same order, each leaving some out.
-    async fn answer(&self, method: &[u8], args: &Fields) -> Outcome {
+    async fn answer(&self, method: &[u8], args: &Fields) -> Outcome<Answer> {
         let method = str::from_utf8(method).unwrap_or_default();
         let call = &mut Arguments { fields: args, last: 0, has_timestamp: method.ends_with("Ts") };
-        match method.strip_suffix("Ts").unwrap_or(method) {
+        let rows = match method.strip_suffix("Ts").unwrap_or(method) {
             "get" if !call.has_timestamp => self.get_versions(call, false).await,
             "getVer" => self.get_versions(call, true).await,
             "getRow" => self.get_rows(call, false, false).await,
             "getRowWithColumns" => self.get_rows(call, false, true).await,
             "getRows" => self.get_rows(call, true, false).await,
             "getRowsWithColumns" => self.get_rows(call, true, true).await,
+            "scannerGet" if !call.has_timestamp => self.next_rows(call.next()?, 1).await,
+            "scannerGetList" if !call.has_timestamp => {
+                self.next_rows(call.next()?, call.next()?).await
+            }
+            "append" if !call.has_timestamp => self.append(call.next()?).await,
+            other => return self.answer_without_rows(other, call).await.map(Answer::Value),
+        };
+        rows.map(Answer::Rows)
+    }
+
+    async fn answer_without_rows(&self, method: &str, call: &mut Arguments<'_>) -> Outcome {
+        let args = call.fields;
+        match method {
             "scannerOpen" => self.open_between(call, false),
             "scannerOpenWithStop" => self.open_between(call, true),
             "mutateRow" => self.mutate_row(call).await,
@@ -119,13 +147,10 @@ impl Gateway {
 
             "scannerOpenWithPrefix" => self.open_at_prefix(call),
             "scannerOpenWithScan" => self.open_scan(call),
-            "scannerGet" => self.next_rows(call.next()?, 1).await,
-            "scannerGetList" => self.next_rows(call.next()?, call.next()?).await,
             "scannerClose" => self.close(call.next()?),
             "atomicIncrement" => self.increment(args).await.map(|counter| Some(counter.into())),
             "increment" => self.increment(call.next()?).await.map(|_| None),
             "incrementRows" => self.increment_all(call.next()?).await,
-            "append" => self.append(call.next()?).await,
             "checkAndPut" => self.check_and_put(args).await,
 
             "getTableNames" => self.table_names().await,
@@ -173,6 +198,44 @@ impl<'a> Arguments<'a> {
     fn attributes(&mut self) -> Result<u64> {
         let attributes: Vec<[Bytes; 2]> = self.next_or_default()?;
         attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))
+    }
+}
+
+/// Resolves if the caller of a slow read hangs up. Reads that wait for memory would otherwise each be
+/// built for nobody, while their callers try again behind them.
+async fn until_abandoned(socket: &mut BufReader<TcpStream>, head: &Head) {
+    if head.method.starts_with(b"get") || head.method.starts_with(b"scannerGet") {
+        sleep(SLOW_READ).await;
+        if !socket.fill_buf().await.is_ok_and(|input| !input.is_empty()) {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
+async fn send(
+    socket: &mut BufReader<TcpStream>,
+    head: &Head,
+    outcome: Outcome<Answer>,
+    reservation: Reservation,
+) -> io::Result<()> {
+    let whole = |outcome| {
+        let (bytes, mut portion) = (reply(head, outcome), reservation.portion());
+        portion.resize(bytes.len());
+        let chunk = stream::iter([Ok(bytes.into())]);
+        (reservation.recipient(), Some(portion), chunk.left_stream())
+    };
+    let (recipient, _held, chunks) = match outcome {
+        Ok(Answer::Rows(rows)) => {
+            (rows.portion.reservation().recipient(), None, rows.reply(head).right_stream())
+        }
+        Ok(Answer::Value(value)) => whole(Ok(value)),
+        Err(failure) => whole(Err(failure)),
+    };
+    tokio::select! {
+        biased;
+        written = recipient.write(socket, chunks) => written,
+        cause = recipient.fell_behind() => Err(cause.into()),
     }
 }
 

@@ -1,31 +1,26 @@
 //! Gets and scanners. A timestamp is the first that they leave out.
 
 use basalt_client::Table;
+use basalt_proto::budget::Reservation;
 use basalt_proto::hbase::Bounds;
-use basalt_proto::table::{Cell, KeyRange, Row, Selection};
+use basalt_proto::table::{KeyRange, Selection};
 use basalt_proto::{Result, filter};
 use bytes::Bytes;
 
-use super::value::{Fields, Type, Value};
+use super::rows::{Rows, Shape};
+use super::value::Fields;
 use super::{Arguments, Failure, Gateway, Outcome};
-use crate::hbase::column::{Column, selection};
-use crate::hbase::scanners::Cursor;
-use crate::hbase::{GOT_BYTES, get_rows, scan, weight};
-
-pub struct Scanner {
-    cursor: Cursor,
-    /// The most cells in one result.
-    batch: usize,
-    /// A result's cells go in a list, and not in a map.
-    is_sorted: bool,
-}
+use crate::hbase::column::selection;
+use crate::hbase::cursor::Cursor;
+use crate::hbase::scanners::Scanner;
+use crate::hbase::{GOT_BYTES, get_rows, weight};
 
 impl Gateway {
     pub fn table(&self, call: &mut Arguments) -> Result<Table> {
         Ok(self.client.table(&call.next::<String>()?))
     }
 
-    pub async fn get_versions(&self, call: &mut Arguments<'_>, has_count: bool) -> Outcome {
+    pub async fn get_versions(&self, call: &mut Arguments<'_>, has_count: bool) -> Outcome<Rows> {
         let (table, row, column) = (self.table(call)?, call.next()?, call.next()?);
         let mut selection = selection(&[column], None, call.timestamp()?)?;
         if has_count {
@@ -34,7 +29,7 @@ impl Gateway {
         call.attributes()?;
         let mut found = Vec::new();
         get_rows(&table, &[row], &selection, &mut found).await?;
-        Ok(Some(cells(found.pop().unwrap_or_default())))
+        Ok(Rows { rows: found, shape: Shape::Cells, portion: Reservation::current().portion() })
     }
 
     pub async fn get_rows(
@@ -42,7 +37,7 @@ impl Gateway {
         call: &mut Arguments<'_>,
         is_many: bool,
         has_columns: bool,
-    ) -> Outcome {
+    ) -> Outcome<Rows> {
         let table = self.table(call)?;
         let keys: Vec<Bytes> = if is_many { call.next()? } else { vec![call.next()?] };
         let columns: Vec<Bytes> = if has_columns { call.next_or_default()? } else { Vec::new() };
@@ -50,7 +45,7 @@ impl Gateway {
         call.attributes()?;
         let mut found = Vec::new();
         get_rows(&table, &keys, &selection, &mut found).await?;
-        Ok(Some(Value::records(found.into_iter().map(|row| result(row, false)))))
+        Ok(Rows { rows: found, shape: Shape::Maps, portion: Reservation::current().portion() })
     }
 
     pub fn open_between(&self, call: &mut Arguments, has_stop: bool) -> Outcome {
@@ -66,16 +61,12 @@ impl Gateway {
     fn open_range(&self, table: Table, range: KeyRange, call: &mut Arguments) -> Outcome {
         let selection = selection(&call.next_or_default::<Vec<_>>()?, None, call.timestamp()?)?;
         call.attributes()?;
-        let cursor = || Cursor::new(table.scan(scan(range, false, selection)));
-        Ok(Some(
-            self.scanners
-                .open(self.client.user(), || Scanner {
-                    cursor: cursor(),
-                    batch: usize::MAX,
-                    is_sorted: false,
-                })?
-                .into(),
-        ))
+        let cursor = Cursor::new(table, range, false, selection, &Reservation::current());
+        self.open(Scanner { cursor, batch: usize::MAX, options: Shape::Maps })
+    }
+
+    fn open(&self, scanner: Scanner<Shape>) -> Outcome {
+        Ok(Some(self.scanners.open(self.client.user(), scanner)?.into()))
     }
 
     pub fn open_scan(&self, call: &mut Arguments) -> Outcome {
@@ -91,28 +82,24 @@ impl Gateway {
             .optional::<i32>(7)?
             .filter(|&batch| batch > 0)
             .map_or(usize::MAX, |batch| batch as usize);
-        let is_sorted = asked.or_default(8)?;
-        let cursor = || Cursor::new(table.scan(scan(bounds.range(), bounds.reversed, selection)));
-        Ok(Some(
-            self.scanners
-                .open(self.client.user(), || Scanner { cursor: cursor(), batch, is_sorted })?
-                .into(),
-        ))
+        let shape = if asked.or_default(8)? { Shape::Lists } else { Shape::Maps };
+        let reservation = &Reservation::current();
+        let cursor = Cursor::new(table, bounds.range(), bounds.reversed, selection, reservation);
+        self.open(Scanner { cursor, batch, options: shape })
     }
 
     /// Some clients take a short list for the end, so only a very large reply is cut short.
-    pub async fn next_rows(&self, id: i32, count: i32) -> Outcome {
+    pub async fn next_rows(&self, id: i32, count: i32) -> Outcome<Rows> {
         let scanner = self.scanners.get(self.client.user(), id).ok_or_else(|| unknown(id))?;
-        let Scanner { cursor, batch, is_sorted } = &mut *scanner.lock().await;
-        let (mut results, mut bytes) = (Vec::new(), 0);
-        while results.len() < count.max(0) as usize
+        let Scanner { cursor, batch, options: shape } = &mut *scanner.lock().await;
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while rows.len() < count.max(0) as usize
             && bytes < GOT_BYTES
             && let Some(row) = cursor.next(*batch).await?
         {
-            bytes += weight(&row);
-            results.push(result(row, *is_sorted));
+            bytes += rows.push_mut(row).iter().map(weight).sum::<usize>();
         }
-        Ok(Some(Value::records(results)))
+        Ok(Rows { rows, shape: *shape, portion: cursor.take_given() })
     }
 
     pub fn close(&self, id: i32) -> Outcome {
@@ -122,21 +109,4 @@ impl Gateway {
 
 fn unknown(id: i32) -> Failure {
     Failure::Illegal(format!("scanner ID is invalid: {id} is closed, or was idle for too long"))
-}
-
-fn cell(cell: Cell) -> Value {
-    Value::record([cell.value.into(), cell.timestamp.into()])
-}
-
-pub fn cells(row: Row) -> Value {
-    Value::records(row.cells.into_iter().map(cell))
-}
-
-fn result(row: Row, is_sorted: bool) -> Value {
-    let columns = row.cells.into_iter().map(|it| [Column::of(&it).into(), cell(it)]);
-    let columns = match is_sorted {
-        true => (3, Value::records(columns.map(Value::record))),
-        false => (2, Value::Map([Type::Bytes, Type::Struct], columns.collect())),
-    };
-    Value::Struct(Fields(vec![(1, row.key.into()), columns]))
 }

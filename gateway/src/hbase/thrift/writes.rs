@@ -5,10 +5,11 @@ use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::{Error, Result, error};
 use bytes::Bytes;
 
+use super::rows::{Rows, Shape};
 use super::value::Fields;
-use super::{Arguments, Failure, Gateway, Outcome, reads};
+use super::{Arguments, Failure, Gateway, Outcome};
 use crate::hbase::column::{Column, delete_row};
-use crate::hbase::{apply, apply_for_cells, apply_if};
+use crate::hbase::{apply, apply_for_cells, apply_if, count_written};
 
 /// What all the changes of one call have in common.
 struct Terms {
@@ -86,7 +87,7 @@ impl Gateway {
         Ok(None)
     }
 
-    pub async fn append(&self, asked: &Fields) -> Outcome {
+    pub async fn append(&self, asked: &Fields) -> Outcome<Rows> {
         let (columns, values): (Vec<Bytes>, Vec<Bytes>) = (asked.get(3)?, asked.get(4)?);
         if columns.len() != values.len() {
             return Err(error!(InvalidArgument, "an append needs one value for each column").into());
@@ -98,7 +99,8 @@ impl Gateway {
         let mut written =
             apply_for_cells(&self.client.table(&asked.get::<String>(1)?), mutation).await?;
         written.cells.sort_by_key(|cell| (cell.family.clone(), cell.qualifier.clone()));
-        Ok(Some(reads::cells(written)))
+        let (rows, portion) = count_written(written);
+        Ok(Rows { rows, shape: Shape::Cells, portion })
     }
 
     pub async fn check_and_put(&self, args: &Fields) -> Outcome {
