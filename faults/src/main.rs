@@ -10,6 +10,7 @@ mod load;
 mod network;
 mod operator;
 mod power;
+mod readers;
 mod record;
 mod rounds;
 mod schedule;
@@ -40,6 +41,8 @@ enum Command {
         #[arg(long, default_value_t = 10_000)]
         files: usize,
     },
+    /// The largest reads of each port, 64 at once, from a node that is capped at 4 GiB
+    Readers(readers::Options),
     /// A long load on fixed keys, under which memory, descriptors and disk use must level off
     Soak {
         #[arg(long, default_value_t = 30)]
@@ -100,6 +103,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Power(series) => rounds::run("power", &series).await,
         Command::Crowd => crowd::run().await,
         Command::Writers { nodes, files } => writers::run(nodes, files).await,
+        Command::Readers(options) => readers::run(options).await,
         Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
         Command::Upgrade { release } => upgrade::run(&release).await,
         Command::Round(kind) => {
