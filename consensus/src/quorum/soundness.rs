@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Quorum;
+use crate::state::Checks;
 use crate::wire::{self, Condition};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
@@ -119,20 +120,18 @@ impl Quorum {
     pub(super) async fn schedule_checks(&self) {
         let interval = self.0.seat.config.check_interval;
         sleep(FIRST_CHECK_AFTER.min(interval)).await;
-        let mut last_check: Option<Instant> = None;
+        let mut last_attempt: Option<Instant> = None;
         loop {
             let (mine, (_, others)) = (self.condition(), self.ask_other_voters().await);
             let all = || others.iter().map(|(_, condition)| condition).chain([&mine]);
             let was_missed =
                 all().any(|it| it.checked_index == 0 || it.checked_index != mine.checked_index);
-            let took = self.0.state.checks().borrow().took;
+            let Checks { began, took, .. } = *self.0.state.checks().borrow();
             let soonest = SHORTEST_INTERVAL.max(SHORTEST_INTERVAL_IN_CHECKS * took).min(interval);
-            let is_due = match last_check {
-                Some(last) => last.elapsed() >= if was_missed { soonest } else { interval },
-                None => true,
-            };
+            let is_due = (was_missed || began.is_none_or(|began| began.elapsed() >= interval))
+                && last_attempt.is_none_or(|last| last.elapsed() >= soonest);
             if is_due && all().all(|it| !it.is_checking) && self.check_states().await.is_ok() {
-                last_check = Some(Instant::now());
+                last_attempt = Some(Instant::now());
             }
             sleep(LOOK_INTERVAL.min(interval)).await;
         }

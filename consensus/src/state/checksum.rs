@@ -23,7 +23,8 @@ pub struct Checks {
     /// The entry whose checksum is being taken. A later one, or a stop, calls that off.
     pub running: Option<u64>,
     pub latest: Option<StateChecksum>,
-    /// How long the latest took.
+    /// When the latest began, and how long it took.
+    pub began: Option<Instant>,
     pub took: Duration,
 }
 
@@ -57,7 +58,7 @@ impl State {
                 checks.running.take_if(|running| *running == index);
                 if let Ok(value) = value {
                     checks.latest = Some(StateChecksum { index, value });
-                    checks.took = began.elapsed();
+                    (checks.began, checks.took) = (Some(began), began.elapsed());
                 }
             });
         });

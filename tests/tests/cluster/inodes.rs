@@ -15,6 +15,8 @@ async fn start() -> (Cluster, SmallDisk) {
     let (mut cluster, disk) = (Cluster::plan(1, &[]), disk.expect("a tmpfs can be mounted"));
     cluster.nodes[0].dir = disk.path.join("data");
     cluster.start_all().await;
+    // A check borrows a few inodes, and would otherwise come in the midst of the test.
+    cluster.ok("admin quorum check").await;
     (cluster, disk)
 }
 
