@@ -21,13 +21,13 @@ fn cut_log(node: &Node, role: &str) {
     fs::File::options().write(true).open(segment).unwrap().set_len(used / 1024 * 512).unwrap();
 }
 
-/// Flips a bit in the midst of the name node's largest table file.
+/// Flips a bit among the directory entries, which come first in the name node's largest table file.
 fn flip_a_bit(node: &Node) {
     let tables =
         files_in(node, "namenode/state").filter(|it| it.extension().is_some_and(|it| it == "sst"));
     let largest = tables.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
     let file = fs::File::options().read(true).write(true).open(largest).unwrap();
-    let (place, mut byte) = (file.metadata().unwrap().len() / 2, [0]);
+    let (place, mut byte) = (file.metadata().unwrap().len() / 8, [0]);
     file.read_exact_at(&mut byte, place).unwrap();
     file.write_all_at(&[byte[0] ^ 1], place).unwrap();
 }
