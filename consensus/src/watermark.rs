@@ -23,7 +23,7 @@ const APPLIED: &str = "applied";
 const DIVERGED: &str = "diverged";
 
 /// Whose watermarks they are. A recovery renames the cluster, and a rebuilt member has a new id.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Owner {
     pub cluster: u64,
     pub member: u64,
@@ -58,6 +58,10 @@ impl Watermarks {
     pub fn open(dir: &Path, owner: Owner) -> Result<Self> {
         if let Some(applied) = read(&dir.join(DIVERGED), owner)? {
             return Err(divergence(dir, applied));
+        }
+        let former = read_any::<Position>(&dir.join(SYNCED))?.map(|(former, _)| former);
+        if former.is_some_and(|it| it.cluster == owner.cluster && it.member != owner.member) {
+            bail!(Corrupt, "{} holds the files of a member that was given up", dir.display());
         }
         let (synced, applied) =
             (Mark::open(&dir.join(SYNCED), owner)?, Mark::open(&dir.join(APPLIED), owner)?);
@@ -170,14 +174,19 @@ fn encode(value: impl Stored, Owner { cluster, member }: Owner) -> Vec<u8> {
 
 /// None if the file is absent, damaged or another's. It is only a bound, which the next write mends.
 fn read<T: Stored>(path: &Path, owner: Owner) -> Result<Option<T>> {
+    Ok(read_any(path)?.filter(|(whose, _)| *whose == owner).map(|(_, value)| value))
+}
+
+fn read_any<T: Stored>(path: &Path) -> Result<Option<(Owner, T)>> {
     let bytes = match fs::read(path) {
         Err(absent) if absent.kind() == io::ErrorKind::NotFound => return Ok(None),
         bytes => bytes?,
     };
     let fields = bytes.get(MAGIC.len() + size_of_val(&VERSION)..).unwrap_or_default();
-    let [_, _, a, b, c] = fields.as_chunks().0 else { return Ok(None) };
-    let value = T::from_numbers([*a, *b, *c].map(u64::from_be_bytes));
-    Ok((encode(value, owner) == bytes).then_some(value))
+    let Ok(numbers) = <[_; 5]>::try_from(fields.as_chunks().0) else { return Ok(None) };
+    let [cluster, member, a, b, c] = numbers.map(u64::from_be_bytes);
+    let (owner, value) = (Owner { cluster, member }, T::from_numbers([a, b, c]));
+    Ok((encode(value, owner) == bytes).then_some((owner, value)))
 }
 
 #[cfg(test)]
@@ -194,7 +203,7 @@ mod tests {
         };
         assert!(takes(owner, 1024) && !takes(owner, 512));
         assert!(takes(Owner { cluster: 9, ..owner }, 512));
-        assert!(takes(Owner { member: 9, ..owner }, 512));
+        assert!(Watermarks::open(dir.path(), Owner { member: 9, ..owner }).is_err());
 
         let path = dir.path().join(SYNCED);
         let sound = fs::read(&path).unwrap();

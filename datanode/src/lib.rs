@@ -55,6 +55,8 @@ pub struct Options {
     /// The ports on which this machine serves Hadoop RPC for the data node, and HTTP; 0 if it does not.
     pub rpc_port: u16,
     pub http_port: u16,
+    /// The name nodes' orders to delete replicas wait until this is true.
+    pub may_delete: watch::Receiver<bool>,
 }
 
 /// Of the block-transfer port. The bytes are counted from the start.
@@ -87,6 +89,7 @@ impl DataNode {
             advertised,
             rpc_port,
             http_port,
+            may_delete,
         } = options;
         let dialer = gate.dialer();
         let store = Arc::new(open_store(&config, me.id, dir).await?);
@@ -118,7 +121,7 @@ impl DataNode {
             Upkeep { store: store.clone(), stopping: stopping.clone(), halt: halt.clone() };
         let parts = Arc::new(Parts { store, server, repairs, halt });
         let node = Arc::new(Self { id: me.id, parts, name_nodes, stopping, tasks });
-        upkeep.start(&config, doomed, &node.tasks)?;
+        upkeep.start(&config, doomed, may_delete, &node.tasks)?;
         Ok(node)
     }
 

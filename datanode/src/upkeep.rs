@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use basalt_proto::Result;
 use basalt_proto::block::Block;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -31,10 +31,11 @@ impl Upkeep {
         self,
         config: &Config,
         doomed: mpsc::Receiver<Vec<Block>>,
+        may_delete: watch::Receiver<bool>,
         tasks: &TaskTracker,
     ) -> Result<()> {
         let upkeep = Arc::new(self);
-        tasks.spawn(upkeep.clone().tidy(doomed));
+        tasks.spawn(upkeep.clone().tidy(doomed, may_delete));
         tasks.spawn(upkeep.clone().check_suspects());
         // Each disk has threads of its own, so that one that hangs holds up no other.
         for volume in upkeep.store.working() {
@@ -74,7 +75,12 @@ impl Upkeep {
     }
 
     /// Deletes what the name nodes have condemned, and fences that have done their time.
-    async fn tidy(self: Arc<Self>, mut doomed: mpsc::Receiver<Vec<Block>>) {
+    async fn tidy(
+        self: Arc<Self>,
+        mut doomed: mpsc::Receiver<Vec<Block>>,
+        mut may_delete: watch::Receiver<bool>,
+    ) {
+        self.stopping.run_until_cancelled(may_delete.wait_for(|&may| may)).await;
         let mut sweep = tokio::time::interval(FENCE_SWEEP);
         loop {
             let blocks = tokio::select! {

@@ -33,6 +33,7 @@ impl Node {
         let options = Options {
             gate: Default::default(),
             advertised: None,
+            may_delete: tokio::sync::watch::channel(true).1,
             cluster: CLUSTER,
             me: Member { id: 1, address: "127.0.0.1:1".into() },
             dir: dir.path().into(),

@@ -20,7 +20,7 @@ const LATEST_MS: i64 = 1 << 45;
 
 pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
     let mut counters = Namespace(state).superblock()?;
-    let first_id = now_ms.clamp(0, LATEST_MS) * IDS_PER_MS;
+    let first_id = from_clock(counters.next_block.cast_unsigned(), now_ms).cast_signed();
     if counters.next_block < first_id {
         // If the last term issued none, its range grows.
         let adjoining = keys::skipped_ids(counters.next_block);
@@ -30,9 +30,16 @@ pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
         state.put(keys::skipped_ids(first_id), skipped.encode_to_vec());
         counters.next_block = first_id;
     }
-    counters.next_stamp = counters.next_stamp.max(first_id.cast_unsigned());
+    counters.next_stamp = from_clock(counters.next_stamp, now_ms);
     state.put(keys::superblock(), counters.encode_to_vec());
     Ok(())
+}
+
+/// Where a counter goes on from. One that is ahead of the clock, as after a recovery, stays ahead by
+/// whole leaps, so that two terms still start as far apart as their times are.
+fn from_clock(counter: u64, now_ms: i64) -> u64 {
+    let of_clock = (now_ms.clamp(0, LATEST_MS) * IDS_PER_MS).cast_unsigned();
+    of_clock + counter.saturating_sub(of_clock).next_multiple_of(LEAP)
 }
 
 /// Leaps past whatever a lost history issued. Its replicas become garbage at `spare_until_ms`.
@@ -86,9 +93,7 @@ mod tests {
         counters.next_block - 1
     }
 
-    #[test]
-    fn a_copy_neither_reuses_nor_claims_the_ids_that_were_issued_after_it() {
-        let mut state = MemoryState::default();
+    fn assert_copies_keep_apart(mut state: MemoryState) {
         open_term(&mut state, 1000).unwrap();
         let (shared, mut copy) = (issue(&mut state), state.clone());
         let in_same_term = issue(&mut state);
@@ -103,9 +108,21 @@ mod tests {
         let fresh = issue(&mut copy);
         assert!(fresh > lost[1] && knows(&copy, fresh));
         let unissued = Namespace(&copy).unissued_below(i64::MAX).unwrap();
-        assert_eq!(unissued, [1..shared, in_same_term..fresh, fresh + 1..i64::MAX]);
+        assert_eq!(unissued[1..], [in_same_term..fresh, fresh + 1..i64::MAX]);
 
         accept_loss(&mut copy, 0).unwrap();
         assert!(lost.iter().all(|&id| knows(&copy, id)));
+    }
+
+    #[test]
+    fn a_copy_neither_reuses_nor_claims_the_ids_that_were_issued_after_it() {
+        assert_copies_keep_apart(MemoryState::default());
+    }
+
+    #[test]
+    fn nor_does_one_whose_ids_have_leapt_ahead_of_the_clock() {
+        let mut state = MemoryState::default();
+        accept_loss(&mut state, 0).unwrap();
+        assert_copies_keep_apart(state);
     }
 }

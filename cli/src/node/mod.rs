@@ -207,6 +207,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
     let launch = &Launch {
         settings,
         known,
+        may_delete: watch::Sender::new(false),
         host: args.host,
         advertised,
         binder,
@@ -238,6 +239,7 @@ async fn run(args: StartArgs, settings: Settings, gate: Gate) -> Result<Ending> 
             never = timekeeper.run(launch) => match never {},
             never = upgrade::raise_when_possible(launch, &service.rising) => match never {},
             never = watermarks::keep_copying(launch, &args.dir) => match never {},
+            never = launch.allow_deletions_once_backed() => match never {},
             never = stragglers::call_back(launch) => match never {},
         }
     };

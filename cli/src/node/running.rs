@@ -19,6 +19,7 @@ use basalt_proto::node::{Cluster, Member, QuorumKind};
 use basalt_proto::rights::Warden;
 use basalt_proto::rpc::{self, Router};
 use basalt_proto::security::Dialer;
+use basalt_proto::time::Backoff;
 use basalt_proto::{Error, datanode, master, namenode, regionserver};
 use basalt_regionserver::RegionServer;
 use futures::future::OptionFuture;
@@ -42,6 +43,8 @@ pub struct Launch {
     pub settings: Settings,
     /// What the node has on disk about its cluster.
     pub known: watch::Sender<Cluster>,
+    /// Whether the data node may act on orders to delete.
+    pub may_delete: watch::Sender<bool>,
     pub host: String,
     /// What `host` resolves to.
     pub advertised: IpAddr,
@@ -67,6 +70,17 @@ impl Launch {
 
     pub fn dialer(&self) -> Dialer {
         self.door.gate.dialer()
+    }
+
+    /// A name node here may have a history that the others have lost, and the replicas belong with
+    /// that. So none is deleted until the quorum is known to back it.
+    pub async fn allow_deletions_once_backed(&self) -> Infallible {
+        let (name, mut backoff) = (QuorumKind::NameNode.name(), Backoff::default());
+        while self.transport.quorum(name).is_some_and(|member| !member.is_backed()) {
+            backoff.pause().await;
+        }
+        self.may_delete.send_replace(true);
+        pending().await
     }
 
     fn seat(&self, directory: &DataDirectory, quorum: QuorumKind) -> Option<Seat> {
@@ -150,6 +164,7 @@ impl Running {
                     dir: directory.of(Role::DataNode),
                     name_nodes: cluster.name_nodes.clone(),
                     gate: launch.door.gate.clone(),
+                    may_delete: launch.may_delete.subscribe(),
                     transfer,
                     advertised: Some(launch.advertised),
                     rpc_port: settings.ports.datanode_rpc,

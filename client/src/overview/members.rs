@@ -55,7 +55,10 @@ impl Overview {
         let (name, defect) = (standing.quorum().name(), &standing.defect);
         let lags = standing.applied + LAG_ENTRIES < self.furthest(standing.quorum());
         Some(if standing.is_stopped {
-            format!("has a {name} that waits for a sound majority to rebuild it ({defect})")
+            format!(
+                "has a stopped {name} ({defect}), which a sound majority of the others will rebuild; if \
+                 there can be none, see `basalt admin quorum recover`"
+            )
         } else if !defect.is_empty() {
             format!("has a {name} that cannot be trusted, since {defect}")
         } else if !standing.knows_leader {

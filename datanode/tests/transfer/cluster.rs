@@ -74,6 +74,7 @@ impl Cluster {
             gate: Default::default(),
             transfer,
             advertised: None,
+            may_delete: tokio::sync::watch::channel(true).1,
             rpc_port: 1,
             http_port: 2,
         };

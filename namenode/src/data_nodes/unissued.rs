@@ -1,11 +1,13 @@
 //! Replicas of blocks that the namespace never issued. They show that it has lost changes.
 
 use basalt_proto::namenode::Heartbeat;
+use basalt_proto::version::SECOND;
 use basalt_proto::{Result, error};
 use tokio::time::Instant;
 
 use super::DataNodes;
 use crate::journal::Journal;
+use crate::state::Namespace;
 
 impl DataNodes {
     /// How many such blocks live nodes hold, as the leader sees it.
@@ -29,7 +31,14 @@ pub async fn refuse_if_older(journal: &Journal, beat: &Heartbeat) -> Result<()> 
     let Some(id) = beat.highest_id.filter(|_| journal.quorum.members().len() == 1) else {
         return Ok(());
     };
-    if journal.read(move |namespace| namespace.has_issued(id)).await? {
+    // A recovery under the first version cannot leap as far as ids that came from the clock, so
+    // another would not help. Status tells of those blocks instead.
+    let leaps_short = journal.quorum.version() < SECOND;
+    let is_explained = move |namespace: Namespace| {
+        let was_recovered = namespace.superblock()?.end_of_lost_blocks != 0;
+        Ok(namespace.has_issued(id)? || was_recovered && leaps_short)
+    };
+    if journal.read(is_explained).await? {
         return Ok(());
     }
     let address = beat.node.as_ref().map_or("", |node| &node.address);

@@ -35,11 +35,13 @@ async fn take_image(cluster: &mut Cluster, position: usize) {
     cluster.ok("status --healthy --wait 80").await;
 }
 
-/// The first node alone keeps files 0 to 9, and the other founders go on to write files 10 to 24.
+/// The first node alone keeps files 0 to 9, and the other founders go on to write files 10 to 24, and
+/// to delete the only one that they knew.
 async fn split_history(cluster: &mut Cluster, stop: Signal) {
+    write_files(cluster, 0..1).await;
     take_image(cluster, 1).await;
     cluster.nodes[2].terminate().await;
-    write_files(cluster, 0..10).await;
+    write_files(cluster, 1..10).await;
     cluster.nodes[1].terminate().await;
     cluster.nodes[0].signal(stop);
     cluster.nodes[0].exit().await;
@@ -47,6 +49,7 @@ async fn split_history(cluster: &mut Cluster, stop: Signal) {
     cluster.nodes[1..3].iter_mut().for_each(|node| node.start());
     cluster.ready().await;
     write_files(cluster, 10..25).await;
+    cluster.client().await.files().remove("/000").await.unwrap();
 }
 
 async fn a_member_with_changes_that_the_others_lost_stops(stop: Signal) {

@@ -51,7 +51,14 @@ async fn hold(client: &Client, version: u32) -> Result<String> {
     upgrade::hold(client, version).await?;
     let now = committed_version(client).await?;
     ensure!(now == version, "the cluster rose to version {now} before the hold took effect");
-    Ok(format!("The cluster stays at version {version} until `basalt admin upgrade finish`."))
+    let held =
+        format!("The cluster stays at version {version} until `basalt admin upgrade finish`.");
+    Ok(match version < NEWEST {
+        true => held,
+        false => format!(
+            "{held} That is this program's newest, so no node can go back to an earlier one."
+        ),
+    })
 }
 
 /// A hold stays if the upgrade cannot be finished, so the version does not rise later by surprise.
