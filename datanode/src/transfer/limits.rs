@@ -60,6 +60,14 @@ impl Limits {
         let for_work = all.saturating_sub(self.kept.taken()).max(least_for_work);
         (all.saturating_sub(least_for_work), for_work / WORKING_DESCRIPTORS)
     }
+
+    /// How many threads may be taken once a writer has woken. It keeps its own until the nodes below
+    /// have answered, so those nearer the end of a pipeline get more, or all could wait for one another.
+    fn to_wake(&self, nodes_below: usize) -> usize {
+        let all = self.room().1.min(2 * self.max_connections);
+        let left_for_others = all / 8 * nodes_below.min(2) + nodes_below.saturating_sub(2);
+        all.saturating_sub(left_for_others).max(1)
+    }
 }
 
 /// What one connection has of the [`Limits`].
@@ -77,6 +85,8 @@ pub struct Claim<'a> {
     holder: Option<Holder>,
     thread: Option<Place>,
     sockets: (usize, Option<Place>),
+    /// Of a writer's pipeline.
+    nodes_below: usize,
     /// For the replica, if it stays open while the writer is parked.
     file: Option<Place>,
 }
@@ -105,6 +115,7 @@ impl<'a> Claim<'a> {
             holder,
             thread,
             sockets,
+            nodes_below: 0,
             file,
         }
     }
@@ -134,10 +145,10 @@ impl<'a> Claim<'a> {
     }
 
     /// Admits a writer. Its connection is never closed for another, since the writer may not survive that.
-    pub fn begin_write(&mut self, caller: &mut Caller, is_last: bool) -> Result<()> {
+    pub fn begin_write(&mut self, caller: &mut Caller, nodes_below: usize) -> Result<()> {
         self.begin(caller)?;
-        let sockets = if is_last { 1 } else { 2 };
-        self.sockets = (sockets, None);
+        let sockets = if nodes_below == 0 { 1 } else { 2 };
+        (self.sockets, self.nodes_below) = ((sockets, None), nodes_below);
         if let Some(holder) = self.holder {
             let (Limits { kept, .. }, (room, _)) = (self.limits, self.limits.room());
             let cause = "its limit on open files allows this user no more files open for writing";
@@ -204,7 +215,8 @@ impl<'a> Claim<'a> {
     async fn await_turn(&mut self) {
         let mut backoff = Backoff::default();
         while let Some(holder) = self.holder {
-            let thread = self.limits.threads.take_within(holder, 1, self.limits.room().1);
+            let thread =
+                self.limits.threads.take_within(holder, 1, self.limits.to_wake(self.nodes_below));
             self.thread =
                 thread.filter(|_| self.occupant.hold(self.sockets.0 + WORKING_DESCRIPTORS).is_ok());
             if self.thread.is_some() {

@@ -30,7 +30,7 @@ pub async fn serve(server: &Server, upstream: &mut Peer<'_>, claim: &mut Claim<'
         refuse(wire, copy::receive(server, upstream, claim, write))?;
         return send_message(wire, &Response::default());
     }
-    refuse(wire, claim.begin_write(&mut write.caller, write.targets.is_empty()))?;
+    refuse(wire, claim.begin_write(&mut write.caller, write.targets.len()))?;
     let (writer, checksum) = refuse(wire, open(server, &write, stage))?;
     let has_packets = stage != Stage::CloseRecovery;
     upstream.set_patience(STALL_TIMEOUT)?;

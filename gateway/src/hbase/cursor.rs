@@ -34,6 +34,8 @@ pub struct Cursor {
     portion: Portion,
     /// Kept, or a later call would pass for the end of the scan.
     failure: Option<Error>,
+    /// Rows have been given out, and not yet taken for a reply.
+    has_given: bool,
 }
 
 struct Mark {
@@ -63,6 +65,7 @@ impl Cursor {
             mark: None,
             portion: reservation.portion(),
             failure: None,
+            has_given: false,
         }
     }
 
@@ -79,6 +82,20 @@ impl Cursor {
     pub fn has_row(&self) -> bool {
         let ends = self.pieces.front().zip(self.pieces.back());
         ends.is_some_and(|(first, last)| !self.is_unfinished || first.key != last.key)
+    }
+
+    /// Fails for good if the last call ended, or was given up, with rows that it never sent.
+    pub fn begin_call(&self) -> Result<()> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.has_given => {
+                bail!(
+                    Expired,
+                    "an earlier call on the scanner was cut short: scan again from the last row"
+                )
+            }
+            None => Ok(()),
+        }
     }
 
     /// Up to this many cells of the next row.
@@ -111,11 +128,13 @@ impl Cursor {
         }
         self.is_begun = self.pieces.front().is_some_and(|next| next.key == key);
         self.rows_left -= u64::from(!self.is_begun);
+        self.has_given = true;
         Ok(Some(given))
     }
 
     /// What counts the rows that have been given out, to be dropped once they are sent.
     pub fn take_given(&mut self) -> Portion {
+        self.has_given = false;
         self.portion.split_off(self.bytes)
     }
 

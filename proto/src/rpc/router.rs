@@ -126,6 +126,7 @@ impl Work {
     /// Every call is safe to repeat, so one whose reply finds no room may still be refused.
     async fn answer(self, answers: &mpsc::Sender<Unsent>) -> Result<(Bytes, Reservation)> {
         let Self { role, handler, header, request, reservation } = self;
+        let is_change = header.id.is_some();
         // A region server reserves as it reads.
         let reply = if role == Role::RegionServer || !reservation.is_counted() {
             reservation.scope(handler(header, request)).await?
@@ -135,7 +136,11 @@ impl Work {
         };
         // Small replies count too once a queue of them goes unread.
         let is_backed_up = reply.len() <= SMALL_BYTES && answers.capacity() == 0;
-        reservation.try_settle(reply.len() + if is_backed_up { SMALL_BYTES } else { 0 })?;
+        let settled =
+            reservation.try_settle(reply.len() + if is_backed_up { SMALL_BYTES } else { 0 });
+        // `Busy` would tell the caller that its change was not made.
+        settled
+            .map_err(|full| if is_change { crate::error!(Unavailable, "{full}") } else { full })?;
         Ok((reply, reservation))
     }
 }

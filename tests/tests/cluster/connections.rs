@@ -83,6 +83,29 @@ async fn idle_writers_hold_no_thread_in_encrypted_pipelines_of_three() {
 }
 
 #[tokio::test]
+async fn writers_that_all_wake_together_do_not_wait_for_one_another() {
+    let cluster = Cluster::start_with(3, &["datanode.max_connections=16"]).await;
+    let client = cluster.client().await;
+    let opened = stream::iter(0..120).then(|number| open(&client, number));
+    let mut writers: Vec<_> = opened.try_collect().await.unwrap();
+    let stamps = async || {
+        let files = client.files();
+        let stamp = async |number| {
+            files.block_locations(&format!("/open/{number}"), 0..1).await.unwrap()[0].generation
+        };
+        stream::iter(0..120).then(stamp).collect::<Vec<_>>().await
+    };
+    let before = stamps().await;
+    let synced = writers.iter_mut().map(async |writer| {
+        writer.write_bytes("more".into()).await?;
+        writer.sync().await
+    });
+    futures::future::try_join_all(synced).await.unwrap();
+    // A pipeline that had timed out would have been set up again under a new stamp.
+    assert_eq!(stamps().await, before);
+}
+
+#[tokio::test]
 async fn a_client_that_opens_files_until_it_is_refused_leaves_room_for_others() {
     let cluster = start_with_few_descriptors(1).await;
     let client = cluster.client().await.with_timeout(Duration::from_secs(5)).unwrap();

@@ -122,6 +122,7 @@ impl Call<'_> {
             .and_then(|id| self.scanners.get(self.guest.name(), id))
             .ok_or_else(unknown)?;
         let Scanner { cursor, batch, .. } = &mut *scanner.lock().await;
+        cursor.begin_call()?;
         let (mut rows, mut cells, mut bytes) =
             (Vec::new(), asked_cells.map_or(*batch, |_| most(asked_cells)), 0);
         while rows.len() < most_rows

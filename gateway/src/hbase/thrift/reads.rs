@@ -92,6 +92,7 @@ impl Gateway {
     pub async fn next_rows(&self, id: i32, count: i32) -> Outcome<Rows> {
         let scanner = self.scanners.get(self.client.user(), id).ok_or_else(|| unknown(id))?;
         let Scanner { cursor, batch, options: shape } = &mut *scanner.lock().await;
+        cursor.begin_call()?;
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while rows.len() < count.max(0) as usize
             && bytes < GOT_BYTES
