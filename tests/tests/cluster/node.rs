@@ -264,7 +264,13 @@ async fn roles_can_be_spread_over_hosts() {
     let status = cluster.client().await.status().await.unwrap();
     assert_eq!(status.masters.members, [format!("{}:7420", cluster.nodes[1].host)]);
     assert_eq!((status.data_nodes.len(), status.region_servers.len()), (1, 1));
-    assert_eq!(cluster.nodes[0].dir.read_dir().unwrap().count(), 2, "the identity and the clock");
+    eventually("the region server has only what every node has", async || {
+        let entries = cluster.nodes[0].dir.read_dir().unwrap();
+        let names =
+            std::collections::BTreeSet::from_iter(entries.map(|it| it.unwrap().file_name()));
+        names.iter().eq(["clock", "identity", "spare-inodes"]).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
