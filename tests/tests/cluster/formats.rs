@@ -102,7 +102,7 @@ async fn write_a_fixture() {
     writer.sync().await.unwrap();
     client.create_table("late", ["f"]).await.unwrap().increment("r", "f", "n", 7).await.unwrap();
     cluster.kill_all();
-    // RocksDB's diaries name the place where it ran.
+    // RocksDB's diaries name the place where it ran, and the clock's file names that machine's boot.
     tar(
         &cluster,
         "-czf",
@@ -110,6 +110,7 @@ async fn write_a_fixture() {
         &[
             "--exclude=LOG*",
             "--exclude=data/logs",
+            "--exclude=data/clock",
             "data",
             "backups",
             "image",
