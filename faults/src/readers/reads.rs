@@ -11,6 +11,7 @@ use basalt_proto::hbase::RegionName;
 use basalt_proto::namenode::LocateBlocks;
 use basalt_proto::rpc::RETRY_WINDOW;
 use basalt_proto::table::MAX_VALUE_BYTES;
+use basalt_proto::time::Backoff;
 use basalt_proto::transfer::{Caller, Op, ReadBlock};
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -30,6 +31,7 @@ const MIB: usize = 1 << 20;
 const GOT_ROW: usize = 47 * MIB;
 const RESULT_ROW: usize = 127 * MIB;
 const SCANNED_ROW: usize = 1020 * MIB;
+const REFUSED: &[u8; 12] = b"HTTP/1.1 503";
 /// A gateway's get may have 256 MiB.
 const ROWS_IN_GET: usize = 5;
 /// A full page of a listing, of links with the longest target.
@@ -186,6 +188,19 @@ impl Read {
                 let answers = Body::new(sender.send_request(request).await?.into_body());
                 let answers = answers.into_data_stream().map_err(io::Error::other);
                 self.drain(StreamReader::new(answers), pace).await
+            }
+            // One user may not have all of the console's pages, and is told to ask again.
+            (ConsoleList, _) => {
+                let (mut backoff, mut status) = (Backoff::default(), [0; REFUSED.len()]);
+                loop {
+                    let mut socket = TcpStream::connect(&self.address).await?;
+                    socket.write_all(&self.request).await?;
+                    socket.read_exact(&mut status).await?;
+                    if status != *REFUSED {
+                        return self.drain(socket, pace).await;
+                    }
+                    backoff.pause().await;
+                }
             }
             _ => {
                 let mut socket = TcpStream::connect(&self.address).await?;
