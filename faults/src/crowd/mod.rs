@@ -125,7 +125,8 @@ async fn forgotten_scanners(client: &Client, host: &str) -> Result<()> {
     let mut refused = 0;
     for _ in 0..SCANNERS {
         let (mut socket, mut reply) = (TcpStream::connect((host, 8080)).await?, String::new());
-        let head = "PUT /t/scanner HTTP/1.0\r\nHost: node\r\nContent-Type: application/json\r\n";
+        let head =
+            "PUT /t/scanner HTTP/1.0\r\nHost: localhost\r\nContent-Type: application/json\r\n";
         socket.write_all(format!("{head}Content-Length: 2\r\n\r\n{{}}").as_bytes()).await?;
         socket.read_to_string(&mut reply).await?;
         refused += usize::from(reply.contains("scanners are open"));

@@ -100,7 +100,7 @@ impl Peer<'_> {
     fn start(self, number: usize, length: usize) -> Vec<u8> {
         let http = |path: &str| {
             format!(
-                "PUT {path} HTTP/1.1\r\nHost: node\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n"
+                "PUT {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n"
             )
         };
         let before: &[u8] = match self.port {
