@@ -1,8 +1,9 @@
 """Parquet between Apache Arrow's C++ library and `basalt import` and `export`."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from subprocess import CalledProcessError
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,10 +27,16 @@ COLUMNS = {
         pa.array([datetime(2024, 1, 2, tzinfo=UTC), None], pa.timestamp("ms", "Europe/Oslo")),
         "2024-01-02T00:00:00Z",
     ),
+    "far": (pa.array([2**63 - 1, None], pa.timestamp("ms")), "+292278994-08-17T07:12:55.807"),
+    "time": (pa.array([time(3, 4, 5), None], pa.time32("s")), "03:04:05"),
+    "seconds": (pa.array([90, None], pa.duration("s")), "PT90S"),
+    "spans": (pa.array([[timedelta(seconds=90)], None]), '["PT90S"]'),
+    "uuid": (pa.array([UUID(int=1).bytes, None], pa.uuid()), str(UUID(int=1))),
     "list": (pa.array([[1, None], None]), "[1,null]"),
     "floats": (pa.array([[1.0, float("nan"), float("-inf")], None]), '[1.0,"NaN","-inf"]'),
     "struct": (pa.array([{"a": "x", "b": None}, None]), '{"a":"x","b":null}'),
     "map": (pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int8())), '{"k":1}'),
+    "numbered": (pa.array([[(1, "v")], None], pa.map_(pa.int8(), pa.string())), '{"1":"v"}'),
 }
 
 
@@ -60,12 +67,12 @@ def test_sparks_old_timestamps_reach_the_year_9999(cluster, table_name, tmp_path
 
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_a_time_that_has_no_spelling_is_refused(cluster, table_name, tmp_path, capfd, is_nested):
-    times = pa.array([2**63 - 1], pa.timestamp("ms"))
+    times = pa.array([-1]).view(pa.time64("ns"))
     column = pa.ListArray.from_arrays([0, 1], times) if is_nested else times
     pq.write_table(pa.table({"id": [1], "when": column}), tmp_path / "in")
     with pytest.raises(CalledProcessError):
         imported(cluster, table_name, tmp_path / "in")
-    assert "when: Cast error" in capfd.readouterr().err
+    assert "when: -1 ns is not a time of day" in capfd.readouterr().err
 
 
 def test_an_export_is_read(cluster, table_name, tmp_path):

@@ -1,5 +1,9 @@
 //! `import` and `export`.
 
+mod parquet_types;
+mod round_trips;
+mod text_files;
+
 use std::fmt::Write;
 use std::fs;
 
@@ -14,6 +18,13 @@ async fn import(shell: &Cluster, line: &str, input: &[u8]) -> Output {
     shell.cli_with_input(["import"].into_iter().chain(line.split(' ')), input).await
 }
 
+/// Imports into a new table, and gives its cells as `scan` prints them, with spaces for tabs.
+async fn cells(shell: &Cluster, table: &str, options: &str, input: &[u8]) -> Vec<String> {
+    shell.ok(&format!("table create {table} f")).await;
+    import(shell, &format!("{table} - {options}"), input).await.text();
+    shell.ok(&format!("scan {table}")).await.lines().map(|line| line.replace('\t', " ")).collect()
+}
+
 #[tokio::test]
 async fn the_last_row_of_each_key_wins_across_many_batches() {
     let shell = with_table().await;
@@ -22,10 +33,10 @@ async fn the_last_row_of_each_key_wins_across_many_batches() {
         write!(text, "k{};{};{padding}\r\n", number % 200, number / 200).unwrap();
     }
     std::fs::write(shell.scratch().join("rounds.csv"), text).unwrap();
-    let output = shell.cli("import t rounds.csv --key ID".split(' ')).await;
-    let note = "note: 7800 rows replaced an earlier one with the same key, first on line 202 (as on line 2)";
+    let output = shell.cli("import t rounds.csv --key ID --repeated-keys last".split(' ')).await;
+    let note = "note: skipped 7800 rows with a repeated key; line 202 repeats the key k0 of line 2";
     assert!(output.stderr.starts_with(note), "{}", output.stderr);
-    assert_eq!(output.text(), "imported 8000 rows into t\n");
+    assert_eq!(output.text(), "imported 200 rows into t, 7800 skipped\n");
 
     let rows = shell.json("scan t").await;
     assert_eq!(rows.len(), 200);
@@ -43,12 +54,14 @@ async fn the_last_row_of_each_key_wins_across_many_batches() {
 }
 
 #[tokio::test]
-async fn an_import_keeps_exactly_the_rows_before_a_bad_line() {
+async fn a_file_with_a_bad_line_writes_nothing() {
     let shell = with_table().await;
-    let error =
-        import(&shell, "t - --key a,b", b"a,b,c\n1,x,\n2,y,007\n3,z\n4,w,v\n").await.error();
-    let cause = "line 4 has 2 fields, but the header has 3 (2 rows written)";
+    let text = b"a,b,c\n1,x,\n2,y,007\n3,z\n4,w,v\n";
+    let error = import(&shell, "t - --key a,b", text).await.error();
+    let cause = "line 4 has 2 fields, but the header has 3 (nothing was written)";
     assert_eq!(error, format!("basalt: standard input: {cause}"));
+    assert_eq!(shell.ok("scan t").await, "");
+    import(&shell, "t - --key a,b", &text[..19]).await.text();
     let rows = [
         json!({"row": "1,x", "cells": {"f:a": "1", "f:b": "x", "f:c": ""}}),
         json!({"row": "2,y", "cells": {"f:a": "2", "f:b": "y", "f:c": "007"}}),
@@ -60,7 +73,8 @@ async fn an_import_keeps_exactly_the_rows_before_a_bad_line() {
 async fn skipped_rows_are_counted_and_columns_find_their_families() {
     let shell = with_table().await;
     shell.ok("table alter t --add g").await;
-    let output = import(&shell, "t - --key k", b"k,f:a,g:a\n1,x,y\n,lost,too\n").await;
+    let output =
+        import(&shell, "t - --key k --skip-empty-keys", b"k,f:a,g:a\n1,x,y\n,lost,too\n").await;
     assert_eq!(output.stderr, "note: skipped 1 row with an empty key, first on line 3\n");
     assert_eq!(output.text(), "imported 1 row into t, 1 skipped\n");
     import(&shell, "t - --key k --family g", b"k,f:a\n1,z\n").await.text();
@@ -96,7 +110,7 @@ async fn a_table_comes_back_the_same_through_every_format() {
         );
     };
     check("t.csv", "--raw", "--skip-empty").await;
-    check("t.TSV", "--raw", "--skip-empty").await;
+    check("t.TSV", "--raw", "--skip-empty --quotes double").await;
     table.put("sparse", "f", "empty", "").await.unwrap();
     check("t.jsonl", "", "").await;
     check("t.parquet", "", "").await;
@@ -107,8 +121,7 @@ async fn a_table_comes_back_the_same_through_every_format() {
     assert!(!shell.scratch().join("new.csv").exists());
     table.put("sparse", "f", b"\xfe", "binary").await.unwrap();
     check("t.jsonl", "-e", "-e").await;
-    table.mutate(Mutation::new("sparse").delete_column("f", "empty")).await.unwrap();
-    check("t.csv", "-e", "-e --skip-empty").await;
+    check("t.csv", "-e", "-e").await;
 
     let parquet = shell.cli("export t - --format parquet -e".split(' ')).await.bytes();
     assert_eq!(
@@ -126,7 +139,7 @@ async fn an_export_is_safe_in_a_spreadsheet_and_spares_existing_files() {
     shell.ok("put t b f:+q=1").await;
     let output = shell.cli("export t - --key id".split(' ')).await;
     assert!(output.stderr.starts_with("note: put ' in 3 fields"), "{}", output.stderr);
-    assert_eq!(output.text(), "id,f:,'+q,n,v\n'@a,sum=x,,-5,'=1+1\nb,,1,,\n");
+    assert_eq!(output.text(), "\"id\",f:,'+q,n,v\n'@a,sum=x,,-5,'=1+1\nb,,1,,\n");
     assert_eq!(
         shell.ok("export t - --raw --column f:v --column f:n").await,
         "row,v,n\n@a,=1+1,-5\n"
@@ -135,6 +148,11 @@ async fn an_export_is_safe_in_a_spreadsheet_and_spares_existing_files() {
         shell.ok("export t - --format jsonl --start b").await,
         "{\"row\":\"b\",\"+q\":\"1\"}\n"
     );
+
+    assert_eq!(shell.ok("export t - --column f:n").await, "\"row\",n\n'@a,-5\n");
+    assert_eq!(shell.ok("export t - --start c").await, "row\n");
+    shell.ok("put t c f:n=5").await;
+    assert_eq!(shell.ok("export t - --start c").await, "row,n\nc,5\n");
 
     assert_eq!(shell.ok("export t out.csv --limit 0").await, "exported 0 rows to out.csv\n");
     shell.fails("export t out.csv", "already exists").await;

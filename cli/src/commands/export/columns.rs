@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use basalt_client::{Filter, Scan, Schema, Select, Table};
 use futures::TryStreamExt;
 
+use super::fields::Fields;
 use crate::commands::arguments::{Column, Columns, Spelling};
 
 /// As many as a spreadsheet has.
@@ -40,29 +41,64 @@ impl Names {
         );
         Ok(name)
     }
+
+    /// Whether, in other people's files, a row with this key may be blank or a second header.
+    fn is_odd_key(&self, key: &[u8]) -> bool {
+        let key = str::from_utf8(key).map(|key| key.trim_start_matches('\u{feff}').trim());
+        key.is_ok_and(|key| key.is_empty() || key == self.key.trim())
+    }
 }
 
-/// Those that were typed, in that order, unless that takes a pass over the rows to tell.
-pub async fn find(
+/// What must be known of the rows before a header can be written.
+#[derive(Default)]
+pub struct Survey {
+    /// Those that were typed, in that order, or else those that the rows have.
+    pub columns: Vec<Column>,
+    /// Whether `import` would read the rows wrongly, or not at all, without the mark.
+    pub needs_mark: bool,
+}
+
+/// Those that were typed, unless one is a whole family.
+pub fn typed(typed: &[Columns], spelling: Spelling) -> Result<Option<Vec<Column>>> {
+    let mut columns = Vec::new();
+    for Columns { family, qualifier } in typed {
+        let Some(qualifier) = qualifier else { return Ok(None) };
+        let column = Column { family: family.clone(), qualifier: spelling.bytes(qualifier)? };
+        columns.extend((!columns.contains(&column)).then_some(column));
+    }
+    Ok((!columns.is_empty()).then_some(columns))
+}
+
+/// Makes a pass over the rows, for as long as there is something to find out.
+pub async fn survey(
     table: &Table,
     scan: Scan,
     select: Select,
-    typed: &[Columns],
-    spelling: Spelling,
-) -> Result<Vec<Column>> {
-    let mut columns = Vec::new();
-    if !typed.is_empty() && typed.iter().all(|columns| columns.qualifier.is_some()) {
-        for Columns { family, qualifier } in typed {
-            let qualifier = spelling.bytes(qualifier.as_deref().unwrap_or_default())?;
-            let column = Column { family: family.clone(), qualifier };
-            columns.extend((!columns.contains(&column)).then_some(column));
+    typed: Option<Vec<Column>>,
+    names: &Names,
+    fields: &Fields,
+) -> Result<Survey> {
+    let select = match (fields.can_mark(), &typed) {
+        (true, _) => select,
+        (false, None) => select.filter(Filter::key_only()),
+        (false, Some(columns)) => {
+            return Ok(Survey { columns: columns.clone(), needs_mark: false });
         }
-        return Ok(columns);
-    }
+    };
     let (mut seen, mut count) = (BTreeMap::<String, BTreeSet<Vec<u8>>>::new(), 0);
-    let mut rows = table.scan(scan.select(select.filter(Filter::key_only())).in_pieces());
-    while let Some(row) = rows.try_next().await? {
-        for cell in row.cells() {
+    let (mut last_key, mut row_count, mut cell_count, mut needs_mark) = (Vec::new(), 0, 0, false);
+    let mut pieces = table.scan(scan.select(select).in_pieces());
+    while !(needs_mark && typed.is_some())
+        && let Some(piece) = pieces.try_next().await?
+    {
+        if piece.key() != last_key {
+            piece.key().clone_into(&mut last_key);
+            row_count += 1;
+            needs_mark = needs_mark || fields.needs_mark(&last_key) || names.is_odd_key(&last_key);
+        }
+        for cell in piece.cells() {
+            cell_count += 1;
+            needs_mark = needs_mark || fields.needs_mark(cell.value());
             if !seen.get(cell.family()).is_some_and(|known| known.contains(cell.qualifier())) {
                 count += 1;
                 ensure!(
@@ -73,10 +109,10 @@ pub async fn find(
             }
         }
     }
-    for (family, qualifiers) in seen {
-        columns.extend(
-            qualifiers.into_iter().map(|qualifier| Column { family: family.clone(), qualifier }),
-        );
-    }
-    Ok(columns)
+    let found = seen.into_iter().flat_map(|(family, qualifiers)| {
+        qualifiers.into_iter().map(move |qualifier| Column { family: family.clone(), qualifier })
+    });
+    let columns = typed.unwrap_or_else(|| found.collect());
+    let is_sparse = cell_count < row_count * columns.len();
+    Ok(Survey { columns, needs_mark: fields.can_mark() && (needs_mark || is_sparse) })
 }

@@ -5,29 +5,40 @@ use std::borrow::Cow;
 use anyhow::{Context, Result};
 
 use crate::commands::arguments::Spelling;
-use crate::commands::format::Format;
+use crate::commands::format::guard::Guard;
+use crate::commands::format::{Format, mark};
 use crate::commands::text::Plain;
-
-/// With their full-width forms, which Excel accepts in some locales.
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 pub struct Fields {
     pub is_raw: bool,
     escapes: bool,
-    /// What a spreadsheet may cut a field at, in spite of its quotes. None if fields are not guarded.
-    cuts: Option<&'static [char]>,
+    /// That of CSV or TSV.
+    pub separator: Option<u8>,
     /// How many have had an apostrophe put in.
     pub guarded: u64,
 }
 
 impl Fields {
     pub fn new(format: Format, is_raw: bool, spelling: Spelling) -> Self {
-        let cuts: Option<&[char]> = match format {
-            Format::Csv if !is_raw => Some(&[';', '\t', '\r', '\n']),
-            Format::Tsv if !is_raw => Some(&[';', ',', '\t', '\r', '\n']),
-            _ => None,
+        let separator = match format {
+            Format::Csv => Some(b','),
+            Format::Tsv => Some(b'\t'),
+            Format::Jsonl | Format::Parquet => None,
         };
-        Self { is_raw, escapes: spelling.escapes, cuts, guarded: 0 }
+        Self { is_raw, escapes: spelling.escapes, separator, guarded: 0 }
+    }
+
+    /// Whether the file can bear the [mark], which promises that apostrophes are the guard's.
+    pub fn can_mark(&self) -> bool {
+        self.separator.is_some() && !self.is_raw
+    }
+
+    /// Whether `import` would be in doubt about this field, in a file without the mark.
+    pub fn needs_mark(&self, stored: &[u8]) -> bool {
+        let Some(separator) = self.separator else { return false };
+        let is_guarded = |text| matches!(Guard::new(separator).add(text), Cow::Owned(_));
+        separator == b'\t' && mark::needs_quotes(stored, separator)
+            || !self.escapes && str::from_utf8(stored).is_ok_and(is_guarded)
     }
 
     pub fn bytes<'a>(&mut self, stored: &'a [u8]) -> Result<Cow<'a, [u8]>> {
@@ -48,32 +59,12 @@ impl Fields {
                 format!("{start} is not UTF-8 text; --escapes spells any bytes")
             })?),
         };
-        let Some(cuts) = self.cuts else { return Ok(text) };
-        let is_unsafe = |piece: &str| is_formula(piece.trim_end_matches(cuts));
-        if !text.split_inclusive(cuts).any(is_unsafe) {
-            return Ok(text);
-        }
+        let Some(guard) = self.separator.map(Guard::new) else { return Ok(text) };
+        let safe = if self.escapes { guard.escape(&text) } else { guard.add(&text) };
+        let Cow::Owned(safe) = safe else { return Ok(text) };
         self.guarded += u64::from(!self.escapes);
-        let guard = |piece: &str| match piece.chars().next().filter(|_| is_unsafe(piece)) {
-            Some(first) if self.escapes => {
-                let (first, rest) = piece.split_at(first.len_utf8());
-                first.bytes().map(|byte| format!(r"\x{byte:02x}")).chain([rest.into()]).collect()
-            }
-            Some(_) => format!("'{piece}"),
-            None => piece.into(),
-        };
-        Ok(text.split_inclusive(cuts).map(guard).collect())
+        Ok(safe.into())
     }
-}
-
-/// A number with a sign is no more than a number.
-fn is_formula(text: &str) -> bool {
-    let is_number =
-        || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();
-    let visible = text.trim_start_matches(|it: char| {
-        it.is_whitespace() || it.is_control() || "\"\u{feff}".contains(it)
-    });
-    visible.starts_with(FORMULA_STARTS) && !is_number()
 }
 
 #[cfg(test)]
@@ -103,7 +94,7 @@ mod tests {
             b"x;'=1;-2\t'@a\r\n'+b,=c"
         );
         assert_eq!(spell("a,=1", Format::Tsv, false, true), br"a,\x3d1");
-        for plain in ["-5", "+1.5e-3", "007", "a=b", "", "'=1"] {
+        for plain in ["-5", "+1.5e-3", "007", "a=b", "", "'tis", "'-5"] {
             assert_eq!(spell(plain, Format::Csv, false, false), plain.as_bytes());
         }
     }

@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use self::columns::Names;
+use self::columns::{Names, Survey};
 use self::fields::Fields;
 use super::arguments::Spelling;
 use super::format::Format;
@@ -64,20 +64,17 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     let draft = Draft::through(&file, force)?;
 
     let export = async {
-        let columns = match format {
-            Format::Jsonl => Vec::new(),
+        let fields = Fields::new(format, raw, spelling);
+        let survey = match format {
+            Format::Jsonl => Survey::default(),
             _ => {
-                columns::find(&table, scan.clone(), select.clone(), &cells.columns, spelling)
+                let typed = columns::typed(&cells.columns, spelling)?;
+                columns::survey(&table, scan.clone(), select.clone(), typed, &names, &fields)
                     .await?
             }
         };
-        let fields = Fields::new(format, raw, spelling);
-        write(
-            table.scan(scan.select(select)),
-            sinks::open(format, &draft, names, columns, fields)?,
-            &draft,
-        )
-        .await
+        let sink = sinks::open(format, &draft, names, survey, fields)?;
+        write(table.scan(scan.select(select)), sink, &draft).await
     };
     let stop = CancellationToken::new();
     let (rows, guarded) = unless_interrupted(&stop, until_stopped(&stop, export)).await?;
@@ -86,7 +83,7 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     if guarded > 0 {
         let fields = counted(guarded, "field");
         note(&format!(
-            "put ' in {fields} that a spreadsheet would take for a formula; --raw does not"
+            "put ' in {fields} that a spreadsheet would take for a formula; import takes it out, and --raw puts in none"
         ));
     }
     if is_file {

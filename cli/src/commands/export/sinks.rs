@@ -16,11 +16,12 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
-use super::columns::Names;
+use super::columns::{Names, Survey};
 use super::fields::Fields;
 use crate::commands::arguments::Column;
-use crate::commands::format::Format;
+use crate::commands::format::{Format, mark};
 use crate::commands::local::Draft;
+use crate::commands::output::note;
 use crate::commands::text::Plain;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -33,12 +34,12 @@ pub trait Sink: Send {
     fn finish(self: Box<Self>) -> Result<u64>;
 }
 
-/// JSON Lines needs no `columns`.
+/// JSON Lines needs no survey.
 pub fn open(
     format: Format,
     draft: &Draft,
     names: Names,
-    columns: Vec<Column>,
+    Survey { columns, needs_mark }: Survey,
     mut fields: Fields,
 ) -> Result<Box<dyn Sink>> {
     let file = draft.file.try_clone()?;
@@ -52,7 +53,7 @@ pub fn open(
     let header = columns.iter().map(|column| names.of(&column.family, &column.qualifier));
     let header =
         [Ok(names.key.clone().into())].into_iter().chain(header).collect::<Result<Vec<_>>>()?;
-    if format == Format::Parquet {
+    let Some(separator) = fields.separator else {
         let kind = if fields.is_raw { DataType::Binary } else { DataType::Utf8 };
         let field = |(at, name): (usize, &Vec<u8>)| {
             Ok(Field::new(fields.text(name)?, kind.clone(), at > 0))
@@ -70,15 +71,24 @@ pub fn open(
             held: 0,
             grid: Grid::new(columns, fields),
         }));
-    }
-    let mut builder = csv::WriterBuilder::new();
-    builder
-        .delimiter(if format == Format::Tsv { b'\t' } else { b',' })
-        .buffer_capacity(BUFFER_BYTES);
-    let mut out = builder.from_writer(file);
+    };
+    let needs_mark = needs_mark
+        || fields.can_mark() && header.iter().any(|it| fields.needs_mark(it) || is_odd_name(it));
     let header = header.iter().map(|name| fields.bytes(name)).collect::<Result<Vec<_>>>()?;
-    out.write_record(header).map_err(from_csv)?;
-    Ok(Box::new(Delimited { out, grid: Grid::new(columns, fields) }))
+    let marked = mark::place(header.iter().map(|name| &**name)).filter(|_| needs_mark);
+    if needs_mark && marked.is_none() {
+        note("import will not know this file for an export, as no column's name is one word");
+    }
+    let (out, grid) = (BufWriter::with_capacity(BUFFER_BYTES, file), Grid::new(columns, fields));
+    let mut sink = Delimited { out, separator, is_marked: marked.is_some(), grid };
+    sink.write_line(header.iter().enumerate().map(|(at, name)| (&**name, Some(at) == marked)))?;
+    Ok(Box::new(sink))
+}
+
+/// In other people's files, names are trimmed, and any of these may be the separator.
+fn is_odd_name(name: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(name);
+    name.trim() != name || name.contains([',', ';', '|', '\t'])
 }
 
 /// Puts cells under fixed columns.
@@ -119,14 +129,38 @@ fn at(row: &Row, cell: basalt_client::Cell) -> String {
 }
 
 struct Delimited {
-    out: csv::Writer<File>,
+    out: BufWriter<File>,
+    separator: u8,
+    is_marked: bool,
     grid: Grid,
+}
+
+impl Delimited {
+    /// Each field comes with whether to quote it even if it needs no quotes.
+    fn write_line<'a>(&mut self, fields: impl Iterator<Item = (&'a [u8], bool)>) -> Result<()> {
+        for (at, (field, is_quoted)) in fields.enumerate() {
+            if at > 0 {
+                self.out.write_all(&[self.separator])?;
+            }
+            if !is_quoted && !mark::needs_quotes(field, self.separator) {
+                self.out.write_all(field)?;
+                continue;
+            }
+            for piece in field.split(|&byte| byte == b'"') {
+                [b"\"", piece, b"\""].into_iter().try_for_each(|it| self.out.write_all(it))?;
+            }
+        }
+        Ok(self.out.write_all(b"\n")?)
+    }
 }
 
 impl Sink for Delimited {
     fn write(&mut self, row: &Row) -> Result<()> {
-        let values = self.grid.arrange(row)?;
-        self.out.write_record(values.into_iter().map(Option::unwrap_or_default)).map_err(from_csv)
+        let (values, is_marked) = (self.grid.arrange(row)?, self.is_marked);
+        self.write_line(values.iter().map(|value| match value {
+            Some(value) => (&**value, is_marked && value.is_empty()),
+            None => (&[][..], false),
+        }))
     }
 
     fn finish(mut self: Box<Self>) -> Result<u64> {
@@ -204,13 +238,6 @@ impl Sink for Parquet {
 }
 
 /// Brings out the system's error, by which a closed pipe is known.
-fn from_csv(error: csv::Error) -> anyhow::Error {
-    match error.kind() {
-        csv::ErrorKind::Io(cause) => std::io::Error::new(cause.kind(), cause.to_string()).into(),
-        _ => error.into(),
-    }
-}
-
 fn from_parquet(error: ParquetError) -> anyhow::Error {
     match error {
         ParquetError::External(cause) => match cause.downcast::<std::io::Error>() {

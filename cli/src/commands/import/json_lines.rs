@@ -8,10 +8,11 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::key::{self, Key};
 use super::source::{MAX_ROW_BYTES, NOT_UTF8};
-use super::{Row, Take, key};
+use super::{Row, Take};
 
-pub fn read(mut input: impl BufRead, key: &str, take: Take) -> Result<()> {
+pub fn read(mut input: impl BufRead, key: Key, take: Take) -> Result<()> {
     let (mut bytes, mut first_names, mut has_found_key) = (Vec::new(), None, false);
     for number in 1.. {
         bytes.clear();
@@ -30,10 +31,8 @@ pub fn read(mut input: impl BufRead, key: &str, take: Take) -> Result<()> {
         key::check_distinct(&names, &place)?;
         ensure!(!names.contains(&""), "{place} has a member with no name");
         let parts = key::find(&names, key).map_err(|cause| anyhow!("{place}: {cause}"))?;
-        let fields: Vec<_> = members
-            .iter()
-            .map(|(name, value)| (&**name, value.as_deref().map(str::as_bytes)))
-            .collect();
+        let fields: Vec<_> =
+            members.iter().map(|(name, value)| (&**name, value.as_deref())).collect();
         // Leaving a member out is as good as null, but a misspelt part must not pass for that.
         let absent = parts.iter().find_map(|part| part.err());
         if let Some(part) = absent.filter(|_| parts.iter().any(Result::is_ok)) {
@@ -41,26 +40,25 @@ pub fn read(mut input: impl BufRead, key: &str, take: Take) -> Result<()> {
         }
         has_found_key |= absent.is_none();
         first_names.get_or_insert_with(|| format!("{place} has {}", key::listed(&names)));
-        if !fields.is_empty() {
-            let key = Vec::from_iter(parts.into_iter().flatten());
-            take(Row { number, fields, key: &key })?;
-        }
+        take(Row { number, fields, key: &Vec::from_iter(parts.into_iter().flatten()) })?;
     }
-    match first_names {
-        Some(names) if !has_found_key => bail!("there is no column {key}; {names}"),
+    match first_names.zip(key) {
+        Some((names, key)) if !has_found_key => bail!("there is no column {key}; {names}"),
         _ => Ok(()),
     }
 }
 
-type Member<'a> = (String, Option<Cow<'a, str>>);
+type Member<'a> = (String, Option<Cow<'a, [u8]>>);
 
 /// A string gives its text, and anything else but null gives its JSON, as it was typed.
 fn parse(line: &str) -> serde_json::Result<Vec<Member<'_>>> {
     let Members(members) = serde_json::from_str(line)?;
     let members = members.into_iter().map(|(name, value)| match value.get() {
         "null" => Ok((name, None)),
-        text if text.starts_with('"') => Ok((name, Some(Cow::Owned(serde_json::from_str(text)?)))),
-        typed => Ok((name, Some(Cow::Borrowed(typed)))),
+        text if text.starts_with('"') => {
+            Ok((name, Some(serde_json::Deserializer::from_str(text).deserialize_bytes(Wtf8)?)))
+        }
+        typed => Ok((name, Some(Cow::Borrowed(typed.as_bytes())))),
     });
     members.collect()
 }
@@ -70,6 +68,7 @@ fn describe(place: &str, line: &str, cause: &serde_json::Error) -> anyhow::Error
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
     let fix = match line.trim_start() {
         array if array.starts_with('[') => "for an array of objects, use `jq -c '.[]'`".into(),
+        joined if joined.contains("}\r{") => "lines must end in LF or CRLF".into(),
         "{" => "to put each object on one line, use `jq -c .`".into(),
         _ => format!(
             "it stops at \"{:.20}\"",
@@ -77,6 +76,25 @@ fn describe(place: &str, line: &str, cause: &serde_json::Error) -> anyhow::Error
         ),
     };
     anyhow!("{place} is not a JSON object: {message}; {fix}")
+}
+
+/// A string as UTF-8, in which half of a surrogate pair gets three bytes like any other code point.
+struct Wtf8;
+
+impl<'a> Visitor<'a> for Wtf8 {
+    type Value = Cow<'a, [u8]>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_borrowed_bytes<E>(self, bytes: &'a [u8]) -> Result<Self::Value, E> {
+        Ok(bytes.into())
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(bytes.to_vec().into())
+    }
 }
 
 /// Unlike a map, it keeps the order, and a name that is repeated.

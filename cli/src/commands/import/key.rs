@@ -4,13 +4,21 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail, ensure};
 
+/// What a first column is called if the file gives it no name.
+pub const INDEX: &str = "index";
 const NAMES_SHOWN: usize = 30;
 
+/// A column's name, or several with commas between. There is none if rows are only numbered.
+pub type Key<'a> = Option<&'a str>;
+
 /// Where each part of `key` is among `names`, or the part itself if it is not there.
-pub fn find<'a>(names: &[&str], key: &'a str) -> Result<Vec<Result<usize, &'a str>>> {
+pub fn find<'a>(names: &[&str], key: Key<'a>) -> Result<Vec<Result<usize, &'a str>>> {
     let mut columns = Vec::new();
     for part in parts(names, key) {
-        ensure!(!part.is_empty(), "--key has an empty column name");
+        ensure!(
+            !part.is_empty(),
+            "--key has an empty column name; a first column with no name is called {INDEX}"
+        );
         match matching(names, part)[..] {
             [] => columns.push(Err(part)),
             [column] if columns.contains(&Ok(column)) => bail!("--key names {part} twice"),
@@ -24,15 +32,28 @@ pub fn find<'a>(names: &[&str], key: &'a str) -> Result<Vec<Result<usize, &'a st
 }
 
 /// The same, among the `names` of all of a file's columns, which stand at `place`.
-pub fn find_all(names: &[&str], key: &str, place: &str) -> Result<Vec<usize>> {
+pub fn find_all(names: &[&str], key: Key, place: &str) -> Result<Vec<usize>> {
     let columns = match find(names, key)?.into_iter().collect() {
         Ok(columns) => columns,
         Err(part) => bail!("there is no column {part}; {place} has {}", listed(names)),
     };
     check_distinct(names, place)?;
-    let named = names.iter().filter(|name| !name.is_empty()).count();
-    ensure!(named > 1, "{place} has no column but the key, and a row needs a cell");
     Ok(columns)
+}
+
+/// Names the first column if it has no name, as pandas and R leave their row labels.
+pub fn name_index(names: &mut [String]) {
+    if names.first().is_some_and(String::is_empty) {
+        let mut name = INDEX.to_owned();
+        while names.iter().any(|other| other.eq_ignore_ascii_case(&name)) {
+            name.insert(0, '_');
+        }
+        names[0] = name;
+    }
+}
+
+pub fn borrowed(names: &[String]) -> Vec<&str> {
+    names.iter().map(String::as_str).collect()
 }
 
 pub fn check_distinct(names: &[&str], place: &str) -> Result<()> {
@@ -44,7 +65,8 @@ pub fn check_distinct(names: &[&str], place: &str) -> Result<()> {
 }
 
 /// A column whose own name has a comma comes before a list of columns.
-pub fn parts<'a>(names: &[&str], key: &'a str) -> Vec<&'a str> {
+pub fn parts<'a>(names: &[&str], key: Key<'a>) -> Vec<&'a str> {
+    let Some(key) = key else { return Vec::new() };
     let is_one_name = names.iter().filter(|name| !name.is_empty()).count() > 1
         && !matching(names, key.trim()).is_empty();
     if is_one_name { vec![key.trim()] } else { key.split(',').map(str::trim).collect() }

@@ -1,28 +1,31 @@
-//! `basalt import`: one thread reads rows, and hands them to a table's writer.
+//! `basalt import`: one thread checks the whole file, reads it again, and hands its rows to a table's writer.
 
 mod delimited;
 mod json_lines;
 mod key;
+mod nulls;
 mod parquet;
-mod repeats;
+mod plan;
 mod rules;
+mod sorter;
 mod source;
+mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use basalt_client::{Client, Mutation};
 use clap::Args;
-use encoding_rs::Encoding;
 use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
-use self::repeats::Repeats;
-use self::rules::{RuleArgs, Rules};
-use self::source::Source;
-use super::format::Format;
+use self::nulls::Nulls;
+use self::plan::{KeyArgs, Plan};
+use self::rules::{Cell, Put, RuleArgs, Rules};
+use self::source::{Source, SourceArgs};
 use super::local::Input;
 use super::output::note;
 use super::text::counted;
@@ -30,19 +33,20 @@ use super::text::counted;
 #[derive(Args)]
 pub struct ImportArgs {
     table: String,
-    /// The file, or - for standard input
+    /// The file, which may be compressed with gzip or zstd, or - for standard input
     file: PathBuf,
     /// The column that holds the row key, or several that make it up together
-    #[arg(long, value_name = "COLUMN[,COLUMN]")]
-    key: String,
+    #[arg(long, value_name = "COLUMN[,COLUMN]", required_unless_present = "number_rows")]
+    key: Option<String>,
+    #[command(flatten)]
+    keys: KeyArgs,
     #[command(flatten)]
     rules: RuleArgs,
-    /// [default: what the file's name or first bytes show]
-    #[arg(long, ignore_case = true)]
-    format: Option<Format>,
-    /// The file's encoding, such as windows-1252, utf-16 or shift_jis [default: utf-8]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
-    encoding: Option<&'static Encoding>,
+    /// What a null does where the table has a value [default: fail, or keep with --skip-empty]
+    #[arg(long, value_name = "ACTION", ignore_case = true)]
+    nulls: Option<Nulls>,
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 /// One row of a file, in any format.
@@ -57,44 +61,42 @@ struct Row<'a> {
 
 type Take<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
-fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    Encoding::for_label_no_replacement(label.as_bytes()).ok_or("no encoding has that name")
-}
-
 pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
-    let ImportArgs { table, file, key, rules, format, encoding } = arguments;
-    let table = client.table(&table);
+    let ImportArgs { table, file, key, keys, rules, nulls, source } = arguments;
+    let (table, spelling) = (client.table(&table), rules.spelling);
+    let on_null = nulls.or(rules.skip_empty.then_some(Nulls::Keep));
     let families = table.schema().await?.families().iter().map(|it| it.name().into()).collect();
-    let mut rules = Rules::new(rules, table.name(), families)?;
-    // Text of any kind may be called .csv, so only the other endings are believed.
-    let named = Format::of_name(&file).filter(|it| matches!(it, Format::Jsonl | Format::Parquet));
-    let (input, format) = (Input::open(&file)?, format.or(named));
-    let (name, mut writer, runtime) = (input.name.clone(), table.writer(), Handle::current());
+    let rules = Rules::new(rules, table.name(), families)?;
+    let input = Input::open(&file)?;
+    let name = input.name.clone();
 
-    // Every row before the first bad one is handed over.
-    let notes = tokio::task::block_in_place(|| {
-        let (source, mut repeats) = (Source::open(input, format, encoding)?, Repeats::default());
-        let unit = source.unit();
-        let mut notes = source.read(&key, &mut |row| {
-            let Some((key, cells)) = rules.apply(&row)? else { return Ok(()) };
-            repeats.see(&key, row.number)?;
-            let put =
-                |row: Mutation, cell: rules::Cell| row.put(cell.family, cell.qualifier, cell.value);
-            Ok(runtime.block_on(writer.write(cells.into_iter().fold(Mutation::new(key), put)))?)
-        })?;
-        notes.extend(rules.report(unit)?.into_iter().chain(repeats.report(unit)?));
-        anyhow::Ok(notes)
-    });
-    let outcome = writer.flush().await;
-    let written = counted(writer.written(), "row");
-    let skipped = Some(rules.skipped()).filter(|&rows| rows > 0);
-    let skipped = skipped.map(|rows| format!(", {rows} skipped")).unwrap_or_default();
-    match (outcome, notes) {
-        (Err(error), _) => bail!("{error} (at least {written} written)"),
-        (_, Err(error)) => bail!("{name}: {error:#} ({written} written{skipped})"),
-        (_, Ok(notes)) => {
-            notes.iter().for_each(|text| note(text));
-            Ok(writeln!(io::stdout(), "imported {written} into {}{skipped}", table.name())?)
+    let plan = block_in_place(|| {
+        let plan = Plan::check(Source::open(input, &file, source, key, spelling)?, rules, keys)?;
+        if plan.has_nulls && on_null.is_none() {
+            nulls::check(&table, &plan)?;
         }
+        anyhow::Ok(plan)
+    });
+    let plan = plan.map_err(|error| anyhow!("{name}: {error:#} (nothing was written)"))?;
+
+    let (mut writer, runtime) = (table.writer(), Handle::current());
+    let read = block_in_place(|| {
+        plan.each_row(|_, Put { key, cells, nulls, .. }| {
+            let deleted = nulls.into_iter().filter(|_| on_null == Some(Nulls::Delete));
+            let row =
+                deleted.fold(Mutation::new(key), |row, (family, it)| row.delete_column(family, it));
+            let put = |row: Mutation, cell: Cell| row.put(cell.family, cell.qualifier, cell.value);
+            Ok(runtime.block_on(writer.write(cells.into_iter().fold(row, put)))?)
+        })
+    });
+    let flushed = writer.flush().await.map_err(anyhow::Error::from);
+    let rows = counted(plan.rows, "row");
+    if let Err(error) = flushed.and(read.map_err(|error| error.context(name))) {
+        let written = writer.written();
+        bail!("{error:#} (at least {written} of {rows} written; importing again completes it)");
     }
+    plan.notes.iter().for_each(|text| note(text));
+    let skipped = Some(plan.skipped).filter(|&rows| rows > 0);
+    let skipped = skipped.map(|rows| format!(", {rows} skipped")).unwrap_or_default();
+    Ok(writeln!(io::stdout(), "imported {rows} into {}{skipped}", table.name())?)
 }

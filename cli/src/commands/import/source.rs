@@ -1,108 +1,161 @@
-//! Opening a file of any format and encoding.
+//! A file of any format and encoding, as rows.
 
-use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::{Row, Take, delimited, json_lines, parquet};
+use super::delimited::{Delimited, DelimitedArgs};
+use super::stored::Stored;
+use super::{Row, Take, json_lines, parquet};
+use crate::commands::arguments::Spelling;
 use crate::commands::format::Format;
 use crate::commands::local::Input;
-use crate::commands::output::progress_in_bytes;
 
 pub const MAX_ROW_BYTES: usize = 30 << 20;
-pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub const NOT_UTF8: &str = "is not UTF-8 text; name the file's encoding with --encoding";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// A header must lie within this much of the file.
 const SAMPLE_BYTES: u64 = 1 << 20;
-/// The magic number, and the first byte of a page's header or of the footer.
-const PARQUET_START: &[u8] = b"PAR1\x15";
 
-pub enum Source {
-    Parquet(File),
-    Text { sample: Vec<u8>, rest: Box<dyn Read>, format: Format, encoding: &'static Encoding },
+#[derive(Args, Default)]
+pub struct SourceArgs {
+    /// [default: what the file's name or first bytes show]
+    #[arg(long, ignore_case = true)]
+    pub format: Option<Format>,
+    /// The file's encoding, such as windows-1252, utf-16 or shift_jis [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+    #[command(flatten)]
+    pub delimited: DelimitedArgs,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or("no encoding has that name")
+}
+
+pub struct Source {
+    text: Text,
+    reader: Reader,
+    key: Option<String>,
+}
+
+enum Reader {
+    Parquet,
+    JsonLines,
+    Delimited(Delimited),
+}
+
+/// A file as UTF-8, without its byte-order mark.
+pub struct Text {
+    stored: Stored,
+    encoding: &'static Encoding,
 }
 
 impl Source {
     pub fn open(
         input: Input,
-        format: Option<Format>,
-        encoding: Option<&'static Encoding>,
+        path: &Path,
+        arguments: SourceArgs,
+        key: Option<String>,
+        spelling: Spelling,
     ) -> Result<Self> {
-        let Input { file, length, .. } = input;
-        let mut start = Vec::new();
-        (&file).take(PARQUET_START.len() as u64).read_to_end(&mut start)?;
-        if !format.map_or(start == PARQUET_START, |format| format == Format::Parquet) {
-            let bytes = progress_in_bytes(length).wrap_read(Cursor::new(start).chain(file));
-            return Self::text(bytes, format, encoding.unwrap_or(UTF_8));
-        }
-        ensure!(encoding.is_none(), "--encoding does not apply to Parquet");
-        if length.is_some() {
-            return Ok(Self::Parquet(file));
-        }
-        // Parquet is read from its end.
-        let spool = || {
-            let mut copy = tempfile::tempfile()?;
-            io::copy(&mut start.chain(file), &mut copy).and_then(|_| copy.rewind()).map(|()| copy)
+        let SourceArgs { format: asked, encoding, mut delimited } = arguments;
+        let mut text = Text { stored: Stored::new(input)?, encoding: encoding.unwrap_or(UTF_8) };
+        let named = format_of_name(path);
+        // Text of any kind may be called .csv, so only the other endings are believed.
+        let believed = named.filter(|it| matches!(it, Format::Jsonl | Format::Parquet));
+        let format = asked.or(believed).map_or_else(|| text.format(), Ok)?;
+        let reader = match format {
+            Format::Parquet => {
+                ensure!(encoding.is_none(), "--encoding does not apply to Parquet");
+                delimited.check_unused("Parquet")?;
+                text.stored = text.stored.unpacked()?;
+                Reader::Parquet
+            }
+            Format::Jsonl => delimited.check_unused("JSON Lines").map(|()| Reader::JsonLines)?,
+            Format::Csv | Format::Tsv => {
+                if format == Format::Tsv {
+                    let is_tab = *delimited.separator.get_or_insert(b'\t') == b'\t';
+                    ensure!(is_tab, "--separator does not apply to TSV");
+                }
+                let is_named_tsv = named == Some(Format::Tsv);
+                let key = key.as_deref();
+                Reader::Delimited(Delimited::open(&text, delimited, is_named_tsv, key, spelling)?)
+            }
         };
-        Ok(Self::Parquet(spool().context("cannot copy it to the temporary directory")?))
+        Ok(Self { text, reader, key })
     }
 
-    pub fn text(
-        bytes: impl Read + 'static,
-        format: Option<Format>,
-        encoding: &'static Encoding,
-    ) -> Result<Self> {
-        let mut rest: Box<dyn Read> = Box::new(bytes);
-        if encoding != UTF_8 {
+    /// What a row's number counts.
+    pub fn unit(&self) -> &'static str {
+        if matches!(self.reader, Reader::Parquet) { "row" } else { "line" }
+    }
+
+    /// Makes one pass. Returns what the user may not expect of the way the file was read.
+    pub fn read(&self, take: Take) -> Result<Vec<String>> {
+        let (unit, key, Text { stored, encoding }) = (self.unit(), self.key.as_deref(), &self.text);
+        let take = &mut |row: Row| {
+            let number = row.number;
+            let is_decoded = *encoding == UTF_8 || !has_replacement(&row);
+            ensure!(is_decoded, "line {number} is not {} text", encoding.name());
+            take(row).with_context(|| format!("{unit} {number}"))
+        };
+        let notes = match &self.reader {
+            Reader::Parquet => parquet::read(stored.file()?, key, take),
+            Reader::JsonLines => {
+                json_lines::read(self.text.read()?, key, take).map(|()| Vec::new())
+            }
+            Reader::Delimited(delimited) => delimited.read(&self.text, key, take),
+        };
+        stored.check_unchanged().and(notes)
+    }
+}
+
+impl Text {
+    pub fn read(&self) -> Result<impl BufRead + use<>> {
+        let (sample, rest) = self.split()?;
+        Ok(BufReader::with_capacity(64 << 10, Cursor::new(sample).chain(rest)))
+    }
+
+    /// What it begins with.
+    pub fn sample(&self) -> Result<Vec<u8>> {
+        Ok(self.split()?.0)
+    }
+
+    fn split(&self) -> Result<(Vec<u8>, Box<dyn Read>)> {
+        let mut rest = self.stored.read()?;
+        if self.encoding != UTF_8 {
             let mut decoder = DecodeReaderBytesBuilder::new();
-            rest = Box::new(decoder.encoding(Some(encoding)).bom_override(true).build(rest));
+            rest = Box::new(decoder.encoding(Some(self.encoding)).bom_override(true).build(rest));
         }
         let mut sample = Vec::new();
         rest.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
         let marks = sample.chunks(3).take_while(|&bytes| bytes == BYTE_ORDER_MARK).count();
         sample.drain(..marks * 3);
-        let mut marks = sample.iter().filter(|byte| !byte.is_ascii_whitespace());
-        let format = format.unwrap_or(match (marks.next(), marks.next()) {
+        Ok((sample, rest))
+    }
+
+    fn format(&self) -> Result<Format> {
+        if parquet::is_parquet(&self.stored.magic()?, &self.stored.file()?) {
+            return Ok(Format::Parquet);
+        }
+        let mut marks = self.sample()?.into_iter().filter(|byte| !byte.is_ascii_whitespace());
+        Ok(match (marks.next(), marks.next()) {
             (Some(b'{'), Some(b'"' | b'}')) | (Some(b'['), Some(b'{')) => Format::Jsonl,
             _ => Format::Csv,
-        });
-        Ok(Self::Text { sample, rest, format, encoding })
+        })
     }
+}
 
-    /// What a row's number counts.
-    pub fn unit(&self) -> &'static str {
-        if matches!(self, Self::Parquet(_)) { "row" } else { "line" }
-    }
-
-    /// `key` names a column, or several with commas between. Returns what the user may not expect of
-    /// the way the file was read.
-    pub fn read(self, key: &str, take: Take) -> Result<Vec<String>> {
-        let unit = self.unit();
-        let decoded = match &self {
-            Self::Text { encoding, .. } if *encoding != UTF_8 => Some(encoding.name()),
-            _ => None,
-        };
-        let take = &mut |row: Row| {
-            let number = row.number;
-            if let Some(encoding) = decoded {
-                ensure!(!has_replacement(&row), "line {number} is not {encoding} text");
-            }
-            take(row).with_context(|| format!("{unit} {number}"))
-        };
-        match self {
-            Self::Parquet(file) => parquet::read(file, key, take).map(|()| Vec::new()),
-            Self::Text { sample, rest, format: Format::Jsonl, .. } => {
-                let text = BufReader::new(Cursor::new(sample).chain(rest));
-                json_lines::read(text, key, take).map(|()| Vec::new())
-            }
-            Self::Text { sample, rest, format, .. } => {
-                delimited::read(sample, rest, (format == Format::Tsv).then_some(b'\t'), key, take)
-            }
-        }
-    }
+/// Looks past the ending of a compression.
+fn format_of_name(path: &Path) -> Option<Format> {
+    let ending = path.extension()?.to_ascii_lowercase();
+    let is_compressed = matches!(ending.to_str()?, "gz" | "gzip" | "zst" | "zstd");
+    Format::of_name(if is_compressed { Path::new(path.file_stem()?) } else { path })
 }
 
 /// The decoder writes U+FFFD for what it cannot read.

@@ -5,48 +5,60 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::records::{Record, Records};
-use crate::commands::import::key;
+use super::DelimitedArgs;
+use super::records::{Dialect, Quotes, Record, Records};
+use crate::commands::format::mark;
+use crate::commands::import::key::{self, Key};
 use crate::commands::import::source::NOT_UTF8;
 
-const SEPARATORS: [u8; 4] = *b",;\t|";
+/// A space counts only between quoted names, as R writes them.
+const SEPARATORS: [u8; 5] = *b",;\t| ";
 /// How far down the header may be.
 const MAX_ROWS: usize = 50;
 
 /// How a file is laid out.
+#[derive(Clone, Copy)]
 pub struct Layout {
-    pub separator: u8,
+    pub dialect: Dialect,
     pub header_line: u64,
-    /// Whether the first line is Excel's `sep=;`.
-    pub declared: bool,
+    /// How many rows above the header are not blank, leaving out Excel's `sep=;`.
+    pub titles: u64,
+    /// Every name is in quotes.
+    pub is_header_quoted: bool,
+    /// The rows begin with a field that the header leaves out.
+    pub has_row_names: bool,
+    /// It bears the [mark] of `export`.
+    pub is_export: bool,
 }
 
 impl Layout {
-    /// Judges by the `sample` with which a file begins.
-    pub fn find(sample: &[u8], separator: Option<u8>, key: &str) -> Result<Self> {
+    /// Judges by the `sample` with which a file begins. The quotes are those asked for, or else double.
+    pub fn find(sample: &[u8], asked: DelimitedArgs, is_named_tsv: bool, key: Key) -> Result<Self> {
+        if let Some(layout) = Self::of_export(sample, asked) {
+            return Ok(layout);
+        }
         let declared = match sample.strip_prefix(b"\"").unwrap_or(sample) {
             [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n' | b'"', ..] => {
-                Some(*separator).filter(u8::is_ascii)
+                Some(*separator).filter(|it| super::can_separate(*it))
             }
             _ => None,
         };
+        let (known, mut usual) = (asked.separator.or(declared), SEPARATORS);
+        // The first wins a tie.
+        usual.swap(0, if is_named_tsv { 2 } else { 0 });
 
         let (mut rows, mut unreadable) = (Vec::new(), None);
-        let known = separator.or(declared);
-        for &separator in if known.is_some() { known.as_slice() } else { &SEPARATORS } {
-            let mut records = Records::new(sample, separator);
-            for _ in 0..MAX_ROWS {
-                match records.next() {
-                    Ok(Some(record)) => rows.push(Candidate::new(&record, separator, key)),
-                    Ok(None) => break,
-                    Err(error) => {
-                        unreadable = Some(error);
-                        break;
-                    }
-                }
-            }
+        for &separator in if known.is_some() { known.as_slice() } else { &usual } {
+            let (mut records, outcome) = first_records(sample, separator, asked.quotes);
+            unreadable = outcome.err().or(unreadable);
+            records.retain(|record| declared.is_none() || record.line > 1);
+            let all =
+                (0..records.len()).map(|at| Candidate::new(&records, at, separator, asked, key));
+            rows.extend(
+                all.filter(|it| separator != b' ' || known.is_some() || it.layout.is_header_quoted),
+            );
         }
-        let best = rows.iter().min_by_key(|row| row.rank());
+        let best = rows.iter().min_by_key(|row| row.rank(key));
         if best.is_none_or(|best| best.missing > 0) {
             unreadable.map_or(Ok(()), Err)?;
             ensure!(!sample.contains(&0), "line 1 {NOT_UTF8}");
@@ -54,47 +66,151 @@ impl Layout {
         let best = best.context("it is empty")?;
 
         // A value that happens to spell the key's name must not turn the rows above into titles.
-        let above =
-            rows.iter().filter(|row| row.separator == best.separator && row.line < best.line);
+        let Layout { dialect, header_line: second, .. } = best.layout;
+        let above = rows.iter().filter(|row| {
+            row.layout.dialect.separator == dialect.separator && row.layout.header_line < second
+        });
         let mut full = above.filter(|row| !row.is_comment && row.filled >= best.filled);
-        if let Some(other) = full.next().filter(|_| best.missing == 0) {
-            let (first, second) = (other.line, best.line);
+        if let Some((other, key)) = full.next().filter(|_| best.missing == 0).zip(key) {
             bail!(
-                "line {first} looks like the header, but only line {second} names {key}; \
-                 correct --key, or remove the lines above the header"
+                "line {} looks like the header, but only line {second} names {key}; \
+                 correct --key, or remove the lines above the header",
+                other.layout.header_line
             );
         }
-        Ok(Self { separator: best.separator, header_line: best.line, declared: declared.is_some() })
+        Ok(best.layout)
     }
+
+    fn of_export(sample: &[u8], asked: DelimitedArgs) -> Option<Self> {
+        let is_marked = |&dialect: &Dialect| {
+            let mut records = Records::new(sample, dialect);
+            let is_read = records.advance().is_ok();
+            let header = &records.record;
+            let needless = header.fields().enumerate().filter_map(|(at, name)| {
+                let is_needed = mark::needs_quotes(name.text.as_bytes(), dialect.separator);
+                (name.is_quoted && !is_needed).then_some(at)
+            });
+            let place = mark::place(header.fields().map(|name| name.text.as_bytes()));
+            is_read
+                && header.flaw.is_none()
+                && header.len() > 1
+                && place.is_some()
+                && needless.eq(place)
+        };
+        let quotes =
+            Some(Quotes::Double).filter(|&it| asked.quotes.is_none_or(|asked| asked == it))?;
+        let separators =
+            [b',', b'\t'].into_iter().filter(|&it| asked.separator.unwrap_or(it) == it);
+        let mut dialects =
+            separators.map(|separator| Dialect { separator, quotes, is_spaced: false });
+        Some(Self {
+            dialect: dialects.find(is_marked)?,
+            header_line: 1,
+            titles: 0,
+            is_header_quoted: false,
+            has_row_names: asked.row_names,
+            is_export: true,
+        })
+    }
+}
+
+/// Those that are not blank, and the error that ended them early, if one did.
+fn first_records(
+    sample: &[u8],
+    separator: u8,
+    quotes: Option<Quotes>,
+) -> (Vec<Record>, Result<()>) {
+    let read = |quotes| {
+        let dialect = Dialect { separator, quotes, is_spaced: separator != b' ' };
+        let (mut records, mut found) = (Records::new(sample, dialect), Vec::new());
+        let mut fill = || {
+            while found.len() < MAX_ROWS && records.advance()? {
+                found.extend((!records.record.is_blank()).then(|| records.record.clone()));
+            }
+            Ok(())
+        };
+        let outcome = fill();
+        (found, outcome)
+    };
+    let usual = read(quotes.unwrap_or(Quotes::Double));
+    let has_escapes = usual.0.iter().any(|it| it.flaw.is_some() && it.typed.contains("\\\""));
+    if quotes.is_none() && has_escapes { read(Quotes::R) } else { usual }
+}
+
+/// The names in a header, one for each field of a row.
+pub fn names(header: &Record, layout: &Layout) -> Vec<String> {
+    let typed = header.fields().map(|it| if layout.is_export { it.text } else { it.text.trim() });
+    let mut names = Vec::from_iter(
+        layout.has_row_names.then_some("").into_iter().chain(typed).map(String::from),
+    );
+    key::name_index(&mut names);
+    names
 }
 
 /// One row, cut at one separator, as a possible header.
 struct Candidate {
-    separator: u8,
-    line: u64,
+    layout: Layout,
     /// How many of the key's columns it does not name.
     missing: usize,
+    /// It has the key only if its rows have names.
+    is_key_implied: bool,
     /// How many of its fields are not blank.
     filled: usize,
     is_comment: bool,
 }
 
 impl Candidate {
-    fn new(record: &Record, separator: u8, key: &str) -> Self {
-        let names: Vec<_> = record.fields().map(str::trim).collect();
-        let parts = key::parts(&names, key).into_iter();
+    fn new(records: &[Record], at: usize, separator: u8, asked: DelimitedArgs, key: Key) -> Self {
+        let (record, below) = (&records[at], &records[at + 1..]);
+        let mut later = record.fields().skip(1).filter(|it| !it.text.is_empty()).peekable();
+        let is_spaced = later.peek().is_some() && later.all(|name| name.is_spaced);
+        let quotes = asked.quotes.unwrap_or(Quotes::Double);
+        let mut layout = Layout {
+            dialect: Dialect { separator, quotes, is_spaced },
+            header_line: record.line,
+            titles: at as u64,
+            is_header_quoted: record.flaw.is_none() && record.fields().all(|name| name.is_quoted),
+            has_row_names: false,
+            is_export: false,
+        };
+        let missing = |has_row_names| {
+            let names = names(record, &Layout { has_row_names, ..layout });
+            let names = key::borrowed(&names);
+            let parts = key::parts(&names, key).into_iter();
+            parts.filter(|part| key::matching(&names, part).is_empty()).count()
+        };
+        let (without, with) = (missing(false), missing(true));
+
+        // A field too many may as well be a stray separator, so it takes a second sign of R.
+        let is_short = below.first().is_some_and(|row| {
+            let last = row.field(row.len() - 1);
+            row.len() == record.len() + 1 && (last.is_quoted || !last.text.trim().is_empty())
+        });
+        let are_quoted = || layout.is_header_quoted && below[0].field(0).is_quoted;
+        let are_counted = || {
+            let is_number = |(row, n): (&Record, u32)| row.field(0).text == n.to_string();
+            separator == b'\t' && below.len() > 1 && below.iter().zip(1..).all(is_number)
+        };
+        layout.has_row_names =
+            asked.row_names || is_short && (with < without || are_quoted() || are_counted());
         Self {
-            separator,
-            line: record.line,
-            missing: parts.filter(|part| key::matching(&names, part).is_empty()).count(),
-            filled: names.iter().filter(|name| !name.is_empty()).count(),
-            is_comment: record.text.starts_with('#') && names[0] != "#",
+            layout,
+            missing: if layout.has_row_names { with } else { without },
+            is_key_implied: layout.has_row_names && with < without,
+            filled: record.fields().filter(|name| !name.text.trim().is_empty()).count(),
+            is_comment: record.typed.starts_with('#') && record.field(0).text.trim() != "#",
         }
     }
 
     /// Least is best. With no match, the widest row is the one to show in the error.
-    fn rank(&self) -> impl Ord {
-        let width = if self.missing == 0 { self.filled.min(2) } else { self.filled };
-        (self.missing, Reverse(width), self.is_comment, self.line, Reverse(self.filled))
+    fn rank(&self, key: Key) -> impl Ord {
+        let Self { layout, missing, is_key_implied, filled, is_comment } = *self;
+        let width = match key {
+            None => 0,
+            Some(_) if missing > 0 => filled,
+            Some(_) => (filled + usize::from(layout.has_row_names)).min(2),
+        };
+        let fit = (Reverse(filled), !layout.has_row_names);
+        (missing, is_key_implied, Reverse(width), is_comment, layout.header_line, fit)
     }
 }

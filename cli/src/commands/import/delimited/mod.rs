@@ -1,78 +1,152 @@
 //! CSV and TSV.
 
 mod header;
+mod quotes;
 mod records;
+mod rows;
 
-use std::io::{Cursor, Read};
+use std::borrow::Cow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
 
 use self::header::Layout;
-use self::records::{Record, Records};
-use super::{Row, Take, key};
+use self::records::Quotes;
+use self::rows::Rows;
+use super::key::{self, Key};
+use super::source::Text;
+use super::{Row, Take};
+use crate::commands::arguments::Spelling;
+use crate::commands::format::guard::Guard;
 use crate::commands::text::counted;
 
-/// The header must be in `sample`. Returns notes on the way the file was read.
-pub fn read(
-    sample: Vec<u8>,
-    rest: impl Read,
-    separator: Option<u8>,
-    key: &str,
-    take: Take,
-) -> Result<Vec<String>> {
-    let layout = Layout::find(&sample, separator, key)?;
-    let (mut records, mut titles) =
-        (Records::new(Cursor::new(sample).chain(rest), layout.separator), 0);
-    let mut notes = Vec::new();
-    let (names, key) = loop {
-        let record = records.next()?.context("it has no header")?;
-        if record.line < layout.header_line {
-            titles += u64::from(!(layout.declared && record.line == 1));
-            continue;
-        }
-        if titles > 0 {
-            notes.push(format!("skipped {} above the header", counted(titles, "line")));
-        }
-        if record.fields().skip(1).all(|name| name.starts_with(' ')) {
-            notes.push("spaces follow the header's separators; keys and values keep theirs".into());
-        }
-        record.check_quotes()?;
-        let names: Vec<_> = record.fields().map(str::trim).collect();
-        let key = key::find_all(&names, key, &format!("line {}", record.line))?;
-        break (Vec::from_iter(names.into_iter().map(String::from)), key);
-    };
-
-    while let Some(record) = records.next()? {
-        record.check_quotes()?;
-        check_fields(&record, &names)?;
-        let has_key = key.iter().any(|&column| !record.field(column).trim().is_empty());
-        let fields = names.iter().zip(record.fields());
-        let fields =
-            fields.map(|(name, value)| (&**name, (!name.is_empty()).then_some(value.as_bytes())));
-        take(Row {
-            number: record.line,
-            fields: fields.collect(),
-            key: if has_key { &key } else { &[] },
-        })?;
-    }
-    Ok(notes)
+#[derive(Args, Clone, Copy, Default)]
+pub struct DelimitedArgs {
+    /// CSV: what stands between fields [default: what the header shows]
+    #[arg(long, value_name = "CHARACTER", value_parser = separator)]
+    pub separator: Option<u8>,
+    /// CSV and TSV: what quotes mean [default: the one way in which the whole file can be read]
+    #[arg(long, value_name = "STYLE", ignore_case = true)]
+    quotes: Option<Quotes>,
+    /// CSV and TSV: each row begins with a field that the header leaves out, as in R
+    #[arg(long)]
+    row_names: bool,
+    /// CSV and TSV: what to do with an apostrophe before a formula [default: remove in an export, else fail]
+    #[arg(long, value_name = "ACTION", ignore_case = true)]
+    formula_guard: Option<Apostrophes>,
 }
 
-fn check_fields(record: &Record, names: &[String]) -> Result<()> {
-    let line = record.line;
-    // Only columns with no name may be missing from the end.
-    if !names.get(record.len()..).is_some_and(|missing| missing.iter().all(String::is_empty)) {
-        let fields = counted(record.len() as u64, "field");
-        bail!("line {line} has {fields}, but the header has {}", names.len());
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Apostrophes {
+    Remove,
+    Keep,
+}
+
+fn separator(typed: &str) -> Result<u8, &'static str> {
+    match typed.as_bytes() {
+        br"\t" => Ok(b'\t'),
+        &[byte] if can_separate(byte) => Ok(byte),
+        _ => Err("a separator is one ASCII character, and not a quote or a line break"),
     }
-    for (number, (name, value)) in (1..).zip(names.iter().zip(record.fields())) {
-        ensure!(
-            !name.is_empty() || value.trim().is_empty(),
-            "line {line} has a value in column {number}, which has no name in the header"
-        );
+}
+
+fn can_separate(byte: u8) -> bool {
+    byte.is_ascii() && !matches!(byte, b'"' | b'\r' | b'\n')
+}
+
+impl DelimitedArgs {
+    pub fn check_unused(&self, format: &str) -> Result<()> {
+        let options = [
+            ("--separator", self.separator.is_some()),
+            ("--quotes", self.quotes.is_some()),
+            ("--row-names", self.row_names),
+            ("--formula-guard", self.formula_guard.is_some()),
+        ];
+        match options.into_iter().find(|&(_, is_used)| is_used) {
+            Some((option, _)) => bail!("{option} does not apply to {format}"),
+            None => Ok(()),
+        }
     }
-    let is_name =
-        |(name, value): (&String, &str)| name == value.trim_start_matches('\u{feff}').trim();
-    ensure!(!names.iter().zip(record.fields()).all(is_name), "line {line} repeats the header");
-    Ok(())
+}
+
+/// How to read one file.
+pub struct Delimited {
+    layout: Layout,
+    /// None if nothing tells.
+    apostrophes: Option<Apostrophes>,
+}
+
+impl Delimited {
+    pub fn open(
+        text: &Text,
+        asked: DelimitedArgs,
+        is_named_tsv: bool,
+        key: Key,
+        spelling: Spelling,
+    ) -> Result<Self> {
+        let mut layout = Layout::find(&text.sample()?, asked, is_named_tsv, key)?;
+        layout.dialect.quotes = asked.quotes.map_or_else(|| quotes::choose(text, layout), Ok)?;
+        // With escapes, `export` guards a formula without an apostrophe.
+        let apostrophes = (asked.formula_guard.or(spelling.escapes.then_some(Apostrophes::Keep)))
+            .or(layout.is_export.then_some(Apostrophes::Remove));
+        Ok(Self { layout, apostrophes })
+    }
+
+    /// Returns notes on the way the file was read.
+    pub fn read(&self, text: &Text, key: Key, take: Take) -> Result<Vec<String>> {
+        let Layout { header_line, is_export, titles, dialect, .. } = self.layout;
+        let mut rows = Rows::new(text.read()?, self.layout)?;
+        let names = rows.names.iter().map(|name| Ok(self.unguard(name, header_line)?.into_owned()));
+        let names = names.collect::<Result<Vec<_>>>()?;
+        let key = key::find_all(&key::borrowed(&names), key, &format!("line {header_line}"))?;
+
+        let (has_index, mut is_index_used, mut totals) = (rows.has_index(), false, None);
+        while let Some(record) = rows.next()? {
+            let mut values = Vec::with_capacity(names.len());
+            for (at, (name, field)) in names.iter().zip(record.fields()).enumerate() {
+                let is_null = match is_export {
+                    true => field.text.is_empty() && !field.is_quoted,
+                    false => {
+                        name.is_empty() || at == 0 && has_index && field.text.trim().is_empty()
+                    }
+                };
+                values.push((!is_null).then(|| self.unguard(field.text, record.line)).transpose()?);
+            }
+            is_index_used |= has_index && values[0].is_some();
+            totals = (!is_export && is_total(record.field(0).text)).then_some(record.line);
+            let has_key =
+                is_export || key.iter().any(|&at| !record.field(at).text.trim().is_empty());
+            let values = values.iter().map(|value| value.as_deref().map(str::as_bytes));
+            let fields = names.iter().map(String::as_str).zip(values).collect();
+            take(Row { number: record.line, fields, key: if has_key { &key } else { &[] } })?;
+        }
+        let notes = [
+            (titles > 0).then(|| format!("skipped {} above the header", counted(titles, "line"))),
+            dialect.is_spaced.then(|| "took a space after a separator as part of that".into()),
+            is_index_used
+                .then(|| format!("the first column has no name, so it is called {}", names[0])),
+            totals
+                .map(|line| format!("line {line} looks like a row of totals, and is imported too")),
+        ];
+        Ok(notes.into_iter().flatten().collect())
+    }
+
+    fn unguard<'a>(&self, field: &'a str, line: u64) -> Result<Cow<'a, str>> {
+        if self.apostrophes == Some(Apostrophes::Keep) || !field.contains('\'') {
+            return Ok(field.into());
+        }
+        match Guard::new(self.layout.dialect.separator).remove(field) {
+            Cow::Owned(_) if self.apostrophes.is_none() => bail!(
+                "line {line}: an apostrophe in \"{field:.40}\" could be text or a guard against formulas; \
+                 add --formula-guard keep or --formula-guard remove"
+            ),
+            text => Ok(text),
+        }
+    }
+}
+
+/// What spreadsheets call the row that sums the others.
+fn is_total(label: &str) -> bool {
+    let label = label.trim().trim_end_matches(':');
+    ["total", "totals", "grand total", "sum"].iter().any(|it| label.eq_ignore_ascii_case(it))
 }

@@ -1,183 +1,219 @@
 //! Delimited text as records, each with its line.
 //!
-//! The `csv` crate finds a reading of any input, counts only line feeds and takes a record of any
-//! size. So the text behind each record is kept, to number its lines and check its quotes.
+//! The `csv` crate would not do: it finds a reading of any input, takes a record of any size, and
+//! does not tell which fields were quoted.
 
-use std::io::{self, Read};
-use std::ops::Range;
+use std::io::BufRead;
 
-use anyhow::{Result, bail};
-use csv::{ByteRecord, ReaderBuilder};
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 
 use crate::commands::import::source::{MAX_ROW_BYTES, NOT_UTF8};
 
-pub struct Records<R> {
-    reader: csv::Reader<Recorder<R>>,
-    separator: u8,
-    fields: ByteRecord,
-    lines: Lines,
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Quotes {
+    /// A quote is a character like any other
+    None,
+    /// Quotes enclose a field, in which "" is a quote
+    Double,
+    /// Quotes enclose a field, in which \" is a quote and \\ a backslash
+    Spark,
+    /// Quotes enclose a field, in which \" is a quote, as R's write.table has it
+    R,
 }
 
-pub struct Record<'a> {
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    /// An ASCII character.
+    pub separator: u8,
+    pub quotes: Quotes,
+    /// Whether a space after a separator belongs to that.
+    pub is_spaced: bool,
+}
+
+pub struct Records<R> {
+    input: R,
+    dialect: Dialect,
+    /// How many have been read.
+    pub lines: u64,
+    line: Vec<u8>,
+    pub record: Record,
+}
+
+#[derive(Clone, Default)]
+pub struct Record {
     /// Where it begins, from 1.
     pub line: u64,
-    /// As typed, without its line ending.
-    pub text: &'a str,
-    fields: &'a ByteRecord,
-    separator: u8,
+    /// As typed, with its line ending.
+    pub typed: String,
+    /// The fields, one after another.
+    text: String,
+    spans: Vec<Span>,
+    /// The number of the first field whose quotes are amiss.
+    pub flaw: Option<usize>,
 }
 
-impl<R: Read> Records<R> {
-    pub fn new(input: R, separator: u8) -> Self {
-        let recorder = Recorder { input, bytes: Vec::new(), offset: 0, taken: 0 };
-        let mut builder = ReaderBuilder::new();
-        builder.delimiter(separator).has_headers(false).flexible(true).buffer_capacity(64 << 10);
-        let (reader, fields) = (builder.from_reader(recorder), ByteRecord::new());
-        Self { reader, separator, fields, lines: Lines::default() }
+#[derive(Clone, Copy)]
+struct Span {
+    end: u32,
+    is_quoted: bool,
+    is_spaced: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub text: &'a str,
+    pub is_quoted: bool,
+    /// A space before it was taken as part of the separator.
+    pub is_spaced: bool,
+}
+
+impl<R: BufRead> Records<R> {
+    pub fn new(input: R, dialect: Dialect) -> Self {
+        Self { input, dialect, lines: 0, line: Vec::new(), record: Record::default() }
     }
 
-    /// The next record that is not blank.
-    pub fn next(&mut self) -> Result<Option<Record<'_>>> {
-        let (line, text) = loop {
-            let more = self.reader.read_byte_record(&mut self.fields);
-            let end = self.reader.position().byte();
-            let recorder = self.reader.get_mut();
-            if recorder.is_full() && more.is_err() {
-                let line = self.lines.pass(&recorder.bytes[recorder.taken..]).0;
-                let limit = MAX_ROW_BYTES >> 20;
-                bail!("line {line} starts a row of over {limit} MiB; is a quote not closed?");
+    /// Passes the lines before this one, whatever quotes they have.
+    pub fn skip_to(&mut self, line: u64) -> Result<()> {
+        while self.lines + 1 < line && self.start_record()? {}
+        Ok(())
+    }
+
+    /// Reads the next record, which may be blank, unless the input has ended.
+    pub fn advance(&mut self) -> Result<bool> {
+        if !self.start_record()? {
+            return Ok(false);
+        }
+        let (Dialect { separator, quotes, is_spaced }, mut at) = (self.dialect, 0);
+        loop {
+            let is_spaced = is_spaced && at > 0 && self.record.typed[at..].starts_with(' ');
+            at += usize::from(is_spaced);
+            let is_quoted = quotes != Quotes::None && self.record.typed[at..].starts_with('"');
+            if is_quoted {
+                at = self.read_quoted(at + 1)?;
             }
-            if !more? {
-                return Ok(None);
+            let Record { typed, text, spans, flaw, .. } = &mut self.record;
+            let rest = &typed.as_bytes()[at..];
+            let is_end = |&byte: &u8| byte == separator || matches!(byte, b'\r' | b'\n');
+            let length = rest.iter().position(is_end).unwrap_or(rest.len());
+            text.push_str(&typed[at..at + length]);
+            spans.push(Span { end: text.len() as u32, is_quoted, is_spaced });
+            if is_quoted && length > 0 {
+                flaw.get_or_insert(spans.len());
             }
-            let taken = recorder.take(end);
-            let (line, text) = self.lines.pass(&recorder.bytes[taken.clone()]);
-            let text = taken.start + text.start..taken.start + text.end;
-            // A lone quote at the end of the input also reads as an empty field.
-            let quotes = || recorder.bytes[text.clone()].iter().filter(|&&b| b == b'"').count();
-            if !self.fields.as_slice().trim_ascii().is_empty() || quotes() % 2 == 1 {
-                break (line, text);
+            if rest.get(length) != Some(&separator) {
+                return Ok(true);
             }
-        };
-        let bytes = &self.reader.get_ref().bytes[text];
-        match str::from_utf8(bytes) {
-            Ok(text) => {
-                Ok(Some(Record { line, text, fields: &self.fields, separator: self.separator }))
-            }
-            Err(error) => {
-                let mut lines = Lines { ended: line - 1, after_return: false };
-                lines.count(&bytes[..error.valid_up_to()]);
-                bail!("line {} {NOT_UTF8}", lines.ended + 1)
+            at += length + 1;
+        }
+    }
+
+    /// Takes in the text from an opening quote on, and returns the place after the closing one.
+    fn read_quoted(&mut self, mut at: usize) -> Result<usize> {
+        let (quotes, number) = (self.dialect.quotes, self.record.len() + 1);
+        let is_special = |&byte: &u8| byte == b'"' || byte == b'\\' && quotes != Quotes::Double;
+        loop {
+            let Record { typed, text, flaw, .. } = &mut self.record;
+            let rest = &typed.as_bytes()[at..];
+            let plain = rest.iter().position(is_special).unwrap_or(rest.len());
+            text.push_str(&typed[at..at + plain]);
+            at += plain;
+            match (quotes, &rest[plain..]) {
+                (Quotes::Double, [b'"', escaped @ b'"', ..])
+                | (Quotes::Spark, [b'\\', escaped @ (b'"' | b'\\'), ..])
+                | (Quotes::R, [b'\\', escaped @ b'"', ..]) => {
+                    text.push(char::from(*escaped));
+                    at += 2;
+                }
+                (_, [b'"', ..]) => return Ok(at + 1),
+                (_, [_, ..]) => {
+                    *flaw = flaw.or((quotes == Quotes::Spark).then_some(number));
+                    text.push('\\');
+                    at += 1;
+                }
+                (_, []) => {
+                    if !self.read_line()? {
+                        self.record.flaw.get_or_insert(number);
+                        return Ok(at);
+                    }
+                }
             }
         }
     }
+
+    fn start_record(&mut self) -> Result<bool> {
+        let Record { line, typed, text, spans, flaw } = &mut self.record;
+        (*line, *flaw) = (self.lines + 1, None);
+        typed.clear();
+        text.clear();
+        spans.clear();
+        self.read_line()
+    }
+
+    /// Adds a line that ends in LF, CRLF or CR to the record, unless the input has ended.
+    fn read_line(&mut self) -> Result<bool> {
+        self.line.clear();
+        loop {
+            let buffer = self.input.fill_buf()?;
+            let length = match self.line.last() {
+                Some(b'\n') => 0,
+                Some(b'\r') => usize::from(buffer.starts_with(b"\n")),
+                _ => {
+                    let end = buffer.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
+                    end.map_or(buffer.len(), |end| end + 1)
+                }
+            };
+            if length == 0 {
+                break;
+            }
+            self.line.extend_from_slice(&buffer[..length]);
+            self.input.consume(length);
+            ensure!(
+                self.record.typed.len() + self.line.len() <= MAX_ROW_BYTES,
+                "line {} starts a row of over {} MiB; is a quote not closed?",
+                self.record.line,
+                MAX_ROW_BYTES >> 20
+            );
+        }
+        self.lines += u64::from(!self.line.is_empty());
+        let Ok(line) = str::from_utf8(&self.line) else { bail!("line {} {NOT_UTF8}", self.lines) };
+        self.record.typed.push_str(line);
+        Ok(!line.is_empty())
+    }
 }
 
-impl<'a> Record<'a> {
+impl Record {
     pub fn len(&self) -> usize {
-        self.fields.len()
+        self.spans.len()
     }
 
-    pub fn field(&self, index: usize) -> &'a str {
-        str::from_utf8(&self.fields[index]).expect("UTF-8 cut at ASCII characters is UTF-8")
+    pub fn field(&self, index: usize) -> Field<'_> {
+        let start = index.checked_sub(1).map_or(0, |before| self.spans[before].end);
+        let Span { end, is_quoted, is_spaced } = self.spans[index];
+        Field { text: &self.text[start as usize..end as usize], is_quoted, is_spaced }
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = &'a str> {
+    pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         (0..self.len()).map(|index| self.field(index))
+    }
+
+    /// No field has a character.
+    pub fn is_empty(&self) -> bool {
+        self.flaw.is_none() && self.text.is_empty()
+    }
+
+    /// No field has more than spaces.
+    pub fn is_blank(&self) -> bool {
+        self.flaw.is_none() && self.text.trim_ascii().is_empty()
     }
 
     /// A field that opens with a quote must end with the quote that closes it.
     pub fn check_quotes(&self) -> Result<()> {
-        if !self.text.contains('"') {
-            return Ok(());
-        }
-        let mut rest = self.text;
-        for (number, field) in (1..).zip(self.fields()) {
-            let after = match rest.strip_prefix('"') {
-                Some(quoted) => after_quoted(quoted, field),
-                None => rest.strip_prefix(field),
-            };
-            let last = number == self.len();
-            match after.map(|after| (after, after.strip_prefix(char::from(self.separator)))) {
-                Some((_, Some(next))) => rest = next,
-                Some(("", None)) if last => {}
-                _ => bail!(
-                    "line {}: the quote that opens field {number} is not closed at the field's end",
-                    self.line
-                ),
-            }
-        }
-        Ok(())
-    }
-}
-
-/// What follows `field`, with its quotes doubled, and a closing quote.
-fn after_quoted<'a>(text: &'a str, field: &str) -> Option<&'a str> {
-    let mut pieces = field.split('"');
-    let first = text.strip_prefix(pieces.next()?)?;
-    let end =
-        pieces.try_fold(first, |rest, piece| rest.strip_prefix("\"\"")?.strip_prefix(piece))?;
-    end.strip_prefix('"')
-}
-
-/// Counts lines that end in LF, CRLF or CR.
-#[derive(Default)]
-struct Lines {
-    ended: u64,
-    after_return: bool,
-}
-
-impl Lines {
-    fn count(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.ended += u64::from(byte == b'\r' || (byte == b'\n' && !self.after_return));
-            self.after_return = byte == b'\r';
-        }
-    }
-
-    /// Counts a record and the line endings around it. Returns its line, and its place in `bytes`.
-    fn pass(&mut self, bytes: &[u8]) -> (u64, Range<usize>) {
-        let is_text = |byte: &u8| !matches!(byte, b'\r' | b'\n');
-        let start = bytes.iter().position(is_text).unwrap_or(bytes.len());
-        let end = bytes.iter().rposition(is_text).map_or(start, |last| last + 1);
-        self.count(&bytes[..start]);
-        let line = self.ended + 1;
-        self.count(&bytes[start..]);
-        (line, start..end)
-    }
-}
-
-/// Keeps what it reads until that is taken, and fails rather than keep too much.
-struct Recorder<R> {
-    input: R,
-    bytes: Vec<u8>,
-    /// Where `bytes` begins in the input.
-    offset: u64,
-    taken: usize,
-}
-
-impl<R> Recorder<R> {
-    fn is_full(&self) -> bool {
-        self.bytes.len() - self.taken > MAX_ROW_BYTES
-    }
-
-    /// Where the input up to `end` lies in `bytes`, until the next read.
-    fn take(&mut self, end: u64) -> Range<usize> {
-        let range = self.taken..(end - self.offset) as usize;
-        self.taken = range.end;
-        range
-    }
-}
-
-impl<R: Read> Read for Recorder<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.is_full() {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.bytes.drain(..self.taken);
-        (self.offset, self.taken) = (self.offset + self.taken as u64, 0);
-        let length = self.input.read(buffer)?;
-        self.bytes.extend_from_slice(&buffer[..length]);
-        Ok(length)
+        let Some(number) = self.flaw else { return Ok(()) };
+        bail!(
+            "line {}: the quote that opens field {number} is not closed at the field's end; \
+             --quotes says how quotes are written",
+            self.line
+        )
     }
 }

@@ -1,0 +1,123 @@
+//! Telling how a file's quotes are meant, by reading all of it in each way that it could be.
+
+use std::io::BufRead;
+
+use anyhow::{Result, bail};
+
+use super::header::Layout;
+use super::records::{Dialect, Quotes};
+use super::rows::Rows;
+use crate::commands::import::source::Text;
+
+/// What came of reading a file in one way.
+struct Trial {
+    quotes: Quotes,
+    /// The line of the first row that could not be read.
+    failure: Option<u64>,
+    /// The first row that has a field in quotes.
+    quoted: Option<u64>,
+    /// The first whose quotes enclose what looks like another row.
+    enclosing: Option<u64>,
+    /// The first that has two backslashes together, in which Spark and R differ.
+    backslashes: Option<u64>,
+}
+
+/// Fails if two readings are sound and differ. If none is, it gives the one that gets furthest.
+pub fn choose(text: &Text, layout: Layout) -> Result<Quotes> {
+    // No standard says that tabs and pipes go with quotes, and many programs write none.
+    let may_be_plain = matches!(layout.dialect.separator, b'\t' | b'|') && !layout.is_header_quoted;
+    if layout.is_export || !contains(text, if may_be_plain { b'"' } else { b'\\' })? {
+        return Ok(Quotes::Double);
+    }
+    let quoted = best_quoted(text, layout)?;
+    if !may_be_plain {
+        return Ok(quoted.quotes);
+    }
+    let plain = Trial::new(text, layout, Quotes::None)?;
+    let doubt = match (plain.failure, quoted.failure) {
+        (None, None) => quoted.quoted,
+        (Some(_), None) => quoted.enclosing,
+        (_, Some(_)) => None,
+    };
+    if let Some(line) = doubt {
+        let name = match quoted.quotes {
+            Quotes::Spark => "spark",
+            Quotes::R => "r",
+            _ => "double",
+        };
+        bail!(
+            "line {line} has a field that starts with a quote, and the file could be plain or quoted; \
+             --quotes none keeps quotes as text, and --quotes {name} takes them to enclose fields"
+        );
+    }
+    Ok(plain.or(quoted).quotes)
+}
+
+/// The standard's reading, if that is sound.
+fn best_quoted(text: &Text, layout: Layout) -> Result<Trial> {
+    let double = Trial::new(text, layout, Quotes::Double)?;
+    if double.failure.is_none() || !contains(text, b'\\')? {
+        return Ok(double);
+    }
+    let r = Trial::new(text, layout, Quotes::R)?;
+    if layout.has_row_names {
+        return Ok(double.or(r));
+    }
+    let spark = Trial::new(text, layout, Quotes::Spark)?;
+    // R quotes every name, and Spark does only if it is asked to.
+    if let (None, None, Some(line)) = (spark.failure, r.failure, r.backslashes)
+        && layout.is_header_quoted
+    {
+        bail!(
+            r"line {line} has \\, which is one backslash with --quotes spark, and two with --quotes r"
+        );
+    }
+    Ok(double.or(spark).or(r))
+}
+
+impl Trial {
+    fn new(text: &Text, layout: Layout, quotes: Quotes) -> Result<Self> {
+        let (failure, quoted, enclosing, backslashes) = Default::default();
+        let mut trial = Self { quotes, failure, quoted, enclosing, backslashes };
+        let dialect = Dialect { quotes, ..layout.dialect };
+        let Ok(mut rows) = Rows::new(text.read()?, Layout { dialect, ..layout }) else {
+            return Ok(Self { failure: Some(layout.header_line), ..trial });
+        };
+        trial.quoted = rows.header.fields().any(|name| name.is_quoted).then_some(rows.header.line);
+        let width = rows.names.len();
+        let is_whole = |line: &&str| line.split(char::from(dialect.separator)).count() == width;
+        loop {
+            let record = match rows.next() {
+                Ok(Some(record)) => record,
+                Ok(None) => return Ok(trial),
+                Err(_) => return Ok(Self { failure: Some(rows.records.record.line), ..trial }),
+            };
+            if record.fields().any(|field| field.is_quoted) {
+                let first =
+                    |known: Option<u64>, is_one: bool| known.or(is_one.then_some(record.line));
+                let whole = record.typed.split(['\r', '\n']).filter(is_whole).count();
+                trial.quoted = first(trial.quoted, true);
+                trial.enclosing = first(trial.enclosing, whole > 1);
+                trial.backslashes = first(trial.backslashes, record.typed.contains(r"\\"));
+            }
+        }
+    }
+
+    /// `other` only if it gets further.
+    fn or(self, other: Self) -> Self {
+        let reach = |trial: &Self| trial.failure.unwrap_or(u64::MAX);
+        if reach(&other) > reach(&self) { other } else { self }
+    }
+}
+
+fn contains(text: &Text, byte: u8) -> Result<bool> {
+    let mut input = text.read()?;
+    loop {
+        let buffer = input.fill_buf()?;
+        if buffer.is_empty() || buffer.contains(&byte) {
+            return Ok(!buffer.is_empty());
+        }
+        let length = buffer.len();
+        input.consume(length);
+    }
+}
