@@ -3,14 +3,14 @@ CARGO := scripts/cargo.sh
 # The commit that `make upgrade` starts from.
 LAST_RELEASE := 099b1d5
 
-.PHONY: run test lint build bench example engines faults faults-quick upgrade fuzz interop interop-quick
+.PHONY: run test lint build bench example engines faults faults-quick mount-locks upgrade fuzz interop interop-quick
 
 # Starts a node and gives a tour of it. EXIT=1 stops the node afterwards.
 run: build
 	@EXIT='$(EXIT)' scripts/tour.sh
 
 test:
-	@scripts/install-packages.sh faketime
+	@scripts/install-packages.sh faketime mount
 	@$(CARGO) test --workspace --locked $(ARGS)
 
 lint:
@@ -43,6 +43,12 @@ faults-quick:
 	@$(CARGO) build --workspace --all-targets --locked
 	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" mixed --rounds 1 --faults 5
 	"$${CARGO_TARGET_DIR:-target}/debug/basalt-faults" power --rounds 1 --faults 3
+
+# Two mounts count under flock and commit to SQLite, 1,000 times each, while a node is lost.
+mount-locks:
+	@scripts/install-packages.sh mount
+	@$(CARGO) build --workspace --bin basalt --locked
+	@$(CARGO) test --workspace --locked --test cluster -- --ignored --nocapture mount::locks
 
 # A rolling upgrade from the last release, under load from its SDK and from the Java clients.
 upgrade:

@@ -92,6 +92,7 @@ pub(crate) struct Retry<'a> {
     user: &'a str,
     origin: &'a Bytes,
     overrides_modes: bool,
+    lock_session: u64,
     started: Instant,
     /// Unlike `started`, this counts time for which the machine was suspended.
     started_ms: i64,
@@ -110,6 +111,7 @@ impl<'a> Retry<'a> {
             user: client.user(),
             origin: &client.origin,
             overrides_modes: client.overrides_modes,
+            lock_session: client.fence.session(),
             started: Instant::now(),
             started_ms: now_ms(),
             timeout: client.timeout(),
@@ -149,6 +151,7 @@ impl<'a> Retry<'a> {
             id,
             cluster,
             overrides_modes: self.overrides_modes,
+            lock_session: self.lock_session,
             origin: self.origin.clone(),
             newest_version: basalt_proto::version::NEWEST,
             ..Header::default()

@@ -32,6 +32,8 @@ pub struct Client {
     /// The session of its one change, if another system's client has chosen that.
     pub(crate) nonce: Option<[u8; 16]>,
     pub(crate) overrides_modes: bool,
+    /// The session of the locks that its changes rely on, if it belongs to a user of a mount.
+    pub(crate) fence: crate::files::Fence,
 }
 
 pub(crate) struct Shared {
@@ -153,6 +155,7 @@ impl Client {
             timeout,
             nonce: None,
             overrides_modes: false,
+            fence: Default::default(),
         }
     }
 

@@ -64,7 +64,7 @@ pub use table::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::client::{node_client, system_client};
-    pub use crate::files::{Kept, XattrEncoding};
+    pub use crate::files::{Kept, LockHolder, LockKey, LockRequest, Reservation, XattrEncoding};
     pub use crate::overview::{Activity, Calls, NodeView, Overview, Verdict};
     pub use crate::table::{MAX_SCANNED_ROW_BYTES, Pages, Wire};
 }

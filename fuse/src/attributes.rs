@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::time::{Duration, SystemTime};
 
-use basalt_client::{FileStatus, FileSystem, XattrWrite};
+use basalt_client::{Access, FileStatus, FileSystem, XattrWrite};
 use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{AttrResponse, EntryResponse, Result, SetAttr};
 use fuser::{
     Errno, FileAttr, FileHandle, FileType, Generation, INodeNo, Mode, TimeOrNow, XattrFlags,
 };
 
+use crate::acl::Scope;
 use crate::cache::Edition;
 use crate::errno::OrErrno;
 use crate::volume::Volume;
@@ -24,6 +25,7 @@ impl Volume {
     pub fn attributes(&self, status: &FileStatus) -> FileAttr {
         let (mut size, mut mtime, mut ctime) = (status.len(), status.modified(), status.changed());
         let mut nlink = 1;
+        self.rights.note(status);
         if let Some(file) = self.open_file(status.id()) {
             let view = file.learn(status);
             (size, nlink) = (view.length(), u32::from(!view.is_unlinked));
@@ -58,8 +60,56 @@ impl Volume {
         }
     }
 
-    pub fn entry(&self, status: &FileStatus, lifetime: Duration) -> EntryResponse {
-        EntryResponse::new(lifetime, lifetime, self.attributes(status), Generation(0))
+    pub fn entry(&self, parent: INodeNo, status: &FileStatus, lifetime: Duration) -> EntryResponse {
+        // The kernel shows a name that it has cached to every user.
+        let is_public = !self.options.allow_other
+            || self.rights.get(self.id(parent)).is_some_and(|rights| rights.lets_all_search);
+        let name_lifetime = if is_public { lifetime } else { Duration::ZERO };
+        let (attributes, lifetime) =
+            (self.attributes(status), self.unless_outdated(status, lifetime));
+        EntryResponse::new(lifetime, name_lifetime, attributes, Generation(0))
+    }
+
+    pub async fn look_up(
+        &self,
+        files: &FileSystem,
+        parent: INodeNo,
+        name: &OsStr,
+    ) -> Result<EntryResponse> {
+        let status = self.stat(files, &self.entry_path(parent, name)?).await.or_errno()?;
+        if self.options.allow_other && self.rights.get(self.id(parent)).is_none() {
+            self.rights.note(&files.stat(&self.path(parent)).await.or_errno()?);
+        }
+        Ok(self.entry(parent, &status, self.options.cache))
+    }
+
+    pub fn attribute_reply(&self, status: &FileStatus) -> AttrResponse {
+        let attributes = self.attributes(status);
+        AttrResponse::new(self.unless_outdated(status, self.options.cache), attributes)
+    }
+
+    /// The kernel must ask before each read of a file that one of its descriptors may not read on.
+    fn unless_outdated(&self, status: &FileStatus, lifetime: Duration) -> Duration {
+        let is_outdated = self.open_file(status.id()).is_some_and(|it| it.has_outdated_readers());
+        if is_outdated { Duration::ZERO } else { lifetime }
+    }
+
+    pub async fn check_access(
+        &self,
+        files: &FileSystem,
+        inode: INodeNo,
+        wanted: Access,
+    ) -> Result<()> {
+        let path = &self.path(inode);
+        files.check_access(path, wanted).await.or_stale()?;
+        // Unlike HDFS, Linux lets not even a superuser execute a file that nobody else may.
+        if wanted.contains(Access::EXECUTE) {
+            let status = files.stat(path).await.or_stale()?;
+            if !status.is_dir() && status.mode() & 0o111 == 0 {
+                return Err(Errno::EACCES);
+            }
+        }
+        Ok(())
     }
 
     /// Of a file that another is writing, only the data nodes know how much has been flushed.
@@ -82,7 +132,7 @@ impl Volume {
             Some(view) if view.is_unlinked => view.status,
             _ => self.stat(files, &self.path(inode)).await.or_stale()?,
         };
-        Ok(AttrResponse::new(self.options.cache, self.attributes(&status)))
+        Ok(self.attribute_reply(&status))
     }
 
     pub async fn set_attributes(
@@ -100,8 +150,10 @@ impl Volume {
         if changes.uid.is_some() || changes.gid.is_some() {
             // A number may stand for several names, and to set it again must change none of them.
             let now = self.attributes(&files.stat(path).await.or_stale()?);
-            let owner = changes.uid.filter(|&uid| uid != now.uid).map(|uid| self.users.name(uid));
-            let group = changes.gid.filter(|&gid| gid != now.gid).map(|gid| self.groups.name(gid));
+            let owner =
+                changes.uid.filter(|&uid| uid != now.uid).map(|uid| self.users.name_to_store(uid));
+            let group =
+                changes.gid.filter(|&gid| gid != now.gid).map(|gid| self.groups.name_to_store(gid));
             if owner.is_some() || group.is_some() {
                 for_owners(files.set_owner(path, owner.as_deref(), group.as_deref()).await)?;
             }
@@ -126,15 +178,20 @@ impl Volume {
     }
 
     pub async fn xattr(&self, files: &FileSystem, inode: INodeNo, name: &OsStr) -> Result<Vec<u8>> {
+        if let Some(scope) = Scope::named(name) {
+            return self.acl(files, inode, scope).await;
+        }
         Ok(files.xattr(&self.path(inode), xattr_name(name)?).await.or_stale()?.into())
     }
 
     pub async fn xattr_names(&self, files: &FileSystem, inode: INodeNo) -> Result<Vec<OsString>> {
-        match files.overriding_modes().xattr_names(&self.path(inode)).await.or_stale() {
+        let names = match files.overriding_modes().xattr_names(&self.path(inode)).await.or_stale() {
             // Unlike HDFS, Linux lists the attributes of a file that cannot be read.
-            Err(Errno::EACCES) => Ok(Vec::new()),
-            names => Ok(names?.into_iter().map(OsString::from).collect()),
-        }
+            Err(Errno::EACCES) => Vec::new(),
+            names => names?,
+        };
+        let acls = self.acl_names(files, inode).await?.into_iter().map(OsString::from);
+        Ok(names.into_iter().map(OsString::from).chain(acls).collect())
     }
 
     pub async fn set_xattr(
@@ -145,6 +202,9 @@ impl Volume {
         value: &[u8],
         flags: XattrFlags,
     ) -> Result<()> {
+        if let Some(scope) = Scope::named(name) {
+            return self.set_acl(files, inode, scope, value).await;
+        }
         let write = match flags {
             _ if flags.contains(XattrFlags::XATTR_CREATE) => XattrWrite::Create,
             _ if flags.contains(XattrFlags::XATTR_REPLACE) => XattrWrite::Replace,
@@ -155,6 +215,18 @@ impl Volume {
             .await
             .or_stale()
     }
+
+    pub async fn remove_xattr(
+        &self,
+        files: &FileSystem,
+        inode: INodeNo,
+        name: &OsStr,
+    ) -> Result<()> {
+        match Scope::named(name) {
+            Some(scope) => self.remove_acl(files, inode, scope).await,
+            None => files.remove_xattr(&self.path(inode), xattr_name(name)?).await.or_stale(),
+        }
+    }
 }
 
 /// There are no set-id bits.
@@ -162,12 +234,12 @@ pub fn bits(mode: Mode) -> Result<u32> {
     Some(u32::from(mode.bits())).filter(|bits| bits & 0o6000 == 0).ok_or(Errno::EPERM)
 }
 
-pub fn xattr_name(name: &OsStr) -> Result<&str> {
+fn xattr_name(name: &OsStr) -> Result<&str> {
     let is_kept = |name: &&str| name.starts_with("user.") || name.starts_with("trusted.");
     name.to_str().filter(is_kept).ok_or(Errno::EOPNOTSUPP)
 }
 
 /// What only an owner or a superuser may do fails with `EPERM`.
-fn for_owners(outcome: basalt_client::Result<()>) -> Result<()> {
+pub fn for_owners(outcome: basalt_client::Result<()>) -> Result<()> {
     outcome.or_stale().map_err(|errno| if errno == Errno::EACCES { Errno::EPERM } else { errno })
 }

@@ -1,13 +1,15 @@
 //! Keeping the kernel's copies of files in step with the cluster's.
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use basalt_client::FileStatus;
 use fuser::{INodeNo, Notifier};
 use quick_cache::sync::Cache;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-const REMEMBERED_FILES: usize = 100_000;
+pub const REMEMBERED_FILES: usize = 100_000;
 
 /// One state of a file's bytes. A later one is greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,11 +28,14 @@ pub struct KernelCache {
     notifier: OnceLock<Notifier>,
     /// What the kernel's pages of each file hold.
     editions: Cache<u64, Edition>,
+    /// How many discards of each file are under way.
+    discarding: watch::Sender<HashMap<u64, usize>>,
 }
 
 impl KernelCache {
     pub fn new() -> Self {
-        Self { notifier: OnceLock::new(), editions: Cache::new(REMEMBERED_FILES) }
+        let editions = Cache::new(REMEMBERED_FILES);
+        Self { notifier: OnceLock::new(), editions, discarding: <_>::default() }
     }
 
     pub fn connect(&self, notifier: Notifier) {
@@ -49,9 +54,12 @@ impl KernelCache {
     /// Returns once the kernel has no pages but those of `status`.
     pub async fn catch_up(&self, status: &FileStatus) {
         if self.edition(status.id()) != Some(Edition::of(status)) {
-            let _ = self.discard(status.id()).await;
+            self.discard(status.id());
             self.note(status);
         }
+        // One that came late would make the kernel ignore the next attributes, and keep an old size.
+        let mut discarding = self.discarding.subscribe();
+        let _ = discarding.wait_for(|files| !files.contains_key(&status.id())).await;
     }
 
     /// This waits for nothing.
@@ -63,11 +71,17 @@ impl KernelCache {
     /// The kernel waits for a file's reads and writes first, so none of those may wait for this.
     pub fn discard(&self, file: u64) -> JoinHandle<()> {
         self.editions.remove(&file);
-        let notifier = self.notifier.get().cloned();
+        self.discarding.send_modify(|files| *files.entry(file).or_default() += 1);
+        let (notifier, discarding) = (self.notifier.get().cloned(), self.discarding.clone());
         spawn_blocking(move || {
             if let Some(Err(cause)) = notifier.map(|it| it.inval_inode(INodeNo(file), 0, 0)) {
                 tracing::debug!("the kernel did not discard its copy of file {file}: {cause}");
             }
+            discarding.send_modify(|files| {
+                if let Some(count @ 2..) = files.remove(&file) {
+                    files.insert(file, count - 1);
+                }
+            });
         })
     }
 }

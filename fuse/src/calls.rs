@@ -1,4 +1,4 @@
-//! The kernel's calls. Locks are not among them, so the kernel keeps those for this machine alone.
+//! The kernel's calls.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -11,12 +11,13 @@ use bytes::Bytes;
 use fuser::asynchronous::*;
 use fuser::{
     AccessFlags, Errno, FileHandle, FileType, FopenFlags, INodeNo, InitFlags, KernelConfig,
-    LockOwner, Mode, OpenFlags, Owner, RenameFlags, WriteFlags, XattrFlags,
+    LockOwner, LockType, Mode, OpenFlags, Owner, RenameFlags, WriteFlags, XattrFlags,
 };
 
-use crate::attributes::{bits, xattr_name};
+use crate::attributes::bits;
 use crate::errno::OrErrno;
 use crate::listing::Listing;
+use crate::locks::Lock;
 use crate::volume::Volume;
 
 const WRITE_BYTES: u32 = 1 << 20;
@@ -30,6 +31,7 @@ impl AsyncFilesystem for Calls {
         let needed = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_DONT_MASK;
         // Without this, reads of a file that stays open never ask whether it has changed.
         let needed = needed | InitFlags::FUSE_AUTO_INVAL_DATA;
+        let needed = needed | InitFlags::FUSE_POSIX_LOCKS | InitFlags::FUSE_FLOCK_LOCKS;
         let faster = InitFlags::FUSE_PARALLEL_DIROPS
             | InitFlags::FUSE_CACHE_SYMLINKS
             | InitFlags::FUSE_HANDLE_KILLPRIV_V2;
@@ -47,9 +49,7 @@ impl AsyncFilesystem for Calls {
         parent: INodeNo,
         name: &OsStr,
     ) -> Result<EntryResponse> {
-        let volume = &self.0;
-        let status = volume.stat(&volume.files(caller)?, &volume.entry_path(parent, name)?).await;
-        Ok(volume.entry(&status.or_errno()?, volume.options.cache))
+        self.0.look_up(&self.0.files(caller)?, parent, name).await
     }
 
     async fn getattr(
@@ -58,14 +58,15 @@ impl AsyncFilesystem for Calls {
         inode: INodeNo,
         handle: Option<FileHandle>,
     ) -> Result<AttrResponse> {
-        match (self.0.get_attributes(&self.0.files(caller)?, inode).await, handle) {
+        let attributes = self.0.get_attributes(&self.0.files(caller)?, inode).await;
+        let Some(open) = handle.and_then(|handle| self.0.descriptors.get(handle).ok()) else {
+            return attributes;
+        };
+        open.file.check_cached_read(&open.opener).await?;
+        match attributes {
             // Whoever has a file open needs no right to its directories.
-            (Err(Errno::EACCES), Some(handle)) => {
-                let status =
-                    self.0.descriptors.get(handle).or(Err(Errno::EACCES))?.file.view().status;
-                Ok(AttrResponse::new(self.0.options.cache, self.0.attributes(&status)))
-            }
-            (attributes, _) => attributes,
+            Err(Errno::EACCES) => Ok(self.0.attribute_reply(&open.file.view().status)),
+            attributes => attributes,
         }
     }
 
@@ -89,7 +90,7 @@ impl AsyncFilesystem for Calls {
         wanted: AccessFlags,
     ) -> Result<()> {
         let wanted = Access::from_bits(wanted.bits() as u32);
-        self.0.files(caller)?.check_access(&self.0.path(inode), wanted).await.or_stale()
+        self.0.check_access(&self.0.files(caller)?, inode, wanted).await
     }
 
     async fn readlink(&self, caller: &RequestContext, inode: INodeNo) -> Result<PathBuf> {
@@ -114,7 +115,7 @@ impl AsyncFilesystem for Calls {
         let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
         let options = CreateOptions::new().parents(false).mode(bits(mode)?).umask(bits(umask)?);
         let writer = self.0.change(files.create_with(&path, options)).await.or_errno()?;
-        Ok(self.0.entry(&writer.finish().await.or_errno()?, self.0.options.cache))
+        Ok(self.0.entry(parent, &writer.finish().await.or_errno()?, self.0.options.cache))
     }
 
     async fn mkdir(
@@ -129,7 +130,7 @@ impl AsyncFilesystem for Calls {
         let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
         let options = MkdirOptions::new().mode(bits(mode)?).umask(bits(umask)?);
         let status = self.0.change(files.mkdir_for_status(&path, options)).await.or_errno()?;
-        Ok(self.0.entry(&status, self.0.options.cache))
+        Ok(self.0.entry(parent, &status, self.0.options.cache))
     }
 
     async fn symlink(
@@ -142,7 +143,7 @@ impl AsyncFilesystem for Calls {
     ) -> Result<EntryResponse> {
         let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
         let link = files.symlink(target.to_str().ok_or(Errno::EILSEQ)?, &path);
-        Ok(self.0.entry(&self.0.change(link).await.or_errno()?, self.0.options.cache))
+        Ok(self.0.entry(parent, &self.0.change(link).await.or_errno()?, self.0.options.cache))
     }
 
     async fn link(
@@ -191,9 +192,9 @@ impl AsyncFilesystem for Calls {
         _: bool,
         _: Owner,
     ) -> Result<(EntryResponse, OpenResponse)> {
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let path = self.0.entry_path(parent, name)?;
         let options = CreateOptions::new().mode(bits(mode)?).umask(bits(umask)?);
-        let creation = self.0.create(&files, &path, options, flags);
+        let creation = self.0.create(caller, &path, options, flags);
         let (status, handle) = match self.0.change(creation).await {
             // Another machine has just made it. The kernel looks again, and opens that.
             Err(Errno::EEXIST | Errno::EBUSY) if flags.0 & libc::O_EXCL == 0 => Err(Errno::ESTALE),
@@ -201,7 +202,7 @@ impl AsyncFilesystem for Calls {
             created => created,
         }?;
         let opened = OpenResponse::new(handle, FopenFlags::FOPEN_KEEP_CACHE);
-        Ok((self.0.entry(&status, self.0.options.cache), opened))
+        Ok((self.0.entry(parent, &status, self.0.options.cache), opened))
     }
 
     async fn open(
@@ -239,11 +240,11 @@ impl AsyncFilesystem for Calls {
         flags: OpenFlags,
         _: Option<LockOwner>,
     ) -> Result<u32> {
-        let (open, length) = (self.0.descriptors.get(handle)?, data.len() as u32);
+        let open = self.0.descriptors.get(handle)?;
         let appends = flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
         let _serving = self.0.while_serving().await?;
-        open.file.write(&open.opener, offset, appends, Bytes::from_owner(data)).await?;
-        Ok(length)
+        open.locks.confirm().await.or_errno()?;
+        Ok(open.file.write(&open.opener, offset, appends, Bytes::from_owner(data)).await? as u32)
     }
 
     async fn flush(
@@ -251,9 +252,54 @@ impl AsyncFilesystem for Calls {
         _: &RequestContext,
         _: INodeNo,
         handle: FileHandle,
-        _: LockOwner,
+        owner: LockOwner,
     ) -> Result<()> {
-        self.0.flush(handle).await
+        self.0.flush(handle, owner).await
+    }
+
+    async fn getlk(
+        &self,
+        _: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: LockType,
+    ) -> Result<Option<LockResponse>> {
+        let lock = Lock { owner, is_flock: false, first, last, kind, pid: 0 };
+        self.0.test_lock(&*self.0.descriptors.get(handle)?, lock).await
+    }
+
+    async fn setlk(
+        &self,
+        caller: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: LockType,
+        pid: u32,
+        non_blocking: bool,
+    ) -> Result<()> {
+        let lock = Lock { owner, is_flock: false, first, last, kind, pid };
+        self.0.lock(caller, &*self.0.descriptors.get(handle)?, lock, !non_blocking).await
+    }
+
+    async fn flock(
+        &self,
+        caller: &RequestContext,
+        _: INodeNo,
+        handle: FileHandle,
+        _: LockOwner,
+        kind: LockType,
+        pid: u32,
+        non_blocking: bool,
+    ) -> Result<()> {
+        // The kernel's number for an open file is used again, and a handle is not.
+        let lock = Lock::of_whole_file(LockOwner(handle.0), true, kind, pid);
+        self.0.lock(caller, &*self.0.descriptors.get(handle)?, lock, !non_blocking).await
     }
 
     async fn fsync(
@@ -344,7 +390,6 @@ impl AsyncFilesystem for Calls {
         inode: INodeNo,
         name: &OsStr,
     ) -> Result<()> {
-        let (files, path) = (self.0.files(caller)?, self.0.path(inode));
-        self.0.change(files.remove_xattr(&path, xattr_name(name)?)).await.or_stale()
+        self.0.change(self.0.remove_xattr(&self.0.files(caller)?, inode, name)).await
     }
 }

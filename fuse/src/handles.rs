@@ -27,6 +27,10 @@ impl<T> Handles<T> {
         self.open.lock().get(&handle.0).cloned().ok_or(Errno::EBADF)
     }
 
+    pub fn matching(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.open.lock().values().filter(|value| is_wanted(value)).cloned().collect()
+    }
+
     pub fn remove(&self, handle: FileHandle) -> Result<Arc<T>, Errno> {
         self.open.lock().remove(&handle.0).ok_or(Errno::EBADF)
     }

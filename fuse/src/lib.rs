@@ -3,6 +3,7 @@
 //! An inode's number is its file's id, and every call names files by id. So there is no table of
 //! inodes to keep, and only files that are open have any state here.
 
+mod acl;
 mod attributes;
 mod cache;
 mod calls;
@@ -10,11 +11,14 @@ mod errno;
 mod file;
 mod handles;
 mod listing;
+mod locks;
 mod names;
 mod opening;
 mod read_ahead;
+mod rights;
 mod users;
 mod volume;
+mod write_back;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -80,6 +84,7 @@ impl Mount {
     /// Serves until `stop` resolves or the directory is unmounted. Then it saves whatever has been
     /// written to files that are still open, and fails if it cannot.
     pub async fn serve_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let write_back = tokio::spawn(self.volume.clone().write_back());
         let ended = tokio::select! {
             ended = &mut self.session => ended,
             () = stop => {
@@ -87,7 +92,10 @@ impl Mount {
                 spawn_blocking(move || self.unmounter.unmount()).await
             }
         };
-        self.volume.close_all().await?;
+        write_back.abort();
+        let closed = self.volume.close_all().await;
+        self.volume.unlock_all().await;
+        closed?;
         Ok(ended.map_err(std::io::Error::from)??)
     }
 }

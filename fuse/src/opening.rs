@@ -1,12 +1,15 @@
 //! Opening and closing files.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use basalt_client::internal::{LockHolder, LockKey};
 use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileStatus, FileSystem};
 use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{OpenResponse, RequestContext, Result};
-use fuser::{Errno, FileHandle, FopenFlags, INodeNo, OpenAccMode, OpenFlags};
+use fuser::{Errno, FileHandle, FopenFlags, INodeNo, LockOwner, OpenAccMode, OpenFlags};
+use parking_lot::Mutex;
 
 use crate::errno::OrErrno;
 use crate::file::{OpenFile, Opener};
@@ -19,29 +22,37 @@ pub struct Descriptor {
     pub opener: Opener,
     pub writes: bool,
     pub read_ahead: ReadAhead,
+    /// Those of the user who opened it.
+    pub locks: Arc<LockHolder>,
+    /// Who may hold locks that were taken through it.
+    pub lock_owners: Mutex<HashSet<LockKey>>,
+    /// The thread that opened it, if a mapping of it can be written to.
+    pub mapper: Option<u32>,
 }
 
 impl Volume {
     pub async fn create(
         &self,
-        files: &FileSystem,
+        caller: &RequestContext,
         path: &str,
         options: CreateOptions,
         flags: OpenFlags,
     ) -> Result<(FileStatus, FileHandle)> {
+        let (locks, mode) = (self.locks(caller)?, flags.acc_mode());
+        let files = locks.files();
         let writer = files.create_with(path, options.parents(false)).await.or_errno()?;
-        if flags.acc_mode() == OpenAccMode::O_RDONLY {
+        if mode == OpenAccMode::O_RDONLY {
             // As for a lock file. Left open, it would be busy to others, and change when closed.
             let status = writer.finish().await.or_errno()?;
             self.cache.note(&status);
-            let handle = self.add_descriptor(files, self.hold(files, &status), false);
+            let handle = self.add_descriptor(caller, &locks, self.hold(files, &status), mode);
             return Ok((status, handle));
         }
         let status = writer.status();
         self.cache.note(&status);
         let file = self.hold(files, &status);
         file.adopt_writer(writer).await;
-        Ok((status, self.add_descriptor(files, file, true)))
+        Ok((status, self.add_descriptor(caller, &locks, file, mode)))
     }
 
     /// Whatever was closed before, on any machine, shows from here on.
@@ -51,7 +62,8 @@ impl Volume {
         inode: INodeNo,
         flags: OpenFlags,
     ) -> Result<OpenResponse> {
-        let (user, files) = (self.user(caller)?, &self.files(caller)?);
+        let (user, locks) = (self.user(caller)?, self.locks(caller)?);
+        let files = locks.files();
         let (id, mode) = (self.id(inode), flags.acc_mode());
         let (path, writes) = (&path_by_id(id), mode != OpenAccMode::O_RDONLY);
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
@@ -76,28 +88,40 @@ impl Volume {
         };
         let file = self.hold(files, &status);
         file.offer_reader(reader);
-        if file.learn(&status).unsaved.is_none() {
-            self.cache.catch_up(&status).await;
+        self.catch_up(&file, &status).await;
+        let handle = self.add_descriptor(caller, &locks, file, mode);
+        Ok(OpenResponse::new(handle, FopenFlags::FOPEN_KEEP_CACHE))
+    }
+
+    /// Returns once the kernel has nothing older than `status`.
+    pub async fn catch_up(&self, file: &OpenFile, status: &FileStatus) {
+        // A copy that is about to be made must get the present mode and ACL.
+        if self.rights.note(status) {
+            self.cache.discard_attributes(file.id);
         }
-        let flush = if writes { FopenFlags::empty() } else { FopenFlags::FOPEN_NOFLUSH };
-        let handle = self.add_descriptor(files, file, writes);
-        Ok(OpenResponse::new(handle, FopenFlags::FOPEN_KEEP_CACHE | flush))
+        let view = file.learn(status);
+        if view.unsaved.is_none() {
+            self.cache.catch_up(&view.status).await;
+        }
     }
 
     /// Each `close` saves the file, and fails if anything written since `open` has been lost.
-    pub async fn flush(&self, handle: FileHandle) -> Result<()> {
+    pub async fn flush(&self, handle: FileHandle, owner: LockOwner) -> Result<()> {
         let descriptor = self.descriptors.get(handle)?;
+        let mut saved = Ok(());
         if descriptor.writes {
-            self.change(descriptor.file.save()).await?;
-            descriptor.file.check(&descriptor.opener)?;
+            saved = self.change(descriptor.file.save()).await;
+            saved = saved.and_then(|()| descriptor.file.check(&descriptor.opener));
         }
-        Ok(())
+        saved.and(self.unlock_for_close(&descriptor, owner).await)
     }
 
     /// A mapping may have been written to since the last `close`.
     pub async fn release(&self, handle: FileHandle) -> Result<()> {
         let descriptor = self.descriptors.remove(handle)?;
-        let saved = if descriptor.writes { descriptor.file.save().await } else { Ok(()) };
+        let save = async { if descriptor.writes { descriptor.file.save().await } else { Ok(()) } };
+        // The unlock takes its turn at once, since the next `open` may get this one's number as an owner.
+        let (saved, ()) = tokio::join!(biased; save, self.unlock_for_release(&descriptor));
         self.let_go(&descriptor.file).await;
         // The kernel tells no program of this failure.
         saved.inspect_err(|_| self.has_lost_unheard.store(true, Relaxed))
@@ -113,6 +137,7 @@ impl Volume {
         let _serving = self.while_serving().await?;
         let descriptor = handle.map(|handle| self.descriptors.get(handle)).transpose()?;
         if let Some(descriptor) = descriptor.filter(|descriptor| descriptor.writes) {
+            descriptor.locks.confirm().await.or_errno()?;
             return descriptor.file.resize(&descriptor.opener, size).await;
         }
         let path = &self.path(inode);
@@ -179,8 +204,25 @@ impl Volume {
         }
     }
 
-    fn add_descriptor(&self, files: &FileSystem, file: Arc<OpenFile>, writes: bool) -> FileHandle {
-        let (opener, read_ahead) = (file.opener(files), ReadAhead::default());
-        self.descriptors.add(Descriptor { file, opener, writes, read_ahead })
+    fn add_descriptor(
+        &self,
+        caller: &RequestContext,
+        locks: &Arc<LockHolder>,
+        file: Arc<OpenFile>,
+        mode: OpenAccMode,
+    ) -> FileHandle {
+        let opener = file.opener(locks.files());
+        if mode != OpenAccMode::O_WRONLY {
+            file.add_reader(&opener);
+        }
+        self.descriptors.add(Descriptor {
+            file,
+            opener,
+            writes: mode != OpenAccMode::O_RDONLY,
+            read_ahead: ReadAhead::default(),
+            locks: locks.clone(),
+            lock_owners: Mutex::default(),
+            mapper: (mode == OpenAccMode::O_RDWR).then(|| caller.pid()),
+        })
     }
 }

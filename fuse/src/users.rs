@@ -1,9 +1,17 @@
 //! The cluster knows users and groups by name, and the kernel by number.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 const REMEMBERED: usize = 4096;
-/// Stands for a name that this machine does not know.
+/// For names that this machine does not know. They lie below the subordinate ids of containers.
+const SPARE_NUMBERS: Range<u32> = 65_536..100_000;
+const MAX_STRANGERS: usize = 16_384;
+/// Stands for any further one.
 const NOBODY: u32 = 65534;
 
 /// One of this machine's two databases. A number that has no name goes by its digits.
@@ -14,6 +22,8 @@ pub struct Accounts {
     own: Option<(u32, String)>,
     names: Cache<u32, String>,
     numbers: Cache<String, u32>,
+    /// The spare numbers in use, by which a copy gets its source's owner, group and ACL.
+    strangers: Mutex<HashMap<u32, String>>,
 }
 
 impl Accounts {
@@ -34,7 +44,19 @@ impl Accounts {
 
     fn new(name_of: fn(u32) -> Option<String>, number_of: fn(&str) -> Option<u32>) -> Self {
         let (names, numbers) = (Cache::new(REMEMBERED), Cache::new(REMEMBERED));
-        Self { name_of, number_of, own: None, names, numbers }
+        Self { name_of, number_of, own: None, names, numbers, strangers: Mutex::default() }
+    }
+
+    /// For an owner, a group or an ACL. A caller never passes for a stranger.
+    pub fn name_to_store(&self, number: u32) -> String {
+        let stranger = self.strangers.lock().get(&number).cloned();
+        stranger.unwrap_or_else(|| self.name(number))
+    }
+
+    /// A number that is stored as just this name.
+    pub fn exact_number(&self, name: &str) -> Option<u32> {
+        let number = Some(self.number(name)).filter(|&number| self.name_to_store(number) == name);
+        number.or_else(|| self.spare_number(name))
     }
 
     pub fn name(&self, number: u32) -> String {
@@ -49,9 +71,26 @@ impl Accounts {
     pub fn number(&self, name: &str) -> u32 {
         let own = self.own.as_ref().filter(|own| own.1 == name).map(|own| own.0);
         own.or_else(|| self.numbers.get(name)).unwrap_or_else(|| {
-            let number = (self.number_of)(name).or_else(|| name.parse().ok()).unwrap_or(NOBODY);
+            let number = (self.number_of)(name).or_else(|| name.parse().ok());
+            let number = number.or_else(|| self.spare_number(name)).unwrap_or(NOBODY);
             self.numbers.insert(name.into(), number);
             number
         })
+    }
+
+    /// It follows from the name, so it is mostly the same on every mount.
+    fn spare_number(&self, name: &str) -> Option<u32> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
+        let first = SPARE_NUMBERS.start + (hash % SPARE_NUMBERS.len() as u64) as u32;
+        let mut strangers = self.strangers.lock();
+        let fits = |number: &u32| match strangers.get(number) {
+            Some(stranger) => stranger == name,
+            None => self.name(*number) == number.to_string(),
+        };
+        let number = (first..SPARE_NUMBERS.end).chain(SPARE_NUMBERS.start..first).find(fits)?;
+        if strangers.len() < MAX_STRANGERS {
+            strangers.insert(number, name.into());
+        }
+        strangers.contains_key(&number).then_some(number)
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use basalt_client::internal::LockHolder;
 use basalt_client::{Client, FileSystem};
 use basalt_proto::layout::{MAX_NAME_BYTES, path_by_id};
 use fuser::asynchronous::{RequestContext, Result, StatfsResponse};
@@ -19,6 +20,7 @@ use crate::file::OpenFile;
 use crate::handles::Handles;
 use crate::listing::Listing;
 use crate::opening::Descriptor;
+use crate::rights::RecentRights;
 use crate::users::Accounts;
 
 const BLOCK_BYTES: u32 = 4096;
@@ -30,6 +32,9 @@ pub struct Volume {
     pub users: Accounts,
     pub groups: Accounts,
     pub cache: Arc<KernelCache>,
+    pub rights: RecentRights,
+    /// By the number of each user who has called.
+    pub lock_holders: Mutex<HashMap<u32, Arc<LockHolder>>>,
     /// By id, each with the number of its users.
     pub open_files: Mutex<HashMap<u64, (Arc<OpenFile>, usize)>>,
     pub descriptors: Handles<Descriptor>,
@@ -45,6 +50,8 @@ impl Volume {
         Self {
             users: Accounts::users(client.user()),
             groups: Accounts::groups(),
+            rights: RecentRights::new(options.cache),
+            lock_holders: Mutex::default(),
             client,
             options,
             root,
@@ -60,7 +67,16 @@ impl Volume {
 
     /// The cluster's files with the caller's rights, which the name node checks.
     pub fn files(&self, caller: &RequestContext) -> Result<FileSystem> {
-        Ok(self.client.with_user(&self.user(caller)?).or_errno()?.files())
+        Ok(self.locks(caller)?.files().clone())
+    }
+
+    pub fn locks(&self, caller: &RequestContext) -> Result<Arc<LockHolder>> {
+        let uid = caller.uid().ok_or(Errno::EACCES)?;
+        if let Some(holder) = self.lock_holders.lock().get(&uid) {
+            return Ok(holder.clone());
+        }
+        let client = self.client.with_user(&self.users.name(uid)).or_errno()?;
+        Ok(self.lock_holders.lock().entry(uid).or_insert_with(|| LockHolder::new(&client)).clone())
     }
 
     pub fn user(&self, caller: &RequestContext) -> Result<String> {

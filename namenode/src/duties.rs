@@ -19,19 +19,20 @@ use crate::{Config, trash};
 
 /// Small enough that calls queued behind one such edit barely notice it.
 const RECLAIM_BUDGET: u32 = 256;
-const CHECKS_PER_LEASE: u32 = 20;
-const EXPIRIES_AT_ONCE: usize = 64;
+pub const CHECKS_PER_LEASE: u32 = 20;
+pub const EXPIRIES_AT_ONCE: usize = 64;
 const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
 pub async fn run(journal: Journal, machine: Machine, repairer: Arc<Repairer>, config: Config) {
-    let Machine { leases, data_nodes, garbage_queued } = machine;
+    let Machine { leases, locks, data_nodes, garbage_queued } = machine;
     let recoverer = Recoverer::new(journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {
         tokio::join!(
             recoverer.run(),
             repairer.run(),
             expire_leases(&journal, &leases, &config),
+            locks.expire_sessions(&journal, &config),
             trash::run(&journal, config.trash),
             reclaim_garbage(&journal, &garbage_queued),
             enrol_data_nodes(&journal, &data_nodes),

@@ -14,6 +14,7 @@ mod edits;
 mod ids;
 mod journal;
 mod leases;
+mod locks;
 mod machine;
 mod path;
 mod placement;

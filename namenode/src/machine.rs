@@ -14,11 +14,13 @@ use crate::data_nodes::{DataNodes, Obsolete};
 use crate::edits::{self, Effect};
 use crate::ids;
 use crate::leases::Leases;
+use crate::locks::Locks;
 use crate::state::Namespace;
 
 #[derive(Clone)]
 pub struct Machine {
     pub leases: Arc<Leases>,
+    pub locks: Arc<Locks>,
     pub data_nodes: Arc<DataNodes>,
     pub garbage_queued: Arc<Notify>,
 }
@@ -40,6 +42,7 @@ impl StateMachine for Machine {
                     nodes.retirements = number;
                 }
                 Effect::GarbageQueued => self.garbage_queued.notify_one(),
+                Effect::Lock(event) => self.locks.follow(event),
                 Effect::InDoubt { id } => self.data_nodes.doubts.add([id]),
                 Effect::Enrolled(all, drains) => {
                     self.data_nodes.update(|nodes| nodes.set_enrolled(all, drains));
@@ -62,6 +65,7 @@ impl StateMachine for Machine {
         let retirements = namespace.superblock()?.retirements;
         let (enrolled, drains) = (namespace.data_nodes()?, namespace.drains()?);
         self.leases.restore(namespace.open_files()?, Instant::now());
+        self.locks.restore(namespace.lock_sessions()?);
         self.data_nodes.update(|nodes| {
             nodes.set_enrolled(enrolled, drains);
             nodes.retirements = retirements;

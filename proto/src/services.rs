@@ -132,6 +132,12 @@ pub mod namenode {
         Suspect -> Empty;
         Drain -> Empty;
         ReadImage -> ImagePage;
+        OpenLockSession -> LockSession;
+        RenewLockSession -> Empty;
+        CloseLockSession -> Empty;
+        SetLocks -> LockConflict;
+        TestLocks -> LockConflict;
+        Reserve -> FileStatus;
     });
 }
 

@@ -115,3 +115,12 @@ def test_what_is_written_to_a_mapping_is_saved_when_the_mount_is_stopped(cluster
     with suppress(OSError):
         os.close(descriptor)
     assert cluster.cli("fs", "cat", f"{home}/mapped") == b"after!"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it switches between users")
+def test_a_stranger_learns_no_name_from_the_kernels_cache(cluster, home):
+    with cluster.mounted(home, "--allow-other", "--cache", "1h") as mount:
+        sh(mount, "mkdir -m 700 private; echo text > private/name; ls -l private")
+        stat = ["stat", "-c", "%s", mount / "private/name"]
+        stranger = subprocess.run(stat, user="nobody", capture_output=True, check=False)
+        assert stranger.stdout == b"" and b"Permission denied" in stranger.stderr

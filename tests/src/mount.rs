@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, geteuid, kill_process};
 use tempfile::TempDir;
 
 use crate::{Cluster, binary, spawn};
@@ -39,10 +39,24 @@ impl Mount {
         self.dir.join(name)
     }
 
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill_process(Pid::from_child(&self.process), signal);
+    }
+
+    /// As a crash does. The dead mount is then cleared away.
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.process.wait().expect("the mount ends");
+        let (program, lazily) =
+            if geteuid().is_root() { ("umount", "-l") } else { ("fusermount3", "-uz") };
+        let status = Command::new(program).arg(lazily).arg(&self.dir).status();
+        assert!(status.is_ok_and(|status| status.success()), "cannot unmount {:?}", self.dir);
+    }
+
     /// As Ctrl-C does.
     pub fn interrupt(&mut self) -> ExitStatus {
         if self.process.try_wait().is_ok_and(|status| status.is_none()) {
-            let _ = kill_process(Pid::from_child(&self.process), Signal::INT);
+            [Signal::CONT, Signal::INT].into_iter().for_each(|signal| self.signal(signal));
         }
         self.process.wait().expect("the mount ends")
     }

@@ -1,10 +1,10 @@
 //! What the mount needs to make files behave as open ones do in POSIX. None of it is in the SDK.
 
 use basalt_proto::Result;
-use basalt_proto::namenode::{Abandon, Appending, Create, Delete, Rename};
+use basalt_proto::namenode::{Abandon, Delete, Rename};
 
 use super::lease::{Lease, Renewal};
-use super::{CreateOptions, FileStatus, FileSystem, FileWriter, RenameOptions};
+use super::{FileSystem, RenameOptions};
 use crate::Client;
 
 /// Keeps a deleted file's bytes for the readers that it has. If dropped, its lease runs out.
@@ -58,17 +58,5 @@ impl FileSystem {
             }
         };
         Ok(kept)
-    }
-
-    /// A writer whose bytes replace a file's when it is closed. The file keeps its id and attributes.
-    /// It fails with `Fenced` if the file's bytes are no longer those of `status`.
-    pub async fn rewrite(&self, path: &str, status: &FileStatus) -> Result<FileWriter> {
-        let holder = Lease::new_holder(&self.client);
-        let layout =
-            CreateOptions::new().replication(status.replication()).block_size(status.block_size());
-        let create = layout.atomic(true).request(path, &holder)?;
-        let create = Create { rewrites: Some(status.version()), ..create };
-        let draft = Appending { status: Some(self.client.change(create).await?), ..<_>::default() };
-        Ok(FileWriter::new(&self.client, path, holder, draft, true))
     }
 }

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard, PollSender};
 
-use self::streamer::{Barrier, Order, Streamer};
+use self::streamer::{Barrier, Order, Pass, Streamer};
 use crate::block::PACKET_BYTES;
 use crate::{Client, FileStatus};
 
@@ -41,6 +41,8 @@ pub struct FileWriter {
     path: String,
     opened: namenode::FileStatus,
     position: u64,
+    /// Where the open block is known to end.
+    reserved_to: u64,
     /// What the streamer has not been given yet: `pieces` and then `buffer`, `held` bytes in all.
     pieces: Vec<Bytes>,
     buffer: BytesMut,
@@ -57,7 +59,7 @@ pub struct FileWriter {
 
 struct Awaited {
     position: u64,
-    passed: oneshot::Receiver<()>,
+    passed: oneshot::Receiver<Result<u64>>,
 }
 
 /// The file, as the writer's task needs to know it.
@@ -102,6 +104,7 @@ impl FileWriter {
         Self {
             path: path.into(),
             position: status.length,
+            reserved_to: 0,
             opened: status,
             pieces: Vec::new(),
             buffer: BytesMut::new(),
@@ -150,10 +153,31 @@ impl FileWriter {
         self.pass(Barrier::Sync).await
     }
 
+    /// [Syncs](Self::sync), and tells the name node, so that a listing has the length.
+    #[doc(hidden)]
+    pub async fn sync_length(&mut self) -> Result<()> {
+        self.sync().await?;
+        self.pass(Barrier::Report).await
+    }
+
     /// A round trip through the pipeline, which fails once the file has been fenced.
     #[doc(hidden)]
     pub async fn heartbeat(&mut self) -> Result<()> {
         self.pass(Barrier::Heartbeat).await
+    }
+
+    /// How many more bytes can be written before another block is needed, which is one at least.
+    /// The inner error says that a quota or the disks have no room, and the writer can then go on.
+    #[doc(hidden)]
+    pub async fn reserve(&mut self) -> Result<Result<u64>> {
+        if self.position >= self.reserved_to {
+            let awaited = poll_fn(|cx| self.poll_raise(cx, Barrier::Reserve)).await?;
+            match awaited.passed.await.map_err(|_| self.failure())? {
+                Ok(room) => self.reserved_to = self.position + room,
+                refusal => return Ok(refusal),
+            }
+        }
+        Ok(Ok(self.reserved_to - self.position))
     }
 
     /// Puts every byte on the disk of every replica, and closes the file.
@@ -202,7 +226,7 @@ impl FileWriter {
     }
 
     /// Uses the reserved place in the queue.
-    fn send(&mut self, barrier: Option<(Barrier, oneshot::Sender<()>)>) {
+    fn send(&mut self, barrier: Option<(Barrier, Pass)>) {
         self.seal_buffer();
         self.held = 0;
         // If the streamer has stopped, its outcome says why.
@@ -218,7 +242,7 @@ impl FileWriter {
 
     async fn pass(&mut self, barrier: Barrier) -> Result<()> {
         let awaited = poll_fn(|cx| self.poll_raise(cx, barrier)).await?;
-        awaited.passed.await.map_err(|_| self.failure())
+        awaited.passed.await.map(drop).map_err(|_| self.failure())
     }
 
     fn poll_awaited(&mut self, cx: &mut Context) -> Poll<()> {
@@ -286,7 +310,7 @@ impl AsyncWrite for FileWriter {
         };
         let passed = Pin::new(&mut awaited.passed).poll(cx);
         self.awaited = passed.is_pending().then_some(awaited);
-        passed.map_err(|_| self.failure().into())
+        passed.map_ok(drop).map_err(|_| self.failure().into())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {

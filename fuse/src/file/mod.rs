@@ -3,12 +3,16 @@
 //! Writes at its end stream to the cluster. Any other makes a local [`Stage`], which takes all
 //! reads and writes from then on, and replaces the file's bytes each time that it is saved.
 
+mod busy;
+mod freshness;
+mod saving;
 mod stage;
 mod writing;
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
 
 use basalt_client::internal::Kept;
 use basalt_client::{FileReader, FileStatus, FileSystem, FileWriter};
@@ -19,13 +23,17 @@ use fuser::asynchronous::Result;
 use parking_lot::Mutex;
 use tokio::sync::MutexGuard;
 
+use self::freshness::Freshness;
 use self::stage::Stage;
 use crate::cache::{Edition, KernelCache};
 use crate::errno::OrErrno;
+use crate::locks::Queues;
 use crate::read_ahead::ReadAhead;
 
 pub struct OpenFile {
     pub id: u64,
+    /// The last part of its path, when it was opened.
+    pub name: String,
     /// With the rights of whoever opened it first.
     files: FileSystem,
     cache: Arc<KernelCache>,
@@ -33,6 +41,14 @@ pub struct OpenFile {
     /// Apart from the state, so that `stat` never waits for an upload.
     view: Mutex<View>,
     state: tokio::sync::Mutex<State>,
+    write_back_at: Mutex<Option<Instant>>,
+    /// Of the descriptors that can read it.
+    readers: Mutex<Vec<Weak<Mutex<Freshness>>>>,
+    /// Held through each change to its locks, but not through a wait for one.
+    pub lock_turn: tokio::sync::Mutex<()>,
+    pub lock_queues: Queues,
+    /// Whether anyone here has asked for a lock on it.
+    pub is_locked: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -41,6 +57,8 @@ pub struct View {
     pub status: FileStatus,
     pub unsaved: Option<Unsaved>,
     pub is_unlinked: bool,
+    /// This mount is truncating it.
+    is_cutting: bool,
     /// How often written bytes have been lost, and why they last were.
     losses: (u64, Errno),
 }
@@ -58,6 +76,8 @@ struct State {
     writer: Option<FileWriter>,
     stage: Option<Stage>,
     kept: Option<Kept>,
+    /// How long the latest write-back of a stage took.
+    last_upload: Duration,
 }
 
 /// Who has opened the file, and when.
@@ -65,6 +85,13 @@ pub struct Opener {
     /// Rights are checked when a file is opened, and a later `chmod` does not take them away.
     files: FileSystem,
     losses_before: u64,
+    freshness: Arc<Mutex<Freshness>>,
+}
+
+impl Opener {
+    pub fn files(&self) -> &FileSystem {
+        &self.files
+    }
 }
 
 impl View {
@@ -80,14 +107,32 @@ impl OpenFile {
         cache: Arc<KernelCache>,
         staging: PathBuf,
     ) -> Self {
-        let losses = (0, Errno::EIO);
-        let view = View { status: status.clone(), unsaved: None, is_unlinked: false, losses };
-        let (id, files) = (status.id(), files.overriding_modes());
-        Self { id, files, cache, staging, view: view.into(), state: <_>::default() }
+        let view = View {
+            status: status.clone(),
+            unsaved: None,
+            is_unlinked: false,
+            is_cutting: false,
+            losses: (0, Errno::EIO),
+        };
+        Self {
+            id: status.id(),
+            name: status.clone().into_record().name,
+            files: files.overriding_modes(),
+            cache,
+            staging,
+            view: view.into(),
+            state: <_>::default(),
+            write_back_at: <_>::default(),
+            readers: <_>::default(),
+            lock_turn: <_>::default(),
+            lock_queues: <_>::default(),
+            is_locked: <_>::default(),
+        }
     }
 
     pub fn opener(&self, files: &FileSystem) -> Opener {
-        Opener { files: files.overriding_modes(), losses_before: self.view.lock().losses.0 }
+        let (files, losses_before) = (files.overriding_modes(), self.view.lock().losses.0);
+        Opener { files, losses_before, freshness: <_>::default() }
     }
 
     pub fn view(&self) -> View {
@@ -99,6 +144,9 @@ impl OpenFile {
         let mut view = self.view.lock();
         let (known, told) = (Edition::of(&view.status), Edition::of(status));
         if told > known && view.unsaved.is_none() {
+            if !view.is_cutting {
+                self.outdate_readers(Freshness::after(&view.status, status));
+            }
             self.cache.discard(self.id);
         }
         if told >= known {
@@ -128,11 +176,13 @@ impl OpenFile {
         loop {
             let mut state = self.lock().await;
             if let Some(stage) = &state.stage {
+                opener.check_read(offset)?;
                 return stage.copy.read(offset, size).await.or_errno();
             }
             state.reader.take_if(|_| is_retry && !self.view.lock().is_unlinked);
             let reader = self.reader(&mut state, &opener.files, end).await?;
             drop(state);
+            opener.check_read(offset)?;
             match read_ahead.read(reader, offset, size).await.or_stale() {
                 // Another machine may have given the file new blocks.
                 Err(Errno::ESTALE) if !is_retry => is_retry = true,
@@ -160,6 +210,7 @@ impl OpenFile {
         let keep = reader.is_some_and(|reader| !reader.is_empty());
         state.kept = files.unlink(path, replacement, self.id, keep).await.or_errno()?;
         self.view.lock().is_unlinked = true;
+        state.stage.iter_mut().for_each(Stage::drop_reservation);
         Ok(())
     }
 

@@ -1,157 +1,153 @@
-//! Changing an open file, and saving it.
+//! Changing an open file. Before a change returns, the file is kept from other writers, and its
+//! quotas have room for it.
 
 use std::time::SystemTime;
 
-use basalt_client::{FileStatus, FileWriter};
+use basalt_client::FileWriter;
+use basalt_client::internal::Reservation;
 use basalt_proto::layout::{MAX_BLOCKS_PER_FILE, path_by_id};
 use bytes::Bytes;
 use fuser::Errno;
 use fuser::asynchronous::Result;
 
+use super::busy::when_closed;
 use super::{OpenFile, Opener, Stage, State, Unsaved};
 use crate::errno::OrErrno;
 
 impl OpenFile {
     pub async fn adopt_writer(&self, writer: FileWriter) {
-        self.state.lock().await.writer = Some(writer);
+        let mut state = self.state.lock().await;
+        state.writer = Some(writer);
         self.note_unsaved(0);
-    }
-
-    /// Fails if written bytes have been lost since the file was opened.
-    pub fn check(&self, opener: &Opener) -> Result<()> {
-        let (losses, cause) = self.view.lock().losses;
-        if losses == opener.losses_before { Ok(()) } else { Err(cause) }
+        self.schedule_write_back(&state);
     }
 
     /// With `appends` the bytes go at the end, which may be past where the kernel believes it is.
+    /// It returns how many were taken, which is fewer if there is no room for the rest.
     pub async fn write(
         &self,
         opener: &Opener,
         offset: u64,
         appends: bool,
         bytes: Bytes,
-    ) -> Result<()> {
-        let mut state = self.lock().await;
+    ) -> Result<usize> {
+        let (mut state, count) = (self.lock().await, bytes.len());
         self.check(opener)?;
-        self.check_length(offset.saturating_add(bytes.len() as u64))?;
+        self.check_length(offset.saturating_add(count as u64))?;
         if state.writer.is_none() && state.stage.is_none() {
-            let view = self.view();
+            let (view, files, path) = (self.view(), &opener.files, &path_by_id(self.id));
             if !view.is_unlinked && (appends || offset == view.length()) {
-                let writer = opener.files.append(&path_by_id(self.id)).await.or_stale()?;
+                let writer = when_closed(files, self.id, || files.append(path)).await.or_stale()?;
                 self.learn(&writer.status());
                 self.note_unsaved(writer.position());
                 state.writer = Some(writer);
             }
         }
-        let place = if appends { self.view.lock().length() } else { offset };
-        let end = place + bytes.len() as u64;
-        if let Some(writer) = state.writer.as_mut().filter(|writer| writer.position() == place) {
-            let written = writer.write_bytes(bytes).await;
-            self.unless_lost(&mut state, written)?;
-            self.note_unsaved(end);
+        let end = state.writer.as_ref().map(FileWriter::position);
+        let (place, taken) = if let Some(end) = end.filter(|&end| appends || end == offset) {
+            (end, self.stream(&mut state, bytes).await?)
         } else {
-            let stage = self.stage(&mut state, opener).await?;
-            let written = stage.write(&opener.files, place, bytes).await.map(|()| stage.length);
-            let length = self.unless_lost(&mut state, written)?;
-            self.note_unsaved(length);
-        }
+            let stage = self.stage(&mut state, opener, offset + count as u64).await?;
+            let place = if appends { stage.length } else { offset };
+            stage.write(&opener.files, place, bytes).await.or_stale()?;
+            self.note_unsaved(stage.length);
+            (place, count)
+        };
+        self.schedule_write_back(&state);
         if place != offset {
             self.cache.discard(self.id);
         }
-        Ok(())
+        Ok(taken)
     }
 
     pub async fn resize(&self, opener: &Opener, length: u64) -> Result<()> {
         let (mut state, path) = (self.lock().await, &path_by_id(self.id));
         self.check(opener)?;
         self.check_length(length)?;
-        // A saved stage may be left by a descriptor that has closed, and be outdated by now.
-        if state.stage.as_ref().is_some_and(|it| !it.is_changed()) && !self.view().is_unlinked {
-            self.learn(&opener.files.stat(path).await.or_stale()?);
-            self.drop_outdated_stage(&mut state);
-        }
         let view = self.view();
-        if state.stage.is_some() || view.is_unlinked || length > view.length() {
-            let stage = self.stage(&mut state, opener).await?;
-            stage.resize(&opener.files, length).await.or_errno()?;
-            self.note_unsaved(length);
-        } else if length < view.length() || state.writer.is_none() {
-            self.close_writer(&mut state).await?;
-            opener.files.truncate(path, length).await.or_stale()?;
-            if length == view.length() {
-                opener.files.set_times(path, Some(SystemTime::now()), None).await.or_stale()?;
-            }
-            // What is left may be another machine's bytes, so the kernel's pages are not vouched for.
+        let is_staged = view.is_unlinked || state.stage.as_ref().is_some_and(Stage::is_changed);
+        if !is_staged && state.writer.is_none() {
             self.learn(&opener.files.stat(path).await.or_stale()?);
         }
-        Ok(())
-    }
-
-    /// Puts all that has been written on the cluster's disks.
-    pub async fn sync(&self, opener: &Opener) -> Result<()> {
-        let mut state = self.lock().await;
-        if let Some(writer) = &mut state.writer {
-            let synced = writer.sync().await;
-            self.unless_lost(&mut state, synced)?;
-        }
-        self.publish_stage(&mut state).await?;
-        self.check(opener)
-    }
-
-    /// The same, and leaves the file closed in the cluster, where others may then write it.
-    pub async fn save(&self) -> Result<()> {
-        let mut state = self.lock().await;
-        self.close_writer(&mut state).await?;
-        self.publish_stage(&mut state).await
-    }
-
-    pub(super) async fn close_writer(&self, state: &mut State) -> Result<()> {
-        if let Some(writer) = state.writer.take() {
-            let closed = writer.finish().await;
-            self.note_saved(self.unless_lost(state, closed)?);
+        let before = self.view().length();
+        if is_staged || length > before {
+            let stage = self.stage(&mut state, opener, length).await?;
+            stage.resize(length).await.or_stale()?;
+            self.note_unsaved(length);
+        } else if length < before || state.writer.is_none() {
+            self.close_writer(&mut state).await?;
+            self.view.lock().is_cutting = true;
+            let cut = self.cut(opener, length, length == before).await;
+            self.view.lock().is_cutting = false;
+            cut.or_stale()?;
         }
         Ok(())
     }
 
-    async fn publish_stage(&self, state: &mut State) -> Result<()> {
-        let is_due = |stage: &&mut Stage| stage.is_changed() && !self.view.lock().is_unlinked;
-        if let Some(stage) = state.stage.as_mut().filter(is_due) {
-            let published = stage.publish().await.map(|()| stage.base.clone());
-            self.note_saved(self.unless_lost(state, published)?);
+    async fn cut(&self, opener: &Opener, length: u64, touches: bool) -> basalt_client::Result<()> {
+        let (files, path) = (&opener.files, &path_by_id(self.id));
+        when_closed(files, self.id, || files.truncate(path, length)).await?;
+        if touches {
+            files.set_times(path, Some(SystemTime::now()), None).await?;
         }
+        // What is left may be another machine's bytes, so the kernel's pages are not vouched for.
+        self.learn(&files.stat(path).await?);
         Ok(())
     }
 
-    async fn stage<'a>(&self, state: &'a mut State, opener: &Opener) -> Result<&'a mut Stage> {
-        if let Some(stage) = state.stage.take() {
+    /// Gives the writer as many of the bytes as it gets blocks for.
+    async fn stream(&self, state: &mut State, mut bytes: Bytes) -> Result<usize> {
+        let mut taken = 0;
+        while let Some(writer) = state.writer.as_mut().filter(|_| !bytes.is_empty()) {
+            let written = async {
+                let room = match writer.reserve().await? {
+                    Ok(room) => room.min(bytes.len() as u64) as usize,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                writer.write_bytes(bytes.split_to(room)).await?;
+                self.note_unsaved(writer.position());
+                Ok(Ok(room))
+            };
+            let written = written.await;
+            match self.unless_lost(state, written)? {
+                Ok(count) => taken += count,
+                Err(_) if taken > 0 => break,
+                refusal => return refusal.or_errno(),
+            }
+        }
+        Ok(taken)
+    }
+
+    /// A stage that is being changed. If it is new, it has room for `length` bytes.
+    async fn stage<'a>(
+        &self,
+        state: &'a mut State,
+        opener: &Opener,
+        length: u64,
+    ) -> Result<&'a mut Stage> {
+        if let Some(stage) = state.stage.take_if(|stage| stage.is_changed()) {
             return Ok(state.stage.insert(stage));
         }
         self.close_writer(state).await?;
-        let view = self.view();
-        if view.status.is_open() && !view.is_unlinked {
-            // This takes the file from a writer that has died, and is refused while one lives.
-            let writer = opener.files.append(&path_by_id(self.id)).await.or_stale()?;
-            self.learn(&writer.finish().await.or_stale()?);
+        let mut reservation = None;
+        if !self.view().is_unlinked {
+            let new = Reservation::new(&opener.files, self.id);
+            let taken = when_closed(&opener.files, self.id, || new.take(length)).await;
+            reservation = Some(new);
+            self.learn(&taken.or_stale()?);
+            self.drop_outdated_stage(state);
         }
-        let reader = self.reader(state, &opener.files, u64::MAX).await?;
-        Ok(state.stage.insert(Stage::copy(&reader, self.staging.clone()).await.or_stale()?))
-    }
-
-    /// After a failure, all who have the file open are told, and it is again as the cluster has it.
-    pub(super) fn unless_lost<T>(
-        &self,
-        state: &mut State,
-        outcome: basalt_client::Result<T>,
-    ) -> Result<T> {
-        let outcome = outcome.inspect_err(|_| {
-            tracing::error!("what was written to {} has not been saved", path_by_id(self.id));
-        });
-        outcome.or_stale().inspect_err(|&cause| {
-            (state.writer, state.stage) = (None, None);
-            let mut view = self.view.lock();
-            (view.unsaved, view.losses) = (None, (view.losses.0 + 1, cause));
-            self.cache.discard(self.id);
-        })
+        let mut stage = match state.stage.take() {
+            Some(stage) => stage,
+            None => {
+                let reader = self.reader(state, &opener.files, u64::MAX).await?;
+                Stage::copy(&reader, self.staging.clone()).await.or_stale()?
+            }
+        };
+        stage.begin(reservation, length);
+        self.note_unsaved(stage.length);
+        self.schedule_write_back(state);
+        Ok(state.stage.insert(stage))
     }
 
     fn check_length(&self, length: u64) -> Result<()> {
@@ -161,14 +157,5 @@ impl OpenFile {
 
     fn note_unsaved(&self, length: u64) {
         self.view.lock().unsaved = Some(Unsaved { length, time: SystemTime::now() });
-    }
-
-    fn note_saved(&self, status: FileStatus) {
-        self.cache.note(&status);
-        let mut view = self.view.lock();
-        (view.status, view.unsaved) = (status, None);
-        drop(view);
-        // The cluster has chosen the modification time.
-        self.cache.discard_attributes(self.id);
     }
 }

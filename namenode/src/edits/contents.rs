@@ -2,19 +2,24 @@
 
 use basalt_proto::{Result, bail};
 
-use super::files::require_closed;
 use super::totals::{self, Shift};
-use super::{Change, Effect, blocks, links, reclaim};
+use super::{Change, Effect, blocks, links, reclaim, reservations};
 use crate::access::WRITE;
 use crate::records::inode::Kind;
 use crate::records::{Destination, File, Inode, OpenFile};
 use crate::state::{Walk, keys};
 
 /// The walk to a file that is still at `version`, if the caller may give it contents of this `length`.
-pub fn walk_to_rewrite(change: &Change, path: &str, version: u64, length: u64) -> Result<Walk> {
+pub fn walk_to_rewrite(
+    change: &Change,
+    path: &str,
+    version: u64,
+    length: u64,
+    holder: &str,
+) -> Result<Walk> {
     let walk = change.walk(path)?;
     change.caller.require_on(WRITE, &walk)?;
-    require_closed(change, &walk)?;
+    reservations::require_free_for(change, &walk, holder)?;
     let file = walk.file()?;
     if file.version != version {
         bail!(Fenced, "{} has been changed by another writer", walk.path);
@@ -32,6 +37,7 @@ pub fn rewrite(change: &mut Change, mut walk: Walk, draft: Inode) -> Result<Inod
     }
     file.block_size = draft.file().map_or(file.block_size, |draft| draft.block_size);
     file.rewrites += 1;
+    reservations::end(change, inode.id, &mut file);
     absorb(change, inode.id, &mut file, draft)?;
     inode.modify(change.now_ms);
     totals::store_file(change, &mut walk.ancestors, &mut inode, file);

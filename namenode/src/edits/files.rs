@@ -5,7 +5,7 @@ use basalt_proto::namenode::{Appending, FileStatus};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::Shift;
-use super::{Change, Effect, Writing, blocks, contents, links};
+use super::{Change, Effect, Writing, blocks, contents, links, reservations};
 use crate::access::WRITE;
 use crate::commands::{
     Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, NewStamp,
@@ -22,7 +22,7 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     let mut inode = change.new_inode(Kind::File(file));
     if let Some(version) = destination.rewrites {
         // The path stays as it was given, so that one by id follows the file.
-        contents::walk_to_rewrite(change, &destination.path, version, inode.totals().length)?;
+        contents::walk_to_rewrite(change, &destination.path, version, 0, &holder)?;
         change.put_inode(&inode);
     } else if atomic {
         let path = walk_to_free(change, &destination, inode.totals())?.path;
@@ -66,11 +66,6 @@ pub(super) fn put_in_place(
     destination: &Destination,
     inode: Inode,
 ) -> Result<Inode> {
-    if let Some(version) = destination.rewrites {
-        let walk =
-            contents::walk_to_rewrite(change, &destination.path, version, inode.totals().length)?;
-        return contents::rewrite(change, walk, inode);
-    }
     let mut walk = walk_to_free(change, destination, inode.totals())?;
     if walk.target.is_some() {
         links::remove(change, walk.clone())?;
@@ -97,7 +92,7 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     let walk = change.walk(&op.path)?;
     let file = walk.file()?;
     change.caller.require_on(WRITE, &walk)?;
-    require_closed(change, &walk)?;
+    reservations::require_free_for(change, &walk, &op.holder)?;
     let mut last = change.read().last_finished_block(walk.existing()?)?;
     if let Some(last) = last {
         let filled = File { length: file.length - last.length, open_length: Some(0), ..file };

@@ -7,8 +7,10 @@ mod blocks;
 mod contents;
 mod files;
 mod links;
+mod locks;
 mod nodes;
 mod reclaim;
+mod reservations;
 mod reshape;
 #[cfg(test)]
 mod tests;
@@ -28,6 +30,7 @@ pub use writing::Writing;
 
 use crate::commands::command::Op;
 use crate::commands::{Caller, Command};
+use crate::locks::LockEvent;
 use crate::path::Path;
 use crate::records::inode::Kind;
 use crate::records::{Drain, Inode, Superblock};
@@ -66,6 +69,7 @@ pub enum Effect {
         id: i64,
     },
     GarbageQueued,
+    Lock(LockEvent),
     /// All the enrolled data nodes, and those of them that are being drained.
     Enrolled(Vec<DataNodeInfo>, HashMap<u64, Drain>),
 }
@@ -91,6 +95,7 @@ pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Rep
 
 fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
     let done = |()| Reply::of(Empty {});
+    locks::check_fence(change, &op)?;
     match op {
         Op::MakeDirectory(op) => tree::make_directory(change, op).map(Reply::of),
         Op::MakeLink(op) => tree::make_link(change, op).map(Reply::of),
@@ -103,6 +108,10 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::Abandon(op) => files::abandon(change, op).map(done),
         Op::StartRecovery(op) => files::start_recovery(change, op).map(done),
         Op::FinishRecovery(op) => files::finish_recovery(change, op).map(done),
+        Op::OpenLockSession(op) => locks::open_session(change, op).map(Reply::of),
+        Op::CloseLockSession(op) => locks::close_session(change, op).map(done),
+        Op::SetLocks(op) => locks::set(change, op).map(Reply::of),
+        Op::Reserve(op) => reservations::reserve(change, op).map(Reply::of),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
         Op::Enrol(op) => nodes::enrol(change, op).map(done),
         Op::SetDrain(op) => nodes::set_drain(change, op).map(done),

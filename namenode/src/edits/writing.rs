@@ -5,7 +5,7 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::{self, Shift};
-use super::{Change, Effect, blocks, files, links, reclaim};
+use super::{Change, Effect, blocks, contents, files, links, reclaim};
 use crate::commands::Caller;
 use crate::path::Path;
 use crate::records::inode::Kind;
@@ -196,12 +196,19 @@ impl Writing {
     pub(super) fn close(mut self, change: &mut Change, recovered: bool) -> Result<Inode> {
         change.delete(keys::open_file(self.inode.id));
         change.effects.push(Effect::Released { file: self.inode.id });
-        self.file = File { open: false, recovered, version: self.file.version + 1, ..self.file };
+        let version = self.file.version + 1;
+        self.file = File { open: false, recovered, version, reserved: None, ..self.file };
         self.inode.modify(change.now_ms);
         match &self.open.destination {
             Some(destination) => {
                 let inode = Inode { kind: Some(Kind::File(self.file)), ..self.inode };
-                files::put_in_place(change, destination, inode)
+                let Some(version) = destination.rewrites else {
+                    return files::put_in_place(change, destination, inode);
+                };
+                let (path, length) = (&destination.path, self.file.length);
+                let walk =
+                    contents::walk_to_rewrite(change, path, version, length, &self.open.holder)?;
+                contents::rewrite(change, walk, inode)
             }
             None => {
                 self.store(change);

@@ -3,6 +3,7 @@
 mod admit;
 mod images;
 mod listings;
+mod locks;
 mod nodes;
 mod reads;
 mod takeover;
@@ -29,6 +30,7 @@ use crate::blocks::Blocks;
 use crate::data_nodes::{DataNodes, Registry, refuse_if_older};
 use crate::journal::{Call, Journal};
 use crate::leases::Leases;
+use crate::locks::Locks;
 use crate::machine::Machine;
 use crate::repair::Repairer;
 use crate::{Config, commands, duties, queries};
@@ -37,6 +39,7 @@ use crate::{Config, commands, duties, queries};
 pub struct NameNode {
     journal: Journal,
     leases: Arc<Leases>,
+    locks: Arc<Locks>,
     users: Users,
     gate: Gate,
     images: images::Images,
@@ -69,7 +72,9 @@ impl NameNode {
             (Connections::new(&gate.dialer()), Registry::new(founders, config.dead_after));
         let data_nodes = Arc::new(DataNodes::new(seat.cluster, connections, registry));
         let leases = Arc::new(Leases::default());
+        let locks = Arc::new(Locks::default());
         let machine = Machine {
+            locks: locks.clone(),
             leases: leases.clone(),
             data_nodes: data_nodes.clone(),
             garbage_queued: Arc::default(),
@@ -90,6 +95,7 @@ impl NameNode {
         Ok(Arc::new(Self {
             journal,
             leases,
+            locks,
             users,
             gate,
             images,
@@ -115,6 +121,7 @@ impl NameNode {
     async fn answer(&self, header: Header, request: Request, deadline: Instant) -> Result<Reply> {
         let mut caller = self.users.identify(header.principal).await?;
         caller.overrides_modes = header.overrides_modes;
+        caller.lock_session = self.admit_fence(header.lock_session)?;
         let call = &Call { id: header.id, caller, deadline };
         let Self { journal, blocks, .. } = self;
         let config = &blocks.config;
@@ -183,6 +190,13 @@ impl NameNode {
             Op::RecoverLease(op) => {
                 Ok(Reply::of(Recovery { closed: self.recover_lease(call, op).await? }))
             }
+            Op::Reserve(op) => self.reserve(call, op).await,
+
+            Op::OpenLockSession(op) => self.open_lock_session(call, op).await,
+            Op::RenewLockSession(op) => self.renew_locks(call, op.session).await.map(Reply::of),
+            Op::CloseLockSession(op) => self.close_lock_session(call, op).await,
+            Op::SetLocks(op) => self.set_locks(call, op).await,
+            Op::TestLocks(op) => self.test_locks(call, op).await.map(Reply::of),
 
             Op::GetDefaults(_) => Ok(Reply::of(Defaults {
                 block_size: config.block_size.as_u64(),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use basalt_proto::layout::path_by_id;
-use basalt_proto::namenode::{Append, Create, RecoverLease, Reply, Truncate};
-use basalt_proto::{ErrorKind, Result};
+use basalt_proto::namenode::{Append, Create, RecoverLease, Reply, Reserve, Truncate};
+use basalt_proto::{ErrorKind, Result, version};
 use tokio::time::{Instant, timeout_at};
 
 use super::{NameNode, admit};
@@ -13,7 +13,7 @@ use crate::commands::{self, command::Op};
 use crate::journal::Call;
 
 /// How long a new writer waits for the last one's file to close, before it is told to try again.
-const RECOVERY_WAIT: Duration = Duration::from_secs(5);
+pub(super) const RECOVERY_WAIT: Duration = Duration::from_secs(5);
 
 impl NameNode {
     pub(super) async fn create(&self, call: &Call, op: Create) -> Result<Reply> {
@@ -41,6 +41,13 @@ impl NameNode {
             commands::Truncate { path: path.clone(), length, sighting }
         };
         self.once_closed(call, &path, attempt).await
+    }
+
+    pub(super) async fn reserve(&self, call: &Call, op: Reserve) -> Result<Reply> {
+        version::require(self.journal.quorum.version(), version::SECOND, "reserving a file")?;
+        let Reserve { file, holder, length } = op;
+        let reserve = commands::Reserve { file, holder: admit::holder(holder)?, length };
+        self.once_closed(call, &path_by_id(file), || async { reserve.clone() }).await
     }
 
     /// Makes an edit that needs a closed file. If it meets an open one, it waits for any recovery,
@@ -98,7 +105,7 @@ impl NameNode {
     }
 
     /// Waits until the file is not under recovery, and reads show that.
-    async fn await_recovery(&self, file: u64, deadline: Instant) -> Result<bool> {
+    pub(super) async fn await_recovery(&self, file: u64, deadline: Instant) -> Result<bool> {
         let mut recovering = self.leases.recovering();
         let done = async { recovering.wait_for(|files| !files.contains(&file)).await.is_ok() };
         if timeout_at(deadline, done).await != Ok(true) {

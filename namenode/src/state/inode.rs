@@ -113,6 +113,7 @@ impl Inode {
 impl File {
     pub fn totals(&self) -> Totals {
         let reserved = self.length + self.open_length.map_or(0, |_| self.block_size);
+        let reserved = reserved.max(self.reserved.unwrap_or(0));
         Totals {
             files: 1,
             directories: 0,

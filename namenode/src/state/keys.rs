@@ -15,6 +15,10 @@
 //! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
 //! | `n` node | `DataNodeInfo` | the enrolled data nodes |
 //! | `d` node | `Drain` | those that are being drained |
+//! | `k` session | `LockSession` | the sessions that may hold locks |
+//! | `l` file | `FileLocks` | its locks, which outlive it if it is deleted |
+//! | `m` session, file | empty | the files on which each session has locks |
+//! | `c`, or `c` 0, user | `LockUsage` | the cluster's sessions and locks, or a user's, counted |
 //! | `u` end | `SkippedIds` | the ranges of block ids that were never issued |
 //!
 //! A finished block is keyed by where it ends and is never empty. So the first key past an offset
@@ -38,6 +42,10 @@ const GARBAGE: u8 = b'g';
 const DATA_NODE: u8 = b'n';
 const DRAIN: u8 = b'd';
 const SKIPPED_IDS: u8 = b'u';
+const LOCK_SESSION: u8 = b'k';
+const FILE_LOCKS: u8 = b'l';
+const LOCKED_FILE: u8 = b'm';
+const LOCK_USAGE: u8 = b'c';
 
 fn key(tag: u8, number: u64, rest: &[u8]) -> Key {
     [&[tag][..], &number.to_be_bytes(), rest].concat()
@@ -131,6 +139,36 @@ pub fn drain(node: u64) -> Key {
 
 pub fn drains() -> Range<Key> {
     all(DRAIN)
+}
+
+pub fn lock_session(session: u64) -> Key {
+    key(LOCK_SESSION, session, &[])
+}
+
+pub fn lock_sessions() -> Range<Key> {
+    all(LOCK_SESSION)
+}
+
+pub fn file_locks(file: u64) -> Key {
+    key(FILE_LOCKS, file, &[])
+}
+
+pub fn locked_file(session: u64, file: u64) -> Key {
+    key(LOCKED_FILE, session, &file.to_be_bytes())
+}
+
+pub fn locked_files(session: u64) -> Range<Key> {
+    locked_file(session, 0)..locked_file(session + 1, 0)
+}
+
+/// The file in a [`locked_file`] key.
+pub fn locked_file_id(key: &[u8]) -> Result<u64> {
+    number(key.get(size_of::<u64>()..).unwrap_or_default())
+}
+
+/// With no `user`, it is the whole cluster's.
+pub fn lock_usage(user: Option<&str>) -> Key {
+    user.map_or(vec![LOCK_USAGE], |user| key(LOCK_USAGE, 0, user.as_bytes()))
 }
 
 pub fn skipped_ids(end: i64) -> Key {

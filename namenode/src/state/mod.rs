@@ -2,6 +2,7 @@
 
 mod inode;
 pub mod keys;
+pub mod locks;
 mod walk;
 
 use std::collections::HashMap;

@@ -1,12 +1,16 @@
 //! The mount, through the kernel.
 
+mod locks;
+mod rights;
+mod writes;
+
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
-use std::process::Command;
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use basalt_client::{ErrorKind, QuotaChange};
-use basalt_tests::{Cluster, Mount, eventually};
+use basalt_tests::{Cluster, Mount, eventually, spawn};
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt, SeedableRng};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
@@ -30,6 +34,53 @@ fn edit(mount: &Mount, name: &str) -> File {
         .truncate(false)
         .open(mount.path(name))
         .unwrap()
+}
+
+/// A bash script that has the mount's directory as `$1`. What it opens stays open, whereas a file of
+/// this process's is flushed whenever another test starts a program.
+struct Script {
+    process: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Script {
+    fn start(mount: &Mount, text: &str) -> Self {
+        let mut bash = Command::new("bash");
+        bash.args(["-euc", text, "bash"]).arg(mount.path(""));
+        bash.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = spawn(bash);
+        Self { output: BufReader::new(process.stdout.take().unwrap()), process }
+    }
+
+    fn feed(&mut self, bytes: impl AsRef<[u8]>) {
+        self.process.stdin.as_ref().unwrap().write_all(bytes.as_ref()).unwrap();
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        line.trim_end().into()
+    }
+
+    /// Ends its input, and returns the rest of its output.
+    #[track_caller]
+    fn finish(mut self) -> String {
+        drop(self.process.stdin.take());
+        let rest = io::read_to_string(&mut self.output).unwrap();
+        assert!(self.process.wait().unwrap().success(), "the script failed after {rest:?}");
+        rest
+    }
+}
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+    }
+}
+
+#[track_caller]
+fn run(mount: &Mount, text: &str) -> String {
+    Script::start(mount, text).finish()
 }
 
 #[track_caller]
@@ -145,23 +196,13 @@ async fn what_one_machine_closes_the_next_open_on_another_sees() {
     fs::rename(here.path("g"), here.path("f")).unwrap();
     assert_eq!(seen(), "renamed");
 
-    let (first, second) = (edit(&here, "f"), edit(&there, "f"));
-    first.write_all_at(b"R", 0).unwrap();
-    second.write_all_at(b"N", 2).unwrap();
-    assert_eq!(cluster.client().await.files().read("/f").await.unwrap(), "renamed");
-    drop(first);
-    assert_eq!(errno(second.sync_all()), Errno::STALE);
-    assert_eq!(errno(second.write_all_at(b"!", 0)), Errno::STALE);
-    assert_eq!(seen(), "Renamed");
-
     let append = |mount: &Mount| File::options().append(true).open(mount.path("f")).unwrap();
     let (mut first, mut second) = (append(&here), append(&there));
     first.write_all(b" here").unwrap();
-    assert_eq!(errno(second.write_all(b" too soon")), Errno::BUSY);
     drop(first);
     second.write_all(b" there").unwrap();
     drop(second);
-    assert_eq!(seen(), "Renamed here there");
+    assert_eq!(seen(), "renamed here there");
 }
 
 #[tokio::test]
@@ -204,20 +245,6 @@ async fn a_cut_does_not_bring_back_a_saved_copy_that_another_machine_has_outdate
     assert_eq!(fs::read_to_string(here.path("f")).unwrap(), "two-");
     holding.sync_all().unwrap();
     assert_eq!(cluster.client().await.files().read("/f").await.unwrap(), "two-");
-}
-
-#[tokio::test]
-async fn the_loser_of_a_conflict_does_the_winner_no_harm() {
-    let cluster = Cluster::start(1).await;
-    let [here, there] = [(); 2].map(|()| Mount::start(&cluster, LONG_CACHE));
-    fs::write(here.path("f"), "abc").unwrap();
-    let (winner, loser) = (edit(&here, "f"), edit(&there, "f"));
-    loser.write_all_at(b"past the end", 5).unwrap();
-    winner.write_all_at(b"A", 0).and_then(|()| winner.sync_all()).unwrap();
-    winner.write_all_at(b"B", 1).unwrap();
-    assert_eq!(errno(loser.sync_all()), Errno::STALE);
-    winner.sync_all().unwrap();
-    assert_eq!(cluster.client().await.files().read("/f").await.unwrap(), "ABc");
 }
 
 #[tokio::test]
@@ -285,8 +312,7 @@ async fn what_cannot_be_done_gets_its_errno() {
     assert_eq!(files.read("/home/link").await.unwrap_err().kind(), ErrorKind::Unsupported);
 
     let mut over_quota = edit(&mount, "home/small/f");
-    over_quota.write_all(b"only buffered").unwrap();
-    assert_eq!(errno(over_quota.sync_all()), Errno::DQUOT);
+    assert_eq!(errno(over_quota.write_all(b"no room")), Errno::DQUOT);
     let read_only = Mount::start(&cluster, &["--read-only"]);
     assert_eq!(errno(fs::remove_file(read_only.path("home/f"))), Errno::ROFS);
 }

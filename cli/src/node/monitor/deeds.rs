@@ -106,6 +106,10 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> Deed {
         CheckAccess(op) => routine(&op.path),
         AddBlock(op) => of_file(op.file),
         Complete(op) => of_file(op.file),
+        Reserve(op) => of_file(op.file),
+        SetLocks(op) => of_file(op.file),
+        TestLocks(op) => of_file(op.file),
+        OpenLockSession(_) | RenewLockSession(_) | CloseLockSession(_) => routine(""),
         AbandonBlock(_)
         | Abandon(_)
         | SetOpenLength(_)

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::{Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth};
+use basalt_proto::namenode::{
+    Abandon, AbandonBlock, AddBlock, Complete, FileStatus, GetHealth, SetOpenLength,
+};
 use basalt_proto::time::{Backoff, now_ms};
 use basalt_proto::transfer::FENCE_LIFETIME;
 use basalt_proto::{Error, ErrorKind, Result, bail};
@@ -20,18 +22,26 @@ use crate::files::lease::{Lease, Renewal};
 
 /// How often a writer on a lone data node asks whether another has joined.
 const GROWTH_CHECK: Duration = Duration::from_secs(1);
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Bytes to write, and perhaps something to wait for after them.
 pub(super) struct Order {
     pub data: VecDeque<Bytes>,
-    pub barrier: Option<(Barrier, oneshot::Sender<()>)>,
+    pub barrier: Option<(Barrier, Pass)>,
 }
+
+/// Takes the room that is left in the open block, or the refusal of a [`Barrier::Reserve`].
+pub(super) type Pass = oneshot::Sender<Result<u64>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Barrier {
     Flush,
     Sync,
     Heartbeat,
+    /// Opens a block, unless one is open.
+    Reserve,
+    /// Tells the name node how long the open block is. It must follow a sync.
+    Report,
     Close,
 }
 
@@ -102,7 +112,7 @@ impl Streamer {
     async fn stream(
         &mut self,
         orders: &mut mpsc::Receiver<Order>,
-        waiter: &mut Option<oneshot::Sender<()>>,
+        waiter: &mut Option<Pass>,
     ) -> Result<FileStatus> {
         loop {
             let order = match &mut self.pipeline {
@@ -130,13 +140,43 @@ impl Streamer {
             match barrier {
                 Some(Barrier::Close) => return self.close().await,
                 Some(Barrier::Heartbeat) => self.pipeline().await?.queue_heartbeat(),
+                Some(Barrier::Reserve) => {
+                    if let Err(refusal) = self.reserve().await? {
+                        let _ = waiter.take().map(|pass| pass.send(Err(refusal)));
+                    }
+                }
+                Some(Barrier::Report) => self.report_length().await?,
                 Some(Barrier::Flush | Barrier::Sync) => {}
                 None => continue,
             }
             self.wait(Until::Acknowledged).await?;
             if let Some(pass) = waiter.take() {
-                let _ = pass.send(());
+                let filled = self.pipeline.as_ref().map(|pipeline| pipeline.block().length);
+                let _ =
+                    pass.send(Ok(filled.map_or(0, |it| self.file.block_size.saturating_sub(it))));
             }
+        }
+    }
+
+    /// A new block that finds no room leaves the file as it was, with every byte in a finished one.
+    async fn reserve(&mut self) -> Result<Result<()>> {
+        let is_new = self.reopened.is_none();
+        let lacks_room = [ErrorKind::SpaceQuotaExceeded, ErrorKind::NoSpace];
+        match self.pipeline().await {
+            Err(refusal) if is_new && lacks_room.contains(&refusal.kind()) => Ok(Err(refusal)),
+            opened => opened.map(|_| Ok(())),
+        }
+    }
+
+    /// The bytes are safe already, so a name node that is away does not hold the writer up.
+    async fn report_length(&self) -> Result<()> {
+        let Some(length) = self.pipeline.as_ref().map(|pipeline| pipeline.block().length) else {
+            return Ok(());
+        };
+        let report = SetOpenLength { file: self.file.id, holder: self.holder(), length };
+        match self.file.client.with_timeout(REPORT_PATIENCE)?.change(report).await {
+            Err(away) if away.is_transient() => Ok(()),
+            reported => reported.map(drop),
         }
     }
 

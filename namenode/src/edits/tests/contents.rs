@@ -4,7 +4,7 @@ use basalt_proto::namenode::Quota;
 
 use super::*;
 
-fn draft_of(sandbox: &Sandbox, file: u64) -> Create {
+pub(super) fn draft_of(sandbox: &Sandbox, file: u64) -> Create {
     let path = format!("/.reserved/.inodes/{file}");
     let rewrites = Some(sandbox.stat(&path).unwrap().version);
     let destination = Some(Destination { path, rewrites, ..Destination::default() });

@@ -2,6 +2,7 @@
 
 mod contents;
 mod files;
+mod locks;
 mod model;
 mod reopening;
 mod rights;
