@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: python, java, curl, go, mount, acl, chromium, faketime, faults, ip or postgres.
+# Its arguments ask for more: codecs, python, java, curl, go, mount, acl, chromium, faketime, strace, faults, ip or postgres.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -20,6 +20,11 @@ command -v make >/dev/null || missing+=(make)
 has_libclang || missing+=(libclang)
 for tool; do
     case $tool in
+    codecs)
+        for codec in snappy:libsnappy z:zlib1g zstd:libzstd lz4:liblz4; do
+            [[ $(cc "-print-file-name=lib${codec%:*}.a") == /* ]] || missing+=("${codec#*:}-dev")
+        done
+        ;;
     python) python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv) ;;
     java)
         command -v javac >/dev/null || missing+=(default-jdk-headless)
@@ -29,7 +34,7 @@ for tool; do
         [[ $tool == faketime ]] || command -v ip >/dev/null || missing+=(iproute2)
         found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
-    curl | chromium) command -v "$tool" >/dev/null || missing+=("$tool") ;;
+    curl | chromium | strace) command -v "$tool" >/dev/null || missing+=("$tool") ;;
     mount) for program in git rsync sqlite3; do command -v $program >/dev/null || missing+=("$program"); done ;;
     ip) command -v ip >/dev/null || missing+=(iproute2) ;;
     postgres) found '/usr/lib/postgresql/*/bin/initdb' || command -v initdb >/dev/null || missing+=(postgresql) ;;
