@@ -29,10 +29,11 @@ impl Guard {
         })
     }
 
-    /// Spells a formula's first character as `\xNN` instead, in text that is escaped already.
+    /// Spells a formula's first character as `\xNN` instead, in text that is escaped already. So
+    /// it does an apostrophe that looks like the guard.
     pub fn escape(self, text: &str) -> Cow<'_, str> {
         self.rewrite(text, |piece| {
-            let first = piece.chars().next().filter(|_| is_formula(piece))?;
+            let first = piece.chars().next().filter(|_| is_guardable(piece))?;
             let (first, rest) = piece.split_at(first.len_utf8());
             Some(first.bytes().map(|byte| format!(r"\x{byte:02x}")).chain([rest.into()]).collect())
         })

@@ -4,6 +4,7 @@ mod delimited;
 mod json_lines;
 mod key;
 mod nulls;
+mod numbered;
 mod parquet;
 mod plan;
 mod rules;
@@ -65,6 +66,7 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
     let ImportArgs { table, file, key, keys, rules, nulls, source } = arguments;
     let (table, spelling) = (client.table(&table), rules.spelling);
     let on_null = nulls.or(rules.skip_empty.then_some(Nulls::Keep));
+    let is_numbered = rules.number_rows;
     let families = table.schema().await?.families().iter().map(|it| it.name().into()).collect();
     let rules = Rules::new(rules, table.name(), families)?;
     let input = Input::open(&file)?;
@@ -72,6 +74,9 @@ pub async fn run(client: &Client, arguments: ImportArgs) -> Result<()> {
 
     let plan = block_in_place(|| {
         let plan = Plan::check(Source::open(input, &file, source, key, spelling)?, rules, keys)?;
+        if is_numbered {
+            numbered::check(&table, &plan)?;
+        }
         if plan.has_nulls && on_null.is_none() {
             nulls::check(&table, &plan)?;
         }

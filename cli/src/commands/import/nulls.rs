@@ -37,11 +37,9 @@ struct NullRow {
 /// Fails if the table has a value where the file has a null. It blocks its thread.
 pub fn check(table: &Table, plan: &Plan) -> Result<()> {
     let runtime = Handle::current();
-    let mut first = table.scan(Scan::all().select(keys_only()).limit(1).in_pieces());
-    if runtime.block_on(first.try_next()).context(UNREADABLE)?.is_none() {
+    if is_empty(table).context(UNREADABLE)? {
         return Ok(());
     }
-    drop(first);
     let (mut batch, mut nulls, mut bytes, mut clash) = (Vec::new(), 0, 0, None);
     let mut look_up = |batch: &mut Vec<NullRow>| {
         if clash.is_none() {
@@ -71,6 +69,12 @@ pub fn check(table: &Table, plan: &Plan) -> Result<()> {
          add --nulls delete or --nulls keep",
         plan.unit()
     )
+}
+
+/// It blocks its thread.
+pub fn is_empty(table: &Table) -> Result<bool> {
+    let mut first = table.scan(Scan::all().select(keys_only()).limit(1).in_pieces());
+    Ok(Handle::current().block_on(first.try_next())?.is_none())
 }
 
 /// The number of the first row that has such a null, and its cell.

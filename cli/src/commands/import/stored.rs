@@ -12,6 +12,7 @@ use crate::commands::output::progress_in_bytes;
 
 /// Enough to reach a tar file's magic number.
 const MAGIC_BYTES: u64 = 263;
+const CHANGED: &str = "it changed while it was being read";
 
 pub struct Stored {
     file: File,
@@ -83,7 +84,7 @@ impl Stored {
         let mut file = self.file()?;
         file.seek(SeekFrom::Start(self.start))?;
         let length = self.stamp.0.saturating_sub(self.start);
-        let bytes = progress_in_bytes(Some(length)).wrap_read(file.take(length));
+        let bytes = progress_in_bytes(Some(length)).wrap_read(Whole(file.take(length)));
         Ok(match self.compression {
             None => Box::new(bytes),
             Some(Compression::Gzip) => Box::new(Unpacked("gzip", MultiGzDecoder::new(bytes))),
@@ -103,7 +104,7 @@ impl Stored {
 
     /// What one pass has checked must be what the next one reads.
     pub fn check_unchanged(&self) -> Result<()> {
-        ensure!(stamp(&self.file)? == self.stamp, "it changed while it was being read");
+        ensure!(stamp(&self.file)? == self.stamp, CHANGED);
         Ok(())
     }
 }
@@ -111,6 +112,18 @@ impl Stored {
 fn stamp(file: &File) -> io::Result<(u64, SystemTime)> {
     let metadata = file.metadata()?;
     Ok((metadata.len(), metadata.modified()?))
+}
+
+/// Fails where a file that has been cut would end early, and so pass part of a row for all of it.
+struct Whole(io::Take<File>);
+
+impl Read for Whole {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() && self.0.limit() > 0 => Err(io::Error::other(CHANGED)),
+            read => Ok(read),
+        }
+    }
 }
 
 /// Names the compression in a decoder's errors.

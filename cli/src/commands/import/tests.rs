@@ -7,6 +7,7 @@ use clap::Parser;
 use super::plan::Plan;
 use super::rules::Rules;
 use super::source::Source;
+use super::stored::Stored;
 use super::{ImportArgs, Input};
 use crate::commands::text::Plain;
 
@@ -240,7 +241,7 @@ fn backslashes_escape_only_where_the_standard_finds_no_reading() {
 #[test]
 fn a_header_is_one_field_short_only_if_something_else_says_so() {
     let rows = ["a index=1 v=x", "b index=2 v=y"];
-    assert_eq!(read("id\tv\n1\ta\tx\n2\tb\ty\n", "id"), rows);
+    assert_eq!(read("v\tid\n1\tx\ta\n2\ty\tb\n", "id"), rows);
     assert_eq!(read_with("id,v\n1,a,x\n2,b,y\n", "--key id --row-names"), rows);
     assert_eq!(read("\"x\"\n\"one\" 5\n", "index"), ["one x=5"]);
     assert_eq!(read("v\tw\nBRCA1\t1\t2\n", "index"), ["BRCA1 v=1 w=2"]);
@@ -331,4 +332,31 @@ fn escapes_are_read_only_when_asked_for() {
         read_with("id,v\n1,C:\\temp", "--key id -e")[0]
             .starts_with(r"line 2: key 1: a \ in C:\temp")
     );
+}
+
+#[test]
+fn a_file_that_could_be_read_in_two_ways_is_refused() {
+    for (text, options, cause) in [
+        ("#chrom\tstart\nchr1\t10\nchr2\t30\n", "--number-rows", "a comment or the header"),
+        ("Artikel;Preis, EUR\nA;1,50\n", "--number-rows", "--separator"),
+        ("\"row\",a,b\nk,1,\n\"row\",b,c\nm,2,\n", "--key row", "line 3 is the header of another"),
+        ("id\tname\n1\tAnn\t900\n2\tBob\t800\n", "--key id", "--row-names"),
+        ("\"id\"\t\"t\"\n1\t\"Weird Al\n2\tplain\n3\t12\"\n", "--key id", "--quotes none"),
+        ("id\tt\tn\n1\t\"Weird Al\n2\tplain\n3\t12\"\tx\n", "--key id", "--quotes none"),
+        (",name,role\n0,Ann,user\n1,Bob,admin\n", "--key user", "line 1 looks like the header"),
+    ] {
+        let lines = read_with(text, options);
+        assert!(lines.len() == 1 && lines[0].contains(cause), "{text:?}: {lines:?}");
+    }
+    assert_eq!(read_with("\"row\",a\n'@ann,1\n", "--key row -e"), ["@ann a=1"]);
+}
+
+#[test]
+fn a_file_that_is_cut_meanwhile_gives_no_part_of_a_row() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "id,n\n1,999999\n").unwrap();
+    let stored = Stored::new(Input::open(file.path()).unwrap()).unwrap();
+    file.as_file().set_len(9).unwrap();
+    let error = std::io::read_to_string(stored.read().unwrap()).unwrap_err();
+    assert!(error.to_string().contains("changed"));
 }

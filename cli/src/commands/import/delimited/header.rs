@@ -70,7 +70,13 @@ impl Layout {
         let above = rows.iter().filter(|row| {
             row.layout.dialect.separator == dialect.separator && row.layout.header_line < second
         });
-        let mut full = above.filter(|row| !row.is_comment && row.filled >= best.filled);
+        if key.is_none() {
+            check_without_key(best, above.clone(), &rows, is_named_tsv)?;
+        }
+        let mut full = above.filter(|row| {
+            !row.is_comment
+                && row.filled + usize::from(row.has_index && row.filled > 1) >= best.filled
+        });
         if let Some((other, key)) = full.next().filter(|_| best.missing == 0).zip(key) {
             bail!(
                 "line {} looks like the header, but only line {second} names {key}; \
@@ -112,6 +118,31 @@ impl Layout {
             is_export: true,
         })
     }
+}
+
+/// With no key to give the header away, only one row and one separator may fit.
+fn check_without_key<'a>(
+    best: &Candidate,
+    mut above: impl Iterator<Item = &'a Candidate>,
+    all: &[Candidate],
+    is_named_tsv: bool,
+) -> Result<()> {
+    let Layout { header_line: line, dialect, .. } = best.layout;
+    let is_as_wide = |row: &Candidate| best.filled > 1 && row.filled == best.filled;
+    if let Some(comment) = above.find(|row| row.is_comment && is_as_wide(row)) {
+        bail!(
+            "line {} could be a comment or the header; name one of the header's columns with --key",
+            comment.layout.header_line
+        );
+    }
+    let mut others = all.iter().filter(|row| row.layout.dialect.separator != dialect.separator);
+    if !(is_named_tsv && dialect.separator == b'\t')
+        && let Some(other) = others.find(|row| row.layout.header_line == line && is_as_wide(row))
+    {
+        let [one, other] = [dialect, other.layout.dialect].map(|it| char::from(it.separator));
+        bail!("line {line} could be cut at {one:?} or at {other:?}; say which with --separator");
+    }
+    Ok(())
 }
 
 /// Those that are not blank, and the error that ended them early, if one did.
@@ -156,6 +187,8 @@ struct Candidate {
     is_key_implied: bool,
     /// How many of its fields are not blank.
     filled: usize,
+    /// Its first field is blank.
+    has_index: bool,
     is_comment: bool,
 }
 
@@ -191,20 +224,26 @@ impl Candidate {
             let is_number = |(row, n): (&Record, u32)| row.field(0).text == n.to_string();
             separator == b'\t' && below.len() > 1 && below.iter().zip(1..).all(is_number)
         };
-        layout.has_row_names =
-            asked.row_names || is_short && (with < without || are_quoted() || are_counted());
+        // A count may as well be the key, in a file whose last name is missing.
+        let first = [record.field(0).text.trim()];
+        let is_first_key = key.is_some_and(|key| {
+            key.split(',').any(|it| !key::matching(&first, it.trim()).is_empty())
+        });
+        let is_from_r = || are_quoted() || !is_first_key && are_counted();
+        layout.has_row_names = asked.row_names || is_short && (with < without || is_from_r());
         Self {
             layout,
             missing: if layout.has_row_names { with } else { without },
             is_key_implied: layout.has_row_names && with < without,
             filled: record.fields().filter(|name| !name.text.trim().is_empty()).count(),
+            has_index: record.field(0).text.trim().is_empty(),
             is_comment: record.typed.starts_with('#') && record.field(0).text.trim() != "#",
         }
     }
 
     /// Least is best. With no match, the widest row is the one to show in the error.
     fn rank(&self, key: Key) -> impl Ord {
-        let Self { layout, missing, is_key_implied, filled, is_comment } = *self;
+        let Self { layout, missing, is_key_implied, filled, is_comment, .. } = *self;
         let width = match key {
             None => 0,
             Some(_) if missing > 0 => filled,

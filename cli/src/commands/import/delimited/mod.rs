@@ -87,8 +87,8 @@ impl Delimited {
         let mut layout = Layout::find(&text.sample()?, asked, is_named_tsv, key)?;
         layout.dialect.quotes = asked.quotes.map_or_else(|| quotes::choose(text, layout), Ok)?;
         // With escapes, `export` guards a formula without an apostrophe.
-        let apostrophes = (asked.formula_guard.or(spelling.escapes.then_some(Apostrophes::Keep)))
-            .or(layout.is_export.then_some(Apostrophes::Remove));
+        let apostrophes = (asked.formula_guard.or(layout.is_export.then_some(Apostrophes::Remove)))
+            .or(spelling.escapes.then_some(Apostrophes::Keep));
         Ok(Self { layout, apostrophes })
     }
 

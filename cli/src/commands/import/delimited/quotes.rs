@@ -25,12 +25,12 @@ struct Trial {
 /// Fails if two readings are sound and differ. If none is, it gives the one that gets furthest.
 pub fn choose(text: &Text, layout: Layout) -> Result<Quotes> {
     // No standard says that tabs and pipes go with quotes, and many programs write none.
-    let may_be_plain = matches!(layout.dialect.separator, b'\t' | b'|') && !layout.is_header_quoted;
+    let may_be_plain = matches!(layout.dialect.separator, b'\t' | b'|');
     if layout.is_export || !contains(text, if may_be_plain { b'"' } else { b'\\' })? {
         return Ok(Quotes::Double);
     }
     let quoted = best_quoted(text, layout)?;
-    if !may_be_plain {
+    if !may_be_plain || layout.is_header_quoted && quoted.enclosing.is_none() {
         return Ok(quoted.quotes);
     }
     let plain = Trial::new(text, layout, Quotes::None)?;
@@ -84,8 +84,8 @@ impl Trial {
             return Ok(Self { failure: Some(layout.header_line), ..trial });
         };
         trial.quoted = rows.header.fields().any(|name| name.is_quoted).then_some(rows.header.line);
-        let width = rows.names.len();
-        let is_whole = |line: &&str| line.split(char::from(dialect.separator)).count() == width;
+        let (width, separator) = (rows.names.len(), char::from(dialect.separator));
+        let is_whole = |line: &&str| line.split(separator).count() == width;
         loop {
             let record = match rows.next() {
                 Ok(Some(record)) => record,
@@ -97,7 +97,9 @@ impl Trial {
                     |known: Option<u64>, is_one: bool| known.or(is_one.then_some(record.line));
                 let whole = record.typed.split(['\r', '\n']).filter(is_whole).count();
                 trial.quoted = first(trial.quoted, true);
-                trial.enclosing = first(trial.enclosing, whole > 1);
+                let spans = |text: &str| text.contains('\n') && text.contains(separator);
+                let is_row = whole > 1 || record.fields().any(|field| spans(field.text));
+                trial.enclosing = first(trial.enclosing, is_row);
                 trial.backslashes = first(trial.backslashes, record.typed.contains(r"\\"));
             }
         }

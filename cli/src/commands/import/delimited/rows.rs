@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::header::{self, Layout};
 use super::records::{Record, Records};
+use crate::commands::format::mark;
 use crate::commands::text::counted;
 
 pub struct Rows<R> {
@@ -45,9 +46,20 @@ impl<R: BufRead> Rows<R> {
         Ok(None)
     }
 
+    /// No row of an export has needless quotes, as its header does.
+    fn starts_export(&self, record: &Record) -> bool {
+        let needs_quotes = |text: &str| {
+            text.is_empty() || mark::needs_quotes(text.as_bytes(), self.layout.dialect.separator)
+        };
+        self.layout.is_export
+            && record.field(0).text == self.header.field(0).text
+            && record.fields().any(|it| it.is_quoted && !needs_quotes(it.text))
+    }
+
     fn check(&self, record: &Record) -> Result<()> {
         let (line, names) = (record.line, &self.names);
         record.check_quotes()?;
+        ensure!(!self.starts_export(record), "line {line} is the header of another export");
         // Only columns with no name may be missing from the end.
         if !names.get(record.len()..).is_some_and(|missing| missing.iter().all(String::is_empty)) {
             let (fields, width) = (counted(record.len() as u64, "field"), self.header.len());
