@@ -10,7 +10,7 @@ run: build
 	@EXIT='$(EXIT)' scripts/tour.sh
 
 test:
-	@scripts/install-packages.sh faketime mount
+	@scripts/install-packages.sh faketime mount strace
 	@$(CARGO) test --workspace --locked $(ARGS)
 
 lint:

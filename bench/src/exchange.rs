@@ -57,7 +57,7 @@ async fn measure_all(
         let export =
             measure(cluster, "export", &dir.join("rows").with_extension(next), &["-f"]).await?;
         ensure!(cluster.ok("count rows").await.trim() == rows.to_string(), "rows were lost");
-        cluster.ok("table drop rows").await;
+        cluster.ok("table drop rows --skip-undo").await;
         figures
             .extend([(format!("`import` {format}"), import), (format!("`export` {next}"), export)]);
     }

@@ -83,7 +83,9 @@ delete people p1 info:zip
 incr pages /home stats:views 5
 get people p1 p2 --column info:city --json
 scan people --reverse --filter "ValueFilter(=, 'binary:Oslo')"
+scan people --since 1h
 count people
+count orders --filter "ColumnValueFilter('f', 'amount', >, 'number:99.5')"
 import people people.csv --key id
 import flights flights.parquet --key date,flight
 export people people.csv --key id

@@ -5,6 +5,7 @@ mod commands;
 mod examples;
 mod node;
 mod shell;
+mod urls;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -45,7 +46,7 @@ enum Command {
 }
 
 fn command() -> clap::Command {
-    examples::attach(Cli::command(), "")
+    examples::attach(urls::refuse_as_paths(Cli::command()), "")
 }
 
 fn main() -> ExitCode {

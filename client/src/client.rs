@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::master::Undo;
 use basalt_proto::node::{Cluster, Member, QuorumKind};
 use basalt_proto::rpc::{Connections, Header, RETRY_WINDOW, Sessions};
 use basalt_proto::security::{Dialer, check_user};
@@ -32,6 +33,7 @@ pub struct Client {
     /// The session of its one change, if another system's client has chosen that.
     pub(crate) nonce: Option<[u8; 16]>,
     pub(crate) overrides_modes: bool,
+    undo: Option<Arc<Undo>>,
     /// The session of the locks that its changes rely on, if it belongs to a user of a mount.
     pub(crate) fence: crate::files::Fence,
 }
@@ -76,7 +78,29 @@ impl Client {
         Ok(Self { user: check_user(user)?, ..self.clone() })
     }
 
-    /// The same for a gateway, whose caller's address the logs should have.
+    /// A handle whose drops, truncations, restores and alterations leave no
+    /// [undo snapshot](crate::Snapshot::expires), so that what they discard is gone for good.
+    pub fn without_undo(&self) -> Self {
+        Self { undo: Some(Undo { skip: true, ..Undo::default() }.into()), ..self.clone() }
+    }
+
+    /// A handle for one change, whose undo snapshot gets this name.
+    #[doc(hidden)]
+    pub fn naming_undo(&self, name: &str) -> Self {
+        Self { undo: Some(Undo { name: name.into(), skip: false }.into()), ..self.clone() }
+    }
+
+    pub(crate) fn undo(&self) -> Option<Undo> {
+        self.undo.as_deref().cloned()
+    }
+
+    /// Refuses a `feature` that needs cluster `version`, unless the cluster is known to be there.
+    #[doc(hidden)]
+    pub fn require_version(&self, version: u32, feature: &str) -> Result<()> {
+        basalt_proto::version::require(self.shared.name_nodes.cluster_version(), version, feature)
+    }
+
+    /// [`with_user`](Self::with_user) for a gateway, whose caller's address the logs should have.
     #[doc(hidden)]
     pub fn for_caller(&self, user: &str, origin: IpAddr) -> Result<Self> {
         Ok(Self { origin: origin.to_string().into(), ..self.with_user(user)? })
@@ -155,6 +179,7 @@ impl Client {
             timeout,
             nonce: None,
             overrides_modes: false,
+            undo: None,
             fence: Default::default(),
         }
     }

@@ -52,7 +52,7 @@ pub use files::{
     FileWriter, Listing, MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrWrite,
 };
 pub use status::{
-    BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus, Status,
+    BlockCounts, DataNodeStatus, Dependents, Evictions, QuorumStatus, RegionServerStatus, Status,
 };
 pub use table::{
     Alteration, Applied, BatchError, Cell, Compare, Compression, Condition, Durability, Family,

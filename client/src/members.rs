@@ -53,6 +53,10 @@ impl Members {
         }
     }
 
+    pub(crate) fn cluster_version(&self) -> u32 {
+        self.cluster.borrow().version()
+    }
+
     pub(crate) async fn call<M: Method>(
         &self,
         mut retry: Retry<'_>,

@@ -41,6 +41,30 @@ pub struct Status {
     pub regions: u64,
     /// Whether the balancing of regions has been [turned off](Client::set_balancer).
     pub balancer_paused: bool,
+    /// The number of [undo snapshots](crate::Snapshot::expires).
+    pub undo_snapshots: u64,
+    /// Whether the disks are so short of room that undo snapshots and the trash are deleted early.
+    pub is_short_of_room: bool,
+    /// The undo snapshots that have gone so.
+    pub undo_evictions: Option<Evictions>,
+    /// The directories of the trash that have gone so, under the name node that leads now.
+    pub trash_evictions: Option<Evictions>,
+}
+
+/// What was deleted before its time, for lack of room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Evictions {
+    /// How many.
+    pub count: u64,
+    /// When the last was.
+    pub last: SystemTime,
+}
+
+impl Evictions {
+    fn of(count: u64, last_ms: i64) -> Option<Self> {
+        (count > 0).then(|| Self { count, last: time_of(last_ms) })
+    }
 }
 
 impl Status {
@@ -179,6 +203,10 @@ impl Client {
             tables: tables.tables,
             regions: tables.regions,
             balancer_paused: tables.balancer_paused,
+            undo_snapshots: tables.undo_snapshots,
+            is_short_of_room: files.shortfall > 0,
+            undo_evictions: Evictions::of(tables.undo_evictions, tables.undo_evicted_ms),
+            trash_evictions: Evictions::of(files.trash_evictions, files.trash_evicted_ms),
         })
     }
 }

@@ -9,7 +9,6 @@ use basalt_proto::layout::{LOG_DIR, SYSTEM_DIR};
 use futures::TryStreamExt;
 use serde::Deserialize;
 
-use crate::clients::TABLE;
 use crate::lab::Lab;
 use crate::load::{self, Load};
 use crate::network::NODES;
@@ -85,10 +84,21 @@ async fn command(lab: &Lab, line: &str) -> Result<String> {
     Ok(text)
 }
 
-/// With the table and the files gone, only the servers' logs may be left, in the namespace or on a disk.
+/// With the tables and the files gone, only the servers' logs may be left, in the namespace or on a disk.
 async fn nothing_leaked(lab: &mut Lab) -> Result<()> {
     let files = lab.observer.files();
-    lab.observer.drop_table(TABLE).await?;
+    lab.until("the tables are dropped", async |lab| {
+        for snapshot in lab.observer.list_snapshots().await? {
+            lab.observer.drop_snapshot(snapshot.name()).await?;
+        }
+        let tables = lab.observer.list_tables().await?;
+        for table in &tables {
+            lab.observer.without_undo().drop_table(table.name()).await?;
+        }
+        ensure!(tables.is_empty(), "there were {} tables", tables.len());
+        Ok(())
+    })
+    .await?;
     files.remove_all(load::HOME).await?;
     // The master looks for files that were never committed when a server goes, or in ten minutes.
     lab.node(0).terminate().await;

@@ -35,11 +35,15 @@ pub struct Config {
     /// that also ignores a probe gets half of this, and one whose port is closed none. From 1s.
     #[serde(with = "humantime_serde")]
     pub server_timeout: Duration,
+    /// How long the snapshot lasts that a drop, a truncate, a restore or an alter leaves of the
+    /// cells that it discards. With 0s there is none.
+    #[serde(with = "humantime_serde")]
+    pub undo: Duration,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { server_timeout: Duration::from_secs(3) }
+        Self { server_timeout: Duration::from_secs(3), undo: Duration::from_hours(24) }
     }
 }
 
@@ -56,6 +60,7 @@ impl Config {
 pub struct Master {
     quorum: Quorum,
     warden: Warden,
+    undo: Duration,
     /// Present while this member leads.
     leader: watch::Sender<Option<Arc<Leader>>>,
     failure: SetOnce<Error>,
@@ -74,6 +79,7 @@ impl Master {
         let master = Arc::new(Self {
             quorum: Quorum::open("master", seat, Catalog).await?,
             warden,
+            undo: config.undo,
             leader: watch::Sender::default(),
             failure: SetOnce::new(),
             stopping: CancellationToken::new(),
@@ -107,7 +113,7 @@ impl Master {
 
 /// For the master's own changes, which are safe to repeat.
 async fn propose<R: Message + Default>(quorum: &Quorum, op: impl Into<Op>) -> Result<R> {
-    Proposer { quorum, id: None, actor: None }.propose(op).await
+    Proposer { quorum, id: None, actor: None, undo_ms: 0 }.propose(op).await
 }
 
 /// Makes a caller's change.
@@ -115,11 +121,14 @@ struct Proposer<'a> {
     quorum: &'a Quorum,
     id: Option<CallId>,
     actor: Option<Actor>,
+    undo_ms: u64,
 }
 
 impl Proposer<'_> {
     async fn propose<R: Message + Default>(&self, op: impl Into<Op>) -> Result<R> {
-        let command = Command { op: Some(op.into()), actor: self.actor.clone() }.encode_to_vec();
+        let command =
+            Command { op: Some(op.into()), actor: self.actor.clone(), undo_ms: self.undo_ms };
+        let command = command.encode_to_vec();
         if self.actor.is_some() && command.len() > ACTOR_BYTES {
             bail!(
                 InvalidArgument,

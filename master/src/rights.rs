@@ -2,7 +2,7 @@
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::master::Op;
-use basalt_proto::rights::ADMIN;
+use basalt_proto::rights::{ADMIN, ANY};
 use basalt_proto::{Result, bail};
 
 use crate::Master;
@@ -19,8 +19,8 @@ impl Master {
                 "rights are granted only in a secure cluster: this one's tables are open to all"
             ),
             _ if user == SYSTEM_PRINCIPAL => {}
-            ListTables(_) | DescribeTable(_) | LocateRegions(_) | AwaitTable(_) | GetHealth(_)
-            | ListNamespaces(_) | DescribeNamespace(_) | ListSnapshots(_) => {}
+            ListTables(_) | DescribeTable(_) | AwaitTable(_) | GetHealth(_) | ListNamespaces(_)
+            | DescribeNamespace(_) | ListSnapshots(_) => {}
             Register(_) | Heartbeat(_) | OpenRegion(_) | CommitFiles(_) | CommitSplit(_)
             | Release(_) | Retire(_) => {
                 bail!(PermissionDenied, "only a region server may make that call")
@@ -30,11 +30,8 @@ impl Master {
 
             _ if !warden.enforces => {}
             MoveRegion(_) => warden.require_superuser(user, "move a region").await?,
-            MergeRegions(merge) => {
-                let name = merge.table.clone();
-                let table = self.quorum.read(move |state| queries::table(state, &name)).await?;
-                warden.require(user, ADMIN, &table.schema.unwrap_or_default()).await?
-            }
+            MergeRegions(merge) => self.require(user, ADMIN, merge.table.clone()).await?,
+            LocateRegions(locate) => self.require(user, ANY, locate.table.clone()).await?,
             CreateTable(_) | AlterTable(_) | SetEnabled(_) | TruncateTable(_) | DropTable(_)
             | ChangeGrant(_) | CreateSnapshot(_) | DropSnapshot(_) | CloneSnapshot(_)
             | RestoreSnapshot(_) | CreateNamespace(_) | AlterNamespace(_) | DropNamespace(_)
@@ -44,5 +41,10 @@ impl Master {
             }
         }
         Ok(None)
+    }
+
+    async fn require(&self, user: &str, rights: u32, table: String) -> Result<()> {
+        let table = self.quorum.read(move |state| queries::table(state, &table)).await?;
+        self.warden.require(user, rights, &table.schema.unwrap_or_default()).await
     }
 }

@@ -19,9 +19,15 @@ impl Service<master::Master> for Master {
         let as_leader = |header: Header, request: Request| async move {
             // Answering early tells the caller that this member is alive, and what it waits for.
             let patience = header.timeout().mul_f32(0.9);
-            let answer = timeout(patience, self.answer(header, known(request.op)?)).await;
-            answer
-                .unwrap_or_else(|_| bail!(Unavailable, "the master is waiting for region servers"))
+            let op = known(request.op)?;
+            let discards = discarding(&op).map(str::to_owned);
+            timeout(patience, self.answer(header, op)).await.unwrap_or_else(|_| {
+                let leader = self.leader.borrow().clone();
+                match leader.zip(discards).and_then(|(leader, table)| leader.saving(&table)) {
+                    Some(snapshot) => Err(queries::still_saving(&snapshot)),
+                    None => bail!(Unavailable, "the master is waiting for region servers"),
+                }
+            })
         };
         self.quorum.route::<master::Master, _>(header, request, as_leader).await
     }
@@ -35,7 +41,9 @@ impl Master {
         if matches!(op, Op::Register(_) | Op::Heartbeat(_)) {
             version::admit(quorum.version(), header.newest_version)?;
         }
-        let caller = &Proposer { quorum, id: header.id, actor };
+        let undo = Some(self.undo).filter(|_| quorum.version() >= version::SECOND);
+        let undo_ms = undo.map_or(0, |undo| undo.as_millis().try_into().unwrap_or(u64::MAX));
+        let caller = &Proposer { quorum, id: header.id, actor, undo_ms };
         let commit = async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
         let change = async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);
         let remove = async |op: catalog::Op| {
@@ -69,7 +77,13 @@ impl Master {
             }
             Op::BeginImport(begin) => Reply::of(caller.propose::<master::Import>(begin).await?),
             Op::AdoptFile(adopt) => leader.adopt(adopt).await.map(done)?,
-            Op::ImportSnapshot(import) => change(import.into()).await?,
+            Op::ImportSnapshot(import) => {
+                let snapshot = import.export.as_ref().and_then(|it| it.snapshot.as_ref());
+                if snapshot.is_some_and(|it| it.expires_ms != 0 || it.undoes_drop) {
+                    version::require(quorum.version(), version::SECOND, "an undo snapshot")?;
+                }
+                change(import.into()).await?
+            }
             Op::EndImport(end) => change(end.into()).await?,
             Op::CreateNamespace(create) => change(create.into()).await?,
             Op::AlterNamespace(alter) => change(alter.into()).await?,
@@ -122,6 +136,17 @@ impl Master {
         let ready = timeout(MOMENT, leader.wait_for(Option::is_some)).await;
         let leader = ready.ok().and_then(|leader| leader.ok()?.clone());
         leader.ok_or_else(|| error!(Unavailable, "the master has not opened the catalog yet"))
+    }
+}
+
+/// The table whose cells the call may discard.
+fn discarding(op: &Op) -> Option<&str> {
+    match op {
+        Op::AlterTable(alter) => Some(&alter.name),
+        Op::DropTable(drop) => Some(&drop.name),
+        Op::TruncateTable(truncate) => Some(&truncate.name),
+        Op::RestoreSnapshot(restore) => Some(&restore.table),
+        _ => None,
     }
 }
 

@@ -173,6 +173,13 @@ fn compare(comparison: &Comparison, stored: &[u8]) -> bool {
         }
         Comparator::Long if stored.len() == 8 => number(stored).cmp(&number(operand)),
         Comparator::Component | Comparator::Long => return false,
+        Comparator::Decimal => {
+            let parse = |text| str::from_utf8(text).ok()?.trim().parse::<f64>().ok();
+            let Some(order) = parse(stored).and_then(|it| it.partial_cmp(&parse(operand)?)) else {
+                return false;
+            };
+            order
+        }
         Comparator::Substring => {
             equal_if(contains(&stored.to_ascii_lowercase(), &operand.to_ascii_lowercase()))
         }

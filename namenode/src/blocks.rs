@@ -16,7 +16,7 @@ use crate::data_nodes::{DataNodes, Registry};
 use crate::edits::Writing;
 use crate::journal::{Call, Journal};
 use crate::placement::{self, Demand};
-use crate::{Config, commands, queries};
+use crate::{Config, commands, queries, room};
 
 /// How long after this member starts a new block waits for absent nodes that it could do without.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
@@ -161,6 +161,12 @@ impl Blocks {
         for open in cut.iter_mut().chain(&mut found.open_block) {
             self.data_nodes.lock().refresh(&mut open.nodes);
         }
+        // The replicas in which an atomic append began have more than the file shows.
+        if let (Some(file), Some(last)) = (&found.status, found.blocks.last_mut())
+            && let Some(block) = &mut last.block
+        {
+            block.length = block.length.min(file.length - last.offset);
+        }
         Ok(found)
     }
 
@@ -201,6 +207,7 @@ impl Blocks {
             members,
             data_nodes: nodes.health(now, now_ms(), block_size),
             problem: problem.unwrap_or_default(),
+            shortfall: room::shortfall(&nodes.sites(now), &self.config),
             ..Health::default()
         })
     }

@@ -66,7 +66,7 @@ impl Default for Config {
             repair_after: Duration::from_secs(60),
             balance: true,
             balance_slack: ByteSize::gib(1),
-            trash: Duration::ZERO,
+            trash: Duration::from_hours(24),
             permissions: true,
             superuser: None,
             supergroup: "supergroup".to_owned(),

@@ -24,7 +24,13 @@ pub const EXPIRIES_AT_ONCE: usize = 64;
 const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
-pub async fn run(journal: Journal, machine: Machine, repairer: Arc<Repairer>, config: Config) {
+pub async fn run(
+    journal: Journal,
+    machine: Machine,
+    repairer: Arc<Repairer>,
+    evictions: Arc<trash::Evictions>,
+    config: Config,
+) {
     let Machine { leases, locks, data_nodes, garbage_queued } = machine;
     let recoverer = Recoverer::new(journal.clone(), leases.clone(), data_nodes.clone());
     let duties = || async {
@@ -34,6 +40,7 @@ pub async fn run(journal: Journal, machine: Machine, repairer: Arc<Repairer>, co
             expire_leases(&journal, &leases, &config),
             locks.expire_sessions(&journal, &config),
             trash::run(&journal, config.trash),
+            evictions.run(&journal, &data_nodes, &config),
             reclaim_garbage(&journal, &garbage_queued),
             enrol_data_nodes(&journal, &data_nodes),
         );

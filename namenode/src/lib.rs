@@ -21,6 +21,7 @@ mod placement;
 mod queries;
 mod recovery;
 mod repair;
+mod room;
 mod service;
 mod state;
 mod trash;

@@ -70,7 +70,7 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     let gone =
         || error!(NotFound, "{}: the file has been deleted or replaced", call.path.escape_debug());
     let walk = match call.file {
-        0 => walk_for(namespace, caller, &Path::parse(&call.path)?)?,
+        0 => namespace.walk(&Path::parse(&call.path)?, caller)?,
         id => match namespace.walk_to(id)? {
             Some(walk) => walk,
             None => namespace.walk_to_kept(id)?.ok_or_else(gone)?,
@@ -83,15 +83,17 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     }
 
     let end = if call.length == 0 { u64::MAX } else { call.offset.saturating_add(call.length) };
+    let length = file.committed_length.unwrap_or(file.totals().length);
+    let end = end.min(length);
     let page = namespace.blocks_from(id, call.offset, BLOCKS_PER_PAGE)?.into_iter();
     let locate =
         |(offset, block)| LocatedBlock { block: Some(block), offset, ..Default::default() };
     let mut blocks: Vec<_> = page.take_while(|(start, _)| *start < end).map(locate).collect();
     let open = if file.open { namespace.open_file(id)? } else { None };
     let open_block = match open.and_then(|open| open.block) {
-        // Its nodes would still give the uncut length.
-        Some(cut) if cut.truncate_to.is_some() => {
-            let wanted = call.offset < file.totals().length && file.length < end;
+        // Its nodes would give a length that is being cut, or is not committed yet.
+        Some(cut) if cut.truncate_to.is_some() || file.committed_length.is_some() => {
+            let wanted = call.offset < length && file.length < end;
             if wanted && blocks.len() < BLOCKS_PER_PAGE {
                 blocks.push(LocatedBlock { open: false, ..cut.located_in(&file) });
             }
@@ -100,16 +102,6 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
         open => open.map(|open| open.located_in(&file)),
     };
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
-}
-
-/// As in HDFS, a missing file, or a directory in its place, is reported before a lack of rights.
-fn walk_for(namespace: Namespace, caller: &Caller, path: &Path) -> Result<Walk> {
-    if path.by_id().is_some() {
-        return namespace.walk(path, caller);
-    }
-    let walk = namespace.walk(path, &Caller::system())?;
-    walk.file()?;
-    Ok(walk)
 }
 
 /// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that

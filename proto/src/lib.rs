@@ -12,6 +12,7 @@ pub mod java;
 pub mod layout;
 pub mod net;
 pub mod packed;
+pub mod private;
 pub mod rights;
 pub mod rpc;
 pub mod security;

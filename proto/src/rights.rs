@@ -13,6 +13,8 @@ pub const WRITE: u32 = 2;
 /// It includes the others, which its holder could give themselves anyway.
 pub const ADMIN: u32 = 4;
 pub const ALL: u32 = READ | WRITE | ADMIN;
+/// What it takes to see a table's regions, whose bounds are row keys. A writer routes by them.
+pub const ANY: u32 = 0;
 /// Before a grantee's name, this makes it a group's.
 pub const GROUP_MARK: char = '@';
 
@@ -24,6 +26,7 @@ pub fn names(rights: u32) -> impl Iterator<Item = &'static str> {
 pub fn require(user: &str, groups: &[String], wanted: u32, table: &Schema) -> Result<()> {
     if !holds(user, groups, wanted, table) {
         let (wanted, table) = (names(wanted).collect::<Vec<_>>().join(" and "), &table.name);
+        let wanted = if wanted.is_empty() { "read or write" } else { &wanted };
         bail!(PermissionDenied, "permission denied: {user:?} needs {wanted} on table {table}");
     }
     Ok(())
@@ -36,7 +39,7 @@ fn holds(user: &str, groups: &[String], wanted: u32, table: &Schema) -> bool {
     };
     let grants = table.grants.iter().filter(|grant| applies(&grant.grantee));
     let held = grants.fold(0, |held, grant| held | grant.rights);
-    held & ADMIN != 0 || held & wanted == wanted
+    held & ADMIN != 0 || held != 0 && held & wanted == wanted
 }
 
 pub struct Account {

@@ -132,6 +132,7 @@ pub mod namenode {
         Suspect -> Empty;
         Drain -> Empty;
         ReadImage -> ImagePage;
+        OfferUndo -> UndoEviction;
         OpenLockSession -> LockSession;
         RenewLockSession -> Empty;
         CloseLockSession -> Empty;

@@ -45,6 +45,11 @@ pub fn split_table_name(name: &str) -> (&str, &str) {
     name.split_once(':').unwrap_or((DEFAULT_NAMESPACE, name))
 }
 
+/// A name for an undo snapshot of `table`, which `tag` tells from its others.
+pub fn undo_name(table: &str, tag: impl std::fmt::Display) -> String {
+    format!("undo-{:.200}-{tag}", table.replace(':', "."))
+}
+
 pub fn check_row_key(row: &[u8]) -> Result<()> {
     match row.len() {
         0 => bail!(InvalidArgument, "a row key cannot be empty"),
@@ -84,6 +89,14 @@ impl Family {
             0 => i64::MIN,
             ttl => now_ms.saturating_sub_unsigned(ttl),
         }
+    }
+
+    /// Whether it may lose cells by taking the settings of `new`.
+    pub fn keeps_more_than(&self, new: &Self) -> bool {
+        let has_shorter_ttl = new.ttl_ms != 0 && (self.ttl_ms == 0 || new.ttl_ms < self.ttl_ms);
+        new.max_versions < self.max_versions
+            || has_shorter_ttl
+            || new.ttl_ms != 0 && new.min_versions < self.min_versions
     }
 
     /// Its limits at `now_ms`, for the cells written up to `last_epoch`.
@@ -236,6 +249,9 @@ impl Selection {
     pub fn check(&self) -> Result<()> {
         let mut ranges = self.time_range.iter().chain(self.family_time_ranges.values());
         ranges.try_for_each(TimeRange::check)?;
+        if self.filters_whole_row && (self.family_offset != 0 || self.family_limit.is_some()) {
+            bail!(Unsupported, "a filter of whole rows cannot go with a limit for each family");
+        }
         self.filter.as_ref().map_or(Ok(()), Filter::check)
     }
 }

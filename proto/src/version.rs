@@ -7,7 +7,7 @@ use crate::{Result, bail};
 
 /// The first release. Its programs state no version.
 pub const FIRST: u32 = 1;
-/// It adds checksums of the members' states, and block ids that no two terms share.
+/// `docs/upgrading.md` lists what it adds.
 pub const SECOND: u32 = 2;
 /// The newest that this program can run.
 pub const NEWEST: u32 = SECOND;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use basalt_proto::budget::meter::{self, Terms};
 use basalt_proto::regionserver::{self, Op, Regions, Reply, Request, TooLarge, Value};
-use basalt_proto::rights::{ADMIN, READ, WRITE};
+use basalt_proto::rights::{ADMIN, ANY, READ, WRITE, require};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::{Change, ChangeKind, Mutation};
 use basalt_proto::{Result, bail, error};
@@ -63,7 +63,16 @@ impl RegionServer {
                 let read = || server.scanners.next_page(&region, &scan, header.timeout());
                 return metered(terms, read).await;
             }
-            Op::ListRegions(_) => return Ok(Reply::of(Regions { regions: self.regions() })),
+            Op::ListRegions(_) => {
+                let groups = self.warden.groups_if_bound(&header.principal).await?;
+                let mut regions = server.regions();
+                regions.retain(|region| {
+                    let may_see = |groups| require(&header.principal, groups, ANY, &region.schema);
+                    groups.as_deref().is_none_or(|groups| may_see(groups).is_ok())
+                });
+                let regions = regions.iter().map(|region| region.report()).collect();
+                return Ok(Reply::of(Regions { regions }));
+            }
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
             Op::Flush(_) => {
@@ -100,7 +109,7 @@ fn rights_for(op: &Op) -> Option<u32> {
         Op::Mutate(mutate) if mutate.mutations.iter().any(reveals) => Some(READ | WRITE),
         Op::Mutate(_) => Some(WRITE),
         Op::Flush(_) | Op::Compact(_) | Op::Split(_) => Some(ADMIN),
-        // A scanner's id is known only to its user.
+        // A list has only the caller's own tables, and a scanner's id is known only to its user.
         Op::ListRegions(_) | Op::CloseScanner(_) => None,
     }
 }

@@ -22,6 +22,7 @@ mod resolve;
 mod rewrite;
 mod share;
 mod store;
+mod supersede;
 #[cfg(test)]
 mod tests;
 mod visibility;

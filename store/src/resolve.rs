@@ -14,11 +14,13 @@ use crate::draft::{Draft, Needs};
 use crate::nonce;
 use crate::query::Query;
 use crate::read::{ReadPoint, Snapshot};
+use crate::supersede::FutureCells;
 
 /// Whether `mutation` must be [prepared](Snapshot::prepare). `may_expire` says that cells with a TTL
 /// of their own are stored, or will be before it is done.
 pub fn needs_read(mutation: &Mutation, may_expire: bool) -> bool {
     mutation.condition.is_some()
+        || mutation.supersedes
         || !mutation.nonce.is_empty()
         || mutation.changes.iter().any(|change| reads(change, may_expire))
 }
@@ -39,6 +41,7 @@ pub struct Prepared {
     is_skipped: bool,
     /// The timestamp of the cell that met the condition, which the changes must not hide behind.
     not_before: i64,
+    future: FutureCells,
     /// What the row has kept under the mutation's nonce, if it has been applied before.
     earlier: Option<Bytes>,
 }
@@ -81,6 +84,9 @@ impl Snapshot {
             prepared.not_before = found.iter().next().map_or(0, |cell| cell.timestamp);
             prepared.is_skipped = found.is_empty() != condition.negated;
         }
+        if mutation.supersedes && !prepared.is_skipped {
+            prepared.future = FutureCells::read(self, &mutation.row, now_ms).await?;
+        }
         for (family, needs) in needs.into_values().filter(|_| !prepared.is_skipped) {
             let draft = Draft::read(self, &mutation.row, family, needs, now_ms).await?;
             prepared.drafts.insert(family.id, draft);
@@ -116,8 +122,16 @@ impl Prepared {
                 ChangeKind::DeleteRow => &schema.families[..],
                 _ => std::slice::from_ref(schema.family(&change.family)?),
             };
-            let timestamp = change.timestamp.unwrap_or(clock_ms.max(self.not_before));
+            let usual = clock_ms.max(self.not_before);
             for family in families {
+                let stamp = || self.future.stamp(change, &family.name, usual);
+                let timestamp = change.timestamp.unwrap_or_else(stamp);
+                if change.timestamp.is_none() && change.ttl_ms != 0 && timestamp > usual {
+                    bail!(
+                        InvalidArgument,
+                        "the column has a cell from the future, and a TTL would count from its time, {timestamp}: delete it first"
+                    );
+                }
                 resolved.add(change, family.id, timestamp, self.drafts.get_mut(&family.id))?;
             }
         }

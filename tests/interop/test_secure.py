@@ -74,7 +74,7 @@ def test_hbase_rpc_and_thrift_have_the_rights_of_their_users(secure):
         lambda: by_rpc.get(Get(b"r")).get(b"f", b"q"),
         lambda: by_thrift.row(b"r")[b"f:q"],
     ):
-        with pytest.raises(Exception, match="needs read on table guarded") as refusal:
+        with pytest.raises(Exception, match="needs read or write on table guarded") as refusal:
             read()
         user = str(refusal.value).split("permission denied: ")[1].split()[0].strip('\\"')
         secure.cli("table", "grant", "guarded", user, "read")

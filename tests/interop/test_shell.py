@@ -103,9 +103,9 @@ def test_another_user_is_refused(fs, cluster, home, tmp_path):
 
 
 @pytest.mark.basalt_only
-def test_the_clusters_trash_is_used(start_cluster, tmp_path):
+def test_the_clusters_trash_is_used_with_or_without_a_home(start_cluster, tmp_path):
     with (
-        start_cluster(1, "namenode.trash=1h", "namenode.superuser=ada") as cluster,
+        start_cluster(1, "namenode.superuser=ada") as cluster,
         java_client(
             f"fs.defaultFS={cluster.uri}", env=os.environ | {"HADOOP_USER_NAME": "ada"}
         ) as java,
@@ -113,6 +113,12 @@ def test_the_clusters_trash_is_used(start_cluster, tmp_path):
         for args in [("-mkdir", "/a"), ("-touchz", "/a/file"), ("-rm", "/a/file")]:
             assert java("shell", *args)["status"] == 0
         assert java("read", "/user/ada/.Trash/Current/a/file") == ""
+        assert java("shell", "-chmod", "777", "/a")["status"] == 0
+        as_bob = os.environ | {"HADOOP_USER_NAME": "bob"}
+        with java_client(f"fs.defaultFS={cluster.uri}", env=as_bob) as bob:
+            for args in [("-touchz", "/a/his"), ("-rm", "/a/his")]:
+                assert bob("shell", *args)["status"] == 0
+            assert bob("read", "/user/bob/.Trash/Current/a/his") == ""
 
 
 @pytest.mark.basalt_only

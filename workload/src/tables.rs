@@ -92,7 +92,7 @@ impl Tables {
 
     pub async fn clean(&self) -> Result<()> {
         for table in [&self.full, &self.spare] {
-            match self.client.drop_table(table.name()).await {
+            match self.client.without_undo().drop_table(table.name()).await {
                 Err(cause) if cause.kind() == ErrorKind::TableNotFound => {}
                 dropped => dropped?,
             }

@@ -38,7 +38,7 @@ pub async fn run(mut cluster: Cluster, mishaps: &[Mishap<'_>]) -> Result<()> {
             let options = TableOptions::new().split_at(edges(REGIONS));
             let table = client.create_table_with("failover", ["f"], options).await?;
             trial(&mut cluster, &table, victim, mishap, leads).await?;
-            client.drop_table("failover").await?;
+            client.without_undo().drop_table("failover").await?;
         }
     }
     println!("  No call failed, every counter was exact, and every row was there.");

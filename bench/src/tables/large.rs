@@ -58,7 +58,7 @@ pub async fn run(cluster: Cluster) -> Result<()> {
     );
 
     let (began, before) = (Instant::now(), used(&client).await.unwrap_or(0));
-    client.drop_table("large").await?;
+    client.without_undo().drop_table("large").await?;
     let after =
         eventually("the space is back", async || used(&client).await.filter(|&used| used < 64))
             .await;

@@ -17,7 +17,7 @@ use crate::node::{Ports, reference};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 /// What `hdfs://` addresses call a cluster that has several name nodes.
-const NAME_SERVICE: &str = "basalt";
+pub const NAME_SERVICE: &str = "basalt";
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 const RPC_REGISTRY: &str = "org.apache.hadoop.hbase.client.RpcConnectionRegistry";

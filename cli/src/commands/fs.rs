@@ -1,6 +1,7 @@
 //! `basalt fs`: files and directories.
 
 mod acl;
+mod addresses;
 mod attributes;
 mod check;
 mod copy;
@@ -17,12 +18,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use basalt_client::{ChecksumKind, Client, FileStatus, FileSystem};
+use basalt_client::{ChecksumKind, FileStatus, FileSystem};
 use clap::{Args, Subcommand};
 
 use self::copy::CopyOptions;
 use self::usage::Figures;
 use self::walk::Walk;
+use super::Target;
 use super::output::{Aside, Output};
 use super::text::Plain;
 
@@ -38,7 +40,7 @@ pub enum FsCommand {
         /// The copy, or a directory to put it in; missing parents are made
         path: String,
     },
-    /// Add a local file to the end of a file, which is made if it is missing
+    /// Add all of a local file to the end of a file, or nothing; a missing file is made
     Append {
         /// The local file, or - for standard input
         local: PathBuf,
@@ -100,12 +102,12 @@ pub enum FsCommand {
         /// The new path, or a directory to move it into
         to: String,
     },
-    /// Delete files and empty directories, by way of the trash if the cluster has one
+    /// Move files and empty directories to the trash, which keeps them for a day
     Rm {
         /// Delete directories with everything in them
         #[arg(short, short_alias = 'R', long)]
         recursive: bool,
-        /// Delete for good, even if there is a trash
+        /// Delete for good
         #[arg(long)]
         skip_trash: bool,
         #[arg(required = true, value_name = "PATH")]
@@ -179,6 +181,32 @@ pub struct Trees {
 }
 
 impl FsCommand {
+    /// Every argument that names something in the cluster.
+    fn paths(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Put { path, .. }
+            | Self::Append { path, .. }
+            | Self::Tail(tail::TailArgs { path, .. })
+            | Self::Fsck { path, .. }
+            | Self::RecoverLease { path } => vec![path],
+            Self::Get { paths, .. }
+            | Self::Cat { paths }
+            | Self::Ls { paths, .. }
+            | Self::Mkdir { paths, .. }
+            | Self::Rm { paths, .. }
+            | Self::Truncate { paths, .. }
+            | Self::Stat { paths, .. }
+            | Self::Checksum { paths, .. }
+            | Self::Getfacl(Trees { paths, .. })
+            | Self::Setfacl { trees: Trees { paths, .. }, .. } => paths.iter_mut().collect(),
+            Self::Cp { paths, to, .. }
+            | Self::Mv { paths, to, .. }
+            | Self::Concat { sources: paths, target: to } => paths.iter_mut().chain([to]).collect(),
+            Self::Attribute(command) => command.paths().iter_mut().collect(),
+            Self::Usage(command) => command.paths().iter_mut().collect(),
+        }
+    }
+
     /// Before anything is changed, so that a command never matches its own results.
     async fn expand_patterns(&mut self, fs: &FileSystem) -> Result<()> {
         match self {
@@ -218,8 +246,15 @@ impl Trees {
     }
 }
 
-pub async fn run(client: &Client, mut command: FsCommand) -> Result<()> {
-    let (fs, mut out) = (&client.files(), Output::new());
+pub async fn run(target: &Target, mut command: FsCommand) -> Result<()> {
+    let fs = addresses::connect(target, command.paths()).await?.files();
+    let outcome = run_on(&fs, command).await;
+    fs.finish_reports().await;
+    outcome
+}
+
+async fn run_on(fs: &FileSystem, mut command: FsCommand) -> Result<()> {
+    let mut out = Output::new();
     command.expand_patterns(fs).await?;
     match command {
         FsCommand::Put { options, locals, path } => copy::put(fs, locals, &path, options).await?,

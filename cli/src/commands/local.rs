@@ -10,8 +10,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{OFlags, fcntl_getfl, fstat};
 use tempfile::TempPath;
 
+use super::modes::{hand_on, is_planted, readers_of};
+
 /// Stands for standard input or output.
 pub const STDIO: &str = "-";
+pub const USUAL_MODE: u32 = 0o666;
+pub const PRIVATE_MODE: u32 = 0o600;
 
 pub struct Input {
     pub file: File,
@@ -51,6 +55,11 @@ struct Pending {
 impl Draft {
     /// If `path` is a symbolic link, that stays, and what it points to is written.
     pub fn through(path: &Path, replace: bool) -> Result<Self> {
+        Self::through_as(path, replace, USUAL_MODE)
+    }
+
+    /// The same, with a `mode` as in [`at`](Self::at).
+    pub fn through_as(path: &Path, replace: bool, mode: u32) -> Result<Self> {
         let name =
             if path == STDIO { "standard output".into() } else { path.display().to_string() };
         let direct = |file: io::Result<File>| {
@@ -64,30 +73,39 @@ impl Draft {
             Ok(it) if !it.is_file() && !it.is_dir() => {
                 direct(File::options().write(true).open(path))
             }
-            Ok(_) if path.is_symlink() => Self::at(&path.canonicalize()?, replace),
-            _ => Self::at(path, replace),
+            Ok(_) if path.is_symlink() => Self::at(&path.canonicalize()?, replace, mode),
+            _ => Self::at(path, replace, mode),
         }
     }
 
-    /// It will take the place of whatever has the name, unless that is a directory.
-    pub fn at(path: &Path, replace: bool) -> Result<Self> {
+    /// It will take the place of whatever has the name, unless that is a directory. A new file gets
+    /// `mode`, less the umask. One that replaces a file gets that one's rights, but none for those
+    /// whom `mode` does not let read.
+    pub fn at(path: &Path, replace: bool, mode: u32) -> Result<Self> {
         let name = path.display().to_string();
         let unwritable = |cause: io::Error| anyhow!("cannot write {name}: {cause}");
-        let permissions = match path.symlink_metadata() {
+        let replaced = match path.symlink_metadata() {
             Ok(existing) if existing.is_dir() => bail!("{name} is a directory"),
             Ok(_) if !replace => bail!("{name} already exists; -f replaces it"),
-            Ok(existing) if existing.is_file() => existing.permissions(),
-            _ => Permissions::from_mode(0o666),
+            existing => existing.ok().filter(Metadata::is_file),
         };
         let target = std::path::absolute(path).map_err(unwritable)?;
         let directory = target.parent().unwrap_or(&target);
-        directory.metadata().map_err(unwritable)?;
+        let around = directory.metadata().map_err(unwritable)?;
+        let replaced = replaced.filter(|it| !is_planted(it, &around));
         let made = tempfile::Builder::new()
             .prefix(".basalt-")
-            .permissions(permissions)
+            .permissions(Permissions::from_mode(if replaced.is_some() {
+                PRIVATE_MODE
+            } else {
+                mode
+            }))
             .tempfile_in(directory);
         // The whole error would name the temporary file.
         let (file, temporary) = made.map_err(|cause| unwritable(cause.kind().into()))?.into_parts();
+        if let Some(replaced) = replaced {
+            hand_on(path, &replaced, &file, readers_of(mode)).map_err(unwritable)?;
+        }
         Ok(Self { file, name, pending: Some(Pending { temporary, target, replace }) })
     }
 
@@ -95,11 +113,34 @@ impl Draft {
         self.pending.is_none()
     }
 
+    /// The bytes reach the disk before the name does, so a power cut leaves the old file or the new.
     pub fn keep(self) -> Result<()> {
         let Some(Pending { temporary, target, replace }) = self.pending else { return Ok(()) };
-        let kept =
-            if replace { temporary.persist(target) } else { temporary.persist_noclobber(target) };
-        kept.map_err(|failure| anyhow!("cannot write {}: {}", self.name, failure.error))
+        let keep = || {
+            self.file.sync_all()?;
+            if replace {
+                temporary.persist(&target)
+            } else {
+                temporary.persist_noclobber(&target)
+            }?;
+            sync_parent(&target)
+        };
+        keep().map_err(|cause| anyhow!("cannot write {}: {cause}", self.name))
+    }
+}
+
+/// Where the rights of an input can be read, unless it is a pipe or a shell's unnamed temporary file.
+pub fn named_file(path: &Path) -> Option<(&Path, Metadata)> {
+    let path = if path == STDIO { "/dev/stdin".as_ref() } else { path };
+    Some((path, path.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?))
+}
+
+/// Makes the name of what is at an absolute `path` durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    match File::open(path.parent().unwrap_or(path)) {
+        // A directory may let a user add files, and not list them.
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        directory => directory?.sync_all(),
     }
 }
 

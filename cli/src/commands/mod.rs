@@ -13,6 +13,7 @@ mod image;
 mod import;
 mod interrupt;
 mod local;
+mod modes;
 mod mount;
 mod mutate;
 mod namespace;
@@ -26,6 +27,8 @@ mod status;
 mod table;
 mod target;
 pub mod text;
+mod timestamps;
+mod undo;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -80,12 +83,7 @@ pub async fn run(target: &Target, command: ClientCommand) -> Result<()> {
         ClientCommand::Admin(command) => admin::run(target, command).await,
         ClientCommand::Backup(arguments) => backup::back_up(target, arguments).await,
         ClientCommand::Restore(arguments) => backup::restore(target, arguments).await,
-        ClientCommand::Fs(command) => {
-            let client = client.await?;
-            let outcome = fs::run(&client, command).await;
-            client.files().finish_reports().await;
-            outcome
-        }
+        ClientCommand::Fs(command) => fs::run(target, command).await,
         ClientCommand::Mount(arguments) => mount::run(client.await?, arguments).await,
         ClientCommand::Table(command) => table::run(&client.await?, command).await,
         ClientCommand::Namespace(command) => namespace::run(&client.await?, command).await,
@@ -94,6 +92,8 @@ pub async fn run(target: &Target, command: ClientCommand) -> Result<()> {
         ClientCommand::Rows(command) => rows::run(&client.await?, command).await,
         ClientCommand::Bench(arguments) => bench::run(&client.await?, arguments).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
-        ClientCommand::Export(arguments) => export::run(&client.await?, arguments).await,
+        ClientCommand::Export(arguments) => {
+            export::run(&client.await?, arguments, target.credentials()?.is_some()).await
+        }
     }
 }

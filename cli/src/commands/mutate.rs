@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use basalt_client::{Applied, Client, Condition, Durability, Mutation, Select};
+use basalt_client::{Applied, Client, Condition, Durability, Mutation, Schema, Select};
+use basalt_proto::time::now_ms;
 use clap::{Args, Subcommand};
 
 use super::arguments::{Assignment, Column, Columns, FilterArgument, Spelling, parser};
 use super::family::{durability_parser, ttl};
+use super::timestamps;
 
 #[derive(Subcommand)]
 pub enum MutateCommand {
@@ -20,8 +22,8 @@ pub enum MutateCommand {
         #[arg(required = true, value_name = "FAMILY:QUALIFIER=VALUE")]
         #[arg(value_parser = parser(Assignment::parse))]
         cells: Vec<Assignment>,
-        /// The cells' timestamp in milliseconds, instead of the server's time
-        #[arg(long, value_name = "TIMESTAMP")]
+        /// The cells' time, instead of the server's: milliseconds, a date, or an age such as 1h
+        #[arg(long, value_name = "TIME", value_parser = timestamps::parse)]
         at: Option<i64>,
         #[command(flatten)]
         expiry: Expiry,
@@ -42,11 +44,12 @@ pub enum MutateCommand {
         to: Target,
         #[arg(value_name = "FAMILY[:QUALIFIER]", value_parser = parser(Columns::parse))]
         columns: Vec<Columns>,
-        /// Only versions up to this timestamp
-        #[arg(long, value_name = "TIMESTAMP", group = "versions")]
+        /// Only versions up to this time: milliseconds, a date, or an age such as 1h
+        #[arg(long, value_name = "TIME", value_parser = timestamps::parse, group = "versions")]
         until: Option<i64>,
         /// Only the version with this timestamp
-        #[arg(long, value_name = "TIMESTAMP", group = "versions", requires = "columns")]
+        #[arg(long, value_name = "TIME", value_parser = timestamps::parse)]
+        #[arg(group = "versions", requires = "columns")]
         at: Option<i64>,
         /// Only the newest version of each column named
         #[arg(long, group = "versions", requires = "columns")]
@@ -98,7 +101,15 @@ pub struct Expiry {
 pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
     match command {
         MutateCommand::Put { to, cells, at, expiry } => {
-            let mut mutation = to.start(at, expiry.ttl)?;
+            if let Some(at) = at {
+                refuse_if_expired(
+                    &client.table(&to.table).schema().await?,
+                    &cells,
+                    at,
+                    expiry.ttl,
+                )?;
+            }
+            let mut mutation = to.start(at, expiry.ttl)?.superseding();
             for Assignment { column, value } in cells {
                 mutation =
                     mutation.put(&column.family, to.bytes(&column.qualifier)?, to.bytes(&value)?);
@@ -117,7 +128,7 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
             to.apply(client, mutation).await?;
         }
         MutateCommand::Delete { to, columns, until, at, newest } => {
-            let mut mutation = to.start(until.or(at), None)?;
+            let mut mutation = to.start(until.or(at), None)?.superseding();
             if columns.is_empty() {
                 mutation = mutation.delete_row();
             }
@@ -145,6 +156,26 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
     Ok(())
 }
 
+/// Such a cell would be gone at once, and could take the column's value with it.
+fn refuse_if_expired(
+    schema: &Schema,
+    cells: &[Assignment],
+    at: i64,
+    ttl: Option<Duration>,
+) -> Result<()> {
+    let age = Duration::from_millis(now_ms().saturating_sub(at).max(0).unsigned_abs());
+    for cell in cells {
+        let family = schema.family(&cell.column.family)?;
+        let lives =
+            family.ttl().filter(|_| family.min_versions() == 0).into_iter().chain(ttl).min();
+        if let Some(lives) = lives.filter(|&lives| lives <= age) {
+            let (family, lives) = (family.name(), humantime::format_duration(lives));
+            bail!("a cell of {family} lives for {lives} from its time, so one at {at} has expired");
+        }
+    }
+    Ok(())
+}
+
 impl Target {
     fn bytes(&self, typed: &[u8]) -> Result<Vec<u8>> {
         self.spelling.bytes(typed)
@@ -167,7 +198,7 @@ impl Target {
             (_, Some(column), _) => {
                 !Condition::exists(&column.family, self.bytes(&column.qualifier)?)
             }
-            (.., Some(filter)) => Condition::matches(Select::all().filter(filter.0.clone())),
+            (.., Some(filter)) => Condition::matches(Select::all().row_filter(filter.0.clone())),
             (None, None, None) => return Ok(None),
         }))
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail};
-use basalt_client::{Cell, Client, Row, Select};
+use basalt_client::{Cell, Client, Filter, Row, Select};
 use clap::{Args, Subcommand, value_parser};
 use futures::TryStreamExt;
 use serde::{Serialize, Serializer};
@@ -31,9 +31,20 @@ pub enum RowCommand {
         range: RangeArgs,
         #[command(flatten)]
         show: ShowArgs,
+        /// Allow rows of any size, whose pieces of 1 MiB may then be from different instants
+        #[arg(long, conflicts_with = "json")]
+        in_pieces: bool,
     },
-    /// Print the number of rows in a table
-    Count { table: String },
+    /// Print the number of rows that a scan would print
+    Count {
+        table: String,
+        #[command(flatten)]
+        range: RangeArgs,
+        #[command(flatten)]
+        cells: SelectArgs,
+        #[command(flatten)]
+        spelling: Spelling,
+    },
 }
 
 #[derive(Args)]
@@ -58,6 +69,9 @@ pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
             found.iter().flatten().try_for_each(|row| show.print(&mut out, row))?;
             out.flush()?;
             match keys.iter().zip(found).find(|(_, row)| row.is_none()).map(|(key, _)| Plain(key)) {
+                Some(key) if show.cells.has_filter() => {
+                    bail!("nothing in row {key} of table {table} passes the filter")
+                }
                 Some(key) if show.cells.is_narrowed() => {
                     bail!("table {table} has no such column in row {key}")
                 }
@@ -65,19 +79,24 @@ pub async fn run(client: &Client, command: RowCommand) -> Result<()> {
                 None => Ok(()),
             }
         }
-        RowCommand::Scan { table, range, show } => {
+        RowCommand::Scan { table, range, show, in_pieces } => {
             let (scan, mut out) =
                 (range.scan(show.spelling)?.select(show.select()?), show.output());
-            // Only JSON needs a row whole.
             let mut rows =
-                client.table(&table).scan(if show.json { scan } else { scan.in_pieces() });
+                client.table(&table).scan(if in_pieces { scan.in_pieces() } else { scan });
             while let Some(row) = rows.try_next().await? {
                 show.print(&mut out, &row)?;
             }
             Ok(out.flush()?)
         }
-        RowCommand::Count { table } => {
-            Ok(writeln!(io::stdout(), "{}", client.table(&table).count().await?)?)
+        RowCommand::Count { table, range, cells, spelling } => {
+            let mut select = cells.select(spelling)?;
+            if !cells.has_filter() {
+                select = select.filter(Filter::first_key_only());
+            }
+            let rows = client.table(&table).scan(range.scan(spelling)?.select(select).keys_only());
+            let count = rows.try_fold(0_u64, |count, _| std::future::ready(Ok(count + 1))).await?;
+            Ok(writeln!(io::stdout(), "{count}")?)
         }
     }
 }

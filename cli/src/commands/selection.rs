@@ -8,6 +8,7 @@ use basalt_client::{Scan, Select};
 use clap::Args;
 
 use super::arguments::{Columns, FilterArgument, Spelling, parser};
+use super::timestamps;
 
 #[derive(Args)]
 pub struct RangeArgs {
@@ -34,11 +35,12 @@ pub struct SelectArgs {
     #[arg(long = "column", value_name = "FAMILY[:QUALIFIER]")]
     #[arg(value_parser = parser(Columns::parse))]
     pub columns: Vec<Columns>,
-    /// Only versions with this timestamp or a later one
-    #[arg(long, value_name = "TIMESTAMP", default_value_t = 0, hide_default_value = true)]
+    /// Only versions from this time on: milliseconds, a date, or an age such as 1h
+    #[arg(long, value_name = "TIME", value_parser = timestamps::parse)]
+    #[arg(default_value_t = 0, hide_default_value = true)]
     since: i64,
-    /// Only versions with an earlier timestamp than this
-    #[arg(long, value_name = "TIMESTAMP")]
+    /// Only versions from before this time
+    #[arg(long, value_name = "TIME", value_parser = timestamps::parse)]
     before: Option<i64>,
     /// Only what passes this, in HBase's filter language: "ValueFilter(=, 'substring:a')"
     #[arg(long, value_parser = FilterArgument::parser())]
@@ -64,10 +66,15 @@ impl SelectArgs {
             || self.filter.is_some()
     }
 
+    pub fn has_filter(&self) -> bool {
+        self.filter.is_some()
+    }
+
     pub fn select(&self, spelling: Spelling) -> Result<Select> {
         let before = self.before.map_or(Bound::Unbounded, Bound::Excluded);
         let all = Select::all().time_range((Bound::Included(self.since), before));
-        let all = self.filter.iter().fold(all, |select, filter| select.filter(filter.0.clone()));
+        let all =
+            self.filter.iter().fold(all, |select, filter| select.row_filter(filter.0.clone()));
         self.columns.iter().try_fold(all, |select, columns| match &columns.qualifier {
             Some(qualifier) => Ok(select.column(&columns.family, spelling.bytes(qualifier)?)),
             None => Ok(select.family(&columns.family)),

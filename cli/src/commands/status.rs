@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use basalt_client::internal::{Activity, Calls, NodeView, Overview, Verdict};
-use basalt_client::{BlockCounts, DataNodeStatus, Dependents, QuorumStatus, RegionServerStatus};
+use basalt_client::{
+    BlockCounts, DataNodeStatus, Dependents, Evictions, QuorumStatus, RegionServerStatus,
+};
 use basalt_proto::text::{age, latency};
 use bytesize::ByteSize;
 use clap::Args;
@@ -13,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::Target;
 use super::text::{counted, write_json};
+use super::undo::to_the_second;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// The rates are those of the last ten seconds.
@@ -105,6 +108,17 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
         let regions = counted(server.regions, "region");
         line("region server", &format!("{}  {regions}", server.address))?;
     }
+    if status.undo_snapshots > 0 {
+        line("undo", &counted(status.undo_snapshots, "snapshot"))?;
+    }
+    for (noun, evictions) in
+        [("undo snapshot", status.undo_evictions), ("trash checkpoint", status.trash_evictions)]
+    {
+        if let Some(Evictions { count, last, .. }) = evictions {
+            let (gone, last) = (counted(count, noun), to_the_second(last));
+            line("deleted early", &format!("{gone}, for lack of room; the last at {last}"))?;
+        }
+    }
     if status.balancer_paused {
         line("balancer", "off")?;
     }
@@ -189,6 +203,10 @@ fn to_json(overview: &Overview) -> Value {
         "region_servers": knows_tables.then(|| Value::from_iter(status.region_servers.iter().map(region_server))),
         "tables": knows_tables.then_some(status.tables),
         "regions": knows_tables.then_some(status.regions),
+        "undo_snapshots": knows_tables.then_some(status.undo_snapshots),
+        "short_of_room": knows_files.then_some(status.is_short_of_room),
+        "undo_snapshots_deleted_early": knows_tables.then_some(status.undo_evictions.map_or(0, |it| it.count)),
+        "trash_deleted_early": knows_files.then_some(status.trash_evictions.map_or(0, |it| it.count)),
         "balancer_paused": knows_tables.then_some(status.balancer_paused),
     })
 }

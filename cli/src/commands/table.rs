@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::{Result, bail, ensure};
+use basalt_client::internal::Wire;
 use basalt_client::{Alteration, Client, Durability, Family, Region, Schema, Table, TableOptions};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
@@ -14,6 +15,7 @@ use super::family::{self, FamilySettings, durability_name, durability_parser};
 use super::output::Output;
 use super::rights::RightsArgs;
 use super::text::{Json, Plain, write_json};
+use super::undo::UndoArgs;
 
 #[derive(Subcommand)]
 pub enum TableCommand {
@@ -56,15 +58,21 @@ pub enum TableCommand {
     Disable { table: String },
     /// Serve a disabled table again
     Enable { table: String },
-    /// Delete all of a table's rows
+    /// Delete all of a table's rows; a snapshot keeps them for a day
     Truncate {
         table: String,
         /// Leave the regions' bounds as they are
         #[arg(long)]
         keep_regions: bool,
+        #[command(flatten)]
+        undo: UndoArgs,
     },
-    /// Delete a table and all its rows
-    Drop { table: String },
+    /// Delete a table and all its rows; a snapshot keeps them for a day
+    Drop {
+        table: String,
+        #[command(flatten)]
+        undo: UndoArgs,
+    },
     /// Write what is in memory to store files
     Flush { table: String },
     /// Rewrite the store files, dropping what has been deleted
@@ -122,6 +130,8 @@ pub struct AlterArgs {
     durability: Option<Durability>,
     #[command(flatten)]
     settings: FamilySettings,
+    #[command(flatten)]
+    undo: UndoArgs,
 }
 
 pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
@@ -159,20 +169,24 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
                 writeln!(out, "(disabled)")?;
             }
         }
-        TableCommand::Alter(arguments) => alter(&client.table(&arguments.table), arguments).await?,
+        TableCommand::Alter(arguments) => alter(client, arguments, &mut out).await?,
         TableCommand::Grant(it) => client.table(&it.table).grant(&it.grantee, it.rights()).await?,
         TableCommand::Revoke(it) => {
             client.table(&it.table).revoke(&it.grantee, it.rights()).await?
         }
         TableCommand::Disable { table } => client.table(&table).disable().await?,
         TableCommand::Enable { table } => client.table(&table).enable().await?,
-        TableCommand::Truncate { table, keep_regions: false } => {
-            client.table(&table).truncate().await?
+        TableCommand::Truncate { table, keep_regions, undo } => {
+            let truncate = async |client: Client| match keep_regions {
+                true => client.table(&table).truncate_keeping_regions().await,
+                false => client.table(&table).truncate().await,
+            };
+            undo.run(client, &table, true, &mut out, truncate).await?
         }
-        TableCommand::Truncate { table, keep_regions: true } => {
-            client.table(&table).truncate_keeping_regions().await?
+        TableCommand::Drop { table, undo } => {
+            let drop = async |client: Client| client.drop_table(&table).await;
+            undo.run(client, &table, true, &mut out, drop).await?
         }
-        TableCommand::Drop { table } => client.drop_table(&table).await?,
         TableCommand::Flush { table } => client.table(&table).flush().await?,
         TableCommand::Compact { table } => client.table(&table).compact().await?,
         TableCommand::Split { table, row: None, .. } => client.table(&table).split().await?,
@@ -197,8 +211,8 @@ pub async fn run(client: &Client, command: TableCommand) -> Result<()> {
     Ok(out.flush()?)
 }
 
-async fn alter(table: &Table, arguments: AlterArgs) -> Result<()> {
-    let AlterArgs { add, change, drop, durability, settings, .. } = arguments;
+async fn alter(client: &Client, arguments: AlterArgs, out: &mut Output) -> Result<()> {
+    let AlterArgs { table, add, change, drop, durability, settings, undo } = arguments;
     match (settings == FamilySettings::default(), add.is_empty(), change.is_empty()) {
         (false, true, true) => bail!("name the families for these settings with --add or --change"),
         (true, _, false) => bail!("--change needs a setting, such as --versions"),
@@ -208,12 +222,14 @@ async fn alter(table: &Table, arguments: AlterArgs) -> Result<()> {
     alteration = drop.iter().fold(alteration, |all, name| all.drop_family(name));
     alteration =
         add.into_iter().fold(alteration, |all, name| all.add_family(settings.apply(name.into())));
-    let schema = table.schema().await?;
+    let (schema, mut discards) = (client.table(&table).schema().await?, !drop.is_empty());
     for name in change {
-        alteration = alteration.change_family(settings.apply(schema.family(&name)?));
+        let (old, new) = (schema.family(&name)?, settings.apply(schema.family(&name)?));
+        discards |= old.into_wire().keeps_more_than(&new.clone().into_wire());
+        alteration = alteration.change_family(new);
     }
-    table.alter(alteration).await?;
-    Ok(())
+    let alter = async |client: Client| client.table(&table).alter(alteration).await.map(|_| ());
+    undo.run(client, &table, discards, out, alter).await
 }
 
 async fn merge(table: &Table, rows: &[Vec<u8>]) -> Result<()> {

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use basalt_client::{Client, ClientBuilder, Credentials};
 
+const DEFAULT_CLUSTER: &str = "127.0.0.1";
+
 #[derive(clap::Args)]
 pub struct Target {
     /// Any nodes of the cluster that a client command talks to
-    #[arg(long, global = true, env = "BASALT_CLUSTER", default_value = "127.0.0.1")]
+    #[arg(long, global = true, env = "BASALT_CLUSTER", default_value = DEFAULT_CLUSTER)]
     #[arg(value_name = "HOST[,HOST]", display_order = 100)]
     pub cluster: String,
     /// For a secure cluster: the user's or the node's file from `basalt certs`. Without it, a client
@@ -18,6 +20,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn is_default(&self) -> bool {
+        self.cluster == DEFAULT_CLUSTER
+    }
+
     pub fn credentials(&self) -> Result<Option<Credentials>> {
         Ok(match (&self.cert, variable("BASALT_TOKEN")?) {
             (Some(file), _) => Some(Credentials::from_file(file)?),

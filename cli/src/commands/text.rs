@@ -2,6 +2,7 @@
 
 use basalt_proto::text::Hex;
 use std::fmt::{self, Display, Write};
+use std::io;
 
 use anyhow::Context;
 pub use basalt_proto::text::{Plain, counted};
@@ -57,9 +58,32 @@ impl Serialize for JsonColumn<'_> {
 }
 
 /// Writes `value` as one line of JSON. A failure to write keeps its kind.
-pub fn write_json(out: &mut impl std::io::Write, value: &impl Serialize) -> std::io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
+pub fn write_json(out: &mut impl io::Write, value: &impl Serialize) -> io::Result<()> {
+    write_json_value(out, value)?;
     out.write_all(b"\n")
+}
+
+/// The same, without the line's end.
+pub fn write_json_value(out: &mut impl io::Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, NoControls))?)
+}
+
+/// JSON itself escapes only the controls below U+0020, and a terminal obeys the others too.
+struct NoControls;
+
+impl serde_json::ser::Formatter for NoControls {
+    fn write_string_fragment<W: io::Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        let mut done = 0;
+        for (at, control) in text.char_indices().filter(|(_, it)| it.is_control()) {
+            write!(out, "{}\\u{:04x}", &text[done..at], u32::from(control))?;
+            done = at + control.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[done..])
+    }
 }
 
 /// A message with its control characters escaped.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use basalt_proto::node::{Cluster, Member, QuorumKind};
+use basalt_proto::private::close_to_others;
 use basalt_proto::version::{FIRST, NEWEST};
 use prost::Message;
 
@@ -117,6 +118,8 @@ impl DataDirectory {
             }
             Err(cause) => return Err(cause.into()),
         }
+        // Only now, since a directory that was named by mistake is not this node's to change.
+        close_to_others(path).context("it cannot be closed to other users")?;
         Ok(directory)
     }
 

@@ -19,6 +19,8 @@ const RELEASE_PATIENCE: Duration = Duration::from_millis(50);
 const SHORT_READ: u64 = 64 << 10;
 
 pub(crate) struct BlockReader {
+    /// The replica's, if its node has told it.
+    pub stamp: Option<u64>,
     link: Link,
     address: String,
     checksum: Checksum,
@@ -47,14 +49,23 @@ impl BlockReader {
         let (link, response) = within(patience, request(client, &address, &read)).await?;
         response.check()?;
 
-        let Some(ReadStart { checksum, offset }) = response.read_start else {
+        let Some(ReadStart { checksum, offset, stamp }) = response.read_start else {
             bail!(Unavailable, "the reply does not say where the data starts");
         };
         let checksum = Checksum::try_from(checksum)?;
         if checksum.algorithm() == Algorithm::Null || offset != checksum.chunk_start(wanted.start) {
             bail!(Unavailable, "the reply offers data that cannot be verified");
         }
-        Ok(Self { link, address, checksum, patience, wanted, received: offset, damage: None })
+        Ok(Self {
+            stamp,
+            link,
+            address,
+            checksum,
+            patience,
+            wanted,
+            received: offset,
+            damage: None,
+        })
     }
 
     pub fn is_done(&self) -> bool {

@@ -181,15 +181,26 @@ impl FileSystem {
     pub async fn create_with(&self, path: &str, options: CreateOptions) -> Result<FileWriter> {
         let holder = Lease::new_holder(&self.client);
         let status = Some(self.client.change(options.request(path, &holder)?).await?);
-        let created = Appending { status, ..Appending::default() };
+        let created = Appending { status, is_atomic: options.atomic, ..Appending::default() };
         Ok(FileWriter::new(&self.client, path, holder, created, options.recovers))
     }
 
     /// Opens a closed file for writing at its end. It fails with `FileBusy` while the file has a
     /// writer, and with `RecoveryInProgress` while it is being taken from one.
     pub async fn append(&self, path: &str) -> Result<FileWriter> {
+        self.reopen(path, false).await
+    }
+
+    /// The same, but nothing that is written shows until the writer is closed. If it fails or dies
+    /// first, the file stays as it was. [`FileWriter::is_atomic`] is false until a cluster's upgrade
+    /// from version 1 is finished.
+    pub async fn append_atomically(&self, path: &str) -> Result<FileWriter> {
+        self.reopen(path, true).await
+    }
+
+    async fn reopen(&self, path: &str, atomic: bool) -> Result<FileWriter> {
         let holder = Lease::new_holder(&self.client);
-        let append = Append { path: path.into(), holder: holder.clone(), new_block: false };
+        let append = Append { path: path.into(), holder: holder.clone(), new_block: false, atomic };
         Ok(FileWriter::new(&self.client, path, holder, self.client.change(append).await?, true))
     }
 
@@ -250,7 +261,7 @@ impl FileSystem {
     }
 
     /// Makes `contents` the file at `path`, durably and in one step: a reader sees the former file
-    /// or all of the new one. Missing parents are made.
+    /// or all of the new one, which takes its rights. Missing parents are made.
     pub async fn write(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
         let contents = contents.into();
         let options = CreateOptions::new().overwrite(true).atomic(true);

@@ -15,11 +15,12 @@ const DEFAULT_UMASK: u32 = 0o022;
 pub struct CreateOptions {
     overwrite: bool,
     parents: bool,
-    atomic: bool,
+    pub(super) atomic: bool,
     replication: Option<u32>,
     block_size: Option<u64>,
     pub(super) recovers: bool,
     mode: NewMode,
+    kept_rights: Option<u32>,
 }
 
 impl Default for CreateOptions {
@@ -32,6 +33,7 @@ impl Default for CreateOptions {
             block_size: None,
             recovers: true,
             mode: NewMode::default(),
+            kept_rights: None,
         }
     }
 }
@@ -42,7 +44,8 @@ impl CreateOptions {
         Self::default()
     }
 
-    /// Whether to replace a file that has the path, even an open one.
+    /// Whether to replace a file that has the path, even an open one. Unless a [mode](Self::mode) is
+    /// given, the new file takes that one's owner, group, mode and ACL.
     pub fn overwrite(self, overwrite: bool) -> Self {
         Self { overwrite, ..self }
     }
@@ -78,6 +81,12 @@ impl CreateOptions {
         Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
     }
 
+    /// Has a file that is replaced hand on its owner, group and ACL, and these bits of its mode.
+    #[doc(hidden)]
+    pub fn keeping_rights(self, bits: u32) -> Self {
+        Self { kept_rights: Some(bits), ..self }
+    }
+
     /// Has the writer fail when its pipeline breaks, for a caller that would rather start another file.
     #[doc(hidden)]
     pub fn without_pipeline_recovery(self) -> Self {
@@ -85,12 +94,16 @@ impl CreateOptions {
     }
 
     pub(super) fn request(self, path: &str, holder: &str) -> Result<Create> {
-        let Self { overwrite, parents, atomic, replication, block_size, mode, recovers: _ } = self;
+        let Self { overwrite, parents, atomic, replication, block_size, mode, .. } = self;
         if replication == Some(0) || block_size == Some(0) {
             bail!(InvalidArgument, "{path}: neither replication nor block size may be 0");
         }
+        let keeps_rights = self.kept_rights.or(mode.bits.is_none().then_some(0o777));
+        let parents_umask = mode.umask.unwrap_or(DEFAULT_UMASK);
         let (mode, unmasked_mode) = mode.masked_and_unmasked(0o666)?;
         Ok(Create {
+            keeps_rights: keeps_rights.filter(|_| overwrite),
+            parents_umask,
             must_exist: false,
             rewrites: None,
             path: path.into(),
@@ -137,7 +150,8 @@ impl MkdirOptions {
 
     pub(super) fn request(self, path: &str) -> Result<MakeDirectory> {
         let (mode, unmasked_mode) = self.mode.masked_and_unmasked(0o777)?;
-        Ok(MakeDirectory { path: path.into(), parents: self.parents, mode, unmasked_mode })
+        let (parents, parents_umask) = (self.parents, self.mode.umask.unwrap_or(DEFAULT_UMASK));
+        Ok(MakeDirectory { path: path.into(), parents, mode, unmasked_mode, parents_umask })
     }
 }
 

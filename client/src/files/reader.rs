@@ -24,7 +24,8 @@ use crate::{Client, FileStatus};
 ///
 /// Every byte is verified against its writer's checksum, and a replica that is damaged, slow or out of
 /// reach is passed over for another. The reader follows its file through renames, and sees the length
-/// that it had when opened: of a file still being written, at least what had been flushed.
+/// that it had when opened: of a file still being written, at least what had been flushed. It never
+/// joins two versions: a read of a block that a truncation has changed since then fails.
 pub struct FileReader {
     source: Arc<Source>,
     position: u64,

@@ -1,6 +1,6 @@
 //! Moving things to the trash, which is laid out as HDFS's. The name node empties it.
 
-use basalt_proto::layout::MAX_NAME_BYTES;
+use basalt_proto::layout::{MAX_NAME_BYTES, SYSTEM_DIR};
 use basalt_proto::time::{Backoff, now_ms};
 use basalt_proto::{ErrorKind, Result, bail};
 
@@ -32,13 +32,28 @@ impl FileSystem {
         }
         let (source, root) = (self.stat(path).await?, self.trash_root());
         let path = source.path();
-        if is_within(path, &root) {
+        // Deleting one of Basalt's own files is refused, with no trash being made for it.
+        if is_within(path, &root) || is_within(path, SYSTEM_DIR) {
             return Ok(None);
         }
         if is_within(&root, path) {
             bail!(InvalidArgument, "cannot move {path} to the trash, which lies within it");
         }
         let mut target = tidy([&root, "Current", path]);
+        match self.stat(&root).await {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                let made = self.make_way(path, &target).await;
+                made.map_err(|cause| cause.context(format_args!("cannot make the trash {root}")))?
+            }
+            // Whoever owns it could read what lay in a private directory.
+            Ok(trash)
+                if trash.owner() != self.client.user()
+                    && trash.owner() != self.stat("/").await?.owner() =>
+            {
+                bail!(PermissionDenied, "the trash {root} belongs to {:?}", trash.owner())
+            }
+            _ => {}
+        }
         let (mut attempts, mut backoff) = (0, Backoff::default());
         loop {
             let moved = self.rename_with(path, &target, RenameOptions::new().trashing(true)).await;
@@ -62,8 +77,7 @@ impl FileSystem {
     /// Makes the parents of `target`, unless what is missing is `source`.
     async fn make_way(&self, source: &str, target: &str) -> Result<()> {
         self.stat(source).await?;
-        // The trash is private, but `/user` must not become so.
-        self.mkdir_all(&self.home()).await?;
+        // The name node makes what is missing above the trash, and does not make that private.
         let private = MkdirOptions::new().parents(true).mode(0o700);
         self.mkdir_with(&self.trash_root(), private).await?;
         self.mkdir_with(target.rsplit_once('/').map_or(target, |(parent, _)| parent), private).await

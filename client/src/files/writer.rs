@@ -40,6 +40,7 @@ const SHARED_FROM: usize = 4 << 10;
 pub struct FileWriter {
     path: String,
     opened: namenode::FileStatus,
+    is_atomic: bool,
     position: u64,
     /// Where the open block is known to end.
     reserved_to: u64,
@@ -85,7 +86,7 @@ impl FileWriter {
         client: &Client,
         path: &str,
         holder: String,
-        Appending { status, reopened, last }: Appending,
+        Appending { status, reopened, last, is_atomic }: Appending,
         recovers: bool,
     ) -> Self {
         let status = status.unwrap_or_default();
@@ -106,6 +107,7 @@ impl FileWriter {
             position: status.length,
             reserved_to: 0,
             opened: status,
+            is_atomic,
             pieces: Vec::new(),
             buffer: BytesMut::new(),
             held: 0,
@@ -121,6 +123,11 @@ impl FileWriter {
     /// The file as it was when it was created, or opened for appending.
     pub fn status(&self) -> FileStatus {
         FileStatus::of(&self.path, self.opened.clone())
+    }
+
+    /// Whether nothing that it writes shows, or stays, unless it is closed.
+    pub fn is_atomic(&self) -> bool {
+        self.is_atomic
     }
 
     /// The file's length, with everything that has been written.
@@ -190,8 +197,9 @@ impl FileWriter {
         poll_fn(|cx| self.poll_close(cx)).await
     }
 
-    /// Gives the file up. An atomic file vanishes; any other is closed with at least the bytes that
-    /// were flushed. If the cluster cannot be told, that happens when the lease runs out.
+    /// Gives the file up. What an [atomic](Self::is_atomic) writer wrote vanishes; any other's file
+    /// is closed with at least the bytes that were flushed. If the cluster cannot be told, that
+    /// happens when the lease runs out.
     pub async fn abandon(self) {
         drop(self.abandon_on_drop);
         let _ = self.streamer.await;

@@ -19,6 +19,13 @@ impl Overview {
         let silent = silent.filter(|node| !self.is_retired(&node.address));
         let mut all = Vec::from_iter(self.last_loss());
         all.extend(silent.map(|node| format!("{} does not answer.", node.address)));
+        let status = &self.status;
+        if status.is_short_of_room && status.undo_evictions.or(status.trash_evictions).is_some() {
+            all.push(
+                "Disks are short of room, so undo snapshots and the trash are deleted early, oldest first."
+                    .into(),
+            );
+        }
         for (address, report) in self.reports() {
             let faults = self.faults_of(address, report).into_iter();
             all.extend(faults.map(|fault| format!("{address} {fault}.")));

@@ -90,9 +90,12 @@ impl Client {
         Ok(self.table(name))
     }
 
-    /// Deletes a table and all its rows. Its snapshots stay.
+    /// Deletes a table and all its rows. Its snapshots stay, and it leaves an
+    /// [undo snapshot](crate::Snapshot::expires).
     pub async fn drop_table(&self, name: &str) -> Result<()> {
-        self.change(DropTable { name: name.to_owned(), only_disabled: false }).await.map(drop)
+        self.change(DropTable { name: name.to_owned(), only_disabled: false, undo: self.undo() })
+            .await
+            .map(drop)
     }
 
     /// Every table, by name.
@@ -135,7 +138,11 @@ impl Table {
     /// Changes the schema while the table serves. Once it returns, no region follows the old one.
     pub async fn alter(&self, alteration: Alteration) -> Result<Schema> {
         self.client
-            .change(AlterTable { name: self.name().to_owned(), ..alteration.0 })
+            .change(AlterTable {
+                name: self.name().to_owned(),
+                undo: self.client.undo(),
+                ..alteration.0
+            })
             .await
             .map(Schema)
     }
@@ -169,7 +176,12 @@ impl Table {
     async fn empty(&self, keep_regions: bool) -> Result<()> {
         let name = self.name().to_owned();
         self.client
-            .change(TruncateTable { name, keep_regions, from_disabled: false })
+            .change(TruncateTable {
+                name,
+                keep_regions,
+                from_disabled: false,
+                undo: self.client.undo(),
+            })
             .await
             .map(drop)
     }

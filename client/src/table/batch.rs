@@ -82,7 +82,7 @@ impl Table {
         mutations: impl IntoIterator<Item = Mutation>,
     ) -> Result<Vec<Applied>, BatchError> {
         let check = |mutation: Mutation| {
-            (mutation.check().map(|()| Applied::default()), mutation.into_wire())
+            (mutation.check_for(&self.client).map(|()| Applied::default()), mutation.into_wire())
         };
         let (mut results, mutations): (Vec<_>, Vec<_>) = mutations.into_iter().map(check).unzip();
         if let Err(too_long) = table::check_batch_length(mutations.len()) {

@@ -175,7 +175,8 @@ impl Filter {
         Self::of(Kind::KeyOnly(wire::KeyOnly { length_as_value: true }))
     }
 
-    /// Whole rows, by the value of one column, which the read must select.
+    /// Whole rows, by the value of one column, which the read must select unless this is its
+    /// [`row_filter`](super::Select::row_filter).
     pub fn single_column_value(test: ValueTest) -> Self {
         Self::of(Kind::SingleColumnValue(test.0))
     }
@@ -298,6 +299,11 @@ impl Compare {
     /// As a counter. What is not 8 bytes long fails.
     pub fn number(operator: Operator, operand: i64) -> Self {
         Self::new(operator, Comparator::Long, operand.to_be_bytes())
+    }
+
+    /// As a number that is written in decimal text, such as `-12.5` or `1e3`. Other text fails.
+    pub fn decimal(operator: Operator, operand: impl ToString) -> Self {
+        Self::new(operator, Comparator::Decimal, operand.to_string())
     }
 
     /// Matches text that contains `part`, in either letter case.

@@ -28,7 +28,7 @@ impl Table {
     pub async fn get_with(&self, row: impl AsRef<[u8]>, select: Select) -> Result<Option<Row>> {
         let row = owned(row);
         check_row_key(&row)?;
-        let get = Get { row: row.clone(), selection: Some(select.checked()?) };
+        let get = Get { row: row.clone(), selection: Some(select.checked(&self.client)?) };
         let (_, found) =
             self.call(Retry::new(&self.client), Target::Row(&row), |_| get.clone()).await?;
         if_any(found)
@@ -54,7 +54,7 @@ impl Table {
         max_bytes: usize,
     ) -> Result<Vec<Option<Row>>> {
         let (mut keys, selection): (Vec<_>, _) =
-            (rows.into_iter().map(owned).zip(0..).collect(), select.checked()?);
+            (rows.into_iter().map(owned).zip(0..).collect(), select.checked(&self.client)?);
         check_batch_length(keys.len())?;
         keys.iter().try_for_each(|(key, _)| check_row_key(key))?;
         keys.sort_unstable();

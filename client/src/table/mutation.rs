@@ -6,7 +6,9 @@ use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use prost::Message;
 
+use super::select::check_version;
 use super::{Compare, Filter, Operator, Select, ValueTest, Wire, owned, ttl_ms};
+use crate::Client;
 
 /// Changes to one row, which take effect together and in the order given.
 ///
@@ -50,6 +52,13 @@ impl Mutation {
     /// If none follows, the mutation is refused.
     pub fn at(self, timestamp: i64) -> Self {
         Self { timestamp: Some(timestamp), is_timestamp_unused: true, ..self }
+    }
+
+    /// Has its puts and deletes take effect even over cells whose timestamps lie in the future, by
+    /// taking later ones. It costs a read of the row. A change with [its own](Self::at) keeps that.
+    pub fn superseding(mut self) -> Self {
+        self.message.supersedes = true;
+        self
     }
 
     /// Writes a cell.
@@ -107,6 +116,13 @@ impl Mutation {
     pub(super) fn footprint(&self) -> usize {
         let changes = self.message.changes.capacity() * size_of::<Change>();
         size_of::<Self>() + changes + self.message.encoded_len()
+    }
+
+    /// The same as [`check`](Self::check), and that the cluster can judge its condition.
+    pub(super) fn check_for(&self, client: &Client) -> Result<()> {
+        let mut selections = self.message.condition.iter().flat_map(|it| &it.selection);
+        selections.try_for_each(|selection| check_version(selection, client))?;
+        self.check()
     }
 
     pub(super) fn check(&self) -> Result<()> {

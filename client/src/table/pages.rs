@@ -41,7 +41,7 @@ impl Pages {
             return Ok(None);
         }
         if let (None, Some(selection)) = (&self.route, &self.request.selection) {
-            Select::from_wire(selection.clone()).checked()?;
+            Select::from_wire(selection.clone()).checked(&self.table.client)?;
         }
         let Self { table, request, .. } = self;
         request.limit = rows.try_into().unwrap_or(0);

@@ -155,7 +155,7 @@ impl Table {
 
     async fn fetch(&self, scan: Scan, out: &mpsc::Sender<Result<Vec<PackedRow>>>) -> Result<()> {
         let Scan { range, select, limit: mut wanted, keys_only, reversed, in_pieces } = scan;
-        let selection = Some(select.checked()?);
+        let selection = Some(select.checked(&self.client)?);
         if wanted == 0 {
             return self.schema().await.map(drop);
         }

@@ -1,10 +1,12 @@
 use std::ops::{Bound, RangeBounds};
 
 use basalt_proto::table::{Columns, Selection, TimeRange};
+use basalt_proto::version::SECOND;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 
 use super::{Filter, owned};
+use crate::Client;
 
 /// Which cells of a row to read.
 #[derive(Clone, Debug)]
@@ -50,6 +52,14 @@ impl Select {
         self
     }
 
+    /// The same, but all the read's filters then judge each row as it is. They see only the versions
+    /// that are read, never one that those have replaced. A test of a row, such as
+    /// [`Filter::single_column_value`], sees its column even if that is not selected, was written
+    /// before the time range, or is refused by another filter.
+    pub fn row_filter(self, filter: Filter) -> Self {
+        Self(Selection { filters_whole_row: true, ..self.filter(filter).0 })
+    }
+
     /// Of each family's cells in a row, skips the first `offset` and reads at most `limit`.
     pub fn cells_per_family(self, offset: u32, limit: u32) -> Self {
         Self(Selection { family_offset: offset, family_limit: Some(limit), ..self.0 })
@@ -60,11 +70,20 @@ impl Select {
         self
     }
 
-    pub(super) fn checked(self) -> Result<Selection> {
+    pub(super) fn checked(self, client: &Client) -> Result<Selection> {
+        check_version(&self.0, client)?;
         if self.0.versions == 0 {
             bail!(InvalidArgument, "a read must ask for at least one version");
         }
         self.0.check().map(|()| self.0)
+    }
+}
+
+/// An older server would drop the flag, and pass other rows.
+pub(super) fn check_version(selection: &Selection, client: &Client) -> Result<()> {
+    match selection.filters_whole_row {
+        true => client.require_version(SECOND, "a filter of whole rows"),
+        false => Ok(()),
     }
 }
 

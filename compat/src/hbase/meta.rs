@@ -127,6 +127,16 @@ impl MetaScan {
                 true => self.step_back(call, table).await,
                 false => self.read_table(call, table).await,
             };
+            let read = match read {
+                Err(denied)
+                    if denied.kind() == ErrorKind::PermissionDenied && !self.seeks_in(table) =>
+                {
+                    self.reached = None;
+                    let schema = call.client()?.table(table).schema().await;
+                    schema.map(|schema| vec![state_row(table, !schema.is_enabled())])
+                }
+                read => read,
+            };
             match read {
                 Ok(read) => rows.extend(read.into_iter().filter_map(|row| self.select(row))),
                 Err(cause) if cause.kind() == ErrorKind::TableNotFound => self.reached = None,
@@ -165,6 +175,13 @@ impl MetaScan {
             names.reverse();
         }
         Ok(names.into())
+    }
+
+    /// Whether it starts among the regions of `table`, as a look-up does. That must fail for a user
+    /// with no right to them, who would otherwise be told that there is no such table.
+    fn seeks_in(&self, table: &str) -> bool {
+        let start = key_of(if self.reversed { &self.range.1 } else { &self.range.0 });
+        start.is_some_and(|key| key.table == table && key.region.is_some())
     }
 
     /// The start key that a bound names within `table`. That of the table's own row is empty.

@@ -78,6 +78,7 @@ impl Write {
             row,
             changes,
             condition: None,
+            supersedes: false,
             nonce: nonce.map(|nonce| nonce.to_vec().into()).unwrap_or_default(),
             returns_cells: builds_on_value && !sent.attributes.iter().any(is_declined),
         };

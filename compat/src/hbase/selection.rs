@@ -26,6 +26,7 @@ macro_rules! selecting {
                     filter: self.filter.as_ref().map(filter::translate).transpose()?,
                     family_offset: self.store_offset(),
                     family_limit: self.store_limit,
+                    filters_whole_row: false,
                 })
             }
         }

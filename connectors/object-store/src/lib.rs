@@ -71,12 +71,17 @@ impl BasaltStore {
         }
     }
 
-    async fn upload(&self, to: &Path, overwrite: bool, attributes: &Attributes) -> Result<Upload> {
+    async fn upload(
+        &self,
+        to: &Path,
+        options: CreateOptions,
+        attributes: &Attributes,
+    ) -> Result<Upload> {
         if !attributes.is_empty() {
             return Err(not_implemented("putting an object with attributes"));
         }
-        let options = CreateOptions::new().atomic(true).overwrite(overwrite);
-        let writer = self.files.create_with(&self.path(to), options).await.making(to)?;
+        let writer =
+            self.files.create_with(&self.path(to), options.atomic(true)).await.making(to)?;
         Ok(Upload::new(writer, to.clone()))
     }
 }
@@ -94,7 +99,8 @@ impl ObjectStore for BasaltStore {
             PutMode::Create => false,
             PutMode::Update(_) => return Err(not_implemented("`PutMode::Update`")),
         };
-        let mut upload = self.upload(to, overwrite, &options.attributes).await?;
+        let mut upload =
+            self.upload(to, CreateOptions::new().overwrite(overwrite), &options.attributes).await?;
         upload.put_part(data).await?;
         upload.complete().await
     }
@@ -104,7 +110,9 @@ impl ObjectStore for BasaltStore {
         to: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Ok(Box::new(self.upload(to, true, &options.attributes).await?))
+        Ok(Box::new(
+            self.upload(to, CreateOptions::new().overwrite(true), &options.attributes).await?,
+        ))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
@@ -169,9 +177,14 @@ impl ObjectStore for BasaltStore {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let mut pieces = self.open(from).await?.stream(0..u64::MAX);
-        let overwrite = options.mode == CopyMode::Overwrite;
-        let mut upload = self.upload(to, overwrite, &Attributes::new()).await?;
+        let reader = self.open(from).await?;
+        let (source, mut pieces) = (reader.status(), reader.stream(0..u64::MAX));
+        let mut create = CreateOptions::new().overwrite(options.mode == CopyMode::Overwrite);
+        // The copy may have another group, and would have none of the source's ACL.
+        if source.mode() & 0o044 != 0o044 || source.has_acl() {
+            create = create.mode(0o600);
+        }
+        let mut upload = self.upload(to, create, &Attributes::new()).await?;
         while let Some(piece) = pieces.try_next().await.at(from)? {
             upload.put_part(piece.into()).await?;
         }

@@ -64,3 +64,13 @@ async fn of_creators_that_race_exactly_one_wins() {
     assert_eq!(object.meta.e_tag, put.unwrap().e_tag);
     assert_eq!(object.bytes().await.unwrap(), vec![winner]);
 }
+
+#[tokio::test]
+async fn a_copy_of_a_private_file_is_private() {
+    let cluster = Cluster::start(1).await;
+    let files = cluster.client().await.files();
+    files.write("/secret", "text").await.unwrap();
+    files.set_mode("/secret", 0o640).await.unwrap();
+    BasaltStore::new(files.clone(), "/").copy(&"secret".into(), &"copy".into()).await.unwrap();
+    assert_eq!(files.stat("/copy").await.unwrap().mode(), 0o600);
+}

@@ -160,6 +160,10 @@ impl Disk for FragileDisk {
         Ok(())
     }
 
+    fn make_private(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
         let mut state = self.change()?;
         state.dirs.values_mut().for_each(|synced| *synced |= dir.is_empty());

@@ -72,6 +72,10 @@ impl Disk for LocalDisk {
         }
     }
 
+    fn make_private(&self) -> io::Result<()> {
+        basalt_proto::private::close_to_others(&self.root)
+    }
+
     fn sync_dir(&self, dir: &str) -> io::Result<()> {
         fs::File::open(self.root.join(dir)).map_err(shortage)?.sync_all()
     }

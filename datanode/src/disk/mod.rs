@@ -16,6 +16,8 @@ pub trait Disk: Send + Sync {
     fn list(&self, dir: &str) -> io::Result<Vec<String>>;
     /// Succeeds if the directory exists. The root is made durably, and with its parents.
     fn make_dir(&self, dir: &str) -> io::Result<()>;
+    /// Closes the root to the machine's other users.
+    fn make_private(&self) -> io::Result<()>;
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     /// Fails if the file exists.
     fn create(&self, path: &str) -> io::Result<Box<dyn File>>;

@@ -56,6 +56,7 @@ impl Store {
             roster: Mutex::new(roster),
             index: Mutex::new(index),
             turns: std::array::from_fn(|_| Mutex::new(())),
+            cuts: std::array::from_fn(|_| Default::default()),
             ticket: Mutex::default(),
             suspects: Default::default(),
         };
@@ -188,6 +189,7 @@ fn take(
         }
     };
     check_owner(label, node)?;
+    disk.make_private()?;
     if let Some(twin) = taken.iter().find(|other| other.label == label) {
         bail!(InvalidArgument, "it is the same disk as {}", twin.path);
     }

@@ -1,6 +1,7 @@
 //! The replicas on a node's disks, and the rules by which they change state.
 
 mod copy;
+mod cuts;
 mod damage;
 mod disks;
 mod index;
@@ -28,6 +29,7 @@ use basalt_proto::transfer::Checksum;
 use basalt_proto::{Error, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
+pub use self::cuts::CutWatch;
 use self::damage::Suspects;
 pub use self::disks::Mount;
 pub use self::index::Feed;
@@ -61,6 +63,8 @@ pub struct Store {
     index: Mutex<Index>,
     /// Whoever changes a block's files holds the one that its id picks.
     turns: [Mutex<()>; TURNS],
+    /// How often replicas have been truncated, shared out in the same way.
+    cuts: [AtomicU64; TURNS],
     /// That of the latest round of trimming. Held while a trim deletes.
     ticket: Mutex<Option<u64>>,
     suspects: Suspects,

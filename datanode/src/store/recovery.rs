@@ -113,6 +113,9 @@ impl Store {
                 replica::shorten(&reader, length).map_err(about(id))?;
             }
             self.rename(id, entry.name(id), Entry::finalized(&entry.volume, block))?;
+            if length < held {
+                self.count_cut(id);
+            }
             replica::trim(&reader, length)?;
         }
         // The new stamp now does the fence's job.

@@ -24,6 +24,7 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
     };
     let block = server.granted_to_write(&caller)?;
     let state = server.store.describe(block.id).map(|replica| replica.state());
+    let watch = server.store.watch_for_cuts(block.id);
     let reader = server.store.read(block, 0)?;
     let stage = match state {
         Some(ReplicaState::Finalized | ReplicaState::Damaged) => Stage::CopyFinalized,
@@ -34,7 +35,7 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
     let write = WriteBlock { caller, stage: stage.into(), checksum, ..WriteBlock::default() };
     let copied = server.dial(target, Op::Write, &write).and_then(|wire| {
         let mut peer = Peer::new(&wire);
-        read::send_packets(server, &wire, &reader, 0..reader.length(), true, Vec::new())?;
+        read::send_packets(server, &wire, &reader, &watch, 0..reader.length(), true, Vec::new())?;
         peer.set_patience(STALL_TIMEOUT)?;
         peer.message::<Response>()?.check()
     });

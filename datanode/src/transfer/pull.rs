@@ -180,7 +180,7 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
         peer.set_patience(SOURCE_PATIENCE)?;
         let response: Response = peer.message()?;
         response.check()?;
-        let ReadStart { checksum, offset: mut next } =
+        let ReadStart { checksum, offset: mut next, .. } =
             response.read_start.ok_or_else(|| error!(Unavailable, "it offers no data"))?;
         let sent = Checksum::try_from(checksum)?;
         if sent.algorithm() == Algorithm::Null || next != sent.chunk_start(offset) {

@@ -15,6 +15,7 @@ use super::peer::{Peer, broken};
 use super::wire::Wire;
 use super::{Server, refuse};
 use crate::replica::{Reader, Span};
+use crate::store::CutWatch;
 
 /// Up to here, copying the data and answering with one write beats `sendfile` and three.
 const COPIED_BYTES: usize = 64 << 10;
@@ -24,15 +25,17 @@ pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> 
         claim.begin_read(&mut read.caller)?;
         let range = read.offset..read.offset.saturating_add(read.length);
         let block = server.granted(&read.caller.access, BlockRight::Read)?;
-        Ok((block.id, server.store.read(block, range.end)?, range, read.send_checksums()))
+        let watch = server.store.watch_for_cuts(block.id);
+        Ok((block.id, watch, server.store.read(block, range.end)?, range, read.send_checksums()))
     });
-    let (id, reader, range, with_sums) = refuse(peer.wire, opened)?;
+    let (id, watch, reader, range, with_sums) = refuse(peer.wire, opened)?;
     let stored = reader.checksum();
     let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
     let offset = checksum.chunk_start(range.start);
-    let (read_start, mut out) = (Some(ReadStart { checksum: checksum.into(), offset }), Vec::new());
+    let read_start = Some(ReadStart { checksum: checksum.into(), offset, stamp: watch.stamp });
+    let mut out = Vec::new();
     put_message(&Response { read_start, ..Response::default() }, &mut out);
-    send_packets(server, peer.wire, &reader, range, with_sums, out)
+    send_packets(server, peer.wire, &reader, &watch, range, with_sums, out)
         .inspect_err(|cause| server.store.suspect(id, cause))
 }
 
@@ -41,6 +44,7 @@ pub fn send_packets(
     server: &Server,
     wire: &Wire,
     reader: &Reader,
+    watch: &CutWatch,
     range: Range<u64>,
     with_sums: bool,
     mut out: Vec<u8>,
@@ -51,6 +55,7 @@ pub fn send_packets(
         if with_sums {
             reader.read_sums(span, &mut sums)?;
         }
+        watch.check()?;
         Packet { sequence, offset, sums: &sums, ..Packet::default() }.put(span.length, &mut out);
         if out.len() + span.length <= COPIED_BYTES {
             reader.read_data(span, &mut out)?;

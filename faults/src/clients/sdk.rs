@@ -9,6 +9,7 @@ use futures::TryStreamExt;
 use super::{BLOCK_BYTES, Call, Outcome, TABLE, describe, pattern};
 
 pub struct Sdk {
+    pub client: Client,
     table: Table,
     files: FileSystem,
     writer: Option<Box<FileWriter>>,
@@ -16,7 +17,12 @@ pub struct Sdk {
 
 impl Sdk {
     pub fn new(client: &Client) -> Self {
-        Self { table: client.table(TABLE), files: client.files(), writer: None }
+        Self {
+            client: client.clone(),
+            table: client.table(TABLE),
+            files: client.files(),
+            writer: None,
+        }
     }
 
     pub async fn call(&mut self, call: &Call) -> Outcome {
@@ -33,7 +39,7 @@ impl Sdk {
     }
 
     async fn answer(&mut self, call: &Call) -> Result<Vec<String>> {
-        let Self { table, files, writer } = self;
+        let Self { table, files, writer, .. } = self;
         const OPEN: &str = "the load has a file open";
         match call {
             Call::Get(row) => return Ok(table.get(row).await?.iter().flat_map(words).collect()),

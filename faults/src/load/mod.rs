@@ -5,6 +5,7 @@ mod ledger;
 mod names;
 mod registers;
 mod streams;
+mod ways_back;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -47,6 +48,7 @@ enum Job {
     ChangeNames,
     WriteStreams,
     ReadStreams,
+    TakeBack,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,7 +108,7 @@ impl Load {
                 load.hire(job, &format!("beside node {}", node + 1), client, site, &mut lab.random);
             }
         }
-        for job in [ChangeRegisters, Scan, ChangeNames, WriteStreams, ReadStreams] {
+        for job in [ChangeRegisters, Scan, ChangeNames, WriteStreams, ReadStreams, TakeBack] {
             let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
             load.hire(job, "outside", client, &Handle::current(), &mut lab.random);
         }
@@ -198,6 +200,10 @@ impl Job {
             Self::ChangeNames => names::change(directories, who, client, random).await,
             Self::WriteStreams => streams.write(client, random).await,
             Self::ReadStreams => streams.read_any(client, random).await,
+            Self::TakeBack => match client {
+                Client::Sdk(sdk) => ways_back::take_turn(&sdk.client, random).await,
+                Client::Java { .. } => unreachable!("only the SDK is given this job"),
+            },
         }
     }
 
@@ -207,7 +213,7 @@ impl Job {
             Self::ReadRegisters => 60,
             Self::Insert | Self::ReadStreams => 150,
             Self::ChangeNames | Self::WriteStreams => 400,
-            Self::Scan => 1000,
+            Self::Scan | Self::TakeBack => 1000,
         })
     }
 }

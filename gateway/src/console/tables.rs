@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use basalt_client::{Client, Scan, Schema, Select, Table};
-use basalt_proto::Result;
 use basalt_proto::master::{GetHealth, Location};
 use basalt_proto::regionserver::{ListRegions, RegionReport};
 use basalt_proto::text::{Plain, age, counted};
+use basalt_proto::{ErrorKind, Result};
 use bytesize::ByteSize;
 use futures::{StreamExt, TryStreamExt, stream};
 use maud::{Markup, html};
@@ -39,7 +39,8 @@ pub async fn list(client: &Client) -> Result<Page> {
                     @if !schema.is_enabled() { " " span.tag { "disabled" } }
                 }
                 td { (families(schema)) }
-                @if is_complete {
+                // An enabled table has regions, and those of one that is closed to the user are not listed.
+                @if is_complete && (regions > 0 || !schema.is_enabled()) {
                     td.number { (regions) }
                     td.number { @if regions > 0 { (ByteSize(bytes)) } }
                 } @else {
@@ -59,7 +60,18 @@ pub async fn list(client: &Client) -> Result<Page> {
 
 pub async fn page(client: &Client, name: &str) -> Result<Page> {
     let handle = client.table(name);
-    let (schema, regions) = (handle.schema().await?, handle.locations().await?.regions);
+    let schema = handle.schema().await?;
+    let regions = match handle.locations().await {
+        Err(denied) if denied.kind() == ErrorKind::PermissionDenied => {
+            let body = html! {
+                h1.path { a href="/tables/" { "Tables" } span.quiet { " / " } (schema.name()) }
+                section.grid { (fact("Families", schema.families().len(), families(&schema))) }
+                p.quiet { "No regions or rows are shown: " (denied) }
+            };
+            return Ok(Page { section: Some(Section::Tables), title: schema.name().into(), body });
+        }
+        found => found?.regions,
+    };
     let (reports, _) = &reports(client).await?;
     let open = || regions.iter().filter_map(|location| reports.get(&location.region));
     let (in_files, in_memory) =

@@ -35,8 +35,8 @@ const SECOND_STEP: &str = "data";
 const PIECE_BYTES: usize = 512 << 10;
 /// A download holds one packet of its file, and a chunk of that.
 const DOWNLOAD_BYTES: usize = 768 << 10;
-/// What a broken append has added cannot safely be cut off again, since another may have followed
-/// it. So this much is received before any of it is written.
+/// So much of an append is received before any is written, so that a short one which breaks off
+/// leaves the data nodes nothing to cut.
 const WHOLE_APPEND_BYTES: usize = 4 << 20;
 
 impl Call<'_> {
@@ -81,7 +81,7 @@ impl Call<'_> {
             return self.redirect();
         }
         let _place = self.take_place()?;
-        let mut writer = self.files.append(&self.path).await?;
+        let mut writer = self.files.append_atomically(&self.path).await?;
         let mut start = Vec::new();
         while start.len() <= WHOLE_APPEND_BYTES
             && let Some(piece) = self.receive(body).await?

@@ -56,11 +56,15 @@ impl Change<'_> {
     }
 
     pub(super) fn let_go(&mut self, shares: &[FileRef]) -> Result<()> {
-        for id in shares.iter().map(FileRef::file_id) {
+        for share in shares {
+            let id = share.file_id();
             match keys::file(id).require(self.state)?.holders {
                 0 | 1 => {
                     keys::file(id).delete(self.state);
-                    keys::condemned(id).put(self.state, &id);
+                    if self.spared_epoch != Some(id.epoch) {
+                        self.freed_bytes += share.length;
+                        keys::condemned(id).put(self.state, &id);
+                    }
                 }
                 holders => keys::file(id).put(self.state, &FileRecord { holders: holders - 1 }),
             }

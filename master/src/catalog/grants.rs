@@ -21,13 +21,17 @@ impl Actor {
         let require_now = |name: &str| {
             queries::any_table(state, name)?.map_or(Ok(()), |table| require(&table.schema))
         };
-        // The table that has its name now may be another. If there is none, nobody has rights to it.
+        // The table that has its name now may be another. If there is none, only whoever could drop
+        // it has rights to it, and only to undo that.
         let require_then_and_now = |snapshot: &str| {
-            let then = queries::snapshot(state, snapshot)?.snapshot.unwrap_or_default().schema;
-            require(&then)?;
-            let name = then.unwrap_or_default().name;
-            let now = queries::any_table(state, &name)?.and_then(|table| table.schema);
-            require(&now.or(Some(Schema { name, ..Schema::default() })))
+            let then = queries::snapshot(state, snapshot)?.snapshot.unwrap_or_default();
+            require(&then.schema)?;
+            let name = then.schema.unwrap_or_default().name;
+            match queries::any_table(state, &name)? {
+                Some(now) => require(&now.schema),
+                None if then.undoes_drop => Ok(()),
+                None => require(&Some(Schema { name, ..Schema::default() })),
+            }
         };
         match op {
             Op::AlterTable(op) => require_now(&op.name),

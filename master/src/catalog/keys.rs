@@ -13,6 +13,7 @@
 //! | `C` region | `Checkpoint` |
 //! | `P` name | `SnapshotRecord` |
 //! | `Q` snapshot, number | `RegionImage` |
+//! | `E` time of expiry, name | the name of an undo snapshot |
 //! | `S` server | `ServerRecord` |
 //! | `U` file epoch, number | `FileRecord` |
 //! | `X` file epoch, number | the `FileId` of a condemned file |
@@ -66,6 +67,10 @@ pub fn names_in(namespace: &str) -> Key<u64> {
 
 pub fn snapshot(name: &str) -> Key<SnapshotRecord> {
     key(b'P', name.as_bytes())
+}
+
+pub fn expiry(time_ms: i64, snapshot: &str) -> Key<String> {
+    key(b'E', &[&time_ms.to_be_bytes(), snapshot.as_bytes()].concat())
 }
 
 pub fn image(snapshot: u64, number: u64) -> Key<RegionImage> {

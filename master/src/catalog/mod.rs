@@ -17,12 +17,14 @@ mod snapshots;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use basalt_consensus::{Edit, LEAP, StateMachine};
 use basalt_proto::master::{Claim, Intent, RegionImage};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 pub use command::Op;
+pub use names::stored_name;
 use prost::Message;
 
 include!(concat!(env!("OUT_DIR"), "/basalt.catalog.rs"));
@@ -31,12 +33,13 @@ pub struct Catalog;
 
 impl StateMachine for Catalog {
     fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes> {
-        let Command { op: Some(op), actor } = Command::decode(command)? else {
+        let Command { op: Some(op), actor, undo_ms } = Command::decode(command)? else {
             bail!(NewerFormat, "the catalog's log has a command from a newer version of Basalt");
         };
         actor.iter().try_for_each(|actor| actor.check(state, &op))?;
         let before = queries::root(state)?;
-        let mut change = Change { root: before, state, now_ms };
+        let mut change =
+            Change { root: before, state, now_ms, undo_ms, freed_bytes: 0, spared_epoch: None };
         let reply = change.apply(op)?;
         if change.root != before {
             keys::root().put(change.state, &change.root);
@@ -61,6 +64,11 @@ struct Change<'a> {
     state: &'a mut dyn Edit,
     root: Root,
     now_ms: i64,
+    undo_ms: u64,
+    /// Of the files that it has condemned.
+    freed_bytes: u64,
+    /// Files of this epoch are not condemned, and are found as orphans once it has ended.
+    spared_epoch: Option<u64>,
 }
 
 impl Change<'_> {
@@ -97,6 +105,7 @@ impl Change<'_> {
             Op::MergeRegions(merge) => self.start_merge(merge)?,
             Op::CancelMerge(cancel) => self.cancel_merge(cancel.region)?,
             Op::DropSnapshot(drop) => self.drop_snapshot(&drop.name)?,
+            Op::ExpireUndo(expire) => self.expire_undo(expire)?,
             Op::CreateNamespace(create) => self.create_namespace(create)?,
             Op::AlterNamespace(alter) => self.set_attributes(alter.name, alter.attributes)?,
             Op::DropNamespace(drop) => self.drop_namespace(&drop.name)?,
@@ -145,6 +154,11 @@ impl TableRecord {
         self.schema.as_ref().is_some_and(|schema| schema.disabled)
     }
 
+    /// It is being dropped, and no undo snapshot waits for its regions.
+    pub fn is_ready_to_go(&self) -> bool {
+        self.dropping && self.saving.is_empty()
+    }
+
     fn check_disabled(&self) -> Result<()> {
         if !self.is_disabled() {
             bail!(TableEnabled, "table {} is not disabled", self.name());
@@ -152,9 +166,19 @@ impl TableRecord {
         Ok(())
     }
 
+    /// Whether it would lose cells by becoming `new`.
+    fn keeps_more_than(&self, new: &Self) -> bool {
+        let new = || new.schema.iter().flat_map(|schema| &schema.families);
+        self.schema.iter().flat_map(|schema| &schema.families).any(|old| {
+            new().find(|new| new.id == old.id).is_none_or(|new| old.keeps_more_than(new))
+        })
+    }
+
     /// What the next owner of one of its regions is to do, if that needs any.
     pub fn wants(&self, region: &RegionRecord) -> Option<Intent> {
-        if self.dropping || self.waiting {
+        if region.saving_as.is_some() && !region.pending_logs.is_empty() {
+            Some(Intent::Settle)
+        } else if self.dropping || self.waiting {
             None
         } else if self.is_disabled() {
             (!region.pending_logs.is_empty()).then_some(Intent::Settle)

@@ -2,10 +2,11 @@
 
 use basalt_consensus::View;
 use basalt_proto::master::{
-    Claim, Export, LocateRegions, Location, Locations, Namespace, RegionState, Snapshots, Tables,
+    Claim, Export, LocateRegions, Location, Locations, Namespace, RegionState, Snapshot, Snapshots,
+    Tables,
 };
 use basalt_proto::table::{DEFAULT_NAMESPACE, FileId};
-use basalt_proto::{Result, bail, error};
+use basalt_proto::{Error, Result, bail, error};
 
 use super::names::stored_name;
 use super::{Owner, RegionRecord, Root, ServerRecord, SnapshotRecord, TableRecord, keys};
@@ -55,8 +56,30 @@ pub fn snapshot(state: &dyn View, name: &str) -> Result<SnapshotRecord> {
     record.ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))
 }
 
+/// The same, if it has all its regions.
+pub fn whole_snapshot(state: &dyn View, name: &str) -> Result<SnapshotRecord> {
+    let record = snapshot(state, name)?;
+    if record.missing_regions > 0 { Err(still_saving(name)) } else { Ok(record) }
+}
+
+pub fn still_saving(snapshot: &str) -> Error {
+    error!(
+        Busy,
+        "snapshot {snapshot} waits for its table to be flushed; \
+         `basalt snapshot drop {snapshot}` goes on without it"
+    )
+}
+
+/// The first `limit` undo snapshots to expire.
+pub fn oldest_undo(state: &dyn View, limit: usize) -> Result<Vec<Snapshot>> {
+    let names = keys::expiry(0, "").list(state, limit)?;
+    let find =
+        |name: &String| Ok(keys::snapshot(name).require(state)?.snapshot.unwrap_or_default());
+    names.iter().map(find).collect()
+}
+
 pub fn export(state: &dyn View, name: &str) -> Result<Export> {
-    let SnapshotRecord { snapshot, id, last_family } = self::snapshot(state, name)?;
+    let SnapshotRecord { snapshot, id, last_family, .. } = whole_snapshot(state, name)?;
     let mut regions = keys::image(id, 0).all(state)?;
     // No retry reaches another cluster.
     regions.iter_mut().flat_map(|it| &mut it.checkpoint).for_each(|it| it.receipts.clear());
@@ -162,8 +185,13 @@ pub fn region_state(state: &dyn View, claim: Option<Claim>) -> Result<RegionStat
     if owner.epoch <= table.altered_at_epoch {
         bail!(Fenced, "table {} was altered after epoch {} began", table.name(), owner.epoch);
     }
+    let schema = match region.saving_as {
+        // The new schema would drop some of what its logs hold.
+        Some(_) => keys::snapshot(&table.saving).require(state)?.snapshot.and_then(|it| it.schema),
+        None => table.schema,
+    };
     Ok(RegionState {
-        schema: table.schema,
+        schema,
         range: region.range,
         files: keys::region_files(region.id).require(state)?.files,
         checkpoint: Some(keys::checkpoint(region.id).require(state)?),

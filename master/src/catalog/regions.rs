@@ -89,7 +89,7 @@ impl Change<'_> {
     }
 
     pub(super) fn split(&mut self, split: CommitSplit) -> Result<()> {
-        let (parent, owner) = queries::claimed(self.state, split.claim)?;
+        let (mut parent, owner) = queries::claimed(self.state, split.claim)?;
         let Some(halves) = parent.rows().split_at(&split.row) else {
             bail!(InvalidArgument, "row {} is not inside the region", split.row.escape_ascii());
         };
@@ -98,6 +98,7 @@ impl Change<'_> {
             bail!(InvalidArgument, "region {} has logs that no flush covers", parent.id);
         }
         self.cancel_merge(parent.id)?;
+        self.save(&mut parent)?;
         let whole = self.image_of(&parent)?;
         for half in halves {
             let image = RegionImage { range: Some(half), ..whole.clone() };
@@ -108,8 +109,11 @@ impl Change<'_> {
 
     /// Ends the region's epoch, and starts one under `server` if that can take it.
     pub(super) fn offer(&mut self, mut region: RegionRecord, server: u64) -> Result<()> {
+        self.save(&mut region)?;
         let table = keys::table(region.table).require(self.state)?;
-        table.schema.iter().try_for_each(|schema| self.prune_files(region.id, schema))?;
+        if let (Some(schema), None) = (&table.schema, region.saving_as) {
+            self.prune_files(region.id, schema)?;
+        }
         region.owner = None;
         if let Some(taker) = keys::server(server).get(self.state)?
             && taker.state() == ServerState::Live

@@ -1,7 +1,7 @@
 //! Snapshots: a table's schema and its regions' shares of store files, kept under a name.
 
 use basalt_proto::master::{CloneSnapshot, CreateSnapshot, RestoreSnapshot, Snapshot};
-use basalt_proto::table::Schema;
+use basalt_proto::table::{Grant, Schema};
 use basalt_proto::{Result, bail};
 
 use super::names::{MAX_NAME_BYTES, check_name, stored_name};
@@ -23,7 +23,8 @@ impl Change<'_> {
         }
         // With their receipts, so that a retry which reaches a restored table is recognised.
         let images = regions.iter().map(|region| self.image_of(region)).collect::<Result<_>>()?;
-        let snapshot = Snapshot { name, schema: table.schema, time_ms: self.now_ms };
+        let snapshot =
+            Snapshot { name, schema: table.schema, time_ms: self.now_ms, ..<_>::default() };
         self.add_snapshot(snapshot.clone(), table.last_family, images).map(|()| snapshot)
     }
 
@@ -39,7 +40,9 @@ impl Change<'_> {
             self.hold(&image.files)?;
             keys::image(id, number).put(self.state, image);
         }
-        key.put(self.state, &SnapshotRecord { snapshot: Some(snapshot), id, last_family });
+        self.track_expiry(&snapshot, true)?;
+        let snapshot = Some(snapshot);
+        key.put(self.state, &SnapshotRecord { snapshot, id, last_family, missing_regions: 0 });
         Ok(())
     }
 
@@ -52,13 +55,18 @@ impl Change<'_> {
     }
 
     pub(super) fn drop_snapshot(&mut self, name: &str) -> Result<()> {
-        let (table, regions) = self.contents(name)?;
-        for (number, image) in (0..).zip(regions) {
+        let SnapshotRecord { snapshot, id, missing_regions, .. } =
+            queries::snapshot(self.state, name)?;
+        let snapshot = snapshot.unwrap_or_default();
+        if let Some(table) = snapshot.schema.as_ref().filter(|_| missing_regions > 0) {
+            self.stop_saving(table.id)?;
+        }
+        for (number, image) in (0..).zip(keys::image(id, 0).all(self.state)?) {
             self.let_go(&image.files)?;
-            keys::image(table.id(), number).delete(self.state);
+            keys::image(id, number).delete(self.state);
         }
         keys::snapshot(name).delete(self.state);
-        Ok(())
+        self.track_expiry(&snapshot, false)
     }
 
     pub(super) fn clone_snapshot(&mut self, clone: CloneSnapshot) -> Result<Schema> {
@@ -73,27 +81,44 @@ impl Change<'_> {
         if !restore.table.is_empty() {
             new.schema.get_or_insert_default().name = stored_name(&restore.table).to_owned();
         }
+        let own_grants = self.take_grants_of_dropped(&restore.name, new.name())?;
         match queries::any_table(self.state, new.name())? {
             Some(old) if !old.dropping => {
                 if restore.only_disabled {
                     old.check_disabled()?;
                 }
-                let schema = new.schema.get_or_insert_default();
+                let (schema, is_another) =
+                    (new.schema.get_or_insert_default(), own_grants.is_some());
                 schema.disabled = old.is_disabled();
-                schema.grants = old.schema.iter().flat_map(|old| old.grants.clone()).collect();
-                self.replace(old, new, regions)
+                schema.grants =
+                    own_grants.unwrap_or_else(|| old.schema.clone().unwrap_or_default().grants);
+                self.replace(old, new, regions, restore.undo, is_another)
             }
             _ => {
                 self.free_table_name(new.name())?;
+                new.schema.get_or_insert_default().grants = own_grants.unwrap_or_default();
                 self.add_table(new, regions).map(|_| TableRecord::default())
             }
         }
     }
 
+    /// The grants that `table` had when it was dropped, if the snapshot undoes that. They come back
+    /// only once, since they may be revoked afterwards.
+    fn take_grants_of_dropped(&mut self, name: &str, table: &str) -> Result<Option<Vec<Grant>>> {
+        let mut record = queries::snapshot(self.state, name)?;
+        let snapshot = record.snapshot.get_or_insert_default();
+        let dropped = snapshot.schema.clone().filter(|it| snapshot.undoes_drop && it.name == table);
+        let Some(Schema { grants, .. }) = dropped else { return Ok(None) };
+        snapshot.undoes_drop = false;
+        keys::snapshot(name).put(self.state, &record);
+        Ok(Some(grants))
+    }
+
     /// The snapshot as an enabled table, under the snapshot's id. Rights that have since been revoked
     /// must not come back with it.
     fn contents(&self, name: &str) -> Result<(TableRecord, Vec<RegionImage>)> {
-        let SnapshotRecord { snapshot, id, last_family } = queries::snapshot(self.state, name)?;
+        let SnapshotRecord { snapshot, id, last_family, .. } =
+            queries::whole_snapshot(self.state, name)?;
         let schema = snapshot.and_then(|it| it.schema).map(|schema| Schema {
             id,
             disabled: false,

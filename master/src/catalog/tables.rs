@@ -1,6 +1,8 @@
 //! Making, altering, replacing and dropping tables.
 
-use basalt_proto::master::{AlterTable, CreateTable, DropTable, Intent, SetEnabled, TruncateTable};
+use basalt_proto::master::{
+    AlterTable, CreateTable, DropTable, Intent, SetEnabled, TruncateTable, Undo,
+};
 use basalt_proto::table::{KeyRange, Schema, check_row_key};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -46,9 +48,13 @@ impl Change<'_> {
     }
 
     /// Each region learns the new schema by being handed over to its own server.
-    pub(super) fn alter_table(&mut self, alter: AlterTable) -> Result<TableRecord> {
-        let mut table = queries::table(self.state, &alter.name)?;
+    pub(super) fn alter_table(&mut self, mut alter: AlterTable) -> Result<TableRecord> {
+        let (old, undo) = (queries::table(self.state, &alter.name)?, alter.undo.take());
+        let mut table = old.clone();
         table.alter(alter, self.root.last_epoch, self.now_ms)?;
+        if old.keeps_more_than(&table) {
+            table.saving = self.start_saving(&old, undo, false)?;
+        }
         table.altered_at_epoch = self.root.last_epoch;
         self.recall_regions(table, Intent::HandOver)
     }
@@ -76,16 +82,27 @@ impl Change<'_> {
     /// The name stays taken until no server serves the table, or a client with a stale cache could
     /// write to the old table after a new one was made.
     pub(super) fn drop_table(&mut self, drop: DropTable) -> Result<TableRecord> {
-        let table = TableRecord { dropping: true, ..queries::table(self.state, &drop.name)? };
+        let table = queries::table(self.state, &drop.name)?;
         if drop.only_disabled {
             table.check_disabled()?;
         }
-        self.recall_regions(table, Intent::Discard)
+        self.start_dropping(table, drop.undo, true)
+    }
+
+    fn start_dropping(
+        &mut self,
+        table: TableRecord,
+        undo: Option<Undo>,
+        ends_grants: bool,
+    ) -> Result<TableRecord> {
+        let saving = self.start_saving(&table, undo, ends_grants)?;
+        let intent = if saving.is_empty() { Intent::Discard } else { Intent::HandOver };
+        self.recall_regions(TableRecord { dropping: true, saving, ..table }, intent)
     }
 
     pub(super) fn truncate(
         &mut self,
-        TruncateTable { name, keep_regions, from_disabled }: TruncateTable,
+        TruncateTable { name, keep_regions, from_disabled, undo }: TruncateTable,
     ) -> Result<TableRecord> {
         let old = queries::table(self.state, &name)?;
         let mut new = old.clone();
@@ -97,7 +114,7 @@ impl Change<'_> {
         }
         let regions = if keep_regions { self.regions_of(&old)? } else { Vec::new() };
         let splits = regions.iter().skip(1).map(|region| region.rows().start).collect();
-        self.replace(old, new, empty_regions(splits))
+        self.replace(old, new, empty_regions(splits), undo, false)
     }
 
     /// Drops `old`, and makes the table that then takes its name.
@@ -106,15 +123,17 @@ impl Change<'_> {
         old: TableRecord,
         new: TableRecord,
         regions: Vec<RegionImage>,
+        undo: Option<Undo>,
+        ends_grants: bool,
     ) -> Result<TableRecord> {
         let replacement = self.add_table(TableRecord { waiting: true, ..new }, regions)?.id;
-        self.recall_regions(TableRecord { dropping: true, replacement, ..old }, Intent::Discard)
+        self.start_dropping(TableRecord { replacement, ..old }, undo, ends_grants)
     }
 
     pub(super) fn remove_table(&mut self, id: u64) -> Result<()> {
         let Some(table) = keys::table(id).get(self.state)? else { return Ok(()) };
         let regions = self.regions_of(&table)?;
-        if !table.dropping || regions.iter().any(|region| region.owner.is_some()) {
+        if !table.is_ready_to_go() || regions.iter().any(|region| region.owner.is_some()) {
             return Ok(());
         }
         for region in &regions {

@@ -8,6 +8,7 @@ mod placement;
 mod reports;
 mod supervise;
 mod topology;
+mod undo;
 mod watch_servers;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use tokio::time::{Instant, timeout};
 
 use self::reports::Reports;
 use self::topology::Topology;
-use crate::catalog::{Op, queries};
+use crate::catalog::{Op, queries, stored_name};
 use crate::{Config, propose};
 
 /// How long a heartbeat is held when there is no news, and so how often servers send one.
@@ -90,6 +91,7 @@ pub async fn lead(
         leader.supervise(),
         leader.fence_all(),
         leader.collect(),
+        leader.expire_undo(),
         leader.probe_silent_servers(),
         leader.follow_drains()
     );
@@ -132,6 +134,13 @@ impl Leader {
         self.refresh().await?;
         let _ = self.view.subscribe().wait_for(|view| done(&view.topology)).await;
         Ok(())
+    }
+
+    /// The undo snapshot that `table` still waits for.
+    pub fn saving(&self, table: &str) -> Option<String> {
+        let (topology, name) = (self.topology(), stored_name(table));
+        let mut named = topology.tables.values().filter(|table| table.name() == name);
+        named.find(|table| !table.saving.is_empty()).map(|table| table.saving.clone())
     }
 
     fn topology(&self) -> Arc<Topology> {

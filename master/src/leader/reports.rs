@@ -159,6 +159,9 @@ impl Reports {
             regions: regions as u64,
             problem,
             balancer_paused: topology.root.balancer_paused,
+            undo_snapshots: topology.root.undo_snapshots,
+            undo_evictions: topology.root.undo_evictions,
+            undo_evicted_ms: topology.root.undo_evicted_ms,
             ..Health::default()
         }
     }

@@ -64,7 +64,7 @@ fn next_steps(View { topology, reports }: &View, now: Instant) -> Vec<Op> {
         }
     }
     for (&id, table) in &topology.tables {
-        if table.dropping && topology.epochs(id).next().is_none() {
+        if table.is_ready_to_go() && topology.epochs(id).next().is_none() {
             steps.push(RemoveTable { table: id }.into());
         }
     }

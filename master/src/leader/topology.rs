@@ -67,6 +67,7 @@ impl Topology {
 
     pub fn has_applied_schema(&self, table: &TableRecord) -> bool {
         self.epochs(table.id()).all(|epoch| epoch > table.altered_at_epoch)
+            && self.tables.get(&table.id()).is_none_or(|now| now.saving.is_empty())
     }
 
     /// Also if the table has been enabled or dropped meanwhile.

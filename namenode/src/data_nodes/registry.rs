@@ -96,6 +96,13 @@ impl Registry {
         serving.map(|(slot, held)| (slot, held.condition))
     }
 
+    /// The nodes that have a replica of block `id` with `stamp` or a later one.
+    pub fn holders_since(&self, id: i64, stamp: u64) -> Vec<DataNodeInfo> {
+        let holders = self.locations.of(id).filter(|(_, held)| held.stamp >= stamp);
+        let contacts = holders.flat_map(|(slot, _)| &self.nodes[usize::from(slot)].contact);
+        contacts.map(|contact| contact.info.clone()).collect()
+    }
+
     /// Gives a finished block its nodes, the best first.
     pub fn locate(&self, located: &mut LocatedBlock, now: Instant) {
         let block = located.block.unwrap_or_default();

@@ -6,7 +6,7 @@ use basalt_proto::{Result, bail, error};
 
 use super::totals::Shift;
 use super::{Change, Effect, Writing, blocks, contents, links, reservations};
-use crate::access::WRITE;
+use crate::access::{READ, STICKY, WRITE};
 use crate::commands::{
     Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, NewStamp,
     SetOpenLength, Sighting, StartRecovery, UpdatePipeline,
@@ -67,11 +67,24 @@ pub(super) fn put_in_place(
     inode: Inode,
 ) -> Result<Inode> {
     let mut walk = walk_to_free(change, destination, inode.totals())?;
-    if walk.target.is_some() {
+    let replaced = walk.target.clone();
+    if replaced.is_some() {
         links::remove(change, walk.clone())?;
         walk = change.walk_again(&walk)?;
     }
-    links::link_new(change, walk, inode, destination.modes.unwrap_or_default())
+    // Anyone could have put a file in a shared directory, to be given what replaces it.
+    let is_planted = |old: &Inode| {
+        let is_shared = |it: &Inode| it.mode & STICKY != 0 && it.owner != old.owner;
+        old.owner != inode.owner && walk.ancestors.last().is_some_and(is_shared)
+    };
+    match replaced.filter(|old| !is_planted(old)).zip(destination.keeps_rights) {
+        Some((Inode { owner, group, mode, acl, .. }, kept)) => {
+            // Bytes that are not for everyone must not pass to another user by accident.
+            let owner = if kept & READ != 0 { owner } else { inode.owner };
+            Ok(links::link(change, walk, Inode { owner, group, mode: mode & kept, acl, ..inode }))
+        }
+        None => links::link_new(change, walk, inode, destination.modes.unwrap_or_default()),
+    }
 }
 
 pub(super) fn require_closed(change: &Change, walk: &Walk) -> Result<()> {
@@ -101,6 +114,7 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
 
     let mut writing = Writing::reopen(walk, op.holder.clone())?;
     writing.open.user.clone_from(&change.caller.name);
+    writing.file.committed_length = op.atomic.then_some(file.length);
     let id = writing.inode.id;
     if let Some(partial) = last.filter(|last| last.length < file.block_size && !op.new_block) {
         let holders = Sighting::holders_of(op.sighting, partial)?;
@@ -113,7 +127,8 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     let reopened = writing.located();
     writing.save(change);
     change.effects.push(Effect::Opened { file: id, holder: op.holder });
-    Ok(Appending { status: Some(change.read().inode(id)?.into_status()), reopened, last })
+    let status = Some(change.read().inode(id)?.into_status());
+    Ok(Appending { status, reopened, last, is_atomic: op.atomic })
 }
 
 pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {

@@ -11,6 +11,7 @@ use crate::state::{Walk, keys};
 
 /// Whoever makes a directory on the way to something must be able to go on into it.
 const OWNER_MAY_ADD: u32 = 0o300;
+const OTHERS_MAY_ADD: u32 = 0o022;
 
 /// Refuses something new of `totals` at the walk's path, in place of what is there.
 pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
@@ -21,7 +22,8 @@ pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
 }
 
 /// Gives something new the walk's path, which must be free, and its group, mode and ACL. Missing
-/// parents get the mode of a new directory or, above a file, that of the nearest which exists.
+/// parents get the mode of a new directory or, above a file, that of the nearest which exists, less
+/// their umask.
 pub fn link_new(
     change: &mut Change,
     mut walk: Walk,
@@ -29,14 +31,24 @@ pub fn link_new(
     modes: Modes,
 ) -> Result<Inode> {
     let Some(nearest) = walk.ancestors.last() else { bail!(Internal, "a root cannot be made") };
-    let mut parent_modes =
-        if inode.is_directory() { modes } else { Modes { masked: nearest.mode, unmasked: None } };
-    parent_modes.masked = parent_modes.masked & !STICKY | OWNER_MAY_ADD;
+    let mut parent_modes = match inode.is_directory() {
+        true => modes,
+        false => Modes { masked: nearest.mode, ..Modes::default() },
+    };
+    let open = parent_modes.masked & !STICKY | OWNER_MAY_ADD;
+    parent_modes.masked = open & !modes.parents_umask() | OWNER_MAY_ADD;
+    parent_modes.unmasked.get_or_insert(open);
+    // Without the bit, those whom the nearest lets add entries could replace the file.
+    let is_sticky =
+        modes.parents_umask.is_some() && !inode.is_directory() && nearest.mode & STICKY != 0;
 
     let mut made: Vec<Inode> = Vec::new();
     for name in walk.new_names().take(walk.missing) {
         let mut directory = change.new_inode(Kind::Directory(Directory::default()));
         acl::inherit(&mut directory, made.last().unwrap_or(nearest), parent_modes);
+        if is_sticky && directory.mode & OTHERS_MAY_ADD != 0 {
+            directory.mode |= STICKY;
+        }
         made.push(Inode { name: name.to_owned(), group: nearest.group.clone(), ..directory });
     }
     acl::inherit(&mut inode, made.last().unwrap_or(nearest), modes);

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use basalt_proto::block::Block;
 use basalt_proto::namenode::Recovery;
 use basalt_proto::{Result, bail};
 
@@ -39,12 +40,7 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     writing.inode.modify(change.now_ms);
     writing.file.version += 1;
     writing.file.cuts += 1;
-    for (start, block) in change.read().blocks_from(id, op.length, usize::MAX)?.into_iter().rev() {
-        if start >= op.length {
-            blocks::detach(change, id, &mut writing.file, block);
-            blocks::remove(change, block.id, Vec::new());
-            continue;
-        }
+    if let Some(block) = drop_blocks_from(change, &mut writing, op.length)? {
         let holders = Sighting::holders_of(op.sighting, block)?;
         if holders.is_empty() {
             bail!(
@@ -53,16 +49,54 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
                 block.id
             );
         }
-        let rest = op.length - start;
         let open = blocks::reopen(change, id, &mut writing.file, block, holders);
-        writing.open.block = Some(OpenBlock { min_length: rest, truncate_to: Some(rest), ..open });
-        writing.file.open_length = Some(rest);
+        cut_open_block(&mut writing, open, op.length);
         writing.check_quotas(change)?;
-        break;
     }
     let closed = writing.open.block.is_none();
     writing.take_over(change)?;
     Ok(Recovery { closed })
+}
+
+/// Takes off all that an atomic append has added. Recovery cuts the block in which it began.
+pub(super) fn roll_back(change: &mut Change, writing: &mut Writing, length: u64) -> Result<()> {
+    let first = match writing.take_block() {
+        Some(reopened) if writing.file.length < length => Some(reopened),
+        added => {
+            added.inspect(|open| blocks::remove(change, open.id, open.members()));
+            // It may have moved since it was finished, so recovery looks for its holders.
+            let (id, filled) = (writing.inode.id, drop_blocks_from(change, writing, length)?);
+            filled.map(|block| blocks::reopen(change, id, &mut writing.file, block, Vec::new()))
+        }
+    };
+    if let Some(first) = first {
+        cut_open_block(writing, first, length);
+    }
+    Ok(())
+}
+
+/// Removes the finished blocks that start at `length` or later, and returns any that it lies within.
+fn drop_blocks_from(
+    change: &mut Change,
+    writing: &mut Writing,
+    length: u64,
+) -> Result<Option<Block>> {
+    let id = writing.inode.id;
+    for (start, block) in change.read().blocks_from(id, length, usize::MAX)?.into_iter().rev() {
+        if start < length {
+            return Ok(Some(block));
+        }
+        blocks::detach(change, id, &mut writing.file, block);
+        blocks::remove(change, block.id, Vec::new());
+    }
+    Ok(None)
+}
+
+/// Has recovery end the file at `length`, which lies within `open`.
+fn cut_open_block(writing: &mut Writing, open: OpenBlock, length: u64) {
+    let rest = length - writing.file.length;
+    writing.open.block = Some(OpenBlock { min_length: rest, truncate_to: Some(rest), ..open });
+    writing.file.open_length = Some(rest);
 }
 
 pub fn concat(change: &mut Change, op: Concat) -> Result<()> {

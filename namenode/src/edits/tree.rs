@@ -44,7 +44,7 @@ pub fn make_link(change: &mut Change, op: MakeLink) -> Result<FileStatus> {
     walk.require_parent()?;
     let link = Inode { link: op.target, ..change.new_inode(Kind::File(File::default())) };
     links::check_room(&walk, link.totals())?;
-    let modes = Modes { masked: 0o777, unmasked: None };
+    let modes = Modes { masked: 0o777, ..Modes::default() };
     links::link_new(change, walk, link, modes).map(Inode::into_status)
 }
 

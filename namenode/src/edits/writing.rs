@@ -5,7 +5,7 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::{self, Shift};
-use super::{Change, Effect, blocks, contents, files, links, reclaim};
+use super::{Change, Effect, blocks, contents, files, links, reclaim, reshape};
 use crate::commands::Caller;
 use crate::path::Path;
 use crate::records::inode::Kind;
@@ -197,7 +197,14 @@ impl Writing {
         change.delete(keys::open_file(self.inode.id));
         change.effects.push(Effect::Released { file: self.inode.id });
         let version = self.file.version + 1;
-        self.file = File { open: false, recovered, version, reserved: None, ..self.file };
+        self.file = File {
+            open: false,
+            recovered,
+            version,
+            reserved: None,
+            committed_length: None,
+            ..self.file
+        };
         self.inode.modify(change.now_ms);
         match &self.open.destination {
             Some(destination) => {
@@ -221,6 +228,9 @@ impl Writing {
     pub(super) fn take_over(mut self, change: &mut Change) -> Result<()> {
         if self.open.destination.is_some() {
             return reclaim::discard(change, self.inode);
+        }
+        if let Some(length) = self.file.committed_length.take() {
+            reshape::roll_back(change, &mut self, length)?;
         }
         if self.open.block.is_none() {
             return self.close(change, true).map(drop);

@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode;
 use basalt_proto::time::Backoff;
-use basalt_proto::{Result, error};
+use basalt_proto::{Result, bail, error};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use round::{Members, Rounds};
@@ -94,12 +94,25 @@ impl Recoverer {
             self.journal.edit_as_leader(StartRecovery { file, replaces: stamp }).await?;
             (open, stamp) = self.look_up(file).await?;
         }
+        if open.pipeline.is_empty() {
+            open.pipeline = self.find_holders(&open)?;
+        }
         self.update(&mut open.pipeline);
         let (block, sealed) = rounds.run(self, &open, stamp).await?;
         let replicas = sealed.len();
         self.journal.edit_as_leader(FinishRecovery { file, block: Some(block), sealed }).await?;
         tracing::debug!("file {file} recovered: {block:?} is on {replicas} nodes");
         Ok(())
+    }
+
+    /// For a block that an append finished before it was rolled back. A holder that is left out
+    /// loses its replica.
+    fn find_holders(&self, open: &OpenBlock) -> Result<Vec<DataNodeInfo>> {
+        let registry = self.data_nodes.lock();
+        if registry.awaits_reports(Instant::now()) {
+            bail!(Unavailable, "data nodes have yet to report their replicas");
+        }
+        Ok(registry.holders_since(open.id, open.stamp))
     }
 
     /// A member that a wiped machine has replaced will never answer, so it is not waited for.

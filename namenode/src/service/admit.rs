@@ -2,6 +2,7 @@
 //! never reaches the log.
 
 use basalt_proto::namenode::{self as calls, AclChange, AclKind};
+use basalt_proto::version::SECOND;
 use basalt_proto::{Result, bail, error};
 
 use crate::Config;
@@ -52,20 +53,22 @@ fn mode(mode: u32) -> Result<u32> {
     Ok(mode)
 }
 
-fn modes(masked: u32, unmasked: Option<u32>) -> Result<Option<Modes>> {
-    Ok(Some(Modes { masked: mode(masked)?, unmasked: unmasked.map(mode).transpose()? }))
-}
-
 /// A caller that gives no mode has a umask of 022.
-fn modes_or(open: u32, masked: Option<u32>, unmasked: Option<u32>) -> Result<Option<Modes>> {
-    match masked {
-        Some(masked) => modes(masked, unmasked),
-        None => modes(open & !0o022, unmasked.or(Some(open))),
-    }
+fn modes_or(open: u32, masked: Option<u32>, unmasked: Option<u32>) -> Result<Modes> {
+    let (masked, unmasked) = match masked {
+        Some(masked) => (masked, unmasked),
+        None => (open & !0o022, unmasked.or(Some(open))),
+    };
+    Ok(Modes {
+        masked: mode(masked)?,
+        unmasked: unmasked.map(mode).transpose()?,
+        parents_umask: None,
+    })
 }
 
-pub fn make_directory(call: calls::MakeDirectory) -> Result<commands::MakeDirectory> {
-    let modes = modes_or(0o777, call.mode, call.unmasked_mode)?;
+pub fn make_directory(call: calls::MakeDirectory, version: u32) -> Result<commands::MakeDirectory> {
+    let parents_umask = (version >= SECOND).then_some(call.parents_umask);
+    let modes = Some(Modes { parents_umask, ..modes_or(0o777, call.mode, call.unmasked_mode)? });
     Ok(commands::MakeDirectory { path: path(&call.path)?, parents: call.parents, modes })
 }
 
@@ -98,7 +101,7 @@ pub fn make_link(call: calls::MakeLink) -> Result<commands::MakeLink> {
     Ok(commands::MakeLink { path: path(&call.path)?, target: call.target })
 }
 
-pub fn create(call: calls::Create, defaults: &Config) -> Result<commands::Create> {
+pub fn create(call: calls::Create, defaults: &Config, version: u32) -> Result<commands::Create> {
     let calls::Create { overwrite, parents, must_exist, replication, block_size, atomic, .. } =
         call;
     let (path, rewrites) = (Path::parse(&call.path)?, call.rewrites);
@@ -108,9 +111,12 @@ pub fn create(call: calls::Create, defaults: &Config) -> Result<commands::Create
     let replication = if replication == 0 { defaults.replication } else { replication };
     let block_size = if block_size == 0 { defaults.block_size.as_u64() } else { block_size };
     check_layout(replication, block_size).map_err(|error| error.context(&path))?;
-    let modes = modes_or(0o666, call.mode, call.unmasked_mode)?;
+    let [parents_umask, keeps_rights] =
+        [Some(call.parents_umask), call.keeps_rights].map(|it| it.filter(|_| version >= SECOND));
+    let modes = Some(Modes { parents_umask, ..modes_or(0o666, call.mode, call.unmasked_mode)? });
+    let path = path.into();
     let destination =
-        Some(Destination { path: path.into(), overwrite, parents, modes, must_exist, rewrites });
+        Some(Destination { path, overwrite, parents, modes, must_exist, rewrites, keeps_rights });
     Ok(commands::Create {
         destination,
         holder: holder(call.holder)?,

@@ -33,7 +33,7 @@ use crate::leases::Leases;
 use crate::locks::Locks;
 use crate::machine::Machine;
 use crate::repair::Repairer;
-use crate::{Config, commands, duties, queries};
+use crate::{Config, commands, duties, queries, trash};
 
 /// One member of the name node quorum.
 pub struct NameNode {
@@ -46,6 +46,7 @@ pub struct NameNode {
     listings: listings::Listings,
     blocks: Blocks,
     repairer: Arc<Repairer>,
+    evictions: Arc<trash::Evictions>,
     checks: Arc<Semaphore>,
     duties: AbortOnDropHandle<()>,
 }
@@ -86,7 +87,14 @@ impl NameNode {
             leases.clone(),
             config.clone(),
         ));
-        let duties = duties::run(journal.clone(), machine, repairer.clone(), config.clone());
+        let evictions = Arc::new(trash::Evictions::default());
+        let duties = duties::run(
+            journal.clone(),
+            machine,
+            repairer.clone(),
+            evictions.clone(),
+            config.clone(),
+        );
         let duties = AbortOnDropHandle::new(tokio::spawn(duties));
         let checks = Arc::new(Semaphore::new(nodes::CHECKS_AT_ONCE));
         let blocks =
@@ -102,6 +110,7 @@ impl NameNode {
             listings: Default::default(),
             blocks,
             repairer,
+            evictions,
             checks,
             duties,
         }))
@@ -137,7 +146,13 @@ impl NameNode {
             Op::GetXattrs(op) => self.xattrs(call, op).await.map(Reply::of),
             Op::CheckAccess(op) => self.check_access(call, op).await.map(Reply::of),
 
-            Op::MakeDirectory(op) => journal.edit(call, admit::make_directory(op)?).await,
+            Op::MakeDirectory(op) => {
+                let make = admit::make_directory(op, journal.quorum.version())?;
+                if make.parents && !config.trash.is_zero() {
+                    trash::provide(journal, call, &self.users.superuser, &make.path).await?;
+                }
+                journal.edit(call, make).await
+            }
             Op::MakeLink(op) => journal.edit(call, admit::make_link(op)?).await,
             Op::Rename(op) => {
                 let rename = admit::rename(op)?;
@@ -207,6 +222,14 @@ impl NameNode {
             Op::Drain(op) => self.drain(call, op).await,
             Op::ReadImage(op) => self.read_image(call, op).await.map(Reply::of),
             Op::GetHealth(_) => self.health(call).await.map(Reply::of),
+            Op::OfferUndo(_) if call.caller.name != SYSTEM_PRINCIPAL => {
+                bail!(PermissionDenied, "only the master has undo snapshots to offer")
+            }
+            Op::OfferUndo(offer) => {
+                // Only the leader evicts.
+                journal.read(|_| Ok(())).await?;
+                Ok(Reply::of(self.evictions.weigh(offer)))
+            }
             Op::Heartbeat(_) if call.caller.name != SYSTEM_PRINCIPAL => {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
             }

@@ -21,6 +21,7 @@ impl NameNode {
     pub(super) async fn health(&self, call: &Call) -> Result<Health> {
         let mut health = self.blocks.health().await?;
         health.unissued_blocks = self.blocks.data_nodes.count_unissued(&self.journal).await?;
+        (health.trash_evictions, health.trash_evicted_ms) = self.evictions.count_and_time();
         let Some(mut tally) = self.repairer.tally() else { return Ok(health) };
         health.blocks = Some(tally.blocks);
         for node in health.data_nodes.iter_mut().filter(|node| node.draining) {

@@ -18,18 +18,19 @@ pub(super) const RECOVERY_WAIT: Duration = Duration::from_secs(5);
 impl NameNode {
     pub(super) async fn create(&self, call: &Call, op: Create) -> Result<Reply> {
         let path = op.path.clone();
-        let create = admit::create(op, &self.blocks.config)?;
+        let create = admit::create(op, &self.blocks.config, self.journal.quorum.version())?;
         self.once_closed(call, &path, || async { create.clone() }).await
     }
 
     pub(super) async fn append(&self, call: &Call, op: Append) -> Result<Reply> {
         let (path, holder, new_block) =
             (admit::path(&op.path)?, admit::holder(op.holder)?, op.new_block);
+        let atomic = op.atomic && self.journal.quorum.version() >= version::SECOND;
         let attempt = || async {
             let sighting =
                 if new_block { None } else { self.blocks.sight_for_append(call, &path).await };
             let (path, holder) = (path.clone(), holder.clone());
-            commands::Append { path, holder, new_block, sighting }
+            commands::Append { path, holder, new_block, sighting, atomic }
         };
         self.once_closed(call, &path, attempt).await
     }

@@ -303,7 +303,7 @@ async fn a_file_whose_lease_has_lapsed_goes_to_the_next_appender() {
     until(async || rig.name_node.leases.lapsed_holder(file).is_some()).await;
     assert!(rig.call(Stat { path: "/f".into() }).await.unwrap().is_open);
 
-    let append = Append { path: "/f".into(), holder: "next".into(), new_block: false };
+    let append = Append { path: "/f".into(), holder: "next".into(), ..Append::default() };
     assert_eq!(rig.call(append).await.unwrap().status.unwrap().length, 33);
     let late = rig.call(Complete { file, holder: "w".into(), last: Some(block) }).await;
     assert_eq!(late.unwrap_err().kind(), ErrorKind::Fenced);

@@ -92,7 +92,7 @@ impl Inode {
             entries: self.entries(),
             has_acl: !self.acl.is_empty(),
             name: self.name,
-            length: file.totals().length,
+            length: file.committed_length.unwrap_or(file.totals().length),
             replication: file.replication,
             block_size: file.block_size,
             modified_ms: self.modified_ms,

@@ -214,12 +214,13 @@ fn comparison(operator: &str, comparator: &Bytes) -> Result<Comparison> {
     let (comparator, operand) = match &comparator[..start] {
         b"binary:" => (Comparator::Binary, operand),
         b"binaryprefix:" => (Comparator::Prefix, operand),
+        b"number:" => (Comparator::Decimal, operand),
         b"substring:" => (Comparator::Substring, operand),
         b"regexstring:" => (Comparator::Regex, operand),
         b"regexstringnocase:" => (Comparator::Regex, [b"(?i)", &operand[..]].concat().into()),
         _ => bail!(
             InvalidArgument,
-            "a comparator starts with binary:, binaryprefix:, substring:, regexstring: or regexstringnocase:"
+            "a comparator starts with binary:, binaryprefix:, number:, substring:, regexstring: or regexstringnocase:"
         ),
     };
     Ok(Comparison { operator: operator.into(), comparator: comparator.into(), operand, offset: 0 })
@@ -300,6 +301,7 @@ mod tests {
             ("ValueFilter(=, 'abc')", "a comparator starts with"),
             ("ValueFilter(==, 'binary:a')", "== is none of"),
             ("ValueFilter(<, 'substring:a')", "only = and !="),
+            ("ValueFilter(<, 'number:1,5')", "1,5 is not a number"),
             (&deep, "at most 40 deep"),
             (&long, "a regular expression of 8193 bytes is over the limit"),
         ] {

@@ -1,7 +1,9 @@
 //! Filters as they cross the wire, their limits, and HBase's language for them.
 
+mod decimal;
 mod language;
 
+pub use self::decimal::Decimal;
 pub use self::filter::Kind;
 pub use self::language::parse;
 use crate::table::check_size;
@@ -77,12 +79,19 @@ impl Comparison {
                 self.comparator
             );
         };
-        let is_ordered = comparator <= Comparator::Long;
+        let is_ordered = comparator <= Comparator::Long || comparator == Comparator::Decimal;
         if !is_ordered && !matches!(operator, Operator::Equal | Operator::NotEqual) {
             bail!(InvalidArgument, "the {comparator:?} comparator takes only = and !=");
         }
         if comparator == Comparator::Long && self.operand.len() != 8 {
             bail!(InvalidArgument, "the Long comparator needs 8 bytes");
+        }
+        if comparator == Comparator::Decimal && Decimal::parse(&self.operand).is_none() {
+            bail!(
+                InvalidArgument,
+                "{:.60} is not a number",
+                self.operand.escape_ascii().to_string()
+            );
         }
         if matches!(comparator, Comparator::Regex | Comparator::RegexLatin1) {
             check_size("regular expression", self.operand.len(), MAX_REGEX_BYTES)?;

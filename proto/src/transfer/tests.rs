@@ -112,7 +112,8 @@ fn operations_match_their_bytes() {
 
 #[test]
 fn replies_match_their_bytes() {
-    let read_start = Some(ReadStart { checksum: Checksum::default().into(), offset: 0 });
+    let read_start =
+        Some(ReadStart { checksum: Checksum::default().into(), offset: 0, stamp: None });
     assert_eq!(
         delimited(&Response { read_start, ..Response::default() }),
         [13, 0x08, 0, 0x22, 9, 0x0a, 5, 0x08, 2, 0x10, 0x80, 4, 0x10, 0]

@@ -74,6 +74,7 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
             drop_if_missing: single.drop_if_missing,
             any_version: single.any_version,
             passed: None,
+            is_settled: false,
         },
         Kind::DependentColumn(dependent) => Rule::DependentColumn {
             column: column_test(dependent.test.as_ref(), dependent.exclude)?,

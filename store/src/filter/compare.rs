@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use basalt_proto::Result;
-use basalt_proto::filter::{Comparator, Comparison, Operator};
+use basalt_proto::filter::{Comparator, Comparison, Decimal, Operator};
 use regex::Regex;
 
 use super::pattern;
@@ -17,6 +17,7 @@ enum Text {
     None,
     Lowercase(String),
     Pattern(Regex),
+    Number(Decimal),
 }
 
 pub(super) fn holds(operator: Operator, order: Ordering) -> bool {
@@ -38,6 +39,9 @@ impl Test {
             Comparator::Regex | Comparator::RegexLatin1 => {
                 Text::Pattern(pattern::compile(&operand())?)
             }
+            Comparator::Decimal => {
+                Decimal::parse(&comparison.operand).map_or(Text::None, Text::Number)
+            }
             _ => Text::None,
         };
         Ok(Self { comparison: comparison.clone(), text })
@@ -47,7 +51,7 @@ impl Test {
         self.order(stored).is_some_and(|order| holds(self.comparison.operator(), order))
     }
 
-    /// `None` if `stored` has the wrong length to be compared.
+    /// `None` if `stored` has the wrong length or form to be compared.
     fn order(&self, stored: &[u8]) -> Option<Ordering> {
         let operand = &self.comparison.operand[..];
         let any_bit = |combine: fn(u8, u8) -> u8| {
@@ -70,6 +74,14 @@ impl Test {
             (Comparator::Long, _) => {
                 let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
                 return Some(number(stored)?.cmp(&number(operand)?));
+            }
+            (_, Text::Number(number)) => {
+                // No text starts as a counter of under 2^56 does.
+                let counter =
+                    <[u8; 8]>::try_from(stored).ok().filter(|it| matches!(it[0], 0 | 0xFF));
+                let counter = counter.map(|bytes| i64::from_be_bytes(bytes).to_string());
+                let text = counter.as_ref().map_or(stored, String::as_bytes);
+                return Some(Decimal::parse(text)?.cmp(number));
             }
             (Comparator::BitAnd, _) => any_bit(|a, b| a & b),
             (Comparator::BitOr, _) => any_bit(|a, b| a | b),

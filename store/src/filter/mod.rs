@@ -6,6 +6,7 @@ mod compare;
 mod keys;
 mod pattern;
 mod sieve;
+mod whole_row;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use basalt_proto::Result;
 use basalt_proto::filter::{self as wire, ColumnPage};
+use basalt_proto::packed::{CellRef, Packer};
 use basalt_proto::table::{Cell, KeyRange, PackedRow};
 use bytes::Bytes;
 
@@ -20,6 +22,7 @@ use self::compare::Test;
 use self::keys::Keys;
 pub use self::pattern::compile as java_regex;
 pub use self::sieve::Sieve;
+pub(crate) use self::whole_row::Shown;
 
 /// A cell that is offered to a filter.
 pub(crate) struct Seen<'a> {
@@ -27,6 +30,12 @@ pub(crate) struct Seen<'a> {
     pub qualifier: &'a [u8],
     pub timestamp: i64,
     pub value: &'a [u8],
+}
+
+impl<'a> From<&'a Cell> for Seen<'a> {
+    fn from(Cell { family, qualifier, timestamp, value }: &'a Cell) -> Self {
+        Self { family, qualifier, timestamp: *timestamp, value }
+    }
 }
 
 pub(crate) struct Verdict {
@@ -81,6 +90,8 @@ pub(crate) struct Filter {
     /// The row in hand has failed it.
     rejects_row: bool,
     needs_whole_rows: bool,
+    /// Present if it judges a row only once that has been gathered, with more than these cells.
+    shown: Option<Arc<Shown>>,
 }
 
 #[derive(Clone)]
@@ -118,6 +129,8 @@ enum Rule {
         drop_if_missing: bool,
         any_version: bool,
         passed: Option<bool>,
+        /// `passed` was decided from the whole row, before any cell is judged.
+        is_settled: bool,
     },
     DependentColumn {
         column: Arc<ColumnTest>,
@@ -151,7 +164,7 @@ impl Filter {
                 rule,
                 Rule::Skip(_) | Rule::SingleColumnValue { .. } | Rule::DependentColumn { .. }
             );
-        Ok(Self { rule, rejects_row: false, needs_whole_rows })
+        Ok(Self { rule, rejects_row: false, needs_whole_rows, shown: None })
     }
 
     /// Whether [`end_row`](Self::end_row) may take back cells that were included.
@@ -170,6 +183,9 @@ impl Filter {
         if self.rejects_row {
             return Verdict::until(Next::Family);
         }
+        if self.shown.is_some() {
+            return Verdict::INCLUDE;
+        }
         let verdict = self.rule.judge(cell);
         self.rejects_row = matches!(self.rule, Rule::Skip(_)) && !verdict.include;
         verdict
@@ -177,6 +193,12 @@ impl Filter {
 
     /// Edits or empties the row's last cells; `had_cells` says that others went before.
     pub fn end_row(&mut self, row: &mut PackedRow, had_cells: bool) {
+        if let Some(shown) = self.shown.take() {
+            let cells = row.unpack().cells;
+            self.settle(&cells);
+            *row = self.passing(row.key.clone(), cells.iter().filter(|cell| shown.has(cell)));
+            self.shown = Some(shown);
+        }
         if self.needs_whole_rows {
             let mut whole = row.unpack();
             self.edit(&mut whole.cells);
@@ -213,6 +235,19 @@ impl Filter {
             Rule::Page { rows, .. } => *rows = state.next().unwrap_or(0),
             _ => {}
         });
+    }
+
+    /// The row of those `cells` that pass.
+    fn passing<'a>(&mut self, key: Bytes, cells: impl Iterator<Item = &'a Cell>) -> PackedRow {
+        let mut passed = Packer::default();
+        for cell @ Cell { family, qualifier, timestamp, value } in cells {
+            let verdict = self.judge(&cell.into());
+            if verdict.include {
+                let value = &verdict.form.of(value);
+                passed.push(CellRef { family, qualifier, timestamp: *timestamp, value });
+            }
+        }
+        passed.into_row(key)
     }
 
     fn visit(&mut self, visitor: &mut impl FnMut(&mut Rule)) {
@@ -348,6 +383,9 @@ impl Rule {
                 Verdict::of(!std::mem::replace(found, true), Next::Family)
             }
             Self::KeyOnly(form) => Verdict { form: *form, ..Verdict::INCLUDE },
+            Self::SingleColumnValue { passed, is_settled: true, .. } => {
+                Verdict::of(*passed == Some(true), Next::Cell)
+            }
             Self::SingleColumnValue { column, any_version, passed, .. } => {
                 let is_open = passed.is_none_or(|passed| !passed && *any_version);
                 if is_open && column.is(cell.family, cell.qualifier) {

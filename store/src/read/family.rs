@@ -136,7 +136,11 @@ impl Matcher {
             self.matched += 1;
             self.versions += 1;
             // As in HBase, a filter is shown versions until it passes one too many.
-            self.is_column_closed = filter.is_none() && self.versions == self.wanted.versions;
+            self.is_column_closed = self.versions == self.wanted.versions
+                && (filter.is_none() || self.wanted.counts_refused);
+        } else if self.wanted.counts_refused {
+            self.versions += 1;
+            self.is_column_closed = self.versions == self.wanted.versions;
         }
         match verdict.next {
             Next::Cell => None,

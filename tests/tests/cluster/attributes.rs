@@ -10,7 +10,6 @@ use basalt_client::{
 };
 use basalt_tests::Cluster;
 
-pub const WITH_TRASH: &str = "namenode.trash=1h";
 const BLOCK: u64 = 4096;
 
 /// The files as the superuser, as ann, who owns `/ann`, and as bob.
@@ -191,13 +190,21 @@ async fn blocks_are_located_across_pages_and_room_is_reported() {
     assert!(nodes.len() == 1 && nodes[0].alive && nodes[0].last_heard.is_some());
     assert!(space.capacity == nodes[0].capacity && space.capacity > space.available);
     let defaults = files.defaults().await.unwrap();
-    assert_eq!((defaults.block_size, defaults.replication, defaults.trash), (64 << 20, 3, None));
-    assert_eq!(files.move_to_trash("/file").await, Ok(None));
+    assert_eq!(
+        (defaults.block_size, defaults.replication, defaults.trash),
+        (64 << 20, 3, Some(Duration::from_hours(24)))
+    );
+}
+
+#[tokio::test]
+async fn with_the_trash_off_nothing_is_moved_to_it() {
+    let (_cluster, [files, ..]) = start(&["namenode.trash=0s"]).await;
+    assert_eq!(files.move_to_trash("/ann").await, Ok(None));
 }
 
 #[tokio::test]
 async fn the_trash_keeps_everything_whatever_names_clash() {
-    let (_cluster, [root, ann, bob]) = start(&[WITH_TRASH]).await;
+    let (_cluster, [root, ann, bob]) = start(&[]).await;
     root.write("/first", "").await.unwrap();
     root.move_to_trash("/first").await.unwrap().unwrap();
     let mode = async |path: &str| root.stat(path).await.unwrap().mode();

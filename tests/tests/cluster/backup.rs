@@ -55,7 +55,7 @@ async fn everything_comes_back_in_a_new_cluster_and_takes_new_writes() {
     old.files().write("/large", pattern(9 << 20)).await.unwrap();
     old.table("t").grant("alice", Rights::READ).await.unwrap();
     let told = source.ok(&format!("backup {shelf}")).await;
-    assert!(told.starts_with("Backup 1 holds 7 files, 2 tables and 1 snapshot"), "{told}");
+    assert!(told.starts_with("Backup 1 holds 7 files, 2 tables and 2 snapshots"), "{told}");
     source.fails(&format!("restore {shelf}"), "only into an empty cluster").await;
     target.ok(&format!("restore {shelf}")).await;
     assert_eq!(describe(&new).await, describe(&old).await);
@@ -240,7 +240,7 @@ async fn a_log_that_is_rotated_during_a_backup_is_in_it_and_a_restore_adopts_no_
     source.ok(&back_up).await;
     let intrude = async { target.client().await.files().write("/first", "mine").await.unwrap() };
     holding_up_a_read(&shelf, target.fails(&restore, "only into an empty cluster"), intrude).await;
-    target.ok("fs rm /first").await;
+    target.ok("fs rm --skip-trash /first").await;
 
     // More than are copied at once, so that the log has to wait too.
     for number in 0..40 {

@@ -17,7 +17,7 @@ const MIB: usize = 1 << 20;
 pub struct SmallDisk {
     pub path: PathBuf,
     /// What must be reserved to make it so.
-    excess: u64,
+    pub excess: u64,
     /// Its mount namespace lasts until this has read all its input.
     keeper: Option<Child>,
     _dir: TempDir,
@@ -39,7 +39,7 @@ impl SmallDisk {
         matches!(said, Some(Ok(_))).then_some(disk)
     }
 
-    fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize) -> Self {
         if let Some(mounted) = Self::mounted(&format!("size={bytes}")) {
             return mounted;
         }
@@ -59,7 +59,7 @@ impl Drop for SmallDisk {
     }
 }
 
-fn disks_setting(disks: &[&Path]) -> String {
+pub fn disks_setting(disks: &[&Path]) -> String {
     format!("--set=datanode.disks={disks:?}")
 }
 

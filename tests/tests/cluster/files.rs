@@ -327,7 +327,7 @@ async fn the_shell_stores_lists_moves_and_fetches() {
     shell("get -f /c/b/data.bin out").await.text();
     assert_eq!(fs::read(local("out/data.bin")).unwrap(), b"short");
     assert_eq!(shell("get /c/b/data.bin -").await.text(), "short");
-    shell("rm -r /a /c").await.text();
+    shell("rm -r --skip-trash /a /c").await.text();
     assert_eq!(shell("ls").await.text(), "");
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use basalt_tests::{Cluster, eventually};
 
-use crate::holdings::{describe, fill};
+use crate::holdings::{LASTING_UNDO, describe, fill};
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
@@ -21,8 +21,8 @@ fn tar(cluster: &Cluster, action: &str, archive: &Path, members: &[&str]) {
 }
 
 /// It is secure, so that it holds grants and its owners are the same on every machine.
-fn plan() -> Cluster {
-    let mut cluster = Cluster::plan(1, &[]).secured();
+fn plan(settings: &[&str]) -> Cluster {
+    let mut cluster = Cluster::plan(1, settings).secured();
     cluster.nodes[0].dir = cluster.scratch().join("data");
     cluster
 }
@@ -34,7 +34,7 @@ async fn every_fixture_opens_whole() {
         Vec::from_iter(archives.filter(|path| path.extension().is_some_and(|it| it == "tgz")));
     assert!(!archives.is_empty());
     for archive in archives {
-        let (mut old, mut new) = (plan(), plan());
+        let (mut old, mut new) = (plan(&[]), plan(&[]));
         tar(&old, "-xzf", &archive, &[]);
         let read = |name| std::fs::read_to_string(old.scratch().join(name)).unwrap();
         let (backed_up, listed) = (read("backed-up.txt"), read("listed.txt"));
@@ -79,7 +79,7 @@ async fn every_fixture_opens_whole() {
 async fn write_a_fixture() {
     let archive = fixtures().join(std::env::var("FIXTURE").unwrap()).with_extension("tgz");
     assert!(!archive.exists(), "a fixture is never replaced");
-    let mut cluster = plan();
+    let mut cluster = plan(&[LASTING_UNDO]);
     cluster.start_all().await;
     fill(&cluster).await;
     cluster.ok("table grant t alice read").await;
@@ -100,6 +100,10 @@ async fn write_a_fixture() {
     let mut writer = client.files().create("/open").await.unwrap();
     writer.write_bytes("synced".into()).await.unwrap();
     writer.sync().await.unwrap();
+    // It must stay as it was.
+    let mut appender = client.files().append_atomically("/data/blocks").await.unwrap();
+    appender.write_bytes(vec![1; 2000].into()).await.unwrap();
+    appender.sync().await.unwrap();
     client.create_table("late", ["f"]).await.unwrap().increment("r", "f", "n", 7).await.unwrap();
     cluster.kill_all();
     // RocksDB's diaries name the place where it ran, and the clock's file names that machine's boot.

@@ -2,8 +2,6 @@
 
 use basalt_tests::{Cluster, Output};
 
-use crate::attributes::WITH_TRASH;
-
 struct Shell(Cluster);
 
 impl Shell {
@@ -165,7 +163,7 @@ async fn quotas_and_room_are_set_and_shown() {
 
 #[tokio::test]
 async fn rm_deletes_for_good_only_when_told_or_from_the_trash() {
-    let shell = Shell::start(&[WITH_TRASH]).await;
+    let shell = Shell::start(&[]).await;
     let current = shell.0.client().await.files().trash_root() + "/Current";
     shell.fails("rm /d/sub", "not empty").await;
     assert_eq!(shell.ok("rm -r /d/sub").await, format!("moved to {current}/d/sub\n"));
@@ -173,6 +171,8 @@ async fn rm_deletes_for_good_only_when_told_or_from_the_trash() {
     assert_eq!(shell.ok(&format!("rm -r {current}/d/sub")).await, "");
 
     shell.ok("chown -R ann /d").await;
+    shell.ok("mkdir /user/ann").await;
+    shell.ok("quota --names 1 /user/ann").await;
     shell.fails("BASALT_USER=ann rm /d/file", "--skip-trash").await;
     assert_eq!(shell.ok("BASALT_USER=ann rm --skip-trash /d/file").await, "");
     assert_eq!(shell.ok(&format!("du /d {current}")).await, format!("0\t/d\n0\t{current}\n"));

@@ -1,15 +1,20 @@
 //! A cluster that holds some of everything, and a full account of what a cluster holds.
 
 use std::fmt::Write;
+use std::time::{Duration, SystemTime};
 
 use basalt_client::{
-    Client, CreateOptions, Family, Mutation, QuotaChange, Scan, Select, Table, TableOptions,
-    XattrWrite,
+    Alteration, Client, CreateOptions, Family, Mutation, QuotaChange, Scan, Select, Table,
+    TableOptions, XattrWrite,
 };
 use basalt_tests::Cluster;
 use futures::TryStreamExt;
 
 use crate::attributes::pattern;
+
+/// With this, the undo snapshot that `fill` leaves is described too.
+pub const LASTING_UNDO: &str = "master.undo=1000y";
+const FAR: Duration = Duration::from_hours(24 * 365);
 
 /// Nothing in it expires.
 pub async fn fill(cluster: &Cluster) {
@@ -65,7 +70,8 @@ pub async fn fill(cluster: &Cluster) {
     table.snapshot("before").await.unwrap();
     table.split_at("row20").await.unwrap();
     // What this pushes out stays out when the limit is raised again.
-    cluster.ok("table alter t --change f --versions 2").await;
+    let fewer = Alteration::new().change_family(Family::new("f").with_max_versions(2));
+    table.alter(fewer).await.unwrap();
     cluster.ok("table alter t --change f --versions 5").await;
     table.delete("row03").await.unwrap();
     table.increment("counter", "g", "n", 41).await.unwrap();
@@ -148,12 +154,15 @@ pub async fn describe_tables(client: &Client) -> String {
             table.disable().await.unwrap();
         }
     }
-    for snapshot in client.list_snapshots().await.unwrap() {
+    // Those that this test's own changes leave are no part of what is compared.
+    let mut snapshots = client.list_snapshots().await.unwrap();
+    snapshots.retain(|snapshot| snapshot.expires().is_none_or(|it| it > SystemTime::now() + FAR));
+    for snapshot in snapshots {
         let taken = snapshot.taken().duration_since(std::time::UNIX_EPOCH).unwrap().as_millis();
         writeln!(text, "snapshot {} of {} at {taken}", snapshot.name(), snapshot.schema().name())
             .unwrap();
         text += &rows(&client.clone_snapshot(snapshot.name(), "peek").await.unwrap()).await;
-        client.drop_table("peek").await.unwrap();
+        client.without_undo().drop_table("peek").await.unwrap();
     }
     text
 }

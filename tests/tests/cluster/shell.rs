@@ -1,6 +1,6 @@
 //! The shell's table and row commands.
 
-use basalt_tests::Cluster;
+use basalt_tests::{Cluster, eventually};
 use serde_json::{Value, json};
 
 /// One node, with a table `t` of one family `f`.
@@ -136,7 +136,9 @@ async fn versions_conditions_and_filters_are_spelled_out() {
     shell.fails("put t b f:x=other --if-absent f:x", "the condition does not hold").await;
     shell.ok("append t b f:x=er --if f:x=new").await;
     shell.fails("delete t b --if-filter ValueFilter(=,'substring:old')", "does not hold").await;
-    shell.ok("put t c f:x=expired --at 1 --ttl 1s").await;
+    shell.ok("put t c f:x=expired --ttl 1ms").await;
+    let is_gone = async || shell.ok("scan t --start c").await.is_empty().then_some(());
+    eventually("the cell expires", is_gone).await;
     assert_eq!(shell.ok("scan t --reverse --column f:x").await, "b\tf:x\tnewer\na\tf:x\t4\n");
     assert_eq!(shell.ok("scan t --filter ValueFilter(>,'binary:5')").await, "b\tf:x\tnewer\n");
     assert_eq!(shell.json("get t b a").await.len(), 2);

@@ -112,7 +112,7 @@ async fn a_write_that_a_disable_refuses_has_not_taken_effect() {
 
 #[tokio::test]
 async fn a_familys_settings_shape_its_files_and_a_dropped_one_frees_them() {
-    let cluster = Cluster::start(1).await;
+    let cluster = Cluster::start_with(1, &["master.undo=0s"]).await;
     let client = cluster.client().await;
     let table = client.create_table("t", ["f", "g"]).await.unwrap();
     table.put("r", "f", "q", vec![0; 100_000]).await.unwrap();
@@ -149,7 +149,7 @@ async fn a_familys_settings_shape_its_files_and_a_dropped_one_frees_them() {
 #[tokio::test]
 async fn snapshots_copy_nothing_and_their_files_go_with_the_last_user() {
     let cluster = Cluster::start(1).await;
-    let client = cluster.client().await;
+    let client = cluster.client().await.without_undo();
     let table = client.create_table("t", ["f"]).await.unwrap();
     load(&table, 0..100, 100).await;
     table.snapshot("s").await.unwrap();

@@ -225,7 +225,7 @@ async fn a_growing_table_splits_spreads_and_gives_its_space_back() {
     .await;
     verify(&table, 0..4000, 1000).await;
 
-    client.drop_table("t").await.unwrap();
+    client.without_undo().drop_table("t").await.unwrap();
     eventually("only each server's newest log is left", async || {
         let logs = client.files().summarize("/.basalt/logs").await.ok()?.files;
         (files_in(&client, "/.basalt/store").await.is_empty() && logs <= 3).then_some(())

@@ -94,7 +94,8 @@ impl Web {
         let request = self.request(line).body(()).unwrap();
         let (method, uri, promised) = (request.method(), request.uri(), sent + 1);
         let head = format!(
-            "{method} {uri}&data=true HTTP/1.1\r\nHost: h\r\nContent-Length: {promised}\r\n\r\n"
+            "{method} {uri}&data=true HTTP/1.1\r\nHost: {}\r\nContent-Length: {promised}\r\n\r\n",
+            self.address()
         );
         let mut socket = TcpStream::connect(self.address()).await.unwrap();
         socket.write_all(&[head.into_bytes(), pattern(sent)].concat()).await.unwrap();
@@ -181,10 +182,9 @@ async fn an_upload_that_breaks_off_leaves_the_file_as_it_was() {
     assert_eq!(once_closed().await, "old");
     assert_eq!(suffixes(&web.ok("GET /?op=LISTSTATUS").await), ["old"]);
 
-    // A longer append may leave its start, but must let go of the file.
+    // This one has reached the data nodes.
     web.break_off("POST /old?op=APPEND", 12 << 20).await;
-    let left = once_closed().await;
-    assert!(pattern(12 << 20).starts_with(left.strip_prefix(b"old").unwrap()));
+    assert_eq!(once_closed().await.len(), 3);
 }
 
 #[tokio::test]

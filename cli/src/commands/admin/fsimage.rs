@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::commands::fs::listing::write_entry;
 use crate::commands::fs::usage::Figures;
-use crate::commands::local::Draft;
+use crate::commands::local::{Draft, PRIVATE_MODE};
 use crate::commands::output::Output;
 use crate::commands::records::Reader;
 use crate::commands::text::write_json;
@@ -48,10 +48,9 @@ pub async fn run(target: &Target, command: ImageCommand) -> Result<()> {
     let mut out = Output::new();
     match command {
         ImageCommand::Save { file, force } => {
-            let draft = Draft::through(&file, force)?;
+            let draft = Draft::through_as(&file, force, PRIVATE_MODE)?;
             ensure!(!draft.is_direct(), "an image is saved to a file, and {} is none", draft.name);
             image::save(&target.connect().await?, &draft.file).await?;
-            draft.file.sync_all()?;
             draft.keep()?;
         }
         ImageCommand::Stat { file, figures } => summarize(&file, figures, &mut out)?,

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::manifest::{Chunk, Entry, Item, Manifest, StoreFile};
 use super::run::{Run, unless};
 use super::{FILES_AT_ONCE, ROUNDS};
+use crate::commands::output::note;
 
 /// Of the snapshots that backups and restores make for their own use.
 pub const SNAPSHOT_PREFIX: &str = "basalt-backup-";
@@ -44,7 +45,11 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
         entries.push(or_left_out(run, format!("table {table}"), copy.await)?);
     }
     let snapshots = client.list_snapshots().await?;
-    for name in snapshots.iter().map(|it| it.name()).filter(|it| !it.starts_with(SNAPSHOT_PREFIX)) {
+    for name in snapshots.iter().map(|it| it.name()) {
+        if is_temporary(name) {
+            note(&format!("snapshot {name} is left out: another backup or a restore made it"));
+            continue;
+        }
         let export = async || {
             unless(
                 ErrorKind::SnapshotNotFound,
@@ -60,6 +65,19 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
         }
     }
     Ok(stock.copied.into_values().chain(entries).collect())
+}
+
+/// Whether it has just the form of the names that backups and restores give their own snapshots.
+fn is_temporary(snapshot: &str) -> bool {
+    let is_number = |part: &str| part.parse::<usize>().is_ok();
+    match Vec::from_iter(snapshot.strip_prefix(SNAPSHOT_PREFIX).unwrap_or("").split('-'))[..] {
+        ["restored", table] => is_number(table),
+        [shelf, round, table] => {
+            let is_id = shelf.len() == 16 && u64::from_str_radix(shelf, 16).is_ok();
+            is_id && is_number(round) && is_number(table)
+        }
+        _ => false,
+    }
 }
 
 /// By table. A table is renamed by cloning and dropping it, so when one has gone, others may have come.
@@ -94,8 +112,9 @@ fn or_left_out(run: &Run, what: String, copy: Result<Entry>) -> Result<Entry> {
 pub async fn drop_snapshots(client: &Client, prefix: &str) -> Result<()> {
     let snapshots =
         unless(ErrorKind::Unsupported, client.list_snapshots().await)?.unwrap_or_default();
-    for snapshot in snapshots.iter().filter(|snapshot| snapshot.name().starts_with(prefix)) {
-        client.drop_snapshot(snapshot.name()).await?;
+    let names = snapshots.iter().map(Snapshot::name);
+    for name in names.filter(|name| name.starts_with(prefix) && is_temporary(name)) {
+        client.drop_snapshot(name).await?;
     }
     Ok(())
 }

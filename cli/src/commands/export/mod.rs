@@ -19,7 +19,7 @@ use self::fields::Fields;
 use super::arguments::Spelling;
 use super::format::Format;
 use super::interrupt::{unless_interrupted, until_stopped};
-use super::local::Draft;
+use super::local::{Draft, PRIVATE_MODE, USUAL_MODE};
 use super::output::{note, progress_in_rows};
 use super::selection::{RangeArgs, SelectArgs};
 use super::text::counted;
@@ -52,7 +52,7 @@ pub struct ExportArgs {
     cells: SelectArgs,
 }
 
-pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
+pub async fn run(client: &Client, arguments: ExportArgs, is_secure: bool) -> Result<()> {
     let ExportArgs { table, file, format, key, force, raw, spelling, range, cells } = arguments;
     let format = format.or_else(|| Format::of_name(&file));
     let format = format.or(file.extension().is_none().then_some(Format::Csv));
@@ -61,7 +61,8 @@ pub async fn run(client: &Client, arguments: ExportArgs) -> Result<()> {
     ensure!(!key.trim().is_empty(), "--key needs a name");
     let (table, select) = (client.table(&table), cells.select(spelling)?);
     let (names, scan) = (Names::new(key, &table.schema().await?), range.scan(spelling)?);
-    let draft = Draft::through(&file, force)?;
+    // The users of this machine may have no right to the table.
+    let draft = Draft::through_as(&file, force, if is_secure { PRIVATE_MODE } else { USUAL_MODE })?;
 
     let export = async {
         let fields = Fields::new(format, raw, spelling);

@@ -23,6 +23,7 @@ use crate::commands::format::{Format, mark};
 use crate::commands::local::Draft;
 use crate::commands::output::note;
 use crate::commands::text::Plain;
+use crate::commands::text::write_json_value;
 
 const BUFFER_BYTES: usize = 256 << 10;
 const BATCH_BYTES: usize = 4 << 20;
@@ -180,9 +181,9 @@ impl Sink for JsonLines {
         let mut line = Vec::new();
         let mut member = |name: &[u8], value: &[u8]| {
             line.push(if line.is_empty() { b'{' } else { b',' });
-            serde_json::to_writer(&mut line, &self.fields.text(name)?)?;
+            write_json_value(&mut line, &self.fields.text(name)?)?;
             line.push(b':');
-            anyhow::Ok(serde_json::to_writer(&mut line, &self.fields.text(value)?)?)
+            anyhow::Ok(write_json_value(&mut line, &self.fields.text(value)?)?)
         };
         member(self.names.key.as_bytes(), row.key()).context("a row's key")?;
         for cell in row.cells() {

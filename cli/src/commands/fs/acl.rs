@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use basalt_client::{AclEntry, AclKey, FileStatus, FileSystem};
+use basalt_client::{AclEntry, AclKey, AclSubject, FileStatus, FileSystem};
 use clap::Args;
 
 use super::listing::STICKY;
@@ -72,7 +72,7 @@ impl AclEdit {
         });
         let remove = Vec::from_iter(self.remove.iter().filter(|key| suits(key)).cloned());
         match self {
-            Self { remove_all: true, .. } => fs.remove_acl(path).await,
+            Self { remove_all: true, .. } => remove_all(fs, path).await,
             Self { remove_default: true, .. } => fs.remove_default_acl(path).await,
             _ if !modify.is_empty() => fs.modify_acl(path, &modify).await,
             _ if !set.is_empty() => fs.set_acl(path, &set).await,
@@ -80,4 +80,19 @@ impl AclEdit {
             _ => Ok(()),
         }
     }
+}
+
+/// HDFS gives the group all that its entry says once the mask is gone. As with setfacl(1), the entry
+/// is first cut down to what the mask allowed.
+async fn remove_all(fs: &FileSystem, path: &str) -> basalt_client::Result<()> {
+    let acl = fs.acl(path).await?;
+    let find = |subject| {
+        let key = AclKey { is_default: false, subject };
+        acl.entries().iter().find(|entry| entry.key == key)
+    };
+    if let (Some(group), Some(mask)) = (find(AclSubject::OwningGroup), find(AclSubject::Mask)) {
+        let narrowed = AclEntry { access: acl.effective(group), ..group.clone() };
+        fs.modify_acl(path, &[narrowed, mask.clone()]).await?;
+    }
+    fs.remove_acl(path).await
 }

@@ -75,6 +75,18 @@ pub enum AttributeCommand {
     },
 }
 
+impl AttributeCommand {
+    pub fn paths(&mut self) -> &mut [String] {
+        match self {
+            Self::Touch { paths, .. } => paths,
+            Self::Setrep { trees, .. } | Self::Chmod { trees, .. } | Self::Chown { trees, .. } => {
+                &mut trees.paths
+            }
+            Self::Getfattr { path, .. } | Self::Setfattr { path, .. } => std::slice::from_mut(path),
+        }
+    }
+}
+
 pub async fn run(fs: &FileSystem, command: AttributeCommand, out: &mut impl Write) -> Result<()> {
     match command {
         AttributeCommand::Touch { accessed, modified, time, paths } => {
@@ -130,7 +142,7 @@ pub async fn run(fs: &FileSystem, command: AttributeCommand, out: &mut impl Writ
 }
 
 /// It looks first, since creating needs the right to write to the directory.
-pub async fn create_if_missing(fs: &FileSystem, path: &str) -> basalt_client::Result<()> {
+async fn create_if_missing(fs: &FileSystem, path: &str) -> basalt_client::Result<()> {
     match fs.stat(path).await {
         Err(error) if error.kind() == ErrorKind::NotFound => match fs.create(path).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::listing::STICKY;
+use crate::commands::modes::UMASK;
 
 const EXECUTE: u32 = 0o111;
 const SYNTAX: &str = "a mode is octal, up to 1777, or like u+x,go=r";
@@ -47,14 +48,15 @@ impl FromStr for ModeChange {
 fn step(clause: &str) -> Option<Step> {
     let (who, rest) = clause.split_at(clause.find(['+', '-', '='])?);
     let (operator, rights) = rest.split_at(1);
-    let who = if who.is_empty() { "a" } else { who };
+    // As with chmod(1), a change that names nobody gives none of the rights in the umask.
+    let (who, withheld) = if who.is_empty() { ("a", UMASK) } else { (who, 0) };
     let whose = bits(who, &[('u', 0o700), ('g', 0o070), ('o', 0o1007), ('a', 0o1777)])?;
     let named = whose
         & bits(rights, &[('r', 0o444), ('w', 0o222), ('x', EXECUTE), ('t', STICKY), ('X', 0)])?;
     let searchable = if rights.contains('X') { whose & EXECUTE } else { 0 };
     Some(match operator {
-        "+" => Step { clear: 0, set: named, set_if_searchable: searchable },
-        "=" => Step { clear: whose, set: named, set_if_searchable: searchable },
+        "+" => Step { clear: 0, set: named & !withheld, set_if_searchable: searchable },
+        "=" => Step { clear: whose, set: named & !withheld, set_if_searchable: searchable },
         _ => Step { clear: named | searchable, ..Step::default() },
     })
 }
@@ -75,6 +77,8 @@ mod tests {
             ("640", 0o1777, true, 0o640),
             ("u+x,go-r", 0o644, false, 0o700),
             ("+t", 0o777, true, 0o1777),
+            ("+w", 0o444, false, 0o644),
+            ("a+w", 0o444, false, 0o666),
             ("-w", 0o666, false, 0o444),
             ("go=", 0o755, true, 0o700),
             ("a+rX", 0o600, false, 0o644),

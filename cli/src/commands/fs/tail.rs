@@ -60,7 +60,10 @@ pub async fn run(fs: &FileSystem, TailArgs { lines, bytes, follow, path }: TailA
                 other
             }
         };
-        if reader.len() < printed {
+        // It may have been cut and then have grown past its old length.
+        if reader.status().into_record().cuts != before.clone().into_record().cuts
+            || reader.len() < printed
+        {
             note(&format!("{path} has been cut short, and is printed from its start"));
             printed = 0;
         }

@@ -1,20 +1,21 @@
 //! Moving one file's bytes. Reading and writing each have their own thread.
 
+use std::fmt;
 use std::io::{Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use basalt_client::{FileReader, FileSystem, FileWriter};
+use anyhow::{Context, Result, bail};
+use basalt_client::{CreateOptions, ErrorKind, FileReader, FileStatus, FileSystem, FileWriter};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::attributes::create_if_missing;
 use crate::commands::interrupt::{unless_interrupted, until_stopped};
-use crate::commands::local::{Draft, Input, STDIO};
+use crate::commands::local::{Draft, Input, PRIVATE_MODE, STDIO, named_file};
+use crate::commands::modes::{is_public, local_without_acl};
 use crate::commands::output::progress_in_bytes;
 
 const READ_BYTES: usize = 1 << 20;
@@ -25,13 +26,36 @@ pub type Pieces = BoxStream<'static, Result<Bytes>>;
 pub async fn append(fs: &FileSystem, local: &Path, path: &str) -> Result<()> {
     let input = Input::open(local)?;
     let (name, progress) = (input.name.clone(), progress_in_bytes(input.length));
-    create_if_missing(fs, path).await?;
-    let writer = fs.append(path).await?;
-    let (before, stop) = (writer.position(), CancellationToken::new());
+    let is_piped = input.length.is_none();
+    let writer = match fs.append_atomically(path).await {
+        Err(missing) if missing.kind() == ErrorKind::NotFound => {
+            let mode = named_file(local).map(|(local, it)| local_without_acl(local, it.mode()));
+            let is_private = mode.transpose()?.is_some_and(|mode| !is_public(mode));
+            let options = CreateOptions::new().atomic(true);
+            fs.create_with(path, if is_private { options.mode(PRIVATE_MODE) } else { options })
+                .await?
+        }
+        Err(busy) if busy.kind() == ErrorKind::FileBusy => {
+            bail!("{busy}; if its writer has died, `basalt fs recover-lease` closes it")
+        }
+        opened => opened?,
+    };
+    let (before, is_atomic) = (writer.position(), writer.is_atomic());
+    let stop = CancellationToken::new();
     let pieces = of_local(input).inspect_ok(move |piece| progress.inc(piece.len() as u64));
-    let stored = unless_interrupted(&stop, upload(pieces.boxed(), writer, &stop)).await;
-    stored
-        .with_context(|| format!("{path} had {before} bytes, and may now have part of {name} too"))
+    let stored = unless_interrupted(&stop, upload(pieces.boxed(), is_piped, writer, &stop)).await;
+    stored.map(drop).map_err(|cause| {
+        let outcome = match cause.is::<Unconfirmed>() {
+            _ if !is_atomic => {
+                format!("{path} had {before} bytes, and may now have part of {name} too")
+            }
+            true => {
+                format!("{path} had {before} bytes, and now has all of {name} too or none of it")
+            }
+            false => format!("nothing was added to {path}"),
+        };
+        cause.context(outcome)
+    })
 }
 
 /// Writes the file, from `offset` on, to standard output.
@@ -63,20 +87,39 @@ pub fn of_local(Input { file, name, length }: Input) -> Pieces {
 /// Closes the file, or else abandons it.
 pub async fn upload(
     mut pieces: Pieces,
+    is_piped: bool,
     mut writer: FileWriter,
     stop: &CancellationToken,
-) -> Result<()> {
+) -> Result<FileStatus> {
     let write = async {
         while let Some(piece) = pieces.try_next().await? {
             writer.write_bytes(piece).await?;
         }
-        Ok(writer.shutdown().await?)
+        // Ctrl-C also ends what feeds a pipe, and that must not pass for the end of the input.
+        if is_piped {
+            writer.flush().await?;
+        }
+        Ok(())
     };
-    let outcome = until_stopped(stop, write).await;
-    if outcome.is_err() {
+    if let Err(cause) = until_stopped(stop, write).await {
         writer.abandon().await;
+        return Err(cause);
     }
-    outcome
+    // To stop now would leave it unknown whether the file was closed.
+    writer.finish().await.map_err(|cause| match cause.kind() {
+        ErrorKind::TimedOut | ErrorKind::Expired => anyhow::Error::new(cause).context(Unconfirmed),
+        _ => cause.into(),
+    })
+}
+
+/// The cluster may have closed the file.
+#[derive(Debug)]
+struct Unconfirmed;
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the cluster has not confirmed the write")
+    }
 }
 
 pub async fn download(mut pieces: Pieces, draft: &Draft) -> Result<()> {

@@ -63,6 +63,16 @@ pub enum UsageCommand {
     },
 }
 
+impl UsageCommand {
+    pub fn paths(&mut self) -> &mut [String] {
+        match self {
+            Self::Du { paths, .. } => paths,
+            Self::Quota { path, .. } => std::slice::from_mut(path),
+            Self::Df { .. } => &mut [],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limit(Option<u64>);
 

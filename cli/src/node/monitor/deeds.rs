@@ -119,6 +119,7 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> Deed {
         | RenewLease(_)
         | GetDefaults(_)
         | GetHealth(_)
+        | OfferUndo(_)
         | Suspect(_)
         | Heartbeat(_) => routine(""),
     }

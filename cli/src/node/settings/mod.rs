@@ -87,6 +87,7 @@ impl Settings {
             }
         }
         ensure!(self.log.file_size >= ByteSize::kib(4), "log.file_size must be at least 4KiB");
+        self.log.dir.as_deref().map_or(Ok(()), crate::urls::check_local).context("log.dir")?;
         self.consensus.check()?;
         self.namenode.check()?;
         self.datanode.check()?;

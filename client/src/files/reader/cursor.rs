@@ -78,7 +78,15 @@ impl Cursor {
             async move {
                 let mut reader = match open {
                     Some(reading) => reading.reader,
-                    None => BlockReader::open(client, located, node, wanted).await?,
+                    None => {
+                        let offset = located.offset + wanted.start;
+                        let reader = BlockReader::open(client, located, node, wanted).await?;
+                        // A later stamp may stand for an append, or for other bytes altogether.
+                        if reader.stamp > located.block.map(|block| block.stamp) {
+                            source.locate(offset).await?;
+                        }
+                        reader
+                    }
                 };
                 Ok((reader.next().await?, reader))
             }

@@ -91,9 +91,21 @@ impl Source {
             offset,
             ..Default::default()
         };
-        let page = self.client.ask(locate).await?;
-        if page.status.as_ref().is_some_and(|now| now.rewrites != self.status.rewrites) {
+        let mut page = self.client.ask(locate).await?;
+        let FileStatus { rewrites, cuts, .. } = page.status.take().unwrap_or_default();
+        if rewrites != self.status.rewrites {
             bail!(NotFound, "the file has been rewritten since it was opened");
+        }
+        if cuts != self.status.cuts {
+            // Only a block that has its old stamp is sure to have its old bytes.
+            let known = self.blocks.lock();
+            let is_same =
+                |now: &LocatedBlock| known.get(&now.offset).is_some_and(|it| it.block == now.block);
+            page.blocks.retain(is_same);
+            page.open_block = None;
+            if page.blocks.first().is_none_or(|first| first.offset > offset) {
+                bail!(Io, "the file has been truncated since it was opened");
+            }
         }
         let found = holder_of(&self.remember(page), offset);
         found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))

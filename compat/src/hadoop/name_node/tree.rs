@@ -14,6 +14,7 @@ impl NameNodeCall<'_> {
         let wire::MakeDirectory { path, mode, parents, unmasked_mode } = call;
         check_new_path(&path)?;
         let make = MakeDirectory {
+            parents_umask: 0,
             path: path.clone(),
             parents,
             mode: Some(convert::mode_from(mode)),

@@ -42,6 +42,8 @@ impl NameNodeCall<'_> {
         }
         let nodes = self.recent_nodes().await?;
         let create = Create {
+            parents_umask: 0,
+            keeps_rights: None,
             rewrites: None,
             path: call.path,
             holder: call.holder,
@@ -62,7 +64,7 @@ impl NameNodeCall<'_> {
         check_flags(call.flags())?;
         let new_block = has(call.flags(), OpenFlag::NewBlock);
         let nodes = self.recent_nodes().await?;
-        let append = Append { path: call.path, holder: call.holder, new_block };
+        let append = Append { path: call.path, holder: call.holder, new_block, atomic: false };
         let appending = (self.change_once(append).await)
             .map_err(|error| Exception::among(error, &[(IsADirectory, class::ALREADY_EXISTS)]))?;
         let status = appending.status.unwrap_or_default();

@@ -135,9 +135,13 @@ impl MasterCall<'_> {
                 .map(|table| table.name().to_owned())
                 .collect(),
         };
+        let is_named = tables.len() == 1;
         for table in tables {
             let regions = match self.client()?.table(&table).locations().await {
                 Err(gone) if gone.kind() == ErrorKind::TableNotFound => continue,
+                Err(closed) if closed.kind() == ErrorKind::PermissionDenied && !is_named => {
+                    continue;
+                }
                 found => found?.regions,
             };
             let is_wanted = |region: &Location| {

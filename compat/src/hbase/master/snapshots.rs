@@ -53,9 +53,10 @@ impl MasterCall<'_> {
             version: Some(MANIFEST_VERSION),
             ttl: None,
         };
-        Ok(wire::Snapshots {
-            snapshots: self.client()?.list_snapshots().await?.iter().map(describe).collect(),
-        })
+        // HBase leaves no undo snapshots, so its programs expect none.
+        let all = self.client()?.list_snapshots().await?;
+        let named = all.iter().filter(|snapshot| snapshot.expires().is_none());
+        Ok(wire::Snapshots { snapshots: named.map(describe).collect() })
     }
 
     pub async fn delete_snapshot(&self, of: wire::OfSnapshot) -> Outcome<Nothing> {
@@ -74,19 +75,18 @@ impl MasterCall<'_> {
                 .to_owned(),
             named => named.to_owned(),
         };
-        let restore =
-            RestoreSnapshot { name: of.snapshot.name, table: table.clone(), only_disabled: true };
+        let restore = RestoreSnapshot {
+            name: of.snapshot.name,
+            table: table.clone(),
+            only_disabled: true,
+            undo: None,
+        };
         self.once(of.nonce_group, of.nonce)?.change(restore).await?;
         self.done_once_served(table).await
     }
 
     async fn find_snapshot(&self, name: &str, missing: Class) -> Outcome<Snapshot> {
-        let found = self
-            .client()?
-            .list_snapshots()
-            .await?
-            .into_iter()
-            .find(|snapshot| snapshot.name() == name);
+        let found = self.client()?.find_snapshot(name).await?;
         found.ok_or_else(|| Exception::new(missing, format_args!("snapshot {name} does not exist")))
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use basalt_proto::ErrorKind::{PermissionDenied, TableNotFound};
+use basalt_proto::Result;
 use basalt_proto::hbase::{VERSION, cluster_id};
 use basalt_proto::master::{GetHealth, ServerHealth};
 use basalt_proto::node::{Identify, Member};
 use basalt_proto::regionserver::ListRegions;
 use basalt_proto::rpc;
-use basalt_proto::{ErrorKind, Result};
 use futures::future::join_all;
 
 use crate::hbase::exception::Outcome;
@@ -81,7 +82,7 @@ impl MasterCall<'_> {
         let mut counts = Vec::new();
         for table in self.client()?.list_tables().await? {
             let found = match self.client()?.table(table.name()).locations().await {
-                Err(gone) if gone.kind() == ErrorKind::TableNotFound => continue,
+                Err(it) if matches!(it.kind(), TableNotFound | PermissionDenied) => continue,
                 found => found?,
             };
             let total_regions = found.regions.len() as u32;

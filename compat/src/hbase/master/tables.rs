@@ -26,7 +26,7 @@ impl MasterCall<'_> {
     }
 
     pub async fn delete_table(&self, of: wire::OfTable) -> Outcome<Procedure> {
-        let drop = DropTable { name: of.table_name.user_table()?, only_disabled: true };
+        let drop = DropTable { name: of.table_name.user_table()?, only_disabled: true, undo: None };
         self.once(of.nonce_group, of.nonce)?.change(drop).await?;
         Ok(DONE)
     }
@@ -37,6 +37,7 @@ impl MasterCall<'_> {
             name: name.clone(),
             keep_regions: request.preserve_splits(),
             from_disabled: true,
+            undo: None,
         };
         self.once(request.nonce_group, request.nonce)?.change(truncate).await?;
         self.done_once_served(name).await

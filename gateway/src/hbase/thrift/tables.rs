@@ -45,7 +45,7 @@ impl Gateway {
     }
 
     pub async fn delete_table(&self, name: String) -> Outcome {
-        self.client.change(DropTable { name, only_disabled: true }).await?;
+        self.client.change(DropTable { name, only_disabled: true, undo: None }).await?;
         Ok(None)
     }
 

@@ -144,7 +144,7 @@ fn mkdir(path: &str, parents: bool) -> MakeDirectory {
     MakeDirectory {
         path: path.into(),
         parents,
-        modes: Some(Modes { masked: 0o755, unmasked: Some(0o777) }),
+        modes: Some(Modes { masked: 0o755, unmasked: Some(0o777), parents_umask: None }),
     }
 }
 
@@ -161,7 +161,7 @@ fn create(path: &str) -> Create {
 }
 
 fn create_with(path: &str, overwrite: bool, parents: bool) -> Create {
-    let modes = Some(Modes { masked: 0o644, unmasked: Some(0o666) });
+    let modes = Some(Modes { masked: 0o644, unmasked: Some(0o666), parents_umask: None });
     let destination = Some(Destination {
         path: path.into(),
         overwrite,

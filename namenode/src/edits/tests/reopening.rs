@@ -13,7 +13,7 @@ impl Sandbox {
     fn append(&mut self, path: &str, last: Block, holders: &[u64]) -> Result<Appending> {
         let sighting = Some(Sighting { block: Some(last), holders: nodes(holders) });
         let append =
-            Append { path: path.into(), holder: HOLDER.into(), new_block: false, sighting };
+            Append { path: path.into(), holder: HOLDER.into(), sighting, ..Append::default() };
         Ok(self.edit(append)?.try_into().unwrap())
     }
 

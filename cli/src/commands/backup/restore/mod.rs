@@ -64,11 +64,15 @@ async fn check_empty(client: &Client) -> Result<()> {
         (Some(entry), _) if entry.path() == RESTORE_DIR => "part of another backup".into(),
         (Some(entry), _) => entry.path().to_owned(),
         (None, None) => return Ok(()),
-        (None, Some(tables)) => match (tables.first(), client.list_snapshots().await?.first()) {
-            (Some(table), _) => format!("table {}", table.name()),
-            (None, Some(snapshot)) => format!("snapshot {}", snapshot.name()),
-            (None, None) => return Ok(()),
-        },
+        (None, Some(tables)) => {
+            // Emptying a cluster leaves undo snapshots, which are in nobody's way.
+            let snapshots = client.list_snapshots().await?;
+            match (tables.first(), snapshots.iter().find(|it| it.expires().is_none())) {
+                (Some(table), _) => format!("table {}", table.name()),
+                (None, Some(snapshot)) => format!("snapshot {}", snapshot.name()),
+                (None, None) => return Ok(()),
+            }
+        }
     };
     bail!("a backup is restored only into an empty cluster, and this one has {found}")
 }

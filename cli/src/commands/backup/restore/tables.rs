@@ -11,6 +11,7 @@ use basalt_proto::master::{
     ImportSnapshot, Namespace, Snapshot,
 };
 use basalt_proto::table::{DEFAULT_NAMESPACE, FileId, Grant, Schema, split_table_name};
+use basalt_proto::time::now_ms;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Restore;
@@ -29,7 +30,9 @@ impl Restore<'_> {
                 (Item::Namespace(namespace), _) => self.namespace(namespace).await?,
                 (Item::StoreFile(file), chunks) => drop(contents.insert(file.id, chunks)),
                 (Item::Table(export), _) => tables.push(export),
-                (Item::Snapshot(export), _) => snapshots.push(export),
+                (Item::Snapshot(export), _) => {
+                    snapshots.extend(is_current(&export).then_some(export))
+                }
                 (Item::Unreadable(_), _) => {}
                 (Item::File(_) | Item::Vanished(_), _) => break,
             }
@@ -138,6 +141,11 @@ impl Restore<'_> {
         }
         Ok(())
     }
+}
+
+fn is_current(export: &Export) -> bool {
+    let expires_ms = export.snapshot.as_ref().map_or(0, |snapshot| snapshot.expires_ms);
+    expires_ms == 0 || expires_ms > now_ms()
 }
 
 fn schema(export: &Export) -> Schema {

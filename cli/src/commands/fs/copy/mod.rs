@@ -1,6 +1,8 @@
 //! `put`, `get` and `cp`: copying files and trees between this machine and the cluster.
 
+mod attributes;
 mod place;
+mod resume;
 mod tree;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +14,7 @@ use indicatif::ProgressBar;
 use tokio_util::sync::CancellationToken;
 
 use self::place::Place;
+use self::resume::Mark;
 use self::tree::Copier;
 use super::names::check_destination;
 use crate::commands::interrupt::unless_interrupted;
@@ -26,7 +29,7 @@ pub struct CopyOptions {
     /// Copy directories with everything in them
     #[arg(short, short_alias = 'R', long)]
     recursive: bool,
-    /// Keep modes and modification times
+    /// Keep modes, ACLs and modification times
     #[arg(short, long)]
     preserve: bool,
     /// How many files to copy at once
@@ -67,7 +70,15 @@ pub async fn within(
 }
 
 async fn copy(sources: Vec<Place>, destination: Place, options: CopyOptions) -> Result<()> {
-    let goes_inside = destination.means_directory().await?;
+    let mut goes_inside = destination.means_directory().await?;
+    if let ([source], true) = (&sources[..], goes_inside && options.recursive) {
+        let is_unfinished = async || match Mark::of(source) {
+            Ok(mark) => mark.is_on(&destination).await,
+            // Describing the source says what is wrong with it.
+            Err(_) => Ok(false),
+        };
+        goes_inside = !is_unfinished().await?;
+    }
     // What can be refused is refused before anything is copied.
     let names = sources.iter().map(Place::name).collect::<Result<Vec<_>>>()?;
     check_destination(&destination, goes_inside, names.iter().copied())?;

@@ -3,7 +3,6 @@
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 use std::{fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,11 +11,10 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use walkdir::WalkDir;
 
+use super::attributes::Attributes;
 use crate::commands::fs::names::{inside, last_name, means_directory};
-use crate::commands::local::STDIO;
-
-/// The cluster has no set-id bits.
-const MODE_BITS: u32 = 0o1777;
+use crate::commands::local::{STDIO, named_file, sync_parent};
+use crate::commands::modes::{OWNER, UMASK};
 
 #[derive(Clone)]
 pub enum Place {
@@ -35,20 +33,15 @@ pub enum Place {
 pub struct Entry {
     pub place: Place,
     pub kind: Kind,
-    /// A pipe has none.
+    /// A pipe has none, and nor has a local link.
     pub attributes: Option<Attributes>,
 }
 
+#[derive(PartialEq)]
 pub enum Kind {
     File { length: Option<u64> },
     Directory,
     Link { target: String },
-}
-
-#[derive(Clone, Copy)]
-pub struct Attributes {
-    pub mode: u32,
-    pub modified: SystemTime,
 }
 
 impl Place {
@@ -97,9 +90,13 @@ impl Place {
 
     pub async fn describe(&self) -> Result<Entry> {
         match self {
-            Self::Local { .. } if self.is(STDIO) => Ok(Entry::pipe(self.clone())),
+            Self::Local { .. } if self.is(STDIO) => {
+                let file = named_file(STDIO.as_ref());
+                let attributes = file.map(|(path, it)| Attributes::local(path, &it)).transpose()?;
+                Ok(Entry { attributes, ..Entry::pipe(self.clone()) })
+            }
             Self::Local { path, is_typed } => Entry::local(path.clone(), *is_typed),
-            Self::Cluster { fs, path } => Ok(Entry::cluster(fs, &fs.stat(path).await?)),
+            Self::Cluster { fs, path } => Entry::cluster(fs, fs.stat(path).await?).await,
         }
     }
 
@@ -115,15 +112,17 @@ impl Place {
             }
             Self::Cluster { fs, path } => Ok(fs
                 .list(&path)
-                .map_ok(move |status| Entry::cluster(&fs, &status))
                 .err_into()
+                .and_then(move |status| {
+                    let fs = fs.clone();
+                    async move { Entry::cluster(&fs, status).await }
+                })
                 .boxed()),
         }
     }
 
-    /// Accepts a directory that exists. With a `mode`, others get no more than that while it is filled.
-    pub async fn make_directory(&self, mode: Option<u32>) -> Result<()> {
-        let mode = mode.map(|mode| mode | 0o700);
+    /// Accepts a directory that exists. The umask applies to `mode`.
+    pub async fn make_directory(&self, mode: u32) -> Result<()> {
         match self {
             Self::Local { path, is_typed } => {
                 // A link that an earlier copy has left must not lead this one out of the tree.
@@ -131,16 +130,30 @@ impl Place {
                     *is_typed || !path.is_symlink(),
                     "{self} is a symbolic link, not a directory"
                 );
-                let made =
-                    DirBuilder::new().recursive(true).mode(mode.unwrap_or(0o777)).create(path);
-                made.with_context(|| format!("cannot make the directory {self}"))
+                let made = DirBuilder::new().recursive(true).mode(mode).create(path);
+                made.and_then(|()| sync_parent(&std::path::absolute(path)?))
+                    .with_context(|| format!("cannot make the directory {self}"))
             }
             Self::Cluster { fs, path } => {
-                let options =
-                    mode.into_iter().fold(MkdirOptions::new().parents(true), MkdirOptions::mode);
+                let options = MkdirOptions::new().parents(true).mode(mode).umask(UMASK);
                 Ok(fs.mkdir_with(path, options).await?)
             }
         }
+    }
+
+    /// Lets its owner fill a directory again that an earlier run has given its final mode.
+    pub async fn reopen_directory(&self) -> Result<()> {
+        match self {
+            Self::Local { path, .. } => match path.metadata()?.permissions().mode() {
+                mode if mode & OWNER == OWNER => {}
+                mode => fs::set_permissions(path, Permissions::from_mode(mode | OWNER))?,
+            },
+            Self::Cluster { fs, path } => match fs.stat(path).await?.mode() {
+                mode if mode & OWNER == OWNER => {}
+                mode => fs.set_mode(path, mode | OWNER).await?,
+            },
+        }
+        Ok(())
     }
 
     pub async fn make_link(&self, target: &str, replace: bool) -> Result<()> {
@@ -163,15 +176,28 @@ impl Place {
         }
     }
 
-    pub async fn give_directory(&self, attributes: Attributes) -> Result<()> {
+    /// Gives a directory or a file that is there what a copy takes from its `source`.
+    pub async fn finish(&self, source: &Attributes, preserve: bool) -> Result<()> {
         match self {
-            Self::Local { path, .. } => File::open(path)
-                .and_then(|directory| attributes.give_to(&directory))
+            Self::Local { path, .. } if preserve => File::open(path)
+                .and_then(|copy| source.preserve_locally(&copy))
                 .with_context(|| format!("cannot set the mode and time of {self}")),
-            Self::Cluster { fs, path } => {
-                fs.set_times(path, Some(attributes.modified), None).await?;
-                Ok(fs.set_mode(path, attributes.mode).await?)
+            Self::Cluster { fs, path } if preserve || source.is_for_a_group() => {
+                source.finish_in_cluster(fs, &fs.stat(path).await?, preserve).await
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// What is there, if anything.
+    pub async fn find(&self) -> Result<Option<Entry>> {
+        match self {
+            Self::Local { path, .. } if path.symlink_metadata().is_err() => Ok(None),
+            Self::Local { .. } => self.describe().await.map(Some),
+            Self::Cluster { fs, path } => match fs.stat(path).await {
+                Err(missing) if missing.kind() == ErrorKind::NotFound => Ok(None),
+                status => Entry::cluster(fs, status?).await.map(Some),
+            },
         }
     }
 }
@@ -211,18 +237,18 @@ impl Entry {
             ensure!(is_typed, "{place} is a pipe, a socket or a device, which cannot be copied");
             return Ok(Self::pipe(place));
         };
-        let (mode, modified) = (metadata.permissions().mode() & MODE_BITS, metadata.modified()?);
-        Ok(Self { place, kind, attributes: Some(Attributes { mode, modified }) })
+        let attributes = (!metadata.is_symlink()).then(|| Attributes::local(&path, &metadata));
+        Ok(Self { place, kind, attributes: attributes.transpose().with_context(unreadable)? })
     }
 
-    fn cluster(fs: &FileSystem, status: &FileStatus) -> Self {
+    async fn cluster(fs: &FileSystem, status: FileStatus) -> Result<Self> {
         let kind = match status.link_target() {
             Some(target) => Kind::Link { target: target.into() },
             None if status.is_dir() => Kind::Directory,
             None => Kind::File { length: Some(status.len()) },
         };
-        let attributes = Some(Attributes { mode: status.mode(), modified: status.modified() });
-        Self { place: Place::cluster(fs, status.path()), kind, attributes }
+        let attributes = Some(Attributes::cluster(fs, &status).await?);
+        Ok(Self { place: Place::cluster(fs, status.path()), kind, attributes })
     }
 
     pub fn is_dir(&self) -> bool {
@@ -242,13 +268,6 @@ impl Entry {
                 Some(found.filter(Metadata::is_file).map(|file| file.len()).sum())
             }
         }
-    }
-}
-
-impl Attributes {
-    pub fn give_to(self, file: &File) -> io::Result<()> {
-        file.set_modified(self.modified)?;
-        file.set_permissions(Permissions::from_mode(self.mode))
     }
 }
 

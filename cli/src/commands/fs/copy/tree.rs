@@ -1,20 +1,21 @@
 //! One task walks the trees and makes directories, and others each copy a file.
 
-use std::os::unix::fs::PermissionsExt;
-
-use anyhow::{Context, Result};
-use basalt_client::CreateOptions;
+use anyhow::{Context, Result, bail};
+use basalt_client::{CreateOptions, FileSystem};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::CopyOptions;
-use super::place::{Attributes, Entry, Kind, Place};
+use super::attributes::Attributes;
+use super::place::{Entry, Kind, Place};
+use super::resume::{Mark, are_equal};
 use crate::commands::fs::transfer::{self, Pieces};
 use crate::commands::interrupt::until_stopped;
-use crate::commands::local::{Draft, Input};
+use crate::commands::local::{Draft, Input, PRIVATE_MODE, USUAL_MODE};
+use crate::commands::modes::UMASK;
 
 /// A directory gets its mode and time once its files are there. This many wait for that together.
 const WAITING_DIRECTORIES: usize = 1024;
@@ -26,125 +27,246 @@ pub struct Copier {
     pub stop: CancellationToken,
 }
 
+/// What the directory at the top of a copy was when the command began.
+#[derive(Clone, Copy, PartialEq)]
+enum Top {
+    New,
+    /// An earlier run of the same copy made it.
+    Unfinished,
+    /// It is being merged into, and keeps its rights unless the source's are asked for.
+    Other,
+}
+
 struct OpenDirectory {
     entries: BoxStream<'static, Result<Entry>>,
     copy: Place,
+    /// Absent if it is to be left as it is.
     attributes: Option<Attributes>,
 }
 
 #[derive(Default)]
 struct Underway {
-    files: JoinSet<Result<()>>,
+    /// Each returns its copy's place if that was there already.
+    files: JoinSet<Result<Option<Place>>>,
     directories: Vec<(Place, Attributes)>,
+    found: Option<Place>,
+    has_written: bool,
 }
 
 impl Copier {
     /// At the first failure, the files under way are given up. Those that are finished stay.
     pub async fn copy_all(self, tops: Vec<(Entry, Place)>) -> Result<()> {
-        let mut underway = Underway::default();
-        let walk = async {
+        let (mut underway, mut marks, mut last) = (Underway::default(), Vec::new(), Vec::new());
+        let copy = async {
             for (entry, target) in tops {
-                self.walk(entry, target, &mut underway).await?;
+                let Some(attributes) = entry.attributes.clone().filter(|_| entry.is_dir()) else {
+                    let start = self.start_file(entry, target, Top::Other, &mut underway);
+                    until_stopped(&self.stop, start).await?;
+                    continue;
+                };
+                let mark = Mark::of(&entry.place)?;
+                let top = self.make_top(&mark, &target, &attributes).await?;
+                until_stopped(&self.stop, self.walk(&entry, &target, top, &mut underway)).await?;
+                marks.extend((top != Top::Other).then(|| (mark, target.clone())));
+                last.extend(
+                    (top != Top::Other || self.options.preserve).then_some((target, attributes)),
+                );
             }
-            underway.finish().await
+            until_stopped(&self.stop, self.finish(&mut underway)).await?;
+            let is_repeat = marks.is_empty() && !underway.has_written;
+            if let Some(found) = underway.found.as_ref().filter(|_| is_repeat) {
+                bail!("{found} already exists, as does all the rest; -f replaces them");
+            }
+            // The marks go as late as they can. A local one needs a writable directory, and
+            // removing it changes the directory's time.
+            let is_local = |(top, _): &(Place, _)| matches!(top, Place::Local { .. });
+            let local = last.extract_if(.., |it| is_local(it)).collect();
+            underway.directories = last;
+            self.finish(&mut underway).await?;
+            for (mark, top) in marks {
+                mark.remove_from(&top).await.with_context(|| format!("cannot finish {top}"))?;
+            }
+            underway.directories = local;
+            self.finish(&mut underway).await
         };
-        let outcome = until_stopped(&self.stop, walk).await;
+        let outcome = copy.await;
         self.stop.cancel();
         while underway.files.join_next().await.is_some() {}
         outcome
     }
 
-    async fn walk(&self, top: Entry, target: Place, underway: &mut Underway) -> Result<()> {
-        let mut open = Vec::from_iter(self.begin(top, target, underway).await?);
+    async fn make_top(&self, mark: &Mark, target: &Place, source: &Attributes) -> Result<Top> {
+        let mode = source.first_mode(true, self.options.preserve);
+        if mark.make_directory(target, mode).await? {
+            return Ok(Top::New);
+        }
+        target.make_directory(mode).await?;
+        Ok(if mark.is_on(target).await? { Top::Unfinished } else { Top::Other })
+    }
+
+    async fn walk(
+        &self,
+        source: &Entry,
+        copy: &Place,
+        top: Top,
+        underway: &mut Underway,
+    ) -> Result<()> {
+        let (entries, preserve) = (source.place.entries()?, self.options.preserve);
+        let mut open = vec![OpenDirectory { entries, copy: copy.clone(), attributes: None }];
         while let Some(directory) = open.last_mut() {
             if let Some(entry) = directory.entries.try_next().await? {
-                let target =
+                let copy =
                     directory.copy.join(entry.place.name()?.context("an entry has no name")?);
-                open.extend(self.begin(entry, target, underway).await?);
+                let Some(attributes) = entry.attributes.clone().filter(|_| entry.is_dir()) else {
+                    self.start_file(entry, copy, top, underway).await?;
+                    continue;
+                };
+                copy.make_directory(attributes.first_mode(true, preserve)).await?;
+                if preserve && top != Top::New {
+                    copy.reopen_directory().await?;
+                }
+                let attributes = (preserve || top != Top::Other).then_some(attributes);
+                open.push(OpenDirectory { entries: entry.place.entries()?, copy, attributes });
             } else if let Some(OpenDirectory { copy, attributes: Some(attributes), .. }) =
                 open.pop()
             {
                 underway.directories.push((copy, attributes));
                 if underway.directories.len() == WAITING_DIRECTORIES {
-                    underway.finish().await?;
+                    self.finish(underway).await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn begin(
+    async fn start_file(
         &self,
         entry: Entry,
         copy: Place,
+        top: Top,
         underway: &mut Underway,
-    ) -> Result<Option<OpenDirectory>> {
-        let attributes = entry.attributes.filter(|_| self.options.preserve);
-        if entry.is_dir() {
-            copy.make_directory(attributes.map(|kept| kept.mode)).await?;
-            return Ok(Some(OpenDirectory { entries: entry.place.entries()?, copy, attributes }));
-        }
+    ) -> Result<()> {
         underway.wait_for_fewer_than(self.options.jobs.into()).await?;
         let copier = self.clone();
         underway.files.spawn(async move {
-            match entry.kind {
-                Kind::Link { target } => copy.make_link(&target, copier.options.force).await,
-                _ => copier.write(copier.read(entry.place).await?, copy, attributes).await,
+            let CopyOptions { force, preserve, recursive, .. } = copier.options;
+            if recursive && top != Top::New && !force && copier.is_copied(&entry, &copy).await? {
+                if let (Kind::File { .. }, Some(source)) = (&entry.kind, &entry.attributes)
+                    && (preserve || top == Top::Unfinished)
+                {
+                    copy.finish(source, preserve).await?;
+                }
+                return Ok(Some(copy));
             }
+            match entry.kind {
+                Kind::Link { target } => copy.make_link(&target, force).await?,
+                _ => copier.write(entry, copy).await?,
+            }
+            Ok(None)
         });
-        Ok(None)
+        Ok(())
+    }
+
+    /// Anything else that has the name may be someone's work, and only `-f` replaces it.
+    async fn is_copied(&self, source: &Entry, copy: &Place) -> Result<bool> {
+        // A pipe can be read only once.
+        let is_pipe = source.kind == Kind::File { length: None };
+        if is_pipe || copy.find().await?.is_none_or(|found| found.kind != source.kind) {
+            return Ok(false);
+        }
+        if let Kind::Link { .. } = source.kind {
+            return Ok(true);
+        }
+        let both = [self.read_counted(source.place.clone()).await?, self.read(copy.clone()).await?];
+        until_stopped(&self.stop, are_equal(both)).await
     }
 
     async fn read(&self, place: Place) -> Result<Pieces> {
         let open = async {
             Ok(match place {
                 // Opening a pipe waits for its writer.
-                Place::Local { path, .. } => transfer::of_local(
-                    tokio::task::spawn_blocking(move || Input::open(&path)).await??,
-                ),
+                Place::Local { path, .. } => {
+                    transfer::of_local(spawn_blocking(move || Input::open(&path)).await??)
+                }
                 Place::Cluster { fs, path } => transfer::of_cluster(&fs.open(&path).await?, 0),
             })
         };
-        let (pieces, progress) = (until_stopped(&self.stop, open).await?, self.progress.clone());
-        Ok(pieces.inspect_ok(move |piece| progress.inc(piece.len() as u64)).boxed())
+        until_stopped(&self.stop, open).await
     }
 
-    async fn write(
+    async fn read_counted(&self, place: Place) -> Result<Pieces> {
+        let progress = self.progress.clone();
+        Ok(self.read(place).await?.inspect_ok(move |it| progress.inc(it.len() as u64)).boxed())
+    }
+
+    async fn write(&self, Entry { place, attributes, .. }: Entry, copy: Place) -> Result<()> {
+        let pieces = self.read_counted(place).await?;
+        let CopyOptions { force, preserve, .. } = self.options;
+        let (path, is_typed) = match copy {
+            Place::Cluster { fs, path } => {
+                return self.upload(pieces, &fs, &path, attributes).await;
+            }
+            Place::Local { path, is_typed } => (path, is_typed),
+        };
+        let mode = match &attributes {
+            Some(_) if preserve => PRIVATE_MODE,
+            Some(source) => source.first_mode(false, false),
+            None => USUAL_MODE,
+        };
+        let start = if is_typed { Draft::through_as } else { Draft::at };
+        let started = spawn_blocking(move || start(&path, force, mode));
+        let draft = until_stopped(&self.stop, async { started.await? }).await?;
+        until_stopped(&self.stop, transfer::download(pieces, &draft)).await?;
+        let keep = move || {
+            if let Some(source) = attributes.filter(|_| preserve && !draft.is_direct()) {
+                let unwritable = || format!("cannot set the mode and time of {}", draft.name);
+                source.preserve_locally(&draft.file).with_context(unwritable)?;
+            }
+            draft.keep()
+        };
+        spawn_blocking(keep).await?
+    }
+
+    async fn upload(
         &self,
         pieces: Pieces,
-        place: Place,
-        attributes: Option<Attributes>,
+        fs: &FileSystem,
+        path: &str,
+        source: Option<Attributes>,
     ) -> Result<()> {
-        let replace = self.options.force;
-        match place {
-            Place::Cluster { fs, path } => {
-                let options = CreateOptions::new().atomic(true).overwrite(replace);
-                let options = attributes.map_or(options, |kept| options.mode(kept.mode));
-                transfer::upload(pieces, fs.create_with(&path, options).await?, &self.stop).await?;
-                if let Some(kept) = attributes {
-                    fs.overriding_modes().set_times(&path, Some(kept.modified), None).await?;
-                }
-                Ok(())
+        let CopyOptions { force, preserve, .. } = self.options;
+        let mut options = CreateOptions::new().atomic(true).overwrite(force);
+        let (mut creator, mut replaced) = (fs.clone(), None);
+        match &source {
+            Some(source) if preserve => {
+                options = options.mode(source.first_mode(false, true));
+                // An earlier run may have left a copy that is read-only.
+                creator = fs.overriding_modes();
             }
-            Place::Local { path, is_typed } => {
-                let start = if is_typed { Draft::through } else { Draft::at };
-                let started = tokio::task::spawn_blocking(move || start(&path, replace));
-                let draft = until_stopped(&self.stop, async { started.await? }).await?;
-                let attributes = attributes.filter(|_| !draft.is_direct());
-                let unwritable = || format!("cannot set the mode and time of {}", draft.name);
-                if attributes.is_some() {
-                    draft
-                        .file
-                        .set_permissions(PermissionsExt::from_mode(0o600))
-                        .with_context(unwritable)?;
+            Some(source) => {
+                if force && source.is_for_a_group() {
+                    replaced = fs.stat(path).await.ok();
                 }
-                until_stopped(&self.stop, transfer::download(pieces, &draft)).await?;
-                attributes
-                    .map_or(Ok(()), |kept| kept.give_to(&draft.file))
-                    .with_context(unwritable)?;
-                draft.keep()
+                let kept = source.allowed_in(replaced.as_ref());
+                options =
+                    options.mode(source.first_mode(false, false)).umask(UMASK).keeping_rights(kept);
             }
+            None => {}
         }
+        let writer = creator.create_with(path, options).await?;
+        let copy = transfer::upload(pieces, source.is_none(), writer, &self.stop).await?;
+        match source.filter(|_| replaced.is_none()) {
+            Some(source) => source.finish_in_cluster(fs, &copy, preserve).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn finish(&self, underway: &mut Underway) -> Result<()> {
+        underway.wait_for_fewer_than(1).await?;
+        for (directory, attributes) in std::mem::take(&mut underway.directories) {
+            directory.finish(&attributes, self.options.preserve).await?;
+        }
+        Ok(())
     }
 }
 
@@ -153,15 +275,9 @@ impl Underway {
         while self.files.len() >= files
             && let Some(copied) = self.files.join_next().await
         {
-            copied??;
-        }
-        Ok(())
-    }
-
-    async fn finish(&mut self) -> Result<()> {
-        self.wait_for_fewer_than(1).await?;
-        for (directory, attributes) in std::mem::take(&mut self.directories) {
-            directory.give_directory(attributes).await?;
+            let found = copied??;
+            self.has_written |= found.is_none();
+            self.found = self.found.take().or(found);
         }
         Ok(())
     }

@@ -145,10 +145,36 @@ final class Operations {
     List<Object> arguments = List.of(path, settings, data.length, ending, "writer " + id);
     Operation.Call call =
         (side, fs) -> {
+          List<Path> parents = side == hdfs ? missingUnderSticky(path) : List.of();
           side.writers.put(id, new Side.Writer(user, opening.on(fs)));
+          makeSticky(parents);
           return write(side, id, data, ending);
         };
     return new Operation(name, user, arguments, call);
+  }
+
+  /** The parents that a create would make, if the nearest one that exists is sticky. */
+  private List<Path> missingUnderSticky(Path path) {
+    List<Path> missing = new ArrayList<>();
+    for (Path at = path.getParent(); at != null; at = at.getParent()) {
+      try {
+        boolean sticky = hdfs.admin().getFileStatus(at).getPermission().getStickyBit();
+        return sticky ? missing : List.of();
+      } catch (IOException absent) {
+        missing.add(at);
+      }
+    }
+    return List.of();
+  }
+
+  /** Basalt hands the bit on to those that others may write, and HDFS is made to match. */
+  private void makeSticky(List<Path> parents) throws IOException {
+    for (Path parent : parents) {
+      short mode = hdfs.admin().getFileStatus(parent).getPermission().toShort();
+      if ((mode & 022) != 0) {
+        hdfs.admin().setPermission(parent, new FsPermission((short) (mode | 01000)));
+      }
+    }
   }
 
   private Operation write() {

@@ -26,6 +26,10 @@ record Outcome(boolean threw, String value, String message) {
     return value.endsWith(".ChecksumException") || message.startsWith("All datanodes");
   }
 
+  boolean isDenial() {
+    return threw && value.contains("AccessControlException");
+  }
+
   /** Several calls answer false where they might have thrown. */
   boolean succeeded() {
     return !threw && !value.equals("false");

@@ -47,7 +47,7 @@ final class Round {
       Outcome actual = operation.runOn(basalt);
       report.count(operation, expected);
       history.add(new Step(step, operation, expected));
-      boolean agreed = expected.matches(actual);
+      boolean agreed = expected.matches(actual) || isWithheld(operation, expected, actual);
       if (expected.isBreakdown() && !actual.threw()) {
         report.breakdown("round %d, step %d: %s".formatted(number, step, expected.kind()));
       } else if (!agreed) {
@@ -69,6 +69,15 @@ final class Round {
     }
     abandonWriters();
     reconcile(true);
+  }
+
+  /** HDFS tells a user who may not reach a path that it is no file. Basalt only refuses them. */
+  private boolean isWithheld(Operation operation, Outcome expected, Outcome actual) {
+    if (!operation.onlyReads() || !expected.threw() || !actual.isDenial()) {
+      return false;
+    }
+    Path path = operation.paths().get(0);
+    return Outcome.of(() -> hdfs.as(operation.user()).getFileStatus(path)).isDenial();
   }
 
   /** Compares the trees and removes what differs, silently if the cause has been reported. */

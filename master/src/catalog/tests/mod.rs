@@ -1,3 +1,5 @@
+mod undo;
+
 use basalt_consensus::MemoryState;
 use basalt_proto::ErrorKind;
 use basalt_proto::master::*;
@@ -19,11 +21,15 @@ impl Fixture {
         catalog
     }
 
-    /// Like the quorum, it discards what a refused command wrote.
     fn try_run(&mut self, op: impl Into<Op>) -> Result<(), ErrorKind> {
+        self.try_at(0, 0, op)
+    }
+
+    /// Like the quorum, it discards what a refused command wrote.
+    fn try_at(&mut self, now_ms: i64, undo_ms: u64, op: impl Into<Op>) -> Result<(), ErrorKind> {
         let mut state = self.0.clone();
-        let command = Command { op: Some(op.into()), actor: None }.encode_to_vec();
-        Catalog.apply(&mut state, 0, &command).map_err(|error| error.kind())?;
+        let command = Command { op: Some(op.into()), actor: None, undo_ms }.encode_to_vec();
+        Catalog.apply(&mut state, now_ms, &command).map_err(|error| error.kind())?;
         self.0 = state;
         Ok(())
     }
@@ -60,7 +66,7 @@ impl Fixture {
         let claim = self.claim(row);
         let id = FileId { epoch: claim.unwrap().epoch, number };
         let added =
-            vec![FileRef { id: Some(id), family: 1, range: self.region(row).range, length: 0 }];
+            vec![FileRef { id: Some(id), family: 1, range: self.region(row).range, length: 100 }];
         let mut held = queries::region_state(&self.0, claim).unwrap().files;
         held.retain(|file| removed.contains(&file.file_id()));
         let checkpoint = removed.is_empty().then(Checkpoint::default);
@@ -121,7 +127,7 @@ fn bad_schemas_are_refused() {
         assert_eq!(catalog.try_run(bad), Err(ErrorKind::InvalidArgument));
     }
     assert_eq!(
-        catalog.try_run(DropTable { name: "u".into(), only_disabled: false }),
+        catalog.try_run(DropTable { name: "u".into(), ..Default::default() }),
         Err(ErrorKind::TableNotFound)
     );
 }
@@ -228,7 +234,7 @@ fn altering_hands_each_region_back_to_its_server() {
 fn a_dropped_table_keeps_its_name_until_no_server_has_it() {
     let mut catalog = Fixture::new();
     let file = catalog.write("", 1, &[]);
-    catalog.run(DropTable { name: "t".into(), only_disabled: false });
+    catalog.run(DropTable { name: "t".into(), ..Default::default() });
     catalog.run(RemoveTable { table: 1 });
     assert_eq!(catalog.try_run(create("t", &["f"])), Err(ErrorKind::Busy));
     assert_eq!(queries::list_tables(&catalog.0, "").unwrap().tables, []);

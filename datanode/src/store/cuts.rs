@@ -1,0 +1,46 @@
+//! Telling a reader that its replica has been truncated under it. An append may then put other bytes
+//! in the same file, with checksums that match them.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use basalt_proto::{Result, bail};
+
+use super::{Store, TURNS};
+
+/// A replica as it was before a read began.
+pub struct CutWatch<'a> {
+    store: &'a Store,
+    id: i64,
+    cuts: u64,
+    pub stamp: Option<u64>,
+}
+
+impl Store {
+    pub fn watch_for_cuts(&self, id: i64) -> CutWatch<'_> {
+        let cuts = self.cuts[id as usize % TURNS].load(SeqCst);
+        CutWatch { store: self, id, cuts, stamp: self.stamp_of(id) }
+    }
+
+    /// Call it once the replica has its new stamp, and before any of its bytes go.
+    pub(super) fn count_cut(&self, id: i64) {
+        self.cuts[id as usize % TURNS].fetch_add(1, SeqCst);
+    }
+
+    fn stamp_of(&self, id: i64) -> Option<u64> {
+        self.find(id).0.map(|entry| entry.stamp())
+    }
+}
+
+impl CutWatch<'_> {
+    /// If this passes, the checksums read so far are those of the replica as it was.
+    pub fn check(&self) -> Result<()> {
+        let Self { store, id, .. } = *self;
+        // Blocks share their counts, and an append alone changes the stamp too.
+        if store.cuts[id as usize % TURNS].load(SeqCst) != self.cuts
+            && store.stamp_of(id) != self.stamp
+        {
+            bail!(Unavailable, "block {id} was truncated while it was being read");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! Timestamps for changes that must take effect even over cells from the future.
+
+use std::collections::BTreeMap;
+
+use basalt_proto::Result;
+use basalt_proto::filter::{KeyOnly, Kind};
+use basalt_proto::table::{Change, ChangeKind, Selection, Sequence, TimeRange};
+use bytes::Bytes;
+
+use crate::query::Query;
+use crate::read::{ReadPoint, Snapshot};
+
+/// The newest timestamp of each column of a row that has one after the present, by family.
+#[derive(Default)]
+pub(crate) struct FutureCells(BTreeMap<Bytes, BTreeMap<Bytes, i64>>);
+
+impl FutureCells {
+    pub async fn read(snapshot: &Snapshot, row: &Bytes, now_ms: i64) -> Result<Self> {
+        let selection = Selection {
+            time_range: Some(TimeRange { start: now_ms + 1, end: None }),
+            filter: Some(Kind::KeyOnly(KeyOnly::default()).into()),
+            ..Selection::default()
+        };
+        let at = ReadPoint { sequence: Sequence { epoch: u64::MAX, counter: u64::MAX }, now_ms };
+        let found = snapshot.get(row, &Query::new(&snapshot.0.schema, &selection)?, at).await?;
+        let mut future = Self::default();
+        for cell in found.unpack().cells {
+            future.0.entry(cell.family).or_default().insert(cell.qualifier, cell.timestamp);
+        }
+        Ok(future)
+    }
+
+    /// The timestamp for `change` in `family`, which would otherwise be `usual`.
+    pub fn stamp(&self, change: &Change, family: &str, usual: i64) -> i64 {
+        let Some(columns) = self.0.get(family.as_bytes()) else { return usual };
+        let newest = match change.kind() {
+            ChangeKind::DeleteRow | ChangeKind::DeleteFamily => columns.values().max(),
+            _ => columns.get(&change.qualifier),
+        };
+        match newest.copied().filter(|&newest| newest > usual) {
+            // With the same timestamp it would replace that version.
+            Some(newest) if change.kind() == ChangeKind::Put => newest.saturating_add(1),
+            newest => newest.unwrap_or(usual),
+        }
+    }
+}
