@@ -139,9 +139,9 @@ impl Volume {
         let (tag, access, id) = (fields.get_u16_le(), fields.get_u16_le(), fields.get_u32_le());
         let subject = match tag {
             OWNER => AclSubject::Owner,
-            USER => AclSubject::User(self.users.name_to_store(id)),
+            USER => AclSubject::User(self.users.name_to_store(id)?),
             OWNING_GROUP => AclSubject::OwningGroup,
-            GROUP => AclSubject::Group(self.groups.name_to_store(id)),
+            GROUP => AclSubject::Group(self.groups.name_to_store(id)?),
             MASK => AclSubject::Mask,
             OTHER => AclSubject::Other,
             _ => return Err(Errno::EINVAL),

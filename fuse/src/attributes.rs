@@ -65,6 +65,9 @@ impl Volume {
         let is_public = !self.options.allow_other
             || self.rights.get(self.id(parent)).is_some_and(|rights| rights.lets_all_search);
         let name_lifetime = if is_public { lifetime } else { Duration::ZERO };
+        if !status.is_dir() {
+            self.names.note(status.id(), format!("{}/{}", self.path(parent), status.name()));
+        }
         let (attributes, lifetime) =
             (self.attributes(status), self.unless_outdated(status, lifetime));
         EntryResponse::new(lifetime, name_lifetime, attributes, Generation(0))
@@ -150,10 +153,10 @@ impl Volume {
         if changes.uid.is_some() || changes.gid.is_some() {
             // A number may stand for several names, and to set it again must change none of them.
             let now = self.attributes(&files.stat(path).await.or_stale()?);
-            let owner =
-                changes.uid.filter(|&uid| uid != now.uid).map(|uid| self.users.name_to_store(uid));
-            let group =
-                changes.gid.filter(|&gid| gid != now.gid).map(|gid| self.groups.name_to_store(gid));
+            let (uid, gid) =
+                (changes.uid.filter(|&it| it != now.uid), changes.gid.filter(|&it| it != now.gid));
+            let owner = uid.map(|uid| self.users.name_to_store(uid)).transpose()?;
+            let group = gid.map(|gid| self.groups.name_to_store(gid)).transpose()?;
             if owner.is_some() || group.is_some() {
                 for_owners(files.set_owner(path, owner.as_deref(), group.as_deref()).await)?;
             }

@@ -6,6 +6,7 @@
 mod acl;
 mod attributes;
 mod cache;
+mod cached_names;
 mod calls;
 mod errno;
 mod file;

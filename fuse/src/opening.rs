@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use basalt_client::internal::{LockHolder, LockKey};
-use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileStatus, FileSystem};
+use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileReader, FileStatus, FileSystem};
 use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{OpenResponse, RequestContext, Result};
 use fuser::{Errno, FileHandle, FopenFlags, INodeNo, LockOwner, OpenAccMode, OpenFlags};
@@ -65,7 +65,6 @@ impl Volume {
         let (user, locks) = (self.user(caller)?, self.locks(caller)?);
         let files = locks.files();
         let (id, mode) = (self.id(inode), flags.acc_mode());
-        let (path, writes) = (&path_by_id(id), mode != OpenAccMode::O_RDONLY);
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
             // As through /proc/self/fd. The name node can no longer check rights.
             Some(view) if view.is_unlinked => {
@@ -74,17 +73,15 @@ impl Volume {
                     false => return Err(Errno::EACCES),
                 }
             }
-            _ => {
-                if writes {
-                    files.check_access(path, Access::WRITE).await.or_stale()?;
-                }
-                if mode == OpenAccMode::O_WRONLY {
-                    (files.stat(path).await.or_stale()?, None)
-                } else {
-                    let reader = files.open(path).await.or_stale()?;
-                    (reader.status(), Some(reader))
-                }
-            }
+            _ => match self.names.to_check(id, caller.pid())? {
+                None => open_at(files, &path_by_id(id), mode).await?,
+                // Any other failure may be that of another file, and the retry will tell.
+                Some(path) => match open_at(files, &path, mode).await {
+                    Ok(opened) if opened.0.id() == id => opened,
+                    Err(Errno::EIO) => return Err(Errno::EIO),
+                    _ => return Err(self.names.refuse(id, caller.pid())),
+                },
+            },
         };
         let file = self.hold(files, &status);
         file.offer_reader(reader);
@@ -225,4 +222,20 @@ impl Volume {
             mapper: (mode == OpenAccMode::O_RDWR).then(|| caller.pid()),
         })
     }
+}
+
+/// Checks the caller's rights, and gives a reader unless the file is only to be written.
+async fn open_at(
+    files: &FileSystem,
+    path: &str,
+    mode: OpenAccMode,
+) -> Result<(FileStatus, Option<FileReader>)> {
+    if mode != OpenAccMode::O_RDONLY {
+        files.check_access(path, Access::WRITE).await.or_stale()?;
+    }
+    if mode == OpenAccMode::O_WRONLY {
+        return Ok((files.stat(path).await.or_stale()?, None));
+    }
+    let reader = files.open(path).await.or_stale()?;
+    Ok((reader.status(), Some(reader)))
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
+use fuser::Errno;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
@@ -47,15 +48,19 @@ impl Accounts {
         Self { name_of, number_of, own: None, names, numbers, strangers: Mutex::default() }
     }
 
-    /// For an owner, a group or an ACL. A caller never passes for a stranger.
-    pub fn name_to_store(&self, number: u32) -> String {
+    /// For an owner, a group or an ACL. A caller never passes for a stranger. A spare number that
+    /// another mount gave out is refused, since its digits would stand for nobody.
+    pub fn name_to_store(&self, number: u32) -> Result<String, Errno> {
         let stranger = self.strangers.lock().get(&number).cloned();
-        stranger.unwrap_or_else(|| self.name(number))
+        let is_known =
+            |name: &String| !SPARE_NUMBERS.contains(&number) || *name != number.to_string();
+        stranger.or_else(|| Some(self.name(number)).filter(is_known)).ok_or(Errno::EPERM)
     }
 
     /// A number that is stored as just this name.
     pub fn exact_number(&self, name: &str) -> Option<u32> {
-        let number = Some(self.number(name)).filter(|&number| self.name_to_store(number) == name);
+        let number = Some(self.number(name))
+            .filter(|&number| self.name_to_store(number).is_ok_and(|it| it == name));
         number.or_else(|| self.spare_number(name))
     }
 

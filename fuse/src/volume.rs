@@ -15,6 +15,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 
 use crate::Options;
 use crate::cache::KernelCache;
+use crate::cached_names::CachedNames;
 use crate::errno::OrErrno;
 use crate::file::OpenFile;
 use crate::handles::Handles;
@@ -33,6 +34,7 @@ pub struct Volume {
     pub groups: Accounts,
     pub cache: Arc<KernelCache>,
     pub rights: RecentRights,
+    pub names: CachedNames,
     /// By the number of each user who has called.
     pub lock_holders: Mutex<HashMap<u32, Arc<LockHolder>>>,
     /// By id, each with the number of its users.
@@ -51,6 +53,7 @@ impl Volume {
             users: Accounts::users(client.user()),
             groups: Accounts::groups(),
             rights: RecentRights::new(options.cache),
+            names: CachedNames::new(options.cache),
             lock_holders: Mutex::default(),
             client,
             options,

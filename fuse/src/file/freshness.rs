@@ -58,6 +58,11 @@ impl OpenFile {
         readers.push(Arc::downgrade(&opener.freshness));
     }
 
+    /// For a descriptor that locks records, and so expects others to change the rest.
+    pub fn remove_reader(&self, opener: &Opener) {
+        self.readers.lock().retain(|reader| reader.as_ptr() != Arc::as_ptr(&opener.freshness));
+    }
+
     pub fn has_outdated_readers(&self) -> bool {
         let readers = self.readers.lock();
         readers.iter().filter_map(|it| it.upgrade()).any(|it| *it.lock() != Freshness::Current)

@@ -155,6 +155,9 @@ impl Volume {
             return Ok(false);
         }
         drop(serving);
+        if lock.first > 0 || lock.last < i64::MAX as u64 {
+            file.remove_reader(&open.opener);
+        }
         let refreshed = async {
             self.refresh(open).await?;
             if request.is_confined && held.ranges.is_empty() {

@@ -209,3 +209,31 @@ async fn a_thousand_increments() {
 async fn a_thousand_commits() {
     commit_to_sqlite(1000).await;
 }
+
+#[tokio::test]
+async fn a_name_is_opened_as_it_is_now_and_a_locked_record_stays_readable() {
+    let cluster = Cluster::start(1).await;
+    let mounts = [(); 2].map(|()| Mount::start(&cluster, LONG_CACHE));
+    let [here, there] = &mounts;
+    fs::write(here.path("n"), "0\n").unwrap();
+    for mount in mounts.iter().cycle().take(6) {
+        run(mount, r#"cd $1; flock L sh -c 'n=$(cat n); sed -i.bak s/.*/$((n + 1))/ n'"#);
+    }
+    assert_eq!(fs::read_to_string(here.path("n")).unwrap(), "6\n");
+    let kept = File::open(here.path("n")).unwrap();
+    cluster.ok("fs rm /n").await;
+    fs::write(here.path("n"), "new").unwrap();
+    assert_eq!(cluster.ok("fs cat /n").await, "new");
+    assert_eq!(fs::read_to_string(format!("/proc/self/fd/{}", kept.as_raw_fd())).unwrap(), "6\n");
+
+    // It may be a number that another mount gave to a name.
+    assert_eq!(errno(std::os::unix::fs::chown(here.path("n"), Some(70_000), None)), Errno::PERM);
+
+    fs::write(here.path("records"), vec![b'o'; 1 << 20]).unwrap();
+    let (one, other) = (edit(here, "records"), edit(there, "records"));
+    fcntl(&one, F_OFD_SETLK, (F_WRLCK, 500_000, 100)).unwrap();
+    other.write_all_at(b"n", 0).unwrap();
+    drop(other);
+    assert_eq!(fs::read(here.path("records")).unwrap()[0], b'n');
+    one.read_exact_at(&mut [0; 100], 500_000).unwrap();
+}
