@@ -9,9 +9,10 @@ LAST_RELEASE := 099b1d5
 run: build
 	@EXIT='$(EXIT)' scripts/tour.sh
 
+# Everything; or CRATE=namenode for one crate's tests, or CASE=undo for the cluster tests so named.
 test:
 	@scripts/install-packages.sh faketime mount strace
-	@$(CARGO) test --workspace --locked $(ARGS)
+	@CRATE='$(CRATE)' CASE='$(CASE)' scripts/test.sh $(ARGS)
 
 lint:
 	cargo fmt --all --check

@@ -18,16 +18,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=protos");
     let descriptors = protox::compile(FILES.map(|name| format!("{name}.proto")), ["protos"])?;
 
-    let mut builder = tonic_prost_build::configure()
-        .bytes(".")
+    let mut builder = prost_build::Config::new();
+    builder
+        .bytes(["."])
         .boxed(".basalt.table.Mutation.condition")
         .boxed(".basalt.table.Change.builds_on")
         .type_attribute("basalt.rpc.ErrorKind", "#[non_exhaustive]");
     for ordered in ["basalt.table.Sequence", "basalt.table.FileId", "basalt.block.Block"] {
-        builder = builder.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
+        builder.type_attribute(ordered, "#[derive(PartialOrd, Ord)]");
     }
     for service in SERVICES {
-        builder = builder
+        builder
             .type_attribute(format!("basalt.{service}.Request.op"), "#[derive(derive_more::From)]")
             .type_attribute(
                 format!("basalt.{service}.Reply.value"),

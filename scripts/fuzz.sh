@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 seconds=$1
 shift
-(($#)) || set -- $(sed -n 's/.*Target { name: "\([a-z-]*\)".*/\1/p' fuzz/src/lib.rs)
+(($#)) || set -- $(sed -n 's/.*Target { name: "\([a-z-]*\)".*/\1/p' tests/fuzz/src/lib.rs)
 home=$(realpath -m "${CARGO_TARGET_DIR:-target}/fuzz")
 host=$(rustc --print host-tuple)
 

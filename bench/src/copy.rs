@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use rand::Rng;
 
 use crate::memory;

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use procfs::process::Process;
 
 const ROWS: [u64; 2] = [500_000, 5_000_000];

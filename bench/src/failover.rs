@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use basalt_client::{Client, FileSystem};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use bytes::Bytes;
 use rand::Rng;
 use rustix::process::Signal;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use basalt_client::Client;
-use basalt_tests::eventually;
+use basalt_harness::eventually;
 use bytes::Bytes;
 use rand::Rng;
 use tokio::io::AsyncReadExt;

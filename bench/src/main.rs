@@ -17,7 +17,7 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use clap::{Parser, ValueEnum};
 use tempfile::TempDir;
 

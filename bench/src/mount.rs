@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use basalt_client::Client;
-use basalt_tests::{Cluster, Mount};
+use basalt_harness::{Cluster, Mount};
 use bytes::Bytes;
 use rand::Rng;
 use rustix::fs::{Advice, fadvise};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use basalt_workload::{Driver, Level, Sizes, Workload};
 
 use crate::memory;

@@ -3,7 +3,6 @@
 mod certs;
 mod commands;
 mod examples;
-mod node;
 mod shell;
 mod urls;
 
@@ -34,7 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node, until it is told to stop
-    Start(node::StartArgs),
+    Start(basalt_node::StartArgs),
     /// Issue the certificates and tokens of a secure cluster
     Certs(certs::CertsArgs),
     #[command(flatten)]
@@ -68,7 +67,7 @@ fn run(arguments: &ArgMatches) -> anyhow::Result<()> {
         Command::Start(start) => {
             let typed = arguments.value_source("cluster") == Some(ValueSource::CommandLine);
             ensure!(!typed, "start takes --join, not --cluster");
-            node::start(start, target.cert.as_deref())
+            basalt_node::start(start, target.cert.as_deref())
         }
         Command::Client(command) => {
             let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;

@@ -9,10 +9,11 @@ use basalt_proto::block::LocatedBlock;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::master::Undo;
 use basalt_proto::node::{Cluster, Member, QuorumKind};
-use basalt_proto::rpc::{Connections, Header, RETRY_WINDOW, Sessions};
-use basalt_proto::security::{Dialer, check_user};
+use basalt_proto::rpc::{Header, RETRY_WINDOW};
 use basalt_proto::transfer::Caller;
 use basalt_proto::{Result, bail};
+use basalt_rpc::security::{Dialer, check_user};
+use basalt_rpc::{Connections, Sessions};
 use bytes::Bytes;
 use tokio::sync::watch;
 
@@ -49,9 +50,9 @@ pub(crate) struct Shared {
     pub sessions: Sessions,
     pub regions: RegionMaps,
     pub block_pool: crate::block::Pool,
-    pub reputation: crate::block::Reputation,
+    pub excluded_nodes: crate::block::ExcludedNodes,
     pub hedging: crate::block::Hedging,
-    pub nearness: crate::block::Nearness,
+    pub locality: crate::block::Locality,
     pub reports: crate::block::Reports,
     pub lease: crate::files::Lease,
 }
@@ -166,9 +167,9 @@ impl Client {
             sessions: Sessions::default(),
             regions: RegionMaps::default(),
             block_pool: Default::default(),
-            reputation: Default::default(),
+            excluded_nodes: Default::default(),
             hedging: Default::default(),
-            nearness: crate::block::Nearness::new(local.id),
+            locality: crate::block::Locality::new(local.id),
             reports: Default::default(),
             lease: Default::default(),
         };

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use basalt_proto::node::{Cluster, Identify, Member};
-use basalt_proto::rpc::{self, Connection, Header};
-use basalt_proto::security::{Credentials, Dialer, check_user};
+use basalt_proto::rpc::{self, Header};
 use basalt_proto::time::Backoff;
 use basalt_proto::{Result, error};
+use basalt_rpc::Connection;
+use basalt_rpc::security::{Credentials, Dialer, check_user};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
@@ -76,8 +77,9 @@ impl ClientBuilder {
         let timeout = check_timeout(self.timeout)?;
         let proven = self.credentials.as_ref().map(|credentials| credentials.user().to_owned());
         let dialer = Dialer::new(self.credentials);
-        let seed =
-            |host: &str| Ok(Connection::new(&dialer, &rpc::with_port(host.trim(), DEFAULT_PORT)?));
+        let seed = |host: &str| {
+            Ok(Connection::new(&dialer, &basalt_rpc::with_port(host.trim(), DEFAULT_PORT)?))
+        };
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
         let user = (self.user.or(proven).map_or_else(whoami::username, Ok))
             .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
@@ -97,8 +99,9 @@ impl ClientBuilder {
 }
 
 /// Of the seeds' failures, a refusal says more than a silence.
-async fn discover_any(seeds: &[Connection], patience: Duration) -> Result<Cluster> {
-    let mut attempts: FuturesUnordered<_> = seeds.iter().map(|it| discover(it, patience)).collect();
+async fn discover_any(seeds: &[Connection], time_limit: Duration) -> Result<Cluster> {
+    let mut attempts: FuturesUnordered<_> =
+        seeds.iter().map(|it| discover(it, time_limit)).collect();
     let mut failure = error!(Unavailable, "no host is named");
     while let Some(outcome) = attempts.next().await {
         match outcome {
@@ -110,7 +113,7 @@ async fn discover_any(seeds: &[Connection], patience: Duration) -> Result<Cluste
     Err(failure)
 }
 
-async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
+async fn discover(seed: &Connection, time_limit: Duration) -> Result<Cluster> {
     let started = Instant::now();
     let mut backoff = Backoff::default();
     loop {
@@ -120,7 +123,7 @@ async fn discover(seed: &Connection, patience: Duration) -> Result<Cluster> {
             Ok(None) => error!(Unavailable, "{} is waiting for its peers", seed.address()),
             Err(failure) => failure,
         };
-        if started.elapsed() >= patience || !failure.is_transient() {
+        if started.elapsed() >= time_limit || !failure.is_transient() {
             return Err(failure);
         }
         backoff.pause().await;

@@ -4,7 +4,7 @@
 //! use basalt_client::{Client, Scan};
 //! use futures::TryStreamExt;
 //!
-//! # basalt_tests::blocking_example(|hosts| tokio::runtime::Runtime::new()?.block_on(async {
+//! # basalt_harness::blocking_example(|hosts| tokio::runtime::Runtime::new()?.block_on(async {
 //! let client = Client::connect(hosts).await?; // such as "127.0.0.1", or "A,B,C"
 //!
 //! client.files().write("/notes/hello.txt", "hello").await?;
@@ -42,8 +42,8 @@ mod overview;
 mod status;
 mod table;
 
-pub use basalt_proto::security::Credentials;
 pub use basalt_proto::{Error, ErrorKind, Result};
+pub use basalt_rpc::security::Credentials;
 pub use client::Client;
 pub use connect::ClientBuilder;
 pub use files::{

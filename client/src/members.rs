@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use basalt_proto::node::{Cluster, Identify, QuorumKind};
-use basalt_proto::rpc::{self, Connection, Connections, Header, Method, Service};
-use basalt_proto::security::Dialer;
+use basalt_proto::rpc::{self, Header, Method, Service};
 use basalt_proto::{Error, ErrorKind, Result, error};
+use basalt_rpc::security::Dialer;
+use basalt_rpc::{Connection, Connections};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -16,7 +17,7 @@ use crate::calls::Retry;
 
 /// A member that keeps a call this long is asked for a sign of life, and has as long again to give
 /// one. It doubles each time that runs out, so that a call on a slow network still finishes.
-const FIRST_PATIENCE: Duration = Duration::from_millis(600);
+const FIRST_TIMEOUT: Duration = Duration::from_millis(600);
 /// A member that gave no sign is the last resort for this long. Otherwise calls with short deadlines
 /// could spend them on it, fail at the others for want of time, and so come round to it again.
 const PASSED_OVER_FOR: Duration = Duration::from_secs(10);
@@ -40,7 +41,7 @@ impl Members {
         cluster: watch::Receiver<Cluster>,
         local_address: &str,
     ) -> Self {
-        let addresses = cluster.borrow().roster(quorum).addresses();
+        let addresses = cluster.borrow().member_list(quorum).addresses();
         let first = addresses.iter().find(|address| *address == local_address);
         let first =
             first.or(addresses.first()).map(|address| Arc::new(Connection::new(dialer, address)));
@@ -63,7 +64,7 @@ impl Members {
         method: M,
     ) -> Result<M::Reply> {
         let request = method.into_request();
-        let (mut patience, mut strangers) = (FIRST_PATIENCE, 0);
+        let (mut timeout, mut strangers) = (FIRST_TIMEOUT, 0);
         loop {
             let member = self.current.lock().clone().ok_or_else(|| {
                 error!(Unsupported, "the cluster was founded without a {}", self.quorum.name())
@@ -75,9 +76,9 @@ impl Members {
                     Ok(reply) => return M::from_reply(reply),
                     Err(failure) => failure,
                 },
-                silence = self.silence_of(&member, patience) => {
+                silence = self.silence_of(&member, timeout) => {
                     self.silent.lock().insert(member.address().to_owned(), Instant::now());
-                    patience *= 2;
+                    timeout *= 2;
                     silence
                 }
             };
@@ -94,13 +95,13 @@ impl Members {
     }
 
     /// Resolves if `member` seems frozen rather than busy, and there is another to turn to.
-    async fn silence_of(&self, member: &Connection, patience: Duration) -> Error {
+    async fn silence_of(&self, member: &Connection, timeout: Duration) -> Error {
         loop {
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(timeout).await;
             if self.addresses().iter().all(|address| address == member.address()) {
                 continue;
             }
-            match rpc::call(member, Header::default().with_timeout(patience), Identify {}).await {
+            match rpc::call(member, Header::default().with_timeout(timeout), Identify {}).await {
                 Err(silence) if silence.kind() == ErrorKind::TimedOut => return silence,
                 _ => {}
             }
@@ -119,7 +120,7 @@ impl Members {
     }
 
     pub(crate) fn addresses(&self) -> Vec<String> {
-        self.cluster.borrow().roster(self.quorum).addresses()
+        self.cluster.borrow().member_list(self.quorum).addresses()
     }
 }
 
@@ -139,7 +140,7 @@ pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>, 
     let listen = async {
         loop {
             let known = cluster.borrow().clone();
-            let news = rpc::next_news(&known, &seeds, &connections).await;
+            let news = basalt_rpc::next_membership(&known, &seeds, &connections).await;
             if news.id != known.id {
                 // A recovery may have undone what this client was told, so it must not carry on.
                 return pending().await;

@@ -10,7 +10,7 @@ use crate::Client;
 use crate::files::time_of;
 
 /// A quorum that cannot answer within this is reported as the problem.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a cluster can do right now.
 #[derive(Clone, Debug, Default)]
@@ -177,7 +177,7 @@ impl Client {
     /// Asks both quorums how the cluster is. One that does not answer is reported as a problem in
     /// the result, not as an error.
     pub async fn status(&self) -> Result<Status> {
-        let brief = self.with_timeout(self.timeout().min(PATIENCE))?;
+        let brief = self.with_timeout(self.timeout().min(TIMEOUT))?;
         let (files, tables) =
             tokio::join!(brief.ask(namenode::GetHealth {}), brief.ask(master::GetHealth {}));
         let files = files.unwrap_or_else(|failure| namenode::Health {

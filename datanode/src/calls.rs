@@ -5,8 +5,8 @@ use std::sync::Arc;
 use basalt_proto::block::Block;
 use basalt_proto::datanode::{GetVisibleLength, Held, Op, Reply, VisibleLength};
 use basalt_proto::rpc::Empty;
-use basalt_proto::security::BlockRight;
 use basalt_proto::{Result, error};
+use basalt_rpc::security::BlockRight;
 
 use crate::pace::Halt;
 use crate::store::Store;
@@ -26,7 +26,7 @@ impl Parts {
         let block = named(get.block)?;
         // Clients ask for block 0, which does not exist, to see whether the node answers.
         if block.id != 0 {
-            self.server.gate.check_block(&get.token, BlockRight::Read, block.id)?;
+            self.server.authenticator.check_block(&get.token, BlockRight::Read, block.id)?;
         }
         Ok(Reply::of(VisibleLength { length: self.store.visible_length(block)? }))
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use basalt_proto::block::{Block, DataNodeInfo};
-use basalt_proto::namenode::{Heartbeat, Orders};
+use basalt_proto::namenode::{DataNodeCommands, Heartbeat};
 use basalt_proto::node::Member;
-use basalt_proto::rpc::{self, Connection, Header};
-use basalt_proto::security::Dialer;
+use basalt_proto::rpc::{self, Header};
+use basalt_rpc::Connection;
+use basalt_rpc::security::Dialer;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::blocking;
-use crate::store::{Feed, Store};
+use crate::store::{ChangeFeed, Store};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A stream of small files is reported a batch at a time.
@@ -56,7 +57,7 @@ impl Reporting {
 struct Reporter {
     shared: Arc<Reporting>,
     connection: Connection,
-    feed: Arc<Feed>,
+    feed: Arc<ChangeFeed>,
     report: Report,
 }
 
@@ -127,7 +128,7 @@ impl Reporter {
 
     /// Repeats `heartbeat` until it is answered, or until its name node has left the quorum. The pauses
     /// grow with the outage, so a name node that is just starting is reached within milliseconds.
-    async fn deliver(&self, heartbeat: Heartbeat) -> Option<Orders> {
+    async fn deliver(&self, heartbeat: Heartbeat) -> Option<DataNodeCommands> {
         let (started, address, mut warned) = (Instant::now(), self.connection.address(), false);
         loop {
             let header = Header::system(self.shared.cluster, TIMEOUT);
@@ -145,7 +146,10 @@ impl Reporter {
         }
     }
 
-    async fn obey(&mut self, Orders { send_full_report, delete, members }: Orders) {
+    async fn obey(
+        &mut self,
+        DataNodeCommands { send_full_report, delete, members }: DataNodeCommands,
+    ) {
         if send_full_report {
             self.report = Report::Due;
         }

@@ -23,8 +23,8 @@ use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::Usage;
 use basalt_proto::node::Member;
 use basalt_proto::rpc::{self, Header, Service};
-use basalt_proto::security::Gate;
 use basalt_proto::{Result, bail};
+use basalt_rpc::security::Authenticator;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -48,7 +48,7 @@ pub struct Options {
     /// The data node's own. It holds the replicas too, unless [`Config::disks`] says otherwise.
     pub dir: PathBuf,
     pub name_nodes: Vec<Member>,
-    pub gate: Gate,
+    pub authenticator: Authenticator,
     pub transfer: TcpListener,
     /// Where clients reach that port, if not where it is bound.
     pub advertised: Option<IpAddr>,
@@ -84,17 +84,21 @@ impl DataNode {
             me,
             dir,
             name_nodes,
-            gate,
+            authenticator,
             transfer,
             advertised,
             rpc_port,
             http_port,
             may_delete,
         } = options;
-        let dialer = gate.dialer();
+        let dialer = authenticator.dialer();
         let store = Arc::new(open_store(&config, me.id, dir).await?);
-        let server =
-            Arc::new(transfer::Server::new(cluster, gate, store.clone(), config.max_connections));
+        let server = Arc::new(transfer::Server::new(
+            cluster,
+            authenticator,
+            store.clone(),
+            config.max_connections,
+        ));
 
         let bound = transfer.local_addr()?;
         let transfer_address =

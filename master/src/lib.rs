@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
-use basalt_consensus::{Quorum, Seat};
-use basalt_proto::rights::Warden;
+use basalt_consensus::{MemberOptions, RaftGroup};
+use basalt_proto::rights::Authorizer;
 use basalt_proto::rpc::CallId;
 use basalt_proto::{Error, Result, bail};
 use documented::DocumentedFields;
@@ -58,8 +58,8 @@ impl Config {
 }
 
 pub struct Master {
-    quorum: Quorum,
-    warden: Warden,
+    raft_group: RaftGroup,
+    authorizer: Authorizer,
     undo: Duration,
     /// Present while this member leads.
     leader: watch::Sender<Option<Arc<Leader>>>,
@@ -70,15 +70,15 @@ pub struct Master {
 impl Master {
     pub async fn start(
         config: Config,
-        seat: Seat,
+        seat: MemberOptions,
         client: Client,
-        warden: Warden,
+        authorizer: Authorizer,
     ) -> Result<Arc<Self>> {
         config.check()?;
-        let dialer = seat.transport.gate().dialer();
+        let dialer = seat.transport.authenticator().dialer();
         let master = Arc::new(Self {
-            quorum: Quorum::open("master", seat, Catalog).await?,
-            warden,
+            raft_group: RaftGroup::open("master", seat, Catalog).await?,
+            authorizer,
             undo: config.undo,
             leader: watch::Sender::default(),
             failure: SetOnce::new(),
@@ -88,11 +88,11 @@ impl Master {
         tokio::spawn(async move {
             let lead = || async {
                 let cause =
-                    leader::lead(&config, &this.quorum, &client, &dialer, &this.leader).await;
+                    leader::lead(&config, &this.raft_group, &client, &dialer, &this.leader).await;
                 let _ = this.failure.set(cause);
                 std::future::pending().await
             };
-            this.stopping.run_until_cancelled(this.quorum.while_leading(lead)).await;
+            this.stopping.run_until_cancelled(this.raft_group.while_leading(lead)).await;
         });
         Ok(master)
     }
@@ -100,25 +100,25 @@ impl Master {
     /// Resolves if this member can never serve again.
     pub async fn failure(&self) -> Error {
         tokio::select! {
-            cause = self.quorum.failure() => cause,
+            cause = self.raft_group.failure() => cause,
             cause = self.failure.wait() => cause.clone(),
         }
     }
 
     pub async fn stop(&self) {
         self.stopping.cancel();
-        self.quorum.stop().await;
+        self.raft_group.stop().await;
     }
 }
 
 /// For the master's own changes, which are safe to repeat.
-async fn propose<R: Message + Default>(quorum: &Quorum, op: impl Into<Op>) -> Result<R> {
-    Proposer { quorum, id: None, actor: None, undo_ms: 0 }.propose(op).await
+async fn propose<R: Message + Default>(raft_group: &RaftGroup, op: impl Into<Op>) -> Result<R> {
+    Proposer { raft_group, id: None, actor: None, undo_ms: 0 }.propose(op).await
 }
 
 /// Makes a caller's change.
 struct Proposer<'a> {
-    quorum: &'a Quorum,
+    raft_group: &'a RaftGroup,
     id: Option<CallId>,
     actor: Option<Actor>,
     undo_ms: u64,
@@ -135,6 +135,6 @@ impl Proposer<'_> {
                 "only a superuser may make a change of over {ACTOR_BYTES} bytes"
             );
         }
-        Ok(R::decode(self.quorum.propose(self.id.clone(), command).await?)?)
+        Ok(R::decode(self.raft_group.propose(self.id.clone(), command).await?)?)
     }
 }

@@ -12,9 +12,9 @@ impl Master {
     /// Gives the actor whose rights the catalog has yet to judge, if any.
     pub(crate) async fn authorize(&self, user: &str, op: &Op) -> Result<Option<Actor>> {
         use Op::*;
-        let warden = &self.warden;
+        let authorizer = &self.authorizer;
         match op {
-            ChangeGrant(change) if !change.revokes && !warden.enforces => bail!(
+            ChangeGrant(change) if !change.revokes && !authorizer.enforces => bail!(
                 Unsupported,
                 "rights are granted only in a secure cluster: this one's tables are open to all"
             ),
@@ -26,17 +26,19 @@ impl Master {
                 bail!(PermissionDenied, "only a region server may make that call")
             }
             ExportSnapshot(_) | BeginImport(_) | AdoptFile(_) | ImportSnapshot(_)
-            | EndImport(_) => warden.require_superuser(user, "back up or restore tables").await?,
+            | EndImport(_) => {
+                authorizer.require_superuser(user, "back up or restore tables").await?
+            }
 
-            _ if !warden.enforces => {}
-            MoveRegion(_) => warden.require_superuser(user, "move a region").await?,
+            _ if !authorizer.enforces => {}
+            MoveRegion(_) => authorizer.require_superuser(user, "move a region").await?,
             MergeRegions(merge) => self.require(user, ADMIN, merge.table.clone()).await?,
             LocateRegions(locate) => self.require(user, ANY, locate.table.clone()).await?,
             CreateTable(_) | AlterTable(_) | SetEnabled(_) | TruncateTable(_) | DropTable(_)
             | ChangeGrant(_) | CreateSnapshot(_) | DropSnapshot(_) | CloneSnapshot(_)
             | RestoreSnapshot(_) | CreateNamespace(_) | AlterNamespace(_) | DropNamespace(_)
             | SetBalancer(_) => {
-                let groups = warden.groups_if_bound(user).await?;
+                let groups = authorizer.groups_if_bound(user).await?;
                 return Ok(groups.map(|groups| Actor { user: user.to_owned(), groups }));
             }
         }
@@ -44,7 +46,7 @@ impl Master {
     }
 
     async fn require(&self, user: &str, rights: u32, table: String) -> Result<()> {
-        let table = self.quorum.read(move |state| queries::table(state, &table)).await?;
-        self.warden.require(user, rights, &table.schema.unwrap_or_default()).await
+        let table = self.raft_group.read(move |state| queries::table(state, &table)).await?;
+        self.authorizer.require(user, rights, &table.schema.unwrap_or_default()).await
     }
 }

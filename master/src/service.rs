@@ -18,10 +18,10 @@ impl Service<master::Master> for Master {
     async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
         let as_leader = |header: Header, request: Request| async move {
             // Answering early tells the caller that this member is alive, and what it waits for.
-            let patience = header.timeout().mul_f32(0.9);
+            let time_limit = header.timeout().mul_f32(0.9);
             let op = known(request.op)?;
             let discards = discarding(&op).map(str::to_owned);
-            timeout(patience, self.answer(header, op)).await.unwrap_or_else(|_| {
+            timeout(time_limit, self.answer(header, op)).await.unwrap_or_else(|_| {
                 let leader = self.leader.borrow().clone();
                 match leader.zip(discards).and_then(|(leader, table)| leader.saving(&table)) {
                     Some(snapshot) => Err(queries::still_saving(&snapshot)),
@@ -29,22 +29,22 @@ impl Service<master::Master> for Master {
                 }
             })
         };
-        self.quorum.route::<master::Master, _>(header, request, as_leader).await
+        self.raft_group.route::<master::Master, _>(header, request, as_leader).await
     }
 }
 
 impl Master {
     async fn answer(&self, header: Header, op: Op) -> Result<Reply> {
-        let quorum = &self.quorum;
+        let raft_group = &self.raft_group;
         let leader = self.leader().await?;
         let actor = self.authorize(&header.principal, &op).await?;
         if matches!(op, Op::Register(_) | Op::Heartbeat(_)) {
-            version::admit(quorum.version(), header.newest_version)?;
+            version::admit(raft_group.version(), header.newest_version)?;
         }
-        let undo = Some(self.undo).filter(|_| quorum.version() >= version::SECOND);
+        let undo = Some(self.undo).filter(|_| raft_group.version() >= version::SECOND);
         let undo_ms = undo.map_or(0, |undo| undo.as_millis().try_into().unwrap_or(u64::MAX));
-        let caller = &Proposer { quorum, id: header.id, actor, undo_ms };
-        let commit = async |op: catalog::Op| propose::<Empty>(quorum, op).await.map(Reply::of);
+        let caller = &Proposer { raft_group, id: header.id, actor, undo_ms };
+        let commit = async |op: catalog::Op| propose::<Empty>(raft_group, op).await.map(Reply::of);
         let change = async |op: catalog::Op| caller.propose::<Empty>(op).await.map(Reply::of);
         let remove = async |op: catalog::Op| {
             let table: TableRecord = caller.propose(op).await?;
@@ -73,14 +73,14 @@ impl Master {
             Op::CloneSnapshot(clone) => Reply::of(caller.propose::<Schema>(clone).await?),
             Op::DropSnapshot(drop) => change(drop.into()).await?,
             Op::ExportSnapshot(export) => {
-                Reply::of(quorum.read(move |state| queries::export(state, &export.name)).await?)
+                Reply::of(raft_group.read(move |state| queries::export(state, &export.name)).await?)
             }
             Op::BeginImport(begin) => Reply::of(caller.propose::<master::Import>(begin).await?),
             Op::AdoptFile(adopt) => leader.adopt(adopt).await.map(done)?,
             Op::ImportSnapshot(import) => {
                 let snapshot = import.export.as_ref().and_then(|it| it.snapshot.as_ref());
                 if snapshot.is_some_and(|it| it.expires_ms != 0 || it.undoes_drop) {
-                    version::require(quorum.version(), version::SECOND, "an undo snapshot")?;
+                    version::require(raft_group.version(), version::SECOND, "an undo snapshot")?;
                 }
                 change(import.into()).await?
             }
@@ -93,30 +93,31 @@ impl Master {
             Op::MoveRegion(request) => leader.move_region(request).await.map(done)?,
             Op::AwaitTable(table) => leader.await_table(table.name).await.map(done)?,
             Op::DescribeNamespace(describe) => Reply::of(
-                quorum.read(move |state| queries::namespace(state, &describe.name)).await?,
+                raft_group.read(move |state| queries::namespace(state, &describe.name)).await?,
             ),
             Op::ListNamespaces(_) => {
-                Reply::of(Namespaces { names: quorum.read(queries::namespaces).await? })
+                Reply::of(Namespaces { names: raft_group.read(queries::namespaces).await? })
             }
             Op::ListSnapshots(list) => Reply::of(
-                quorum.read(move |state| queries::list_snapshots(state, &list.after)).await?,
+                raft_group.read(move |state| queries::list_snapshots(state, &list.after)).await?,
             ),
-            Op::ListTables(list) => {
-                Reply::of(quorum.read(move |state| queries::list_tables(state, &list.after)).await?)
-            }
+            Op::ListTables(list) => Reply::of(
+                raft_group.read(move |state| queries::list_tables(state, &list.after)).await?,
+            ),
             Op::DescribeTable(describe) => {
-                let table = quorum.read(move |state| queries::table(state, &describe.name)).await?;
+                let table =
+                    raft_group.read(move |state| queries::table(state, &describe.name)).await?;
                 Reply::of(table.schema.unwrap_or_default())
             }
             Op::LocateRegions(at) => {
-                Reply::of(quorum.read(move |state| queries::locate(state, &at)).await?)
+                Reply::of(raft_group.read(move |state| queries::locate(state, &at)).await?)
             }
-            Op::OpenRegion(open) => {
-                Reply::of(quorum.read(move |state| queries::region_state(state, open.claim)).await?)
-            }
+            Op::OpenRegion(open) => Reply::of(
+                raft_group.read(move |state| queries::region_state(state, open.claim)).await?,
+            ),
             Op::GetHealth(_) => Reply::of(Health {
-                leader: quorum.leader().map_or(0, |member| member.id),
-                members: quorum.members(),
+                leader: raft_group.leader().map_or(0, |member| member.id),
+                members: raft_group.members(),
                 ..leader.health().await?
             }),
             Op::Register(register) => {

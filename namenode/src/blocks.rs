@@ -11,7 +11,7 @@ use basalt_proto::time::now_ms;
 use basalt_proto::{Result, bail, error};
 use tokio::time::Instant;
 
-use crate::commands::Sighting;
+use crate::commands::LocationHint;
 use crate::data_nodes::{DataNodes, Registry};
 use crate::edits::Writing;
 use crate::journal::{Call, Journal};
@@ -48,12 +48,12 @@ impl Blocks {
 
     async fn place(&self, demand: &Demand<'_>, deadline: Instant) -> Result<Vec<DataNodeInfo>> {
         let waits = [(STRAGGLER_WAIT, demand.replication as usize), (self.config.dead_after, 1)];
-        for (patience, enough) in waits {
+        for (timeout, enough) in waits {
             let ready = |nodes: &Registry, now| {
                 nodes.has_heard_from_all()
                     || choose(nodes, demand, now).is_ok_and(|pipeline| pipeline.len() >= enough)
             };
-            self.data_nodes.wait(self.while_starting(patience, deadline), ready).await;
+            self.data_nodes.wait(self.while_starting(timeout, deadline), ready).await;
         }
         choose(&self.data_nodes.lock(), demand, Instant::now())
     }
@@ -113,23 +113,23 @@ impl Blocks {
     }
 
     /// The last block of a file, with the nodes on which an append can go on in it.
-    pub async fn sight_for_append(&self, call: &Call, path: &str) -> Option<Sighting> {
+    pub async fn locate_last_block(&self, call: &Call, path: &str) -> Option<LocationHint> {
         let suits = |nodes: &Registry, block: &Block, id| {
             nodes.has_sound(id, block) && !nodes.is_draining(id)
         };
-        self.sight(call, path, u64::MAX, suits).await
+        self.locate_block(call, path, u64::MAX, suits).await
     }
 
     /// The block that holds `offset`, or else the last, with those live holders that suit; with
     /// none if they are too few. What is wrong with the call is left for its edit to say, which may
     /// be a repeat that has an answer.
-    pub async fn sight(
+    pub async fn locate_block(
         &self,
         call: &Call,
         path: &str,
         offset: u64,
         suits: impl Fn(&Registry, &Block, u64) -> bool,
-    ) -> Option<Sighting> {
+    ) -> Option<LocationHint> {
         let look = self.journal.look(call, path, move |namespace, _, walk| {
             let file = walk.file()?;
             let offset = offset.min(file.length.saturating_sub(1));
@@ -147,7 +147,7 @@ impl Blocks {
         if holders.len() < nodes.fewest(replication) {
             holders.clear();
         }
-        Some(Sighting { block: Some(block), holders })
+        Some(LocationHint { block: Some(block), holders })
     }
 
     pub async fn locate(&self, call: &Call, locate: LocateBlocks) -> Result<FileBlocks> {
@@ -171,12 +171,12 @@ impl Blocks {
     }
 
     /// Gives each block its nodes. If one has fewer than `enough`, it waits for the reports that are
-    /// due, and in this member's first `patience` for nodes that it has not heard from.
+    /// due, and in this member's first `timeout` for nodes that it has not heard from.
     async fn find_holders(
         &self,
         blocks: &mut [LocatedBlock],
         enough: u32,
-        patience: Duration,
+        timeout: Duration,
         deadline: Instant,
     ) {
         let mut fill_in = |nodes: &Registry, now| {
@@ -185,7 +185,7 @@ impl Blocks {
         };
         if !fill_in(&self.data_nodes.lock(), Instant::now()) {
             let heard = |nodes: &Registry, now| fill_in(nodes, now) || nodes.has_heard_from_all();
-            self.data_nodes.wait(self.while_starting(patience, deadline), heard).await;
+            self.data_nodes.wait(self.while_starting(timeout, deadline), heard).await;
             let reported =
                 |nodes: &Registry, now| fill_in(nodes, now) || !nodes.awaits_reports(now);
             self.data_nodes.wait(deadline, reported).await;
@@ -193,11 +193,11 @@ impl Blocks {
     }
 
     pub async fn health(&self) -> Result<Health> {
-        // Only a leader that has caught up knows who is enrolled.
+        // Only a leader that has caught up knows who is registered.
         self.journal.read(|_| Ok(())).await?;
-        let (quorum, now) = (&self.journal.quorum, Instant::now());
-        let leader = quorum.leader().map_or(0, |leader| leader.id);
-        let members = quorum.members();
+        let (raft_group, now) = (&self.journal.raft_group, Instant::now());
+        let leader = raft_group.leader().map_or(0, |leader| leader.id);
+        let members = raft_group.members();
         let (replication, block_size) = (self.config.replication, self.config.block_size.as_u64());
         let demand = Demand { replication, block_size, ..Demand::default() };
         let nodes = self.data_nodes.lock();

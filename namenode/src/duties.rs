@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::commands::{Abandon, Enrol, Reclaim};
+use crate::commands::{Abandon, Reclaim, Register};
 use crate::data_nodes::{DataNodes, Registry};
 use crate::journal::Journal;
 use crate::leases::Leases;
@@ -21,7 +21,7 @@ use crate::{Config, trash};
 const RECLAIM_BUDGET: u32 = 256;
 pub const CHECKS_PER_LEASE: u32 = 20;
 pub const EXPIRIES_AT_ONCE: usize = 64;
-const ENROLMENT_CHECK: Duration = Duration::from_secs(60);
+const REGISTRATION_CHECK: Duration = Duration::from_secs(60);
 
 /// Does them all whenever this member leads, until the quorum stops.
 pub async fn run(
@@ -42,10 +42,10 @@ pub async fn run(
             trash::run(&journal, config.trash),
             evictions.run(&journal, &data_nodes, &config),
             reclaim_garbage(&journal, &garbage_queued),
-            enrol_data_nodes(&journal, &data_nodes),
+            register_data_nodes(&journal, &data_nodes),
         );
     };
-    journal.quorum.while_leading(duties).await;
+    journal.raft_group.while_leading(duties).await;
 }
 
 async fn expire_leases(journal: &Journal, leases: &Leases, config: &Config) {
@@ -79,7 +79,7 @@ async fn reclaim_garbage(journal: &Journal, queued: &Notify) {
     }
 }
 
-async fn enrol_data_nodes(journal: &Journal, data_nodes: &DataNodes) {
+async fn register_data_nodes(journal: &Journal, data_nodes: &DataNodes) {
     let mut backoff = Backoff::default();
     loop {
         let mut nodes = Vec::new();
@@ -87,9 +87,9 @@ async fn enrol_data_nodes(journal: &Journal, data_nodes: &DataNodes) {
             nodes = registry.to_enrol(now);
             !nodes.is_empty()
         };
-        data_nodes.wait(Instant::now() + ENROLMENT_CHECK, found).await;
+        data_nodes.wait(Instant::now() + REGISTRATION_CHECK, found).await;
         if !nodes.is_empty()
-            && let Err(cause) = journal.edit_as_leader(Enrol { nodes }).await
+            && let Err(cause) = journal.edit_as_leader(Register { nodes }).await
         {
             tracing::debug!("cannot enrol data nodes: {cause}");
             backoff.pause().await;

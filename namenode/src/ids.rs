@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use basalt_consensus::{Edit, LEAP};
+use basalt_consensus::{Edit, ID_GAP};
 use basalt_proto::Result;
 use prost::Message;
 
@@ -39,7 +39,7 @@ pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
 /// whole leaps, so that two terms still start as far apart as their times are.
 fn from_clock(counter: u64, now_ms: i64) -> u64 {
     let of_clock = (now_ms.clamp(0, LATEST_MS) * IDS_PER_MS).cast_unsigned();
-    of_clock + counter.saturating_sub(of_clock).next_multiple_of(LEAP)
+    of_clock + counter.saturating_sub(of_clock).next_multiple_of(ID_GAP)
 }
 
 /// Leaps past whatever a lost history issued. Its replicas become garbage at `spare_until_ms`.
@@ -52,9 +52,9 @@ pub fn accept_loss(state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
         counters.first_lost_block = counters.first_lost_block.min(skipped.start);
         state.delete(keys::skipped_ids(skipped.end));
     }
-    counters.next_inode += LEAP;
-    counters.next_stamp += LEAP;
-    counters.next_block += LEAP as i64;
+    counters.next_inode += ID_GAP;
+    counters.next_stamp += ID_GAP;
+    counters.next_block += ID_GAP as i64;
     (counters.end_of_lost_blocks, counters.spare_until_ms) = (counters.next_block, spare_until_ms);
     state.put(keys::superblock(), counters.encode_to_vec());
     Ok(())

@@ -1,6 +1,6 @@
 //! The quorum, in the name node's own terms.
 
-use basalt_consensus::Quorum;
+use basalt_consensus::RaftGroup;
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::Reply;
 use basalt_proto::rpc::CallId;
@@ -23,7 +23,7 @@ pub struct Call {
 
 #[derive(Clone)]
 pub struct Journal {
-    pub quorum: Quorum,
+    pub raft_group: RaftGroup,
 }
 
 impl Journal {
@@ -51,7 +51,7 @@ impl Journal {
     }
 
     async fn propose(&self, id: Option<CallId>, command: Command) -> Result<Reply> {
-        Ok(Reply::decode(self.quorum.propose(id, command.encode_to_vec()).await?)?)
+        Ok(Reply::decode(self.raft_group.propose(id, command.encode_to_vec()).await?)?)
     }
 
     /// A linearizable read, on the leader.
@@ -59,7 +59,7 @@ impl Journal {
         &self,
         query: impl Fn(Namespace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.quorum.read(move |view| query(Namespace(view))).await
+        self.raft_group.read(move |view| query(Namespace(view))).await
     }
 
     /// A linearizable read of what a caller finds at a path.
@@ -78,7 +78,7 @@ impl Journal {
         &self,
         query: impl Fn(Namespace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.quorum.read_local(move |view| query(Namespace(view))).await
+        self.raft_group.read_local(move |view| query(Namespace(view))).await
     }
 
     /// Repeats a local read after each batch of edits until it finds something, or gives up at
@@ -88,7 +88,7 @@ impl Journal {
         deadline: Instant,
         query: impl Fn(Namespace) -> Result<Option<T>> + Clone + Send + 'static,
     ) -> Result<Option<T>> {
-        let mut applied = self.quorum.applied();
+        let mut applied = self.raft_group.applied();
         loop {
             applied.mark_unchanged();
             let found = self.read_local(query.clone()).await?;

@@ -63,11 +63,11 @@ impl StateMachine for Machine {
     fn restore(&mut self, state: &dyn View) -> Result<()> {
         let namespace = Namespace(state);
         let retirements = namespace.superblock()?.retirements;
-        let (enrolled, drains) = (namespace.data_nodes()?, namespace.drains()?);
+        let (registered, drains) = (namespace.data_nodes()?, namespace.drains()?);
         self.leases.restore(namespace.open_files()?, Instant::now());
         self.locks.restore(namespace.lock_sessions()?);
         self.data_nodes.update(|nodes| {
-            nodes.set_enrolled(enrolled, drains);
+            nodes.set_enrolled(registered, drains);
             nodes.retirements = retirements;
             // The edits that a snapshot skips may have removed blocks.
             nodes.want_all_reports();

@@ -6,13 +6,13 @@ use basalt_proto::layout::SYSTEM_DIR;
 use basalt_proto::layout::{BY_ID, MAX_NAME_BYTES};
 use basalt_proto::{Result, bail};
 
-use crate::records::Reach;
+use crate::records::PathExtent;
 
 const RESERVED: &str = "/.reserved";
 /// Kept free for the snapshots of a directory.
 const SNAPSHOTS: &str = ".snapshot";
 /// The furthest that a path may extend.
-pub const LIMIT: Reach = Reach { depth: 1000, bytes: 8000 };
+pub const LIMIT: PathExtent = PathExtent { depth: 1000, bytes: 8000 };
 /// How much of a refused path an error repeats.
 const QUOTED_CHARS: usize = 100;
 
@@ -37,7 +37,7 @@ impl Path {
             bail!(InvalidPath, "it must start with /");
         }
         let mut text = String::new();
-        let mut reach = Reach::default();
+        let mut reach = PathExtent::default();
         for name in given.split('/').filter(|name| !name.is_empty()) {
             if name == "." || name == ".." {
                 bail!(InvalidPath, "{name:?} is not allowed as a name");
@@ -45,7 +45,7 @@ impl Path {
             if name.contains('\0') {
                 bail!(InvalidPath, "a name may not hold a NUL");
             }
-            reach = reach.plus(Reach::of(name));
+            reach = reach.plus(PathExtent::of(name));
             reach.check()?;
             text.extend(["/", name]);
         }
@@ -108,8 +108,8 @@ impl Path {
         self.starts_with(SYSTEM_DIR)
     }
 
-    pub fn reach(&self) -> Reach {
-        self.names().map(Reach::of).fold(Reach::default(), Reach::plus)
+    pub fn reach(&self) -> PathExtent {
+        self.names().map(PathExtent::of).fold(PathExtent::default(), PathExtent::plus)
     }
 
     fn starts_with(&self, directory: &str) -> bool {
@@ -137,7 +137,7 @@ impl fmt::Display for Path {
     }
 }
 
-impl Reach {
+impl PathExtent {
     /// What one name adds to a path.
     pub fn of(name: &str) -> Self {
         Self { depth: 1, bytes: 1 + name.len() as u32 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use rand::Rng;
 use rand::seq::SliceRandom;
 
-/// An enrolled data node.
+/// A registered data node.
 pub struct Candidate<'a> {
     pub node: &'a DataNodeInfo,
     pub alive: bool,
@@ -33,21 +33,21 @@ pub struct Demand<'a> {
 /// A pipeline of as many nodes as the demand asks for and the cluster can give: the writer's own
 /// first, then on racks not yet used, and otherwise at random.
 pub fn place(
-    enrolled: &[Candidate],
+    registered: &[Candidate],
     demand: &Demand,
     rng: &mut impl Rng,
 ) -> Result<Vec<DataNodeInfo>> {
-    Ok(grow(Vec::new(), usable(enrolled, demand)?, demand, rng))
+    Ok(grow(Vec::new(), usable(registered, demand)?, demand, rng))
 }
 
 /// `pipeline`, lengthened towards the demand by as many nodes as can be found.
 pub fn extend(
     pipeline: Vec<DataNodeInfo>,
-    enrolled: &[Candidate],
+    registered: &[Candidate],
     demand: &Demand,
     rng: &mut impl Rng,
 ) -> Vec<DataNodeInfo> {
-    let mut others = usable(enrolled, &Demand { replication: 1, ..*demand }).unwrap_or_default();
+    let mut others = usable(registered, &Demand { replication: 1, ..*demand }).unwrap_or_default();
     others.retain(|node| pipeline.iter().all(|member| member.id != node.id));
     grow(pipeline, others, demand, rng)
 }
@@ -71,13 +71,13 @@ fn grow(
 }
 
 /// The nodes that could take the block, or why there are too few.
-fn usable<'a>(enrolled: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
-    let total = enrolled.len();
-    let staying = enrolled.iter().filter(|candidate| !candidate.draining).count();
+fn usable<'a>(registered: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
+    let total = registered.len();
+    let staying = registered.iter().filter(|candidate| !candidate.draining).count();
     let least = fewest_replicas(staying, demand.replication);
     let need = if least == 1 { "a block needs one" } else { "a block needs two" };
     let mut nodes: Vec<_> =
-        enrolled.iter().filter(|candidate| candidate.alive && !candidate.draining).collect();
+        registered.iter().filter(|candidate| candidate.alive && !candidate.draining).collect();
     if total == 0 {
         bail!(Unavailable, "no data node has joined the cluster");
     }

@@ -3,16 +3,16 @@
 use basalt_proto::layout::fewest_replicas;
 
 use crate::Config;
-use crate::data_nodes::Site;
+use crate::data_nodes::DataNodeState;
 
 /// A node wants a twentieth of its disks free, or this if that is less.
 const MOST_WANTED: u64 = 4 << 30;
 
 /// The bytes that must be freed for a write to find enough nodes with room to spare. One full node
 /// among several is no shortage, and nor is one that is away or has lost its disks.
-pub fn shortfall(sites: &[Site], config: &Config) -> u64 {
+pub fn shortfall(sites: &[DataNodeState], config: &Config) -> u64 {
     let staying = Vec::from_iter(sites.iter().filter(|site| site.drain.is_none()));
-    let lack = |site: &&Site| {
+    let lack = |site: &&DataNodeState| {
         let wanted = (site.usage.capacity / 20).min(MOST_WANTED).max(config.block_size.as_u64());
         (site.alive && site.usage.capacity > 0).then(|| wanted.saturating_sub(site.usage.available))
     };
@@ -35,10 +35,10 @@ mod tests {
     fn only_a_lack_that_would_stop_writes_counts() {
         const GIB: u64 = 1 << 30;
         let lack = |free: &[Option<u64>]| {
-            let site = |free: &Option<u64>| Site {
+            let site = |free: &Option<u64>| DataNodeState {
                 alive: free.is_some(),
                 usage: Usage { capacity: 40 * GIB, available: free.unwrap_or(0), ..<_>::default() },
-                ..Site::default()
+                ..DataNodeState::default()
             };
             shortfall(&Vec::from_iter(free.iter().map(site)), &Config::default())
         };

@@ -5,13 +5,13 @@ use crate::version;
 
 /// The voters and learners of a quorum, as one committed entry of its log left them.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Roster {
+pub struct MemberList {
     /// The index of that entry; 0 for the founders, who are in the same order on every node.
     pub version: u64,
     pub members: Vec<Member>,
 }
 
-impl Roster {
+impl MemberList {
     pub fn of_founders(members: Vec<Member>) -> Self {
         Self { version: 0, members }
     }
@@ -46,15 +46,19 @@ impl QuorumKind {
 }
 
 impl Cluster {
-    pub fn roster(&self, quorum: QuorumKind) -> Roster {
+    pub fn member_list(&self, quorum: QuorumKind) -> MemberList {
         let (version, members) = match quorum {
             QuorumKind::NameNode => (self.name_nodes_version, &self.name_nodes),
             QuorumKind::Master => (self.masters_version, &self.masters),
         };
-        Roster { version, members: members.clone() }
+        MemberList { version, members: members.clone() }
     }
 
-    pub fn with_roster(self, quorum: QuorumKind, Roster { version, members }: Roster) -> Self {
+    pub fn with_member_list(
+        self,
+        quorum: QuorumKind,
+        MemberList { version, members }: MemberList,
+    ) -> Self {
         match quorum {
             QuorumKind::NameNode => {
                 Self { name_nodes_version: version, name_nodes: members, ..self }
@@ -84,11 +88,12 @@ impl Cluster {
         } else if news.id != self.id {
             return self.clone();
         }
-        let later =
-            |&quorum: &QuorumKind| news.roster(quorum).version > self.roster(quorum).version;
+        let later = |&quorum: &QuorumKind| {
+            news.member_list(quorum).version > self.member_list(quorum).version
+        };
         let later = QuorumKind::ALL.into_iter().filter(later);
         later.fold(self.clone().raised_to(news.version), |cluster, quorum| {
-            cluster.with_roster(quorum, news.roster(quorum))
+            cluster.with_member_list(quorum, news.member_list(quorum))
         })
     }
 }

@@ -88,7 +88,7 @@ impl From<prost::DecodeError> for Error {
     }
 }
 
-/// An error that went through [`AsyncRead`](tokio::io::AsyncRead) or its kin comes back whole.
+/// An error that went through `AsyncRead` or its kin comes back whole.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast::<Self>().unwrap_or_else(|error| match error.kind() {

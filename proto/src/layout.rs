@@ -15,6 +15,8 @@ pub const BY_ID: &str = "/.reserved/.inodes/";
 pub const SYSTEM_DIR: &str = "/.basalt";
 /// The principal of masters, region servers and data nodes.
 pub const SYSTEM_PRINCIPAL: &str = "basalt:system";
+/// Hadoop's name for a caller who gives none.
+pub const ANONYMOUS: &str = "dr.who";
 
 /// Holds one directory, named for the catalog that owns every table file.
 pub const CATALOG_DIR: &str = "/.basalt/catalog";

@@ -3,19 +3,16 @@
 //! This crate is internal. Programs use `basalt-client`; only the wire formats are promised.
 
 pub mod activity;
-pub mod budget;
 mod cluster;
 mod error;
 pub mod filter;
 pub mod hbase;
 pub mod java;
 pub mod layout;
-pub mod net;
 pub mod packed;
 pub mod private;
 pub mod rights;
 pub mod rpc;
-pub mod security;
 mod services;
 pub mod table;
 pub mod text;

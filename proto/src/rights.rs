@@ -54,13 +54,13 @@ pub trait Accounts: Send + Sync {
 }
 
 #[derive(Clone)]
-pub struct Warden {
+pub struct Authorizer {
     pub accounts: Arc<dyn Accounts>,
     /// Tables are open to all unless the cluster is secure, as they are in HBase.
     pub enforces: bool,
 }
 
-impl Warden {
+impl Authorizer {
     pub async fn require(&self, user: &str, wanted: u32, table: &Schema) -> Result<()> {
         if holds(user, &[], wanted, table) {
             return Ok(());
@@ -79,11 +79,11 @@ impl Warden {
     }
 
     /// Whether or not the cluster is secure.
-    pub async fn require_superuser(&self, user: &str, deed: &str) -> Result<()> {
+    pub async fn require_superuser(&self, user: &str, action: &str) -> Result<()> {
         if !self.accounts.look_up(user).await?.is_superuser {
             bail!(
                 PermissionDenied,
-                "permission denied: only a superuser may {deed}, and {user:?} is none"
+                "permission denied: only a superuser may {action}, and {user:?} is none"
             );
         }
         Ok(())

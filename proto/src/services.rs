@@ -49,13 +49,13 @@ macro_rules! protocol {
 }
 
 pub mod block {
-    tonic::include_proto!("basalt.block");
+    include!(concat!(env!("OUT_DIR"), "/basalt.block.rs"));
 }
 
 pub mod node {
-    pub use crate::cluster::Roster;
+    pub use crate::cluster::MemberList;
 
-    tonic::include_proto!("basalt.node");
+    include!(concat!(env!("OUT_DIR"), "/basalt.node.rs"));
 
     protocol!(Node {
         GetVersion -> Version;
@@ -75,7 +75,7 @@ pub mod node {
 pub mod datanode {
     use crate::rpc::Empty;
 
-    tonic::include_proto!("basalt.datanode");
+    include!(concat!(env!("OUT_DIR"), "/basalt.datanode.rs"));
 
     protocol!(DataNode {
         GetVisibleLength -> VisibleLength;
@@ -93,7 +93,7 @@ pub mod namenode {
     use crate::block::LocatedBlock;
     use crate::rpc::Empty;
 
-    tonic::include_proto!("basalt.namenode");
+    include!(concat!(env!("OUT_DIR"), "/basalt.namenode.rs"));
 
     protocol!(NameNode {
         MakeDirectory -> FileStatus;
@@ -112,7 +112,7 @@ pub mod namenode {
         RecoverLease -> Recovery;
         Summarize -> Summary;
         GetHealth -> Health;
-        Heartbeat -> Orders;
+        Heartbeat -> DataNodeCommands;
         Append -> Appending;
         SetOpenLength -> Empty;
         NewStamp -> LocatedBlock;
@@ -146,7 +146,7 @@ pub mod master {
     use crate::rpc::Empty;
     use crate::table::Schema;
 
-    tonic::include_proto!("basalt.master");
+    include!(concat!(env!("OUT_DIR"), "/basalt.master.rs"));
 
     protocol!(Master {
         CreateTable -> Schema;
@@ -192,7 +192,7 @@ pub mod regionserver {
     use crate::rpc::Empty;
     use crate::table::PackedRow;
 
-    tonic::include_proto!("basalt.regionserver");
+    include!(concat!(env!("OUT_DIR"), "/basalt.regionserver.rs"));
 
     protocol!(RegionServer {
         Get -> PackedRow;

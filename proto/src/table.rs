@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::filter::Filter;
 use crate::{Result, bail, error};
 
-tonic::include_proto!("basalt.table");
+include!(concat!(env!("OUT_DIR"), "/basalt.table.rs"));
 
 pub const MAX_ROW_KEY_BYTES: usize = 32_767;
 pub const MAX_FAMILY_NAME_BYTES: usize = 127;

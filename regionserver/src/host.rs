@@ -15,14 +15,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Config;
-use crate::log::Log;
 use crate::memory::{Memory, Requests};
-use crate::room::Room;
+use crate::room::DiskSpaceGuard;
 use crate::store_files::StoreFiles;
+use crate::wal::Log;
 
 const CONCURRENT_FLUSHES: usize = 4;
 
-pub struct Host {
+pub struct ServerContext {
     pub config: Config,
     pub client: Client,
     pub files: Arc<StoreFiles>,
@@ -31,15 +31,20 @@ pub struct Host {
     pub requests: Requests,
     /// Counts reads and writes, so that compaction can tell when it is in their way.
     pub calls: AtomicU64,
-    pub room: Arc<Room>,
+    pub room: Arc<DiskSpaceGuard>,
     pub flushes: Semaphore,
     pub compactions: Semaphore,
     ended: CancellationToken,
     tasks: TaskTracker,
 }
 
-impl Host {
-    pub fn new(config: Config, client: Client, files: Arc<StoreFiles>, room: Room) -> Self {
+impl ServerContext {
+    pub fn new(
+        config: Config,
+        client: Client,
+        files: Arc<StoreFiles>,
+        room: DiskSpaceGuard,
+    ) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             log: Log::default(),

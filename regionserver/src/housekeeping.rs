@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::incarnation::Incarnation;
-use crate::log::Position;
 use crate::region::Unflushed;
+use crate::wal::Position;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Under pressure every write asks for a round; this spaces them out.

@@ -13,13 +13,13 @@ use basalt_proto::{Error, ErrorKind, Result, error};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::host::Host;
-use crate::log::LogWriter;
+use crate::host::ServerContext;
+use crate::hosted::HostedRegion;
 use crate::region::{Recovery, Region};
-use crate::room::Room;
+use crate::room::DiskSpaceGuard;
 use crate::scanners::Scanners;
 use crate::store_files::StoreFiles;
-use crate::tenure::Tenure;
+use crate::wal::LogWriter;
 use crate::{Config, housekeeping};
 
 /// Short, so that a frozen master is left for another before this server is thought dead.
@@ -27,13 +27,13 @@ const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Incarnation {
     id: u64,
-    pub host: Arc<Host>,
+    pub host: Arc<ServerContext>,
     pub recovery: Recovery,
     pub scanners: Scanners,
     /// Prompts a heartbeat.
     pub news: Notify,
-    /// The latest tenure of each region, by region id.
-    tenures: RwLock<HashMap<u64, Arc<Tenure>>>,
+    /// The latest assignment of each region, by region id.
+    hosted_regions: RwLock<HashMap<u64, Arc<HostedRegion>>>,
     leaving: AtomicBool,
     failure: SetOnce<Error>,
 }
@@ -50,7 +50,7 @@ impl Incarnation {
             let writer =
                 LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
             // Only now is the name node sure to have heard from enough data nodes.
-            Ok::<_, Error>((writer, Room::measure(client).await?))
+            Ok::<_, Error>((writer, DiskSpaceGuard::measure(client).await?))
         };
         let (writer, room) = tokio::select! {
             prepared = prepare => prepared?,
@@ -58,11 +58,11 @@ impl Incarnation {
         };
         let server = Arc::new(Self {
             id,
-            host: Arc::new(Host::new(config.clone(), client.clone(), files.clone(), room)),
+            host: Arc::new(ServerContext::new(config.clone(), client.clone(), files.clone(), room)),
             recovery: Recovery::new(client.files()),
             scanners: Scanners::new(config.scanner_bytes()),
             news: Notify::new(),
-            tenures: RwLock::default(),
+            hosted_regions: RwLock::default(),
             leaving: AtomicBool::new(false),
             failure: SetOnce::new(),
         });
@@ -82,10 +82,10 @@ impl Incarnation {
     pub async fn hand_over_all(&self) {
         self.leaving.store(true, Ordering::SeqCst);
         self.news.notify_one();
-        let tenures = self.tenures();
-        tenures.iter().for_each(|tenure| tenure.obey(Intent::HandOver));
-        for tenure in tenures {
-            tenure.over().await;
+        let hosted_regions = self.hosted_regions();
+        hosted_regions.iter().for_each(|hosted| hosted.obey(Intent::HandOver));
+        for hosted in hosted_regions {
+            hosted.over().await;
         }
     }
 
@@ -100,17 +100,17 @@ impl Incarnation {
         self.host.client.ask(Retire { server: self.id }).await.map(drop)
     }
 
-    pub fn tenure(&self, region: u64) -> Result<Arc<Tenure>> {
-        let tenure = self.tenures.read().get(&region).cloned();
-        tenure.ok_or_else(|| error!(WrongRegion, "region {region} is not on this server"))
+    pub fn hosted(&self, region: u64) -> Result<Arc<HostedRegion>> {
+        let hosted = self.hosted_regions.read().get(&region).cloned();
+        hosted.ok_or_else(|| error!(WrongRegion, "region {region} is not on this server"))
     }
 
     pub fn regions(&self) -> Vec<Arc<Region>> {
-        self.tenures.read().values().filter_map(|tenure| tenure.open_region()).collect()
+        self.hosted_regions.read().values().filter_map(|hosted| hosted.open_region()).collect()
     }
 
-    fn tenures(&self) -> Vec<Arc<Tenure>> {
-        self.tenures.read().values().cloned().collect()
+    fn hosted_regions(&self) -> Vec<Arc<HostedRegion>> {
+        self.hosted_regions.read().values().cloned().collect()
     }
 
     /// The failure of any task ends the incarnation.
@@ -150,7 +150,7 @@ impl Incarnation {
     }
 
     fn heartbeat(&self, number: u64, last: &Assignments) -> Heartbeat {
-        let problem = self.tenures().iter().find_map(|tenure| tenure.problem());
+        let problem = self.hosted_regions().iter().find_map(|hosted| hosted.problem());
         Heartbeat {
             server: self.id,
             number,
@@ -164,26 +164,27 @@ impl Incarnation {
 
     /// An outdated assignment does no harm: the catalog refuses to open it.
     fn follow(self: &Arc<Self>, assignments: &[Assignment]) {
-        let mut tenures = self.tenures.write();
+        let mut hosted_regions = self.hosted_regions.write();
         let leaving = self.leaving.load(Ordering::SeqCst);
         for assignment @ &Assignment { region, epoch, .. } in assignments {
-            // A later epoch proves that the earlier tenure has committed its departure.
-            let is_new = tenures.get(&region).is_none_or(|tenure| tenure.claim.epoch < epoch);
+            // A later epoch proves that the earlier assignment has committed its departure.
+            let is_new =
+                hosted_regions.get(&region).is_none_or(|hosted| hosted.claim.epoch < epoch);
             if is_new {
-                tenures.insert(
+                hosted_regions.insert(
                     region,
-                    Arc::new(Tenure::new(Claim { region, epoch }, assignment.intent())),
+                    Arc::new(HostedRegion::new(Claim { region, epoch }, assignment.intent())),
                 );
             }
-            let tenure = tenures[&region].clone();
-            if tenure.claim.epoch == epoch {
-                tenure.obey(if leaving { Intent::HandOver } else { assignment.intent() });
+            let hosted = hosted_regions[&region].clone();
+            if hosted.claim.epoch == epoch {
+                hosted.obey(if leaving { Intent::HandOver } else { assignment.intent() });
             }
             if is_new {
-                self.spawn(async move |server| tenure.run(&server).await);
+                self.spawn(async move |server| hosted.run(&server).await);
             }
         }
-        tenures.retain(|_, tenure| !tenure.is_over());
+        hosted_regions.retain(|_, hosted| !hosted.is_over());
     }
 }
 

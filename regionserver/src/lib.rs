@@ -5,16 +5,16 @@
 
 mod config;
 mod host;
+mod hosted;
 mod housekeeping;
 mod incarnation;
-mod log;
 mod memory;
 mod region;
 mod room;
 mod scanners;
 mod service;
 mod store_files;
-mod tenure;
+mod wal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,24 +23,24 @@ use basalt_client::Client;
 use basalt_proto::Result;
 use basalt_proto::master::Register;
 use basalt_proto::regionserver::RegionReport;
-use basalt_proto::rights::Warden;
+use basalt_proto::rights::Authorizer;
 use basalt_proto::time::Backoff;
 pub use config::Config;
-pub use log::Frames;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use wal::Frames;
 
 use crate::incarnation::Incarnation;
 use crate::store_files::StoreFiles;
 
 /// How long a stopping server tries to hand its regions over. What is left is replayed from its log.
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
-const RETIRE_PATIENCE: Duration = Duration::from_secs(1);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
+const RETIRE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RegionServer {
     current: RwLock<Option<Arc<Incarnation>>>,
-    warden: Warden,
+    authorizer: Authorizer,
     stopping: CancellationToken,
     life: TaskTracker,
 }
@@ -50,12 +50,12 @@ impl RegionServer {
         config: Config,
         me: Register,
         client: Client,
-        warden: Warden,
+        authorizer: Authorizer,
     ) -> Result<Arc<Self>> {
         config.check()?;
         let server = Arc::new(Self {
             current: RwLock::default(),
-            warden,
+            authorizer,
             stopping: CancellationToken::new(),
             life: TaskTracker::new(),
         });
@@ -73,7 +73,7 @@ impl RegionServer {
     /// If the region is open.
     pub fn table_of(&self, region: u64) -> Option<String> {
         let server = self.current.read().clone()?;
-        Some(server.tenure(region).ok()?.region().ok()?.schema.name.clone())
+        Some(server.hosted(region).ok()?.region().ok()?.schema.name.clone())
     }
 
     /// Hands the regions over and stops.
@@ -100,7 +100,7 @@ impl RegionServer {
         *self.current.write() = Some(incarnation.clone());
         let leave = async {
             self.stopping.cancelled().await;
-            tokio::time::timeout(HAND_OVER_PATIENCE, incarnation.hand_over_all()).await
+            tokio::time::timeout(HAND_OVER_TIMEOUT, incarnation.hand_over_all()).await
         };
         tokio::select! {
             cause = incarnation.failure() => tracing::warn!("the region server starts afresh: {cause}"),
@@ -108,6 +108,6 @@ impl RegionServer {
         }
         *self.current.write() = None;
         incarnation.end().await;
-        let _ = tokio::time::timeout(RETIRE_PATIENCE, incarnation.retire()).await;
+        let _ = tokio::time::timeout(RETIRE_TIMEOUT, incarnation.retire()).await;
     }
 }

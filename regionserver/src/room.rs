@@ -24,7 +24,7 @@ const LONGEST_INTERVAL: f64 = 10.0;
 /// The room while too few data nodes have reported. A lack of nodes is not a lack of room.
 const UNKNOWN: u64 = u64::MAX;
 
-pub struct Room {
+pub struct DiskSpaceGuard {
     /// What a write needs to find: a block for its flush, above what is kept for logs, and a margin.
     least_for_writes: u64,
     reported: AtomicU64,
@@ -36,7 +36,7 @@ pub struct Room {
     pub news: Notify,
 }
 
-impl Room {
+impl DiskSpaceGuard {
     pub async fn measure(client: &Client) -> Result<Self> {
         let block_size = client.files().defaults().await?.block_size;
         let room = Self::new(block_size, UNKNOWN);
@@ -175,10 +175,10 @@ mod tests {
 
     #[test]
     fn a_write_waits_for_what_may_be_short_and_fails_for_what_is() {
-        let room = Room::new(100, 2 * KEPT_FOR_LOGS + 150);
+        let room = DiskSpaceGuard::new(100, 2 * KEPT_FOR_LOGS + 150);
         room.spend(20);
         assert_eq!([30, 31].map(|unflushed| room.admits_write(unflushed)), [Ok(true), Ok(false)]);
-        let full = Room::new(100, 2 * KEPT_FOR_LOGS + 99);
+        let full = DiskSpaceGuard::new(100, 2 * KEPT_FOR_LOGS + 99);
         assert_eq!(full.admits_write(0).unwrap_err().kind(), ErrorKind::NoSpace);
     }
 }

@@ -7,12 +7,12 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use basalt_budget::meter::{self, Terms};
+use basalt_budget::{MEDIUM_BYTES, SMALL_BYTES};
+use basalt_lsm::{PartialRow, Scanner};
 use basalt_proto::Result;
-use basalt_proto::budget::meter::{self, Terms};
-use basalt_proto::budget::{MEDIUM_BYTES, SMALL_BYTES};
 use basalt_proto::regionserver::{Page, Scan};
 use basalt_proto::table::{KeyRange, PackedRow};
-use basalt_store::{Piece, Scanner};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::Instant;
@@ -145,7 +145,7 @@ impl Scanners {
 }
 
 /// Returns the bytes that it adds to the page.
-fn add(page: &mut Page, Piece { mut row, .. }: Piece, keys_only: bool) -> usize {
+fn add(page: &mut Page, PartialRow { mut row, .. }: PartialRow, keys_only: bool) -> usize {
     if row.is_empty() {
         return 0;
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use basalt_proto::budget::meter::{self, Terms};
+use basalt_budget::meter::{self, Terms};
 use basalt_proto::regionserver::{self, Op, Regions, Reply, Request, TooLarge, Value};
 use basalt_proto::rights::{ADMIN, ANY, READ, WRITE, require};
 use basalt_proto::rpc::{Empty, Header, Service, known};
@@ -31,14 +31,14 @@ impl RegionServer {
             server.ok_or_else(|| error!(WrongRegion, "the region server has no regions"))?;
         let served = || {
             server.host.calls.fetch_add(1, Ordering::Relaxed);
-            server.tenure(request.region)?.region()
+            server.hosted(request.region)?.region()
         };
         let op = known(request.op)?;
-        if self.warden.enforces
+        if self.authorizer.enforces
             && let Some(rights) = rights_for(&op)
         {
-            let schema = server.tenure(request.region)?.region()?.schema.clone();
-            self.warden.require(&header.principal, rights, &schema).await?;
+            let schema = server.hosted(request.region)?.region()?.schema.clone();
+            self.authorizer.require(&header.principal, rights, &schema).await?;
         }
         let limit = Some(request.room as usize).filter(|&room| room > 0);
         let terms = Terms { limit, ..Terms::default() };
@@ -54,8 +54,8 @@ impl RegionServer {
             Op::Mutate(mutate) => {
                 let region = served()?;
                 let _room = server.host.requests.admit(&mutate)?;
-                let patience = header.timeout() / 2;
-                return region.mutate(header.id.as_ref(), &mutate, patience).await.map(Reply::of);
+                let time_limit = header.timeout() / 2;
+                return region.mutate(header.id.as_ref(), &mutate, time_limit).await.map(Reply::of);
             }
             Op::Scan(scan) => {
                 let region = served()?;
@@ -64,7 +64,7 @@ impl RegionServer {
                 return metered(terms, read).await;
             }
             Op::ListRegions(_) => {
-                let groups = self.warden.groups_if_bound(&header.principal).await?;
+                let groups = self.authorizer.groups_if_bound(&header.principal).await?;
                 let mut regions = server.regions();
                 regions.retain(|region| {
                     let may_see = |groups| require(&header.principal, groups, ANY, &region.schema);
@@ -83,7 +83,7 @@ impl RegionServer {
             Op::Compact(_) => {
                 served()?.compact_fully().and_then(|()| server.host.log.hold_lease()).await?
             }
-            Op::Split(split) => server.tenure(request.region)?.split(split.row).await?,
+            Op::Split(split) => server.hosted(request.region)?.split(split.row).await?,
         }
         Ok(Reply::of(Empty {}))
     }

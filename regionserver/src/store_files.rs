@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use basalt_client::{Client, CreateOptions, FileReader, FileSystem, FileWriter};
+use basalt_lsm::{BlockCache, Sink, Source, StoreFile, StoreFileRef};
 use basalt_proto::layout::store_file;
-use basalt_proto::net::Descriptors;
 use basalt_proto::table::{FileId, FileRef};
 use basalt_proto::{Error, ErrorKind, Result, error};
-use basalt_store::{BlockCache, Share, Sink, Source, StoreFile};
+use basalt_rpc::net::Descriptors;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::room::Room;
+use crate::room::DiskSpaceGuard;
 
-/// Short of a client's patience, so that it hears which file is at fault.
+/// Short of a client's timeout, so that it hears which file is at fault.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct StoreFiles {
@@ -42,7 +42,7 @@ impl StoreFiles {
         }
     }
 
-    pub async fn open(&self, share: &FileRef) -> Result<Share> {
+    pub async fn open(&self, share: &FileRef) -> Result<StoreFileRef> {
         let id = share.file_id();
         let already_open = self.open.lock().get(&id).and_then(Weak::upgrade);
         let file = match already_open {
@@ -53,7 +53,11 @@ impl StoreFiles {
                 self.remember(StoreFile::open(id, share.length, source, self.cache.clone()).await?)
             }
         };
-        Ok(Share { file, family: share.family, range: share.range.clone().unwrap_or_default() })
+        Ok(StoreFileRef {
+            file,
+            family: share.family,
+            range: share.range.clone().unwrap_or_default(),
+        })
     }
 
     fn remember(&self, file: Arc<StoreFile>) -> Arc<StoreFile> {
@@ -72,7 +76,7 @@ impl StoreFiles {
         files.iter().copied().filter(|id| !open.contains_key(id)).collect()
     }
 
-    pub fn create(&self, id: FileId, room: Arc<Room>) -> NewFile {
+    pub fn create(&self, id: FileId, room: Arc<DiskSpaceGuard>) -> NewFile {
         NewFile { files: self.files.clone(), id, room, writer: None }
     }
 }
@@ -113,7 +117,7 @@ impl Source for Reader {
 pub struct NewFile {
     files: FileSystem,
     id: FileId,
-    room: Arc<Room>,
+    room: Arc<DiskSpaceGuard>,
     writer: Option<FileWriter>,
 }
 

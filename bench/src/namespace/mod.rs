@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use basalt_client::Client;
+use basalt_harness::{Cluster, eventually};
 use basalt_proto::block::Block;
 use basalt_proto::namenode::{AddBlock, Complete, Create};
 use basalt_proto::node::Identify;
-use basalt_proto::rpc::{self, Connection, Header};
-use basalt_tests::{Cluster, eventually};
+use basalt_proto::rpc::{self, Header};
+use basalt_rpc::Connection;
 use futures::future::try_join_all;
 use rand::RngExt;
 
@@ -36,7 +37,8 @@ pub async fn run(scratch: &Path, trees: u64) -> Result<()> {
     node.start();
     let client =
         eventually("the name node answers", async || Client::connect(&node.host).await.ok()).await;
-    let connection = Connection::new(&Default::default(), &rpc::with_port(&node.host, 7420)?);
+    let connection =
+        Connection::new(&Default::default(), &basalt_rpc::with_port(&node.host, 7420)?);
     let identity = rpc::call(&connection, Header::default(), Identify {}).await?;
     let system = basalt_client::internal::system_client(&identity.cluster.unwrap_or_default(), 0);
     let stand_ins = StandIns::default();

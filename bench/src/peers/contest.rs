@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use basalt_tests::eventually;
+use basalt_harness::eventually;
 use basalt_workload::{Figures, Level, Sizes, Workload};
 use clap::ValueEnum;
 

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use anyhow::Result;
-use basalt_tests::eventually;
+use basalt_harness::eventually;
 
 use super::java::{Jvm, Site};
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};

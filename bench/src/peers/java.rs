@@ -73,7 +73,7 @@ impl Site {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(&log)?);
-        Ok(Jvm { child: basalt_tests::spawn(command), log })
+        Ok(Jvm { child: basalt_harness::spawn(command), log })
     }
 }
 

@@ -5,7 +5,7 @@ use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use basalt_workload::Sizes;
 
 use super::hadoop::Hadoop;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use basalt_client::{Client, Table, TableOptions};
-use basalt_tests::{Cluster, eventually};
+use basalt_harness::{Cluster, eventually};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 use tokio::time::sleep;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use basalt_client::{Client, Scan, Table};
-use basalt_tests::{Cluster, eventually};
+use basalt_harness::{Cluster, eventually};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use basalt_client::{Scan, Table, TableOptions};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 

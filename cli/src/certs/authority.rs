@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use basalt_proto::security::token::Claims;
-use basalt_proto::security::{BLOCK_KEY_TAG, NODE_NAME};
+use basalt_rpc::security::token::Claims;
+use basalt_rpc::security::{BLOCK_KEY_TAG, NODE_NAME};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,

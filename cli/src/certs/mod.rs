@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use basalt_node::ADMIN;
 use basalt_proto::rights::GROUP_MARK;
-use basalt_proto::rpc::with_port;
-use basalt_proto::security::check_user;
+use basalt_rpc::security::check_user;
+use basalt_rpc::with_port;
 
 use self::authority::{Authority, Terms};
 use crate::commands::output::Aside;
-use crate::node::ADMIN;
 
 const DAY: Duration = Duration::from_hours(24);
 const LONGEST_DAYS: u32 = 20 * 366;

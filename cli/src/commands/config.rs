@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use basalt_node::{Ports, reference};
 use basalt_proto::hbase::host_and_port;
 use basalt_proto::node::{Cluster, Identify, Identity, QuorumKind};
-use basalt_proto::rpc::{self, Connection, Header};
-use basalt_proto::security::Dialer;
+use basalt_proto::rpc::{self, Header};
+use basalt_rpc::Connection;
+use basalt_rpc::security::Dialer;
 use clap::Subcommand;
 use futures::future::{join_all, select_ok};
 
 use super::Target;
-use crate::node::{Ports, reference};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// What `hdfs://` addresses call a cluster that has several name nodes.
 pub const NAME_SERVICE: &str = "basalt";
 const FAILOVER_PROVIDER: &str =
@@ -73,12 +74,13 @@ pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
 }
 
 async fn identify(dialer: &Dialer, address: &str, cluster: u64) -> Result<Identity> {
-    let header = Header { cluster, ..Header::default() }.with_timeout(PATIENCE);
+    let header = Header { cluster, ..Header::default() }.with_timeout(TIMEOUT);
     Ok(rpc::call(&Connection::new(dialer, address), header, Identify {}).await?)
 }
 
 async fn find_cluster(dialer: &Dialer, hosts: &str) -> Result<Cluster> {
-    let addresses = hosts.split(',').map(|host| rpc::with_port(host.trim(), Ports::default().grpc));
+    let addresses =
+        hosts.split(',').map(|host| basalt_rpc::with_port(host.trim(), Ports::default().grpc));
     let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
     let answers = addresses.iter().map(|address| {
         Box::pin(async move {
@@ -96,7 +98,7 @@ async fn members(
     cluster: &Cluster,
     quorum: QuorumKind,
 ) -> Result<Vec<(String, Identity)>> {
-    let members = cluster.roster(quorum).addresses();
+    let members = cluster.member_list(quorum).addresses();
     let answers = join_all(members.iter().map(|member| identify(dialer, member, cluster.id))).await;
     let Some(usual) = answers.iter().flatten().next().cloned() else {
         bail!("no {} answers, so their ports are unknown", quorum.name());

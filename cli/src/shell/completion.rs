@@ -14,7 +14,7 @@ use rustyline::validate::Validator;
 use rustyline::{Context, Helper};
 use tokio::runtime::Handle;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ENTRIES: usize = 10_000;
 
 pub struct Completion {
@@ -79,7 +79,7 @@ impl Completer for Completion {
         }
         let asked = self
             .runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, self.ask(wanted, &word)).await });
+            .block_on(async { tokio::time::timeout(TIMEOUT, self.ask(wanted, &word)).await });
         // Names are other people's, and control characters in them must not reach the terminal.
         let fits = |name: &String| name.starts_with(&*word) && !name.contains(char::is_control);
         let offer = |name: String| {

@@ -66,8 +66,8 @@ impl Chain {
         let mut request = Vec::new();
         Op::Write.put(&write, &mut request);
 
-        let patience = if stage == Stage::Create { setup_timeout } else { resume_timeout };
-        let setup = within(patience(nodes.len()).min(client.timeout()), async {
+        let time_limit = if stage == Stage::Create { setup_timeout } else { resume_timeout };
+        let setup = within(time_limit(nodes.len()).min(client.timeout()), async {
             let mut link = Link::connect(client, &nodes[0].transfer_address).await?;
             let response: Response = link.ask(&request, 0).await?;
             Ok((link, response))

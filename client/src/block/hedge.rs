@@ -69,7 +69,7 @@ pub(crate) async fn race<'a, T, F: Future<Output = Result<T>>>(
     failed: &mut Vec<(u64, Error)>,
     mut attempt: impl FnMut(&'a DataNodeInfo) -> F,
 ) -> Option<(u64, T)> {
-    let (hedging, reputation) = (&client.shared.hedging, &client.shared.reputation);
+    let (hedging, excluded_nodes) = (&client.shared.hedging, &client.shared.excluded_nodes);
     let (mut racers, mut running) = (FuturesUnordered::new(), Vec::new());
     let mut waiting = nodes.iter().copied();
     loop {
@@ -88,12 +88,12 @@ pub(crate) async fn race<'a, T, F: Future<Output = Result<T>>>(
             Ok(value) => {
                 hedging.0.lock().answered(started.elapsed());
                 let overtaken = running.into_iter().take_while(|id| *id != node.id);
-                overtaken.for_each(|id| reputation.note_slow(id));
+                overtaken.for_each(|id| excluded_nodes.note_slow(id));
                 return Some((node.id, value));
             }
             Err(cause) => {
                 if cause.is_transient() {
-                    reputation.note_slow(node.id);
+                    excluded_nodes.note_slow(node.id);
                 }
                 running.retain(|id| *id != node.id);
                 let at = format_args!("data node {}", node.transfer_address);
@@ -135,7 +135,7 @@ mod tests {
         };
         let won = race(&client, &nodes.each_ref(), &mut failed, attempt).await;
         assert_eq!((won, failed.len(), failed[0].0), (Some((3, "bytes")), 1, 2));
-        let doubted = [1, 2, 3].map(|node| client.shared.reputation.doubt(node).is_some());
+        let doubted = [1, 2, 3].map(|node| client.shared.excluded_nodes.doubt(node).is_some());
         assert_eq!(doubted, [true, false, false]);
     }
 }

@@ -3,10 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use basalt_proto::security::Socket;
 use basalt_proto::time::timeout_awake;
 use basalt_proto::transfer::{PACKET_PREFIX_BYTES, message_span, packet_length};
 use basalt_proto::{Error, Result, bail, error};
+use basalt_rpc::security::Socket;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -102,13 +102,13 @@ pub(super) fn broken(cause: io::Error) -> Error {
     error!(Unavailable, "{cause}")
 }
 
-pub(super) fn silent(patience: Duration) -> Error {
-    error!(TimedOut, "no answer within {patience:.1?}")
+pub(super) fn silent(timeout: Duration) -> Error {
+    error!(TimedOut, "no answer within {timeout:.1?}")
 }
 
 pub(super) async fn within<T>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    timeout_awake(patience, work).await.unwrap_or_else(|| Err(silent(patience)))
+    timeout_awake(timeout, work).await.unwrap_or_else(|| Err(silent(timeout)))
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::security::halves;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, error};
+use basalt_rpc::security::halves;
 use bytes::{Buf, Bytes};
 use futures::future::Either;
 use tokio::io::AsyncWriteExt;
@@ -236,7 +236,7 @@ impl Pipeline {
     /// Takes one ack or sends some bytes, whichever can be done first.
     async fn step(&mut self) -> Result<(), Fault> {
         // A node that hangs but answers probes is blamed by the one above it, and the first by this.
-        let patience = ack_timeout(self.located.nodes.len()).min(self.client.timeout());
+        let time_limit = ack_timeout(self.located.nodes.len()).min(self.client.timeout());
         let (mut incoming, mut outgoing) = halves(&mut self.link.socket);
         let slices: Vec<_> = self.unsent.iter().map(|piece| IoSlice::new(piece)).collect();
         let send = async {
@@ -247,7 +247,7 @@ impl Pipeline {
             }
             outgoing.write_vectored(&slices).await
         };
-        let deadline = self.waiting_since + patience;
+        let deadline = self.waiting_since + time_limit;
         let event = tokio::select! {
             biased;
             ack = self.link.inbox.message::<Ack>(&mut incoming, 0) => Either::Left(ack),
@@ -257,7 +257,7 @@ impl Pipeline {
                     self.waiting_since = Instant::now();
                     return Ok(());
                 }
-                Either::Left(Err(silent(patience)))
+                Either::Left(Err(silent(time_limit)))
             }
         };
         drop((incoming, outgoing));

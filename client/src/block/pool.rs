@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use basalt_proto::net::Descriptors;
-use basalt_proto::security::Socket;
 use basalt_proto::transfer::IDLE_TIMEOUT;
+use basalt_rpc::net::Descriptors;
+use basalt_rpc::security::Socket;
 use parking_lot::Mutex;
 
 /// Well short of when the data node hangs up.

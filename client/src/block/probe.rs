@@ -32,7 +32,7 @@ pub(super) async fn watch(client: &Client, nodes: &[DataNodeInfo]) -> Fault {
 }
 
 async fn is_silent(client: &Client, node: &DataNodeInfo) -> bool {
-    let patience = async {
+    let timeout = async {
         for _ in 0..TICKS {
             sleep(TICK).await;
         }
@@ -40,7 +40,7 @@ async fn is_silent(client: &Client, node: &DataNodeInfo) -> bool {
     tokio::select! {
         biased;
         () = until_answer(client, node) => false,
-        () = patience => true,
+        () = timeout => true,
     }
 }
 

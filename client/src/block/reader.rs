@@ -12,9 +12,9 @@ use super::link::{Link, within};
 use crate::Client;
 
 /// The longest that one node may stall while another might serve.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// The bytes have arrived by then, so the connection is not worth a longer wait.
-const RELEASE_PATIENCE: Duration = Duration::from_millis(50);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(50);
 /// A range this short is received into one buffer, along with the reply that announces it.
 const SHORT_READ: u64 = 64 << 10;
 
@@ -24,7 +24,7 @@ pub(crate) struct BlockReader {
     link: Link,
     address: String,
     checksum: Checksum,
-    patience: Duration,
+    time_limit: Duration,
     /// What has yet to be returned.
     wanted: Range<u64>,
     /// Where the next packet must start.
@@ -41,12 +41,12 @@ impl BlockReader {
         node: &DataNodeInfo,
         wanted: Range<u64>,
     ) -> Result<Self> {
-        let (address, patience) =
-            (node.transfer_address.clone(), PATIENCE.min(client.timeout() / 3));
+        let (address, time_limit) =
+            (node.transfer_address.clone(), TIMEOUT.min(client.timeout() / 3));
         let caller = client.caller(located);
         let length = wanted.end - wanted.start;
         let read = ReadBlock { caller, offset: wanted.start, length, send_checksums: None };
-        let (link, response) = within(patience, request(client, &address, &read)).await?;
+        let (link, response) = within(time_limit, request(client, &address, &read)).await?;
         response.check()?;
 
         let Some(ReadStart { checksum, offset, stamp }) = response.read_start else {
@@ -61,7 +61,7 @@ impl BlockReader {
             link,
             address,
             checksum,
-            patience,
+            time_limit,
             wanted,
             received: offset,
             damage: None,
@@ -99,7 +99,7 @@ impl BlockReader {
 
     /// Keeps the connection for another read, if the empty packet that ends this one follows.
     pub async fn release(mut self, client: &Client) {
-        self.patience = RELEASE_PATIENCE;
+        self.time_limit = RELEASE_TIMEOUT;
         let Ok(frame) = self.frame().await else { return };
         let ended = Packet::parse(&frame, self.checksum).is_ok_and(|packet| packet.last);
         if ended && self.link.inbox.is_empty() {
@@ -108,7 +108,7 @@ impl BlockReader {
     }
 
     async fn frame(&mut self) -> Result<Bytes> {
-        within(self.patience, self.link.inbox.packet(&mut self.link.socket)).await
+        within(self.time_limit, self.link.inbox.packet(&mut self.link.socket)).await
     }
 }
 

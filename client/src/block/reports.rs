@@ -14,7 +14,7 @@ use crate::Client;
 const MOST_REPORTS: usize = 256;
 const PERIOD: Duration = Duration::from_secs(60);
 /// How long a report is tried.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Reports {
     /// Oldest first: the block, the node, and when.
@@ -36,7 +36,7 @@ impl Reports {
         if !self.admit(block, node, Instant::now()) {
             return;
         }
-        let client = client.with_timeout(PATIENCE).unwrap_or_else(|_| client.clone());
+        let client = client.with_timeout(TIMEOUT).unwrap_or_else(|_| client.clone());
         self.sending.spawn(async move {
             let suspect = Suspect { block: Some(block), nodes: vec![node], wait: false };
             if let Err(failure) = client.ask(suspect).await {

@@ -6,7 +6,7 @@
 //! use basalt_client::Scan;
 //! use basalt_client::blocking::Client;
 //!
-//! # basalt_tests::blocking_example(|hosts| {
+//! # basalt_harness::blocking_example(|hosts| {
 //! let client = Client::connect(hosts)?;
 //!
 //! let mut writer = client.files().create("/rocks.txt")?;

@@ -57,7 +57,7 @@ impl FileSystem {
         let nodes = self.client.ask(GetHealth {}).await?.data_nodes.into_iter();
         let mut named = nodes
             .filter_map(|health| health.node)
-            .filter(|node| basalt_proto::rpc::is_address_of(&node.address, name));
+            .filter(|node| basalt_rpc::is_address_of(&node.address, name));
         let node = match (named.next(), named.next()) {
             (Some(node), None) => node,
             (None, _) => bail!(NotFound, "the cluster has no data node at {name:?}"),

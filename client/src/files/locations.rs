@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
+use basalt_budget::Reservation;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::budget::Reservation;
 use basalt_proto::namenode::{LocateBlocks, Suspect};
 use basalt_proto::{Result, bail, error};
 

@@ -16,7 +16,7 @@ pub use self::activity::{Activity, Calls};
 use crate::{BlockCounts, Client, Status};
 
 /// A node that takes longer is shown as not answering.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 const NODES_AT_ONCE: usize = 128;
 
 /// A cluster's status, with what each node says of itself.
@@ -62,7 +62,7 @@ impl Verdict {
 impl Overview {
     /// With so many of the latest samples of activity.
     pub async fn gather(client: &Client, samples: usize) -> Result<Self> {
-        let (status, brief) = (client.status().await?, &client.with_timeout(PATIENCE)?);
+        let (status, brief) = (client.status().await?, &client.with_timeout(TIMEOUT)?);
         let masters = client.shared.masters.addresses();
         let has_tables = !masters.is_empty();
         let addresses: BTreeSet<_> = (client.shared.name_nodes.addresses().into_iter())

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use basalt_proto::budget::{MEDIUM_BYTES, Reservation};
+use basalt_budget::{MEDIUM_BYTES, Reservation};
 use basalt_proto::regionserver::{Get, GetMany};
-use basalt_proto::table::{check_batch_length, check_row_key};
-use basalt_proto::{Result, bail, table};
+use basalt_proto::table::{self, check_batch_length, check_row_key};
+use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;

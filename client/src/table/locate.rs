@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use basalt_proto::master::{LocateRegions, Location};
 use basalt_proto::regionserver::{RegionServer, Request};
-use basalt_proto::rpc::{Connection, Header, Method, Service};
+use basalt_proto::rpc::{Header, Method, Service};
 use basalt_proto::table::KeyRange;
 use basalt_proto::{ErrorKind, Result, error};
+use basalt_rpc::Connection;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::OnceCell;
@@ -200,31 +201,35 @@ impl Table {
         if let Some(route) = self.regions.cached(target).filter(is_trusted) {
             return Ok(route);
         }
-        let patience = retry.header().timeout();
+        let time_limit = retry.header().timeout();
         let look_up = async {
             let _alone = self.regions.looking_up.lock().await;
             let found = match self.regions.cached(target) {
                 Some(route) if is_trusted(&route) => Some(route),
-                Some(doubted) => match self.look_up(target, patience.min(SECOND_OPINION)).await {
+                Some(doubted) => match self.look_up(target, time_limit.min(SECOND_OPINION)).await {
                     Err(silence) if silence.kind() == ErrorKind::TimedOut => {
                         doubted.is_doubted.store(false, Relaxed);
                         Some(doubted)
                     }
                     found => found?,
                 },
-                None => self.look_up(target, patience).await?,
+                None => self.look_up(target, time_limit).await?,
             };
             found.ok_or_else(|| {
                 error!(Unavailable, "a region of table {} has no server", self.name())
             })
         };
         // The look-up has a deadline of its own, but waiting for others' does not.
-        let found = tokio::time::timeout(patience.saturating_mul(2), Box::pin(look_up)).await;
+        let found = tokio::time::timeout(time_limit.saturating_mul(2), Box::pin(look_up)).await;
         found.map_err(|_| error!(TimedOut, "no master has located table {}", self.name()))?
     }
 
-    async fn look_up(&self, target: Target<'_>, patience: Duration) -> Result<Option<Arc<Route>>> {
-        let client = self.client.with_timeout(patience.max(Duration::from_millis(1)))?;
+    async fn look_up(
+        &self,
+        target: Target<'_>,
+        time_limit: Duration,
+    ) -> Result<Option<Arc<Route>>> {
+        let client = self.client.with_timeout(time_limit.max(Duration::from_millis(1)))?;
         let mut wanted = None;
         for Location { region, range, server, table, .. } in
             client.ask(target.request(self.name())).await?.regions

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use basalt_proto::budget::{Portion, Reservation};
+use basalt_budget::{Portion, Reservation};
 use basalt_proto::regionserver::{CloseScanner, Page, Scan};
 use basalt_proto::table::PackedRow;
 use basalt_proto::{Result, bail};

@@ -21,7 +21,7 @@ impl Table {
     /// ```
     /// # use basalt_client::{Scan, TableOptions};
     /// # use futures::TryStreamExt;
-    /// # basalt_tests::example(async |client| {
+    /// # basalt_harness::example(async |client| {
     /// let options = TableOptions::new().split_at(["h", "p"]);
     /// let words = client.create_table_with("words", ["f"], options).await?;
     /// for word in ["ash", "kiln", "lava", "tuff"] {

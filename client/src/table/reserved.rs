@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use basalt_proto::budget::{MEDIUM_BYTES, Portion, Reservation, SMALL_BYTES};
+use basalt_budget::{MEDIUM_BYTES, Portion, Reservation, SMALL_BYTES};
 use basalt_proto::regionserver::{RegionServer, Reply, Request, Value};
 use basalt_proto::rpc::{MAX_MESSAGE_BYTES, Method};
 use basalt_proto::{Result, bail};

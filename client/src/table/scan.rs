@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use basalt_proto::budget::Reservation;
+use basalt_budget::Reservation;
 use basalt_proto::packed::CellRef;
 use basalt_proto::regionserver::{self, Page};
 use basalt_proto::table::{KeyRange, PackedRow};

@@ -25,7 +25,7 @@ type Queued = (Mutation, OwnedSemaphorePermit);
 ///
 /// ```
 /// # use basalt_client::Mutation;
-/// # basalt_tests::example(async |client| {
+/// # basalt_harness::example(async |client| {
 /// let squares = client.create_table("squares", ["f"]).await?;
 /// let mut writer = squares.writer();
 /// for n in 0..1000_u32 {

@@ -7,7 +7,7 @@
 //! use basalt_client::Scan;
 //! use futures::TryStreamExt;
 //!
-//! # basalt_tests::example(async |client| {
+//! # basalt_harness::example(async |client| {
 //! let pages = client.create_table("pages", ["stats"]).await?;
 //! pages.increment("/home", "stats", "views", 3).await?;
 //! pages.put("/new", "stats", "title", "New").await?;

@@ -50,7 +50,7 @@ async fn spending(client: &Client) -> Result<String, Box<dyn Error>> {
 
 #[tokio::test]
 async fn the_join_adds_up() {
-    let cluster = basalt_tests::Cluster::start(1).await;
+    let cluster = basalt_harness::Cluster::start(1).await;
     let table = spending(&cluster.client().await).await.unwrap();
     let rows: Vec<_> = table.lines().filter(|line| line.starts_with('|')).collect();
     assert_eq!(rows, ["| city   | spent |", "| Lisbon | 42    |", "| Oslo   | 7     |"]);

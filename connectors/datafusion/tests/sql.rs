@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use basalt_client::{Mutation, Table, TableOptions};
 use basalt_datafusion::{BasaltTable, Encoding, Layout};
-use basalt_tests::Cluster;
+use basalt_harness::Cluster;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::error::Result;
 use datafusion::prelude::{SessionConfig, SessionContext};

@@ -5,7 +5,7 @@
 //! use basalt_object_store::BasaltStore;
 //! use object_store::ObjectStoreExt;
 //!
-//! # basalt_tests::example(async |client| {
+//! # basalt_harness::example(async |client| {
 //! let store = BasaltStore::new(client.files(), "/lake");
 //! store.put(&"notes/hello.txt".into(), "hello".into()).await.unwrap();
 //! assert_eq!(client.files().read("/lake/notes/hello.txt").await?, "hello");

@@ -1,7 +1,7 @@
 //! `object_store`'s own tests, and what is particular to a store of files.
 
+use basalt_harness::Cluster;
 use basalt_object_store::BasaltStore;
-use basalt_tests::Cluster;
 use futures::TryStreamExt;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, integration};
 

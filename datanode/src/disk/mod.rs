@@ -1,7 +1,7 @@
 //! All that the data node asks of a disk. Every call blocks.
 
 #[cfg(test)]
-pub mod fragile;
+pub mod fault_injection;
 mod local;
 
 use std::io;

@@ -7,7 +7,7 @@ use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use parking_lot::Mutex;
 
 use super::index::Index;
-use super::roster::{Enrolled, Roster};
+use super::manifest::{Enrolled, VolumeManifest};
 use super::volume::{Label, Volume, is_fault};
 use super::{Reserves, Store, load, names};
 use crate::disk::Disk;
@@ -41,19 +41,19 @@ impl Store {
             || volumes.iter().any(|volume| Arc::ptr_eq(volume, &own));
         load::fences(&own, is_listed, &mut index).map_err(at_home)?;
 
-        let mut roster = call_roll(&former, disks, &volumes);
-        roster.highest_id = roster.highest_id.max(index.highest_id());
-        if roster != former {
-            roster.save(&*own.disk).map_err(at_home)?;
+        let mut manifest = call_roll(&former, disks, &volumes);
+        manifest.highest_id = manifest.highest_id.max(index.highest_id());
+        if manifest != former {
+            manifest.save(&*own.disk).map_err(at_home)?;
         }
-        index.highest_lost_id = roster.highest_lost_id;
+        index.highest_lost_id = manifest.highest_lost_id;
         let store = Self {
             home: own,
             volumes,
             listed: disks.len(),
             reserves,
             starting: Default::default(),
-            roster: Mutex::new(roster),
+            manifest: Mutex::new(manifest),
             index: Mutex::new(index),
             turns: std::array::from_fn(|_| Mutex::new(())),
             cuts: std::array::from_fn(|_| Default::default()),
@@ -66,12 +66,12 @@ impl Store {
 
     /// Notes just how far the replicas reach, once no more can come.
     pub fn close(&self) -> Result<()> {
-        let (mut roster, highest_id) = (self.roster.lock(), self.index.lock().highest_id());
-        if roster.highest_id == highest_id {
+        let (mut manifest, highest_id) = (self.manifest.lock(), self.index.lock().highest_id());
+        if manifest.highest_id == highest_id {
             return Ok(());
         }
-        roster.highest_id = highest_id;
-        self.save(&mut roster)
+        manifest.highest_id = highest_id;
+        self.save(&mut manifest)
     }
 
     pub fn working(&self) -> impl Iterator<Item = &Arc<Volume>> {
@@ -123,21 +123,21 @@ impl Store {
         announce_failure(&volume.path, cause);
         self.announce_if_diskless();
         // Without this, the next start assumes the worst.
-        if let Err(failure) = self.save(&mut self.roster.lock()) {
+        if let Err(failure) = self.save(&mut self.manifest.lock()) {
             tracing::warn!("cannot record the failure of disk {}: {failure}", volume.path);
         }
     }
 
-    /// Saves `roster`, with the losses up to now.
-    fn save(&self, roster: &mut Roster) -> Result<()> {
+    /// Saves `manifest`, with the losses up to now.
+    fn save(&self, manifest: &mut VolumeManifest) -> Result<()> {
         let index = self.index.lock();
-        roster.highest_lost_id = index.highest_lost_id;
-        for enrolled in &mut roster.disks {
+        manifest.highest_lost_id = index.highest_lost_id;
+        for enrolled in &mut manifest.disks {
             enrolled.lost = self.working().all(|volume| volume.label.disk != enrolled.disk);
         }
         drop(index);
         self.home.check_label()?;
-        roster.save(&*self.home.disk)
+        manifest.save(&*self.home.disk)
     }
 
     fn announce_if_diskless(&self) {
@@ -151,33 +151,33 @@ fn announce_failure(path: &str, cause: &Error) {
     tracing::error!("disk {path} has failed, and is not used: {cause}");
 }
 
-fn open_home(node: u64, home: &Mount) -> Result<(Arc<Volume>, Roster)> {
+fn open_home(node: u64, home: &Mount) -> Result<(Arc<Volume>, VolumeManifest)> {
     let disk = &*home.disk;
     disk.make_dir("")?;
-    let (label, roster) = match (Label::of(disk)?, Roster::load(disk)?) {
-        (Some(label), Some(roster)) => (label, roster),
+    let (label, manifest) = match (Label::of(disk)?, VolumeManifest::load(disk)?) {
+        (Some(label), Some(manifest)) => (label, manifest),
         (Some(_), None) => bail!(Corrupt, "its roster of disks is missing or damaged"),
-        (None, roster) => {
-            let mut roster = roster.unwrap_or_default();
-            roster.save(disk)?;
-            (Label::attach(disk, node)?, roster)
+        (None, manifest) => {
+            let mut manifest = manifest.unwrap_or_default();
+            manifest.save(disk)?;
+            (Label::attach(disk, node)?, manifest)
         }
     };
     check_owner(label, node)?;
-    Ok((Arc::new(Volume::new(home.clone(), label)), roster))
+    Ok((Arc::new(Volume::new(home.clone(), label)), manifest))
 }
 
 /// A [fault](is_fault) leaves the disk out. Any other failure is the operator's to put right.
 fn take(
     mount: &Mount,
     home: &Arc<Volume>,
-    roster: &Roster,
+    manifest: &VolumeManifest,
     taken: &[Arc<Volume>],
 ) -> Result<Arc<Volume>> {
     let (disk, node) = (&*mount.disk, home.label.node);
     let label = match Label::of(disk)? {
         Some(label) => label,
-        None if roster.disks.iter().any(|known| known.path == mount.path) => {
+        None if manifest.disks.iter().any(|known| known.path == mount.path) => {
             bail!(Io, "it has no label: it is not mounted, or it has been emptied");
         }
         None => {
@@ -210,25 +210,25 @@ fn check_owner(Label { node: owner, .. }: Label, node: u64) -> Result<()> {
     Ok(())
 }
 
-/// The roster of `working` disks, and of the lost ones whose paths are still `listed`.
-fn call_roll(former: &Roster, listed: &[Mount], working: &[Arc<Volume>]) -> Roster {
-    let mut roster = former.clone();
+/// The manifest of `working` disks, and of the lost ones whose paths are still `listed`.
+fn call_roll(former: &VolumeManifest, listed: &[Mount], working: &[Arc<Volume>]) -> VolumeManifest {
+    let mut manifest = former.clone();
     let enrol = |volume: &Arc<Volume>| Enrolled {
         disk: volume.label.disk,
         path: volume.path.clone(),
         lost: false,
     };
-    roster.disks = working.iter().map(enrol).collect();
+    manifest.disks = working.iter().map(enrol).collect();
     for known in &former.disks {
         if working.iter().any(|volume| volume.label.disk == known.disk) {
             continue;
         }
         if !known.lost {
-            roster.highest_lost_id = roster.highest_lost_id.max(former.highest_id);
+            manifest.highest_lost_id = manifest.highest_lost_id.max(former.highest_id);
         }
         if listed.iter().any(|mount| mount.path == known.path) {
-            roster.disks.push(Enrolled { lost: true, ..known.clone() });
+            manifest.disks.push(Enrolled { lost: true, ..known.clone() });
         }
     }
-    roster
+    manifest
 }

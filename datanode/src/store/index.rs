@@ -136,7 +136,7 @@ pub struct Index {
     pub fences: HashMap<i64, Fence>,
     /// No disk that this node has lost had a replica with a higher id.
     pub highest_lost_id: Option<i64>,
-    feeds: Vec<Arc<Feed>>,
+    feeds: Vec<Arc<ChangeFeed>>,
 }
 
 impl Index {
@@ -181,22 +181,24 @@ impl Index {
         (self.entries.len() as u64, self.finalized_bytes + open_bytes)
     }
 
-    pub fn subscribe(&mut self) -> Arc<Feed> {
-        let feed =
-            Arc::new(Feed { changed: Mutex::new(Some(BTreeSet::new())), urgent: Notify::new() });
+    pub fn subscribe(&mut self) -> Arc<ChangeFeed> {
+        let feed = Arc::new(ChangeFeed {
+            changed: Mutex::new(Some(BTreeSet::new())),
+            urgent: Notify::new(),
+        });
         self.feeds.push(feed.clone());
         feed
     }
 }
 
 /// The ids of the replicas that have changed since one listener last looked.
-pub struct Feed {
+pub struct ChangeFeed {
     /// `None` after an overflow.
     changed: Mutex<Option<BTreeSet<i64>>>,
     pub urgent: Notify,
 }
 
-impl Feed {
+impl ChangeFeed {
     fn note(&self, id: i64, urgent: bool) {
         let mut changed = self.changed.lock();
         changed.take_if(|changed| changed.insert(id) && changed.len() > MAX_PENDING_CHANGES);

@@ -6,13 +6,13 @@ mod damage;
 mod disks;
 mod index;
 mod load;
+mod manifest;
 mod names;
 mod open;
 mod record;
 mod recovery;
 mod removal;
 mod resume;
-mod roster;
 mod scrub;
 mod space;
 #[cfg(test)]
@@ -32,11 +32,11 @@ use parking_lot::{Mutex, MutexGuard};
 pub use self::cuts::CutWatch;
 use self::damage::Suspects;
 pub use self::disks::Mount;
-pub use self::index::Feed;
+pub use self::index::ChangeFeed;
 use self::index::{Entry, Form, Index};
+use self::manifest::VolumeManifest;
 use self::names::{Name, dir_of};
 pub use self::open::OpenReplica;
-use self::roster::Roster;
 pub use self::space::{Owner, Reserves};
 pub use self::volume::Volume;
 pub use self::writer::Writer;
@@ -45,11 +45,11 @@ use crate::replica::{Appender, Commit, Reader};
 
 const TURNS: usize = 256;
 /// How long a read waits for bytes that are still being written.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Methods that touch a disk block.
 pub struct Store {
-    /// The node's own directory, which has the roster and the fences. It may be among `volumes`.
+    /// The node's own directory, which has the manifest and the fences. It may be among `volumes`.
     home: Arc<Volume>,
     /// The disks that worked at the start.
     volumes: Vec<Arc<Volume>>,
@@ -58,7 +58,7 @@ pub struct Store {
     reserves: Reserves,
     /// How many files are being started, whose inodes the disks may still count as free.
     starting: AtomicU64,
-    roster: Mutex<Roster>,
+    manifest: Mutex<VolumeManifest>,
     /// Never held over disk I/O.
     index: Mutex<Index>,
     /// Whoever changes a block's files holds the one that its id picks.
@@ -146,7 +146,7 @@ impl Store {
         self.index.lock().highest_id()
     }
 
-    pub fn subscribe(&self) -> Arc<Feed> {
+    pub fn subscribe(&self) -> Arc<ChangeFeed> {
         self.index.lock().subscribe()
     }
 
@@ -173,7 +173,7 @@ impl Store {
     /// Gives an open replica a moment to reach `wanted` bytes.
     fn reader(&self, id: i64, entry: &Entry, wanted: u64) -> Result<Reader> {
         let read = |file: Box<dyn File>| match &entry.form {
-            Form::Open(open) => Reader::at_commit(file, id, open.commit(wanted, READ_PATIENCE)?),
+            Form::Open(open) => Reader::at_commit(file, id, open.commit(wanted, READ_TIMEOUT)?),
             Form::Finalized { length, .. } => Reader::finalized(file, id, *length),
         };
         let file = entry.volume.disk.open(&entry.name(id).path());
@@ -201,7 +201,7 @@ impl Store {
         name: Name,
         checksum: Checksum,
     ) -> Result<(Arc<Volume>, Appender)> {
-        self.roster.lock().reach(&self.home, id)?;
+        self.manifest.lock().reach(&self.home, id)?;
         let started = volume.make_dir(id).and_then(|()| {
             Appender::create(volume.disk.create(&name.path())?, id, checksum)
                 .inspect_err(|_| drop(volume.remove(name)))

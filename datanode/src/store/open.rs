@@ -113,15 +113,15 @@ impl OpenReplica {
         }
     }
 
-    /// The latest commit, once it has `wanted` bytes or `patience` has run out. A node further down the
+    /// The latest commit, once it has `wanted` bytes or `timeout` has run out. A node further down the
     /// pipeline may show a reader bytes that this one has forwarded and is still writing.
-    pub fn commit(&self, wanted: u64, patience: Duration) -> Result<Commit> {
+    pub fn commit(&self, wanted: u64, timeout: Duration) -> Result<Commit> {
         let mut progress = self.progress.lock();
         let may_reach = |progress: &mut Progress| {
             let short = progress.stored.as_ref().is_ok_and(|commit| commit.length < wanted);
             short && progress.state == ReplicaState::BeingWritten
         };
-        self.changed.wait_while_for(&mut progress, may_reach, patience);
+        self.changed.wait_while_for(&mut progress, may_reach, timeout);
         progress.stored.clone()
     }
 }

@@ -148,25 +148,25 @@ impl<'a> Relay<'a> {
     fn wait(&mut self, other: Option<(&Wire, PollFlags)>) -> Result<bool> {
         let is_due = !self.pending.is_empty();
         let has_ack = is_due && self.downstream.has_buffered();
-        let patience = match has_ack {
+        let timeout = match has_ack {
             true => Duration::ZERO,
-            false => self.patience(),
+            false => self.timeout(),
         };
         let below = (self.downstream.wire, if is_due { PollFlags::IN } else { PollFlags::empty() });
         let mut sockets =
             [below, other.unwrap_or(below)].map(|(wire, event)| PollFd::new(&wire.socket, event));
-        poll(&mut sockets, patience).map_err(|cause| self.acks.blame(0, cause))?;
+        poll(&mut sockets, timeout).map_err(|cause| self.acks.blame(0, cause))?;
         let [has_news, is_ready] = sockets.map(|socket| !socket.revents().is_empty());
         if has_ack || is_due && has_news {
             self.relay()?;
-        } else if !is_ready && self.patience().is_zero() {
+        } else if !is_ready && self.timeout().is_zero() {
             return Err(self.acks.blame(1, silent()));
         }
         Ok(is_ready && other.is_some())
     }
 
     /// A pause of this node is not held against the next.
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         let waited = awake_between(self.waiting_since.into(), Instant::now().into());
         ack_timeout(self.nodes_below).saturating_sub(waited)
     }

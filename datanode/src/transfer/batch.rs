@@ -5,9 +5,9 @@ use std::io::IoSlice;
 use std::ops::Range;
 use std::time::Duration;
 
-use basalt_proto::net::Arrival;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
+use basalt_rpc::net::RequestMemory;
 
 use super::peer::Peer;
 
@@ -28,7 +28,7 @@ pub struct Batch {
     /// The length of the latest packets' data, and how many in a row have had it.
     streak: (usize, usize),
     /// The buffers' shares of the node's budgets: for usual packets, and for larger ones.
-    rooms: [Arrival; 2],
+    rooms: [RequestMemory; 2],
 }
 
 struct Part {
@@ -49,7 +49,7 @@ const SUMS: usize = 1;
 const DATA: usize = 2;
 
 impl Batch {
-    pub fn new(checksum: Checksum, rooms: [Arrival; 2]) -> Self {
+    pub fn new(checksum: Checksum, rooms: [RequestMemory; 2]) -> Self {
         Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0), rooms }
     }
 
@@ -103,7 +103,7 @@ impl Batch {
     /// Forgets the packets, and frees their memory.
     pub fn shrink(&mut self) {
         (self.parts, self.buffers, self.streak) = Default::default();
-        self.rooms.iter_mut().for_each(Arrival::clear);
+        self.rooms.iter_mut().for_each(RequestMemory::clear);
     }
 
     pub fn is_heartbeat(&self) -> bool {

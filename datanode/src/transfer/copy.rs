@@ -36,7 +36,7 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
     let copied = server.dial(target, Op::Write, &write).and_then(|wire| {
         let mut peer = Peer::new(&wire);
         read::send_packets(server, &wire, &reader, &watch, 0..reader.length(), true, Vec::new())?;
-        peer.set_patience(STALL_TIMEOUT)?;
+        peer.set_timeout(STALL_TIMEOUT)?;
         peer.message::<Response>()?.check()
     });
     let copied = copied.inspect_err(|cause| server.store.suspect(block.id, cause));
@@ -60,7 +60,7 @@ pub fn receive(
         Vec::new(),
     );
     let [mut room, _] = claim.rooms();
-    peer.set_patience(STALL_TIMEOUT)?;
+    peer.set_timeout(STALL_TIMEOUT)?;
     loop {
         let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, checksum)?;
         copy.write(&packet)?;

@@ -1,8 +1,8 @@
 //! Sums up a replica, or a prefix of one, from its stored checksums.
 
-use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};
+use basalt_rpc::security::BlockRight;
 use md5::{Digest as _, Md5};
 
 use super::limits::Claim;

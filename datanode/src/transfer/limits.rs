@@ -6,11 +6,14 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::net::{Arrival, Holder, Intake, MAX_CONNECTIONS, Occupant, Place, Places, Port};
-use basalt_proto::security::{Gate, Visitor};
 use basalt_proto::time::Backoff;
 use basalt_proto::transfer::Caller;
 use basalt_proto::{Result, error};
+use basalt_rpc::net::{
+    ConnectionLimit, ConnectionPermit, Holder, MAX_CONNECTIONS, MemoryBudget, Occupant, Port,
+    RequestMemory,
+};
+use basalt_rpc::security::{Authenticator, PeerIdentity};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::timeout;
@@ -28,28 +31,29 @@ pub struct Limits {
     pub port: Port,
     max_connections: usize,
     /// One for each user's transfer that has a thread.
-    threads: Places,
+    threads: ConnectionLimit,
     /// One for each descriptor that a user's writer keeps while it is parked.
-    kept: Places,
-    intake: Intake,
+    kept: ConnectionLimit,
+    request_budget: MemoryBudget,
     /// Apart, so that a few outsize packets cannot shut other writers out.
-    outsize_intake: Intake,
-    pub own_intake: Intake,
+    outsize_budget: MemoryBudget,
+    pub own_budget: MemoryBudget,
 }
 
 impl Limits {
     pub fn new(max_connections: usize) -> Self {
         let port = Port::new("block transfer", max_connections.max(MAX_CONNECTIONS));
-        let buffers = || Intake::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
+        let buffers =
+            || MemoryBudget::new((max_connections * BUFFER_BYTES).max(LEAST_BUFFER_BYTES));
         Self {
             port: port.with_second_descriptor().for_nodes(),
             max_connections,
             // A writer that wakes cannot be refused, so it may go past the limit on new transfers.
-            threads: Places::new(2 * max_connections),
-            kept: Places::new(usize::MAX),
-            intake: buffers(),
-            outsize_intake: Intake::new(LEAST_BUFFER_BYTES),
-            own_intake: buffers(),
+            threads: ConnectionLimit::new(2 * max_connections),
+            kept: ConnectionLimit::new(usize::MAX),
+            request_budget: buffers(),
+            outsize_budget: MemoryBudget::new(LEAST_BUFFER_BYTES),
+            own_budget: buffers(),
         }
     }
 
@@ -83,12 +87,12 @@ pub struct Claim<'a> {
     has_begun: bool,
     /// Absent for the cluster's own transfers.
     holder: Option<Holder>,
-    thread: Option<Place>,
-    sockets: (usize, Option<Place>),
+    thread: Option<ConnectionPermit>,
+    sockets: (usize, Option<ConnectionPermit>),
     /// Of a writer's pipeline.
     nodes_below: usize,
     /// For the replica, if it stays open while the writer is parked.
-    file: Option<Place>,
+    file: Option<ConnectionPermit>,
 }
 
 impl<'a> Claim<'a> {
@@ -96,10 +100,10 @@ impl<'a> Claim<'a> {
         limits: &'a Limits,
         occupant: &'a Occupant,
         parking: Parking,
-        gate: &Gate,
-        visitor: &Visitor,
+        authenticator: &Authenticator,
+        peer_identity: &PeerIdentity,
     ) -> Self {
-        let (certified, is_believed) = match gate.identify(visitor, None) {
+        let (certified, is_believed) = match authenticator.identify(peer_identity, None) {
             Ok(Some(subject)) if !subject.is_node() => (Some(subject.user), false),
             identified => (None, identified.is_ok()),
         };
@@ -110,7 +114,7 @@ impl<'a> Claim<'a> {
             parking,
             certified,
             is_believed,
-            is_certified_node: is_believed && gate.is_secure(),
+            is_certified_node: is_believed && authenticator.is_secure(),
             has_begun,
             holder,
             thread,
@@ -187,9 +191,10 @@ impl<'a> Claim<'a> {
     }
 
     /// Its shares of the budgets for usual packets, and for larger ones.
-    pub fn rooms(&self) -> [Arrival; 2] {
-        let Limits { intake, outsize_intake, own_intake, .. } = self.limits;
-        if self.is_users() { [intake, outsize_intake] } else { [own_intake; 2] }.map(Intake::begin)
+    pub fn rooms(&self) -> [RequestMemory; 2] {
+        let Limits { request_budget, outsize_budget, own_budget, .. } = self.limits;
+        if self.is_users() { [request_budget, outsize_budget] } else { [own_budget; 2] }
+            .map(MemoryBudget::begin)
     }
 
     /// Lets the writer keep its replica open when it is next parked, if descriptors are plentiful.

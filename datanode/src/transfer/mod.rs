@@ -22,10 +22,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use basalt_proto::block::Block;
-use basalt_proto::net::Slot;
-use basalt_proto::security::{BlockRight, Gate, audit_refusal};
 use basalt_proto::transfer::{Access, Caller, IDLE_TIMEOUT, Op, ReadOutcome, Response, Target};
 use basalt_proto::{ErrorKind, Result, bail};
+use basalt_rpc::net::Slot;
+use basalt_rpc::security::{Authenticator, BlockRight, audit_refusal};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::net::TcpListener;
@@ -45,7 +45,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Server {
     cluster: u64,
-    pub gate: Gate,
+    pub authenticator: Authenticator,
     /// The bytes of blocks that it has sent to readers, and taken from writers.
     pub read_bytes: AtomicU64,
     pub written_bytes: AtomicU64,
@@ -58,13 +58,18 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(cluster: u64, gate: Gate, store: Arc<Store>, max_connections: usize) -> Self {
+    pub fn new(
+        cluster: u64,
+        authenticator: Authenticator,
+        store: Arc<Store>,
+        max_connections: usize,
+    ) -> Self {
         let sockets = Mutex::new(Some(HashMap::new()));
         let (conversations, read_bytes, written_bytes) = Default::default();
         let (limits, threads) = (Limits::new(max_connections), Threads::new(Handle::current()));
         Self {
             cluster,
-            gate,
+            authenticator,
             read_bytes,
             written_bytes,
             store,
@@ -128,16 +133,17 @@ impl Server {
     async fn converse(&self, socket: Arc<TcpStream>, slot: Slot, parking: Parking) -> Result<()> {
         let tracked = self.track(socket)?;
         tracked.socket.set_read_timeout(Some(IDLE_TIMEOUT))?;
-        let (wire, visitor) = Wire::accept(&self.gate, tracked.socket.clone())?;
+        let (wire, peer_identity) = Wire::accept(&self.authenticator, tracked.socket.clone())?;
         let mut peer = Peer::new(&wire);
-        let mut claim = Claim::new(&self.limits, &slot, parking, &self.gate, &visitor);
-        let served = match refuse(&wire, self.gate.check_transfer(&visitor)) {
+        let mut claim =
+            Claim::new(&self.limits, &slot, parking, &self.authenticator, &peer_identity);
+        let served = match refuse(&wire, self.authenticator.check_transfer(&peer_identity)) {
             Ok(()) => self.serve(&mut peer, &mut claim).await,
             refused => refused,
         };
         served.inspect_err(|cause| {
             if cause.kind() == ErrorKind::PermissionDenied {
-                audit_refusal(visitor.address, cause);
+                audit_refusal(peer_identity.address, cause);
             }
             peer.linger();
         })
@@ -146,7 +152,7 @@ impl Server {
     /// The block that is named, if the token that comes with it grants `right`.
     fn granted(&self, access: &Access, right: BlockRight) -> Result<Block> {
         let block = access.block(self.cluster)?;
-        self.gate.check_block(access.token(), right, block.id).map(|()| block)
+        self.authenticator.check_block(access.token(), right, block.id).map(|()| block)
     }
 
     fn granted_to_write(&self, caller: &Caller) -> Result<Block> {
@@ -154,7 +160,7 @@ impl Server {
     }
 
     async fn serve(&self, peer: &mut Peer<'_>, claim: &mut Claim<'_>) -> Result<()> {
-        peer.set_patience(IDLE_TIMEOUT)?;
+        peer.set_timeout(IDLE_TIMEOUT)?;
         while peer.has_more() {
             match refuse(peer.wire, Op::parse(peer.array()?))? {
                 Op::Write => return write::serve(self, peer, claim).await,
@@ -175,7 +181,7 @@ impl Server {
         let socket =
             TcpStream::connect_timeout(&node.address()?, CONNECT_TIMEOUT).map_err(broken)?;
         let (tracked, mut request) = (self.track(Arc::new(socket))?, Vec::new());
-        let wire = Wire::open(&self.gate.dialer(), tracked.socket.clone())?;
+        let wire = Wire::open(&self.authenticator.dialer(), tracked.socket.clone())?;
         op.put(message, &mut request);
         wire.send(&request)?;
         Ok(Dialled { wire, _tracked: tracked })

@@ -4,9 +4,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
-use basalt_proto::net::Arrival;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result, error};
+use basalt_rpc::net::RequestMemory;
 use prost::Message;
 use rustix::event::{PollFd, PollFlags};
 
@@ -22,12 +22,12 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Peer<'a> {
     pub wire: &'a Wire,
     input: BufReader<&'a Wire>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl<'a> Peer<'a> {
     pub fn new(wire: &'a Wire) -> Self {
-        Self { wire, input: BufReader::new(wire), patience: None }
+        Self { wire, input: BufReader::new(wire), timeout: None }
     }
 
     /// Frees its buffers until it is [restored](Self::restore), unless there is something in them.
@@ -45,9 +45,9 @@ impl<'a> Peer<'a> {
     }
 
     /// Bounds each wait for input from now on.
-    pub fn set_patience(&mut self, patience: Duration) -> Result<()> {
-        if self.patience.replace(patience) != Some(patience) {
-            self.wire.socket.set_read_timeout(Some(patience))?;
+    pub fn set_timeout(&mut self, timeout: Duration) -> Result<()> {
+        if self.timeout.replace(timeout) != Some(timeout) {
+            self.wire.socket.set_read_timeout(Some(timeout))?;
         }
         Ok(())
     }
@@ -66,16 +66,16 @@ impl<'a> Peer<'a> {
         !self.input.buffer().is_empty() || self.wire.has_buffered()
     }
 
-    pub fn has_input_within(&self, patience: Duration) -> Result<bool> {
+    pub fn has_input_within(&self, timeout: Duration) -> Result<bool> {
         Ok(self.has_buffered()
-            || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], patience)?)
+            || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], timeout)?)
     }
 
     /// Says no more, and discards input until the peer hangs up. Closing at once would reset the
     /// connection, and a writer that met the reset before the last ack would blame this node.
     pub fn linger(&mut self) {
         let started = Instant::now();
-        let _ = (self.wire.socket.shutdown(Shutdown::Write), self.set_patience(LINGER));
+        let _ = (self.wire.socket.shutdown(Shutdown::Write), self.set_timeout(LINGER));
         while started.elapsed() < LINGER && self.has_more() {
             self.input.consume(self.input.buffer().len());
         }
@@ -104,7 +104,11 @@ impl<'a> Peer<'a> {
     }
 
     /// The next packet, whole, in `buffer`, which grows into `room`.
-    pub fn packet<'b>(&mut self, buffer: &'b mut Vec<u8>, room: &mut Arrival) -> Result<&'b [u8]> {
+    pub fn packet<'b>(
+        &mut self,
+        buffer: &'b mut Vec<u8>,
+        room: &mut RequestMemory,
+    ) -> Result<&'b [u8]> {
         let prefix = self.array()?;
         let length = packet_length(prefix)?;
         if buffer.len() < length {
@@ -118,9 +122,9 @@ impl<'a> Peer<'a> {
 }
 
 /// Whether any of the sockets became ready in time.
-pub fn poll(sockets: &mut [PollFd], patience: Duration) -> Result<bool> {
-    let patience = patience.try_into().ok();
-    let ready = rustix::io::retry_on_intr(|| rustix::event::poll(sockets, patience.as_ref()));
+pub fn poll(sockets: &mut [PollFd], timeout: Duration) -> Result<bool> {
+    let timeout = timeout.try_into().ok();
+    let ready = rustix::io::retry_on_intr(|| rustix::event::poll(sockets, timeout.as_ref()));
     Ok(ready.map_err(|cause| broken(cause.into()))? > 0)
 }
 

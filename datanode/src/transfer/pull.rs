@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::{CopyReplica, SealReplica};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
+use basalt_rpc::security::BlockRight;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
@@ -18,7 +18,7 @@ use crate::pace::{Halt, Pace};
 use crate::store::Owner;
 
 /// A source that is silent for this long is given up, while the name node still waits.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(4);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(4);
 const REPAIRS_AT_ONCE: usize = 8;
 
 /// The copies that name nodes have ordered.
@@ -46,7 +46,7 @@ impl Repairs {
         let _slot = self.admit(block.id)?;
         let located = LocatedBlock {
             block: Some(block),
-            token: server.gate.grant_block(BlockRight::Read, block.id),
+            token: server.authenticator.grant_block(BlockRight::Read, block.id),
             nodes: copy.sources.clone(),
             ..LocatedBlock::default()
         };
@@ -94,7 +94,7 @@ pub fn catch_up(server: &Server, block: Block, seal: &SealReplica) -> Result<()>
     }
     let theirs = LocatedBlock {
         block: Some(Block { stamp: seal.source_stamp, ..block }),
-        token: server.gate.grant_block(BlockRight::Read, block.id),
+        token: server.authenticator.grant_block(BlockRight::Read, block.id),
         nodes: seal.sources.clone(),
         ..LocatedBlock::default()
     };
@@ -177,7 +177,7 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
         let read = ReadBlock { caller, offset, length, send_checksums: None };
         let wire = self.server.dial(&Target::new(source)?, Op::Read, &read)?;
         let mut peer = Peer::new(&wire);
-        peer.set_patience(SOURCE_PATIENCE)?;
+        peer.set_timeout(SOURCE_TIMEOUT)?;
         let response: Response = peer.message()?;
         response.check()?;
         let ReadStart { checksum, offset: mut next, .. } =
@@ -187,7 +187,7 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
             bail!(Unavailable, "it offers data that cannot be verified");
         }
 
-        let (mut buffer, mut room) = (Vec::new(), self.server.limits.own_intake.begin());
+        let (mut buffer, mut room) = (Vec::new(), self.server.limits.own_budget.begin());
         while self.reached < self.end {
             let packet = Packet::parse(peer.packet(&mut buffer, &mut room)?, sent)?;
             if packet.offset != next || packet.data.is_empty() {

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use basalt_proto::security::BlockRight;
 use basalt_proto::transfer::*;
 use basalt_proto::{Error, Result};
+use basalt_rpc::security::BlockRight;
 use rustix::net::SendFlags;
 
 use super::limits::Claim;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_proto::Result;
-use basalt_proto::security::{Dialer, Gate, TLS_HANDSHAKE, Visitor};
+use basalt_rpc::security::{Authenticator, Dialer, PeerIdentity, TLS_HANDSHAKE};
 use parking_lot::Mutex;
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use rustls::{Connection, ConnectionCommon, SideData};
@@ -15,7 +15,7 @@ use rustls::{Connection, ConnectionCommon, SideData};
 use super::peer::broken;
 
 /// Short of what the node above waits for a pipeline to be set up.
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(4);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 const CIPHERTEXT_BYTES: usize = 64 << 10;
 
 pub struct Wire {
@@ -32,17 +32,20 @@ struct Tls {
 
 impl Wire {
     /// Waits for the first byte, as long as the socket is set to.
-    pub fn accept(gate: &Gate, socket: Arc<TcpStream>) -> Result<(Self, Visitor)> {
+    pub fn accept(
+        authenticator: &Authenticator,
+        socket: Arc<TcpStream>,
+    ) -> Result<(Self, PeerIdentity)> {
         let (from, mut first) = (socket.peer_addr().map_err(broken)?.ip(), [0]);
-        if gate.is_secure() {
+        if authenticator.is_secure() {
             socket.peek(&mut first).map_err(broken)?;
         }
-        match gate.session().filter(|_| first == [TLS_HANDSHAKE]).transpose()? {
-            None => Ok((Self { socket, tls: None }, Visitor::plain(from))),
+        match authenticator.session().filter(|_| first == [TLS_HANDSHAKE]).transpose()? {
+            None => Ok((Self { socket, tls: None }, PeerIdentity::plain(from))),
             Some(mut session) => {
                 shake_hands(&mut session, &socket)?;
-                let visitor = gate.visitor(&session, from);
-                Ok((Self::encrypted(socket, session.into()), visitor))
+                let peer_identity = authenticator.peer_identity(&session, from);
+                Ok((Self::encrypted(socket, session.into()), peer_identity))
             }
         }
     }
@@ -51,7 +54,7 @@ impl Wire {
         let Some(mut session) = dialer.session().transpose()? else {
             return Ok(Self { socket, tls: None });
         };
-        socket.set_read_timeout(Some(HANDSHAKE_PATIENCE))?;
+        socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
         shake_hands(&mut session, &socket)?;
         Ok(Self::encrypted(socket, session.into()))
     }

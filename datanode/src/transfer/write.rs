@@ -33,7 +33,7 @@ pub async fn serve(server: &Server, upstream: &mut Peer<'_>, claim: &mut Claim<'
     refuse(wire, claim.begin_write(&mut write.caller, write.targets.len()))?;
     let (writer, checksum) = refuse(wire, open(server, &write, stage))?;
     let has_packets = stage != Stage::CloseRecovery;
-    upstream.set_patience(STALL_TIMEOUT)?;
+    upstream.set_timeout(STALL_TIMEOUT)?;
     let replica = writer.replica();
     let acks = Acks::new(wire, &replica);
     let receiver = Receiver {
@@ -58,7 +58,7 @@ pub async fn serve(server: &Server, upstream: &mut Peer<'_>, claim: &mut Claim<'
     let below = server.dial(&next, Op::Write, &write).map_err(|cause| blame(cause, ""))?;
     let mut downstream = Peer::new(&below);
     let timeout = if stage == Stage::Create { setup_timeout } else { resume_timeout };
-    downstream.set_patience(timeout(nodes_below))?;
+    downstream.set_timeout(timeout(nodes_below))?;
     let response: Response = downstream.message().map_err(|cause| blame(cause, ""))?;
     response.check().map_err(|cause| blame(cause, response.bad_node()))?;
     send_message(wire, &Response::default())?;
@@ -142,8 +142,8 @@ impl Receiver<'_, '_, '_> {
 
     /// Waits a moment to see. The tables' logs are few and never idle for long, so they are spared that.
     fn is_idle(&self) -> bool {
-        let patience = if self.batch.is_heartbeat() { Duration::ZERO } else { IDLE_AFTER };
-        self.claim.is_users() && self.upstream.has_input_within(patience) == Ok(false)
+        let time_limit = if self.batch.is_heartbeat() { Duration::ZERO } else { IDLE_AFTER };
+        self.claim.is_users() && self.upstream.has_input_within(time_limit) == Ok(false)
     }
 
     /// Keeps little but the sockets until the next packet comes.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use basalt_client::{Client, CreateOptions, FileSystem, FileWriter};
 use basalt_datanode::{Config, DataNode, Options};
 use basalt_proto::block::{DataNodeInfo, LocatedBlock};
-use basalt_proto::node::Member;
-use basalt_proto::rpc::{self, Role, Router};
-use basalt_proto::{datanode, namenode, node};
+use basalt_proto::node::{self, Member};
+use basalt_proto::rpc::Role;
+use basalt_proto::{datanode, namenode};
+use basalt_rpc::Router;
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -71,7 +72,7 @@ impl Cluster {
             me,
             dir,
             name_nodes,
-            gate: Default::default(),
+            authenticator: Default::default(),
             transfer,
             advertised: None,
             may_delete: tokio::sync::watch::channel(true).1,
@@ -141,7 +142,11 @@ impl Cluster {
 async fn listen(id: u64) -> (Member, Router) {
     let (listener, router) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Router::default());
     let address = listener.local_addr().unwrap().to_string();
-    tokio::spawn(rpc::serve(listener, rpc::Routes::new(router.grpc_service()), Default::default()));
+    tokio::spawn(basalt_rpc::serve(
+        listener,
+        basalt_rpc::Routes::new(router.grpc_service()),
+        Default::default(),
+    ));
     (Member { id, address }, router)
 }
 

@@ -22,7 +22,7 @@ pub struct State {
     pub detours: HashMap<u64, String>,
     pub blocks: Vec<LocatedBlock>,
     pub reported: HashMap<u64, BTreeMap<i64, Replica>>,
-    pub orders: HashMap<u64, Orders>,
+    pub orders: HashMap<u64, DataNodeCommands>,
     pub abandoned_blocks: usize,
     pub abandoned: bool,
     pub suspects: Vec<Suspect>,
@@ -48,7 +48,7 @@ impl State {
         DataNodeInfo { transfer_address: address.clone(), ..node.clone() }
     }
 
-    fn hear(&mut self, heartbeat: Heartbeat) -> Orders {
+    fn hear(&mut self, heartbeat: Heartbeat) -> DataNodeCommands {
         let node = heartbeat.node.unwrap();
         let id = node.id;
         self.nodes.insert(id, node);

@@ -1,7 +1,7 @@
 //! What a data node tells its name node, and how it takes orders.
 
 use basalt_proto::block::{Block, ReplicaState};
-use basalt_proto::namenode::Orders;
+use basalt_proto::namenode::DataNodeCommands;
 
 use crate::cluster::{Cluster, noise};
 
@@ -26,7 +26,12 @@ async fn replicas_are_reported_and_deleted_on_order() {
 
     let blocks = reported.values().filter_map(|replica| replica.block);
     let delete = blocks.map(|block| Block { length: 0, ..block }).collect();
-    cluster.name_node.0.lock().orders.insert(1, Orders { delete, ..Orders::default() });
+    cluster
+        .name_node
+        .0
+        .lock()
+        .orders
+        .insert(1, DataNodeCommands { delete, ..DataNodeCommands::default() });
     cluster.until(|state| state.reported[&1].is_empty()).await;
     assert!(cluster.replica_files(1).is_empty());
 }
@@ -52,6 +57,6 @@ async fn a_long_report_comes_from_names_alone_and_again_on_request() {
         .0
         .lock()
         .orders
-        .insert(1, Orders { send_full_report: true, ..Orders::default() });
+        .insert(1, DataNodeCommands { send_full_report: true, ..DataNodeCommands::default() });
     cluster.until(|state| state.reported[&1].len() == 12_000).await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use basalt_proto::net::STALL;
+use basalt_proto::rpc::STALL;
 use basalt_proto::transfer::{Ack, Checksum, Op, Packet, Response, head_length};
 use futures::future::select_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

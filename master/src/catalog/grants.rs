@@ -3,9 +3,9 @@
 use basalt_consensus::View;
 use basalt_proto::master::{ChangeGrant, Intent};
 use basalt_proto::rights::{self, ADMIN, ALL, GROUP_MARK};
-use basalt_proto::security::check_user;
 use basalt_proto::table::{Grant, Schema};
 use basalt_proto::{Result, bail};
+use basalt_rpc::security::check_user;
 
 use super::{Actor, Change, Op, TableRecord, queries};
 

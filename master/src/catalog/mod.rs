@@ -19,7 +19,7 @@ mod tables;
 mod tests;
 mod undo;
 
-use basalt_consensus::{Edit, LEAP, StateMachine};
+use basalt_consensus::{Edit, ID_GAP, StateMachine};
 use basalt_proto::master::{Claim, Intent, RegionImage};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -51,7 +51,7 @@ impl StateMachine for Catalog {
         let mut root = queries::root(state)?;
         let Root { last_table, last_region, last_epoch, last_server, revision, .. } = &mut root;
         for counter in [last_table, last_region, last_epoch, last_server, revision] {
-            *counter += LEAP;
+            *counter += ID_GAP;
         }
         (root.last_lost_epoch, root.last_lost_server) = (root.last_epoch, root.last_server);
         keys::root().put(state, &Root { spare_until_ms, ..root });

@@ -50,7 +50,7 @@ impl Leader {
             self.commit(Deleted { files }).await?;
         }
         let condemned =
-            self.quorum.read_local(|state| queries::condemned(state, FILES_AT_ONCE)).await?;
+            self.raft_group.read_local(|state| queries::condemned(state, FILES_AT_ONCE)).await?;
         self.view.send_if_modified(|view| {
             view.reports.condemned = condemned;
             false
@@ -90,7 +90,7 @@ impl Leader {
                     |&id| queries::knows_file(state, id).map(|known| (!known).then_some(id));
                 ids.iter().map(check).filter_map(Result::transpose).collect::<Result<Vec<_>>>()
             };
-            let files = self.quorum.read_local(unknown).await?;
+            let files = self.raft_group.read_local(unknown).await?;
             if !files.is_empty() {
                 self.commit(Condemn { files }).await?;
             }

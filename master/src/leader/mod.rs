@@ -1,8 +1,8 @@
 //! What the leading master does on its own.
 
+mod bootstrap;
 mod collect;
 mod fence;
-mod founding;
 mod operations;
 mod placement;
 mod reports;
@@ -15,11 +15,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_client::Client;
-use basalt_consensus::Quorum;
+use basalt_consensus::RaftGroup;
 use basalt_proto::master::{Assignments, Health, Heartbeat};
-use basalt_proto::security::Dialer;
 use basalt_proto::time::Backoff;
 use basalt_proto::{Error, ErrorKind, Result, bail};
+use basalt_rpc::security::Dialer;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -35,7 +35,7 @@ pub const MOMENT: Duration = Duration::from_millis(500);
 
 /// One term of leadership. Everything here is a hint: what must be true is checked by the catalog.
 pub struct Leader {
-    quorum: Quorum,
+    raft_group: RaftGroup,
     client: Client,
     dialer: Dialer,
     view: watch::Sender<View>,
@@ -50,7 +50,7 @@ struct View {
 /// Leads until dropped, publishing itself in `slot`. Returns only if the catalog must not be used.
 pub async fn lead(
     config: &Config,
-    quorum: &Quorum,
+    raft_group: &RaftGroup,
     client: &Client,
     dialer: &Dialer,
     slot: &watch::Sender<Option<Arc<Leader>>>,
@@ -58,8 +58,8 @@ pub async fn lead(
     let mut backoff = Backoff::default();
     let topology = loop {
         let opening = async {
-            founding::confirm(quorum, &client.files()).await?;
-            quorum.read(Topology::load).await
+            bootstrap::confirm(raft_group, &client.files()).await?;
+            raft_group.read(Topology::load).await
         };
         match opening.await {
             Ok(topology) => break Arc::new(topology),
@@ -71,7 +71,7 @@ pub async fn lead(
     let reports = Reports::new(Instant::now(), config.server_timeout);
     let view = watch::Sender::new(View { topology, reports });
     let leader = Arc::new(Leader {
-        quorum: quorum.clone(),
+        raft_group: raft_group.clone(),
         client: client.clone(),
         dialer: dialer.clone(),
         view,
@@ -148,7 +148,7 @@ impl Leader {
     }
 
     async fn follow_catalog(&self) {
-        let mut applied = self.quorum.applied();
+        let mut applied = self.raft_group.applied();
         loop {
             if let Err(cause) = self.refresh().await {
                 tracing::debug!("cannot read the catalog: {cause}");
@@ -167,7 +167,7 @@ impl Leader {
         let load_if_newer = move |state: &dyn basalt_consensus::View| {
             (queries::root(state)?.revision > seen).then(|| Topology::load(state)).transpose()
         };
-        if let Some(topology) = self.quorum.read(load_if_newer).await? {
+        if let Some(topology) = self.raft_group.read(load_if_newer).await? {
             self.view.send_if_modified(|view| {
                 let is_newer = topology.root.revision > view.topology.root.revision;
                 if is_newer {
@@ -181,6 +181,6 @@ impl Leader {
     }
 
     async fn commit(&self, op: impl Into<Op>) -> Result<()> {
-        propose(&self.quorum, op).await
+        propose(&self.raft_group, op).await
     }
 }

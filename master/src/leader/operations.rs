@@ -2,9 +2,9 @@
 
 use basalt_proto::layout::store_file;
 use basalt_proto::master::{AdoptFile, Intent, MergeRegions, MoveRegion};
-use basalt_proto::rpc::is_address_of;
 use basalt_proto::time::Backoff;
 use basalt_proto::{ErrorKind, Result, bail, error};
+use basalt_rpc::is_address_of;
 use tokio::time::Instant;
 
 use super::{Leader, View};
@@ -46,7 +46,7 @@ impl Leader {
     }
 
     pub async fn await_table(&self, name: String) -> Result<()> {
-        let table = self.quorum.read(move |state| queries::table(state, &name)).await?.id();
+        let table = self.raft_group.read(move |state| queries::table(state, &name)).await?.id();
         self.refresh().await?;
         let is_served = |View { topology, reports }: &View| {
             let mut regions = topology.wanted_regions().filter(|region| region.table == table);
@@ -59,7 +59,7 @@ impl Leader {
     /// A repeat finds the file moved already.
     pub async fn adopt(&self, AdoptFile { path, id }: AdoptFile) -> Result<()> {
         let (id, files) = (id.unwrap_or_default(), self.client.files());
-        if id.epoch == 0 || id.epoch != self.quorum.read(queries::root).await?.import_epoch {
+        if id.epoch == 0 || id.epoch != self.raft_group.read(queries::root).await?.import_epoch {
             bail!(Fenced, "the import has ended");
         }
         if files.stat(&store_file(id)).await.is_ok() {
@@ -77,7 +77,7 @@ impl Leader {
         let find = move |state: &dyn basalt_consensus::View| {
             Ok(queries::regions(state, queries::table(state, &table)?.id(), &row, 1)?.remove(0))
         };
-        self.quorum.read(find).await
+        self.raft_group.read(find).await
     }
 }
 

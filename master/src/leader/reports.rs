@@ -30,11 +30,11 @@ struct Report {
     heard: Instant,
     is_unreachable: bool,
     number: u64,
-    said: Option<Said>,
+    said: Option<ServerReport>,
 }
 
 #[derive(PartialEq)]
-struct Said {
+struct ServerReport {
     serving: HashSet<u64>,
     unused: HashSet<FileId>,
     leaving: bool,
@@ -69,13 +69,13 @@ impl Reports {
         }
         let Heartbeat { number, serving, unused, leaving, problem, .. } = heartbeat;
         let (serving, unused) = (serving.into_iter().collect(), unused.into_iter().collect());
-        let said = Some(Said { serving, unused, leaving, problem });
+        let said = Some(ServerReport { serving, unused, leaving, problem });
         let is_news = said != report.said;
         *report = Report { heard: now, is_unreachable: false, number, said };
         is_news
     }
 
-    fn said(&self, server: u64) -> Option<&Said> {
+    fn said(&self, server: u64) -> Option<&ServerReport> {
         self.servers.get(&server)?.said.as_ref()
     }
 

@@ -12,7 +12,7 @@ use super::{HEARTBEAT_HOLD, Leader, View, placement};
 use crate::catalog::{CancelMerge, Expire, Forget, Op, RemoveTable, ServerState};
 
 /// How long a region stays closed for a neighbour that is slow to hand over for their merge.
-const MERGE_PATIENCE: Duration = Duration::from_secs(10);
+const MERGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Leader {
     pub(super) async fn supervise(&self) {
@@ -46,7 +46,7 @@ fn stalled_merges(
     *closed_since = closed
         .map(|region| (region.id, closed_since.get(&region.id).copied().unwrap_or(now)))
         .collect();
-    let stalled = closed_since.iter().filter(|&(_, &since)| has_waited(MERGE_PATIENCE, since, now));
+    let stalled = closed_since.iter().filter(|&(_, &since)| has_waited(MERGE_TIMEOUT, since, now));
     stalled.map(|(&region, _)| CancelMerge { region }.into()).collect()
 }
 

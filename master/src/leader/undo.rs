@@ -31,7 +31,8 @@ impl Leader {
     }
 
     async fn expire_oldest(&self) -> Result<()> {
-        let oldest = self.quorum.read_local(|state| queries::oldest_undo(state, 1)).await?.pop();
+        let oldest =
+            self.raft_group.read_local(|state| queries::oldest_undo(state, 1)).await?.pop();
         if oldest.as_ref().is_some_and(|it| it.expires_ms <= now_ms()) {
             return self.commit(ExpireUndo::default()).await.map(drop);
         }
@@ -45,7 +46,7 @@ impl Leader {
         tracing::warn!("disks are short of room: dropped undo snapshots from {}", oldest.name);
         let deadline = Instant::now() + COLLECTION_TIMEOUT;
         while Instant::now() < deadline
-            && !self.quorum.read(|state| queries::condemned(state, 1)).await?.is_empty()
+            && !self.raft_group.read(|state| queries::condemned(state, 1)).await?.is_empty()
         {
             sleep(MOMENT).await;
         }

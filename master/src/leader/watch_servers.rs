@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use basalt_proto::namenode::GetHealth;
 use basalt_proto::node::Identify;
-use basalt_proto::rpc::{self, Connection, Header, RETRY_WINDOW};
+use basalt_proto::rpc::{self, Header, RETRY_WINDOW};
 use basalt_proto::time::{awake_between, timeout_awake};
+use basalt_rpc::Connection;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -38,12 +39,12 @@ impl Leader {
         }
     }
 
-    async fn probe(&self, server: ServerRecord, patience: Duration) -> u64 {
+    async fn probe(&self, server: ServerRecord, time_limit: Duration) -> u64 {
         let (connection, began) = (Connection::new(&self.dialer, server.address()), Instant::now());
         // The call's own timeout would run out during a pause of this process.
         let call =
             rpc::call(&connection, Header::default().with_timeout(RETRY_WINDOW), Identify {});
-        let answer = timeout_awake(patience, call).await;
+        let answer = timeout_awake(time_limit, call).await;
         // A pause may also break the connection, and then the probe is made again.
         let now = Instant::now();
         if answer.is_none_or(|answer| answer.is_err() && awake_between(began, now) == now - began) {

@@ -1,13 +1,13 @@
 //! Who may do what. The rules are HDFS's, which are POSIX's without set-id bits.
 
 pub mod acl;
-mod survey;
+mod subtree_check;
 mod users;
 
 use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::AclKind;
 use basalt_proto::{Result, bail};
-pub use survey::{Purpose, Survey};
+pub use subtree_check::{Purpose, SubtreeCheck};
 pub use users::Users;
 
 use crate::commands::Caller;
@@ -141,11 +141,11 @@ impl Caller {
         Ok(())
     }
 
-    pub fn require_superuser(&self, deed: &str) -> Result<()> {
+    pub fn require_superuser(&self, action: &str) -> Result<()> {
         if !self.is_superuser {
             bail!(
                 PermissionDenied,
-                "permission denied: only a superuser may {deed}, and {:?} is none",
+                "permission denied: only a superuser may {action}, and {:?} is none",
                 self.name
             );
         }

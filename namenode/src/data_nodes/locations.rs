@@ -19,7 +19,7 @@ pub enum Condition {
 
 /// What a node has of a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Held {
+pub struct ReplicaInfo {
     pub stamp: u64,
     /// 0 if it is unfinished.
     pub length: u64,
@@ -40,7 +40,7 @@ struct Group {
 pub struct Locations(BTreeMap<i64, Vec<Group>>);
 
 impl Locations {
-    pub fn of(&self, id: i64) -> impl Iterator<Item = (Slot, Held)> {
+    pub fn of(&self, id: i64) -> impl Iterator<Item = (Slot, ReplicaInfo)> {
         let groups = self.0.get(&(id >> PAGE_BITS)).map_or(&[][..], |page| &page[span(page, id)]);
         groups.iter().flat_map(|group| group.members().map(|slot| (slot, group.held())))
     }
@@ -61,11 +61,11 @@ impl Locations {
         groups.flat_map(|(id, group)| group.members().map(move |slot| (id, slot)))
     }
 
-    pub fn held_by(&self, slot: Slot, id: i64) -> Option<Held> {
+    pub fn held_by(&self, slot: Slot, id: i64) -> Option<ReplicaInfo> {
         self.of(id).find_map(|(holder, held)| (holder == slot).then_some(held))
     }
 
-    pub fn set(&mut self, slot: Slot, id: i64, held: Held) {
+    pub fn set(&mut self, slot: Slot, id: i64, held: ReplicaInfo) {
         self.remove(id, |holder, _| holder == slot);
         let page = self.0.entry(id >> PAGE_BITS).or_default();
         let span = span(page, id);
@@ -73,7 +73,7 @@ impl Locations {
         match alike.flat_map(|group| &mut group.slots).find(|place| **place == NO_SLOT) {
             Some(place) => *place = slot,
             None => {
-                let Held { stamp, length, condition } = held;
+                let ReplicaInfo { stamp, length, condition } = held;
                 let slots = [slot, NO_SLOT, NO_SLOT];
                 if page.len() == page.capacity() {
                     page.reserve_exact(page.len() / 4 + 1);
@@ -87,7 +87,7 @@ impl Locations {
     }
 
     /// Removes the block's replicas that `pick` chooses.
-    pub fn remove(&mut self, id: i64, mut pick: impl FnMut(Slot, Held) -> bool) {
+    pub fn remove(&mut self, id: i64, mut pick: impl FnMut(Slot, ReplicaInfo) -> bool) {
         let number = id >> PAGE_BITS;
         if let Some(page) = self.0.get_mut(&number) {
             let span = span(page, id);
@@ -136,7 +136,7 @@ fn span(page: &[Group], id: i64) -> Range<usize> {
 fn thin(
     page: &mut Vec<Group>,
     part: Range<usize>,
-    mut pick: impl FnMut(u8, Slot, Held) -> bool,
+    mut pick: impl FnMut(u8, Slot, ReplicaInfo) -> bool,
 ) -> bool {
     let emptied = page.extract_if(part, |group| {
         let (last_byte, held) = (group.last_byte, group.held());
@@ -154,8 +154,8 @@ fn thin(
 }
 
 impl Group {
-    fn held(&self) -> Held {
-        Held { stamp: self.stamp, length: self.length, condition: self.condition }
+    fn held(&self) -> ReplicaInfo {
+        ReplicaInfo { stamp: self.stamp, length: self.length, condition: self.condition }
     }
 
     fn members(&self) -> impl Iterator<Item = Slot> + use<> {
@@ -177,8 +177,11 @@ mod tests {
         let (mut locations, mut model) = (Locations::default(), BTreeMap::new());
         for _ in 0..20_000 {
             let (id, slot) = (rng.random_range(-3..12) * 100, rng.random_range(0..6));
-            let held =
-                Held { stamp: rng.random_range(1..3), length: 9, condition: Condition::Sound };
+            let held = ReplicaInfo {
+                stamp: rng.random_range(1..3),
+                length: 9,
+                condition: Condition::Sound,
+            };
             match rng.random_range(0..20) {
                 0..14 => {
                     locations.set(slot, id, held);

@@ -14,27 +14,28 @@ use std::time::Duration;
 
 use basalt_proto::block::{Block, DataNodeInfo};
 use basalt_proto::datanode::{self, DataNode};
-use basalt_proto::namenode::{Heartbeat, Orders};
-use basalt_proto::rpc::{Connections, Header, Method, Service};
+use basalt_proto::namenode::{DataNodeCommands, Heartbeat};
+use basalt_proto::rpc::{Header, Method, Service};
 use basalt_proto::time::now_ms;
 use basalt_proto::{Result, bail, error};
+use basalt_rpc::Connections;
 pub use locations::{Condition, Slot};
 pub use orders::Obsolete;
 use parking_lot::{Mutex, MutexGuard};
-pub use registry::{Registry, Site};
+pub use registry::{DataNodeState, Registry};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 pub use unissued::refuse_if_older;
 
 use crate::journal::Journal;
 use crate::queries;
-use crate::repair::Doubts;
+use crate::repair::RecheckQueue;
 
 /// The registry, shared, with a way to wait for news.
 pub struct DataNodes {
     registry: Mutex<Registry>,
     news: Notify,
-    pub doubts: Doubts,
+    pub doubts: RecheckQueue,
     cluster: u64,
     connections: Connections,
 }
@@ -97,7 +98,7 @@ impl DataNodes {
         journal: &Journal,
         mut beat: Heartbeat,
         deadline: Instant,
-    ) -> Result<Orders> {
+    ) -> Result<DataNodeCommands> {
         let Some(info) = beat.node.take().filter(|info| info.id != 0) else {
             bail!(InvalidArgument, "a heartbeat must name its data node");
         };
@@ -105,7 +106,7 @@ impl DataNodes {
         let (heard, retirements) = self.update(|nodes| {
             (nodes.hear(&info, &beat, Instant::now(), now_ms()), nodes.retirements)
         });
-        let reports::Heard { news: replicas, doubts, mut sweep } = heard?;
+        let reports::HeartbeatResult { news: replicas, doubts, mut sweep } = heard?;
         self.doubts.add(doubts);
         while let Some(step) = sweep {
             sweep = self.update(|nodes| nodes.sweep(step));
@@ -122,11 +123,11 @@ impl DataNodes {
                 nodes.want_report(id);
             }
         }
-        let orders = match journal.quorum.is_backed() {
+        let orders = match journal.raft_group.is_backed() {
             true => nodes.orders(id, now_ms()),
             false => nodes.orders_but_deletions(id),
         };
-        Ok(Orders { members: journal.quorum.members(), ..orders })
+        Ok(DataNodeCommands { members: journal.raft_group.members(), ..orders })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use basalt_proto::block::Block;
 
-use super::locations::Held;
+use super::locations::ReplicaInfo;
 
 /// Past this, a node's obsolete replicas are left to be found again in a full report.
 pub const MAX_QUEUED: usize = 100_000;
@@ -26,7 +26,7 @@ impl Obsolete {
         self.order().id
     }
 
-    pub fn covers(self, held: Held) -> bool {
+    pub fn covers(self, held: ReplicaInfo) -> bool {
         match self {
             Self::UpTo { stamp, .. } => held.stamp <= stamp,
             Self::Outgrown(block) => (held.stamp, held.length) == (block.stamp, block.length),

@@ -21,7 +21,7 @@ const PROMPT: Duration = Duration::from_secs(3);
 
 pub struct Registry {
     dead_after: Duration,
-    /// They stand in for the enrolled nodes until the first enrolment logs them.
+    /// They stand in for the registered nodes until the first registration logs them.
     founders: Vec<DataNodeInfo>,
     logged: Vec<DataNodeInfo>,
     drains: HashMap<u64, Drain>,
@@ -52,9 +52,9 @@ pub(super) struct Contact {
     pub at: Instant,
 }
 
-/// An enrolled node, as repair sees it.
+/// A registered node, as repair sees it.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct DataNodeState {
     pub slot: Slot,
     pub info: DataNodeInfo,
     pub usage: Usage,
@@ -136,7 +136,7 @@ impl Registry {
         (self.logged, self.drains) = (nodes, drains);
     }
 
-    pub fn enrolled(&self) -> &[DataNodeInfo] {
+    pub fn registered(&self) -> &[DataNodeInfo] {
         if self.logged.is_empty() { &self.founders } else { &self.logged }
     }
 
@@ -146,11 +146,11 @@ impl Registry {
 
     /// The fewest nodes on which a write may be acknowledged.
     pub fn fewest(&self, replication: u32) -> usize {
-        let staying = self.enrolled().iter().filter(|info| !self.is_draining(info.id));
+        let staying = self.registered().iter().filter(|info| !self.is_draining(info.id));
         fewest_replicas(staying.count(), replication)
     }
 
-    /// What to log so that every live node is enrolled as it now describes itself.
+    /// What to log so that every live node is registered as it now describes itself.
     pub fn to_enrol(&self, now: Instant) -> Vec<DataNodeInfo> {
         let logged: HashMap<_, _> = self.logged.iter().map(|info| (info.id, info)).collect();
         let live = self.nodes.iter().flat_map(|node| &node.contact);
@@ -165,7 +165,7 @@ impl Registry {
 
     /// Only Basalt's own files may use the last of a node's space.
     pub fn candidates(&self, now: Instant, is_system: bool) -> Vec<Candidate<'_>> {
-        let candidates = self.enrolled().iter().map(|info| match self.contact(info.id) {
+        let candidates = self.registered().iter().map(|info| match self.contact(info.id) {
             Some(contact @ Contact { info, usage, at }) => Candidate {
                 node: info,
                 alive: self.is_alive(contact, now),
@@ -186,11 +186,11 @@ impl Registry {
         candidates.collect()
     }
 
-    pub fn sites(&self, now: Instant) -> Vec<Site> {
+    pub fn sites(&self, now: Instant) -> Vec<DataNodeState> {
         let site = |info: &DataNodeInfo| {
             let slot = self.slots.get(&info.id).copied().unwrap_or(NO_SLOT);
             let contact = self.contact(info.id);
-            Site {
+            DataNodeState {
                 slot,
                 info: contact.map_or(info, |contact| &contact.info).clone(),
                 usage: contact.map(|contact| contact.usage).unwrap_or_default(),
@@ -200,26 +200,27 @@ impl Registry {
                 drain: self.drains.get(&info.id).copied(),
             }
         };
-        self.enrolled().iter().map(site).collect()
+        self.registered().iter().map(site).collect()
     }
 
     pub fn health(&self, now: Instant, now_ms: i64, block_size: u64) -> Vec<DataNodeHealth> {
-        let describe = |Site { info, usage, alive, last_heard, drain, .. }| DataNodeHealth {
-            node: Some(info),
-            alive,
-            usage: last_heard.map(|_| usage),
-            last_heard_ms: last_heard.map_or(0, |at| now_ms - (now - at).as_millis() as i64),
-            draining: drain.is_some(),
-            dependents: None,
-            is_full: alive && usage.available < block_size,
-        };
+        let describe =
+            |DataNodeState { info, usage, alive, last_heard, drain, .. }| DataNodeHealth {
+                node: Some(info),
+                alive,
+                usage: last_heard.map(|_| usage),
+                last_heard_ms: last_heard.map_or(0, |at| now_ms - (now - at).as_millis() as i64),
+                draining: drain.is_some(),
+                dependents: None,
+                is_full: alive && usage.available < block_size,
+            };
         self.sites(now).into_iter().map(describe).collect()
     }
 
-    /// The enrolled node with this id, as it last described itself.
+    /// The registered node with this id, as it last described itself.
     pub fn describe(&self, id: u64) -> Option<&DataNodeInfo> {
-        let enrolled = self.enrolled().iter().find(|info| info.id == id)?;
-        Some(self.contact(id).map_or(enrolled, |contact| &contact.info))
+        let registered = self.registered().iter().find(|info| info.id == id)?;
+        Some(self.contact(id).map_or(registered, |contact| &contact.info))
     }
 
     pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {
@@ -237,7 +238,7 @@ impl Registry {
     }
 
     pub fn has_heard_from_all(&self) -> bool {
-        self.enrolled().iter().all(|info| self.contact(info.id).is_some())
+        self.registered().iter().all(|info| self.contact(info.id).is_some())
     }
 
     /// Whether some live node has yet to say all that it holds.

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use basalt_proto::block::{Block, DataNodeInfo, Replica, ReplicaState};
-use basalt_proto::namenode::{Heartbeat, Orders};
+use basalt_proto::namenode::{DataNodeCommands, Heartbeat};
 use basalt_proto::{Result, bail};
 use tokio::time::Instant;
 
-use super::locations::{Condition, Held, NO_SLOT, Slot};
+use super::locations::{Condition, NO_SLOT, ReplicaInfo, Slot};
 use super::orders::Obsolete;
 use super::registry::{Contact, Node, Registry};
 
@@ -27,7 +27,7 @@ pub enum Report {
 
 /// What is left to do about a heartbeat.
 #[derive(Default)]
-pub struct Heard {
+pub struct HeartbeatResult {
     /// To be checked against the namespace; a length of 0 stands for one that is not finalized.
     pub news: Vec<Block>,
     /// Blocks that have lost a replica, or have a damaged one.
@@ -52,7 +52,7 @@ impl Registry {
         beat: &Heartbeat,
         now: Instant,
         now_ms: i64,
-    ) -> Result<Heard> {
+    ) -> Result<HeartbeatResult> {
         let slot = self.slot(info.id);
         if slot == NO_SLOT {
             bail!(Busy, "the name node has heard from {NO_SLOT} data nodes, and must be restarted");
@@ -68,7 +68,7 @@ impl Registry {
         let usage = beat.usage.unwrap_or_default();
         node.contact = Some(Contact { info: info.clone(), usage, at: now });
         if !node.accept(beat, now_ms) {
-            return Ok(Heard::default());
+            return Ok(HeartbeatResult::default());
         }
 
         let part = match node.report {
@@ -80,7 +80,7 @@ impl Registry {
             }
             _ => None,
         };
-        let mut heard = Heard::default();
+        let mut heard = HeartbeatResult::default();
         for &id in &beat.removed {
             heard.doubts.extend(self.locations.held_by(slot, id).map(|_| id));
             self.locations.remove(id, |holder, _| holder == slot);
@@ -125,26 +125,27 @@ impl Registry {
     }
 
     /// The answer to the heartbeat that was just heard.
-    pub fn orders(&mut self, id: u64, now_ms: i64) -> Orders {
-        let Some(node) = self.node_mut(id) else { return Orders::default() };
+    pub fn orders(&mut self, id: u64, now_ms: i64) -> DataNodeCommands {
+        let Some(node) = self.node_mut(id) else { return DataNodeCommands::default() };
         let delete = node.deletions.next();
         let is_old = now_ms - node.report_started_ms > REPORT_INTERVAL.as_millis() as i64;
         if node.deletions.take_overflow() || (is_old && node.report == Report::Complete) {
             node.report = Report::Wanted;
         }
-        Orders { delete, ..self.orders_but_deletions(id) }
+        DataNodeCommands { delete, ..self.orders_but_deletions(id) }
     }
 
     /// The answer of a member that the quorum does not back. Its deletions wait until it does.
-    pub fn orders_but_deletions(&mut self, id: u64) -> Orders {
+    pub fn orders_but_deletions(&mut self, id: u64) -> DataNodeCommands {
         let send_full_report = self.node_mut(id).is_some_and(|node| node.report == Report::Wanted);
-        Orders { send_full_report, ..Orders::default() }
+        DataNodeCommands { send_full_report, ..DataNodeCommands::default() }
     }
 
     /// Records the holders that an edit made at `logged_ms` vouches for. A full report that began
     /// later knows better, which matters when old edits are replayed.
     pub fn presume(&mut self, block: Block, holders: &[u64], logged_ms: i64) {
-        let held = Held { stamp: block.stamp, length: block.length, condition: Condition::Sound };
+        let held =
+            ReplicaInfo { stamp: block.stamp, length: block.length, condition: Condition::Sound };
         for &id in holders {
             let slot = self.slot(id);
             if self
@@ -156,8 +157,9 @@ impl Registry {
                 self.locations.set(slot, block.id, held);
             }
         }
-        let is_outgrown =
-            |other: &Held| other.stamp == block.stamp && (1..block.length).contains(&other.length);
+        let is_outgrown = |other: &ReplicaInfo| {
+            other.stamp == block.stamp && (1..block.length).contains(&other.length)
+        };
         let outgrown = self.locations.of(block.id).map(|(_, other)| other).filter(is_outgrown);
         for other in outgrown.collect::<Vec<_>>() {
             self.condemn(Obsolete::Outgrown(Block { length: other.length, ..block }), &[]);
@@ -221,7 +223,7 @@ impl Node {
     }
 }
 
-impl Held {
+impl ReplicaInfo {
     /// Whether it has the bytes of the finished `block`, or had. Under one stamp bytes are only
     /// added, so an unfinished replica may have them all.
     pub fn serves(&self, block: &Block) -> bool {
@@ -230,17 +232,17 @@ impl Held {
     }
 }
 
-fn held_of(replica: &Replica) -> Option<(i64, Held)> {
+fn held_of(replica: &Replica) -> Option<(i64, ReplicaInfo)> {
     let Block { id, stamp, length } = replica.block?;
     let (length, condition) = match ReplicaState::try_from(replica.state) {
         Ok(ReplicaState::Finalized) => (length, Condition::Sound),
         Ok(ReplicaState::Damaged) => (length, Condition::Damaged),
         _ => (0, Condition::Unfinished),
     };
-    Some((id, Held { stamp, length, condition }))
+    Some((id, ReplicaInfo { stamp, length, condition }))
 }
 
 /// Some writers append under the same stamp, so a later length is progress too.
-fn progress(held: Held) -> (u64, u64) {
+fn progress(held: ReplicaInfo) -> (u64, u64) {
     (held.stamp, held.length)
 }

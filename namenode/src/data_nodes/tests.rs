@@ -43,7 +43,7 @@ impl Observer {
         Self { registry: Registry::new(founders, DEAD_AFTER), now: Instant::now(), now_ms: 1000 }
     }
 
-    fn hear(&mut self, id: u64, beat: Heartbeat) -> Orders {
+    fn hear(&mut self, id: u64, beat: Heartbeat) -> DataNodeCommands {
         let mut sweep = self.registry.hear(&info(id), &beat, self.now, self.now_ms).unwrap().sweep;
         while let Some(step) = sweep {
             sweep = self.registry.sweep(step);
@@ -200,7 +200,7 @@ fn founders_are_logged_first_and_a_wiped_node_displaces_its_former_self() {
     let to_enrol = |member: &Observer| {
         member.registry.to_enrol(member.now).iter().map(|node| node.id).collect::<Vec<_>>()
     };
-    assert_eq!((member.registry.enrolled().len(), to_enrol(&member)), (3, vec![]));
+    assert_eq!((member.registry.registered().len(), to_enrol(&member)), (3, vec![]));
     member.hear(1, report(1, &[BLOCK]));
     assert_eq!(to_enrol(&member), [1, 2, 3, 1]);
     member.registry.set_enrolled((1..=3).map(info).collect(), <_>::default());

@@ -28,12 +28,12 @@ impl DataNodes {
 
 /// Stops a sole name node that is older than a data node's disks, before it serves without them.
 pub async fn refuse_if_older(journal: &Journal, beat: &Heartbeat) -> Result<()> {
-    let Some(id) = beat.highest_id.filter(|_| journal.quorum.members().len() == 1) else {
+    let Some(id) = beat.highest_id.filter(|_| journal.raft_group.members().len() == 1) else {
         return Ok(());
     };
     // A recovery under the first version cannot leap as far as ids that came from the clock, so
     // another would not help. Status tells of those blocks instead.
-    let leaps_short = journal.quorum.version() < SECOND;
+    let leaps_short = journal.raft_group.version() < SECOND;
     let is_explained = move |namespace: Namespace| {
         let was_recovered = namespace.superblock()?.end_of_lost_blocks != 0;
         Ok(namespace.has_issued(id)? || was_recovered && leaps_short)
@@ -47,6 +47,6 @@ pub async fn refuse_if_older(journal: &Journal, beat: &Heartbeat) -> Result<()> 
         "the namespace is older than the disks of {address}, which hold block {id}, though it never \
          issued that id"
     );
-    journal.quorum.halt(cause.clone());
+    journal.raft_group.halt(cause.clone());
     Err(cause)
 }

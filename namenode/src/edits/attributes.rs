@@ -3,7 +3,7 @@
 use basalt_proto::namenode::{Xattr, Xattrs};
 use basalt_proto::{Result, bail, error};
 
-use super::totals::{self, Shift};
+use super::totals::{self, UsageDelta};
 use super::{Change, blocks};
 use crate::access::{STICKY, WRITE, acl};
 use crate::commands::{ChangeAcl, ChangeXattr, SetAttributes, SetQuota};
@@ -39,7 +39,7 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
     match replication {
         Some(replication) => {
             let file = File { replication, ..walk.file()? };
-            Shift { before: inode.totals(), after: file.totals() }.check(&walk, 0)?;
+            UsageDelta { before: inode.totals(), after: file.totals() }.check(&walk, 0)?;
             if walk.file()? != file {
                 for (_, block) in change.read().blocks_from(inode.id, 0, usize::MAX)? {
                     blocks::replicate(change, inode.id, block, replication);

@@ -5,7 +5,7 @@ use basalt_proto::layout::MAX_BLOCKS_PER_FILE;
 use basalt_proto::{Result, bail, error};
 
 use super::{Change, Effect};
-use crate::commands::Sighting;
+use crate::commands::LocationHint;
 use crate::records::{BlockRecord, File, OpenBlock};
 use crate::state::keys;
 
@@ -102,11 +102,12 @@ impl OpenBlock {
     }
 }
 
-impl Sighting {
+impl LocationHint {
     /// The holders of `block`, unless the file has changed since the leader looked.
-    pub fn holders_of(sighting: Option<Self>, block: Block) -> Result<Vec<DataNodeInfo>> {
-        let sighting = sighting.filter(|sighting| sighting.block == Some(block));
-        let holders = sighting.map(|sighting| sighting.holders);
+    pub fn holders_of(location_hint: Option<Self>, block: Block) -> Result<Vec<DataNodeInfo>> {
+        let location_hint =
+            location_hint.filter(|location_hint| location_hint.block == Some(block));
+        let holders = location_hint.map(|location_hint| location_hint.holders);
         holders.ok_or_else(|| error!(Busy, "the file is being changed by another call"))
     }
 }

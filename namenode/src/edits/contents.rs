@@ -2,7 +2,7 @@
 
 use basalt_proto::{Result, bail};
 
-use super::totals::{self, Shift};
+use super::totals::{self, UsageDelta};
 use super::{Change, Effect, blocks, links, reclaim, reservations};
 use crate::access::WRITE;
 use crate::records::inode::Kind;
@@ -24,7 +24,8 @@ pub fn walk_to_rewrite(
     if file.version != version {
         bail!(Fenced, "{} has been changed by another writer", walk.path);
     }
-    Shift { before: file.totals(), after: File { length, ..file }.totals() }.check(&walk, 0)?;
+    UsageDelta { before: file.totals(), after: File { length, ..file }.totals() }
+        .check(&walk, 0)?;
     Ok(walk)
 }
 

@@ -4,12 +4,12 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::namenode::{Appending, FileStatus};
 use basalt_proto::{Result, bail, error};
 
-use super::totals::Shift;
+use super::totals::UsageDelta;
 use super::{Change, Effect, Writing, blocks, contents, links, reservations};
 use crate::access::{READ, STICKY, WRITE};
 use crate::commands::{
-    Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, NewStamp,
-    SetOpenLength, Sighting, StartRecovery, UpdatePipeline,
+    Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, LocationHint,
+    NewStamp, SetOpenLength, StartRecovery, UpdatePipeline,
 };
 use crate::records::inode::Kind;
 use crate::records::{Destination, File, Inode, OpenFile, Totals};
@@ -109,7 +109,7 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     let mut last = change.read().last_finished_block(walk.existing()?)?;
     if let Some(last) = last {
         let filled = File { length: file.length - last.length, open_length: Some(0), ..file };
-        Shift { before: file.totals(), after: filled.totals() }.check(&walk, 0)?;
+        UsageDelta { before: file.totals(), after: filled.totals() }.check(&walk, 0)?;
     }
 
     let mut writing = Writing::reopen(walk, op.holder.clone())?;
@@ -117,7 +117,7 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     writing.file.committed_length = op.atomic.then_some(file.length);
     let id = writing.inode.id;
     if let Some(partial) = last.filter(|last| last.length < file.block_size && !op.new_block) {
-        let holders = Sighting::holders_of(op.sighting, partial)?;
+        let holders = LocationHint::holders_of(op.location_hint, partial)?;
         if !holders.is_empty() {
             writing.open.block =
                 Some(blocks::reopen(change, id, &mut writing.file, partial, holders));

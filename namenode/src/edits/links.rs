@@ -2,11 +2,11 @@
 
 use basalt_proto::{Result, bail};
 
-use super::totals::Shift;
+use super::totals::UsageDelta;
 use super::{Change, reclaim};
 use crate::access::{STICKY, acl};
 use crate::records::inode::Kind;
-use crate::records::{Directory, Entry, Inode, Modes, Reach, Totals};
+use crate::records::{Directory, Entry, Inode, Modes, PathExtent, Totals};
 use crate::state::{Walk, keys};
 
 /// Whoever makes a directory on the way to something must be able to go on into it.
@@ -18,7 +18,7 @@ pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
     walk.path.check_new()?;
     let before = walk.target.as_ref().map(Inode::totals).unwrap_or_default();
     let after = totals.plus(Totals { directories: walk.missing as u64, ..Totals::default() });
-    Shift { before, after }.check(walk, 0)
+    UsageDelta { before, after }.check(walk, 0)
 }
 
 /// Gives something new the walk's path, which must be free, and its group, mode and ACL. Missing
@@ -71,11 +71,11 @@ pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
             change.put(keys::entry(parent.id, &child.name), &entry);
             count_entry(parent, 1, change.now_ms);
         }
-        let reach = parent.reach().covering(child.reach().plus(Reach::of(&child.name)));
+        let reach = parent.reach().covering(child.reach().plus(PathExtent::of(&child.name)));
         if let Some(directory) = parent.directory_mut() {
             directory.reach = Some(reach);
         }
-        Shift::adding(added).count_in(parent);
+        UsageDelta::adding(added).count_in(parent);
         added.directories += u64::from(height < missing);
         child = parent;
     }
@@ -96,7 +96,7 @@ pub fn unlink(change: &mut Change, mut walk: Walk) -> Result<Inode> {
     };
     change.delete(keys::entry(parent.id, &inode.name));
     count_entry(parent, -1, change.now_ms);
-    Shift::removing(inode.totals()).store(change, &mut walk.ancestors);
+    UsageDelta::removing(inode.totals()).store(change, &mut walk.ancestors);
     Ok(Inode { parent: 0, ..inode })
 }
 

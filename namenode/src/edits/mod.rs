@@ -70,7 +70,7 @@ pub enum Effect {
     },
     GarbageQueued,
     Lock(LockEvent),
-    /// All the enrolled data nodes, and those of them that are being drained.
+    /// All the registered data nodes, and those of them that are being drained.
     Enrolled(Vec<DataNodeInfo>, HashMap<u64, Drain>),
 }
 
@@ -113,7 +113,7 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::SetLocks(op) => locks::set(change, op).map(Reply::of),
         Op::Reserve(op) => reservations::reserve(change, op).map(Reply::of),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
-        Op::Enrol(op) => nodes::enrol(change, op).map(done),
+        Op::Register(op) => nodes::register(change, op).map(done),
         Op::SetDrain(op) => nodes::set_drain(change, op).map(done),
         Op::Forget(op) => nodes::forget(change, op).map(done),
         Op::StartTrim(_) => {

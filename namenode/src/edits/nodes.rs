@@ -3,10 +3,10 @@
 use basalt_proto::{Result, bail};
 
 use super::{Change, Effect};
-use crate::commands::{Enrol, Forget, SetDrain};
+use crate::commands::{Forget, Register, SetDrain};
 use crate::state::keys;
 
-pub fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
+pub fn register(change: &mut Change, op: Register) -> Result<()> {
     let mut nodes = change.read().data_nodes()?;
     for node in op.nodes {
         for former in nodes.extract_if(.., |old| old.id != node.id && old.address == node.address) {
@@ -20,7 +20,7 @@ pub fn enrol(change: &mut Change, op: Enrol) -> Result<()> {
 }
 
 pub fn set_drain(change: &mut Change, SetDrain { node, drain }: SetDrain) -> Result<()> {
-    if change.read().data_nodes()?.iter().all(|enrolled| enrolled.id != node) {
+    if change.read().data_nodes()?.iter().all(|registered| registered.id != node) {
         bail!(NotFound, "there is no data node {node:016x}");
     }
     match drain {

@@ -7,10 +7,10 @@ use basalt_proto::namenode::Recovery;
 use basalt_proto::{Result, bail};
 
 use super::files::require_closed;
-use super::totals::{self, Shift};
+use super::totals::{self, UsageDelta};
 use super::{Change, Writing, blocks, contents, links};
 use crate::access::{READ, WRITE};
-use crate::commands::{Concat, Sighting, Truncate};
+use crate::commands::{Concat, LocationHint, Truncate};
 use crate::records::{File, OpenBlock, Totals};
 use crate::state::Walk;
 
@@ -41,7 +41,7 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     writing.file.version += 1;
     writing.file.cuts += 1;
     if let Some(block) = drop_blocks_from(change, &mut writing, op.length)? {
-        let holders = Sighting::holders_of(op.sighting, block)?;
+        let holders = LocationHint::holders_of(op.location_hint, block)?;
         if holders.is_empty() {
             bail!(
                 Unavailable,
@@ -117,7 +117,8 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
         }
     }
     blocks::check_count(count)?;
-    Shift { before, after: File { length: before.length, ..file }.totals() }.check(&target, 0)?;
+    UsageDelta { before, after: File { length: before.length, ..file }.totals() }
+        .check(&target, 0)?;
 
     let id = target.existing()?.id;
     for walk in &sources {

@@ -12,12 +12,12 @@ use crate::state::Walk;
 
 /// Something of `before` becomes something of `after`.
 #[derive(Clone, Copy)]
-pub struct Shift {
+pub struct UsageDelta {
     pub before: Totals,
     pub after: Totals,
 }
 
-impl Shift {
+impl UsageDelta {
     pub fn adding(after: Totals) -> Self {
         Self { before: Totals::default(), after }
     }
@@ -75,7 +75,7 @@ impl Shift {
 
 /// Stores a file as it has become, and its share of its ancestors' totals.
 pub fn store_file(change: &mut Change, ancestors: &mut [Inode], inode: &mut Inode, file: File) {
-    let shift = Shift { before: inode.totals(), after: file.totals() };
+    let shift = UsageDelta { before: inode.totals(), after: file.totals() };
     if shift.before != shift.after {
         shift.store(change, ancestors);
     }

@@ -3,12 +3,12 @@
 use basalt_proto::namenode::FileStatus;
 use basalt_proto::{Result, bail};
 
-use super::totals::Shift;
+use super::totals::UsageDelta;
 use super::{Change, contents, links};
-use crate::access::{Purpose, Survey};
+use crate::access::{Purpose, SubtreeCheck};
 use crate::commands::{Delete, MakeDirectory, MakeLink, Rename};
 use crate::records::inode::Kind;
-use crate::records::{Directory, File, Inode, Modes, Reach};
+use crate::records::{Directory, File, Inode, Modes, PathExtent};
 use crate::state::{Namespace, Walk};
 
 const CHILDREN_PER_READ: usize = 1024;
@@ -72,8 +72,10 @@ fn require_file(walk: &Walk, id: u64) -> Result<()> {
 
 /// The right to delete all that is below. `Busy` asks the leader to survey a large tree.
 fn require_throughout(change: &Change, walk: &Walk, surveyed: u64) -> Result<()> {
-    let survey = Survey::start(change.caller, Purpose::Delete, walk)?;
-    if !survey.advance(change.read(), SURVEY_BUDGET)?.is_done() && walk.existing()?.id != surveyed {
+    let subtree_check = SubtreeCheck::start(change.caller, Purpose::Delete, walk)?;
+    if !subtree_check.advance(change.read(), SURVEY_BUDGET)?.is_done()
+        && walk.existing()?.id != surveyed
+    {
         bail!(Busy, "the rights throughout {} have yet to be checked", walk.path);
     }
     Ok(())
@@ -113,7 +115,7 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
         .map_err(|error| error.context(format_args!("cannot move {from} to {to}")))?;
     let shared = source.ancestors.iter().zip(&target.ancestors).take_while(|(a, b)| a.id == b.id);
     let before = target.target.as_ref().map(Inode::totals).unwrap_or_default();
-    Shift { before, after: moved.totals() }.check(&target, shared.count())?;
+    UsageDelta { before, after: moved.totals() }.check(&target, shared.count())?;
 
     // The two paths may share ancestors, so each step reads them afresh.
     let moved = links::unlink(change, source)?;
@@ -142,8 +144,8 @@ fn check_replaceable(source: &Walk, target: &Walk, op: &Rename) -> Result<()> {
 
 /// Refuses to put `top` at a path of reach `base` if a path below it would pass the limits. It
 /// looks only inside directories whose bound says that one might.
-fn check_reach(namespace: Namespace, top: &Inode, base: Reach) -> Result<()> {
-    let in_doubt = |inode: &Inode, at: Reach| at.plus(inode.reach()).check().is_err();
+fn check_reach(namespace: Namespace, top: &Inode, base: PathExtent) -> Result<()> {
+    let in_doubt = |inode: &Inode, at: PathExtent| at.plus(inode.reach()).check().is_err();
     let mut pending = Vec::from_iter(in_doubt(top, base).then(|| (top.id, String::new(), base)));
     while let Some((directory, after, base)) = pending.pop() {
         let children = namespace.children_after(directory, &after, CHILDREN_PER_READ)?;
@@ -151,7 +153,7 @@ fn check_reach(namespace: Namespace, top: &Inode, base: Reach) -> Result<()> {
             pending.push((directory, last.name.clone(), base));
         }
         for child in children {
-            let at = base.plus(Reach::of(&child.name));
+            let at = base.plus(PathExtent::of(&child.name));
             at.check()?;
             if in_doubt(&child, at) {
                 pending.push((child.id, String::new(), at));

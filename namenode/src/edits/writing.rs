@@ -4,7 +4,7 @@ use basalt_proto::ErrorKind::{NotADirectory, PermissionDenied};
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::{Result, bail, error};
 
-use super::totals::{self, Shift};
+use super::totals::{self, UsageDelta};
 use super::{Change, Effect, blocks, contents, files, links, reclaim, reshape};
 use crate::commands::Caller;
 use crate::path::Path;
@@ -177,7 +177,8 @@ impl Writing {
         } else if self.ancestors.iter().flatten().any(has_quota)
             && let Some(walk) = change.read().walk_to(self.inode.id)?
         {
-            Shift { before: self.inode.totals(), after: self.file.totals() }.check(&walk, 0)?;
+            UsageDelta { before: self.inode.totals(), after: self.file.totals() }
+                .check(&walk, 0)?;
         }
         Ok(())
     }

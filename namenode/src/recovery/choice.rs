@@ -11,9 +11,9 @@ use basalt_proto::block::Block;
 use crate::records::OpenBlock;
 
 /// How long absent members are waited for once there is good evidence.
-pub const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+pub const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
 /// The same while there is but one witness, or no sign of a replica.
-const LONG_PATIENCE: Duration = Duration::from_secs(2);
+const LONG_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A fenced member's id, and what it has.
 pub type Answer = (u64, Holding);
@@ -97,11 +97,11 @@ fn witnessed(open: &OpenBlock, holding: Holding) -> Option<u64> {
 }
 
 /// How long after the first answer to wait for members that seem to be down.
-pub fn patience(answers: &[Answer]) -> Duration {
+pub fn timeout(answers: &[Answer]) -> Duration {
     let mut witnesses = answers.iter().filter(|(_, holding)| *holding != Holding::Damaged);
     let corroborated = witnesses.clone().count() > 1
         && witnesses.any(|(_, holding)| matches!(holding, Holding::Sound(_)));
-    if corroborated { SHORT_PATIENCE } else { LONG_PATIENCE }
+    if corroborated { SHORT_TIMEOUT } else { LONG_TIMEOUT }
 }
 
 #[cfg(test)]
@@ -203,8 +203,8 @@ mod tests {
     #[test]
     fn thin_evidence_earns_the_absent_more_time() {
         for thin in [&[has(5, 90)][..], &[Nothing, Nothing], &[has(5, 90), Damaged]] {
-            assert_eq!(patience(&answers(thin)), LONG_PATIENCE);
+            assert_eq!(timeout(&answers(thin)), LONG_TIMEOUT);
         }
-        assert_eq!(patience(&answers(&[has(5, 90), has(5, 80)])), SHORT_PATIENCE);
+        assert_eq!(timeout(&answers(&[has(5, 90), has(5, 80)])), SHORT_TIMEOUT);
     }
 }

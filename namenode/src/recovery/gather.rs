@@ -15,11 +15,11 @@ const SLOW_MEMBER_WAIT: Duration = Duration::from_secs(5);
 const RECONSIDER_EVERY: Duration = Duration::from_millis(50);
 
 /// Calls all of `nodes` and returns the answers by node id, or fails if there is none. After the
-/// first answer, the others have as long as `patience` says, and longer if they are merely slow.
+/// first answer, the others have as long as `time_limit` says, and longer if they are merely slow.
 pub async fn gather<'a, T, F: Future<Output = Result<T>>>(
     nodes: Vec<&'a DataNodeInfo>,
     call: impl Fn(&'a DataNodeInfo) -> F,
-    patience: impl Fn(&[(u64, T)]) -> Duration,
+    time_limit: impl Fn(&[(u64, T)]) -> Duration,
     is_up: impl Fn(u64) -> bool,
 ) -> Result<Vec<(u64, T)>> {
     let attempt = |node| {
@@ -54,7 +54,7 @@ pub async fn gather<'a, T, F: Future<Output = Result<T>>>(
         let waited = awake_between(first_answer, Instant::now());
         if working.is_empty() && failed.is_empty() {
             return Ok(answers);
-        } else if waited < patience(&answers) {
+        } else if waited < time_limit(&answers) {
             if calls.is_empty() {
                 backoff.pause().await;
                 working.extend(failed.iter().map(|node| node.id));
@@ -87,8 +87,8 @@ mod tests {
                 Ok(())
             }
         };
-        let patience = |_: &[_]| Duration::from_millis(20);
-        let answers = gather(nodes.iter().collect(), call, patience, |_| all_up).await?;
+        let time_limit = |_: &[_]| Duration::from_millis(20);
+        let answers = gather(nodes.iter().collect(), call, time_limit, |_| all_up).await?;
         Ok(answers.into_iter().map(|(id, ())| id).collect())
     }
 

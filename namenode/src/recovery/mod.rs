@@ -118,7 +118,7 @@ impl Recoverer {
     /// A member that a wiped machine has replaced will never answer, so it is not waited for.
     fn update(&self, pipeline: &mut Vec<DataNodeInfo>) {
         let registry = self.data_nodes.lock();
-        pipeline.retain(|member| registry.enrolled().iter().any(|node| node.id == member.id));
+        pipeline.retain(|member| registry.registered().iter().any(|node| node.id == member.id));
         registry.refresh(pipeline);
     }
 

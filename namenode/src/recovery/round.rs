@@ -45,7 +45,7 @@ impl Rounds {
     ) -> Result<(Block, Vec<u64>)> {
         let (is_up, everyone) = (|node| members.is_up(node), open.pipeline.iter().collect());
         let fence = |node| fence(members, node, open, stamp);
-        let answers = gather(everyone, fence, choice::patience, is_up).await?;
+        let answers = gather(everyone, fence, choice::timeout, is_up).await?;
         let plan = match choice::choose(open, &answers, &self.unsealable) {
             Choice::Seal(plan) => plan,
             Choice::Drop => Plan::default(),
@@ -112,7 +112,7 @@ async fn seal<'a>(
         members.serve(node, seal.into())
     };
     let fenced = among(&[&sources[..], behind, rebuilt].concat());
-    let sealed = gather(fenced, seal, |_| choice::SHORT_PATIENCE, |node| members.is_up(node));
+    let sealed = gather(fenced, seal, |_| choice::SHORT_TIMEOUT, |node| members.is_up(node));
     Ok(sealed.await?.into_iter().map(|(node, _)| node).collect())
 }
 

@@ -1,6 +1,6 @@
 //! Choosing replicas to move from nodes that have more than their share.
 
-use super::plan::{Holders, Sites};
+use super::plan::{DataNodeStates, Holders};
 
 /// A node may be off its share by this part of it.
 const TOLERANCE: i128 = 10;
@@ -22,7 +22,7 @@ pub struct Balancer {
 
 impl Balancer {
     /// None if the nodes are near enough to shares in proportion to their capacities.
-    pub fn new(sites: &Sites, slack: u64) -> Option<Self> {
+    pub fn new(sites: &DataNodeStates, slack: u64) -> Option<Self> {
         let staying = || sites.all.iter().filter(|site| site.alive && site.drain.is_none());
         let used: i128 = staying().map(|site| i128::from(site.usage.used)).sum();
         let capacity: i128 = staying().map(|site| i128::from(site.usage.capacity)).sum();
@@ -38,7 +38,12 @@ impl Balancer {
     }
 
     /// A move that takes neither node past its share, and the block off no rack but for a new one.
-    pub fn consider(&mut self, sites: &Sites, length: u64, holders: &Holders) -> Option<Move> {
+    pub fn consider(
+        &mut self,
+        sites: &DataNodeStates,
+        length: u64,
+        holders: &Holders,
+    ) -> Option<Move> {
         let (bytes, kept) = (i128::from(length), &holders.kept);
         if self.moves >= MOVES_PER_PASS {
             return None;

@@ -1,14 +1,14 @@
 //! Keeping each finished block on the right number of the right nodes. The leader drives it.
 //!
 //! Events point at single blocks, and a change among the nodes starts a `pass` over all of them.
-//! Either way `plan` says how urgent a block is, it waits in the `queue`, and `mend` copies it and
+//! Either way `plan` says how urgent a block is, it waits in the `queue`, and `replicate` copies it and
 //! has it `trim`med. Draining a node and balancing are the same work at a lower urgency.
 
 mod balance;
-mod mend;
 mod pass;
 mod plan;
 mod queue;
+mod replicate;
 #[cfg(test)]
 mod tests;
 mod trim;
@@ -24,10 +24,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use self::balance::Balancer;
-pub use self::pass::Tally;
-use self::plan::Sites;
-pub use self::queue::Doubts;
+pub use self::pass::BlockStats;
+use self::plan::DataNodeStates;
 use self::queue::Queue;
+pub use self::queue::RecheckQueue;
 use self::trim::Trimmer;
 use crate::Config;
 use crate::data_nodes::DataNodes;
@@ -59,7 +59,7 @@ pub struct Repairer {
     queued: Notify,
     listening_since: Instant,
     /// With the number of times that it has been declared out of date.
-    tally: Mutex<(Option<Tally>, u64)>,
+    tally: Mutex<(Option<BlockStats>, u64)>,
     /// An event has shown a fault since the last pass began.
     has_uncounted: AtomicBool,
 }
@@ -96,7 +96,7 @@ impl Repairer {
         }
     }
 
-    pub fn tally(&self) -> Option<Tally> {
+    pub fn tally(&self) -> Option<BlockStats> {
         let mut tally = self.tally.lock().0.clone()?;
         tally.blocks.is_outdated = tally.roll != self.sites().roll();
         Some(tally)
@@ -115,18 +115,18 @@ impl Repairer {
         tokio::join!(rounds, self.work(&trimmer), self.heed_doubts(), self.make_passes());
     }
 
-    fn sites(&self) -> Sites {
+    fn sites(&self) -> DataNodeStates {
         let (now, since) = (Instant::now(), self.listening_since);
-        Sites::new(self.nodes.lock().sites(now), now, since, self.config.repair_after)
+        DataNodeStates::new(self.nodes.lock().sites(now), now, since, self.config.repair_after)
     }
 
     async fn work(&self, trimmer: &Trimmer) {
         let mut jobs = FuturesUnordered::new();
         let mut quiet_until = Instant::now();
         loop {
-            let limit = (JOBS_PER_NODE * self.nodes.lock().enrolled().len()).min(MOST_JOBS);
+            let limit = (JOBS_PER_NODE * self.nodes.lock().registered().len()).min(MOST_JOBS);
             while let Some((id, planned)) = self.queue.lock().start(limit) {
-                jobs.push(async move { (id, self.mend(trimmer, id, planned).await) });
+                jobs.push(async move { (id, self.replicate(trimmer, id, planned).await) });
             }
             tokio::select! {
                 () = self.queued.notified() => {}
@@ -158,7 +158,7 @@ impl Repairer {
             });
             match records.await {
                 Ok(records) => {
-                    let mut found = Tally::default();
+                    let mut found = BlockStats::default();
                     self.assess(&self.sites(), &records, &mut found, &mut None);
                     self.has_uncounted.fetch_or(found.has_faults(), Relaxed);
                 }
@@ -191,8 +191,8 @@ impl Repairer {
                 false => PASS_INTERVAL,
             };
             // The count is kept current even if repair can do nothing, as when a node is gone.
-            let has_faults =
-                self.has_uncounted.load(Relaxed) || tally.as_ref().is_some_and(Tally::has_faults);
+            let has_faults = self.has_uncounted.load(Relaxed)
+                || tally.as_ref().is_some_and(BlockStats::has_faults);
             let pause = if has_faults { pause.min(recount_after) } else { pause };
             let has_changed = sites.outline() != outline
                 || tally.as_ref().is_some_and(|it| it.roll != sites.roll());

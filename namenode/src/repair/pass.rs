@@ -9,7 +9,7 @@ use basalt_proto::time::now_ms;
 use tokio::time::{Instant, sleep};
 
 use super::balance::Balancer;
-use super::plan::{Roll, Sites, Urgency};
+use super::plan::{DataNodeStates, Roll, Urgency};
 use super::{Repairer, TICK};
 use crate::commands::Abandon;
 use crate::records::BlockRecord;
@@ -21,7 +21,7 @@ const EXAMPLES: usize = 5;
 
 /// What the latest pass found.
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct BlockStats {
     pub blocks: BlockCounts,
     /// For each node that was being drained, and whose replicas were known, throughout.
     pub dependents: HashMap<u64, Dependents>,
@@ -29,18 +29,18 @@ pub struct Tally {
     pub(super) roll: Roll,
 }
 
-impl Tally {
+impl BlockStats {
     pub(super) fn has_faults(&self) -> bool {
         self.blocks.short + self.blocks.damaged + self.blocks.missing > 0
     }
 }
 
 impl Repairer {
-    pub(super) async fn pass(&self, balancer: &mut Option<Balancer>) -> Result<Tally> {
+    pub(super) async fn pass(&self, balancer: &mut Option<Balancer>) -> Result<BlockStats> {
         let sites = self.sites();
         let draining = sites.all.iter().filter(|site| site.drain.is_some() && site.reports > 0);
         let dependents = draining.map(|site| (site.info.id, Dependents::default())).collect();
-        let mut tally = Tally { dependents, roll: sites.roll(), ..Tally::default() };
+        let mut tally = BlockStats { dependents, roll: sites.roll(), ..BlockStats::default() };
         let mut first = 1;
         loop {
             let started = Instant::now();
@@ -67,9 +67,9 @@ impl Repairer {
     /// Queues and counts the finished ones among `records`.
     pub(super) fn assess(
         &self,
-        sites: &Sites,
+        sites: &DataNodeStates,
         records: &[(i64, BlockRecord)],
-        tally: &mut Tally,
+        tally: &mut BlockStats,
         balancer: &mut Option<Balancer>,
     ) {
         let (nodes, mut queue, rng) = (self.nodes.lock(), self.queue.lock(), &mut rand::rng());
@@ -105,7 +105,12 @@ impl Repairer {
     }
 
     /// Counts an open block against the draining nodes of its pipeline, and moves its writer off them.
-    async fn drain_open_block(&self, sites: &Sites, id: i64, tally: &mut Tally) -> Result<()> {
+    async fn drain_open_block(
+        &self,
+        sites: &DataNodeStates,
+        id: i64,
+        tally: &mut BlockStats,
+    ) -> Result<()> {
         let look = self.journal.read(move |namespace| {
             let Some(record) = namespace.block(id)? else { return Ok(None) };
             let open = namespace.open_file(record.file)?.and_then(|open| open.block);

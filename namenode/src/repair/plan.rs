@@ -9,14 +9,14 @@ use rand::{Rng, RngExt};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use crate::data_nodes::{Condition, Site, Slot};
+use crate::data_nodes::{Condition, DataNodeState, Slot};
 
-/// Places in [`Sites::all`].
+/// Places in [`DataNodeStates::all`].
 pub type Places = SmallVec<[usize; 4]>;
 
-/// The enrolled nodes at one moment.
-pub struct Sites {
-    pub all: Vec<Site>,
+/// The registered nodes at one moment.
+pub struct DataNodeStates {
+    pub all: Vec<DataNodeState>,
     /// Silent for so long that its replicas no longer count.
     lost: Vec<bool>,
     places: HashMap<Slot, usize>,
@@ -60,11 +60,17 @@ pub enum Step {
     Trim { drop: Places, keep: Places },
 }
 
-impl Sites {
+impl DataNodeStates {
     /// Silence counts from `listening_since` at the earliest.
-    pub fn new(all: Vec<Site>, now: Instant, listening_since: Instant, patience: Duration) -> Self {
-        let heard = |site: &Site| site.last_heard.unwrap_or(listening_since).max(listening_since);
-        let lost: Vec<_> = all.iter().map(|site| has_waited(patience, heard(site), now)).collect();
+    pub fn new(
+        all: Vec<DataNodeState>,
+        now: Instant,
+        listening_since: Instant,
+        timeout: Duration,
+    ) -> Self {
+        let heard =
+            |site: &DataNodeState| site.last_heard.unwrap_or(listening_since).max(listening_since);
+        let lost: Vec<_> = all.iter().map(|site| has_waited(timeout, heard(site), now)).collect();
         let places = all.iter().enumerate().map(|(place, site)| (site.slot, place)).collect();
         let eligible =
             all.iter().zip(&lost).filter(|(site, lost)| !**lost && site.drain.is_none()).count();
@@ -84,7 +90,7 @@ impl Sites {
 
     /// Changes whenever the counts of any block's replicas may have.
     pub fn roll(&self) -> Roll {
-        let line = |(site, &lost): (&Site, &bool)| {
+        let line = |(site, &lost): (&DataNodeState, &bool)| {
             (site.info.id, site.alive, lost, site.reports, site.drain.is_some())
         };
         Roll(self.all.iter().zip(&self.lost).map(line).collect())
@@ -93,7 +99,7 @@ impl Sites {
     /// Changes whenever any block may need something new.
     pub fn outline(&self) -> impl PartialEq + Default + use<> {
         // Room by orders of magnitude, so that a full node is noticed when it has some again.
-        let needs = |site: &Site| (site.drain, site.usage.available.checked_ilog(16));
+        let needs = |site: &DataNodeState| (site.drain, site.usage.available.checked_ilog(16));
         (self.roll(), Vec::from_iter(self.all.iter().map(needs)))
     }
 
@@ -110,7 +116,7 @@ impl Sites {
         (replication as usize).min(self.eligible).max(1)
     }
 
-    /// As many as it would have with every enrolled node here, however long one has been gone.
+    /// As many as it would have with every registered node here, however long one has been gone.
     pub fn expected(&self, replication: u32) -> usize {
         (replication as usize).min(self.staying).max(1)
     }

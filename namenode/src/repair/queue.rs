@@ -12,7 +12,7 @@ const CAPACITY: usize = 100_000;
 
 /// Blocks that something has happened to. Only a leader collects them.
 #[derive(Default)]
-pub struct Doubts {
+pub struct RecheckQueue {
     pending: Mutex<Option<Pending>>,
     pub(super) arrived: Notify,
 }
@@ -24,9 +24,9 @@ struct Pending {
 }
 
 /// Collection stops when this is dropped.
-pub(super) struct Collecting<'a>(&'a Doubts);
+pub(super) struct Collecting<'a>(&'a RecheckQueue);
 
-impl Doubts {
+impl RecheckQueue {
     pub fn add(&self, ids: impl IntoIterator<Item = i64>) {
         let Some(pending) = &mut *self.pending.lock() else { return };
         for id in ids {

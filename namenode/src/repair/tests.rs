@@ -6,21 +6,25 @@ use rand::rngs::StdRng;
 use super::balance::Move;
 use super::plan::{Holders, Step, Urgency};
 use super::*;
-use crate::data_nodes::{Condition, Site};
+use crate::data_nodes::{Condition, DataNodeState};
 use crate::records::Drain;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const LENGTH: u64 = 10;
 
 /// Each node is its rack's letter and any of: `#` holds the block, `x` holds it damaged, `?` away,
 /// `!` lost, `-` draining, `=` full, and a `+` for each 100 bytes in use. Ids are places.
-fn cluster(text: &str) -> (Sites, Holders) {
+fn cluster(text: &str) -> (DataNodeStates, Holders) {
     let start = Instant::now();
-    let now = start + PATIENCE;
+    let now = start + TIMEOUT;
     let nodes = || (0..).zip(text.split_whitespace());
     let site = |(slot, node): (u16, &str)| {
-        let mut site =
-            Site { slot, alive: !node.contains(['?', '!']), reports: 1, ..Site::default() };
+        let mut site = DataNodeState {
+            slot,
+            alive: !node.contains(['?', '!']),
+            reports: 1,
+            ..DataNodeState::default()
+        };
         (site.info.id, site.info.rack) = (slot.into(), node[..1].into());
         site.last_heard = Some(if node.contains('!') { start } else { now });
         site.drain = node.contains('-').then(Drain::default);
@@ -28,7 +32,7 @@ fn cluster(text: &str) -> (Sites, Holders) {
         (site.usage.capacity, site.usage.used) = (1000, 100 * node.matches('+').count() as u64);
         site
     };
-    let sites = Sites::new(nodes().map(site).collect(), now, start, PATIENCE);
+    let sites = DataNodeStates::new(nodes().map(site).collect(), now, start, TIMEOUT);
     let holders = sites.holders(nodes().filter_map(|(slot, node)| match node.contains('x') {
         true => Some((slot, Condition::Damaged)),
         false => node.contains('#').then_some((slot, Condition::Sound)),

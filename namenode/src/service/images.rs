@@ -64,7 +64,7 @@ impl NameNode {
     pub(super) async fn read_image(&self, call: &Call, op: ReadImage) -> Result<ImagePage> {
         call.caller.require_superuser("read an image of the namespace")?;
         let image = match op.image {
-            0 => self.images.keep(self.journal.quorum.freeze().await?)?,
+            0 => self.images.keep(self.journal.raft_group.freeze().await?)?,
             image => image,
         };
         let frozen = self.images.get(image)?;

@@ -1,7 +1,7 @@
 //! Listings. A page's size is known only once it is built, so few long ones are built at once.
 
+use basalt_budget::Reservation;
 use basalt_proto::Result;
-use basalt_proto::budget::Reservation;
 use basalt_proto::namenode::{List, Listing};
 use tokio::sync::Semaphore;
 

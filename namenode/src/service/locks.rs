@@ -118,6 +118,6 @@ impl NameNode {
     }
 
     fn require_locks(&self) -> Result<()> {
-        version::require(self.journal.quorum.version(), version::SECOND, "locking a file")
+        version::require(self.journal.raft_group.version(), version::SECOND, "locking a file")
     }
 }

@@ -14,13 +14,14 @@ mod tokens;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use basalt_consensus::{Quorum, Seat};
+use basalt_consensus::{MemberOptions, RaftGroup};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::{self, Defaults, Op, Recovery, Reply, Request};
 use basalt_proto::node::Member;
-use basalt_proto::rpc::{self, Connections, Empty, Header, Service};
-use basalt_proto::security::{BlockRight, Gate};
+use basalt_proto::rpc::{self, Empty, Header, Service};
 use basalt_proto::{Error, ErrorKind, Result, bail, version};
+use basalt_rpc::Connections;
+use basalt_rpc::security::{Authenticator, BlockRight};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -41,7 +42,7 @@ pub struct NameNode {
     leases: Arc<Leases>,
     locks: Arc<Locks>,
     users: Users,
-    gate: Gate,
+    authenticator: Authenticator,
     images: images::Images,
     listings: listings::Listings,
     blocks: Blocks,
@@ -55,7 +56,7 @@ impl NameNode {
     /// Opens the namespace and takes a seat in the quorum, without waiting for a leader.
     pub async fn start(
         config: Config,
-        seat: Seat,
+        seat: MemberOptions,
         founding_data_nodes: Vec<Member>,
     ) -> Result<Arc<Self>> {
         config.check()?;
@@ -64,13 +65,13 @@ impl NameNode {
 
     async fn start_unchecked(
         config: Config,
-        seat: Seat,
+        seat: MemberOptions,
         founders: Vec<Member>,
     ) -> Result<Arc<Self>> {
         let users = Users::new(&config)?;
-        let gate = seat.transport.gate().clone();
+        let authenticator = seat.transport.authenticator().clone();
         let (connections, registry) =
-            (Connections::new(&gate.dialer()), Registry::new(founders, config.dead_after));
+            (Connections::new(&authenticator.dialer()), Registry::new(founders, config.dead_after));
         let data_nodes = Arc::new(DataNodes::new(seat.cluster, connections, registry));
         let leases = Arc::new(Leases::default());
         let locks = Arc::new(Locks::default());
@@ -80,7 +81,8 @@ impl NameNode {
             data_nodes: data_nodes.clone(),
             garbage_queued: Arc::default(),
         };
-        let journal = Journal { quorum: Quorum::open("namenode", seat, machine.clone()).await? };
+        let journal =
+            Journal { raft_group: RaftGroup::open("namenode", seat, machine.clone()).await? };
         let repairer = Arc::new(Repairer::new(
             journal.clone(),
             data_nodes.clone(),
@@ -105,7 +107,7 @@ impl NameNode {
             leases,
             locks,
             users,
-            gate,
+            authenticator,
             images,
             listings: Default::default(),
             blocks,
@@ -118,12 +120,12 @@ impl NameNode {
 
     /// Resolves if this member stops for good, as after a disk error.
     pub async fn failure(&self) -> Error {
-        self.journal.quorum.failure().await
+        self.journal.raft_group.failure().await
     }
 
     pub async fn stop(&self) {
         self.duties.abort();
-        self.journal.quorum.stop().await;
+        self.journal.raft_group.stop().await;
     }
 
     /// Answers a call, on the leader unless it is a heartbeat.
@@ -139,7 +141,7 @@ impl NameNode {
             Op::List(op) => self.listings.page(journal, call, op).await.map(Reply::of),
             Op::LocateBlocks(op) => blocks.locate(call, op).await.map(Reply::of),
             Op::Summarize(op) => {
-                let top = self.survey(call, &op.path, Purpose::Count).await?;
+                let top = self.subtree_check(call, &op.path, Purpose::Count).await?;
                 Ok(Reply::of(queries::summary(&top)))
             }
             Op::GetAcl(op) => self.acl(call, &op.path).await.map(Reply::of),
@@ -147,7 +149,7 @@ impl NameNode {
             Op::CheckAccess(op) => self.check_access(call, op).await.map(Reply::of),
 
             Op::MakeDirectory(op) => {
-                let make = admit::make_directory(op, journal.quorum.version())?;
+                let make = admit::make_directory(op, journal.raft_group.version())?;
                 if make.parents && !config.trash.is_zero() {
                     trash::provide(journal, call, &self.users.superuser, &make.path).await?;
                 }
@@ -234,7 +236,7 @@ impl NameNode {
                 bail!(PermissionDenied, "only a data node may send heartbeats")
             }
             Op::Heartbeat(beat) => {
-                version::admit(journal.quorum.version(), header.newest_version)?;
+                version::admit(journal.raft_group.version(), header.newest_version)?;
                 // Later on, status tells of it, and a node that serves does not stop for it.
                 if blocks.started.elapsed() < config.dead_after {
                     refuse_if_older(journal, &beat).await?;
@@ -254,7 +256,7 @@ impl NameNode {
     ) -> Result<Reply> {
         match self.journal.edit(call, edit(0)).await {
             Err(error) if error.kind() == ErrorKind::Busy && !call.caller.is_superuser => {
-                let surveyed = self.survey(call, path, Purpose::Delete).await;
+                let surveyed = self.subtree_check(call, path, Purpose::Delete).await;
                 // The edit says why there is nothing to survey, unless it is a repeat.
                 let surveyed = match surveyed {
                     Err(error) if error.kind() == ErrorKind::NotFound => 0,
@@ -279,13 +281,18 @@ impl Service<namenode::NameNode> for NameNode {
                 _ => Some(BlockRight::to_write_as(&header.principal)),
             };
             let mut reply = self.answer(header, request, deadline).await?;
-            right.into_iter().for_each(|right| tokens::grant(&self.gate, right, &mut reply));
+            right
+                .into_iter()
+                .for_each(|right| tokens::grant(&self.authenticator, right, &mut reply));
             Ok(reply)
         };
         match request.op {
             Some(Op::Heartbeat(_)) | None => answer(header, request).await,
             Some(_) => {
-                self.journal.quorum.route::<namenode::NameNode, _>(header, request, answer).await
+                self.journal
+                    .raft_group
+                    .route::<namenode::NameNode, _>(header, request, answer)
+                    .await
             }
         }
     }

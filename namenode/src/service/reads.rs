@@ -7,7 +7,7 @@ use basalt_proto::{Result, bail};
 use tokio::time::Instant;
 
 use super::{NameNode, admit};
-use crate::access::{ALL, Purpose, Survey};
+use crate::access::{ALL, Purpose, SubtreeCheck};
 use crate::journal::Call;
 use crate::queries;
 use crate::records::Inode;
@@ -55,16 +55,22 @@ impl NameNode {
     }
 
     /// The inode at `path`, if the caller has the rights that `purpose` needs throughout it.
-    pub(super) async fn survey(&self, call: &Call, path: &str, purpose: Purpose) -> Result<Inode> {
+    pub(super) async fn subtree_check(
+        &self,
+        call: &Call,
+        path: &str,
+        purpose: Purpose,
+    ) -> Result<Inode> {
         let start = self.journal.look(call, path, move |_, caller, walk| {
-            Ok((Survey::start(caller, purpose, &walk)?, walk.into_existing()?))
+            Ok((SubtreeCheck::start(caller, purpose, &walk)?, walk.into_existing()?))
         });
-        let (mut survey, top) = start.await?;
-        while !survey.is_done() {
+        let (mut subtree_check, top) = start.await?;
+        while !subtree_check.is_done() {
             if Instant::now() >= call.deadline {
                 bail!(TimedOut, "{path:?} has too many directories to check in the time allowed");
             }
-            survey = self.journal.read(move |at| survey.clone().advance(at, SURVEY_STEP)).await?;
+            subtree_check =
+                self.journal.read(move |at| subtree_check.clone().advance(at, SURVEY_STEP)).await?;
         }
         Ok(top)
     }

@@ -18,19 +18,19 @@ pub(super) const RECOVERY_WAIT: Duration = Duration::from_secs(5);
 impl NameNode {
     pub(super) async fn create(&self, call: &Call, op: Create) -> Result<Reply> {
         let path = op.path.clone();
-        let create = admit::create(op, &self.blocks.config, self.journal.quorum.version())?;
+        let create = admit::create(op, &self.blocks.config, self.journal.raft_group.version())?;
         self.once_closed(call, &path, || async { create.clone() }).await
     }
 
     pub(super) async fn append(&self, call: &Call, op: Append) -> Result<Reply> {
         let (path, holder, new_block) =
             (admit::path(&op.path)?, admit::holder(op.holder)?, op.new_block);
-        let atomic = op.atomic && self.journal.quorum.version() >= version::SECOND;
+        let atomic = op.atomic && self.journal.raft_group.version() >= version::SECOND;
         let attempt = || async {
-            let sighting =
-                if new_block { None } else { self.blocks.sight_for_append(call, &path).await };
+            let location_hint =
+                if new_block { None } else { self.blocks.locate_last_block(call, &path).await };
             let (path, holder) = (path.clone(), holder.clone());
-            commands::Append { path, holder, new_block, sighting, atomic }
+            commands::Append { path, holder, new_block, location_hint, atomic }
         };
         self.once_closed(call, &path, attempt).await
     }
@@ -38,14 +38,14 @@ impl NameNode {
     pub(super) async fn truncate(&self, call: &Call, op: Truncate) -> Result<Reply> {
         let (path, length) = (admit::path(&op.path)?, op.length);
         let attempt = || async {
-            let sighting = self.blocks.sight(call, &path, length, |_, _, _| true).await;
-            commands::Truncate { path: path.clone(), length, sighting }
+            let location_hint = self.blocks.locate_block(call, &path, length, |_, _, _| true).await;
+            commands::Truncate { path: path.clone(), length, location_hint }
         };
         self.once_closed(call, &path, attempt).await
     }
 
     pub(super) async fn reserve(&self, call: &Call, op: Reserve) -> Result<Reply> {
-        version::require(self.journal.quorum.version(), version::SECOND, "reserving a file")?;
+        version::require(self.journal.raft_group.version(), version::SECOND, "reserving a file")?;
         let Reserve { file, holder, length } = op;
         let reserve = commands::Reserve { file, holder: admit::holder(holder)?, length };
         self.once_closed(call, &path_by_id(file), || async { reserve.clone() }).await

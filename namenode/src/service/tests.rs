@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock, Replica, ReplicaState};
 use basalt_proto::namenode::*;
-use basalt_proto::rpc::{CallId, Method, Router};
+use basalt_proto::rpc::{CallId, Method};
 use basalt_proto::time::Backoff;
 use basalt_proto::{ErrorKind, datanode};
+use basalt_rpc::Router;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -15,7 +16,7 @@ use super::NameNode;
 use super::*;
 
 const CLUSTER: u64 = 77;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A data node that knows of one block.
 struct StandIn {
@@ -64,9 +65,9 @@ impl Rig {
             });
             let router = Router::default();
             router.add::<datanode::DataNode>(node.clone());
-            tokio::spawn(rpc::serve(
+            tokio::spawn(basalt_rpc::serve(
                 listener,
-                rpc::Routes::new(router.grpc_service()),
+                basalt_rpc::Routes::new(router.grpc_service()),
                 Default::default(),
             ));
             nodes.push((DataNodeInfo { id, address, ..DataNodeInfo::default() }, node));
@@ -82,12 +83,12 @@ impl Rig {
         nodes: &[(DataNodeInfo, Arc<StandIn>)],
     ) -> Arc<NameNode> {
         let me = Member { id: 9, address: "127.0.0.1:0".into() };
-        let roster = basalt_proto::node::Roster::of_founders(vec![me.clone()]);
+        let member_list = basalt_proto::node::MemberList::of_founders(vec![me.clone()]);
         let dir = dir.path().into();
-        let seat = Seat {
+        let seat = MemberOptions {
             cluster: CLUSTER,
             me,
-            roster,
+            member_list,
             version: basalt_proto::version::FIRST,
             dir,
             watermark_copies: Vec::new(),
@@ -109,7 +110,7 @@ impl Rig {
     }
 
     async fn call<M: Method<Protocol = namenode::NameNode>>(&self, method: M) -> Result<M::Reply> {
-        self.call_within(PATIENCE, method).await
+        self.call_within(TIMEOUT, method).await
     }
 
     async fn call_within<M: Method<Protocol = namenode::NameNode>>(
@@ -140,7 +141,7 @@ impl Rig {
         }
     }
 
-    async fn report(&mut self, id: u64, replicas: &[Block]) -> Orders {
+    async fn report(&mut self, id: u64, replicas: &[Block]) -> DataNodeCommands {
         let report = self.full_report(id, replicas);
         self.call(report).await.unwrap()
     }
@@ -170,7 +171,7 @@ impl Rig {
 }
 
 async fn until(mut condition: impl AsyncFnMut() -> bool) {
-    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+    let (deadline, mut backoff) = (Instant::now() + TIMEOUT, Backoff::default());
     while !condition().await {
         assert!(Instant::now() < deadline, "the condition never held");
         backoff.pause().await;
@@ -193,7 +194,7 @@ async fn files_and_receipts_survive_a_reopening_and_locations_are_awaited() {
     assert_eq!(rig.first_block("/a/f").await, (block, vec![1]));
 
     let id = Some(CallId { session: vec![1; 16].into(), serial: 1, age_ms: 0 });
-    let once = Header { id, ..Header::system(CLUSTER, PATIENCE) };
+    let once = Header { id, ..Header::system(CLUSTER, TIMEOUT) };
     let rename =
         Rename { from: "/a".into(), to: "/b".into(), overwrite: false, ..Default::default() };
     rpc::call(&*rig.name_node, once.clone(), rename.clone()).await.unwrap();
@@ -226,7 +227,7 @@ async fn a_node_that_missed_a_delete_is_told_when_it_reports() {
     .await;
     rig.reopen().await;
     // Only a member that the quorum backs orders deletions.
-    until(async || rig.name_node.journal.quorum.is_backed()).await;
+    until(async || rig.name_node.journal.raft_group.is_backed()).await;
     let unheard_of = Block { id: block.id + 1, ..block };
     let orders = rig.report(1, &[block, unheard_of]).await;
     assert_eq!(orders.delete, [Block { id: block.id, stamp: u64::MAX, length: 0 }]);
@@ -333,7 +334,7 @@ async fn the_trash_keeps_what_it_is_given_for_its_time() {
 
 #[tokio::test]
 async fn one_node_of_three_is_given_no_block() {
-    let mut rig = Rig::start(3, Config { dead_after: PATIENCE * 10, ..Config::default() }).await;
+    let mut rig = Rig::start(3, Config { dead_after: TIMEOUT * 10, ..Config::default() }).await;
     rig.report(2, &[]).await;
     let create = Create { path: "/f".into(), holder: "w".into(), ..Create::default() };
     let add = AddBlock {

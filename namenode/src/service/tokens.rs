@@ -2,12 +2,12 @@
 
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::{Reply, Value};
-use basalt_proto::security::{BlockRight, Gate};
+use basalt_rpc::security::{Authenticator, BlockRight};
 
 /// A reply names only blocks that its caller has been found to have the right to.
-pub fn grant(gate: &Gate, right: BlockRight, reply: &mut Reply) {
+pub fn grant(authenticator: &Authenticator, right: BlockRight, reply: &mut Reply) {
     let sign = |located: &mut LocatedBlock| {
-        located.token = gate.grant_block(right, located.block.unwrap_or_default().id);
+        located.token = authenticator.grant_block(right, located.block.unwrap_or_default().id);
     };
     match &mut reply.value {
         Some(Value::LocatedBlock(located)) => sign(located),

@@ -5,7 +5,7 @@ use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::FileStatus;
 
 use crate::records::inode::Kind;
-use crate::records::{BlockRecord, Directory, File, Inode, Reach, Totals};
+use crate::records::{BlockRecord, Directory, File, Inode, PathExtent, Totals};
 
 pub const ROOT: u64 = 1;
 /// The inode of [`SYSTEM_DIR`], which is no entry of [`ROOT`].
@@ -80,7 +80,7 @@ impl Inode {
     }
 
     /// A bound on the paths below this inode.
-    pub fn reach(&self) -> Reach {
+    pub fn reach(&self) -> PathExtent {
         self.directory().and_then(|directory| directory.reach).unwrap_or_default()
     }
 

@@ -13,7 +13,7 @@
 //! | `o` file | `OpenFile` | the holder, the open block and its pipeline, any recovery |
 //! | `x` inode | `Xattrs` | its extended attributes, in name order, if it has any |
 //! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
-//! | `n` node | `DataNodeInfo` | the enrolled data nodes |
+//! | `n` node | `DataNodeInfo` | the registered data nodes |
 //! | `d` node | `Drain` | those that are being drained |
 //! | `k` session | `LockSession` | the sessions that may hold locks |
 //! | `l` file | `FileLocks` | its locks, which outlive it if it is deleted |

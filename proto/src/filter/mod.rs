@@ -11,7 +11,7 @@ use crate::{Result, bail, error};
 
 #[allow(clippy::module_inception, reason = "generated")]
 mod generated {
-    tonic::include_proto!("basalt.filter");
+    include!(concat!(env!("OUT_DIR"), "/basalt.filter.rs"));
 }
 pub use generated::*;
 

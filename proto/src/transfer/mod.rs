@@ -20,7 +20,7 @@ pub use frame::{
 };
 pub use messages::pool_id;
 
-tonic::include_proto!("basalt.transfer");
+include!(concat!(env!("OUT_DIR"), "/basalt.transfer.rs"));
 
 /// The sequence number of a packet that only proves the pipeline alive, and of its ack.
 pub const HEARTBEAT: i64 = -1;

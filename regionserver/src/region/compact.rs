@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use basalt_lsm::{Compaction, Sink, StoreFileRef};
 use basalt_proto::table::Family;
 use basalt_proto::{Result, bail};
-use basalt_store::{Compaction, Share, Sink};
 use bytes::Bytes;
 use bytesize::ByteSize;
 
@@ -111,7 +111,7 @@ impl Region {
         };
         let length = self.host.on_own_thread(write).await?;
         let (added, share) = self.open_new(id, compaction.family(), length).await?.unzip();
-        let removed = compaction.inputs().iter().map(Share::reference).collect();
+        let removed = compaction.inputs().iter().map(StoreFileRef::reference).collect();
         self.commit(added.into_iter().collect(), removed, None).await?;
         self.store.finish_compaction(&compaction, share);
         self.host.memory.relief.notify_waiters();

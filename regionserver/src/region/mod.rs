@@ -12,12 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
+use basalt_lsm::Store;
 use basalt_proto::master::Claim;
 use basalt_proto::regionserver::RegionReport;
 use basalt_proto::table::{KeyRange, NONCE_FAMILY, Schema, Sequence};
 use basalt_proto::time::{now_ms, steady_ms};
 use basalt_proto::{Error, Result, bail, error};
-use basalt_store::Store;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 pub use recovery::Recovery;
@@ -27,8 +27,8 @@ use tokio_util::sync::CancellationToken;
 use self::clock::RegionClock;
 use self::receipts::Receipts;
 use self::write::RowLocks;
-use crate::host::Host;
-use crate::log::Position;
+use crate::host::ServerContext;
+use crate::wal::Position;
 
 /// Bounds the memory of reads, without letting one stuck region hold up the others.
 const CONCURRENT_READS: usize = 32;
@@ -37,7 +37,7 @@ pub struct Region {
     pub claim: Claim,
     pub range: KeyRange,
     pub schema: Arc<Schema>,
-    host: Arc<Host>,
+    host: Arc<ServerContext>,
     store: Store,
     rows: RowLocks,
     sequencer: Mutex<Sequencer>,
@@ -94,7 +94,11 @@ pub struct Unflushed {
 
 impl Region {
     /// Opens the region's files and replays its pending logs.
-    pub async fn open(host: Arc<Host>, recovery: &Recovery, claim: Claim) -> Result<Arc<Self>> {
+    pub async fn open(
+        host: Arc<ServerContext>,
+        recovery: &Recovery,
+        claim: Claim,
+    ) -> Result<Arc<Self>> {
         let expected = recovery.expect();
         let state = host.insist(basalt_proto::master::OpenRegion { claim: Some(claim) }).await?;
         let files = try_join_all(state.files.iter().map(|file| host.files.open(file))).await?;

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use basalt_lsm::{Frozen, StoreFileRef};
 use basalt_proto::master::{Checkpoint, CommitFiles};
 use basalt_proto::table::{Family, FileId, FileRef};
 use basalt_proto::time::{Backoff, steady_ms};
 use basalt_proto::{ErrorKind, Result};
-use basalt_store::{Frozen, Share};
 
 use super::{Region, Unflushed};
 use crate::host::ended;
-use crate::log::Position;
 use crate::store_files::NewFile;
+use crate::wal::Position;
 
 /// A new store file, as the catalog and the engine each know it.
-type Written = (FileRef, Share);
+type Written = (FileRef, StoreFileRef);
 
 impl Region {
     /// The memstore that takes writes, if it has any.

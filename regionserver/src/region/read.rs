@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use basalt_proto::budget::meter;
+use basalt_budget::meter;
+use basalt_lsm::{Query, ReadPoint, Scanner, Snapshot};
 use basalt_proto::regionserver::{Get, GetMany, Rows, Scan};
 use basalt_proto::table::{PackedRow, Sequence, check_batch_length, check_row_key};
 use basalt_proto::{ErrorKind, Result, bail};
-use basalt_store::{Query, ReadPoint, Scanner, Snapshot};
 use prost::Message;
 use tokio::sync::SemaphorePermit;
 

@@ -11,7 +11,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::Region;
 use crate::host::ended;
-use crate::log::{self, Record};
+use crate::wal::{self, Record};
 
 /// How long a pass waits for regions that are still opening their files.
 const GATHER: Duration = Duration::from_millis(250);
@@ -84,7 +84,7 @@ impl Recovery {
         requests.retain(|request| !request.done.is_closed());
         let mut regions: HashMap<_, _> =
             requests.into_iter().map(|request| (request.region.claim.region, request)).collect();
-        let read = log::read_fenced(&self.files, server, |record| {
+        let read = wal::read_fenced(&self.files, server, |record| {
             let id = record.region;
             if let Some(Err(cause)) = regions.get(&id).map(|request| request.region.replay(record))
             {

@@ -3,17 +3,17 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use basalt_lsm::{Kind, NEVER, Prepared, Write, needs_read};
 use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
 use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
 use basalt_proto::time::{now_ms, steady_ms};
 use basalt_proto::{ErrorKind, Result, bail, error};
-use basalt_store::{Kind, NEVER, Prepared, Write, needs_read};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::receipts::Call;
 use super::{Region, Sequencer};
-use crate::log::{Cell, Entry, Position, Record};
+use crate::wal::{Cell, Entry, Position, Record};
 
 /// Mutations share a record up to this many, which bounds how long the sequencer is held.
 const RECORD_MUTATIONS: usize = 256;
@@ -25,20 +25,20 @@ const REFUSAL_BYTES: usize = 300;
 type Item<'a> = (u32, &'a Mutation);
 
 impl Region {
-    /// `patience` bounds only the wait for memory and disk space, after which nothing has been written.
+    /// `timeout` bounds only the wait for memory and disk space, after which nothing has been written.
     /// `WrongRegion` and `Busy` always mean that this attempt wrote nothing.
     pub async fn mutate(
         &self,
         id: Option<&CallId>,
         request: &Mutate,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Outcomes> {
         let call = id.map(Call::new).transpose()?;
         self.check_request(request)?;
         let durability = Durability::known(request.durability)?
             .or(self.schema.durability())
             .or(Durability::Sync);
-        match self.wait_for_room(call, patience).await {
+        match self.wait_for_room(call, timeout).await {
             // As with a call's id: what has taken effect must not be told that it was refused.
             Err(full) if full.kind() == ErrorKind::NoSpace && self.has_seen(request).await? => {}
             room => room?,
@@ -128,11 +128,11 @@ impl Region {
         })
     }
 
-    async fn wait_for_room(&self, call: Option<Call>, patience: Duration) -> Result<()> {
+    async fn wait_for_room(&self, call: Option<Call>, timeout: Duration) -> Result<()> {
         if self.shortage(call)?.is_none() {
             return Ok(());
         }
-        let deadline = tokio::time::Instant::now() + patience;
+        let deadline = tokio::time::Instant::now() + timeout;
         loop {
             let (relief, news) =
                 (self.host.memory.relief.notified(), self.host.room.news.notified());

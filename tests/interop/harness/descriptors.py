@@ -32,9 +32,10 @@ class Comparison:
 
     def __init__(self, protos: str, theirs: Path) -> None:
         top, ours = HERE.parent.parent, theirs.with_name("ours")
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Icompat/protos", "-Iproto/protos"]
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iproto/protos"]
+        protoc += ["-Igateway/hdfs/protos", "-Igateway/hbase/protos"]
         protoc += ["--include_imports", f"-o{ours}"]
-        protoc += [file.name for file in top.glob(f"compat/protos/{protos}")]
+        protoc += [file.name for file in top.glob(f"gateway/*/protos/{protos}")]
         subprocess.run(protoc, cwd=top, check=True)
         self._ours, self._theirs = load(ours), load(theirs)
         self.fields: set[tuple[Field, Field]] = set()

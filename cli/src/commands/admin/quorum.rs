@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use basalt_client::{Client, ErrorKind};
+use basalt_node::Ports;
 use basalt_proto::node::{
-    AcceptLoss, AddSeat, CheckStates, ListSeats, Node, QuorumKind, RemoveSeat, SeatStatus, Step,
+    AcceptLoss, AddSeat, CheckStates, ListSeats, MemberStatus, Node, QuorumKind, RemoveSeat, Step,
 };
-use basalt_proto::rpc::{self, Method};
+use basalt_proto::rpc::Method;
 use basalt_proto::time::Backoff;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
@@ -16,7 +17,6 @@ use serde_json::json;
 use crate::commands::Target;
 use crate::commands::output::Aside;
 use crate::commands::text::counted;
-use crate::node::{self, Ports};
 
 #[derive(Subcommand)]
 pub enum QuorumCommand {
@@ -78,7 +78,7 @@ pub async fn run(target: &Target, command: QuorumCommand) -> Result<()> {
         QuorumCommand::Check(quorums) => check(&target.connect().await?, quorums).await,
         QuorumCommand::AcceptLoss => accept_loss(&target.connect().await?).await,
         QuorumCommand::Recover { dir, accept_data_loss } => {
-            let id = node::recover(&dir, accept_data_loss)?;
+            let id = basalt_node::recover(&dir, accept_data_loss)?;
             say(format!("The node is now the only member, of cluster {id:016x}. Start it first."))
         }
     }
@@ -86,7 +86,7 @@ pub async fn run(target: &Target, command: QuorumCommand) -> Result<()> {
 
 impl Quorums {
     /// The chosen quorums with their seats. Unless it is named, a cluster may lack its masters.
-    async fn seats(&self, client: &Client) -> Result<Vec<(QuorumKind, Vec<SeatStatus>)>> {
+    async fn seats(&self, client: &Client) -> Result<Vec<(QuorumKind, Vec<MemberStatus>)>> {
         let chosen: &[_] = match self.role {
             None => &QuorumKind::ALL,
             Some(QuorumRole::Namenode) => &[QuorumKind::NameNode],
@@ -104,7 +104,7 @@ impl Quorums {
 }
 
 async fn add(client: &Client, Change { host, quorums }: Change) -> Result<()> {
-    let address = rpc::with_port(&host, Ports::default().grpc)?;
+    let address = basalt_rpc::with_port(&host, Ports::default().grpc)?;
     for (quorum, _) in quorums.seats(client).await? {
         finish(client, quorum, AddSeat { quorum: quorum.into(), address: address.clone() }).await?;
         say(format!("{address} votes in the {} quorum", quorum.name()))?;
@@ -113,7 +113,7 @@ async fn add(client: &Client, Change { host, quorums }: Change) -> Result<()> {
 }
 
 async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()> {
-    let address = rpc::with_port(&host, Ports::default().grpc)?;
+    let address = basalt_rpc::with_port(&host, Ports::default().grpc)?;
     for (quorum, seats) in quorums.seats(client).await? {
         let was_seated = seats.iter().any(|seat| address_of(seat) == address);
         finish(client, quorum, RemoveSeat { quorum: quorum.into(), address: address.clone() })
@@ -127,7 +127,7 @@ async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()>
 async fn check(client: &Client, quorums: Quorums) -> Result<()> {
     for (quorum, _) in quorums.seats(client).await? {
         let (name, seats) = (quorum.name(), checked_seats(client, quorum).await?);
-        let checksum = |seat: &SeatStatus| seat.checksum.unwrap_or_default();
+        let checksum = |seat: &MemberStatus| seat.checksum.unwrap_or_default();
         if seats.iter().any(|seat| checksum(seat) != checksum(&seats[0])) {
             let each =
                 seats.iter().map(|it| format!("{:016x} at {}", checksum(it).value, address_of(it)));
@@ -140,9 +140,9 @@ async fn check(client: &Client, quorums: Quorums) -> Result<()> {
 }
 
 /// The seats, once all have a checksum from one entry that is later than this call.
-async fn checked_seats(client: &Client, quorum: QuorumKind) -> Result<Vec<SeatStatus>> {
+async fn checked_seats(client: &Client, quorum: QuorumKind) -> Result<Vec<MemberStatus>> {
     let index = client.ask_about(quorum, CheckStates { quorum: quorum.into() }).await?.index;
-    let taken_at = |seat: &SeatStatus| seat.checksum.map_or(0, |checksum| checksum.index);
+    let taken_at = |seat: &MemberStatus| seat.checksum.map_or(0, |checksum| checksum.index);
     let mut backoff = Backoff::default();
     loop {
         let seats = client.ask_about(quorum, ListSeats { quorum: quorum.into() }).await?.seats;
@@ -203,25 +203,25 @@ async fn list(client: &Client, quorums: Quorums, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-fn address_of(seat: &SeatStatus) -> &str {
+fn address_of(seat: &MemberStatus) -> &str {
     seat.member.as_ref().map_or("", |member| &member.address)
 }
 
-fn state_of(seat: &SeatStatus) -> &'static str {
+fn state_of(seat: &MemberStatus) -> &'static str {
     match seat {
-        SeatStatus { leads: true, .. } => "leader",
-        SeatStatus { votes: true, .. } => "voter",
+        MemberStatus { leads: true, .. } => "leader",
+        MemberStatus { votes: true, .. } => "voter",
         _ => "learner",
     }
 }
 
-fn condition_of(seat: &SeatStatus) -> String {
+fn condition_of(seat: &MemberStatus) -> String {
     match seat {
-        SeatStatus { answers: false, .. } => "does not answer".into(),
-        SeatStatus { defect, .. } if !defect.is_empty() => defect.clone(),
-        SeatStatus { needs_checkpoint: true, .. } => "receiving a checkpoint".into(),
-        SeatStatus { behind: 0, .. } => "up to date".into(),
-        SeatStatus { behind, .. } => format!("behind by {behind}"),
+        MemberStatus { answers: false, .. } => "does not answer".into(),
+        MemberStatus { defect, .. } if !defect.is_empty() => defect.clone(),
+        MemberStatus { needs_checkpoint: true, .. } => "receiving a checkpoint".into(),
+        MemberStatus { behind: 0, .. } => "up to date".into(),
+        MemberStatus { behind, .. } => format!("behind by {behind}"),
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use basalt_client::Client;
+use basalt_node::upgrade::{self, Progress, committed_version};
 use basalt_proto::time::Backoff;
 use basalt_proto::version::NEWEST;
 use clap::Subcommand;
@@ -12,7 +13,6 @@ use serde_json::{Value, json};
 
 use crate::commands::output::Aside;
 use crate::commands::text::write_json;
-use crate::node::upgrade::{self, Progress, committed_version};
 
 const FINISH_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -46,7 +46,7 @@ struct Round<'a> {
 
 impl Round<'_> {
     async fn copy(&self, tables: &[Entry], previous: Option<Manifest>) -> Result<NamedTempFile> {
-        let (saved, draft) = (self.run.shelf.draft()?, self.run.shelf.draft()?);
+        let (saved, draft) = (self.run.repository.draft()?, self.run.repository.draft()?);
         image::save(self.run.client, saved.as_file()).await?;
         let mut manifest = Writer::new(draft.reopen()?, self.run.head)?;
         tables.iter().try_for_each(|entry| manifest.add(entry))?;

@@ -3,9 +3,9 @@
 mod chunks;
 mod files;
 mod manifest;
+mod repository;
 mod restore;
 mod run;
-mod shelf;
 mod tables;
 
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use self::manifest::Totals;
-use self::shelf::Shelf;
+use self::repository::Repository;
 use super::Target;
 use super::interrupt::{unless_interrupted, until_stopped};
 use super::output::{Aside, Output, note};
@@ -61,20 +61,20 @@ pub struct RestoreArgs {
 
 pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
     if args.list || args.check {
-        return inspect(&Shelf::open(&args.dir)?, args.check).await;
+        return inspect(&Repository::open(&args.dir)?, args.check).await;
     }
     let client = &target.connect().await?;
-    let (shelf, stop) = (&Shelf::open_to_add(&args.dir)?, &CancellationToken::new());
+    let (repository, stop) = (&Repository::open_to_add(&args.dir)?, &CancellationToken::new());
     let work = async {
-        let made = until_stopped(stop, run::make(client, shelf, &args)).await;
+        let made = until_stopped(stop, run::make(client, repository, &args)).await;
         // They would keep store files for ever.
-        if let Err(cause) = tables::drop_snapshots(client, &shelf.snapshot_prefix()).await {
+        if let Err(cause) = tables::drop_snapshots(client, &repository.snapshot_prefix()).await {
             note(&format!("its snapshots are left for the next run to drop: {cause}"));
         }
         made
     };
     let (number, added) = unless_interrupted(stop, work).await?;
-    let totals = Totals::of(shelf.read(number)?)?;
+    let totals = Totals::of(repository.read(number)?)?;
     let told =
         writeln!(io::stdout(), "Backup {number} holds {totals}. It added {}.", ByteSize(added));
     match args.keep {
@@ -82,23 +82,25 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
             note("no backup has been deleted, since older ones may have what this one lacks")
         }
         // What took the place of files that vanished is not in this one, but they are in the last.
-        Some(keep) if totals.vanished > 0 => shelf.prune(client.cluster(), keep.get().max(2))?,
-        Some(keep) => shelf.prune(client.cluster(), keep.get())?,
+        Some(keep) if totals.vanished > 0 => {
+            repository.prune(client.cluster(), keep.get().max(2))?
+        }
+        Some(keep) => repository.prune(client.cluster(), keep.get())?,
         None => {}
     }
     Ok(told?)
 }
 
-async fn inspect(shelf: &Shelf, check: bool) -> Result<()> {
-    let (numbers, mut out, mut damaged) = (shelf.numbers()?, Aside(Output::new()), Vec::new());
+async fn inspect(repository: &Repository, check: bool) -> Result<()> {
+    let (numbers, mut out, mut damaged) = (repository.numbers()?, Aside(Output::new()), Vec::new());
     let mut sound = Default::default();
     out.0.heading("NUMBER\tSTARTED\tCLUSTER\tCONTENTS");
     for &number in &numbers {
         let describe = async {
             if check {
-                shelf.chunks().verify(shelf.read(number)?, &mut sound).await?;
+                repository.chunks().verify(repository.read(number)?, &mut sound).await?;
             }
-            let manifest = shelf.read(number)?;
+            let manifest = repository.read(number)?;
             let head = manifest.head;
             anyhow::Ok(format!("{}\t{:016x}\t{}", head.time(), head.cluster, Totals::of(manifest)?))
         };
@@ -116,10 +118,10 @@ async fn inspect(shelf: &Shelf, check: bool) -> Result<()> {
 }
 
 pub async fn restore(target: &Target, args: RestoreArgs) -> Result<()> {
-    let shelf = Shelf::open(&args.dir)?;
-    let number = shelf.choose(args.number)?;
-    restore::run(&target.connect().await?, &shelf, number).await?;
-    let manifest = shelf.read(number)?;
+    let repository = Repository::open(&args.dir)?;
+    let number = repository.choose(args.number)?;
+    restore::run(&target.connect().await?, &repository, number).await?;
+    let manifest = repository.read(number)?;
     let (time, totals) = (manifest.head.time(), Totals::of(manifest)?);
     Ok(writeln!(io::stdout(), "Restored backup {number}, of {time}: {totals}.")?)
 }

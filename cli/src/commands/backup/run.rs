@@ -7,14 +7,14 @@ use basalt_proto::time::now_ms;
 
 use super::chunks::Copier;
 use super::manifest::{Entry, Item};
-use super::shelf::Shelf;
+use super::repository::Repository;
 use super::{BackupArgs, files, tables};
 use crate::commands::output::note;
 use crate::commands::records::Head;
 
 pub struct Run<'a> {
     pub client: &'a Client,
-    pub shelf: &'a Shelf,
+    pub repository: &'a Repository,
     pub copier: Copier,
     /// The backup has all that was acknowledged before its time.
     pub head: Head,
@@ -22,27 +22,31 @@ pub struct Run<'a> {
 }
 
 /// Gives the backup's number, and the bytes that it added.
-pub async fn make(client: &Client, shelf: &Shelf, args: &BackupArgs) -> Result<(u64, u64)> {
+pub async fn make(
+    client: &Client,
+    repository: &Repository,
+    args: &BackupArgs,
+) -> Result<(u64, u64)> {
     let is_restoring =
         unless(ErrorKind::NotFound, client.files().stat(RESTORE_DIR).await)?.is_some();
     ensure!(!is_restoring, "the cluster is half restored, as {RESTORE_DIR} shows");
     let (copier, head) = (
-        Copier::new(shelf.chunks(), args.quick),
+        Copier::new(repository.chunks(), args.quick),
         Head { cluster: client.cluster(), time_ms: now_ms() },
     );
-    let mut run = Run { client, shelf, copier, head, skips_unreadable: args.skip_unreadable };
+    let mut run = Run { client, repository, copier, head, skips_unreadable: args.skip_unreadable };
 
     let is_usable = |number: &u64| {
-        let latest = shelf
+        let latest = repository
             .read(*number)
             .inspect_err(|cause| note(&format!("everything is read again: {cause:#}")));
         latest.is_ok_and(|manifest| manifest.head.cluster == head.cluster)
     };
-    let latest = shelf.numbers()?.pop().filter(is_usable);
-    let previous = || latest.map(|number| shelf.read(number)).transpose();
+    let latest = repository.numbers()?.pop().filter(is_usable);
+    let previous = || latest.map(|number| repository.read(number)).transpose();
     let tables = tables::copy(&run, previous()?).await?;
     let manifest = files::copy(&mut run, &tables, previous()?).await?;
-    Ok((shelf.commit(manifest)?, run.copier.added()))
+    Ok((repository.commit(manifest)?, run.copier.added()))
 }
 
 impl Run<'_> {

@@ -20,7 +20,7 @@ const TABLES_AT_ONCE: usize = 4;
 
 /// Gives the part of a manifest that comes before the files.
 pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry>> {
-    let (client, prefix) = (run.client, &run.shelf.snapshot_prefix());
+    let (client, prefix) = (run.client, &run.repository.snapshot_prefix());
     if unless(ErrorKind::Unsupported, client.list_namespaces().await)?.is_none() {
         return Ok(Vec::new());
     }
@@ -72,8 +72,8 @@ fn is_temporary(snapshot: &str) -> bool {
     let is_number = |part: &str| part.parse::<usize>().is_ok();
     match Vec::from_iter(snapshot.strip_prefix(SNAPSHOT_PREFIX).unwrap_or("").split('-'))[..] {
         ["restored", table] => is_number(table),
-        [shelf, round, table] => {
-            let is_id = shelf.len() == 16 && u64::from_str_radix(shelf, 16).is_ok();
+        [repository, round, table] => {
+            let is_id = repository.len() == 16 && u64::from_str_radix(repository, 16).is_ok();
             is_id && is_number(round) && is_number(table)
         }
         _ => false,

@@ -5,14 +5,14 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use basalt_client::Client;
+use basalt_node::Ports;
+use basalt_node::urls::split_scheme;
 use basalt_proto::node::{Identify, QuorumKind};
-use basalt_proto::rpc::with_port;
+use basalt_rpc::with_port;
 use tokio::net::lookup_host;
 
 use crate::commands::Target;
 use crate::commands::config::NAME_SERVICE;
-use crate::node::Ports;
-use crate::urls::split_scheme;
 
 /// Cuts each address down to its path, and connects to the cluster. An address that names another
 /// is refused, since its path would mean something else here.

@@ -33,7 +33,7 @@ impl FileReader {
     /// that are near each other take one request. Each must lie within the file.
     ///
     /// ```
-    /// # basalt_tests::example(async |client| {
+    /// # basalt_harness::example(async |client| {
     /// client.files().write("/alphabet", "abcdefgh").await?;
     /// let reader = client.files().open("/alphabet").await?;
     /// assert_eq!(reader.read_ranges(&[6..8, 0..3, 1..2]).await?, ["gh", "abc", "b"]);

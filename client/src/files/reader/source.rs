@@ -60,7 +60,7 @@ impl Source {
         };
         drop(retry);
         if page.blocks.iter().chain(&page.open_block).any(spans_racks) {
-            client.shared.nearness.survey(&client).await?;
+            client.shared.locality.survey(&client).await?;
         }
         let status = FileStatus { length, ..page.status.clone().unwrap_or_default() };
         let source = Self {
@@ -168,9 +168,9 @@ fn rank<'a>(
         0 => nodes.len(),
         sound => sound.min(nodes.len()),
     };
-    let (reputation, nearness) = (&client.shared.reputation, &client.shared.nearness);
+    let (excluded_nodes, locality) = (&client.shared.excluded_nodes, &client.shared.locality);
     nodes[..sound].sort_by_cached_key(|node| {
-        (failed_at(node.id), reputation.doubt(node.id), nearness.distance(node))
+        (failed_at(node.id), excluded_nodes.doubt(node.id), locality.distance(node))
     });
     nodes
 }

@@ -14,7 +14,7 @@ use basalt_proto::{Error, ErrorKind, Result, error};
 use tokio::time::{Instant, timeout_at};
 
 use super::OpenFile;
-use crate::block::{self, Chain, Fault, Pipeline, Reputation};
+use crate::block::{self, Chain, ExcludedNodes, Fault, Pipeline};
 
 /// How long a writer that has enough nodes waits for more to be filled. The name node repairs a
 /// block that is finished on too few.
@@ -35,7 +35,7 @@ pub(super) async fn recover(file: &OpenFile, pipeline: &mut Pipeline, fault: Fau
     if fault.cause.kind() == ErrorKind::TimedOut && pipeline.silence() >= file.client.timeout() {
         return Err(fault.into());
     }
-    Reputation::shun(&file.client, &fault);
+    ExcludedNodes::exclude(&file.client, &fault);
     if !file.recovers {
         return Err(fault.into());
     }
@@ -96,7 +96,7 @@ impl<'a> Recovery<'a> {
         stage: Stage,
         lengths: RangeInclusive<u64>,
     ) -> Self {
-        let avoided = file.client.shared.reputation.shunned();
+        let avoided = file.client.shared.excluded_nodes.shunned();
         Self { file, logged, stage, lengths, barred: None, avoided, failure: None }
     }
 
@@ -212,7 +212,7 @@ impl<'a> Recovery<'a> {
     }
 
     fn note(&mut self, fault: Fault) {
-        Reputation::shun(&self.file.client, &fault);
+        ExcludedNodes::exclude(&self.file.client, &fault);
         if fault.cause.is_transient() || !self.failure.as_ref().is_some_and(Error::is_transient) {
             self.failure = Some(fault.cause);
         }

@@ -17,12 +17,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{OpenFile, recovery};
-use crate::block::{Chain, Fault, Pipeline, Reputation, Until};
+use crate::block::{Chain, ExcludedNodes, Fault, Pipeline, Until};
 use crate::files::lease::{Lease, Renewal};
 
 /// How often a writer on a lone data node asks whether another has joined.
 const GROWTH_CHECK: Duration = Duration::from_secs(1);
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Bytes to write, and perhaps something to wait for after them.
 pub(super) struct Order {
@@ -174,7 +174,7 @@ impl Streamer {
             return Ok(());
         };
         let report = SetOpenLength { file: self.file.id, holder: self.holder(), length };
-        match self.file.client.with_timeout(REPORT_PATIENCE)?.change(report).await {
+        match self.file.client.with_timeout(REPORT_TIMEOUT)?.change(report).await {
             Err(away) if away.is_transient() => Ok(()),
             reported => reported.map(drop),
         }
@@ -258,8 +258,8 @@ impl Streamer {
     async fn open_block(&self) -> Result<Pipeline> {
         let (client, started, mut backoff) =
             (&self.file.client, Instant::now(), Backoff::default());
-        let local_node = client.shared.nearness.local_node(client).await?;
-        let shunned = client.shared.reputation.shunned().into_iter();
+        let local_node = client.shared.locality.local_node(client).await?;
+        let shunned = client.shared.excluded_nodes.shunned().into_iter();
         let mut excluded = shunned.map(|node| Excluded { node, refusal: None }).collect();
         loop {
             self.readmit_if_short(&mut excluded).await?;
@@ -285,7 +285,7 @@ impl Streamer {
             if fault.cause.kind() == ErrorKind::Fenced || started.elapsed() >= client.timeout() {
                 return Err(fault.into());
             }
-            Reputation::shun(client, &fault);
+            ExcludedNodes::exclude(client, &fault);
             let refusal = Some(fault.cause).filter(|cause| !cause.is_transient());
             excluded.push(Excluded { node: fault.node.id, refusal });
             self.abandon_block(block).await?;

@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 16_000;
 struct Trial {
     seed: u64,
     rng: StdRng,
-    disk: FragileDisk,
+    disk: FaultInjectionDisk,
     bytes: Vec<u8>,
     last_stamp: u64,
     /// The latest stamp, fence and finalized replica that were acknowledged.
@@ -31,7 +31,7 @@ fn no_crash_loses_what_was_acknowledged() {
         let mut trial = Trial {
             seed,
             rng: StdRng::seed_from_u64(seed),
-            disk: FragileDisk::default(),
+            disk: FaultInjectionDisk::default(),
             bytes: vec![],
             last_stamp: BLOCK.stamp,
             stamp: BLOCK.stamp,
@@ -58,7 +58,7 @@ fn truncated_bytes_never_pass_for_a_torn_append() {
         ChecksumSpec { chunk_bytes: 8, ..Checksum::default().into() }.try_into().unwrap();
     let bytes = [vec![0; cut], noise(0, end - cut)].concat();
     for seed in 0..500 {
-        let (disk, mut rng) = (FragileDisk::default(), StdRng::seed_from_u64(seed));
+        let (disk, mut rng) = (FaultInjectionDisk::default(), StdRng::seed_from_u64(seed));
         let (store, truncated) = (open(&disk), Block { stamp: 6, length: cut as u64, ..BLOCK });
         let mut writer = store.create(BLOCK, checksum, Owner::User).unwrap();
         send(&mut writer, checksum, &[0; 5000], 0..5000, Then::Finish).unwrap();

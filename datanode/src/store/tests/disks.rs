@@ -7,18 +7,18 @@ use super::*;
 /// A node's own directory, and disks named `a` and `b`.
 #[derive(Default)]
 struct Machine {
-    home: FragileDisk,
-    a: FragileDisk,
-    b: FragileDisk,
+    home: FaultInjectionDisk,
+    a: FaultInjectionDisk,
+    b: FaultInjectionDisk,
 }
 
 impl Machine {
-    fn start_as(&self, node: u64, disks: &[(&str, &FragileDisk)]) -> Result<Store> {
+    fn start_as(&self, node: u64, disks: &[(&str, &FaultInjectionDisk)]) -> Result<Store> {
         let disks: Vec<_> = disks.iter().map(|(path, disk)| mount(path, disk)).collect();
         Store::open(node, mount("home", &self.home), &disks, Reserves::default())
     }
 
-    fn start(&self, disks: &[(&str, &FragileDisk)]) -> Store {
+    fn start(&self, disks: &[(&str, &FaultInjectionDisk)]) -> Store {
         self.start_as(NODE, disks).unwrap()
     }
 
@@ -83,7 +83,7 @@ fn a_disk_that_fails_is_dropped_alone_and_is_never_forgotten() {
 
 #[test]
 fn a_disk_that_goes_while_the_node_is_down_is_not_forgotten_either() {
-    let empty = FragileDisk::default();
+    let empty = FaultInjectionDisk::default();
     for (is_listed, was_stopped) in [(true, false), (false, false), (true, true), (false, true)] {
         let machine = Machine::default();
         let store = machine.start(&[("a", &machine.a)]);

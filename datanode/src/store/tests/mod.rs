@@ -13,20 +13,20 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::disk::Disk;
-use crate::disk::fragile::{Fault, FragileDisk};
+use crate::disk::fault_injection::{Fault, FaultInjectionDisk};
 
 const NODE: u64 = 1;
 const BLOCK: Block = Block { id: 300, stamp: 5, length: 0 };
 
-fn open(disk: &FragileDisk) -> Store {
+fn open(disk: &FaultInjectionDisk) -> Store {
     try_open(disk, Reserves::default()).unwrap()
 }
 
-fn try_open(disk: &FragileDisk, reserves: Reserves) -> Result<Store> {
+fn try_open(disk: &FaultInjectionDisk, reserves: Reserves) -> Result<Store> {
     Store::open(NODE, mount("home", disk), &[mount("home", disk)], reserves)
 }
 
-fn mount(path: &str, disk: &FragileDisk) -> Mount {
+fn mount(path: &str, disk: &FaultInjectionDisk) -> Mount {
     Mount { path: path.to_owned(), disk: Arc::new(disk.clone()) }
 }
 
@@ -75,7 +75,7 @@ fn finished(store: &Store, id: i64, length: usize) -> Block {
     block
 }
 
-fn rot(disk: &FragileDisk, block: Block, position: u64) {
+fn rot(disk: &FaultInjectionDisk, block: Block, position: u64) {
     disk.open(&Name::Finalized(block).path()).unwrap().write_at(b"rot", position).unwrap();
 }
 

@@ -24,7 +24,7 @@ fn copy(store: &Store, length: usize) -> Result<()> {
 #[test]
 fn damage_outlasts_a_power_cut_and_bars_appends_until_a_copy_replaces_it() {
     for is_missing in [false, true] {
-        let disk = FragileDisk::default();
+        let disk = FaultInjectionDisk::default();
         let store = open(&disk);
         let block = finished(&store, BLOCK.id, 1_500_000);
         assert_eq!((check(&store, block), check(&store, at(5, 7))), (None, Some(NotFound)));
@@ -47,7 +47,7 @@ fn damage_outlasts_a_power_cut_and_bars_appends_until_a_copy_replaces_it() {
 
 #[test]
 fn a_copy_replaces_a_shorter_or_abandoned_replica_of_its_stamp() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     let writer = written(&store, &[Then::Sync]);
     assert_eq!(kind(copy(&store, 1000)), Some(AlreadyExists));
     drop(writer);
@@ -60,7 +60,7 @@ fn a_copy_replaces_a_shorter_or_abandoned_replica_of_its_stamp() {
 
 #[test]
 fn a_copy_spares_what_was_appended_while_it_was_on_its_way() {
-    let (store, checksum) = (open(&FragileDisk::default()), Checksum::default());
+    let (store, checksum) = (open(&FaultInjectionDisk::default()), Checksum::default());
     let mut late = store.copy(at(5, 700), checksum, Owner::User).unwrap();
     with_packet(checksum, &noise(0, 700), 0..700, Then::Flush, |packet| late.write(packet))
         .unwrap();
@@ -72,7 +72,7 @@ fn a_copy_spares_what_was_appended_while_it_was_on_its_way() {
 
 #[test]
 fn a_trim_needs_the_latest_ticket_and_takes_only_what_it_names() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     let [whole, longer, damaged] = [1, 2, 3].map(|id| finished(&store, id, 700));
     rot(&disk, damaged, 4096);
@@ -98,7 +98,7 @@ fn a_trim_needs_the_latest_ticket_and_takes_only_what_it_names() {
 
 #[test]
 fn a_deletion_with_a_length_takes_only_that_finalized_replica() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     let mut writer = written(&store, &[Then::Sync]);
     store.delete(at(5, 1000)).unwrap();
     more(&mut writer, Then::Finish).unwrap();
@@ -110,7 +110,7 @@ fn a_deletion_with_a_length_takes_only_that_finalized_replica() {
 
 #[test]
 fn an_evicted_writer_is_not_told_that_it_has_lost_its_file() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     let mut writer = written(&store, &[Then::Sync]);
     store.evict_writer(BLOCK.id);
     assert_eq!(kind(writer.replica().acknowledge(1000)), Some(Unavailable));
@@ -120,7 +120,7 @@ fn an_evicted_writer_is_not_told_that_it_has_lost_its_file() {
 
 #[test]
 fn an_append_that_keeps_the_stamp_and_comes_to_nothing_does_not_block_the_next() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     finished(&store, BLOCK.id, 1000);
     drop(append(&store, 1000).unwrap());
@@ -136,7 +136,7 @@ fn an_append_that_keeps_the_stamp_and_comes_to_nothing_does_not_block_the_next()
 
 #[test]
 fn a_damaged_tail_can_be_cut_off_and_a_damaged_head_cannot_be_kept() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     rot(&disk, finished(&store, BLOCK.id, 9000), 4096 + 8000);
     assert_eq!(kind(store.fence(BLOCK.id, 6, Some(8500))), Some(Corrupt));
@@ -149,7 +149,7 @@ fn a_damaged_tail_can_be_cut_off_and_a_damaged_head_cannot_be_kept() {
 
 #[test]
 fn a_fence_that_is_sent_again_does_not_read_the_replica_again() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     finished(&store, BLOCK.id, 5 << 20);
     let fence = || {
@@ -162,7 +162,7 @@ fn a_fence_that_is_sent_again_does_not_read_the_replica_again() {
 
 #[test]
 fn a_scrub_goes_on_after_a_restart_where_it_had_stopped() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     let blocks = [1, 2, 3, 4].map(|id| finished(&store, id, id as usize));
     rot(&disk, blocks[3], 4096);

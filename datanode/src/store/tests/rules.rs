@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn the_file_is_laid_out_as_documented() {
-    let (disk, bytes) = (FragileDisk::default(), noise(0, 800_000));
+    let (disk, bytes) = (FaultInjectionDisk::default(), noise(0, 800_000));
     let store = open(&disk);
     let mut writer = store.create(BLOCK, Checksum::default(), Owner::User).unwrap();
     send(&mut writer, Checksum::default(), &bytes, 0..bytes.len(), Then::Finish).unwrap();
@@ -31,7 +31,7 @@ fn the_file_is_laid_out_as_documented() {
 
 #[test]
 fn a_sync_costs_one_fdatasync_and_a_flush_none() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     store.create(Block { id: BLOCK.id - 1, ..BLOCK }, Checksum::default(), Owner::User).unwrap();
     let before = disk.file_syncs();
@@ -41,7 +41,7 @@ fn a_sync_costs_one_fdatasync_and_a_flush_none() {
 
 #[test]
 fn nothing_is_taken_after_a_failed_sync() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     let mut writer = written(&store, &[Then::Sync]);
     // The checksums, the data and the slot are written first.
@@ -53,7 +53,7 @@ fn nothing_is_taken_after_a_failed_sync() {
 
 #[test]
 fn gaps_and_bad_checksums_are_refused() {
-    let (store, bytes) = (open(&FragileDisk::default()), noise(0, 2000));
+    let (store, bytes) = (open(&FaultInjectionDisk::default()), noise(0, 2000));
     let mut writer = written(&store, &[Then::Flush]);
     assert_eq!(
         kind(send(&mut writer, Checksum::default(), &bytes, 1024..2000, Then::Flush)),
@@ -69,7 +69,7 @@ fn gaps_and_bad_checksums_are_refused() {
 
 #[test]
 fn only_acknowledged_bytes_are_visible_until_a_fence() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     let mut writer = written(&store, &[Then::Flush, Then::Flush]);
     writer.replica().acknowledge(1000).unwrap();
     assert_eq!(store.visible_length(BLOCK), Ok(1000));
@@ -83,7 +83,7 @@ fn only_acknowledged_bytes_are_visible_until_a_fence() {
 
 #[test]
 fn a_seal_is_idempotent_and_yields_to_a_later_fence() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     written(&store, &[Then::Sync, Then::Flush]);
     assert_eq!(kind(store.seal(at(6, 700))), Some(InvalidArgument));
     store.fence(BLOCK.id, 6, None).unwrap();
@@ -99,7 +99,7 @@ fn a_seal_is_idempotent_and_yields_to_a_later_fence() {
 
 #[test]
 fn a_fence_with_no_replica_outlasts_a_power_cut_and_a_deletion() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     assert_eq!(open(&disk).fence(BLOCK.id, 6, None).unwrap().replica, None);
     disk.cut_power(&mut StdRng::seed_from_u64(0));
     let store = open(&disk);
@@ -112,7 +112,7 @@ fn a_fence_with_no_replica_outlasts_a_power_cut_and_a_deletion() {
 
 #[test]
 fn a_deletion_spares_a_later_stamp() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     written(&store, &[Then::Finish]);
     assert_eq!(kind(store.create(BLOCK, Checksum::default(), Owner::User)), Some(AlreadyExists));
@@ -126,7 +126,7 @@ fn a_deletion_spares_a_later_stamp() {
 #[test]
 fn damage_to_synced_bytes_is_an_error_and_not_a_shorter_replica() {
     for position in [3, 4096 + 10, 4096 + 1990] {
-        let disk = FragileDisk::default();
+        let disk = FaultInjectionDisk::default();
         written(&open(&disk), &[Then::Sync, Then::Sync, Then::Flush]);
         disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
         assert_eq!(kind(open(&disk).fence(BLOCK.id, 6, None)), Some(Corrupt), "at {position}");
@@ -139,7 +139,7 @@ fn damage_to_the_last_sync_is_flagged_and_a_torn_flush_is_not() {
     for (last, position, doubtful) in
         [(Then::Sync, data, true), (Then::Sync, slot, true), (Then::Flush, data, false)]
     {
-        let disk = FragileDisk::default();
+        let disk = FaultInjectionDisk::default();
         written(&open(&disk), &[Then::Sync, last]);
         disk.open("01/300_5.open").unwrap().write_at(b"rot", position).unwrap();
         let store = open(&disk);
@@ -151,7 +151,7 @@ fn damage_to_the_last_sync_is_flagged_and_a_torn_flush_is_not() {
 
 #[test]
 fn a_fence_verifies_a_finalized_replica() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let store = open(&disk);
     written(&store, &[Then::Finish]);
     disk.open("01/300_5_1000.block").unwrap().write_at(b"rot", 4096 + 10).unwrap();
@@ -164,7 +164,7 @@ fn a_fence_verifies_a_finalized_replica() {
 
 #[test]
 fn a_replica_is_resumed_only_as_its_writer_knows_it() {
-    let store = open(&FragileDisk::default());
+    let store = open(&FaultInjectionDisk::default());
     let resume = |old, new, lengths| {
         store.resume(at(old, 0), new, lengths, Checksum::default(), Owner::User)
     };
@@ -187,7 +187,7 @@ fn a_replica_is_resumed_only_as_its_writer_knows_it() {
 
 #[test]
 fn readers_keep_their_bytes_through_an_append() {
-    let (store, bytes) = (open(&FragileDisk::default()), noise(0, 10_000));
+    let (store, bytes) = (open(&FaultInjectionDisk::default()), noise(0, 10_000));
     written(&store, &[Then::Finish]);
     let mut readers = vec![store.read(BLOCK, 1000).unwrap()];
     let mut writer = store.resume(BLOCK, 6, 1000..=1000, Checksum::default(), Owner::User).unwrap();
@@ -201,7 +201,7 @@ fn readers_keep_their_bytes_through_an_append() {
 
 #[test]
 fn a_copy_replaces_only_a_stale_replica_and_only_when_whole() {
-    let (disk, bytes) = (FragileDisk::default(), noise(1, 700));
+    let (disk, bytes) = (FaultInjectionDisk::default(), noise(1, 700));
     let store = open(&disk);
     written(&store, &[Then::Finish]);
     let copy = |block| {
@@ -222,7 +222,7 @@ fn a_copy_replaces_only_a_stale_replica_and_only_when_whole() {
 
 #[test]
 fn a_newer_format_is_refused() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     written(&open(&disk), &[Then::Sync]);
     let (file, mut header) = (disk.open("01/300_5.open").unwrap(), [0; 28]);
     file.read_at(&mut header, 0).unwrap();
@@ -233,7 +233,7 @@ fn a_newer_format_is_refused() {
 
 #[test]
 fn users_leave_room_for_tables_and_tables_for_raft() {
-    let disk = FragileDisk::default();
+    let disk = FaultInjectionDisk::default();
     let for_raft = disk.space().unwrap().free - 7000;
     let store = try_open(&disk, Reserves { for_raft, for_tables: 3000 }).unwrap();
     written(&store, &[Then::Finish]);

@@ -263,10 +263,10 @@ fn after_a_loss_ids_leap_and_leftovers_are_spared_for_a_while() {
     catalog.register(103);
 
     let after = queries::root(&catalog.0).unwrap();
-    assert_eq!(after.last_table, before.last_table + LEAP + 1);
-    assert_eq!(after.last_region, before.last_region + LEAP + 1);
-    assert_eq!(after.last_server, before.last_server + LEAP + 1);
-    assert_eq!(after.spared(99), (before.last_epoch + LEAP, before.last_server + LEAP));
+    assert_eq!(after.last_table, before.last_table + ID_GAP + 1);
+    assert_eq!(after.last_region, before.last_region + ID_GAP + 1);
+    assert_eq!(after.last_server, before.last_server + ID_GAP + 1);
+    assert_eq!(after.spared(99), (before.last_epoch + ID_GAP, before.last_server + ID_GAP));
     assert_eq!(after.spared(100), (0, 0));
 }
 

@@ -200,7 +200,7 @@ fn a_new_node_at_an_enrolled_address_replaces_the_old() {
     let node =
         |id, address: &str| DataNodeInfo { id, address: address.into(), ..Default::default() };
     let mut sandbox = Sandbox::default();
-    sandbox.edit(Enrol { nodes: vec![node(1, "a"), node(2, "b")] }).unwrap();
-    sandbox.edit(Enrol { nodes: vec![node(2, "c"), node(3, "a")] }).unwrap();
+    sandbox.edit(Register { nodes: vec![node(1, "a"), node(2, "b")] }).unwrap();
+    sandbox.edit(Register { nodes: vec![node(2, "c"), node(3, "a")] }).unwrap();
     assert_eq!(sandbox.read().data_nodes().unwrap(), [node(2, "c"), node(3, "a")]);
 }

@@ -11,15 +11,15 @@ impl Sandbox {
     }
 
     fn append(&mut self, path: &str, last: Block, holders: &[u64]) -> Result<Appending> {
-        let sighting = Some(Sighting { block: Some(last), holders: nodes(holders) });
+        let location_hint = Some(LocationHint { block: Some(last), holders: nodes(holders) });
         let append =
-            Append { path: path.into(), holder: HOLDER.into(), sighting, ..Append::default() };
+            Append { path: path.into(), holder: HOLDER.into(), location_hint, ..Append::default() };
         Ok(self.edit(append)?.try_into().unwrap())
     }
 
     fn truncate(&mut self, path: &str, length: u64, cut: Block) -> Result<bool> {
-        let sighting = Some(Sighting { block: Some(cut), holders: nodes(&[1, 2]) });
-        let reply = self.edit(Truncate { path: path.into(), length, sighting })?;
+        let location_hint = Some(LocationHint { block: Some(cut), holders: nodes(&[1, 2]) });
+        let reply = self.edit(Truncate { path: path.into(), length, location_hint })?;
         Ok(Recovery::try_from(reply).unwrap().closed)
     }
 

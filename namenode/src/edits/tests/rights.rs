@@ -4,7 +4,7 @@ use ErrorKind::*;
 use basalt_proto::namenode::{AclChange, AclEntry, AclKind};
 
 use super::*;
-use crate::access::{Purpose, READ, Survey, WRITE};
+use crate::access::{Purpose, READ, SubtreeCheck, WRITE};
 
 fn user(name: &str, groups: &[&str]) -> Caller {
     let groups = groups.iter().map(ToString::to_string).collect();
@@ -96,19 +96,19 @@ fn deleting_a_tree_needs_rights_throughout() {
         fs.edit_as(bob, mkdir(&format!("/top/{number:03}"), true)).unwrap();
     }
     fs.mkdirs("/top/299/theirs/inner");
-    let survey = |fs: &Sandbox| {
-        let mut survey = Survey::start(bob, Purpose::Delete, &fs.walk("/top")?)?;
-        while !survey.is_done() {
-            survey = survey.advance(fs.read(), 7)?;
+    let subtree_check = |fs: &Sandbox| {
+        let mut subtree_check = SubtreeCheck::start(bob, Purpose::Delete, &fs.walk("/top")?)?;
+        while !subtree_check.is_done() {
+            subtree_check = subtree_check.advance(fs.read(), 7)?;
         }
         Ok(())
     };
     assert_refused(fs.edit_as(bob, delete("/top/299", true)), PermissionDenied, "/top/299/theirs");
     assert_refused(fs.edit_as(bob, delete("/top", true)), Busy, "yet to be checked");
-    assert_refused(survey(&fs), PermissionDenied, "/top/299/theirs");
+    assert_refused(subtree_check(&fs), PermissionDenied, "/top/299/theirs");
 
     fs.edit(delete("/top/299/theirs/inner", false)).unwrap();
-    survey(&fs).unwrap();
+    subtree_check(&fs).unwrap();
     let surveyed = fs.stat("/top").unwrap().id;
     fs.edit_as(bob, Delete { surveyed, ..delete("/top", true) }).unwrap();
 }

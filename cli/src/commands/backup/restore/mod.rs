@@ -11,13 +11,13 @@ use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
 use super::manifest::{Chunk, Item};
+use super::repository::Repository;
 use super::run::unless;
-use super::shelf::Shelf;
 use crate::commands::output::{note, progress_in_bytes};
 
 struct Restore<'a> {
     client: &'a Client,
-    shelf: &'a Shelf,
+    repository: &'a Repository,
     number: u64,
     /// Named for the backup.
     staging: String,
@@ -25,20 +25,20 @@ struct Restore<'a> {
     progress: ProgressBar,
 }
 
-pub async fn run(client: &Client, shelf: &Shelf, number: u64) -> Result<()> {
+pub async fn run(client: &Client, repository: &Repository, number: u64) -> Result<()> {
     let damaged = || format!("backup {number} is damaged, and nothing has been restored");
-    let manifest = shelf.read(number).with_context(damaged)?;
+    let manifest = repository.read(number).with_context(damaged)?;
     let staging = format!("{RESTORE_DIR}/{:016x}-{}", manifest.head.cluster, manifest.head.time_ms);
     let files = client.files();
     let is_resumed = unless(ErrorKind::NotFound, files.stat(&staging).await)?.is_some();
     let check_target = async || if is_resumed { Ok(()) } else { check_empty(client).await };
     check_target().await?;
-    shelf.chunks().verify(manifest, &mut Default::default()).await.with_context(damaged)?;
+    repository.chunks().verify(manifest, &mut Default::default()).await.with_context(damaged)?;
     // That may have taken hours.
     check_target().await?;
 
     let progress = progress_in_bytes(None);
-    let restore = Restore { client, shelf, number, staging, is_resumed, progress };
+    let restore = Restore { client, repository, number, staging, is_resumed, progress };
     restore.check_rights().await?;
     files.mkdir_with(&restore.staging, MkdirOptions::new().parents(true).mode(0o700)).await?;
     let steps = async {
@@ -95,14 +95,14 @@ impl Restore<'_> {
     }
 
     fn items(&self) -> Result<impl Iterator<Item = Result<(Item, Vec<Chunk>)>>> {
-        Ok(self.shelf.read(self.number)?.map(|entry| entry?.into_parts()))
+        Ok(self.repository.read(self.number)?.map(|entry| entry?.into_parts()))
     }
 
     /// The file appears whole or not at all.
     async fn upload(&self, path: &str, options: CreateOptions, chunks: Vec<Chunk>) -> Result<()> {
         let mut writer =
             self.client.files().create_with(path, options.atomic(true).mode(0o600)).await?;
-        let store = self.shelf.chunks();
+        let store = self.repository.chunks();
         let mut pieces = store.read(chunks);
         while let Some(bytes) = pieces.try_next().await? {
             self.progress.inc(bytes.len() as u64);

@@ -1,0 +1,92 @@
+//! What a node remembers of its disks, so that it knows what it may have lost with one.
+//!
+//! Block ids only grow. So a bound on the ids that the disks hold, kept in the node's own directory,
+//! tells the blocks that may have been on a lost disk from those that came later.
+
+use basalt_proto::{ErrorKind, Result};
+
+use super::Volume;
+use super::record::Record;
+use crate::disk::Disk;
+
+const PREFIX: &str = "roster.";
+/// How far `highest_id` is raised at a time, which is how seldom a new replica waits for that.
+const STRIDE: i64 = 256;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct VolumeManifest {
+    /// Each change is a new file, named for this.
+    #[prost(uint64, tag = "1")]
+    number: u64,
+    #[prost(message, repeated, tag = "2")]
+    pub disks: Vec<Enrolled>,
+    /// No working disk has a replica with a higher id.
+    #[prost(int64, optional, tag = "3")]
+    pub highest_id: Option<i64>,
+    /// No lost disk had one.
+    #[prost(int64, optional, tag = "4")]
+    pub highest_lost_id: Option<i64>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Enrolled {
+    #[prost(fixed64, tag = "1")]
+    pub disk: u64,
+    #[prost(string, tag = "2")]
+    pub path: String,
+    /// `highest_lost_id` covers it.
+    #[prost(bool, tag = "3")]
+    pub lost: bool,
+}
+
+impl Record for VolumeManifest {
+    const MAGIC: [u8; 8] = *b"BASALTro";
+}
+
+impl VolumeManifest {
+    /// The latest that is whole.
+    pub fn load(home: &dyn Disk) -> Result<Option<Self>> {
+        for number in numbers(home)?.into_iter().rev() {
+            match Self::read(home, &path(number)) {
+                Err(torn) if torn.kind() == ErrorKind::Corrupt => {}
+                whole => return whole,
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn save(&mut self, home: &dyn Disk) -> Result<()> {
+        let former = numbers(home)?;
+        self.number = former.last().map_or(1, |last| last.saturating_add(1));
+        let written = self.write(home, &path(self.number)).and_then(|file| Ok(file.sync()?));
+        written.inspect_err(|_| drop(home.remove(&path(self.number))))?;
+        home.sync_dir("")?;
+        former.into_iter().try_for_each(|number| home.remove(&path(number)))?;
+        // If the new file were damaged, a former one would be taken for the truth.
+        Ok(home.sync_dir("")?)
+    }
+
+    /// Durably allows for a replica of block `id`.
+    pub fn reach(&mut self, home: &Volume, id: i64) -> Result<()> {
+        if self.highest_id < Some(id) {
+            let mut raised = Self { highest_id: Some(id.saturating_add(STRIDE)), ..self.clone() };
+            home.check_label()?;
+            raised.save(&*home.disk).inspect_err(|cause| home.doubt(cause))?;
+            *self = raised;
+        }
+        Ok(())
+    }
+}
+
+fn path(number: u64) -> String {
+    format!("{PREFIX}{number}")
+}
+
+fn numbers(home: &dyn Disk) -> Result<Vec<u64>> {
+    let number = |name: &String| {
+        name.strip_prefix(PREFIX)?.parse().ok().filter(|number| path(*number) == *name)
+    };
+    let mut numbers: Vec<_> = home.list("")?.iter().filter_map(number).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}

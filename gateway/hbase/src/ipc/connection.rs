@@ -1,0 +1,226 @@
+//! One connection: its greeting, then calls that run side by side and are answered in any order.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use basalt_budget::{Owner, Recipient};
+use basalt_client::Client;
+use basalt_proto::hbase::cluster_id;
+use basalt_proto::layout::ANONYMOUS;
+use basalt_proto::rpc::STALL;
+use basalt_rpc::InlineExecutor;
+use basalt_rpc::multiplex::{self, Reply, closed};
+use basalt_rpc::net::{Listener, MAX_CONNECTIONS, MemoryBudget, Occupant, Port, read_in_steps};
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+use super::Server;
+use super::exception::{Class, Exception, class};
+use super::rpc::{self, NO_CALL, Request, ServiceName};
+use super::wire::{ClusterId, Greeting};
+
+/// A connection is not read while this many of its calls are unanswered.
+const CALLS_PER_CONNECTION: usize = 256;
+const FRAME_BYTES: usize = 256 << 20;
+const GREETING_BYTES: usize = 64 << 10;
+/// A larger frame waits for its room before it is read, and apart from the smaller ones.
+const SMALL_FRAME_BYTES: usize = 16 << 10;
+const MEDIUM_FRAME_BYTES: usize = 256 << 10;
+/// The least that a call counts for, which bounds how many run at once.
+const CALL_BYTES: usize = 8 << 10;
+
+const SIMPLE_AUTHENTICATION: u8 = 0x50;
+const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+
+/// What all connections share.
+pub struct Budgets {
+    port: Port,
+    greetings: MemoryBudget,
+    small_calls: Arc<Semaphore>,
+    medium_calls: Arc<Semaphore>,
+    large_calls: Arc<Semaphore>,
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        let [small_calls, medium_calls, large_calls] =
+            [64 << 20, 64 << 20, FRAME_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
+        let (port, greetings) =
+            (Port::new("HBase RPC", MAX_CONNECTIONS), MemoryBudget::new(8 << 20));
+        Self { port, greetings, small_calls, medium_calls, large_calls }
+    }
+}
+
+pub async fn serve(listener: Listener, server: &Arc<Server>) -> Infallible {
+    let converse = |socket, occupant| {
+        let server = server.clone();
+        let read = async move |input: ReadHalf<'_>, replies, recipient| {
+            Reader { server, occupant, input: BufReader::new(input), replies, recipient }
+                .run()
+                .await
+        };
+        multiplex::serve(socket, CALLS_PER_CONNECTION, STALL, read)
+    };
+    basalt_rpc::net::serve(listener, &server.budgets.port, converse).await
+}
+
+/// Why no more frames are read.
+enum End {
+    Socket(io::Error),
+    LastWord(Reply),
+}
+
+impl<E: Into<io::Error>> From<E> for End {
+    fn from(error: E) -> Self {
+        Self::Socket(error.into())
+    }
+}
+
+impl From<Exception> for End {
+    fn from(exception: Exception) -> Self {
+        Self::LastWord(rpc::reply(NO_CALL, Err(exception), Default::default()))
+    }
+}
+
+fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
+    Err(Exception::new(class, message).into())
+}
+
+struct Reader<'a> {
+    server: Arc<Server>,
+    occupant: Occupant,
+    input: BufReader<ReadHalf<'a>>,
+    replies: mpsc::Sender<Reply>,
+    recipient: Recipient,
+}
+
+impl Reader<'_> {
+    async fn run(mut self) -> io::Result<()> {
+        match self.read_calls().await {
+            Ok(()) => Ok(()),
+            Err(End::Socket(cause)) => Err(cause),
+            Err(End::LastWord(reply)) => {
+                self.replies.send(Reply { is_last: true, ..reply }).await.map_err(closed)
+            }
+        }
+    }
+
+    async fn read_calls(&mut self) -> Result<(), End> {
+        timeout(STALL, self.read_preamble()).await??;
+        let (service, client, has_codec) = timeout(STALL, self.read_greeting()).await??;
+        let (executor, owner) =
+            (InlineExecutor::open(), Owner::of(client.user(), self.occupant.address));
+        while !self.server.budgets.port.bear_with(self.input.fill_buf()).await??.is_empty() {
+            let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
+            let (frame, room) = self.read_call().await?;
+            let (server, bytes) = (self.server.clone(), frame.len());
+            let request =
+                match Request::parse(frame, client.clone(), has_codec, &self.recipient, owner) {
+                    Ok(request) => request,
+                    Err(cause) => {
+                        return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
+                    }
+                };
+            executor.start(bytes, async move {
+                let outcome = server.answer(service, &request).await;
+                place.send(request.reply(outcome));
+                drop(room);
+            });
+        }
+        Ok(())
+    }
+
+    async fn read_preamble(&mut self) -> Result<(), End> {
+        let mut preamble = [0; 6];
+        self.input.read_exact(&mut preamble).await?;
+        match &preamble {
+            [b'H', b'B', b'a', b's', 0, SIMPLE_AUTHENTICATION] => Ok(()),
+            [b'H', b'B', b'a', b's', 0, _] | b"Securi" => refuse(
+                class::BAD_AUTH,
+                "Basalt has no Kerberos and no tokens: use simple authentication",
+            ),
+            [b'H', b'B', b'a', b's', version, _] => refuse(
+                class::WRONG_VERSION,
+                format_args!("Basalt speaks version 0 of HBase RPC, not {version}"),
+            ),
+            b"Regist" => {
+                let id = ClusterId { cluster_id: cluster_id(self.server.options.client.cluster()) };
+                Err(End::LastWord(rpc::reply(
+                    NO_CALL,
+                    Ok(id.encode_length_delimited_to_vec()),
+                    Default::default(),
+                )))
+            }
+            // Clients look for these first words.
+            _ => refuse(class::FATAL, "Expected HEADER=HBas: this port speaks HBase RPC"),
+        }
+    }
+
+    /// Says which service is wanted, by whom, and whether cells travel in blocks.
+    async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, bool), End> {
+        let length = self.read_length(GREETING_BYTES).await?;
+        let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
+        let greeting = match Greeting::decode(frame) {
+            Ok(greeting) => greeting,
+            Err(cause) => {
+                return refuse(
+                    class::FATAL,
+                    format_args!("a malformed connection header: {cause}"),
+                );
+            }
+        };
+        let (codec, compressor) = (greeting.codec_class(), greeting.compressor_class());
+        if !["", CODEC].contains(&codec) {
+            return refuse(
+                class::BAD_CODEC,
+                format_args!("Basalt does not support the codec {codec}"),
+            );
+        }
+        if !compressor.is_empty() {
+            return refuse(
+                class::BAD_COMPRESSOR,
+                format_args!("Basalt does not support the compressor {compressor}"),
+            );
+        }
+        if greeting.cipher.is_some() {
+            return refuse(class::FATAL, "Basalt does not support encrypted connections");
+        }
+        let user = greeting.user.as_ref().map(|user| multiplex::short_name(&user.effective));
+        let user = user.filter(|user| !user.is_empty()).unwrap_or(ANONYMOUS);
+        self.occupant.belongs_to(user);
+        let client = self.server.options.client.for_caller(user, self.occupant.address);
+        let client = client.map_err(|cause| Exception::new(class::FATAL, cause))?;
+        Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), !codec.is_empty()))
+    }
+
+    async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
+        let length = timeout(STALL, self.read_length(FRAME_BYTES)).await??;
+        let Budgets { small_calls, medium_calls, large_calls, .. } = &self.server.budgets;
+        let room = |budget: &Arc<Semaphore>| {
+            budget.clone().acquire_many_owned(length.max(CALL_BYTES) as u32)
+        };
+        let read = read_in_steps(&mut self.input, length, |_| Ok(()));
+        if length <= SMALL_FRAME_BYTES {
+            return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
+        }
+        let budget = if length <= MEDIUM_FRAME_BYTES { medium_calls } else { large_calls };
+        // Otherwise stalled peers would each take their turn at the room.
+        let room = timeout(STALL, room(budget)).await?.map_err(closed)?;
+        Ok((timeout(STALL, read).await??, room))
+    }
+
+    async fn read_length(&mut self, limit: usize) -> Result<usize, End> {
+        match self.input.read_u32().await? as usize {
+            length if length <= limit => Ok(length),
+            length => refuse(
+                class::FATAL,
+                format_args!("a frame of {length} bytes is over the limit of {limit}"),
+            ),
+        }
+    }
+}

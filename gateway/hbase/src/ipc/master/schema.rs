@@ -1,0 +1,82 @@
+//! Schemas as messages.
+
+use basalt_proto::hbase::schema::{self, Settings};
+use basalt_proto::table::{Attribute, Durability, Family, Schema};
+
+use crate::ipc::exception::Outcome;
+use crate::ipc::names::{table_name, text};
+use crate::ipc::wire;
+
+/// A family has two sets of settings. Those of the second are kept under names that begin so.
+const CONFIGURATION: &str = "CONFIGURATION.";
+
+fn settings(
+    attributes: &[wire::Pair],
+    configuration: &[wire::NamedText],
+    prefix: &str,
+) -> Outcome<Settings> {
+    let configuration =
+        configuration.iter().map(|it| Ok((format!("{prefix}{}", it.name), it.value.clone())));
+    attributes
+        .iter()
+        .map(|pair| Ok((text(&pair.first)?, text(&pair.second)?)))
+        .chain(configuration)
+        .collect()
+}
+
+fn pairs(settings: Settings) -> Vec<wire::Pair> {
+    settings
+        .into_iter()
+        .map(|(name, value)| wire::Pair { first: name.into(), second: value.into() })
+        .collect()
+}
+
+impl wire::Family {
+    pub fn translate(&self) -> Outcome<Family> {
+        Ok(schema::family_from(
+            text(&self.name)?,
+            settings(&self.attributes, &self.configuration, CONFIGURATION)?,
+        )?)
+    }
+
+    fn of(family: &Family) -> Self {
+        let mut settings = schema::of_family(family);
+        let apart = settings.extract_if(.., |name, _| name.starts_with(CONFIGURATION));
+        let named = |(name, value): (String, _)| wire::NamedText {
+            name: name[CONFIGURATION.len()..].to_owned(),
+            value,
+        };
+        let configuration = apart.map(named).collect();
+        Self { name: family.name.clone().into(), attributes: pairs(settings), configuration }
+    }
+}
+
+impl wire::Schema {
+    pub fn translate(&self) -> Outcome<(Vec<Family>, Durability, Vec<Attribute>)> {
+        let families =
+            self.column_families.iter().map(wire::Family::translate).collect::<Outcome<_>>()?;
+        let (durability, attributes) =
+            schema::table_from(settings(&self.attributes, &self.configuration, "")?)?;
+        Ok((families, durability, attributes))
+    }
+
+    pub fn of(table: &Schema) -> Self {
+        Self {
+            table_name: Some(table_name(&table.name)),
+            attributes: pairs(schema::of_table(table)),
+            column_families: table.families.iter().map(wire::Family::of).collect(),
+            configuration: Vec::new(),
+        }
+    }
+}
+
+impl wire::Namespace {
+    pub fn translate(&self) -> Outcome<(String, Vec<Attribute>)> {
+        Ok((text(&self.name)?, schema::attributes_from(settings(&[], &self.configuration, "")?)?))
+    }
+
+    pub fn of(name: String, attributes: Vec<Attribute>) -> Self {
+        let named = |Attribute { name, value }| wire::NamedText { name, value };
+        Self { name: name.into(), configuration: attributes.into_iter().map(named).collect() }
+    }
+}

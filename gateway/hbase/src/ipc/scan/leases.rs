@@ -1,0 +1,112 @@
+//! Scanners between their calls. Any may be dropped: its client opens another after its last row.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Scanner;
+use crate::ipc::exception::{Exception, Outcome, class};
+
+/// Over this, the scanners that have been idle longest go.
+const HELD_BYTES: usize = 128 << 20;
+const OPEN_BYTES: usize = 16 << 10;
+/// Finished scanners are remembered apart, so that they do not crowd out the others.
+const MAX_FINISHED: usize = 4096;
+
+pub struct Leases {
+    lease: Duration,
+    open: Mutex<ScannerTable>,
+    /// Some clients go on calling one, and expect empty replies.
+    finished: Mutex<ScannerTable>,
+}
+
+#[derive(Default)]
+struct ScannerTable {
+    by_id: HashMap<u64, Idle>,
+    by_age: BTreeMap<(Instant, u64), usize>,
+    weight: usize,
+}
+
+struct Idle {
+    scanner: Option<Box<Scanner>>,
+    /// The number that its next call must have.
+    calls: u64,
+    since: Instant,
+}
+
+impl Leases {
+    pub fn new(lease: Duration) -> Self {
+        Self { lease, open: Mutex::default(), finished: Mutex::default() }
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    /// The scanner, unless it has finished, and the number of the call after this one.
+    pub fn take(&self, id: u64, call: Option<u64>) -> Outcome<(Option<Box<Scanner>>, u64)> {
+        let idle = [&self.open, &self.finished]
+            .into_iter()
+            .find_map(|scanners| scanners.lock().remove(id));
+        match (idle, call) {
+            (None, _) => {
+                let message = format_args!(
+                    "scanner {id} is unknown: it may have been idle for over {:?}",
+                    self.lease
+                );
+                Err(Exception::new(class::UNKNOWN_SCANNER, message))
+            }
+            // The client missed a reply, and going on would lose its rows.
+            (Some(Idle { calls, .. }), Some(call)) if call != calls => Err(Exception::new(
+                class::OUT_OF_ORDER,
+                format_args!("scanner {id} expected call {calls}, not {call}"),
+            )),
+            (Some(idle), _) => Ok((idle.scanner, idle.calls + u64::from(call.is_some()))),
+        }
+    }
+
+    pub fn put(&self, id: u64, scanner: Option<Box<Scanner>>, calls: u64) {
+        let (scanners, weight, limit) = match &scanner {
+            Some(scanner) => (
+                &self.open,
+                OPEN_BYTES + scanner.source.weight() + scanner.results.weight(),
+                HELD_BYTES,
+            ),
+            None => (&self.finished, 1, MAX_FINISHED),
+        };
+        let (mut scanners, since) = (scanners.lock(), Instant::now());
+        scanners.drop_while(|scanners, _| scanners.weight + weight > limit);
+        scanners.by_id.insert(id, Idle { scanner, calls, since });
+        scanners.by_age.insert((since, id), weight);
+        scanners.weight += weight;
+    }
+
+    pub async fn keep_expiring(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(self.lease / 10).await;
+            for scanners in [&self.open, &self.finished] {
+                scanners.lock().drop_while(|_, since| since.elapsed() > self.lease);
+            }
+        }
+    }
+}
+
+impl ScannerTable {
+    fn remove(&mut self, id: u64) -> Option<Idle> {
+        let idle = self.by_id.remove(&id)?;
+        self.weight -= self.by_age.remove(&(idle.since, id))?;
+        Some(idle)
+    }
+
+    /// From the one that has been idle longest.
+    fn drop_while(&mut self, must_go: impl Fn(&Self, Instant) -> bool) {
+        while let Some(&(since, id)) = self.by_age.keys().next()
+            && must_go(self, since)
+        {
+            self.remove(id);
+        }
+    }
+}

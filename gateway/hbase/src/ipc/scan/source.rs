@@ -1,0 +1,98 @@
+//! Where a scanner's rows come from: a region on this node, or `hbase:meta`.
+
+use basalt_proto::hbase::Bounds;
+use basalt_proto::regionserver::{CloseScanner, Scan};
+use basalt_proto::table::{KeyRange, MAX_ROW_KEY_BYTES, PackedRow, Selection};
+use bytes::Bytes;
+use prost::Message;
+
+use crate::ipc::RowsCall;
+use crate::ipc::exception::Outcome;
+use crate::ipc::meta::MetaScan;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum End {
+    OfRegion,
+    /// No later region has a row for it.
+    OfScan,
+}
+
+/// What one read of a source gave.
+#[derive(Default)]
+pub struct ScanBatch {
+    pub rows: Vec<PackedRow>,
+    /// If not, a row that the last batch left unfinished begins afresh.
+    pub continues: bool,
+    /// The last row so far, in this batch or an earlier one, may have more cells.
+    pub unfinished: bool,
+    pub end: Option<End>,
+}
+
+pub enum Source {
+    Region(u64, Box<Scan>),
+    Meta(Box<MetaScan>),
+}
+
+impl Source {
+    pub fn new(region: Option<u64>, bounds: Bounds, selection: Selection) -> Outcome<Self> {
+        let Some(region) = region else {
+            return Ok(Self::Meta(MetaScan::new(&bounds, selection)?.into()));
+        };
+        let (range, selection) = (Some(bounds.range()), Some(selection));
+        Ok(Self::Region(
+            region,
+            Scan { range, selection, reversed: bounds.reversed, clipped: true, ..Scan::default() }
+                .into(),
+        ))
+    }
+
+    pub async fn next(&mut self, call: &RowsCall<'_>, rows: usize) -> Outcome<ScanBatch> {
+        let (region, scan) = match self {
+            Self::Region(region, scan) => (*region, &mut **scan),
+            Self::Meta(meta) => return meta.next(call, rows).await,
+        };
+        let page_rows = rows.try_into().unwrap_or(0);
+        let page = call.ask_region(region, Scan { page_rows, ..scan.clone() }).await?;
+        (scan.scanner, scan.filter_state) = (page.scanner, page.filter_state);
+        let KeyRange { start, end } = scan.range.get_or_insert_default();
+        let end = match page.resume {
+            Some(edge) => {
+                *(if scan.reversed { end } else { start }) = edge;
+                (page.scanner == 0).then_some(End::OfRegion)
+            }
+            None => Some(End::OfScan),
+        };
+        Ok(ScanBatch {
+            rows: page.rows,
+            continues: page.continues,
+            unfinished: page.unfinished,
+            end,
+        })
+    }
+
+    /// A row from which another scan would miss nothing.
+    pub fn position(&self) -> Option<Bytes> {
+        let Self::Region(_, scan) = self else { return None };
+        let range = scan.range.as_ref()?;
+        Some(if scan.reversed { &range.end } else { &range.start })
+            .filter(|row| row.len() <= MAX_ROW_KEY_BYTES)
+            .cloned()
+    }
+
+    /// About the memory that it holds.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Region(_, scan) => scan.encoded_len(),
+            Self::Meta(meta) => meta.weight(),
+        }
+    }
+
+    /// Only a courtesy: the region server lets an idle scanner go.
+    pub async fn close(&self, call: &RowsCall<'_>) {
+        if let Self::Region(region, scan) = self
+            && scan.scanner != 0
+        {
+            let _ = call.ask_region(*region, CloseScanner { scanner: scan.scanner }).await;
+        }
+    }
+}

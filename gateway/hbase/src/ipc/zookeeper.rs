@@ -1,0 +1,210 @@
+//! Just enough of ZooKeeper for HBase's clients to find the cluster. It stores nothing.
+//!
+//! Frames have a 4-byte length, and so do the strings and lists within them. What a connection is
+//! told never changes, so no watch ever fires on it.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::hbase::cluster_id;
+use basalt_proto::time::now_ms;
+use basalt_rpc::net::{self, MAX_CONNECTIONS, MemoryBudget, Port};
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::meta::MAGIC;
+use super::{names, wire};
+
+const FRAME_BYTES: usize = 64 << 10;
+const ARRIVING_BYTES: usize = 8 << 20;
+/// Clients ping three times in this. One that is silent for longer is dropped.
+const SESSION: Duration = Duration::from_secs(40);
+/// The usual values of `zookeeper.znode.parent`.
+const PARENTS: [&str; 2] = ["/hbase", "/hbase-unsecure"];
+
+mod op {
+    pub const EXISTS: i32 = 3;
+    pub const GET_DATA: i32 = 4;
+    pub const GET_CHILDREN: i32 = 8;
+    pub const SYNC: i32 = 9;
+    pub const PING: i32 = 11;
+    pub const GET_CHILDREN_AND_STAT: i32 = 12;
+    pub const AUTH: i32 = 100;
+    pub const SET_WATCHES: [i32; 2] = [101, 105];
+    pub const CLOSE: i32 = -11;
+    /// Each kind of create, and delete, set data, set ACL, multi and reconfigure.
+    pub const WRITES: [i32; 9] = [1, 15, 19, 21, 2, 5, 7, 14, 16];
+}
+
+mod code {
+    pub const OK: i32 = 0;
+    pub const UNIMPLEMENTED: i32 = -6;
+    pub const NO_NODE: i32 = -101;
+    pub const READ_ONLY: i32 = -119;
+}
+
+const NOTIFICATION: i32 = -1;
+const DATA_CHANGED: i32 = 3;
+const CONNECTED: i32 = 3;
+
+/// The data at each path.
+struct Tree(BTreeMap<String, Vec<u8>>);
+
+/// Names `address`, where HBase RPC is served, as the master and as the server of `hbase:meta`.
+pub async fn serve_zookeeper(
+    listener: impl Into<net::Listener>,
+    cluster: u64,
+    address: String,
+) -> Infallible {
+    let tree = Arc::new(Tree::new(cluster, &address));
+    let request_budget = MemoryBudget::new(ARRIVING_BYTES);
+    let converse = |socket, _| tree.clone().converse(socket, request_budget.clone());
+    net::serve(listener, &Port::new("ZooKeeper", MAX_CONNECTIONS), converse).await
+}
+
+impl Tree {
+    fn new(cluster: u64, address: &str) -> Self {
+        // Clients skip a marker and as many bytes as it announces, of which there must be some.
+        let value = |message: Vec<u8>| [&b"\xFF\0\0\0\x06basalt"[..], MAGIC, &message].concat();
+        let (server, rpc_version) = (names::server_name(address, now_ms() as u64), Some(0));
+        let master = wire::MasterZnode { master: server.clone(), rpc_version };
+        let state = Some(wire::meta_znode::State::Open.into());
+        let meta = wire::MetaZnode { server, rpc_version, state };
+        let id = wire::ClusterId { cluster_id: cluster_id(cluster) };
+        let mut nodes = BTreeMap::from([("/".to_owned(), Vec::new())]);
+        for parent in PARENTS {
+            nodes.extend([
+                (parent.to_owned(), Vec::new()),
+                (format!("{parent}/hbaseid"), value(id.encode_to_vec())),
+                (format!("{parent}/master"), value(master.encode_to_vec())),
+                (format!("{parent}/meta-region-server"), value(meta.encode_to_vec())),
+            ]);
+        }
+        Self(nodes)
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        mut socket: TcpStream,
+        request_budget: MemoryBudget,
+    ) -> io::Result<()> {
+        let mut is_greeted = false;
+        loop {
+            let exchange = async {
+                let mut request = match socket.read_u32().await? {
+                    word if word.to_be_bytes() == *b"ruok" => {
+                        return socket.write_all(b"imok").await.map(|()| true);
+                    }
+                    length if length as usize <= FRAME_BYTES => {
+                        request_budget.begin().read(&mut socket, length as usize).await?
+                    }
+                    _ => return Err(io::Error::other("a frame is too long")),
+                };
+                let mut out = Vec::new();
+                let is_over = match std::mem::replace(&mut is_greeted, true) {
+                    false => greet(&mut request, &mut out).map(|()| false)?,
+                    true => self.answer(&mut request, &mut out)?,
+                };
+                socket.write_all(&out).await.map(|()| is_over)
+            };
+            if timeout(SESSION, exchange).await?? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Says whether the session is over.
+    fn answer(&self, request: &mut Bytes, out: &mut Vec<u8>) -> io::Result<bool> {
+        let (id, op) = (request.try_get_i32()?, request.try_get_i32()?);
+        let mut body = Vec::new();
+        let code = match op {
+            op::PING | op::AUTH | op::CLOSE => code::OK,
+            op::SYNC => {
+                put_bytes(&mut body, &take_bytes(request)?);
+                code::OK
+            }
+            op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT => {
+                self.read(op, &take_bytes(request)?, &mut body)
+            }
+            // The client has come from another node, which named itself instead.
+            _ if op::SET_WATCHES.contains(&op) => {
+                request.try_get_i64()?;
+                for _ in 0..request.try_get_u32()? {
+                    let mut event = [DATA_CHANGED, CONNECTED].map(i32::to_be_bytes).concat();
+                    put_bytes(&mut event, &take_bytes(request)?);
+                    put_reply(out, NOTIFICATION, code::OK, &event);
+                }
+                code::OK
+            }
+            _ if op::WRITES.contains(&op) => code::READ_ONLY,
+            _ => code::UNIMPLEMENTED,
+        };
+        put_reply(out, id, code, &body);
+        Ok(op == op::CLOSE)
+    }
+
+    fn read(&self, op: i32, path: &[u8], body: &mut Vec<u8>) -> i32 {
+        let Some((path, data)) = self.0.iter().find(|(known, _)| known.as_bytes() == path) else {
+            return code::NO_NODE;
+        };
+        let within = format!("{}/", path.trim_end_matches('/'));
+        let children = self.0.keys().filter_map(|known| known.strip_prefix(&within));
+        let children: Vec<_> =
+            children.filter(|name| !name.is_empty() && !name.contains('/')).collect();
+        match op {
+            op::EXISTS => {}
+            op::GET_DATA => put_bytes(body, data),
+            _ => {
+                body.put_u32(children.len() as u32);
+                children.iter().for_each(|name| put_bytes(body, name.as_bytes()));
+            }
+        }
+        if op != op::GET_CHILDREN {
+            // Of a node's statistics, only its two sizes are not 0.
+            body.put_bytes(0, 52);
+            body.put_u32(data.len() as u32);
+            body.put_u32(children.len() as u32);
+            body.put_i64(0);
+        }
+        code::OK
+    }
+}
+
+/// A session has no state, so any can be resumed here.
+fn greet(request: &mut Bytes, out: &mut Vec<u8>) -> io::Result<()> {
+    let (_version, _last_change) = (request.try_get_i32()?, request.try_get_i64()?);
+    let (_timeout, session) = (request.try_get_i32()?, request.try_get_i64()?);
+    take_bytes(request)?;
+    let mut reply = vec![0; 4];
+    reply.put_u32(SESSION.as_millis() as u32);
+    reply.put_i64(if session == 0 { rand::random_range(1..i64::MAX) } else { session });
+    put_bytes(&mut reply, &[0; 16]);
+    // Clients that are told of a read-only server look for another.
+    reply.extend(request.has_remaining().then_some(0));
+    put_bytes(out, &reply);
+    Ok(())
+}
+
+fn put_reply(out: &mut Vec<u8>, id: i32, code: i32, body: &[u8]) {
+    let last_change = 0i64.to_be_bytes();
+    put_bytes(out, &[&id.to_be_bytes()[..], &last_change, &code.to_be_bytes(), body].concat());
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put_u32(bytes.len() as u32);
+    out.put_slice(bytes);
+}
+
+/// A length of -1 is none.
+fn take_bytes(input: &mut Bytes) -> io::Result<Bytes> {
+    match input.try_get_i32()?.max(0) as usize {
+        length if length <= input.len() => Ok(input.split_to(length)),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}

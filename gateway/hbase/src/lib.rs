@@ -1,0 +1,13 @@
+//! HBase's protocols: its RPC with the ZooKeeper look-ups before that, and its REST and Thrift
+//! gateways. `docs/hbase.md` and `docs/hbase-gateways.md` describe them.
+
+mod column;
+mod cursor;
+pub mod ipc;
+mod rest;
+mod scanners;
+mod tables;
+mod thrift;
+
+pub use self::rest::serve_rest;
+pub use self::thrift::serve_thrift;

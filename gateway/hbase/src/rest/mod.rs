@@ -1,0 +1,276 @@
+//! HBase's REST interface, in JSON.
+
+mod address;
+mod filter;
+mod json;
+mod reads;
+mod rows;
+mod scans;
+mod tables;
+mod writes;
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use basalt_client::Client;
+use basalt_http::{HttpAuth, Principal, listener, replies};
+use basalt_proto::rpc::STALL;
+use basalt_proto::{Error, ErrorKind};
+use basalt_rpc::net::{MemoryBudget, RequestMemory};
+use bytes::Bytes;
+use futures::{FutureExt, TryStreamExt};
+use serde::de::DeserializeOwned;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+
+use self::address::{Query, decode};
+use crate::column::text;
+use crate::scanners::Scanners;
+use crate::tables::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
+
+const JSON: &str = "application/json";
+/// One cell's value, as it is.
+const BINARY: &str = "application/octet-stream";
+
+struct Gateway {
+    client: Client,
+    http_auth: HttpAuth,
+    scanners: Scanners<()>,
+    request_budget: MemoryBudget,
+}
+
+struct Call<'a> {
+    client: &'a Client,
+    principal: &'a Principal,
+    scanners: &'a Scanners<()>,
+    head: &'a Parts,
+    query: Query,
+    body: Bytes,
+}
+
+struct Failure(StatusCode, String);
+
+type Outcome<T = Response> = Result<T, Failure>;
+
+/// Serves until it is dropped.
+pub async fn serve_rest(listener: TcpListener, http_auth: HttpAuth, client: Client) -> Infallible {
+    let request_budget = MemoryBudget::new(ALL_REQUESTS_BYTES);
+    let gateway =
+        Arc::new(Gateway { client, http_auth, scanners: Scanners::default(), request_budget });
+    let router = Router::new().fallback(handle).with_state(gateway.clone());
+    tokio::select! {
+        never = listener::serve_http(listener, &gateway.http_auth, router) => never,
+        never = gateway.scanners.keep_expiring() => never,
+    }
+}
+
+async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcome {
+    let (head, body) = request.into_parts();
+    let principal = &match gateway.http_auth.admit(&head) {
+        Ok(principal) => principal,
+        Err(refusal) => return Ok(refusal.mark(Failure::bad(&refusal.cause).into_response())),
+    };
+    let mut memory = gateway.request_budget.begin();
+    let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
+    let body = timeout(STALL, receive(body, &mut memory)).await.map_err(late)??;
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    let client = &principal.client(&gateway.client)?;
+    let call = Call { client, principal, scanners: &gateway.scanners, head: &head, query, body };
+    let (reservation, answer) = (principal.reserve(), || call.answer().map(Outcome::into_response));
+    if head.method.is_safe() && !is_of_rows(&call.path()) {
+        return Ok(replies::build(reservation, answer).await?);
+    }
+    let response = reservation.scope(answer()).await;
+    Ok(replies::hold(reservation, response))
+}
+
+fn is_of_rows(path: &[&str]) -> bool {
+    path.len() > 1 && !["schema", "exists", "regions"].contains(&path[1])
+}
+
+async fn receive(body: Body, memory: &mut RequestMemory) -> Outcome<Bytes> {
+    let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
+    let cut_short = |_| Failure::bad("the body was cut short");
+    while let Some(piece) = pieces.try_next().await.map_err(cut_short)? {
+        if whole.len() + piece.len() > REQUEST_BYTES {
+            let message = format!("the body is over the limit of {} MiB", REQUEST_BYTES >> 20);
+            return Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        memory.add(piece.len())?;
+        whole.extend_from_slice(&piece);
+    }
+    Ok(whole.into())
+}
+
+impl Call<'_> {
+    fn path(&self) -> Vec<&str> {
+        let path = self.head.uri.path();
+        path.strip_prefix('/').unwrap_or(path).trim_end_matches('/').split('/').collect()
+    }
+
+    async fn answer(&self) -> Outcome {
+        let path = self.path();
+        let (method, name) = (self.head.method.as_str(), |encoded| text(&decode(encoded)));
+        if !is_of_rows(&path) {
+            self.query.allow(&[])?;
+        }
+        match (if method == "HEAD" { "GET" } else { method }, &path[..]) {
+            ("GET", [""]) => self.list_tables(None).await,
+            ("GET", ["version"] | ["version", "rest" | "cluster"]) => {
+                self.version(path.last() == Some(&"cluster"))
+            }
+            ("GET", ["status", "cluster"]) => self.status().await,
+            ("GET", ["namespaces"]) => self.list_namespaces().await,
+            ("GET", ["namespaces", namespace, "tables"]) => {
+                self.list_tables(Some(name(namespace)?)).await
+            }
+            ("GET", ["namespaces", namespace]) => self.describe_namespace(name(namespace)?).await,
+            ("POST", ["namespaces", namespace]) => self.create_namespace(name(namespace)?).await,
+            ("PUT", ["namespaces", namespace]) => self.alter_namespace(name(namespace)?).await,
+            ("DELETE", ["namespaces", namespace]) => {
+                done(self.client.drop_namespace(&name(namespace)?).await)
+            }
+            (_, ["namespaces", ..]) => Err(self.not_allowed()),
+            (method, [table, rest @ ..]) if !rest.is_empty() => {
+                self.answer_of_table(method, name(table)?, rest).await
+            }
+            _ => Err(self.not_allowed()),
+        }
+    }
+
+    async fn answer_of_table(&self, method: &str, name: String, path: &[&str]) -> Outcome {
+        let table = self.client.table(&name);
+        match (method, path) {
+            ("GET", ["exists"]) => done(table.schema().await),
+            ("GET", ["regions"]) => self.regions(name).await,
+            ("GET", ["schema"]) => self.schema(table).await,
+            ("PUT", ["schema"]) => self.set_schema(name, true).await,
+            ("POST", ["schema"]) => self.set_schema(name, false).await,
+            ("DELETE", ["schema"]) => done(self.client.drop_table(&name).await),
+            ("PUT" | "POST", ["scanner"]) => self.open_scanner(table).await,
+            ("GET", ["scanner", id]) => self.next_cells(id).await,
+            ("DELETE", ["scanner", id]) => self.close_scanner(id),
+            ("GET", ["multiget", columns @ ..]) if columns.len() < 2 => {
+                self.get_many(table, columns.first()).await
+            }
+            (_, ["exists" | "regions" | "schema" | "scanner" | "multiget", ..]) => {
+                Err(self.not_allowed())
+            }
+            ("GET", [prefix]) if prefix.ends_with('*') => {
+                self.scan(table, decode(&prefix[..prefix.len() - 1])).await
+            }
+            ("GET", _) => self.get(table, path).await,
+            ("PUT" | "POST", _) => self.write(table, path).await,
+            ("DELETE", _) => self.delete(table, path).await,
+            _ => Err(self.not_allowed()),
+        }
+    }
+
+    fn not_allowed(&self) -> Failure {
+        let Parts { method, uri, .. } = self.head;
+        Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format_args!("Basalt does not serve {method} {}", uri.path()),
+        )
+    }
+
+    fn header(&self, name: impl AsRef<str>) -> Option<&[u8]> {
+        self.head.headers.get(name.as_ref()).map(|value| value.as_bytes())
+    }
+
+    /// The media types that a header names, without their parameters.
+    fn types(&self, name: impl AsRef<str>) -> Vec<String> {
+        let list = String::from_utf8_lossy(self.header(name).unwrap_or_default());
+        let bare =
+            |item: &str| item.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        list.split(',').map(bare).filter(|item| !item.is_empty()).collect()
+    }
+
+    fn accepts_json(&self) -> Outcome<()> {
+        match self.types(ACCEPT) {
+            any if any.is_empty()
+                || any.iter().any(|it| [JSON, "application/*", "*/*"].contains(&it.as_str())) =>
+            {
+                Ok(())
+            }
+            other => Err(Failure::new(
+                StatusCode::NOT_ACCEPTABLE,
+                format_args!("Basalt answers in {JSON}, not {}", other.join(" or ")),
+            )),
+        }
+    }
+
+    fn reply(&self, value: impl Display) -> Outcome {
+        self.accepts_json().map(|()| ([(CONTENT_TYPE, JSON)], value.to_string()).into_response())
+    }
+
+    fn read_body<T: DeserializeOwned>(&self) -> Outcome<T> {
+        if self.types(CONTENT_TYPE) != [JSON] {
+            return Err(Failure::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                format_args!("send the body with Content-Type: {JSON}"),
+            ));
+        }
+        serde_json::from_slice(&self.body).map_err(Failure::bad)
+    }
+
+    /// Of what is at this request's address, followed by `suffix`.
+    fn created(&self, suffix: impl Display) -> Outcome {
+        let host = self
+            .header(HOST)
+            .map(|host| format!("{}://{}", self.principal.scheme, String::from_utf8_lossy(host)));
+        let location = format!(
+            "{}{}{suffix}",
+            host.unwrap_or_default(),
+            self.head.uri.path().trim_end_matches('/')
+        );
+        Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
+    }
+}
+
+/// The empty answer of a call that has nothing to tell.
+fn done<T>(result: Result<T, Error>) -> Outcome {
+    result.map(|_| ().into_response()).map_err(Into::into)
+}
+
+impl Failure {
+    fn new(status: StatusCode, message: impl Display) -> Self {
+        Self(status, message.to_string())
+    }
+
+    fn bad(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    fn not_found(message: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use ErrorKind::*;
+        let status = match error.kind() {
+            TableNotFound | FamilyNotFound | NamespaceNotFound => StatusCode::NOT_FOUND,
+            InvalidArgument | Unsupported => StatusCode::BAD_REQUEST,
+            AlreadyExists | NamespaceNotEmpty | PermissionDenied => StatusCode::FORBIDDEN,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    /// It quotes the request, so no browser may take it for a page.
+    fn into_response(self) -> Response {
+        (self.0, [("x-content-type-options", "nosniff")], self.1 + "\n").into_response()
+    }
+}

@@ -1,0 +1,75 @@
+//! What the REST and Thrift gateways both do with tables.
+
+use basalt_budget::{Portion, Reservation, SMALL_BYTES};
+use basalt_client::internal::Wire;
+use basalt_client::{Client, Select, Table};
+use basalt_proto::Result;
+use basalt_proto::hbase::RegionName;
+use basalt_proto::master::Location;
+use basalt_proto::table::{ChangeKind, KeyRange, Mutation, PackedRow, Row, Selection};
+use bytes::Bytes;
+
+/// Of one request.
+pub const REQUEST_BYTES: usize = 64 << 20;
+/// Of all the requests that a gateway is reading or answering.
+pub const ALL_REQUESTS_BYTES: usize = 256 << 20;
+/// Of the rows of one get, which unlike a scan's cannot be left for the next call.
+pub const GOT_BYTES: usize = 256 << 20;
+
+/// About what a piece of a row takes in memory beside its key and cells.
+pub const PIECE_BYTES: usize = 128;
+
+/// A row, or some cells of one, in the pieces in which it was read. None is empty.
+pub type Pieces = Vec<PackedRow>;
+
+pub fn weight(piece: &PackedRow) -> usize {
+    PIECE_BYTES + piece.key.len() + piece.cells.len()
+}
+
+/// Adds those of the rows that exist to `found`. The current reservation counts them.
+pub async fn get_rows(
+    table: &Table,
+    keys: &[Bytes],
+    selection: &Selection,
+    found: &mut Vec<Pieces>,
+) -> Result<()> {
+    let room = GOT_BYTES.saturating_sub(found.iter().flatten().map(weight).sum());
+    let rows = table.get_many_within(keys, Select::from_wire(selection.clone()), room).await?;
+    found.extend(rows.into_iter().flatten().map(|row| vec![row.into_packed()]));
+    Ok(())
+}
+
+pub async fn apply(table: &Table, mutations: Vec<Mutation>) -> Result<()> {
+    table.batch(mutations.into_iter().map(Wire::from_wire)).await?;
+    Ok(())
+}
+
+/// Says whether its condition held.
+pub async fn apply_if(table: &Table, mutation: Mutation) -> Result<bool> {
+    Ok(!table.mutate(Wire::from_wire(mutation)).await?.is_skipped())
+}
+
+/// Gives the cells that it wrote.
+pub async fn apply_for_cells(table: &Table, mutation: Mutation) -> Result<Row> {
+    // Their size is known too late to refuse them, so an append waits while memory is short.
+    if mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append) {
+        Reservation::current().grow(2 * SMALL_BYTES).await?;
+    }
+    table.mutate_for_cells(Wire::from_wire(mutation)).await.map(Wire::into_wire)
+}
+
+/// Counts the cells of a write until they have been sent back.
+pub fn count_written(row: Row) -> (Vec<Pieces>, Portion) {
+    let (row, mut portion) = (row.pack(), Reservation::current().portion());
+    portion.resize(weight(&row));
+    (vec![vec![row]], portion)
+}
+
+/// Each with its name and the row that it ends before.
+pub async fn regions(client: &Client, table: &str) -> Result<Vec<(RegionName, Bytes, Location)>> {
+    let named = |location: Location| {
+        let KeyRange { start, end } = location.range.clone().unwrap_or_default();
+        (RegionName::new(client.cluster(), table, start, location.region), end, location)
+    };
+    Ok(client.table(table).locations().await?.regions.into_iter().map(named).collect())
+}

@@ -1,0 +1,265 @@
+//! HBase's first Thrift interface. A connection's calls are answered one at a time.
+
+mod read;
+mod reads;
+mod rows;
+mod tables;
+mod value;
+mod write;
+mod writes;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_budget::{Owner, Reservation};
+use basalt_client::Client;
+use basalt_proto::hbase::{class, cluster_id, ttl_of};
+use basalt_proto::rpc::STALL;
+use basalt_proto::{Error, Result};
+use basalt_rpc::net::{self, MAX_CONNECTIONS, MemoryBudget, Occupant, Port};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use self::read::{Head, Reader};
+use self::rows::{Rows, Shape};
+use self::value::{Fields, FromValue, Value};
+use self::write::Kind;
+use crate::scanners::Scanners;
+use crate::tables::ALL_REQUESTS_BYTES;
+
+/// Closing a socket with unread input resets it, which can destroy the reply that says why.
+const LINGER: Duration = Duration::from_secs(1);
+/// Until then, a caller that has closed its half of the connection is taken to be still listening.
+const SLOW_READ: Duration = Duration::from_secs(5);
+const UNKNOWN_METHOD: i32 = 1;
+const PROTOCOL_ERROR: i32 = 7;
+
+struct Gateway {
+    client: Client,
+    scanners: Scanners<Shape>,
+    port: Port,
+    request_budget: MemoryBudget,
+}
+
+/// The exceptions that methods declare, as `IOError` 1, `IllegalArgument` 2 and `AlreadyExists` 3.
+enum Failure {
+    Io(Error),
+    Illegal(String),
+    Exists(Error),
+    UnknownMethod,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// `None` from a method that returns nothing.
+type Outcome<T = Option<Value>> = Result<T, Failure>;
+
+enum Answer {
+    Value(Option<Value>),
+    Rows(Rows),
+}
+
+/// Serves until it is dropped. The protocol names no user, so every call is made as `client`'s.
+pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) -> Infallible {
+    let (port, request_budget) =
+        (Port::new("Thrift", MAX_CONNECTIONS), MemoryBudget::new(ALL_REQUESTS_BYTES));
+    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), port, request_budget });
+    let converse = |socket, occupant| gateway.clone().converse(socket, occupant);
+    tokio::select! {
+        never = net::serve(listener, &gateway.port, converse) => never,
+        never = gateway.scanners.keep_expiring() => never,
+    }
+}
+
+impl Gateway {
+    async fn converse(self: Arc<Self>, socket: TcpStream, occupant: Occupant) -> io::Result<()> {
+        let (mut socket, owner) = (BufReader::new(socket), Owner::of("", occupant.address));
+        // Pools never check a connection that they have kept, so an idle one is left open.
+        while !self.port.bear_with(socket.fill_buf()).await??.is_empty() {
+            let mut memory = self.request_budget.begin();
+            let mut reader = Reader::new(&mut socket, &mut memory);
+            let head = timeout(STALL, reader.head()).await??;
+            match timeout(STALL, reader.arguments(&head)).await? {
+                Ok(arguments) => {
+                    let reservation = Reservation::alone(owner);
+                    let outcome = tokio::select! {
+                        biased;
+                        outcome = reservation.scope(self.answer(&head.method, &arguments)) => outcome,
+                        () = until_abandoned(&mut socket, &head) => return Ok(()),
+                    };
+                    send(&mut socket, &head, outcome, reservation).await?;
+                }
+                Err(cause) => {
+                    // Or the refused would keep the room from those that fit.
+                    drop(memory);
+                    timeout(
+                        STALL,
+                        socket.write_all(&exception(&head, PROTOCOL_ERROR, cause.to_string())),
+                    )
+                    .await??;
+                    socket.shutdown().await?;
+                    timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
+                    return Err(cause);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A family of methods takes the same arguments in the same order, each leaving some out.
+    async fn answer(&self, method: &[u8], args: &Fields) -> Outcome<Answer> {
+        let method = str::from_utf8(method).unwrap_or_default();
+        let call = &mut Arguments { fields: args, last: 0, has_timestamp: method.ends_with("Ts") };
+        let rows = match method.strip_suffix("Ts").unwrap_or(method) {
+            "get" if !call.has_timestamp => self.get_versions(call, false).await,
+            "getVer" => self.get_versions(call, true).await,
+            "getRow" => self.get_rows(call, false, false).await,
+            "getRowWithColumns" => self.get_rows(call, false, true).await,
+            "getRows" => self.get_rows(call, true, false).await,
+            "getRowsWithColumns" => self.get_rows(call, true, true).await,
+            "scannerGet" if !call.has_timestamp => self.next_rows(call.next()?, 1).await,
+            "scannerGetList" if !call.has_timestamp => {
+                self.next_rows(call.next()?, call.next()?).await
+            }
+            "append" if !call.has_timestamp => self.append(call.next()?).await,
+            other => return self.answer_without_rows(other, call).await.map(Answer::Value),
+        };
+        rows.map(Answer::Rows)
+    }
+
+    async fn answer_without_rows(&self, method: &str, call: &mut Arguments<'_>) -> Outcome {
+        let args = call.fields;
+        match method {
+            "scannerOpen" => self.open_between(call, false),
+            "scannerOpenWithStop" => self.open_between(call, true),
+            "mutateRow" => self.mutate_row(call).await,
+            "mutateRows" => self.mutate_rows(call).await,
+            "deleteAll" => self.delete(call, true).await,
+            "deleteAllRow" => self.delete(call, false).await,
+            _ if call.has_timestamp => Err(Failure::UnknownMethod),
+
+            "scannerOpenWithPrefix" => self.open_at_prefix(call),
+            "scannerOpenWithScan" => self.open_scan(call),
+            "scannerClose" => self.close(call.next()?),
+            "atomicIncrement" => self.increment(args).await.map(|counter| Some(counter.into())),
+            "increment" => self.increment(call.next()?).await.map(|_| None),
+            "incrementRows" => self.increment_all(call.next()?).await,
+            "checkAndPut" => self.check_and_put(args).await,
+
+            "getTableNames" => self.table_names().await,
+            "getTableNamesWithIsTableEnabled" => self.table_states().await,
+            "createTable" => self.create_table(call.next()?, call.next()?).await,
+            "deleteTable" => self.delete_table(call.next()?).await,
+            "enableTable" => self.set_enabled(call.next()?, true).await,
+            "disableTable" => self.set_enabled(call.next()?, false).await,
+            "isTableEnabled" => self.is_enabled(call.next()?).await,
+            "isTableAvailable" => self.is_available(call.next()?).await,
+            "compact" | "majorCompact" => self.compact(call.next()?).await,
+            "getColumnDescriptors" => self.families(call.next()?).await,
+            "getTableRegions" => self.regions(call.next()?).await,
+            "getRegionInfo" => self.region_of(call.next()?).await,
+            "getThriftServerType" => Ok(Some(1.into())),
+            "getClusterId" => Ok(Some(cluster_id(self.client.cluster()).into())),
+            _ => Err(Failure::UnknownMethod),
+        }
+    }
+}
+
+/// A call's arguments, taken in order.
+struct Arguments<'a> {
+    fields: &'a Fields,
+    last: i16,
+    has_timestamp: bool,
+}
+
+impl<'a> Arguments<'a> {
+    fn next<T: FromValue<'a>>(&mut self) -> Result<T> {
+        self.last += 1;
+        self.fields.get(self.last)
+    }
+
+    fn next_or_default<T: FromValue<'a> + Default>(&mut self) -> Result<T> {
+        self.last += 1;
+        self.fields.or_default(self.last)
+    }
+
+    fn timestamp(&mut self) -> Result<Option<i64>> {
+        self.has_timestamp.then(|| self.next()).transpose()
+    }
+
+    /// They come last. Gives the TTL of what is written, or 0.
+    fn attributes(&mut self) -> Result<u64> {
+        let attributes: Vec<[Bytes; 2]> = self.next_or_default()?;
+        attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))
+    }
+}
+
+/// Resolves if the caller of a slow read hangs up. Reads that wait for memory would otherwise each be
+/// built for nobody, while their callers try again behind them.
+async fn until_abandoned(socket: &mut BufReader<TcpStream>, head: &Head) {
+    if head.method.starts_with(b"get") || head.method.starts_with(b"scannerGet") {
+        sleep(SLOW_READ).await;
+        if !socket.fill_buf().await.is_ok_and(|input| !input.is_empty()) {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
+async fn send(
+    socket: &mut BufReader<TcpStream>,
+    head: &Head,
+    outcome: Outcome<Answer>,
+    reservation: Reservation,
+) -> io::Result<()> {
+    let whole = |outcome| {
+        let (bytes, mut portion) = (reply(head, outcome), reservation.portion());
+        portion.resize(bytes.len());
+        let chunk = stream::iter([Ok(bytes.into())]);
+        (reservation.recipient(), Some(portion), chunk.left_stream())
+    };
+    let (recipient, _held, chunks) = match outcome {
+        Ok(Answer::Rows(rows)) => {
+            (rows.portion.reservation().recipient(), None, rows.reply(head).right_stream())
+        }
+        Ok(Answer::Value(value)) => whole(Ok(value)),
+        Err(failure) => whole(Err(failure)),
+    };
+    tokio::select! {
+        biased;
+        written = recipient.write(socket, chunks) => written,
+        cause = recipient.fell_behind() => Err(cause.into()),
+    }
+}
+
+fn reply(head: &Head, outcome: Outcome) -> Vec<u8> {
+    let field = match outcome {
+        Ok(value) => value.map(|value| (0, value)),
+        // Programs look in the message for the class that HBase's gateway would have caught.
+        Err(Failure::Io(error)) => {
+            let message = format!("{}: {error}", class::of(error.kind()).name());
+            Some((1, Value::record([message.into(), error.is_transient().into()])))
+        }
+        Err(Failure::Illegal(message)) => Some((2, Value::record([message.into()]))),
+        Err(Failure::Exists(error)) => Some((3, Value::record([error.to_string().into()]))),
+        Err(Failure::UnknownMethod) => {
+            let message =
+                format!("Basalt does not serve the method {}", head.method.escape_ascii());
+            return exception(head, UNKNOWN_METHOD, message);
+        }
+    };
+    write::message(head, Kind::Reply, &Fields(field.into_iter().collect()))
+}
+
+fn exception(head: &Head, code: i32, message: String) -> Vec<u8> {
+    write::message(head, Kind::Exception, &Fields(vec![(1, message.into()), (2, code.into())]))
+}

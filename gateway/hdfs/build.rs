@@ -1,0 +1,6 @@
+#[path = "../dispatcher.rs"]
+mod dispatcher;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    dispatcher::compile(["hadoop_rpc.proto", "hadoop_files.proto"])
+}

@@ -1,0 +1,60 @@
+//! Hadoop RPC, version 9, and the two protocols that HDFS's clients speak over it.
+//!
+//! `protos/hadoop_files.proto` lists the methods that are served. Each is a method of the same name
+//! on a `NameNodeCall` or a `DataNodeCall`.
+
+mod convert;
+mod data_node;
+mod exception;
+mod name_node;
+mod rpc;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use basalt_proto::datanode::DataNode;
+use basalt_proto::namenode::NameNode;
+use basalt_proto::rpc::Service;
+use basalt_rpc::net::Listener;
+use basalt_rpc::security::Authenticator;
+
+use self::data_node::{DataNodeCall, DataNodeProtocol};
+use self::name_node::{NameNodeCall, NameNodeProtocol};
+use self::rpc::Limits;
+
+mod wire {
+    include!(concat!(env!("OUT_DIR"), "/basalt.hadoop.rs"));
+}
+
+/// Where a listener stands.
+#[derive(Clone)]
+pub struct Options {
+    pub cluster: u64,
+    /// The id of this node.
+    pub node: u64,
+    /// The one user who may act in the name of others.
+    pub superuser: String,
+    pub authenticator: Authenticator,
+}
+
+/// Serves HDFS's `ClientProtocol`. Dropping the future closes the listener and its connections.
+pub async fn serve_name_node(
+    listener: impl Into<Listener>,
+    service: Arc<dyn Service<NameNode>>,
+    options: Options,
+) -> Infallible {
+    let superuser = options.superuser.clone();
+    rpc::serve(listener, NameNodeProtocol::new(service, options), superuser, Limits::DEFAULT).await
+}
+
+/// Serves HDFS's `ClientDatanodeProtocol`, likewise.
+pub async fn serve_data_node(
+    listener: impl Into<Listener>,
+    service: Arc<dyn Service<DataNode>>,
+    options: Options,
+) -> Infallible {
+    let superuser = options.superuser.clone();
+    rpc::serve(listener, DataNodeProtocol { service, options }, superuser, Limits::DEFAULT).await
+}

@@ -1,0 +1,176 @@
+//! The cluster as a whole, and the features of HDFS that clients ask about but Basalt lacks.
+
+use basalt_proto::namenode::{BlockCounts, DataNodeHealth, GetDefaults, GetHealth, Health, Usage};
+use basalt_proto::transfer::Algorithm;
+use basalt_proto::{Result, error};
+
+use super::NameNodeCall;
+use super::reading::if_present;
+use crate::ipc::convert;
+use crate::ipc::exception::{Exception, Outcome};
+use crate::ipc::wire::{self, NodeFilter, Nothing};
+
+/// Stands for a count of blocks that the name node does not have, where 0 would claim health.
+const NOT_COUNTED: i64 = -1;
+
+impl NameNodeCall<'_> {
+    pub async fn get_server_defaults(&self, _: Nothing) -> Outcome<wire::DefaultsFound> {
+        let ours = self.ask(GetDefaults {}).await?;
+        let defaults = wire::Defaults {
+            block_size: ours.block_size,
+            chunk_bytes: 512,
+            packet_bytes: 64 << 10,
+            replication: ours.replication,
+            buffer_bytes: 4096,
+            trash_minutes: Some(ours.trash_minutes),
+            checksum: Some(Algorithm::Crc32c.into()),
+            key_provider: Some(String::new()),
+        };
+        Ok(wire::DefaultsFound { defaults })
+    }
+
+    pub async fn get_fs_stats(&self, _: Nothing) -> Outcome<wire::Space> {
+        let Health { data_nodes: nodes, blocks, .. } = self.ask(GetHealth {}).await?;
+        let [blocks_short_of_replicas, blocks_corrupt, blocks_missing] = faults(blocks);
+        let live = nodes.iter().filter(|node| node.alive).filter_map(|node| node.usage);
+        let total = |part: fn(Usage) -> u64| live.clone().map(part).fold(0, u64::saturating_add);
+        Ok(wire::Space {
+            capacity: total(|usage| usage.capacity),
+            used: total(|usage| usage.used),
+            available: total(|usage| usage.available),
+            blocks_short_of_replicas,
+            blocks_corrupt,
+            blocks_missing,
+        })
+    }
+
+    pub async fn get_fs_replicated_block_stats(
+        &self,
+        _: Nothing,
+    ) -> Outcome<wire::ReplicatedBlocks> {
+        let [short_of_replicas, corrupt, missing] = faults(self.ask(GetHealth {}).await?.blocks);
+        Ok(wire::ReplicatedBlocks {
+            short_of_replicas,
+            corrupt,
+            missing,
+            missing_only_replica: NOT_COUNTED,
+            from_the_future: NOT_COUNTED,
+            awaiting_deletion: NOT_COUNTED,
+        })
+    }
+
+    pub async fn get_datanode_report(&self, call: wire::Report) -> Outcome<wire::Nodes> {
+        let filter = NodeFilter::try_from(call.filter)
+            .map_err(|_| error!(InvalidArgument, "{} is not a kind of report", call.filter))?;
+        let mut nodes = self.ask(GetHealth {}).await?.data_nodes;
+        nodes.retain(|node| match filter {
+            NodeFilter::All => true,
+            NodeFilter::Live => node.alive,
+            NodeFilter::Dead => !node.alive,
+            NodeFilter::Decommissioning => {
+                node.draining
+                    && node.dependents.as_ref().is_none_or(|on| on.blocks + on.open_files > 0)
+            }
+            NodeFilter::EnteringMaintenance | NodeFilter::InMaintenance => false,
+        });
+        // A founder that has never been heard from has no address for blocks.
+        nodes.retain(|health| health.node.as_ref().is_some_and(|n| !n.transfer_address.is_empty()));
+        Ok(wire::Nodes { nodes: nodes.into_iter().map(node_report).collect::<Result<_>>()? })
+    }
+
+    pub async fn set_safe_mode(&self, call: wire::SafeMode) -> Outcome<wire::Flag> {
+        if call.action != wire::SafeModeAction::Get as i32 {
+            return Err(Exception::unsupported("entering or leaving safe mode"));
+        }
+        self.ask(GetHealth {}).await?;
+        Ok(wire::Flag { value: false })
+    }
+
+    /// Every read sees every finished change already.
+    pub async fn msync(&self, _: Nothing) -> Outcome<Nothing> {
+        Ok(Nothing {})
+    }
+
+    /// Any member that can reach a leader answers any call.
+    pub async fn get_ha_service_state(&self, _: Nothing) -> Outcome<wire::Standing> {
+        self.ask(GetHealth {}).await?;
+        Ok(wire::Standing { duty: wire::Duty::Active.into() })
+    }
+
+    pub async fn get_delegation_token(&self, _: Nothing) -> Outcome<Nothing> {
+        Ok(Nothing {})
+    }
+
+    pub async fn get_data_encryption_key(&self, _: Nothing) -> Outcome<Nothing> {
+        Ok(Nothing {})
+    }
+
+    pub async fn get_ez_for_path(&self, call: wire::Path) -> Outcome<Nothing> {
+        if_present(self.stat(&call.path).await)?;
+        Ok(Nothing {})
+    }
+
+    pub async fn list_encryption_zones(&self, _: Nothing) -> Outcome<wire::LastPage> {
+        Ok(wire::LastPage { more: false })
+    }
+
+    /// Only an encryption zone would be a root of its own.
+    pub async fn get_enclosing_root(&self, call: wire::MaybePath) -> Outcome<wire::MaybePath> {
+        if_present(self.stat(call.path()).await)?;
+        Ok(wire::MaybePath { path: Some("/".to_owned()) })
+    }
+
+    pub async fn get_erasure_coding_policy(&self, call: wire::Path) -> Outcome<Nothing> {
+        self.stat(&call.path).await?;
+        Ok(Nothing {})
+    }
+
+    pub async fn get_erasure_coding_policies(&self, _: Nothing) -> Outcome<Nothing> {
+        Ok(Nothing {})
+    }
+
+    pub async fn set_erasure_coding_policy(&self, call: wire::SetCoding) -> Outcome<Nothing> {
+        check_coding(call.coding.as_deref().unwrap_or("default"))?;
+        if !self.stat(&call.path).await?.is_directory {
+            return Err(
+                error!(Io, "{} is a file, and only directories have a policy", call.path).into()
+            );
+        }
+        Ok(Nothing {})
+    }
+
+    pub async fn get_fs_ec_block_group_stats(&self, _: Nothing) -> Outcome<wire::CodedBlocks> {
+        Ok(wire::CodedBlocks::default())
+    }
+
+    pub async fn get_slow_datanode_report(&self, _: Nothing) -> Outcome<wire::Nodes> {
+        Ok(wire::Nodes::default())
+    }
+}
+
+/// Passes only the policy that asks for plain replicas, which every file has.
+pub(super) fn check_coding(policy: &str) -> Outcome<()> {
+    match policy {
+        "replication" => Ok(()),
+        _ => Err(Exception::unsupported(format_args!("the erasure coding policy {policy:?}"))),
+    }
+}
+
+fn faults(counts: Option<BlockCounts>) -> [i64; 3] {
+    counts.map_or([NOT_COUNTED; 3], |counts| {
+        [counts.short, counts.damaged, counts.missing].map(u64::cast_signed)
+    })
+}
+
+fn node_report(health: DataNodeHealth) -> Result<wire::Node> {
+    let usage = health.usage.unwrap_or_default();
+    Ok(wire::Node {
+        capacity: Some(usage.capacity),
+        used: Some(usage.used),
+        available: Some(usage.available),
+        used_by_pool: Some(usage.used),
+        last_heard_ms: Some(health.last_heard_ms),
+        replicas: Some(usage.replicas.min(i32::MAX as u64) as u32),
+        ..convert::node(&health.node.unwrap_or_default())?
+    })
+}

@@ -1,0 +1,145 @@
+//! `ClientProtocol`. This file makes the calls to the name node; the others translate.
+
+mod attributes;
+mod cluster;
+mod exclusions;
+mod locations;
+mod reading;
+mod tree;
+mod writing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use basalt_proto::namenode::{DataNodeHealth, FileStatus, GetHealth, NameNode, Stat};
+use basalt_proto::rpc::{Header, Method, Service};
+use basalt_proto::time::Backoff;
+use basalt_proto::{Result, error};
+use basalt_rpc::{Session, Sessions};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::Options;
+use super::exception::Outcome;
+use super::rpc::{Protocol, Request};
+
+/// How long a call is held through elections and other passing trouble, since several clients
+/// never retry.
+const HOLD: Duration = Duration::from_secs(30);
+/// How old a list of data nodes may be when it only guides a choice.
+const NODES_LIFETIME: Duration = Duration::from_secs(1);
+
+pub struct NameNodeProtocol {
+    service: Arc<dyn Service<NameNode>>,
+    options: Options,
+    sessions: Sessions,
+    recent_nodes: Mutex<Option<(Instant, Arc<[DataNodeHealth]>)>>,
+}
+
+impl NameNodeProtocol {
+    pub fn new(service: Arc<dyn Service<NameNode>>, options: Options) -> Self {
+        Self { service, options, sessions: Sessions::default(), recent_nodes: Mutex::default() }
+    }
+}
+
+impl Protocol for NameNodeProtocol {
+    const NAME: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+
+    async fn answer(&self, request: &Request) -> Outcome<Vec<u8>> {
+        NameNodeCall { protocol: self, request }.dispatch(request).await
+    }
+}
+
+pub struct NameNodeCall<'a> {
+    protocol: &'a NameNodeProtocol,
+    request: &'a Request,
+}
+
+/// How one call to the name node is made.
+struct Terms<'a> {
+    /// Makes a change take effect once, however often it is sent.
+    session: Option<Session<'a>>,
+    attempt: Duration,
+    total: Duration,
+}
+
+impl<'a> Terms<'a> {
+    fn read() -> Self {
+        Self { session: None, attempt: HOLD, total: HOLD }
+    }
+
+    fn change(session: Session<'a>) -> Self {
+        Self { session: Some(session), ..Self::read() }
+    }
+}
+
+trait NameNodeMethod: Method<Protocol = NameNode> {}
+
+impl<M: Method<Protocol = NameNode>> NameNodeMethod for M {}
+
+impl NameNodeCall<'_> {
+    async fn ask<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
+        self.call(Terms::read(), method).await
+    }
+
+    /// A change that is made anew if the client sends it again.
+    async fn change<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
+        self.call(Terms::change(self.protocol.sessions.begin()), method).await
+    }
+
+    /// A change whose first result is given again if the client resends it, to any member. A
+    /// client's calls overlap and the quorum keeps one receipt a session, so each call is a session.
+    async fn change_once<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
+        let Request { user, client, call, method: name, body, .. } = self.request;
+        if client.is_empty() {
+            return self.change(method).await;
+        }
+        // The rest keeps a client that reuses its ids from getting another call's result.
+        let mut hash = Xxh3::new();
+        for part in [client, &call.to_be_bytes()[..], user.as_bytes(), name.as_bytes(), body] {
+            hash.update(&(part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        self.call(Terms::change(Session::single(hash.digest128().to_be_bytes())), method).await
+    }
+
+    async fn call<M: NameNodeMethod>(&self, terms: Terms<'_>, method: M) -> Result<M::Reply> {
+        let (request, started) = (method.into_request(), Instant::now());
+        let (deadline, mut backoff) = (started + terms.total, Backoff::default());
+        loop {
+            let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
+            let (principal, cluster) = (self.request.user.to_string(), self.cluster());
+            let origin = self.request.peer.to_string().into();
+            let header = Header { principal, id, cluster, origin, ..Header::default() }
+                .with_timeout(terms.attempt.min(deadline - Instant::now()));
+            match self.protocol.service.serve(header, request.clone()).await {
+                Err(failure) if failure.is_transient() => {
+                    let paused = timeout_at(deadline, backoff.pause()).await;
+                    paused.map_err(|_| {
+                        error!(Unavailable, "no answer within {:?}: {failure}", terms.total)
+                    })?;
+                }
+                answer => return M::from_reply(answer?),
+            }
+        }
+    }
+
+    async fn stat(&self, path: &str) -> Result<FileStatus> {
+        self.ask(Stat { path: path.to_owned() }).await
+    }
+
+    async fn recent_nodes(&self) -> Result<Arc<[DataNodeHealth]>> {
+        let cached = self.protocol.recent_nodes.lock().clone();
+        if let Some((_, nodes)) = cached.filter(|(taken, _)| taken.elapsed() < NODES_LIFETIME) {
+            return Ok(nodes);
+        }
+        let nodes: Arc<[_]> = self.ask(GetHealth {}).await?.data_nodes.into();
+        *self.protocol.recent_nodes.lock() = Some((Instant::now(), nodes.clone()));
+        Ok(nodes)
+    }
+
+    fn cluster(&self) -> u64 {
+        self.protocol.options.cluster
+    }
+}

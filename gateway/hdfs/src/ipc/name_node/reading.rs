@@ -1,0 +1,167 @@
+//! Statuses, listings and counts.
+
+use std::time::Duration;
+
+use basalt_proto::ErrorKind::{NameTooLong, NotADirectory, NotFound};
+use basalt_proto::namenode::{FileStatus, List, Summarize, Summary};
+use basalt_proto::{Result, bail, error};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+
+use super::locations::Purpose;
+use super::{NameNodeCall, Terms};
+use crate::ipc::exception::{Exception, Outcome};
+use crate::ipc::{convert, wire};
+
+/// A page of a listing ends once it holds this many blocks.
+const BLOCKS_PER_PAGE: usize = 1000;
+/// How many of a listing's files are located at once.
+const LOCATE_AHEAD: usize = 32;
+/// Counting a large tree is slow by nature. Java waits two minutes.
+const COUNT_LIMIT: Duration = Duration::from_secs(110);
+
+impl NameNodeCall<'_> {
+    pub async fn get_file_info(&self, call: wire::Path) -> Outcome<wire::MaybeStatus> {
+        Ok(wire::MaybeStatus { status: self.find(&call.path).await?.map(convert::status) })
+    }
+
+    /// No call follows a link, so the two are the same.
+    pub async fn get_file_link_info(&self, call: wire::Path) -> Outcome<wire::MaybeStatus> {
+        self.get_file_info(call).await
+    }
+
+    pub async fn get_located_file_info(
+        &self,
+        call: wire::LocatedStat,
+    ) -> Outcome<wire::MaybeStatus> {
+        let purpose = if call.to_read() { Purpose::Read } else { Purpose::Describe };
+        let status = match self.find(call.path()).await? {
+            Some(found) => self.with_blocks(call.path(), found, purpose).await?,
+            None => None,
+        };
+        Ok(wire::MaybeStatus { status })
+    }
+
+    /// HDFS tells only a superuser that a path under a file is absent.
+    async fn find(&self, path: &str) -> Result<Option<FileStatus>> {
+        let is_superuser = *self.request.user == self.protocol.options.superuser;
+        match self.stat(path).await {
+            Err(error) if error.kind() == NotADirectory && is_superuser => Ok(None),
+            found => if_present(found),
+        }
+    }
+
+    pub async fn get_listing(&self, call: wire::List) -> Outcome<wire::MaybeListing> {
+        let wire::List { path, after, with_blocks } = call;
+        let mut after = String::from_utf8(after.into())
+            .map_err(|_| error!(InvalidArgument, "a listing must resume after a name in UTF-8"))?;
+        if after.starts_with('/') {
+            return Err(Exception::unsupported("resuming a listing after a path"));
+        }
+        loop {
+            let list = List { path: path.clone(), after, ..List::default() };
+            let Some(page) = if_present(self.ask(list).await)? else {
+                return Ok(wire::MaybeListing { listing: None });
+            };
+            after = page.entries.last().map(|last| last.name.clone()).unwrap_or_default();
+            let (is_file, path) = (page.is_file, &path);
+            let take_name = move |entry: &mut FileStatus| match is_file {
+                true => Bytes::new(),
+                false => std::mem::take(&mut entry.name).into(),
+            };
+            if !with_blocks {
+                let describe = |mut entry| wire::Status {
+                    name: take_name(&mut entry),
+                    ..convert::status(entry)
+                };
+                let entries = page.entries.into_iter().map(describe).collect();
+                let listing = wire::Listing { entries, remaining: page.more.into() };
+                return Ok(wire::MaybeListing { listing: Some(listing) });
+            }
+            let mut left = page.entries.len();
+            let mut described = stream::iter(page.entries)
+                .map(|mut entry| async move {
+                    let name = take_name(&mut entry);
+                    let status = self.with_blocks(path, entry, Purpose::Describe).await?;
+                    Result::<_>::Ok(status.map(|rest| wire::Status { name, ..rest }))
+                })
+                .buffered(LOCATE_AHEAD);
+
+            let (mut entries, mut blocks) = (Vec::with_capacity(left), 0);
+            while blocks < BLOCKS_PER_PAGE
+                && let Some(status) = described.next().await
+            {
+                left -= 1;
+                if let Some(status) = status? {
+                    blocks += status.blocks.as_ref().map_or(0, |found| found.blocks.len());
+                    entries.push(status);
+                }
+            }
+            // Clients resume after a page's last name, so only the last page may be empty.
+            if !entries.is_empty() || !page.more {
+                let remaining = left as u32 + u32::from(page.more);
+                return Ok(wire::MaybeListing {
+                    listing: Some(wire::Listing { entries, remaining }),
+                });
+            }
+        }
+    }
+
+    pub async fn get_preferred_block_size(&self, call: wire::Path) -> Outcome<wire::Size> {
+        Ok(wire::Size { bytes: self.stat_file(&call.path).await?.block_size })
+    }
+
+    pub async fn is_file_closed(&self, call: wire::Path) -> Outcome<wire::Flag> {
+        Ok(wire::Flag { value: !self.stat_file(&call.path).await?.is_open })
+    }
+
+    pub(super) async fn stat_file(&self, path: &str) -> Result<FileStatus> {
+        let status = self.stat(path).await?;
+        if status.is_directory {
+            bail!(IsADirectory, "{path} is a directory");
+        }
+        Ok(status)
+    }
+
+    pub async fn get_content_summary(&self, call: wire::Path) -> Outcome<wire::Summarized> {
+        let totals = self.summarize(call.path).await?;
+        let summary = wire::Summary {
+            length: totals.length,
+            files: totals.files,
+            directories: totals.directories,
+            name_quota: quota(totals.name_quota),
+            space: totals.replicated_length,
+            space_quota: quota(totals.space_quota),
+            coding: (totals.directories == 0).then(|| "Replicated".to_owned()),
+        };
+        Ok(wire::Summarized { summary })
+    }
+
+    pub async fn get_quota_usage(&self, call: wire::Path) -> Outcome<wire::QuotaUsed> {
+        let totals = self.summarize(call.path).await?;
+        let usage = wire::QuotaUse {
+            names: totals.files + totals.directories,
+            name_quota: quota(totals.name_quota),
+            space: totals.replicated_length,
+            space_quota: quota(totals.space_quota),
+        };
+        Ok(wire::QuotaUsed { usage })
+    }
+
+    async fn summarize(&self, path: String) -> Result<Summary> {
+        let terms = Terms { attempt: COUNT_LIMIT, total: COUNT_LIMIT, ..Terms::read() };
+        self.call(terms, Summarize { path }).await
+    }
+}
+
+/// Nothing has a name that is too long.
+pub(super) fn if_present<T>(found: Result<T>) -> Result<Option<T>> {
+    match found {
+        Err(error) if matches!(error.kind(), NotFound | NameTooLong) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+fn quota(limit: Option<u64>) -> i64 {
+    limit.map_or(-1, |limit| limit.try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,109 @@
+//! Making, moving, joining, cutting and deleting.
+
+use basalt_proto::ErrorKind::*;
+use basalt_proto::java::check_new_path;
+use basalt_proto::namenode::{Concat, Delete, MakeDirectory, Rename, Truncate};
+use basalt_proto::{Error, error};
+
+use super::NameNodeCall;
+use crate::ipc::exception::{Exception, Outcome, class};
+use crate::ipc::{convert, wire};
+
+impl NameNodeCall<'_> {
+    pub async fn mkdirs(&self, call: wire::MakeDirectory) -> Outcome<wire::Flag> {
+        let wire::MakeDirectory { path, mode, parents, unmasked_mode } = call;
+        check_new_path(&path)?;
+        let make = MakeDirectory {
+            parents_umask: 0,
+            path: path.clone(),
+            parents,
+            mode: Some(convert::mode_from(mode)),
+            unmasked_mode: unmasked_mode.map(convert::mode_from),
+        };
+        match self.change(make).await {
+            Ok(_) => {}
+            // Hadoop accepts a directory that exists even when it may not make parents.
+            Err(error)
+                if error.kind() == AlreadyExists
+                    && self.stat(&path).await.is_ok_and(|found| found.is_directory) => {}
+            Err(error) => return Err(creation_failure(error)),
+        }
+        Ok(wire::Flag { value: true })
+    }
+
+    pub async fn delete(&self, call: wire::Delete) -> Outcome<wire::Flag> {
+        let wire::Delete { path, recursive } = call;
+        let value = match self.change_once(Delete { path, recursive, ..Delete::default() }).await {
+            Ok(_) => true,
+            // The invalid argument is the root.
+            Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => false,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(wire::Flag { value })
+    }
+
+    /// The rename of `FileSystem`, which moves into a directory and mostly fails by saying false.
+    pub async fn rename(&self, wire::Move { from, to }: wire::Move) -> Outcome<wire::Flag> {
+        check_new_path(&to)?;
+        let rename = Rename { from, to, into_directory: true, ..Rename::default() };
+        let value = match self.change_once(rename.clone()).await {
+            Ok(_) => true,
+            Err(error) if matches!(error.kind(), NotFound | AlreadyExists | InvalidArgument) => {
+                false
+            }
+            Err(error) => return Err(self.rename_failure(&rename, error).await),
+        };
+        Ok(wire::Flag { value })
+    }
+
+    pub async fn rename2(&self, call: wire::Rename) -> Outcome<wire::Nothing> {
+        let to_trash = call.to_trash();
+        let wire::Rename { from, to, overwrite, .. } = call;
+        check_new_path(&to)?;
+        let rename = Rename { from, to, overwrite, to_trash, ..Rename::default() };
+        match self.change_once(rename.clone()).await {
+            Ok(_) => Ok(wire::Nothing {}),
+            Err(error) => Err(self.rename_failure(&rename, error).await),
+        }
+    }
+
+    /// HDFS has a class for each place where a file may stand in for a directory.
+    async fn rename_failure(&self, rename: &Rename, error: Error) -> Exception {
+        let is_under_file = async |path| {
+            self.stat(path).await.is_err_and(|error: Error| error.kind() == NotADirectory)
+        };
+        let class = match error.kind() {
+            NotADirectory if is_under_file(&rename.from).await => class::ACCESS_CONTROL,
+            NotADirectory if is_under_file(&rename.to).await => class::PARENT_NOT_DIRECTORY,
+            NotADirectory | IsADirectory | DirectoryNotEmpty | InvalidArgument => class::IO,
+            _ => return error.into(),
+        };
+        Exception::new(class, error)
+    }
+
+    pub async fn concat(&self, call: wire::Concat) -> Outcome<wire::Nothing> {
+        let wire::Concat { target, sources } = call;
+        if sources.is_empty() {
+            let message = format!("no files were given to add to {target}");
+            return Err(Exception::new(class::ILLEGAL_ARGUMENT, message));
+        }
+        self.change_once(Concat { target, sources }).await?;
+        Ok(wire::Nothing {})
+    }
+
+    pub async fn truncate(&self, call: wire::Truncate) -> Outcome<wire::Flag> {
+        let wire::Truncate { path, length } = call;
+        let length = u64::try_from(length)
+            .map_err(|_| error!(InvalidArgument, "{path} cannot be cut to {length} bytes"))?;
+        Ok(wire::Flag { value: self.change_once(Truncate { path, length }).await?.closed })
+    }
+}
+
+pub(super) fn creation_failure(error: Error) -> Exception {
+    let special = [
+        (NotADirectory, class::PARENT_NOT_DIRECTORY),
+        (IsADirectory, class::ALREADY_EXISTS),
+        (InvalidArgument, class::IO),
+    ];
+    Exception::among(error, &special)
+}

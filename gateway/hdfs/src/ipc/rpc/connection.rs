@@ -1,0 +1,239 @@
+//! One connection: its greeting, then calls that run side by side and are answered in any order.
+
+use std::io;
+use std::sync::Arc;
+
+use basalt_budget::{OTHER_PORTS, Owner, Recipient, Reservation};
+use basalt_rpc::InlineExecutor;
+use basalt_rpc::multiplex::{self, Reply, closed};
+use basalt_rpc::net::Occupant;
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::frame::{MAGIC, VERSION, bad_header, reply, reply_to_http, take_message};
+use super::{Protocol, Request, Server, identity};
+use crate::ipc::exception::{Exception, Outcome, class};
+use crate::ipc::wire::{Encoding, Fault, MethodHeader, RequestHeader, Sasl, SaslStep};
+
+const AUTH_NONE: u8 = 0;
+const AUTH_SASL: u8 = 0xDF;
+
+/// Call ids that mark a frame as something other than a call.
+const NO_CALL: i32 = -1;
+const CONTEXT: i32 = -3;
+const PING: i32 = -4;
+const SASL: i32 = -33;
+
+/// The least that a call counts for, which bounds how many run at once.
+const CALL_BYTES: usize = 8 << 10;
+
+/// Why no more frames are read.
+enum End {
+    Socket(io::Error),
+    Refused(Reply),
+}
+
+impl<E: Into<io::Error>> From<E> for End {
+    fn from(error: E) -> Self {
+        Self::Socket(error.into())
+    }
+}
+
+pub async fn run<P: Protocol>(
+    server: Arc<Server<P>>,
+    socket: TcpStream,
+    occupant: Occupant,
+) -> io::Result<()> {
+    let limits = server.limits;
+    let read = async |input: ReadHalf<'_>, replies, recipient| {
+        let (input, executor) = (BufReader::new(input), InlineExecutor::open());
+        Reader { server, input, occupant, replies, recipient, executor }.run().await
+    };
+    multiplex::serve(socket, limits.calls_per_connection, limits.stall, read).await
+}
+
+struct Reader<'a, P> {
+    server: Arc<Server<P>>,
+    input: BufReader<ReadHalf<'a>>,
+    occupant: Occupant,
+    /// A call takes its place in this queue before it starts.
+    replies: mpsc::Sender<Reply>,
+    recipient: Recipient,
+    executor: InlineExecutor,
+}
+
+impl<P: Protocol> Reader<'_, P> {
+    async fn run(mut self) -> io::Result<()> {
+        match self.read_calls().await {
+            Ok(()) => Ok(()),
+            Err(End::Socket(cause)) => Err(cause),
+            Err(End::Refused(refusal)) => self.replies.send(refusal).await.map_err(closed),
+        }
+    }
+
+    async fn read_calls(&mut self) -> Result<(), End> {
+        let stall = self.server.limits.stall;
+        let user: Arc<str> = timeout(stall, self.read_greeting()).await??.into();
+        self.occupant.belongs_to(&user);
+        while self.has_more().await? {
+            let (header, rest) = timeout(stall, self.read_frame()).await??;
+            match header.call {
+                PING => {}
+                0.. => self.start(header, rest, user.clone()).await?,
+                other => {
+                    let message = format!("a frame of kind {other} cannot follow the context");
+                    return Err(refuse(&header, bad_header(message)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads all that comes before the first call, and says who is calling.
+    async fn read_greeting(&mut self) -> Result<String, End> {
+        let may_negotiate = self.read_preamble().await? == AUTH_SASL;
+        loop {
+            let (header, mut rest) = self.read_frame().await?;
+            let refused = |exception| refuse(&header, exception);
+            match header.call {
+                PING => {}
+                CONTEXT => {
+                    let context = take_message(&mut rest, "context").map_err(refused)?;
+                    return identity::user_of(context, &self.server.superuser).map_err(refused);
+                }
+                SASL if may_negotiate => {
+                    let sasl: Sasl = take_message(&mut rest, "SASL message").map_err(refused)?;
+                    if sasl.step != SaslStep::Negotiate as i32 {
+                        let message = "Basalt offers no SASL mechanism: use simple authentication";
+                        let (fault, class) = (Fault::Unauthorized, class::ACCESS_CONTROL);
+                        return Err(refused(Exception::of_rpc(fault, class, message)));
+                    }
+                    // Success at once tells the client to go on without SASL.
+                    let done = Sasl { step: SaslStep::Success.into() };
+                    let done = reply(&header, Ok(done.encode_length_delimited_to_vec()));
+                    self.replies.send(done).await.map_err(closed)?;
+                }
+                _ => return Err(refused(bad_header("the connection's context must come first"))),
+            }
+        }
+    }
+
+    /// Gives the kind of authentication that the client asks for.
+    async fn read_preamble(&mut self) -> Result<u8, End> {
+        let mut preamble = [0; 7];
+        self.input.read_exact(&mut preamble).await?;
+        let [magic @ .., version, _service_class, auth] = preamble;
+        let exception = if matches!(&magic, b"GET " | b"PUT " | b"POST" | b"HEAD" | b"DELE") {
+            return Err(End::Refused(reply_to_http()));
+        } else if magic != *MAGIC {
+            bad_header("this port speaks Hadoop RPC")
+        } else if version != VERSION {
+            let message = format!("Basalt speaks version {VERSION} of Hadoop RPC, not {version}");
+            Exception::of_rpc(Fault::RpcVersion, class::VERSION_MISMATCH, message)
+        } else if auth != AUTH_NONE && auth != AUTH_SASL {
+            bad_header(format!("unknown kind of authentication {auth}"))
+        } else {
+            return Ok(auth);
+        };
+        Err(refuse_unread(exception))
+    }
+
+    /// Waits for a frame to begin. False if the peer has finished, or is idle while others may need
+    /// its place.
+    async fn has_more(&mut self) -> io::Result<bool> {
+        let limits = self.server.limits;
+        loop {
+            if let Ok(input) = timeout(limits.stall, self.input.fill_buf()).await {
+                return Ok(!input?.is_empty());
+            }
+            let is_idle = self.replies.capacity() == self.replies.max_capacity();
+            if is_idle && self.server.connections.is_crowded() {
+                return Ok(false);
+            }
+        }
+    }
+
+    async fn read_frame(&mut self) -> Result<(RequestHeader, Bytes), End> {
+        let (length, limit) =
+            (self.input.read_u32().await? as usize, self.server.limits.frame_bytes);
+        if length > limit {
+            let message = format!("a frame of {length} bytes is over the limit of {limit}");
+            return Err(refuse_unread(bad_header(message)));
+        }
+        let mut frame = self.server.request_budget.begin().read(&mut self.input, length).await?;
+        let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
+        Ok((header, frame))
+    }
+
+    async fn start(
+        &mut self,
+        header: RequestHeader,
+        mut body: Bytes,
+        user: Arc<str>,
+    ) -> Result<(), End> {
+        if header.encoding != Some(Encoding::Protobuf.into()) {
+            return Err(refuse(&header, bad_header("calls must be encoded as protocol buffers")));
+        }
+        let weight = (header.client.len() + body.len()).max(CALL_BYTES) as u32;
+        let named: MethodHeader =
+            take_message(&mut body, "method header").map_err(|bad| refuse(&header, bad))?;
+        let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
+        let server = self.server.clone();
+        let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
+
+        let (peer, client, call) = (self.occupant.address, header.client.clone(), header.call);
+        let reservation = self.recipient.reserve(&OTHER_PORTS, Owner::of(&user, peer), None);
+        self.executor.start(body.len(), async move {
+            let outcome = async {
+                check_protocol::<P>(&named)?;
+                let request = Request { user, peer, client, call, method: named.method, body };
+                answer(&server.protocol, &request, &reservation).await
+            };
+            let outcome = outcome.await;
+            reservation.settle(outcome.as_ref().map_or(0, Vec::len));
+            place.send(Reply { reservation, ..reply(&header, outcome) });
+            drop(room);
+        });
+        Ok(())
+    }
+}
+
+/// Only reads have large replies, and they are safe to repeat.
+async fn answer(
+    protocol: &impl Protocol,
+    request: &Request,
+    reservation: &Reservation,
+) -> Outcome<Vec<u8>> {
+    if !["get", "list"].iter().any(|verb| request.method.starts_with(verb)) {
+        return protocol.answer(request).await;
+    }
+    let size = |outcome: &Outcome<Vec<u8>>| outcome.as_ref().map_or(0, Vec::len);
+    reservation.build(|| protocol.answer(request), size).await?
+}
+
+fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {
+    let MethodHeader { protocol, version, .. } = named;
+    if protocol != P::NAME {
+        let message = format!("this port serves {}, not {protocol:?}", P::NAME);
+        return Err(Exception::of_rpc(Fault::NoSuchProtocol, class::NO_SUCH_PROTOCOL, message));
+    }
+    if *version != 1 {
+        let message = format!("Basalt serves version 1 of {protocol}, not {version}");
+        return Err(Exception::of_rpc(Fault::ProtocolVersion, class::VERSION_MISMATCH, message));
+    }
+    Ok(())
+}
+
+fn refuse(header: &RequestHeader, exception: Exception) -> End {
+    End::Refused(reply(header, Err(exception)))
+}
+
+/// A refusal that comes before any header could be read.
+fn refuse_unread(exception: Exception) -> End {
+    refuse(&RequestHeader { call: NO_CALL, ..RequestHeader::default() }, exception)
+}

@@ -1,0 +1,5 @@
+//! HDFS's protocols: Hadoop RPC, translated onto the servers' own calls, and WebHDFS, on the SDK.
+//! The data nodes speak HDFS's block transfer themselves.
+
+pub mod ipc;
+pub mod webhdfs;

@@ -1,0 +1,199 @@
+//! WebHDFS: Hadoop's file API over HTTP. `docs/webhdfs.md` describes it.
+
+mod attributes;
+mod exception;
+mod listing;
+mod locations;
+mod query;
+mod totals;
+mod transfer;
+mod tree;
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, HttpBody};
+use axum::http::Method;
+use axum::http::header::{CONTENT_TYPE, EXPECT};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use basalt_budget::{Owner, Reservation};
+use basalt_client::{Client, FileSystem};
+use basalt_http::{HttpAuth, Principal, replies};
+use basalt_proto::java::class;
+use basalt_rpc::net::{ConnectionLimit, Holder};
+use futures::StreamExt;
+use serde_json::{Value, json};
+
+use self::exception::{Exception, Outcome};
+use self::query::Query;
+
+pub const PREFIX: &str = "/webhdfs/v1";
+const JSON: &str = "application/json; charset=utf-8";
+/// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
+/// clients send their own options along.
+const REFUSED_PARAMETERS: [&str; 6] =
+    ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagepolicy", "storagetype"];
+const DISCARD_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Gateway {
+    client: Client,
+    superuser: String,
+    transfers: ConnectionLimit,
+}
+
+/// One request, with the files as its user sees them.
+struct Call<'a> {
+    head: &'a Parts,
+    scheme: &'static str,
+    path: String,
+    query: Query,
+    files: FileSystem,
+    holder: Holder,
+    owner: Owner,
+    transfers: ConnectionLimit,
+}
+
+impl Gateway {
+    pub fn new(client: Client, superuser: String) -> Self {
+        Self { client, superuser, transfers: ConnectionLimit::new(transfer::MAX_TRANSFERS) }
+    }
+
+    pub async fn handle(&self, http_auth: &HttpAuth, head: Parts, body: Body) -> Response {
+        let mut body = body.into_data_stream();
+        let response = match http_auth.admit(&head) {
+            Ok(principal) => {
+                let outcome = self.answer(&principal, &head, &mut body).await;
+                outcome.map_err(|failure| failure.answering(&head.method)).into_response()
+            }
+            Err(refusal) => {
+                refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response())
+            }
+        };
+        // Most clients read no answer until they have sent their body. One that asks first sends none.
+        if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
+            let discard = async move { while let Some(Ok(_)) = body.next().await {} };
+            tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, discard));
+        }
+        response
+    }
+
+    async fn answer(
+        &self,
+        principal: &Principal,
+        head: &Parts,
+        body: &mut BodyDataStream,
+    ) -> Outcome {
+        let call = &self.admit(principal, head)?;
+        if head.method != Method::GET {
+            return self.dispatch(call, body).await;
+        }
+        let read = || async {
+            let outcome = self.dispatch(call, &mut Body::empty().into_data_stream()).await;
+            outcome.map_err(|failure| failure.answering(&head.method)).into_response()
+        };
+        Ok(replies::build(Reservation::alone(call.owner), read).await?)
+    }
+
+    async fn dispatch(&self, call: &Call<'_>, body: &mut BodyDataStream) -> Outcome {
+        let op = call.query.required("op")?.to_ascii_uppercase();
+        match (call.head.method.as_str(), op.as_str()) {
+            ("GET", "OPEN") => call.open().await,
+            ("PUT", "CREATE") => call.create(body).await,
+            ("POST", "APPEND") => call.append(body).await,
+            ("GET", "GETFILECHECKSUM") => call.checksum().await,
+
+            ("GET", "GETFILESTATUS" | "GETFILELINKSTATUS") => call.status().await,
+            ("GET", "LISTSTATUS") => call.list().await,
+            ("GET", "LISTSTATUS_BATCH") => call.list_batch().await,
+            ("GET", "GETFILEBLOCKLOCATIONS") => call.block_locations().await,
+            ("GET", "GET_BLOCK_LOCATIONS") => call.located_blocks(self.client.cluster()).await,
+
+            ("PUT", "MKDIRS") => call.mkdirs().await,
+            ("PUT", "RENAME") => call.rename().await,
+            ("DELETE", "DELETE") => call.delete().await,
+            ("POST", "TRUNCATE") => call.truncate().await,
+            ("POST", "CONCAT") => call.concat().await,
+
+            ("PUT", "SETREPLICATION") => call.set_replication().await,
+            ("PUT", "SETOWNER") => call.set_owner().await,
+            ("PUT", "SETPERMISSION") => call.set_permission().await,
+            ("PUT", "SETTIMES") => call.set_times().await,
+            ("GET", "CHECKACCESS") => call.check_access().await,
+            ("GET", "GETACLSTATUS") => call.acl_status().await,
+            ("PUT", "SETACL") => done(call.files.set_acl(&call.path, &call.acl_spec()?).await),
+            ("PUT", "MODIFYACLENTRIES") => {
+                done(call.files.modify_acl(&call.path, &call.acl_spec()?).await)
+            }
+            ("PUT", "REMOVEACLENTRIES") => call.remove_acl_entries().await,
+            ("PUT", "REMOVEDEFAULTACL") => done(call.files.remove_default_acl(&call.path).await),
+            ("PUT", "REMOVEACL") => done(call.files.remove_acl(&call.path).await),
+            ("GET", "GETXATTRS") => call.xattrs().await,
+            ("GET", "LISTXATTRS") => call.xattr_names().await,
+            ("PUT", "SETXATTR") => call.set_xattr().await,
+            ("PUT", "REMOVEXATTR") => call.remove_xattr().await,
+
+            ("GET", "GETCONTENTSUMMARY") => call.content_summary().await,
+            ("GET", "GETQUOTAUSAGE") => call.quota_usage().await,
+            ("PUT", "SETQUOTA") => call.set_quota().await,
+            ("GET", "GETSTATUS") => call.space().await,
+            ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
+            ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": call.files.home() })),
+            ("GET", "GETTRASHROOT") => reply(json!({ "Path": call.files.trash_root() })),
+            // With none, clients go on as they have begun.
+            ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
+            (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
+        }
+    }
+
+    fn admit<'a>(&self, principal: &Principal, head: &'a Parts) -> Outcome<Call<'a>> {
+        let path = match head.uri.path().strip_prefix(PREFIX) {
+            Some("") => "/".to_owned(),
+            Some(path) if path.starts_with('/') => query::decode(path)?,
+            _ => return Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
+        };
+        let query = Query::parse(head.uri.query().unwrap_or_default())?;
+        for name in REFUSED_PARAMETERS {
+            if query.text(name)?.is_some() {
+                return Err(Exception::unsupported(format_args!("the parameter {name}")));
+            }
+        }
+        let named = query.text("user.name")?.unwrap_or(principal.name());
+        let (caller, user) =
+            (principal.user.as_deref().unwrap_or(named), query.text("doas")?.unwrap_or(named));
+        if user != caller && caller != self.superuser {
+            let message =
+                format!("{caller:?} may not impersonate {user:?}: only the superuser may");
+            return Err(Exception::new(class::AUTHORIZATION, message));
+        }
+        let owner = Owner::of(user, principal.address);
+        let files = self.client.for_caller(user, principal.address)?.files();
+        let holder = principal.holder(user);
+        Ok(Call {
+            head,
+            scheme: principal.scheme,
+            path,
+            query,
+            files,
+            holder,
+            owner,
+            transfers: self.transfers.clone(),
+        })
+    }
+}
+
+fn json_response(body: impl Into<Body>) -> Response {
+    ([(CONTENT_TYPE, JSON)], body.into()).into_response()
+}
+
+fn reply(value: Value) -> Outcome {
+    Ok(json_response(value.to_string()))
+}
+
+fn boolean(value: bool) -> Outcome {
+    reply(json!({ "boolean": value }))
+}
+
+/// The empty answer of a call that has nothing to tell.
+fn done(result: Result<(), impl Into<Exception>>) -> Outcome {
+    result.map(IntoResponse::into_response).map_err(Into::into)
+}

@@ -1,0 +1,83 @@
+//! What a role implements, and what it sees of the replicated state.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use basalt_proto::Result;
+use bytes::Bytes;
+
+/// More ids of any kind than a lost majority can have handed out: a million a second for 12 days.
+pub const ID_GAP: u64 = 1 << 40;
+
+/// Is shown each key and value of a scan, and says whether to go on.
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
+
+/// The state at one moment.
+pub trait View {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+
+    /// Keys in `from..to` (an empty `to` has no limit), in order, until `visit` breaks.
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()>;
+}
+
+/// The state as one command changes it. Reads see its own writes.
+pub trait Edit: View {
+    fn put(&mut self, key: Vec<u8>, value: Vec<u8>);
+    fn delete(&mut self, key: Vec<u8>);
+}
+
+/// The rules of a quorum, which every member runs on the same commands in the same order.
+pub trait StateMachine: Send + 'static {
+    /// Must be deterministic. `now_ms` is the leader's time, which may go back as well as forward.
+    ///
+    /// An error of kind `Io`, `Corrupt`, `NewerFormat`, `NoSpace` or `Internal` stops the member.
+    /// Any other is a refusal: the command's writes are discarded and the proposer gets it.
+    fn apply(&mut self, state: &mut dyn Edit, now_ms: i64, command: &[u8]) -> Result<Bytes>;
+
+    /// Runs before the first command of each term, from cluster version 2 on. Members that were put
+    /// back from older copies may have forgotten what earlier terms handed out.
+    fn open_term(&mut self, _state: &mut dyn Edit, _now_ms: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs, like a command, where the log of a lost majority's survivor ended. Others may have gone
+    /// on from here, so whatever they could have handed out must not be handed out again, and
+    /// whatever they could have stored must be spared until `spare_until_ms`.
+    fn after_loss(&mut self, _state: &mut dyn Edit, _spare_until_ms: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Rebuilds what is kept in memory, on opening and after a snapshot replaces the state.
+    fn restore(&mut self, _state: &dyn View) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A state that is neither stored nor replicated, for testing a [`StateMachine`] by itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemoryState(BTreeMap<Vec<u8>, Bytes>);
+
+impl View for MemoryState {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(self.0.get(key).cloned())
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()> {
+        for (key, value) in self.0.range(from.to_vec()..) {
+            if (!to.is_empty() && key[..] >= *to) || visit(key, value)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Edit for MemoryState {
+    fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
+        self.0.insert(key, value.into());
+    }
+
+    fn delete(&mut self, key: Vec<u8>) {
+        self.0.remove(&key);
+    }
+}

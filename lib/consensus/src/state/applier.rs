@@ -1,0 +1,260 @@
+//! Runs committed entries through the role's state machine.
+
+use std::io;
+use std::sync::Arc;
+
+use basalt_proto::version::SECOND;
+use basalt_proto::{ErrorKind, Result};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use prost::Message;
+use rocksdb::WriteBatch;
+
+use super::batch::Batch;
+use super::receipts::Receipts;
+use super::view::{MachineKeys, Reader};
+use super::{Image, MAGIC, PROGRESS_KEY, State, terms};
+use crate::codec::weight;
+use crate::database::{self, FORMAT_KEY, Fault, blocking, failed};
+use crate::log::BATCH_BYTES;
+use crate::watermark::Watermarks;
+use crate::wire::{Command, Progress};
+use crate::{Edit, Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
+
+/// A week: time for someone to salvage what a lost majority stored.
+const SPARED_AFTER_LOSS_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
+#[derive(Clone)]
+pub struct Applier {
+    state: Arc<State>,
+    core: Arc<Mutex<Core>>,
+    fault: Fault,
+}
+
+struct Core {
+    machine: Box<dyn StateMachine>,
+    progress: Progress,
+    watermarks: Arc<Watermarks>,
+}
+
+impl Applier {
+    pub fn new(
+        state: Arc<State>,
+        machine: Box<dyn StateMachine>,
+        watermarks: Arc<Watermarks>,
+        fault: Fault,
+    ) -> Result<Self> {
+        let mut core = Core { machine, progress: Progress::default(), watermarks };
+        core.restore(&state)?;
+        Ok(Self { state, core: Arc::new(Mutex::new(core)), fault })
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Core, &Arc<State>) -> Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (core, state) = (self.core.clone(), self.state.clone());
+        let result = blocking(move || work(&mut core.lock(), &state)).await;
+        result.map_err(|error| self.fault.record(error))
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot { meta: self.state.applied().clone(), snapshot: Image::Live(self.state.clone()) }
+    }
+}
+
+impl Core {
+    fn restore(&mut self, state: &State) -> Result<()> {
+        state.database.with(|db| {
+            self.progress = super::progress(db)?;
+            self.machine.restore(&MachineKeys(&Reader::pinned(db)))
+        })?;
+        self.publish(state)
+    }
+
+    fn publish(&self, state: &State) -> Result<()> {
+        self.watermarks.note_applied(self.progress.applied.map(Into::into))?;
+        state.publish(&self.progress)
+    }
+
+    /// Writes the effects of `entries` and the applied id as one, and only then answers.
+    fn apply(&mut self, state: &State, entries: Vec<EntryResponder<Types>>) -> Result<()> {
+        let mut answers = Vec::new();
+        state.database.with(|db| {
+            let reader = Reader::latest(db, &state.value_cache);
+            let mut batch = Batch::over(&reader);
+            for (entry, responder) in entries {
+                let outcome = self.apply_entry(&mut batch, entry)?;
+                answers.extend(responder.map(|responder| (responder, outcome)));
+            }
+            let (writes, mut stored) = (batch.finish(), WriteBatch::with_capacity_bytes(4 << 10));
+            for (key, write) in &writes {
+                match write {
+                    Some(value) => stored.put(key, value),
+                    None => stored.delete(key),
+                }
+            }
+            stored.put(PROGRESS_KEY, self.progress.encode_to_vec());
+            state
+                .value_cache
+                .change(writes, || db.write_opt(stored, &super::unlogged()).map_err(failed))
+        })?;
+        self.publish(state)?;
+        for (responder, outcome) in answers {
+            responder.send(outcome);
+        }
+        Ok(())
+    }
+
+    /// The outer error stops the member; the inner one goes to the proposer.
+    fn apply_entry(&mut self, batch: &mut Batch<&Reader>, entry: Entry) -> Result<Result<Bytes>> {
+        let id = entry.log_id;
+        let previous = self.progress.applied.replace(id.into());
+        if self.progress.version >= SECOND && !is_of_term(previous, id) {
+            terms::record(&mut &mut *batch, id);
+        }
+        match entry.payload {
+            EntryPayload::Normal(command) => {
+                self.prepare_for(batch, id, &command)?;
+                return self.apply_command(batch, &command);
+            }
+            EntryPayload::Membership(membership) => {
+                self.progress.membership_id = self.progress.applied;
+                self.progress.membership = Some((&membership).into());
+            }
+            EntryPayload::Blank => {}
+        }
+        Ok(Ok(Bytes::new()))
+    }
+
+    /// Takes on the command's version, and tells the state machine if it is the first of its term.
+    fn prepare_for(
+        &mut self,
+        mut batch: &mut Batch<&Reader>,
+        id: LogId,
+        command: &Command,
+    ) -> Result<()> {
+        if command.version > self.progress.version {
+            self.progress.version = command.version;
+            batch.put(FORMAT_KEY.into(), database::format(MAGIC, command.version));
+            terms::record(&mut batch, id);
+        }
+        if self.progress.version >= SECOND
+            && !is_of_term(self.progress.last_command.replace(id.into()), id)
+        {
+            self.machine.open_term(&mut MachineKeys(batch), command.now_ms)?;
+        }
+        Ok(())
+    }
+
+    fn apply_command(
+        &mut self,
+        batch: &mut Batch<&Reader>,
+        command: &Command,
+    ) -> Result<Result<Bytes>> {
+        use ErrorKind::*;
+
+        let now_ms = command.now_ms;
+        self.progress.steady_ms += i64::from(command.elapsed_ms);
+        if command.after_loss {
+            let spare_until_ms = now_ms.saturating_add(SPARED_AFTER_LOSS_MS);
+            self.machine.after_loss(&mut MachineKeys(batch), spare_until_ms)?;
+            return Ok(Ok(Bytes::new()));
+        } else if command.checks_state {
+            return Ok(Ok(Bytes::new()));
+        }
+        let mut receipts = Receipts { state: batch, progress: &mut self.progress };
+        receipts.expire_some()?;
+        let earlier = receipts.get(&command.session)?;
+        let steady_ms = receipts.progress.steady_ms;
+        if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, steady_ms)) {
+            return Ok(outcome);
+        }
+        receipts.state.keep();
+        let outcome =
+            self.machine.apply(&mut MachineKeys(&mut *receipts.state), now_ms, &command.body);
+        if let Err(error) = &outcome {
+            match error.kind() {
+                Io | Corrupt | NewerFormat | NoSpace | Internal => return Err(error.clone()),
+                _ => receipts.state.discard(),
+            }
+        }
+        receipts.save(command, &outcome, earlier.is_none());
+        Ok(outcome)
+    }
+}
+
+fn is_of_term(earlier: Option<crate::wire::LogId>, id: LogId) -> bool {
+    earlier.is_some_and(|earlier| LogId::from(earlier).leader_id == id.leader_id)
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = Image;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let applied = self.state.applied();
+        Ok((applied.last_log_id, applied.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        loop {
+            // A checksum is of the state at its own entry, so that ends a batch.
+            let (mut batch, mut bytes, mut check) = (Vec::new(), 0, None);
+            while bytes < BATCH_BYTES
+                && check.is_none()
+                && let Some(next) = entries.try_next().await?
+            {
+                bytes += weight(&next.0);
+                if matches!(&next.0.payload, EntryPayload::Normal(it) if it.checks_state) {
+                    check = Some(next.0.log_id.index);
+                }
+                batch.push(next);
+            }
+            if !batch.is_empty() {
+                self.run(move |core, state| match check {
+                    Some(index) => state.check_after(index, || core.apply(state, batch)),
+                    None => core.apply(state, batch),
+                })
+                .await?;
+            }
+            if bytes < BATCH_BYTES && check.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, image: Image) -> io::Result<()> {
+        self.run(move |core, state| {
+            state.install(&image.into_checkpoint()?)?;
+            core.restore(state)
+        })
+        .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(Some(self.snapshot()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = Image;
+
+    /// Raft purges its log up to the snapshot, so all that is needed is to be durable that far.
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (snapshot, state) = (self.snapshot(), self.state.clone());
+        blocking(move || state.flush()).await.map_err(|error| self.fault.record(error))?;
+        Ok(snapshot)
+    }
+}

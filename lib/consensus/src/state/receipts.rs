@@ -1,0 +1,147 @@
+//! Outcomes kept so that a repeated command is not applied again, nor one that has been refused.
+//!
+//! Each receipt has one review in a queue. Every command looks at the head of that queue, so expiry
+//! takes no scan and is the same on every member, however entries are batched.
+
+use basalt_proto::rpc::{Failure, RECEIPT_LIFETIME};
+use basalt_proto::{Result, error};
+use bytes::Bytes;
+use prost::Message;
+
+use crate::Edit;
+use crate::codec::required;
+use crate::wire::{Command, ExpiryCheck, Progress, Receipt};
+
+const RECEIPT_PREFIX: u8 = b'r';
+const REVIEW_PREFIX: u8 = b'q';
+const LIFETIME_MS: i64 = RECEIPT_LIFETIME.as_millis() as i64;
+/// More than the one that a command can add, so that the queue drains.
+const REVIEWS_PER_COMMAND: usize = 4;
+
+pub struct Receipts<'a, E> {
+    pub state: E,
+    pub progress: &'a mut Progress,
+}
+
+impl Receipt {
+    /// The outcome of a `command` of its session, if that is a repeat.
+    pub fn answer(&self, command: &Command, steady_ms: i64) -> Option<Result<Bytes>> {
+        if self.expires_ms <= steady_ms || self.serial < command.serial {
+            None
+        } else if self.serial == command.serial && self.is_refusal {
+            Some(Err(Failure::decode(self.reply.clone()).map_or_else(Into::into, Into::into)))
+        } else if self.serial == command.serial {
+            Some(Ok(self.reply.clone()))
+        } else {
+            Some(Err(error!(Expired, "the session has made a later change")))
+        }
+    }
+}
+
+impl<E: Edit> Receipts<'_, E> {
+    pub fn save(&mut self, command: &Command, outcome: &Result<Bytes>, is_sessions_first: bool) {
+        let reply = match outcome {
+            _ if command.session.is_empty() => return,
+            Ok(reply) => reply.clone(),
+            Err(passing) if passing.is_transient() => return,
+            Err(refusal) => Failure::from(refusal.clone()).encode_to_vec().into(),
+        };
+        if is_sessions_first {
+            self.schedule_review(command.session.clone());
+        }
+        let (expires_ms, is_refusal) = (self.a_lifetime_on(), outcome.is_err());
+        let receipt = Receipt { serial: command.serial, reply, expires_ms, is_refusal };
+        self.state.put(receipt_key(&command.session), receipt.encode_to_vec());
+    }
+
+    pub fn expire_some(&mut self) -> Result<()> {
+        let waiting = self.progress.first_review..self.progress.next_review;
+        for number in waiting.take(REVIEWS_PER_COMMAND) {
+            let review: Bytes = required(self.state.get(&review_key(number))?)?;
+            let ExpiryCheck { session, due_ms } = ExpiryCheck::decode(review)?;
+            if due_ms > self.progress.steady_ms {
+                break;
+            }
+            self.state.delete(review_key(number));
+            self.progress.first_review = number + 1;
+            match self.get(&session)? {
+                Some(renewed) if renewed.expires_ms > self.progress.steady_ms => {
+                    self.schedule_review(session);
+                }
+                _ => self.state.delete(receipt_key(&session)),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, session: &[u8]) -> Result<Option<Receipt>> {
+        if session.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.state.get(&receipt_key(session))?.map(Receipt::decode).transpose()?)
+    }
+
+    fn schedule_review(&mut self, session: Bytes) {
+        let review = ExpiryCheck { session, due_ms: self.a_lifetime_on() };
+        self.state.put(review_key(self.progress.next_review), review.encode_to_vec());
+        self.progress.next_review += 1;
+    }
+
+    fn a_lifetime_on(&self) -> i64 {
+        self.progress.steady_ms.saturating_add(LIFETIME_MS)
+    }
+}
+
+fn receipt_key(session: &[u8]) -> Vec<u8> {
+    [&[RECEIPT_PREFIX], session].concat()
+}
+
+fn review_key(number: u64) -> Vec<u8> {
+    [&[REVIEW_PREFIX], &number.to_be_bytes()[..]].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::ErrorKind;
+
+    use super::*;
+    use crate::MemoryState;
+
+    fn command(session: u8, serial: u64) -> Command {
+        Command { session: vec![session; 16].into(), serial, ..Command::default() }
+    }
+
+    impl Receipts<'_, MemoryState> {
+        fn earlier_outcome(&self, command: &Command) -> Result<Option<Result<Bytes>>> {
+            Ok(self
+                .get(&command.session)?
+                .and_then(|it| it.answer(command, self.progress.steady_ms)))
+        }
+    }
+
+    #[test]
+    fn a_receipt_answers_repeats_for_a_lifetime_and_then_leaves_nothing_behind() {
+        let progress = &mut Progress::default();
+        let mut receipts = Receipts { state: MemoryState::default(), progress };
+        for session in 0..6 {
+            receipts.save(&command(session, 1), &Ok("first".into()), true);
+        }
+        receipts.progress.steady_ms = LIFETIME_MS - 1;
+        receipts.save(&command(0, 2), &Ok("second".into()), false);
+        receipts.expire_some().unwrap();
+        assert_eq!(receipts.earlier_outcome(&command(1, 1)), Ok(Some(Ok("first".into()))));
+        assert_eq!(receipts.earlier_outcome(&command(1, 2)), Ok(None));
+        let overtaken = receipts.earlier_outcome(&command(0, 1)).unwrap().unwrap();
+        assert_eq!(overtaken.unwrap_err().kind(), ErrorKind::Expired);
+
+        receipts.progress.steady_ms = LIFETIME_MS;
+        receipts.expire_some().unwrap();
+        assert_eq!(receipts.progress.first_review, 4);
+        assert_eq!(receipts.earlier_outcome(&command(5, 1)), Ok(None));
+        assert_eq!(receipts.earlier_outcome(&command(0, 2)), Ok(Some(Ok("second".into()))));
+
+        receipts.progress.steady_ms = 2 * LIFETIME_MS;
+        receipts.expire_some().unwrap();
+        assert_eq!(receipts.state, MemoryState::default());
+    }
+}

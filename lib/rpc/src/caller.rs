@@ -1,0 +1,87 @@
+//! Who is at the other end of a gRPC stream, and what they may say of themselves.
+
+use std::sync::{Arc, Once};
+
+use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_proto::rpc::Header;
+use basalt_proto::{Result, bail};
+use bytes::Bytes;
+use hyper::Request;
+use hyper::header::AUTHORIZATION;
+
+use super::basalt_server;
+use crate::net::Occupant;
+use crate::security::{Authenticator, PeerIdentity, Subject, audit_refusal};
+
+#[derive(Clone)]
+pub struct Caller {
+    authenticator: Authenticator,
+    /// Absent unless the cluster is secure.
+    subject: Option<Subject>,
+    origin: Bytes,
+    occupant: Occupant,
+    /// Whether the stream has been noted as a user's, and whether as a node's.
+    noted: Arc<[Once; 2]>,
+}
+
+/// Any other request is Raft's.
+pub fn is_for_calls<B>(request: &Request<B>) -> bool {
+    request.uri().path().split('/').nth(1) == Some(basalt_server::SERVICE_NAME)
+}
+
+impl Caller {
+    pub fn admit<B>(
+        authenticator: &Authenticator,
+        peer_identity: &PeerIdentity,
+        occupant: &Occupant,
+        request: &Request<B>,
+    ) -> Result<Self> {
+        let admit = || {
+            let token = request.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
+            let subject = authenticator
+                .identify(peer_identity, token.and_then(|it| it.strip_prefix("Bearer ")))?;
+            if !is_for_calls(request) && subject.as_ref().is_some_and(|it| !it.is_node()) {
+                bail!(PermissionDenied, "only a node may take part in a quorum");
+            }
+            let (origin, occupant) = (peer_identity.address.to_string().into(), occupant.clone());
+            let noted = Arc::new([Once::new(), Once::new()]);
+            let caller =
+                Self { authenticator: authenticator.clone(), subject, origin, occupant, noted };
+            match &caller.subject {
+                Some(subject) => caller.note(&subject.user, subject.is_node()),
+                None => caller.note("", !is_for_calls(request)),
+            }
+            Ok(caller)
+        };
+        admit().inspect_err(|refusal| audit_refusal(peer_identity.address, refusal))
+    }
+
+    /// Counts the connection as that of its first user, until it shows that it is a node's.
+    fn note(&self, user: &str, is_node: bool) {
+        let [as_user, as_node] = &*self.noted;
+        if is_node {
+            as_node.call_once(|| self.occupant.belongs_to_a_node());
+        } else if !user.is_empty() && !as_node.is_completed() {
+            as_user.call_once(|| self.occupant.belongs_to(user));
+        }
+    }
+
+    /// Leaves in `header` only what can be believed. A node is believed in everything.
+    pub fn vouch_for(&self, header: &mut Header) -> Result<()> {
+        if self.subject.is_none() {
+            self.note(&header.principal, header.forwarded || header.principal == SYSTEM_PRINCIPAL);
+        }
+        let user = self.subject.as_ref().filter(|subject| !subject.is_node());
+        if user.is_some() || header.origin.is_empty() {
+            header.origin = self.origin.clone();
+        }
+        let Some(user) = user else { return Ok(()) };
+        if header.principal.is_empty() {
+            header.principal = user.user.to_string();
+        }
+        // Only calls that are not forwarded are audited.
+        header.forwarded = false;
+        let acting = self.authenticator.check_acting(user, &header.principal);
+        acting.inspect_err(|refusal| audit_refusal(self.origin.escape_ascii(), refusal))
+    }
+}

@@ -1,0 +1,48 @@
+//! The ids that make a retried change take effect once.
+
+use std::time::Duration;
+
+use basalt_proto::rpc::CallId;
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// Idle sessions. There are only ever as many as there were changes under way at once, and servers
+/// keep one receipt for each.
+#[derive(Default)]
+pub struct Sessions(Mutex<Vec<(Bytes, u64)>>);
+
+/// A session, for as long as one change has it.
+pub struct Session<'a> {
+    id: Bytes,
+    serial: u64,
+    home: Option<&'a Sessions>,
+}
+
+impl Sessions {
+    pub fn begin(&self) -> Session<'_> {
+        let new = || (Bytes::copy_from_slice(&rand::random::<[u8; 16]>()), 0);
+        let (id, last_serial) = self.0.lock().pop().unwrap_or_else(new);
+        Session { id, serial: last_serial + 1, home: Some(self) }
+    }
+}
+
+impl Session<'_> {
+    /// For a change that has an id of its own.
+    pub fn single(id: [u8; 16]) -> Self {
+        Self { id: Bytes::copy_from_slice(&id), serial: 1, home: None }
+    }
+
+    /// `age` is the time since the first attempt.
+    pub fn call_id(&self, age: Duration) -> CallId {
+        let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
+        CallId { session: self.id.clone(), serial: self.serial, age_ms }
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if let Some(home) = self.home {
+            home.0.lock().push((std::mem::take(&mut self.id), self.serial));
+        }
+    }
+}

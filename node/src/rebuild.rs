@@ -1,0 +1,102 @@
+//! Replacing a damaged quorum member with an empty one, which the others then fill.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use basalt_client::Client;
+use basalt_consensus::Defect;
+use basalt_proto::node::{ListSeats, MemberStatus, QuorumKind};
+use basalt_proto::{Error, ErrorKind};
+
+use super::running::Launch;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const ASK_TIMEOUT: Duration = Duration::from_secs(3);
+/// Fewer have no majority without the damaged one.
+const FEWEST_MEMBERS: usize = 3;
+
+/// Notes that a member has stopped, or would not start, for damage that the others can make good.
+/// Any other failure ends the node.
+pub fn tolerate(
+    launch: &Launch,
+    quorum: QuorumKind,
+    cause: Error,
+    dir: &Path,
+) -> anyhow::Result<()> {
+    let (name, dir) = (quorum.name(), dir.display());
+    match launch.cluster().member_list(quorum).addresses().len() {
+        _ if cause.kind() != ErrorKind::Corrupt => Err(cause.into()),
+        FEWEST_MEMBERS.. => {
+            tracing::error!(
+                "the {name} is damaged, and waits to be rebuilt from the others: {cause}"
+            );
+            launch.monitor.members.note_stopped(quorum, Some(cause.to_string()));
+            Ok(())
+        }
+        1 => Err(anyhow!(
+            "{cause}; no other {name} can make up for it: put back the latest copy of {dir}, or \
+             restore a backup; if it is only cut or old, `basalt admin quorum recover --dir {dir}` \
+             goes on without what is lost"
+        )),
+        _ => Err(anyhow!(
+            "{cause}; the other {name} is no majority by itself: put back the latest copy of {dir}, \
+             or run `basalt admin quorum recover` on the other"
+        )),
+    }
+}
+
+/// Waits until a member on this node is damaged, and its quorum can do without it.
+pub async fn next_due(launch: &Launch, client: &Client) -> QuorumKind {
+    loop {
+        for quorum in QuorumKind::ALL {
+            let defect = launch.transport.quorum(quorum.name()).and_then(|member| member.defect());
+            if (launch.monitor.members.has_stopped(quorum)
+                || matches!(defect, Some(Defect::Damaged(_))))
+                && let Ok(brief) = client.with_timeout(ASK_TIMEOUT)
+                && let Ok(listed) =
+                    brief.ask_about(quorum, ListSeats { quorum: quorum.into() }).await
+                && can_do_without(&listed.seats, &launch.me.address)
+            {
+                return quorum;
+            }
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Each member admits its own defect before it asks, so two cannot each count on the other.
+fn can_do_without(seats: &[MemberStatus], address: &str) -> bool {
+    let is_other =
+        |seat: &MemberStatus| seat.member.as_ref().is_some_and(|it| it.address != address);
+    let voters = seats.iter().filter(|seat| seat.votes);
+    let sound = voters.clone().filter(|it| is_other(it) && it.answers && it.defect.is_empty());
+    sound.clone().any(|seat| seat.leads) && 2 * sound.count() > voters.count()
+}
+
+#[cfg(test)]
+mod tests {
+    use basalt_proto::node::Member;
+
+    use super::*;
+
+    #[test]
+    fn a_member_is_given_up_only_while_a_sound_majority_leads_without_it() {
+        let after = |change: fn(&mut [MemberStatus; 3])| {
+            let mut seats = ["a", "b", "me"].map(|address| MemberStatus {
+                member: Some(Member { id: 1, address: address.into() }),
+                leads: address == "a",
+                votes: true,
+                answers: true,
+                ..MemberStatus::default()
+            });
+            change(&mut seats);
+            can_do_without(&seats, "me")
+        };
+        assert!(after(|_| {}) && after(|seats| seats[2].answers = false));
+        assert!(!after(|seats| seats[1].answers = false));
+        assert!(!after(|seats| seats[1].votes = false));
+        assert!(!after(|seats| seats[1].defect = "damaged".into()));
+        assert!(!after(|seats| (seats[0].leads, seats[2].leads) = (false, true)));
+    }
+}

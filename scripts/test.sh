@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs the tests of CRATE, those whose names contain CASE, or all. Its arguments go to cargo.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# The clusters' tests spend much of their time waiting for leases and elections.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+
+if [[ -n ${CRATE:-} ]]; then
+    package=basalt-$CRATE
+    [[ $CRATE != cli ]] || package=basalt
+    # Tests that start nodes run the program, which cargo would not build for another package.
+    dependencies=$(cargo tree --locked --package "$package" --depth 1)
+    if [[ $dependencies == *basalt-harness* ]]; then
+        scripts/cargo.sh build --locked --workspace --tests --bin basalt
+    fi
+    exec scripts/cargo.sh test --locked --package "$package" ${CASE:+"$CASE"} "$@"
+fi
+exec scripts/cargo.sh test --locked --workspace ${CASE:+--test cluster "$CASE"} "$@"

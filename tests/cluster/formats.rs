@@ -1,0 +1,125 @@
+//! What earlier versions stored still opens, whole. `tests/fixtures/README.md` says how to add to this.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use basalt_harness::{Cluster, eventually};
+
+use crate::holdings::{LASTING_UNDO, describe, fill};
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
+}
+
+fn tar(cluster: &Cluster, action: &str, archive: &Path, members: &[&str]) {
+    let mut tar = Command::new("tar");
+    tar.current_dir(cluster.scratch())
+        .args(["--numeric-owner", "--no-same-owner", action])
+        .arg(archive)
+        .args(members);
+    assert!(tar.status().unwrap().success());
+}
+
+/// It is secure, so that it holds grants and its owners are the same on every machine.
+fn plan(settings: &[&str]) -> Cluster {
+    let mut cluster = Cluster::plan(1, settings).secured();
+    cluster.nodes[0].dir = cluster.scratch().join("data");
+    cluster
+}
+
+#[tokio::test]
+async fn every_fixture_opens_whole() {
+    let archives = std::fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path());
+    let archives =
+        Vec::from_iter(archives.filter(|path| path.extension().is_some_and(|it| it == "tgz")));
+    assert!(!archives.is_empty());
+    for archive in archives {
+        let (mut old, mut new) = (plan(&[]), plan(&[]));
+        tar(&old, "-xzf", &archive, &[]);
+        let read = |name| std::fs::read_to_string(old.scratch().join(name)).unwrap();
+        let (backed_up, listed) = (read("backed-up.txt"), read("listed.txt"));
+        tokio::join!(old.start_all(), new.start_all());
+
+        let client = old.client().await;
+        client.files().recover_lease("/open").await.unwrap();
+        assert_eq!(client.files().read("/open").await.unwrap(), "synced", "{archive:?}");
+        assert_eq!(
+            client.table("late").get("r").await.unwrap().unwrap().counter("f", "n"),
+            Some(7)
+        );
+        client.files().remove("/open").await.unwrap();
+        client.drop_table("late").await.unwrap();
+        // The first line is the root's, whose time has just changed.
+        assert_eq!(
+            describe(&client).await.split_once('\n').unwrap().1,
+            backed_up.split_once('\n').unwrap().1,
+            "{archive:?}"
+        );
+        assert_eq!(client.table("t").increment("counter", "g", "n", 1).await.unwrap(), 42);
+        old.ok("fs fsck --verify /").await;
+        eventually("the version rises by itself", async || {
+            (old.json("admin upgrade status").await[0]["finished"] == true).then_some(())
+        })
+        .await;
+        old.ok("admin quorum check").await;
+
+        new.ok(&format!("restore {}", old.scratch().join("backups").display())).await;
+        assert_eq!(describe(&new.client().await).await, backed_up, "{archive:?}");
+        let paths = old
+            .json("admin fsimage ls image")
+            .await
+            .into_iter()
+            .map(|it| format!("{}\n", it["path"]));
+        assert_eq!(paths.collect::<String>(), listed, "{archive:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "it writes the fixture that FIXTURE names"]
+async fn write_a_fixture() {
+    let archive = fixtures().join(std::env::var("FIXTURE").unwrap()).with_extension("tgz");
+    assert!(!archive.exists(), "a fixture is never replaced");
+    let mut cluster = plan(&[LASTING_UNDO]);
+    cluster.start_all().await;
+    fill(&cluster).await;
+    cluster.ok("table grant t alice read").await;
+    // The quorums' states get onto the disk, and all that follows is only in logs.
+    cluster.nodes[0].terminate().await;
+    cluster.start_all().await;
+    let client = cluster.client().await;
+    cluster.ok("backup backups").await;
+    cluster.ok("admin fsimage save image").await;
+    let paths = cluster
+        .json("admin fsimage ls image")
+        .await
+        .into_iter()
+        .map(|it| format!("{}\n", it["path"]));
+    std::fs::write(cluster.scratch().join("listed.txt"), paths.collect::<String>()).unwrap();
+    std::fs::write(cluster.scratch().join("backed-up.txt"), describe(&client).await).unwrap();
+
+    let mut writer = client.files().create("/open").await.unwrap();
+    writer.write_bytes("synced".into()).await.unwrap();
+    writer.sync().await.unwrap();
+    // It must stay as it was.
+    let mut appender = client.files().append_atomically("/data/blocks").await.unwrap();
+    appender.write_bytes(vec![1; 2000].into()).await.unwrap();
+    appender.sync().await.unwrap();
+    client.create_table("late", ["f"]).await.unwrap().increment("r", "f", "n", 7).await.unwrap();
+    cluster.kill_all();
+    // RocksDB's diaries name the place where it ran, and the clock's file names that machine's boot.
+    tar(
+        &cluster,
+        "-czf",
+        &archive,
+        &[
+            "--exclude=LOG*",
+            "--exclude=data/logs",
+            "--exclude=data/clock",
+            "data",
+            "backups",
+            "image",
+            "listed.txt",
+            "backed-up.txt",
+        ],
+    );
+}
