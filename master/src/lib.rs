@@ -70,14 +70,14 @@ pub struct Master {
 impl Master {
     pub async fn start(
         config: Config,
-        seat: MemberOptions,
+        options: MemberOptions,
         client: Client,
         authorizer: Authorizer,
     ) -> Result<Arc<Self>> {
         config.check()?;
-        let dialer = seat.transport.authenticator().dialer();
+        let dialer = options.transport.authenticator().dialer();
         let master = Arc::new(Self {
-            raft_group: RaftGroup::open("master", seat, Catalog).await?,
+            raft_group: RaftGroup::open("master", options, Catalog).await?,
             authorizer,
             undo: config.undo,
             leader: watch::Sender::default(),

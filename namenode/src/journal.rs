@@ -47,7 +47,7 @@ impl Journal {
     pub async fn take_ticket(&self) -> Result<u64> {
         let reply = self.propose(None, command(Caller::system(), StartTrim {})).await?;
         let stamped = reply.value.and_then(|value| LocatedBlock::try_from(value).ok()?.block);
-        stamped.map(|block| block.stamp).ok_or_else(|| error!(Internal, "no ticket was given"))
+        stamped.map(|block| block.gen_stamp).ok_or_else(|| error!(Internal, "no ticket was given"))
     }
 
     async fn propose(&self, id: Option<CallId>, command: Command) -> Result<Reply> {

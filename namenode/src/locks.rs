@@ -30,7 +30,7 @@ pub enum LockEvent {
     /// The edit that changed the file's locks took this stamp.
     Changed {
         file: u64,
-        stamp: u64,
+        gen_stamp: u64,
     },
 }
 
@@ -61,13 +61,15 @@ impl Locks {
                 self.leases.grant(session, &user, Instant::now())
             }
             LockEvent::Closed { session } => self.leases.release(session),
-            LockEvent::Changed { file, stamp } => drop(self.stripe(file).send_replace(stamp)),
+            LockEvent::Changed { file, gen_stamp } => {
+                drop(self.stripe(file).send_replace(gen_stamp))
+            }
         }
     }
 
     /// Resolves once the file's locks may differ from those of a state whose next stamp was this.
     pub async fn changed_since(&self, file: u64, next_stamp: u64) {
-        let _ = self.stripe(file).subscribe().wait_for(|&stamp| stamp >= next_stamp).await;
+        let _ = self.stripe(file).subscribe().wait_for(|&gen_stamp| gen_stamp >= next_stamp).await;
     }
 
     /// The leader's duty. A session that has only lapsed lasts until another wants one of its locks.

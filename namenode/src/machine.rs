@@ -36,16 +36,16 @@ impl StateMachine for Machine {
                 Effect::Finished { block, holders } => {
                     self.data_nodes.update(|nodes| nodes.presume(block, &holders, now_ms));
                 }
-                Effect::Retired { id, stamp, suspects, number } => {
+                Effect::Retired { id, gen_stamp, suspects, number } => {
                     let mut nodes = self.data_nodes.lock();
-                    nodes.condemn(Obsolete::UpTo { id, stamp }, &suspects);
+                    nodes.condemn(Obsolete::UpTo { id, gen_stamp }, &suspects);
                     nodes.retirements = number;
                 }
                 Effect::GarbageQueued => self.garbage_queued.notify_one(),
                 Effect::Lock(event) => self.locks.follow(event),
                 Effect::InDoubt { id } => self.data_nodes.doubts.add([id]),
-                Effect::Enrolled(all, drains) => {
-                    self.data_nodes.update(|nodes| nodes.set_enrolled(all, drains));
+                Effect::Registered(all, drains) => {
+                    self.data_nodes.update(|nodes| nodes.set_registered(all, drains));
                 }
             }
         }
@@ -67,7 +67,7 @@ impl StateMachine for Machine {
         self.leases.restore(namespace.open_files()?, Instant::now());
         self.locks.restore(namespace.lock_sessions()?);
         self.data_nodes.update(|nodes| {
-            nodes.set_enrolled(registered, drains);
+            nodes.set_registered(registered, drains);
             nodes.retirements = retirements;
             // The edits that a snapshot skips may have removed blocks.
             nodes.want_all_reports();

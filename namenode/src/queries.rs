@@ -113,14 +113,14 @@ pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete
     let spares_lost = basalt_proto::time::now_ms() < counters.spare_until_ms;
     let mut obsolete = Vec::new();
     for &replica in replicas.iter().filter(|replica| allocated.contains(&replica.id)) {
-        let Block { id, stamp, length } = replica;
+        let Block { id, gen_stamp, length } = replica;
         obsolete.extend(match namespace.block(id)? {
             None if spares_lost && lost.contains(&id) => None,
-            None => namespace.has_issued(id)?.then_some(Obsolete::UpTo { id, stamp: u64::MAX }),
-            Some(block) if stamp < block.stamp => {
-                Some(Obsolete::UpTo { id, stamp: block.stamp - 1 })
+            None => namespace.has_issued(id)?.then_some(Obsolete::UpTo { id, gen_stamp: u64::MAX }),
+            Some(block) if gen_stamp < block.gen_stamp => {
+                Some(Obsolete::UpTo { id, gen_stamp: block.gen_stamp - 1 })
             }
-            Some(block) if stamp == block.stamp && (1..block.length).contains(&length) => {
+            Some(block) if gen_stamp == block.gen_stamp && (1..block.length).contains(&length) => {
                 Some(Obsolete::Outgrown(replica))
             }
             Some(_) => None,

@@ -112,7 +112,8 @@ fn resume(record: &Record, cluster: Cluster, me: &Member, answers: &[Answer]) ->
     }
 
     let mut seats = cluster.name_nodes.iter().chain(&cluster.masters);
-    let has_seat = seats.any(|founder| founder.id == me.id) || !record.seats.is_empty();
+    let has_seat =
+        seats.any(|initial_member| initial_member.id == me.id) || !record.seats.is_empty();
     if has_seat && record.address != me.address {
         bail!(
             "the data directory holds a quorum member that cluster {id:016x} knows at {}, \
@@ -144,7 +145,7 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
         });
     }
 
-    let mut founders = vec![me];
+    let mut initial_members = vec![me];
     let mut silent = Vec::new();
     for Answer { address, identity } in answers {
         let identity = match identity {
@@ -161,24 +162,28 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
         if known_as != address {
             bail!("--join lists {address}, but that node's --host makes it {known_as}");
         }
-        founders.push(identity);
+        initial_members.push(identity);
     }
     if !silent.is_empty() {
         return Ok(Decision::Wait(format!("no answer yet from {}", silent.join(", "))));
     }
-    founders.sort_by_key(|founder| founder.member.as_ref().map(|member| &member.address));
+    initial_members
+        .sort_by_key(|initial_member| initial_member.member.as_ref().map(|member| &member.address));
     let lowest = me.join.first().unwrap_or(&own.address);
     if !me.join.contains(&own.address) {
         return Ok(Decision::Wait(format!("{lowest} has not founded the cluster yet")));
     }
-    if let Some(other) = founders.iter().find(|founder| founder.join != me.join) {
+    if let Some(other) =
+        initial_members.iter().find(|initial_member| initial_member.join != me.join)
+    {
         let (address, join) =
             (other.member.clone().unwrap_or_default().address, other.join.join(","));
         return Ok(Decision::Wait(format!("{address} has a different --join: {join}")));
     }
 
     let running = |role: Role| -> Vec<Member> {
-        let hosts = founders.iter().filter(|host| host.roles.iter().any(|r| r == role.name()));
+        let hosts =
+            initial_members.iter().filter(|host| host.roles.iter().any(|r| r == role.name()));
         hosts.filter_map(|host| host.member.clone()).collect()
     };
     let name_nodes = running(Role::NameNode);
@@ -191,7 +196,7 @@ fn decide(me: &Identity, answers: &[Answer]) -> Result<Decision> {
     let (masters, data_nodes) = (running(Role::Master), running(Role::DataNode));
     Ok(Decision::Enter(Cluster {
         id: new_id(),
-        version: founders
+        version: initial_members
             .iter()
             .map(|it| version::stated(it.newest_version))
             .min()

@@ -12,7 +12,7 @@ pub struct MemberList {
 }
 
 impl MemberList {
-    pub fn of_founders(members: Vec<Member>) -> Self {
+    pub fn of_initial_members(members: Vec<Member>) -> Self {
         Self { version: 0, members }
     }
 

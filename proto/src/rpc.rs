@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A change may be retried for this long after its first attempt.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(5 * 60);
 /// How long servers remember a change: the window, and as long again for delays.
-pub const RECEIPT_LIFETIME: Duration = Duration::from_secs(10 * 60);
+pub const RETRY_CACHE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 
 /// How long a peer may take nothing, or send nothing, in the middle of a message.
 pub const STALL: Duration = Duration::from_secs(60);

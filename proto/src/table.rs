@@ -19,7 +19,7 @@ pub const MAX_BATCH_LENGTH: usize = 100_000;
 pub const DEFAULT_BLOCK_BYTES: u32 = 16 << 10;
 pub const DEFAULT_NAMESPACE: &str = "default";
 /// Every flush saves its region's receipts in the catalog, so they must fit in one call.
-pub const MAX_RECEIPT_BYTES: usize = 32 << 20;
+pub const MAX_RETRY_ENTRY_BYTES: usize = 32 << 20;
 /// Of one namespace, or of one table and its families.
 pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 /// The id of the family in which every row keeps its nonces.

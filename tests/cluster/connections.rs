@@ -88,21 +88,21 @@ async fn writers_that_all_wake_together_do_not_wait_for_one_another() {
     let client = cluster.client().await;
     let opened = stream::iter(0..120).then(|number| open(&client, number));
     let mut writers: Vec<_> = opened.try_collect().await.unwrap();
-    let stamps = async || {
+    let gen_stamps = async || {
         let files = client.files();
-        let stamp = async |number| {
+        let gen_stamp = async |number| {
             files.block_locations(&format!("/open/{number}"), 0..1).await.unwrap()[0].generation
         };
-        stream::iter(0..120).then(stamp).collect::<Vec<_>>().await
+        stream::iter(0..120).then(gen_stamp).collect::<Vec<_>>().await
     };
-    let before = stamps().await;
+    let before = gen_stamps().await;
     let synced = writers.iter_mut().map(async |writer| {
         writer.write_bytes("more".into()).await?;
         writer.sync().await
     });
     futures::future::try_join_all(synced).await.unwrap();
     // A pipeline that had timed out would have been set up again under a new stamp.
-    assert_eq!(stamps().await, before);
+    assert_eq!(gen_stamps().await, before);
 }
 
 #[tokio::test]

@@ -42,8 +42,8 @@ impl Mishap {
     }
 }
 
-async fn start(founders: usize, workers: usize) -> (Cluster, Client) {
-    let mut cluster = Cluster::start(founders).await;
+async fn start(initial_members: usize, workers: usize) -> (Cluster, Client) {
+    let mut cluster = Cluster::start(initial_members).await;
     for _ in 0..workers {
         cluster.add_worker().await;
     }
@@ -91,7 +91,7 @@ async fn replicas(cluster: &Cluster, client: &Client, path: &str) -> Vec<PathBuf
         }
     }
     let block = last_block(client, path).await.block.unwrap();
-    let name = format!("{}_{}_{}.block", block.id, block.stamp, block.length);
+    let name = format!("{}_{}_{}.block", block.id, block.gen_stamp, block.length);
     cluster.nodes.iter().filter_map(|node| find(&node.dir, &name)).collect()
 }
 

@@ -334,11 +334,11 @@ async fn a_second_failure_during_recovery_loses_nothing() {
 #[tokio::test]
 async fn a_server_whose_first_log_is_slow_to_make_is_not_given_up_for_dead() {
     let mut cluster = Cluster::plan(1, &["master.server_timeout=1s"]);
-    let founder = &mut cluster.nodes[0];
-    founder.args.push("--roles=namenode,master,regionserver".into());
-    founder.start();
+    let initial_member = &mut cluster.nodes[0];
+    initial_member.args.push("--roles=namenode,master,regionserver".into());
+    initial_member.start();
     // It says so after two seconds.
-    founder.says("Waiting").await;
+    initial_member.says("Waiting").await;
     cluster.plan_node().args.push("--roles=datanode".into());
     cluster.start_all().await;
     let log = cluster.nodes[0].stderr();

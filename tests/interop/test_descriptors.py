@@ -9,11 +9,11 @@ from harness.tools import HERE, java
 SERVICES = {"NameNode": "ClientNamenodeProtocol", "DataNode": "ClientDatanodeProtocolService"}
 # What is sent outside any service, and whether Basalt ever sends it.
 LOOSE = {
-    "hadoop.RequestHeader": ("common.RpcRequestHeaderProto", False),
-    "hadoop.MethodHeader": ("common.RequestHeaderProto", False),
-    "hadoop.ReplyHeader": ("common.RpcResponseHeaderProto", True),
-    "hadoop.Context": ("common.IpcConnectionContextProto", False),
-    "hadoop.Sasl": ("common.RpcSaslProto", True),
+    "hadoop.RpcRequestHeaderProto": ("common.RpcRequestHeaderProto", False),
+    "hadoop.RequestHeaderProto": ("common.RequestHeaderProto", False),
+    "hadoop.RpcResponseHeaderProto": ("common.RpcResponseHeaderProto", True),
+    "hadoop.IpcConnectionContextProto": ("common.IpcConnectionContextProto", False),
+    "hadoop.RpcSaslProto": ("common.RpcSaslProto", True),
     "transfer.WriteBlock": ("hdfs.OpWriteBlockProto", True),
     "transfer.ReadBlock": ("hdfs.OpReadBlockProto", True),
     "transfer.DigestBlock": ("hdfs.OpBlockChecksumProto", True),

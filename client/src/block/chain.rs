@@ -39,16 +39,16 @@ pub(crate) struct Chain {
 impl Chain {
     /// Creates the block's replicas.
     pub async fn create(client: &Client, located: LocatedBlock) -> Result<Self, Fault> {
-        let stamp = located.block.unwrap_or_default().stamp;
-        Self::resume(client, located, Stage::Create, stamp, 0..=0).await
+        let gen_stamp = located.block.unwrap_or_default().gen_stamp;
+        Self::resume(client, located, Stage::Create, gen_stamp, 0..=0).await
     }
 
-    /// Opens replicas that have one of `lengths`, and gives them `stamp`.
+    /// Opens replicas that have one of `lengths`, and gives them `gen_stamp`.
     pub async fn resume(
         client: &Client,
         mut located: LocatedBlock,
         stage: Stage,
-        stamp: u64,
+        gen_stamp: u64,
         lengths: RangeInclusive<u64>,
     ) -> Result<Self, Fault> {
         let nodes = &located.nodes;
@@ -60,7 +60,7 @@ impl Chain {
             pipeline_size: nodes.len() as u32,
             min_length: *lengths.start(),
             max_length: *lengths.end(),
-            new_stamp: stamp,
+            new_stamp: gen_stamp,
             checksum: Checksum::default().into(),
         };
         let mut request = Vec::new();
@@ -82,7 +82,7 @@ impl Chain {
                 write.targets.iter().position(|target| target.name() == response.bad_node());
             return Err(Fault::at(&nodes[blamed.map_or(0, |target| target + 1)], cause));
         }
-        located.block.get_or_insert_default().stamp = stamp;
+        located.block.get_or_insert_default().gen_stamp = gen_stamp;
         Ok(Self { link, located })
     }
 }

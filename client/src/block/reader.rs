@@ -20,7 +20,7 @@ const SHORT_READ: u64 = 64 << 10;
 
 pub(crate) struct BlockReader {
     /// The replica's, if its node has told it.
-    pub stamp: Option<u64>,
+    pub gen_stamp: Option<u64>,
     link: Link,
     address: String,
     checksum: Checksum,
@@ -49,7 +49,7 @@ impl BlockReader {
         let (link, response) = within(time_limit, request(client, &address, &read)).await?;
         response.check()?;
 
-        let Some(ReadStart { checksum, offset, stamp }) = response.read_start else {
+        let Some(ReadStart { checksum, offset, gen_stamp }) = response.read_start else {
             bail!(Unavailable, "the reply does not say where the data starts");
         };
         let checksum = Checksum::try_from(checksum)?;
@@ -57,7 +57,7 @@ impl BlockReader {
             bail!(Unavailable, "the reply offers data that cannot be verified");
         }
         Ok(Self {
-            stamp,
+            gen_stamp,
             link,
             address,
             checksum,

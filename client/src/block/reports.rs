@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn reports_are_neither_repeated_nor_unlimited() {
         let (reports, now) = (Reports::default(), Instant::now());
-        let admit = |id, at| reports.admit(Block { id, stamp: 1, length: 1 }, 7, at);
+        let admit = |id, at| reports.admit(Block { id, gen_stamp: 1, length: 1 }, 7, at);
         assert!(admit(0, now) && !admit(0, now));
         assert_eq!((1..1000).filter(|&id| admit(id, now)).count(), MOST_REPORTS - 1);
         assert!(admit(0, now + 2 * PERIOD));

@@ -99,7 +99,7 @@ impl FileSystem {
         if block.is_open {
             bail!(FileBusy, "block {} is being written", block.id);
         }
-        let block = Some(Block { id: block.id, stamp: block.generation, length: block.length });
+        let block = Some(Block { id: block.id, gen_stamp: block.generation, length: block.length });
         self.client.ask(Suspect { block, nodes: Vec::new(), wait: true }).await.map(drop)
     }
 }
@@ -109,9 +109,18 @@ impl BlockLocation {
         LocatedBlock { block, offset, nodes, open, sound, damaged, .. }: LocatedBlock,
     ) -> Result<Self> {
         let (sound, damaged) = (sound as usize, damaged as usize);
-        let Block { id, stamp, length } = block.unwrap_or_default();
+        let Block { id, gen_stamp, length } = block.unwrap_or_default();
         let holders = nodes.into_iter().map(BlockHolder::of).collect::<Result<_>>()?;
-        Ok(Self { id, generation: stamp, offset, length, is_open: open, holders, sound, damaged })
+        Ok(Self {
+            id,
+            generation: gen_stamp,
+            offset,
+            length,
+            is_open: open,
+            holders,
+            sound,
+            damaged,
+        })
     }
 
     fn end(&self) -> u64 {

@@ -38,15 +38,15 @@ impl Store {
 
     /// The replica here, if it has an earlier stamp, or else is shorter, damaged or abandoned. Never
     /// one that is longer: an append that keeps the stamp may have come since the copy was ordered.
-    fn replaceable(&self, Block { id, stamp, length }: Block) -> Result<Option<Entry>> {
+    fn replaceable(&self, Block { id, gen_stamp, length }: Block) -> Result<Option<Entry>> {
         let is_worse = |held: &Entry| {
             let is_flawed = held.is_damaged() || held.is_abandoned();
-            (held.stamp(), held.length(), !is_flawed) < (stamp, length, true)
+            (held.gen_stamp(), held.length(), !is_flawed) < (gen_stamp, length, true)
         };
         if self.find(id).0.is_some_and(|held| !is_worse(&held)) {
             bail!(AlreadyExists, "block {id} has a replica here already");
         }
-        Ok(self.claim(id, stamp)?.0)
+        Ok(self.claim(id, gen_stamp)?.0)
     }
 }
 
@@ -61,7 +61,7 @@ impl PendingCopy<'_> {
 
     /// Durably makes it the block's replica.
     pub fn finish(mut self, finalized: bool) -> Result<()> {
-        let (Block { id, stamp, length }, commit) = (self.block, self.appender.commit());
+        let (Block { id, gen_stamp, length }, commit) = (self.block, self.appender.commit());
         if commit.length != length {
             bail!(
                 InvalidArgument,
@@ -74,7 +74,7 @@ impl PendingCopy<'_> {
             true => Entry::finalized(&self.volume, self.block),
             false => {
                 let remains = Ok(Remains { commit, doubtful: false });
-                let open = OpenReplica::awaiting_recovery(stamp, remains);
+                let open = OpenReplica::awaiting_recovery(gen_stamp, remains);
                 Entry::unfinished(&self.volume, Arc::new(open))
             }
         };
@@ -90,7 +90,7 @@ impl PendingCopy<'_> {
         self.store.rename(id, self.name, entry)?;
         if let Some(former) = former {
             former.volume.remove(former.name(id))?;
-            if former.stamp() == stamp {
+            if former.gen_stamp() == gen_stamp {
                 // If it came back, no stamp would tell the two apart.
                 former.volume.disk.sync_dir(&dir_of(id))?;
             }

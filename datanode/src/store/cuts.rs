@@ -12,13 +12,13 @@ pub struct CutWatch<'a> {
     store: &'a Store,
     id: i64,
     cuts: u64,
-    pub stamp: Option<u64>,
+    pub gen_stamp: Option<u64>,
 }
 
 impl Store {
     pub fn watch_for_cuts(&self, id: i64) -> CutWatch<'_> {
         let cuts = self.cuts[id as usize % TURNS].load(SeqCst);
-        CutWatch { store: self, id, cuts, stamp: self.stamp_of(id) }
+        CutWatch { store: self, id, cuts, gen_stamp: self.stamp_of(id) }
     }
 
     /// Call it once the replica has its new stamp, and before any of its bytes go.
@@ -27,7 +27,7 @@ impl Store {
     }
 
     fn stamp_of(&self, id: i64) -> Option<u64> {
-        self.find(id).0.map(|entry| entry.stamp())
+        self.find(id).0.map(|entry| entry.gen_stamp())
     }
 }
 
@@ -37,7 +37,7 @@ impl CutWatch<'_> {
         let Self { store, id, .. } = *self;
         // Blocks share their counts, and an append alone changes the stamp too.
         if store.cuts[id as usize % TURNS].load(SeqCst) != self.cuts
-            && store.stamp_of(id) != self.stamp
+            && store.stamp_of(id) != self.gen_stamp
         {
             bail!(Unavailable, "block {id} was truncated while it was being read");
         }

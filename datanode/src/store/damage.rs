@@ -110,12 +110,12 @@ impl Store {
     }
 
     fn unblemished(&self, block: Block) -> Result<Entry> {
-        let Block { id, stamp, length } = block;
+        let Block { id, gen_stamp, length } = block;
         match self.find(id).0.filter(|held| held.finalized_as(id) == Some(block)) {
             Some(held) if held.is_damaged() => Err(known_damage(id)),
             Some(held) => Ok(held),
             None => {
-                bail!(NotFound, "block {id} has no replica of stamp {stamp} and {length} bytes")
+                bail!(NotFound, "block {id} has no replica of stamp {gen_stamp} and {length} bytes")
             }
         }
     }

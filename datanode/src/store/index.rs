@@ -25,7 +25,7 @@ pub struct Entry {
 #[derive(Clone)]
 pub enum Form {
     Open(Arc<OpenReplica>),
-    Finalized { stamp: u64, length: u64, damaged: bool },
+    Finalized { gen_stamp: u64, length: u64, damaged: bool },
 }
 
 impl Entry {
@@ -33,12 +33,12 @@ impl Entry {
         Self { volume: volume.clone(), form: Form::Open(open) }
     }
 
-    pub fn finalized(volume: &Arc<Volume>, Block { stamp, length, .. }: Block) -> Self {
-        Self { volume: volume.clone(), form: Form::Finalized { stamp, length, damaged: false } }
+    pub fn finalized(volume: &Arc<Volume>, Block { gen_stamp, length, .. }: Block) -> Self {
+        Self { volume: volume.clone(), form: Form::Finalized { gen_stamp, length, damaged: false } }
     }
 
-    pub fn damaged(volume: &Arc<Volume>, Block { stamp, length, .. }: Block) -> Self {
-        Self { volume: volume.clone(), form: Form::Finalized { stamp, length, damaged: true } }
+    pub fn damaged(volume: &Arc<Volume>, Block { gen_stamp, length, .. }: Block) -> Self {
+        Self { volume: volume.clone(), form: Form::Finalized { gen_stamp, length, damaged: true } }
     }
 
     pub fn open(&self) -> Option<&Arc<OpenReplica>> {
@@ -50,16 +50,16 @@ impl Entry {
         self.open().is_none().then(|| self.block(id))
     }
 
-    pub fn stamp(&self) -> u64 {
+    pub fn gen_stamp(&self) -> u64 {
         match &self.form {
-            Form::Open(open) => open.stamp,
-            Form::Finalized { stamp, .. } => *stamp,
+            Form::Open(open) => open.gen_stamp,
+            Form::Finalized { gen_stamp, .. } => *gen_stamp,
         }
     }
 
     pub fn name(&self, id: i64) -> Name {
         match &self.form {
-            Form::Open(open) => Name::Open { id, stamp: open.stamp },
+            Form::Open(open) => Name::Open { id, gen_stamp: open.gen_stamp },
             Form::Finalized { damaged: false, .. } => Name::Finalized(self.block(id)),
             Form::Finalized { damaged: true, .. } => Name::Damaged(self.block(id)),
         }
@@ -67,7 +67,10 @@ impl Entry {
 
     pub fn describe(&self, id: i64) -> Replica {
         let (state, length) = self.progress();
-        Replica { block: Some(Block { id, stamp: self.stamp(), length }), state: state.into() }
+        Replica {
+            block: Some(Block { id, gen_stamp: self.gen_stamp(), length }),
+            state: state.into(),
+        }
     }
 
     pub fn length(&self) -> u64 {
@@ -98,7 +101,7 @@ impl Entry {
     }
 
     fn block(&self, id: i64) -> Block {
-        Block { id, stamp: self.stamp(), length: self.length() }
+        Block { id, gen_stamp: self.gen_stamp(), length: self.length() }
     }
 
     fn progress(&self) -> (ReplicaState, u64) {
@@ -116,15 +119,15 @@ impl Entry {
 
 #[derive(Clone, Copy)]
 pub struct Fence {
-    pub stamp: u64,
+    pub gen_stamp: u64,
     pub since: Instant,
     /// How much of the replica has been verified for this recovery.
     pub verified: u64,
 }
 
 impl Fence {
-    pub fn new(stamp: u64) -> Self {
-        Self { stamp, since: Instant::now(), verified: 0 }
+    pub fn new(gen_stamp: u64) -> Self {
+        Self { gen_stamp, since: Instant::now(), verified: 0 }
     }
 }
 

@@ -18,7 +18,7 @@ pub fn replicas(volume: &Arc<Volume>, index: &mut Index) -> Result<()> {
         match name {
             Name::Finalized(block) => found.push((block.id, Entry::finalized(volume, block))),
             Name::Damaged(block) => found.push((block.id, Entry::damaged(volume, block))),
-            Name::Open { id, stamp } => found.push((id, recover(volume, id, stamp)?)),
+            Name::Open { id, gen_stamp } => found.push((id, recover(volume, id, gen_stamp)?)),
             Name::Copy { .. } => discard(volume, name),
             Name::Fence { .. } => {}
         }
@@ -32,21 +32,21 @@ pub fn fences(home: &Volume, is_listed: bool, index: &mut Index) -> Result<()> {
     let mut fences = Vec::new();
     for name in list(home, |file| !is_listed || file.ends_with(".fence"))? {
         match name {
-            Name::Fence { id, stamp } => fences.push((stamp, id)),
+            Name::Fence { id, gen_stamp } => fences.push((gen_stamp, id)),
             Name::Copy { .. } => discard(home, name),
             _ => bail!(InvalidArgument, "it holds replicas, so datanode.disks must list it"),
         }
     }
     fences.sort_unstable();
-    for (stamp, id) in fences.into_iter().rev() {
+    for (gen_stamp, id) in fences.into_iter().rev() {
         let entry = index.get(id);
         if index.fences.contains_key(&id)
-            || entry.as_ref().is_some_and(|held| held.stamp() >= stamp)
+            || entry.as_ref().is_some_and(|held| held.gen_stamp() >= gen_stamp)
         {
-            home.remove(Name::Fence { id, stamp })?;
+            home.remove(Name::Fence { id, gen_stamp })?;
             continue;
         }
-        index.fences.insert(id, Fence::new(stamp));
+        index.fences.insert(id, Fence::new(gen_stamp));
         entry.iter().for_each(Entry::stop_writer);
     }
     Ok(())
@@ -70,8 +70,8 @@ fn list(volume: &Volume, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Name>> 
     Ok(found)
 }
 
-fn recover(volume: &Arc<Volume>, id: i64, stamp: u64) -> Result<Entry> {
-    let file = volume.disk.open(&Name::Open { id, stamp }.path()).map_err(Error::from);
+fn recover(volume: &Arc<Volume>, id: i64, gen_stamp: u64) -> Result<Entry> {
+    let file = volume.disk.open(&Name::Open { id, gen_stamp }.path()).map_err(Error::from);
     let stored = file.and_then(|file| replica::recover(file, id)).map_err(about(id));
     match &stored {
         Err(damage) if is_fault(damage) => tracing::error!("{damage}"),
@@ -79,7 +79,7 @@ fn recover(volume: &Arc<Volume>, id: i64, stamp: u64) -> Result<Entry> {
         Err(other) => return Err(other.clone()),
         Ok(_) => {}
     }
-    Ok(Entry::unfinished(volume, Arc::new(OpenReplica::awaiting_recovery(stamp, stored))))
+    Ok(Entry::unfinished(volume, Arc::new(OpenReplica::awaiting_recovery(gen_stamp, stored))))
 }
 
 /// A power cut, or a disk that was away, can bring a replica back beside its successor.
@@ -88,7 +88,7 @@ fn admit(index: &mut Index, id: i64, mut entry: Entry) {
         let rank = |entry: &Entry| {
             // One that cannot be read may be the longer.
             let length = entry.visible_length().unwrap_or(u64::MAX);
-            (entry.stamp(), length, !entry.is_damaged(), entry.open().is_none())
+            (entry.gen_stamp(), length, !entry.is_damaged(), entry.open().is_none())
         };
         if rank(&other) > rank(&entry) {
             std::mem::swap(&mut other, &mut entry);

@@ -73,21 +73,22 @@ pub struct Store {
 impl Store {
     /// Starts a replica of a block that this node has neither held nor fenced.
     pub fn create(&self, block: Block, checksum: Checksum, owner: Owner) -> Result<Writer<'_>> {
-        let Block { id, stamp, .. } = block;
+        let Block { id, gen_stamp, .. } = block;
         let _turn = self.turn(id);
         match self.find(id) {
             (None, None) => {}
             // Java may try a pipeline that it could not set up again, under a new stamp.
-            (Some(held), None) if held.stamp() < stamp && held.length() == 0 => {
-                return self.take_over(id, &held, stamp, 0..=0, checksum, owner);
+            (Some(held), None) if held.gen_stamp() < gen_stamp && held.length() == 0 => {
+                return self.take_over(id, &held, gen_stamp, 0..=0, checksum, owner);
             }
-            (Some(held), None) if held.stamp() <= stamp => {
+            (Some(held), None) if held.gen_stamp() <= gen_stamp => {
                 bail!(AlreadyExists, "block {id} has a replica here already");
             }
             _ => bail!(Fenced, "block {id} has been taken from its writer"),
         }
-        let (volume, appender) = self.start_file(id, Name::Open { id, stamp }, checksum, owner)?;
-        let open = Arc::new(OpenReplica::being_written(stamp, Commit::default(), 0));
+        let (volume, appender) =
+            self.start_file(id, Name::Open { id, gen_stamp }, checksum, owner)?;
+        let open = Arc::new(OpenReplica::being_written(gen_stamp, Commit::default(), 0));
         self.publish(id, Entry::unfinished(&volume, open.clone()))?;
         Ok(Writer::new(self, id, volume, open, appender, owner))
     }
@@ -157,14 +158,14 @@ impl Store {
     /// The block's replica, and the stamp of its fence.
     fn find(&self, id: i64) -> (Option<Entry>, Option<u64>) {
         let index = self.index.lock();
-        (index.get(id), index.fences.get(&id).map(|fence| fence.stamp))
+        (index.get(id), index.fences.get(&id).map(|fence| fence.gen_stamp))
     }
 
-    fn current(&self, Block { id, stamp, .. }: Block) -> Result<Entry> {
+    fn current(&self, Block { id, gen_stamp, .. }: Block) -> Result<Entry> {
         match self.find(id).0 {
-            Some(entry) if entry.stamp() >= stamp => Ok(entry),
+            Some(entry) if entry.gen_stamp() >= gen_stamp => Ok(entry),
             Some(stale) => {
-                bail!(NotFound, "block {id} has stamp {} here, not {stamp}", stale.stamp())
+                bail!(NotFound, "block {id} has stamp {} here, not {gen_stamp}", stale.gen_stamp())
             }
             None => bail!(NotFound, "block {id} has no replica here"),
         }

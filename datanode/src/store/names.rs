@@ -8,10 +8,10 @@ const RUN: i64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
-    Open { id: i64, stamp: u64 },
+    Open { id: i64, gen_stamp: u64 },
     Finalized(Block),
     Damaged(Block),
-    Fence { id: i64, stamp: u64 },
+    Fence { id: i64, gen_stamp: u64 },
     Copy { id: i64, number: u64 },
 }
 
@@ -19,12 +19,12 @@ impl Name {
     pub fn parse(dir: &str, file: &str) -> Option<Self> {
         let (stem, kind) = file.split_once('.')?;
         let mut fields = stem.split('_');
-        let (id, stamp) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let mut block = || Some(Block { id, stamp, length: fields.next()?.parse().ok()? });
+        let (id, gen_stamp) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let mut block = || Some(Block { id, gen_stamp, length: fields.next()?.parse().ok()? });
         let name = match kind {
-            "open" => Self::Open { id, stamp },
-            "fence" => Self::Fence { id, stamp },
-            "copy" => Self::Copy { id, number: stamp },
+            "open" => Self::Open { id, gen_stamp },
+            "fence" => Self::Fence { id, gen_stamp },
+            "copy" => Self::Copy { id, number: gen_stamp },
             "damaged" => Self::Damaged(block()?),
             _ => Self::Finalized(block()?),
         };
@@ -33,14 +33,14 @@ impl Name {
 
     pub fn path(self) -> String {
         match self {
-            Self::Open { id, stamp } => format!("{}/{id}_{stamp}.open", dir_of(id)),
-            Self::Fence { id, stamp } => format!("{}/{id}_{stamp}.fence", dir_of(id)),
+            Self::Open { id, gen_stamp } => format!("{}/{id}_{gen_stamp}.open", dir_of(id)),
+            Self::Fence { id, gen_stamp } => format!("{}/{id}_{gen_stamp}.fence", dir_of(id)),
             Self::Copy { id, number } => format!("{}/{id}_{number}.copy", dir_of(id)),
-            Self::Finalized(Block { id, stamp, length }) => {
-                format!("{}/{id}_{stamp}_{length}.block", dir_of(id))
+            Self::Finalized(Block { id, gen_stamp, length }) => {
+                format!("{}/{id}_{gen_stamp}_{length}.block", dir_of(id))
             }
-            Self::Damaged(Block { id, stamp, length }) => {
-                format!("{}/{id}_{stamp}_{length}.damaged", dir_of(id))
+            Self::Damaged(Block { id, gen_stamp, length }) => {
+                format!("{}/{id}_{gen_stamp}_{length}.damaged", dir_of(id))
             }
         }
     }

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::replica::{Commit, Remains};
 
 pub struct OpenReplica {
-    pub stamp: u64,
+    pub gen_stamp: u64,
     /// See [`Remains::doubtful`].
     pub doubtful: bool,
     /// Held while the writer is at work on the file.
@@ -30,24 +30,24 @@ struct Progress {
 }
 
 impl OpenReplica {
-    pub fn being_written(stamp: u64, commit: Commit, acknowledged: u64) -> Self {
+    pub fn being_written(gen_stamp: u64, commit: Commit, acknowledged: u64) -> Self {
         let (state, stored) = (ReplicaState::BeingWritten, Ok(commit));
         let progress =
             Progress { state, stored, acknowledged, refusal: None, writer_has_left: false };
-        Self::new(stamp, false, progress)
+        Self::new(gen_stamp, false, progress)
     }
 
-    pub fn awaiting_recovery(stamp: u64, remains: Result<Remains>) -> Self {
+    pub fn awaiting_recovery(gen_stamp: u64, remains: Result<Remains>) -> Self {
         let doubtful = remains.as_ref().is_ok_and(|remains| remains.doubtful);
         let (state, stored) = (ReplicaState::AwaitingRecovery, remains.map(|found| found.commit));
         let refusal = Some(taken());
         let progress = Progress { state, stored, acknowledged: 0, refusal, writer_has_left: true };
-        Self::new(stamp, doubtful, progress)
+        Self::new(gen_stamp, doubtful, progress)
     }
 
-    fn new(stamp: u64, doubtful: bool, progress: Progress) -> Self {
+    fn new(gen_stamp: u64, doubtful: bool, progress: Progress) -> Self {
         let (writing, progress) = (Mutex::new(()), Mutex::new(progress));
-        Self { stamp, doubtful, writing, progress, changed: Condvar::new() }
+        Self { gen_stamp, doubtful, writing, progress, changed: Condvar::new() }
     }
 
     pub fn describe(&self) -> (ReplicaState, u64) {

@@ -20,12 +20,12 @@ const STEP_BYTES: u64 = 4 << 20;
 impl Store {
     /// Durably bars every writer of the block, and verifies and describes its replica. If only the
     /// first `kept` bytes are to be kept, only they need be sound.
-    pub fn fence(&self, id: i64, stamp: u64, kept: Option<u64>) -> Result<Fenced> {
-        self.raise_fence(id, stamp)?;
+    pub fn fence(&self, id: i64, gen_stamp: u64, kept: Option<u64>) -> Result<Fenced> {
+        self.raise_fence(id, gen_stamp)?;
         // The progress is remembered, so a call that has timed out is not begun again by the next.
         loop {
             let turn = self.turn(id);
-            let Some(entry) = self.unsealed(id, stamp)?.0 else {
+            let Some(entry) = self.unsealed(id, gen_stamp)?.0 else {
                 return self.vouch_for_absence(id).map(|()| Fenced::default());
             };
             if entry.is_damaged() && kept.is_none() {
@@ -41,19 +41,21 @@ impl Store {
         }
     }
 
-    fn raise_fence(&self, id: i64, stamp: u64) -> Result<()> {
+    fn raise_fence(&self, id: i64, gen_stamp: u64) -> Result<()> {
         let _turn = self.turn(id);
-        let (entry, former) = self.unsealed(id, stamp)?;
+        let (entry, former) = self.unsealed(id, gen_stamp)?;
         entry.iter().for_each(Entry::stop_writer);
         self.home.make_dir(id)?;
-        let (home, path) = (&self.home.disk, Name::Fence { id, stamp }.path());
-        if former != Some(stamp) {
+        let (home, path) = (&self.home.disk, Name::Fence { id, gen_stamp }.path());
+        if former != Some(gen_stamp) {
             match former {
-                Some(former) => home.rename(&Name::Fence { id, stamp: former }.path(), &path)?,
+                Some(former) => {
+                    home.rename(&Name::Fence { id, gen_stamp: former }.path(), &path)?
+                }
                 None => drop(home.create(&path)?),
             }
             let mut index = self.index.lock();
-            index.fences.insert(id, Fence::new(stamp));
+            index.fences.insert(id, Fence::new(gen_stamp));
             if entry.is_some() {
                 index.announce(id, false);
             }
@@ -76,28 +78,28 @@ impl Store {
         Ok(step.end == end)
     }
 
-    /// As [`Self::claim`], unless recovery `stamp` has sealed the replica.
-    fn unsealed(&self, id: i64, stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
-        let (entry, fence) = self.claim(id, stamp)?;
-        if entry.as_ref().is_some_and(|sealed| sealed.stamp() == stamp) {
-            bail!(Fenced, "recovery {stamp} of block {id} has been here already");
+    /// As [`Self::claim`], unless recovery `gen_stamp` has sealed the replica.
+    fn unsealed(&self, id: i64, gen_stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
+        let (entry, fence) = self.claim(id, gen_stamp)?;
+        if entry.as_ref().is_some_and(|sealed| sealed.gen_stamp() == gen_stamp) {
+            bail!(Fenced, "recovery {gen_stamp} of block {id} has been here already");
         }
         Ok((entry, fence))
     }
 
-    /// Lets recovery `stamp` add what a fenced replica lacks. It keeps its own stamp meanwhile.
-    pub fn catch_up(&self, id: i64, stamp: u64, checksum: Checksum) -> Result<Writer<'_>> {
+    /// Lets recovery `gen_stamp` add what a fenced replica lacks. It keeps its own stamp meanwhile.
+    pub fn catch_up(&self, id: i64, gen_stamp: u64, checksum: Checksum) -> Result<Writer<'_>> {
         let _turn = self.turn(id);
-        let entry = self.fenced_entry(id, stamp)?;
-        self.take_over(id, &entry, entry.stamp(), 0..=u64::MAX, checksum, Owner::System)
+        let entry = self.fenced_entry(id, gen_stamp)?;
+        self.take_over(id, &entry, entry.gen_stamp(), 0..=u64::MAX, checksum, Owner::System)
     }
 
     /// Durably finalizes a replica that was fenced with `block`'s stamp, at `block`'s length.
     pub fn seal(&self, block: Block) -> Result<()> {
-        let Block { id, stamp, length } = block;
+        let Block { id, gen_stamp, length } = block;
         let _turn = self.turn(id);
-        if self.claim(id, stamp)?.0.is_none_or(|held| held.name(id) != Name::Finalized(block)) {
-            let entry = self.fenced_entry(id, stamp)?;
+        if self.claim(id, gen_stamp)?.0.is_none_or(|held| held.name(id) != Name::Finalized(block)) {
+            let entry = self.fenced_entry(id, gen_stamp)?;
             entry.stop_writer();
             let reader = self.reader(id, &entry, 0)?;
             let held = reader.length();
@@ -136,28 +138,32 @@ impl Store {
     }
 
     pub(super) fn remove_fence(&self, id: i64) -> Result<()> {
-        if let (_, Some(stamp)) = self.find(id) {
-            self.home.remove(Name::Fence { id, stamp })?;
+        if let (_, Some(gen_stamp)) = self.find(id) {
+            self.home.remove(Name::Fence { id, gen_stamp })?;
             self.index.lock().fences.remove(&id);
         }
         Ok(())
     }
 
-    /// The block's replica and the stamp of its fence, unless either is later than `stamp`.
-    pub(super) fn claim(&self, id: i64, stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
+    /// The block's replica and the stamp of its fence, unless either is later than `gen_stamp`.
+    pub(super) fn claim(&self, id: i64, gen_stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
         let (entry, fence) = self.find(id);
-        if let Some(latest) = entry.as_ref().map(Entry::stamp).max(fence).filter(|at| *at > stamp) {
-            bail!(Fenced, "stamp {stamp} of block {id} has been overtaken by {latest}");
+        if let Some(latest) =
+            entry.as_ref().map(Entry::gen_stamp).max(fence).filter(|at| *at > gen_stamp)
+        {
+            bail!(Fenced, "stamp {gen_stamp} of block {id} has been overtaken by {latest}");
         }
         Ok((entry, fence))
     }
 
-    /// The replica that recovery `stamp` has fenced and has yet to seal.
-    fn fenced_entry(&self, id: i64, stamp: u64) -> Result<Entry> {
-        match self.claim(id, stamp)? {
+    /// The replica that recovery `gen_stamp` has fenced and has yet to seal.
+    fn fenced_entry(&self, id: i64, gen_stamp: u64) -> Result<Entry> {
+        match self.claim(id, gen_stamp)? {
             (None, _) => bail!(NotFound, "block {id} has no replica here"),
-            (Some(entry), Some(fence)) if fence == stamp && entry.stamp() < stamp => Ok(entry),
-            _ => bail!(InvalidArgument, "block {id} is not under recovery with stamp {stamp}"),
+            (Some(entry), Some(fence)) if fence == gen_stamp && entry.gen_stamp() < gen_stamp => {
+                Ok(entry)
+            }
+            _ => bail!(InvalidArgument, "block {id} is not under recovery with stamp {gen_stamp}"),
         }
     }
 }

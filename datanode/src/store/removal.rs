@@ -11,7 +11,7 @@ impl Store {
     /// is finalized as just that block.
     pub fn delete(&self, block: Block) -> Result<()> {
         self.delete_if(block.id, |held| match block.length {
-            0 => held.stamp() <= block.stamp,
+            0 => held.gen_stamp() <= block.gen_stamp,
             _ => held.finalized_as(block.id) == Some(block),
         })
     }
@@ -31,13 +31,13 @@ impl Store {
         if *latest != Some(ticket) {
             bail!(Fenced, "ticket {ticket} is not the latest that this node has seen");
         }
-        let trim = |&Block { id, stamp, length }: &Block| {
+        let trim = |&Block { id, gen_stamp, length }: &Block| {
             self.delete_if(id, |held| {
                 let is_whole = held.open().is_none() && held.length() == length;
                 // What is longer may hold an append that the round knows nothing of.
                 let is_flawed =
                     (held.is_damaged() || held.is_abandoned()) && held.length() <= length;
-                held.stamp() == stamp && (is_whole || is_flawed)
+                held.gen_stamp() == gen_stamp && (is_whole || is_flawed)
             })
         };
         // One failure does not spare the rest.

@@ -13,12 +13,12 @@ use super::{OpenReplica, Owner, Store, Writer, about};
 use crate::replica::{self, Appender};
 
 impl Store {
-    /// Durably opens the replica under `stamp`. It must have a stamp from `block`'s up to that one,
+    /// Durably opens the replica under `gen_stamp`. It must have a stamp from `block`'s up to that one,
     /// and one of `lengths`. Bytes that were never acknowledged stay: the writer sends the same again.
     pub fn resume(
         &self,
         block: Block,
-        stamp: u64,
+        gen_stamp: u64,
         lengths: RangeInclusive<u64>,
         checksum: Checksum,
         owner: Owner,
@@ -26,17 +26,17 @@ impl Store {
         let id = block.id;
         let _turn = self.turn(id);
         // A writer that knows of a fence's stamp came after that recovery.
-        if self.claim(id, stamp)?.1.is_some_and(|fence| fence > block.stamp) {
+        if self.claim(id, gen_stamp)?.1.is_some_and(|fence| fence > block.gen_stamp) {
             bail!(Fenced, "block {id} has been taken from its writer");
         }
         let entry = self.current(block)?;
         // With no new stamp to shut a former writer out, there must be no trace of one.
         let is_as_it_was = entry.is_abandoned() && lengths == (entry.length()..=entry.length());
-        if entry.open().is_some() && entry.stamp() == stamp && !is_as_it_was {
-            bail!(AlreadyExists, "block {id} is open under stamp {stamp} already");
+        if entry.open().is_some() && entry.gen_stamp() == gen_stamp && !is_as_it_was {
+            bail!(AlreadyExists, "block {id} is open under stamp {gen_stamp} already");
         }
         self.remove_fence(id)?;
-        self.take_over(id, &entry, stamp, lengths, checksum, owner)
+        self.take_over(id, &entry, gen_stamp, lengths, checksum, owner)
     }
 
     /// The caller holds the block's turn.
@@ -44,7 +44,7 @@ impl Store {
         &self,
         id: i64,
         entry: &Entry,
-        stamp: u64,
+        gen_stamp: u64,
         lengths: RangeInclusive<u64>,
         checksum: Checksum,
         owner: Owner,
@@ -65,7 +65,7 @@ impl Store {
         }
         let resumed = Appender::resume(reader, checksum).map_err(about(id));
         let appender = resumed.inspect_err(|cause| self.suspect(id, cause))?;
-        let open = Arc::new(OpenReplica::being_written(stamp, appender.commit(), visible));
+        let open = Arc::new(OpenReplica::being_written(gen_stamp, appender.commit(), visible));
         self.rename(id, entry.name(id), Entry::unfinished(&entry.volume, open.clone()))?;
         Ok(Writer::new(self, id, entry.volume.clone(), open, appender, owner).succeeding(entry))
     }

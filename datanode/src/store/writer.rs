@@ -52,7 +52,7 @@ impl<'a> Writer<'a> {
     /// Says that the replica was `former` until it was durably renamed for this writer.
     pub(super) fn succeeding(mut self, former: &Entry) -> Self {
         self.name_is_synced = true;
-        self.is_untouched = former.open().is_none() && former.stamp() == self.replica.stamp;
+        self.is_untouched = former.open().is_none() && former.gen_stamp() == self.replica.gen_stamp;
         self
     }
 
@@ -105,7 +105,7 @@ impl<'a> Writer<'a> {
         self.is_untouched = false;
         self.replica.write(|| {
             // Whoever renames the file has stopped its writer first.
-            let name = Name::Open { id: self.id, stamp: self.replica.stamp };
+            let name = Name::Open { id: self.id, gen_stamp: self.replica.gen_stamp };
             appender.reopen(|| self.volume.disk.open(&name.path()))?;
             appender.append(packet).map(|()| appender.commit())
         })?;
@@ -122,11 +122,12 @@ impl<'a> Writer<'a> {
     }
 
     fn finalize(&self) -> Result<()> {
-        let (id, stamp) = (self.id, self.replica.stamp);
+        let (id, gen_stamp) = (self.id, self.replica.gen_stamp);
         let _turn = self.store.turn(id);
         self.replica.check_writable()?;
-        let finalized = Entry::finalized(&self.volume, Block { id, stamp, length: self.length });
-        self.store.rename(id, Name::Open { id, stamp }, finalized)
+        let finalized =
+            Entry::finalized(&self.volume, Block { id, gen_stamp, length: self.length });
+        self.store.rename(id, Name::Open { id, gen_stamp }, finalized)
     }
 }
 

@@ -93,7 +93,7 @@ pub fn catch_up(server: &Server, block: Block, seal: &SealReplica) -> Result<()>
         return Ok(());
     }
     let theirs = LocatedBlock {
-        block: Some(Block { stamp: seal.source_stamp, ..block }),
+        block: Some(Block { gen_stamp: seal.source_stamp, ..block }),
         token: server.authenticator.grant_block(BlockRight::Read, block.id),
         nodes: seal.sources.clone(),
         ..LocatedBlock::default()
@@ -103,7 +103,7 @@ pub fn catch_up(server: &Server, block: Block, seal: &SealReplica) -> Result<()>
     }
     let mut writer = None;
     fetch(server, &theirs, held.length, |checksum, packet| match &mut writer {
-        None => writer.insert(store.catch_up(block.id, block.stamp, checksum)?).write(packet),
+        None => writer.insert(store.catch_up(block.id, block.gen_stamp, checksum)?).write(packet),
         Some(writer) => writer.write(packet),
     })
 }

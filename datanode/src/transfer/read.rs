@@ -32,7 +32,8 @@ pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> 
     let stored = reader.checksum();
     let checksum = if with_sums { stored } else { stored.with_algorithm(Algorithm::Null) };
     let offset = checksum.chunk_start(range.start);
-    let read_start = Some(ReadStart { checksum: checksum.into(), offset, stamp: watch.stamp });
+    let read_start =
+        Some(ReadStart { checksum: checksum.into(), offset, gen_stamp: watch.gen_stamp });
     let mut out = Vec::new();
     put_message(&Response { read_start, ..Response::default() }, &mut out);
     send_packets(server, peer.wire, &reader, &watch, range, with_sums, out)

@@ -231,7 +231,7 @@ async fn a_fence_on_any_node_stops_the_writer() {
         assert_eq!(held.unwrap().length, 1000);
         assert_eq!(writer.heartbeat().await.unwrap_err().kind(), ErrorKind::Fenced);
 
-        let block = held.map(|held| Block { stamp: 2, ..held });
+        let block = held.map(|held| Block { gen_stamp: 2, ..held });
         cluster
             .client
             .ask_data_node(&node, SealReplica { block, ..SealReplica::default() })
@@ -245,7 +245,7 @@ async fn a_fence_on_any_node_stops_the_writer() {
 #[tokio::test]
 async fn a_fence_refuses_a_pipeline_that_comes_late() {
     let cluster = Cluster::start(3).await;
-    let block = Some(Block { id: 1, stamp: 1, length: 0 });
+    let block = Some(Block { id: 1, gen_stamp: 1, length: 0 });
     let fence = FenceReplica { block, recovery_stamp: 2 };
     assert_eq!(cluster.client.ask_data_node(&cluster.node(2), fence).await.unwrap().replica, None);
     assert_eq!(
@@ -270,7 +270,7 @@ async fn an_empty_block_is_given_back_and_a_dropped_writer_abandons() {
 async fn an_open_block_with_no_replicas_is_empty_only_if_its_file_still_has_it() {
     let cluster = Cluster::start(2).await;
     let nodes = vec![cluster.node(1), cluster.node(2)];
-    let block = Some(Block { id: 1, stamp: 1, length: 0 });
+    let block = Some(Block { id: 1, gen_stamp: 1, length: 0 });
     let open = LocatedBlock { block, nodes, open: true, ..LocatedBlock::default() };
     cluster.name_node.0.lock().blocks.push(open);
     assert_eq!(cluster.files.read(PATH).await.unwrap(), "");

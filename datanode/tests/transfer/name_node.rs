@@ -76,7 +76,7 @@ impl Service<NameNode> for MockNameNode {
                 state.last_id += 1;
                 let nodes = state.nodes.values().filter(|node| !add.excluded.contains(&node.id));
                 let located = LocatedBlock {
-                    block: Some(Block { id: state.last_id, stamp: 1, length: 0 }),
+                    block: Some(Block { id: state.last_id, gen_stamp: 1, length: 0 }),
                     offset: state.status.length,
                     nodes: nodes.map(|node| state.detoured(node)).collect(),
                     open: true,

@@ -10,14 +10,14 @@ use crate::wire::{Pipeline, assert_finalized};
 const RECOVERY: u64 = 2;
 
 async fn fence(cluster: &Cluster, node: u64) -> Result<Fenced> {
-    let block = Some(Block { id: 1, stamp: 1, length: 0 });
+    let block = Some(Block { id: 1, gen_stamp: 1, length: 0 });
     let fence = FenceReplica { block, recovery_stamp: RECOVERY };
     cluster.client.ask_data_node(&cluster.node(node), fence).await
 }
 
 fn seal(cluster: &Cluster, length: usize, sources: &[u64]) -> SealReplica {
     SealReplica {
-        block: Some(Block { id: 1, stamp: RECOVERY, length: length as u64 }),
+        block: Some(Block { id: 1, gen_stamp: RECOVERY, length: length as u64 }),
         sources: sources.iter().map(|&id| cluster.node(id)).collect(),
         source_stamp: 1,
         ..SealReplica::default()

@@ -12,7 +12,7 @@ use crate::cluster::{CLUSTER, Cluster, noise};
 use crate::wire::{Pipeline, Wire, assert_finalized, caller, op, write};
 
 const LENGTH: usize = 900_000;
-const BLOCK: Option<Block> = Some(Block { id: 1, stamp: 1, length: LENGTH as u64 });
+const BLOCK: Option<Block> = Some(Block { id: 1, gen_stamp: 1, length: LENGTH as u64 });
 
 async fn copy(cluster: &Cluster, to: u64, sources: &[u64]) -> Result<()> {
     let sources = sources.iter().map(|&id| cluster.node(id)).collect();

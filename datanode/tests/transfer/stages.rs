@@ -23,19 +23,20 @@ async fn transfer(cluster: &Cluster, from: u64, to: u64) -> Result<()> {
 #[tokio::test]
 async fn an_append_starts_in_mid_chunk_with_any_stamp_and_checksum() {
     let bytes = noise(300_000);
-    for (stamp, algorithm) in [(1, Algorithm::Crc32c), (2, Algorithm::Crc32), (2, Algorithm::Null)]
+    for (gen_stamp, algorithm) in
+        [(1, Algorithm::Crc32c), (2, Algorithm::Crc32), (2, Algorithm::Null)]
     {
         let cluster = Cluster::start(2).await;
         Pipeline::create(&cluster, &[1, 2], &bytes[..700]).await.finish(&bytes[..700]).await;
         let checksum = Checksum::default().with_algorithm(algorithm).into();
-        let append = WriteBlock { checksum, ..resume(Stage::Append, stamp, 700..=700) };
+        let append = WriteBlock { checksum, ..resume(Stage::Append, gen_stamp, 700..=700) };
         let mut pipeline = Pipeline::open(&cluster, &[2, 1], append).await;
         // After a flush, Java sends again what it has added to the chunk.
         for range in [700..710, 700..1024, 1024..300_000] {
             pipeline.send(&bytes, range).await.unwrap();
         }
         pipeline.finish(&bytes).await;
-        assert_finalized(&cluster, &[1, 2], stamp, &bytes).await;
+        assert_finalized(&cluster, &[1, 2], gen_stamp, &bytes).await;
     }
 }
 
@@ -108,7 +109,7 @@ async fn a_block_that_is_still_empty_is_copied_or_created_again() {
     let _stalled = Pipeline::open(&cluster, &[1], write(1)).await;
     transfer(&cluster, 1, 2).await.unwrap();
     let mut again = write(1);
-    again.caller.access.block.stamp = 2;
+    again.caller.access.block.gen_stamp = 2;
     let mut pipeline = Pipeline::open(&cluster, &[1, 2, 3], again).await;
     pipeline.send(&bytes, 0..700).await.unwrap();
     pipeline.finish(&bytes).await;

@@ -58,7 +58,7 @@ impl Wire {
 }
 
 pub fn caller(cluster: u64, id: i64) -> Caller {
-    let block = Some(Block { id, stamp: 1, length: 0 });
+    let block = Some(Block { id, gen_stamp: 1, length: 0 });
     Caller::new(cluster, &LocatedBlock { block, ..LocatedBlock::default() }, "test")
 }
 
@@ -122,11 +122,11 @@ impl Pipeline {
     }
 }
 
-/// Checks that each of `nodes` has exactly `bytes` as block 1, finalized under `stamp`.
-pub async fn assert_finalized(cluster: &Cluster, nodes: &[u64], stamp: u64, bytes: &[u8]) {
+/// Checks that each of `nodes` has exactly `bytes` as block 1, finalized under `gen_stamp`.
+pub async fn assert_finalized(cluster: &Cluster, nodes: &[u64], gen_stamp: u64, bytes: &[u8]) {
     for &node in nodes {
         let (files, length) = (cluster.replica_files(node), bytes.len() as u64);
-        let name = format!("1_{stamp}_{length}.block");
+        let name = format!("1_{gen_stamp}_{length}.block");
         assert!(files.len() == 1 && files[0].ends_with(name), "node {node} has {files:?}");
 
         let read = ReadBlock { caller: caller(CLUSTER, 1), length, ..ReadBlock::default() };

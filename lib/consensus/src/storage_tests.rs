@@ -52,9 +52,9 @@ async fn apply(applier: &mut Applier, entry: Entry) {
 async fn open_sole(dir: &Path) -> Result<RaftGroup> {
     let me = Member { id: 1, address: "127.0.0.1:1".into() };
     let (transport, config) = Default::default();
-    let seat = MemberOptions {
+    let options = MemberOptions {
         cluster: 1,
-        member_list: MemberList::of_founders(vec![me.clone()]),
+        member_list: MemberList::of_initial_members(vec![me.clone()]),
         me,
         version: basalt_proto::version::NEWEST,
         dir: dir.into(),
@@ -62,7 +62,7 @@ async fn open_sole(dir: &Path) -> Result<RaftGroup> {
         transport,
         config,
     };
-    RaftGroup::open("test", seat, Recorder).await
+    RaftGroup::open("test", options, Recorder).await
 }
 
 /// The directory of a member that has led and stopped.

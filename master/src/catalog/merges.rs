@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::master::{Checkpoint, Intent, MergeRegions};
-use basalt_proto::table::{KeyRange, MAX_RECEIPT_BYTES, Receipt, check_row_key};
+use basalt_proto::table::{KeyRange, MAX_RETRY_ENTRY_BYTES, RetryCacheEntry, check_row_key};
 use basalt_proto::{Result, bail};
 use prost::Message;
 
@@ -62,7 +62,7 @@ impl Change<'_> {
         let [lower, upper] = [self.image_of(pair[0])?, self.image_of(pair[1])?];
         let checkpoint =
             merged([lower.checkpoint, upper.checkpoint].map(Option::unwrap_or_default));
-        if checkpoint.encoded_len() > MAX_RECEIPT_BYTES {
+        if checkpoint.encoded_len() > MAX_RETRY_ENTRY_BYTES {
             return self.cancel_merge(region.id);
         }
         let image = RegionImage {
@@ -77,25 +77,25 @@ impl Change<'_> {
 
 /// A session's later call supersedes its earlier; one call's mutations may be spread over both.
 fn merged([lower, upper]: [Checkpoint; 2]) -> Checkpoint {
-    let mut by_session = BTreeMap::<_, Receipt>::new();
-    for receipt in lower.receipts.into_iter().chain(upper.receipts) {
-        match by_session.get_mut(&receipt.session) {
-            Some(kept) if kept.serial > receipt.serial => {}
-            Some(kept) if kept.serial == receipt.serial => {
-                kept.age_ms = kept.age_ms.min(receipt.age_ms);
-                kept.applied.extend(receipt.applied);
+    let mut by_session = BTreeMap::<_, RetryCacheEntry>::new();
+    for retry_entry in lower.retry_cache.into_iter().chain(upper.retry_cache) {
+        match by_session.get_mut(&retry_entry.session) {
+            Some(kept) if kept.serial > retry_entry.serial => {}
+            Some(kept) if kept.serial == retry_entry.serial => {
+                kept.age_ms = kept.age_ms.min(retry_entry.age_ms);
+                kept.applied.extend(retry_entry.applied);
                 kept.applied.sort_unstable();
                 kept.applied.dedup();
-                kept.outcomes.extend(receipt.outcomes);
+                kept.outcomes.extend(retry_entry.outcomes);
                 kept.outcomes.sort_by_key(|outcome| outcome.index);
                 kept.outcomes.dedup_by_key(|outcome| outcome.index);
             }
-            _ => drop(by_session.insert(receipt.session.clone(), receipt)),
+            _ => drop(by_session.insert(retry_entry.session.clone(), retry_entry)),
         }
     }
     Checkpoint {
         flushed: lower.flushed.max(upper.flushed),
         clock_ms: lower.clock_ms.max(upper.clock_ms),
-        receipts: by_session.into_values().collect(),
+        retry_cache: by_session.into_values().collect(),
     }
 }

@@ -82,7 +82,7 @@ pub fn export(state: &dyn View, name: &str) -> Result<Export> {
     let SnapshotRecord { snapshot, id, last_family, .. } = whole_snapshot(state, name)?;
     let mut regions = keys::image(id, 0).all(state)?;
     // No retry reaches another cluster.
-    regions.iter_mut().flat_map(|it| &mut it.checkpoint).for_each(|it| it.receipts.clear());
+    regions.iter_mut().flat_map(|it| &mut it.checkpoint).for_each(|it| it.retry_cache.clear());
     Ok(Export { snapshot, last_family, regions, last_epoch: root(state)?.last_epoch })
 }
 

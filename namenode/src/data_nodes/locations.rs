@@ -20,7 +20,7 @@ pub enum Condition {
 /// What a node has of a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReplicaInfo {
-    pub stamp: u64,
+    pub gen_stamp: u64,
     /// 0 if it is unfinished.
     pub length: u64,
     pub condition: Condition,
@@ -28,7 +28,7 @@ pub struct ReplicaInfo {
 
 /// Up to three nodes that have the same.
 struct Group {
-    stamp: u64,
+    gen_stamp: u64,
     length: u64,
     condition: Condition,
     last_byte: u8,
@@ -73,14 +73,14 @@ impl Locations {
         match alike.flat_map(|group| &mut group.slots).find(|place| **place == NO_SLOT) {
             Some(place) => *place = slot,
             None => {
-                let ReplicaInfo { stamp, length, condition } = held;
+                let ReplicaInfo { gen_stamp, length, condition } = held;
                 let slots = [slot, NO_SLOT, NO_SLOT];
                 if page.len() == page.capacity() {
                     page.reserve_exact(page.len() / 4 + 1);
                 }
                 page.insert(
                     span.end,
-                    Group { stamp, length, condition, last_byte: id as u8, slots },
+                    Group { gen_stamp, length, condition, last_byte: id as u8, slots },
                 );
             }
         }
@@ -155,7 +155,7 @@ fn thin(
 
 impl Group {
     fn held(&self) -> ReplicaInfo {
-        ReplicaInfo { stamp: self.stamp, length: self.length, condition: self.condition }
+        ReplicaInfo { gen_stamp: self.gen_stamp, length: self.length, condition: self.condition }
     }
 
     fn members(&self) -> impl Iterator<Item = Slot> + use<> {
@@ -178,7 +178,7 @@ mod tests {
         for _ in 0..20_000 {
             let (id, slot) = (rng.random_range(-3..12) * 100, rng.random_range(0..6));
             let held = ReplicaInfo {
-                stamp: rng.random_range(1..3),
+                gen_stamp: rng.random_range(1..3),
                 length: 9,
                 condition: Condition::Sound,
             };

@@ -15,7 +15,7 @@ const PER_HEARTBEAT: usize = 10_000;
 pub enum Obsolete {
     UpTo {
         id: i64,
-        stamp: u64,
+        gen_stamp: u64,
     },
     /// One that missed an append under its own stamp.
     Outgrown(Block),
@@ -28,14 +28,16 @@ impl Obsolete {
 
     pub fn covers(self, held: ReplicaInfo) -> bool {
         match self {
-            Self::UpTo { stamp, .. } => held.stamp <= stamp,
-            Self::Outgrown(block) => (held.stamp, held.length) == (block.stamp, block.length),
+            Self::UpTo { gen_stamp, .. } => held.gen_stamp <= gen_stamp,
+            Self::Outgrown(block) => {
+                (held.gen_stamp, held.length) == (block.gen_stamp, block.length)
+            }
         }
     }
 
     fn order(self) -> Block {
         match self {
-            Self::UpTo { id, stamp } => Block { id, stamp, length: 0 },
+            Self::UpTo { id, gen_stamp } => Block { id, gen_stamp, length: 0 },
             Self::Outgrown(block) => block,
         }
     }
@@ -59,7 +61,7 @@ impl Deletions {
             self.overflowed = true;
             return;
         }
-        let reach = |order: &Block| (order.stamp, order.length == 0, order.length);
+        let reach = |order: &Block| (order.gen_stamp, order.length == 0, order.length);
         let queued = self.queued.entry(order.id).or_insert(order);
         *queued = std::cmp::max_by_key(*queued, order, reach);
     }

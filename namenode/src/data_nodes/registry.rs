@@ -22,7 +22,7 @@ const PROMPT: Duration = Duration::from_secs(3);
 pub struct Registry {
     dead_after: Duration,
     /// They stand in for the registered nodes until the first registration logs them.
-    founders: Vec<DataNodeInfo>,
+    initial_members: Vec<DataNodeInfo>,
     logged: Vec<DataNodeInfo>,
     drains: HashMap<u64, Drain>,
     slots: HashMap<u64, Slot>,
@@ -65,11 +65,11 @@ pub struct DataNodeState {
 }
 
 impl Registry {
-    pub fn new(founders: Vec<Member>, dead_after: Duration) -> Self {
+    pub fn new(initial_members: Vec<Member>, dead_after: Duration) -> Self {
         let info = |Member { id, address }| DataNodeInfo { id, address, ..Default::default() };
         Self {
             dead_after,
-            founders: founders.into_iter().map(info).collect(),
+            initial_members: initial_members.into_iter().map(info).collect(),
             logged: Vec::new(),
             drains: HashMap::new(),
             slots: HashMap::new(),
@@ -96,9 +96,9 @@ impl Registry {
         serving.map(|(slot, held)| (slot, held.condition))
     }
 
-    /// The nodes that have a replica of block `id` with `stamp` or a later one.
-    pub fn holders_since(&self, id: i64, stamp: u64) -> Vec<DataNodeInfo> {
-        let holders = self.locations.of(id).filter(|(_, held)| held.stamp >= stamp);
+    /// The nodes that have a replica of block `id` with `gen_stamp` or a later one.
+    pub fn holders_since(&self, id: i64, gen_stamp: u64) -> Vec<DataNodeInfo> {
+        let holders = self.locations.of(id).filter(|(_, held)| held.gen_stamp >= gen_stamp);
         let contacts = holders.flat_map(|(slot, _)| &self.nodes[usize::from(slot)].contact);
         contacts.map(|contact| contact.info.clone()).collect()
     }
@@ -132,12 +132,12 @@ impl Registry {
         }
     }
 
-    pub fn set_enrolled(&mut self, nodes: Vec<DataNodeInfo>, drains: HashMap<u64, Drain>) {
+    pub fn set_registered(&mut self, nodes: Vec<DataNodeInfo>, drains: HashMap<u64, Drain>) {
         (self.logged, self.drains) = (nodes, drains);
     }
 
     pub fn registered(&self) -> &[DataNodeInfo] {
-        if self.logged.is_empty() { &self.founders } else { &self.logged }
+        if self.logged.is_empty() { &self.initial_members } else { &self.logged }
     }
 
     pub fn is_draining(&self, id: u64) -> bool {
@@ -158,7 +158,7 @@ impl Registry {
         let mut news: Vec<_> =
             live.filter(|info| logged.get(&info.id) != Some(info)).cloned().collect();
         if logged.is_empty() && !news.is_empty() {
-            news.splice(..0, self.founders.iter().cloned());
+            news.splice(..0, self.initial_members.iter().cloned());
         }
         news
     }

@@ -94,7 +94,7 @@ impl Registry {
                 self.locations.set(slot, id, held);
             }
             heard.doubts.extend((held.condition == Condition::Damaged).then_some(id));
-            heard.news.push(Block { id, stamp: held.stamp, length: held.length });
+            heard.news.push(Block { id, gen_stamp: held.gen_stamp, length: held.length });
         }
         heard.sweep = part.map(|(ids, next)| {
             let mut named: Vec<_> = heard.news.iter().map(|replica| replica.id).collect();
@@ -144,8 +144,11 @@ impl Registry {
     /// Records the holders that an edit made at `logged_ms` vouches for. A full report that began
     /// later knows better, which matters when old edits are replayed.
     pub fn presume(&mut self, block: Block, holders: &[u64], logged_ms: i64) {
-        let held =
-            ReplicaInfo { stamp: block.stamp, length: block.length, condition: Condition::Sound };
+        let held = ReplicaInfo {
+            gen_stamp: block.gen_stamp,
+            length: block.length,
+            condition: Condition::Sound,
+        };
         for &id in holders {
             let slot = self.slot(id);
             if self
@@ -158,7 +161,7 @@ impl Registry {
             }
         }
         let is_outgrown = |other: &ReplicaInfo| {
-            other.stamp == block.stamp && (1..block.length).contains(&other.length)
+            other.gen_stamp == block.gen_stamp && (1..block.length).contains(&other.length)
         };
         let outgrown = self.locations.of(block.id).map(|(_, other)| other).filter(is_outgrown);
         for other in outgrown.collect::<Vec<_>>() {
@@ -227,22 +230,22 @@ impl ReplicaInfo {
     /// Whether it has the bytes of the finished `block`, or had. Under one stamp bytes are only
     /// added, so an unfinished replica may have them all.
     pub fn serves(&self, block: &Block) -> bool {
-        self.stamp == block.stamp
+        self.gen_stamp == block.gen_stamp
             && (self.length == block.length || self.condition == Condition::Unfinished)
     }
 }
 
 fn held_of(replica: &Replica) -> Option<(i64, ReplicaInfo)> {
-    let Block { id, stamp, length } = replica.block?;
+    let Block { id, gen_stamp, length } = replica.block?;
     let (length, condition) = match ReplicaState::try_from(replica.state) {
         Ok(ReplicaState::Finalized) => (length, Condition::Sound),
         Ok(ReplicaState::Damaged) => (length, Condition::Damaged),
         _ => (0, Condition::Unfinished),
     };
-    Some((id, ReplicaInfo { stamp, length, condition }))
+    Some((id, ReplicaInfo { gen_stamp, length, condition }))
 }
 
 /// Some writers append under the same stamp, so a later length is progress too.
 fn progress(held: ReplicaInfo) -> (u64, u64) {
-    (held.stamp, held.length)
+    (held.gen_stamp, held.length)
 }

@@ -9,8 +9,8 @@ use super::orders::MAX_QUEUED;
 use super::*;
 
 const DEAD_AFTER: Duration = Duration::from_secs(10);
-const BLOCK: Block = Block { id: 7, stamp: 5, length: 100 };
-const GONE: Block = Block { id: 7, stamp: u64::MAX, length: 0 };
+const BLOCK: Block = Block { id: 7, gen_stamp: 5, length: 100 };
+const GONE: Block = Block { id: 7, gen_stamp: u64::MAX, length: 0 };
 
 struct Observer {
     registry: Registry,
@@ -39,8 +39,12 @@ fn unfinished(number: u64, block: Block) -> Heartbeat {
 
 impl Observer {
     fn new() -> Self {
-        let founders = (1..=3).map(|id| Member { id, address: info(id).address }).collect();
-        Self { registry: Registry::new(founders, DEAD_AFTER), now: Instant::now(), now_ms: 1000 }
+        let initial_members = (1..=3).map(|id| Member { id, address: info(id).address }).collect();
+        Self {
+            registry: Registry::new(initial_members, DEAD_AFTER),
+            now: Instant::now(),
+            now_ms: 1000,
+        }
     }
 
     fn hear(&mut self, id: u64, beat: Heartbeat) -> DataNodeCommands {
@@ -67,7 +71,7 @@ fn sound_live_replicas_are_offered_first_and_those_of_other_versions_never() {
     let mut member = Observer::new();
     member.hear(1, report(1, &[BLOCK]));
     member.now += DEAD_AFTER;
-    member.hear(2, report(1, &[Block { stamp: 4, ..BLOCK }]));
+    member.hear(2, report(1, &[Block { gen_stamp: 4, ..BLOCK }]));
     member.hear(3, report(1, &[Block { length: 99, ..BLOCK }]));
     member.hear(4, Heartbeat { report_starts: true, report_ends: true, ..unfinished(1, BLOCK) });
     assert_eq!((member.holders(), member.locate(BLOCK).sound), (vec![4, 1], 0));
@@ -100,7 +104,7 @@ fn a_report_in_parts_keeps_replicas_on_offer_until_it_has_passed_them() {
 /// Nodes 1 and 2 take an append that node 3 misses, and a member hears of it all in every order.
 #[test]
 fn late_reports_across_an_append_cost_no_good_replica() {
-    for new in [Block { stamp: 6, length: 150, ..BLOCK }, Block { length: 150, ..BLOCK }] {
+    for new in [Block { gen_stamp: 6, length: 150, ..BLOCK }, Block { length: 150, ..BLOCK }] {
         for edit_at in 0..=3 {
             let mut member = Observer::new();
             let mut orders = vec![member.hear(3, report(1, &[BLOCK])).delete];
@@ -111,7 +115,7 @@ fn late_reports_across_an_append_cost_no_good_replica() {
                     member.registry.presume(new, &[1, 2], member.now_ms);
                     member
                         .registry
-                        .condemn(Obsolete::UpTo { id: new.id, stamp: new.stamp - 1 }, &[]);
+                        .condemn(Obsolete::UpTo { id: new.id, gen_stamp: new.gen_stamp - 1 }, &[]);
                 } else {
                     orders.extend([1, 2].map(|node| member.hear(node, beat.clone()).delete));
                 }
@@ -119,7 +123,7 @@ fn late_reports_across_an_append_cost_no_good_replica() {
             let located = member.locate(new);
             assert_eq!((located.sound, located.damaged, located.nodes.len()), (2, 0, 2));
             let spares_new =
-                |order: &Block| order.stamp < new.stamp || order.length == BLOCK.length;
+                |order: &Block| order.gen_stamp < new.gen_stamp || order.length == BLOCK.length;
             assert!(orders.iter().flatten().all(spares_new), "{orders:?}");
             let stale = member.hear(3, change(2, &[])).delete;
             assert!(matches!(&stale[..], [order] if spares_new(order)), "{stale:?}");
@@ -155,8 +159,8 @@ fn a_late_report_does_not_undo_what_the_log_vouches_for() {
     member.hear(1, report(1, &[]));
     member.registry.presume(BLOCK, &[1], member.now_ms);
     member.hear(1, unfinished(2, BLOCK));
-    member.hear(1, change(3, &[Block { stamp: 4, ..BLOCK }]));
-    member.registry.condemn(Obsolete::UpTo { id: BLOCK.id, stamp: 4 }, &[]);
+    member.hear(1, change(3, &[Block { gen_stamp: 4, ..BLOCK }]));
+    member.registry.condemn(Obsolete::UpTo { id: BLOCK.id, gen_stamp: 4 }, &[]);
     assert_eq!(member.holders(), [1]);
     assert_eq!(member.hear(1, change(4, &[])).delete, []);
 }
@@ -173,7 +177,7 @@ fn a_replayed_edit_does_not_overrule_a_newer_report() {
 fn deletions_reach_holders_and_suspects_and_survive_a_lost_answer() {
     let mut member = Observer::new();
     member.hear(1, report(1, &[BLOCK]));
-    member.registry.condemn(Obsolete::UpTo { id: BLOCK.id, stamp: u64::MAX }, &[2]);
+    member.registry.condemn(Obsolete::UpTo { id: BLOCK.id, gen_stamp: u64::MAX }, &[2]);
     assert_eq!(member.holders(), []);
     assert_eq!(member.hear(1, change(2, &[])).delete, [GONE]);
     assert_eq!(member.hear(1, change(2, &[])).delete, [GONE]);
@@ -186,7 +190,7 @@ fn deletions_past_the_bound_are_found_again_by_a_report() {
     let mut member = Observer::new();
     member.hear(1, report(1, &[]));
     for id in 0..=MAX_QUEUED as i64 {
-        member.registry.condemn(Obsolete::UpTo { id, stamp: u64::MAX }, &[1]);
+        member.registry.condemn(Obsolete::UpTo { id, gen_stamp: u64::MAX }, &[1]);
     }
     let answers = (2..).map(|number| member.hear(1, change(number, &[])));
     let before_report = answers.take(100).take_while(|orders| !orders.send_full_report);
@@ -203,11 +207,11 @@ fn founders_are_logged_first_and_a_wiped_node_displaces_its_former_self() {
     assert_eq!((member.registry.registered().len(), to_enrol(&member)), (3, vec![]));
     member.hear(1, report(1, &[BLOCK]));
     assert_eq!(to_enrol(&member), [1, 2, 3, 1]);
-    member.registry.set_enrolled((1..=3).map(info).collect(), <_>::default());
+    member.registry.set_registered((1..=3).map(info).collect(), <_>::default());
     assert_eq!(to_enrol(&member), []);
 
     member.hear(11, report(1, &[]));
     assert_eq!((to_enrol(&member), member.holders()), (vec![11], vec![]));
-    member.registry.set_enrolled([2, 3, 11].map(info).into(), <_>::default());
+    member.registry.set_registered([2, 3, 11].map(info).into(), <_>::default());
     assert_eq!(to_enrol(&member), []);
 }

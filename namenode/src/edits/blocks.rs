@@ -23,7 +23,7 @@ pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> Open
     let id = change.counters.next_block;
     change.counters.next_block += 1;
     change.put(keys::block(id), &BlockRecord { file, ..BlockRecord::default() });
-    OpenBlock { id, stamp: change.new_stamp(), pipeline, ..OpenBlock::default() }
+    OpenBlock { id, gen_stamp: change.new_stamp(), pipeline, ..OpenBlock::default() }
 }
 
 /// Adds `block`, which is not empty, to the end of a file.
@@ -42,8 +42,13 @@ pub fn attach(change: &mut Change, id: u64, file: &mut File, block: Block) {
     record(change, id, block, file.replication);
 }
 
-fn record(change: &mut Change, file: u64, Block { id, stamp, length }: Block, replication: u32) {
-    change.put(keys::block(id), &BlockRecord { file, stamp, length, replication });
+fn record(
+    change: &mut Change,
+    file: u64,
+    Block { id, gen_stamp, length }: Block,
+    replication: u32,
+) {
+    change.put(keys::block(id), &BlockRecord { file, gen_stamp, length, replication });
 }
 
 /// Gives a finished block another replication.
@@ -70,8 +75,8 @@ pub fn reopen(
     detach(change, id, file, last);
     record(change, id, last, 0);
     file.open_length = Some(last.length);
-    let (id, stamp, min_length) = (last.id, last.stamp, last.length);
-    OpenBlock { id, stamp, pipeline, min_length, ..OpenBlock::default() }
+    let (id, gen_stamp, min_length) = (last.id, last.gen_stamp, last.length);
+    OpenBlock { id, gen_stamp, pipeline, min_length, ..OpenBlock::default() }
 }
 
 pub fn remove(change: &mut Change, id: i64, suspects: Vec<u64>) {
@@ -79,11 +84,11 @@ pub fn remove(change: &mut Change, id: i64, suspects: Vec<u64>) {
     retire(change, id, u64::MAX, suspects);
 }
 
-/// Declares the block's replicas obsolete up to `stamp`.
-pub fn retire(change: &mut Change, id: i64, stamp: u64, suspects: Vec<u64>) {
+/// Declares the block's replicas obsolete up to `gen_stamp`.
+pub fn retire(change: &mut Change, id: i64, gen_stamp: u64, suspects: Vec<u64>) {
     change.counters.retirements += 1;
     let number = change.counters.retirements;
-    change.effects.push(Effect::Retired { id, stamp, suspects, number });
+    change.effects.push(Effect::Retired { id, gen_stamp, suspects, number });
 }
 
 impl OpenBlock {
@@ -92,7 +97,7 @@ impl OpenBlock {
     }
 
     pub fn with_length(&self, length: u64) -> Block {
-        Block { id: self.id, stamp: self.stamp, length }
+        Block { id: self.id, gen_stamp: self.gen_stamp, length }
     }
 
     pub fn located_in(&self, file: &File) -> LocatedBlock {

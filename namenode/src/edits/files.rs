@@ -175,19 +175,19 @@ pub fn set_open_length(change: &mut Change, op: SetOpenLength) -> Result<()> {
 pub fn new_stamp(change: &mut Change, op: NewStamp) -> Result<LocatedBlock> {
     let writing = Writing::with_block(change.read(), op.block, &op.holder, change.caller)?;
     let mut located = writing.located().unwrap_or_default();
-    located.block.get_or_insert_default().stamp = change.new_stamp();
+    located.block.get_or_insert_default().gen_stamp = change.new_stamp();
     Ok(located)
 }
 
 pub fn update_pipeline(change: &mut Change, op: UpdatePipeline) -> Result<()> {
-    let Block { id, stamp, length } = op.block.unwrap_or_default();
+    let Block { id, gen_stamp, length } = op.block.unwrap_or_default();
     let mut writing = Writing::with_block(change.read(), id, &op.holder, change.caller)?;
     let mut open = writing.open.block.take().unwrap_or_default();
-    if stamp <= open.stamp || stamp >= change.counters.next_stamp {
-        bail!(InvalidArgument, "block {id} cannot go from stamp {} to {stamp}", open.stamp);
+    if gen_stamp <= open.gen_stamp || gen_stamp >= change.counters.next_stamp {
+        bail!(InvalidArgument, "block {id} cannot go from stamp {} to {gen_stamp}", open.gen_stamp);
     }
     writing.check_length(&open, length)?;
-    (open.stamp, open.pipeline, open.restamped) = (stamp, op.pipeline, true);
+    (open.gen_stamp, open.pipeline, open.restamped) = (gen_stamp, op.pipeline, true);
     writing.open.block = Some(open);
     writing.file.open_length = writing.file.open_length.max(Some(length));
     writing.save(change);
@@ -240,7 +240,7 @@ pub fn finish_recovery(change: &mut Change, op: FinishRecovery) -> Result<()> {
     let block = op.block.unwrap_or_default();
     let overtaken = || error!(Fenced, "this recovery of block {} has been overtaken", block.id);
     let mut writing = Writing::find(change.read(), op.file)?
-        .filter(|writing| writing.open.recovery_stamp == block.stamp && block.stamp != 0)
+        .filter(|writing| writing.open.recovery_stamp == block.gen_stamp && block.gen_stamp != 0)
         .ok_or_else(overtaken)?;
     let open = writing.take_block().filter(|open| open.id == block.id).ok_or_else(overtaken)?;
     if block.length < open.min_length {
@@ -258,7 +258,7 @@ pub fn finish_recovery(change: &mut Change, op: FinishRecovery) -> Result<()> {
         let mut left_behind = open.members();
         left_behind.retain(|member| !op.sealed.contains(member));
         blocks::finish(change, op.file, &mut writing.file, block, op.sealed);
-        blocks::retire(change, block.id, block.stamp - 1, left_behind);
+        blocks::retire(change, block.id, block.gen_stamp - 1, left_behind);
     }
     writing.close(change, true).map(drop)
 }

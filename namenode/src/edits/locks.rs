@@ -107,8 +107,8 @@ fn store(change: &mut Change, session: u64, file: u64, locks: &FileLocks) {
         true => change.put(keys::locked_file(session, file), &Empty {}),
         false => change.delete(keys::locked_file(session, file)),
     }
-    let stamp = change.new_stamp();
-    change.effects.push(Effect::Lock(LockEvent::Changed { file, stamp }));
+    let gen_stamp = change.new_stamp();
+    change.effects.push(Effect::Lock(LockEvent::Changed { file, gen_stamp }));
 }
 
 fn count(change: &mut Change, user: &str, sessions: i32, locks: i32) -> Result<()> {

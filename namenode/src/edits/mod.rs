@@ -56,11 +56,11 @@ pub enum Effect {
         block: Block,
         holders: Vec<u64>,
     },
-    /// Replicas of block `id` with a stamp up to `stamp` are obsolete. `suspects` may have one
+    /// Replicas of block `id` with a stamp up to `gen_stamp` are obsolete. `suspects` may have one
     /// that they have not reported. `number` counts the namespace's retirements, this one included.
     Retired {
         id: i64,
-        stamp: u64,
+        gen_stamp: u64,
         suspects: Vec<u64>,
         number: u64,
     },
@@ -71,7 +71,7 @@ pub enum Effect {
     GarbageQueued,
     Lock(LockEvent),
     /// All the registered data nodes, and those of them that are being drained.
-    Enrolled(Vec<DataNodeInfo>, HashMap<u64, Drain>),
+    Registered(Vec<DataNodeInfo>, HashMap<u64, Drain>),
 }
 
 pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Reply, Vec<Effect>)> {
@@ -117,7 +117,7 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::SetDrain(op) => nodes::set_drain(change, op).map(done),
         Op::Forget(op) => nodes::forget(change, op).map(done),
         Op::StartTrim(_) => {
-            let block = Some(Block { stamp: change.new_stamp(), ..Block::default() });
+            let block = Some(Block { gen_stamp: change.new_stamp(), ..Block::default() });
             Ok(Reply::of(LocatedBlock { block, ..LocatedBlock::default() }))
         }
         Op::Append(op) => files::append(change, op).map(Reply::of),

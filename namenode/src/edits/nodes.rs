@@ -44,7 +44,7 @@ fn strike(change: &mut Change, node: u64) {
 }
 
 fn announce(change: &mut Change) -> Result<()> {
-    let effect = Effect::Enrolled(change.read().data_nodes()?, change.read().drains()?);
+    let effect = Effect::Registered(change.read().data_nodes()?, change.read().drains()?);
     change.effects.push(effect);
     Ok(())
 }

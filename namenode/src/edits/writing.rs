@@ -145,7 +145,7 @@ impl Writing {
         }
         blocks::finish(change, self.inode.id, &mut self.file, last, open.members());
         if open.restamped {
-            blocks::retire(change, last.id, last.stamp - 1, Vec::new());
+            blocks::retire(change, last.id, last.gen_stamp - 1, Vec::new());
         }
         Ok(())
     }

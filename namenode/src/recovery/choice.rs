@@ -90,7 +90,9 @@ fn witnessed(open: &OpenBlock, holding: Holding) -> Option<u64> {
         Holding::Nothing => 0,
         // A later stamp is that of a writer or a recovery that got no further than this member. It
         // stands for the same bytes, though perhaps not the most.
-        Holding::Sound(held) | Holding::Doubtful(held) if held.stamp >= open.stamp => held.length,
+        Holding::Sound(held) | Holding::Doubtful(held) if held.gen_stamp >= open.gen_stamp => {
+            held.length
+        }
         _ => return None,
     };
     (length >= open.truncate_to.unwrap_or(open.min_length)).then_some(length)
@@ -109,17 +111,22 @@ mod tests {
     use super::Holding::{Damaged, Nothing};
     use super::*;
 
-    fn has(stamp: u64, length: u64) -> Holding {
-        Holding::Sound(Block { id: 1, stamp, length })
+    fn has(gen_stamp: u64, length: u64) -> Holding {
+        Holding::Sound(Block { id: 1, gen_stamp, length })
     }
 
     fn doubts(length: u64) -> Holding {
-        Holding::Doubtful(Block { id: 1, stamp: 5, length })
+        Holding::Doubtful(Block { id: 1, gen_stamp: 5, length })
     }
 
     /// A block of stamp 5 on three nodes.
     fn new_block() -> OpenBlock {
-        OpenBlock { id: 1, stamp: 5, pipeline: vec![Default::default(); 3], ..Default::default() }
+        OpenBlock {
+            id: 1,
+            gen_stamp: 5,
+            pipeline: vec![Default::default(); 3],
+            ..Default::default()
+        }
     }
 
     /// Members are numbered from 1.

@@ -89,16 +89,16 @@ impl Recoverer {
 
     async fn attempt(&self, file: u64, rounds: &mut Rounds) -> Result<()> {
         let _permit = self.attempts.acquire().await;
-        let (mut open, mut stamp) = self.look_up(file).await?;
-        if rounds.has_spent(stamp) {
-            self.journal.edit_as_leader(StartRecovery { file, replaces: stamp }).await?;
-            (open, stamp) = self.look_up(file).await?;
+        let (mut open, mut gen_stamp) = self.look_up(file).await?;
+        if rounds.has_spent(gen_stamp) {
+            self.journal.edit_as_leader(StartRecovery { file, replaces: gen_stamp }).await?;
+            (open, gen_stamp) = self.look_up(file).await?;
         }
         if open.pipeline.is_empty() {
             open.pipeline = self.find_holders(&open)?;
         }
         self.update(&mut open.pipeline);
-        let (block, sealed) = rounds.run(self, &open, stamp).await?;
+        let (block, sealed) = rounds.run(self, &open, gen_stamp).await?;
         let replicas = sealed.len();
         self.journal.edit_as_leader(FinishRecovery { file, block: Some(block), sealed }).await?;
         tracing::debug!("file {file} recovered: {block:?} is on {replicas} nodes");
@@ -112,7 +112,7 @@ impl Recoverer {
         if registry.awaits_reports(Instant::now()) {
             bail!(Unavailable, "data nodes have yet to report their replicas");
         }
-        Ok(registry.holders_since(open.id, open.stamp))
+        Ok(registry.holders_since(open.id, open.gen_stamp))
     }
 
     /// A member that a wiped machine has replaced will never answer, so it is not waited for.

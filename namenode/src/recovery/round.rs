@@ -32,8 +32,8 @@ impl Rounds {
         Self { spent, unsealable: Vec::new() }
     }
 
-    pub fn has_spent(&self, stamp: u64) -> bool {
-        stamp <= self.spent
+    pub fn has_spent(&self, gen_stamp: u64) -> bool {
+        gen_stamp <= self.spent
     }
 
     /// The block as it now is, and the nodes that hold it. An empty one is to be dropped.
@@ -41,18 +41,18 @@ impl Rounds {
         &mut self,
         members: &dyn Members,
         open: &OpenBlock,
-        stamp: u64,
+        gen_stamp: u64,
     ) -> Result<(Block, Vec<u64>)> {
         let (is_up, everyone) = (|node| members.is_up(node), open.pipeline.iter().collect());
-        let fence = |node| fence(members, node, open, stamp);
+        let fence = |node| fence(members, node, open, gen_stamp);
         let answers = gather(everyone, fence, choice::timeout, is_up).await?;
         let plan = match choice::choose(open, &answers, &self.unsealable) {
             Choice::Seal(plan) => plan,
             Choice::Drop => Plan::default(),
             Choice::Undecided(why) => bail!(Unavailable, "block {}: {why}", open.id),
         };
-        self.spent = stamp;
-        let block = Block { id: open.id, stamp, length: plan.length };
+        self.spent = gen_stamp;
+        let block = Block { id: open.id, gen_stamp, length: plan.length };
         if block.length == 0 {
             return Ok((block, Vec::new()));
         }
@@ -77,8 +77,11 @@ async fn fence(
     recovery_stamp: u64,
 ) -> Result<Holding> {
     // Damage in what a truncation cuts off does not count.
-    let block =
-        Some(Block { id: open.id, stamp: open.stamp, length: open.truncate_to.unwrap_or(0) });
+    let block = Some(Block {
+        id: open.id,
+        gen_stamp: open.gen_stamp,
+        length: open.truncate_to.unwrap_or(0),
+    });
     let fence = FenceReplica { block, recovery_stamp };
     let Fenced { replica, doubtful } = match members.serve(node, fence.into()).await {
         Err(damage) if damage.kind() == ErrorKind::Corrupt => return Ok(Holding::Damaged),
@@ -106,7 +109,7 @@ async fn seal<'a>(
         let seal = SealReplica {
             block: Some(block),
             sources: if sources.contains(&node.id) { Vec::new() } else { whole.clone() },
-            source_stamp: open.stamp,
+            source_stamp: open.gen_stamp,
             rebuild: rebuilt.contains(&node.id),
         };
         members.serve(node, seal.into())
@@ -123,7 +126,7 @@ mod tests {
 
     use super::*;
 
-    const STAMP: u64 = 5;
+    const GEN_STAMP: u64 = 5;
 
     #[derive(Clone, Copy, PartialEq)]
     enum Member {
@@ -147,7 +150,7 @@ mod tests {
                 (Op::SealReplica(_), Member::Failing(_)) => false,
                 (_, Member::Damaged) => bail!(Corrupt, "a checksum is wrong"),
                 (_, Member::Has(length) | Member::Failing(length)) => {
-                    let block = Some(Block { id: 1, stamp: STAMP, length });
+                    let block = Some(Block { id: 1, gen_stamp: GEN_STAMP, length });
                     let replica = Some(Replica { block, ..Replica::default() });
                     return Ok(Reply::of(Fenced { replica, doubtful: false }));
                 }
@@ -163,11 +166,15 @@ mod tests {
     /// The length and the holders that the next round ends with. Members are numbered from 0.
     async fn round(rounds: &mut Rounds, members: &[Member]) -> Option<(u64, Vec<u64>)> {
         let nodes = (0..members.len() as u64).map(|id| DataNodeInfo { id, ..Default::default() });
-        let open =
-            OpenBlock { id: 1, stamp: STAMP, pipeline: nodes.collect(), ..Default::default() };
-        let stamp = rounds.spent + 1;
-        let outcome = rounds.run(&members.to_vec(), &open, stamp).await;
-        assert!(rounds.has_spent(stamp));
+        let open = OpenBlock {
+            id: 1,
+            gen_stamp: GEN_STAMP,
+            pipeline: nodes.collect(),
+            ..Default::default()
+        };
+        let gen_stamp = rounds.spent + 1;
+        let outcome = rounds.run(&members.to_vec(), &open, gen_stamp).await;
+        assert!(rounds.has_spent(gen_stamp));
         let (block, mut holders) = outcome.ok()?;
         holders.sort_unstable();
         Some((block.length, holders))
@@ -176,13 +183,13 @@ mod tests {
     #[tokio::test]
     async fn short_and_damaged_members_end_with_the_whole_block() {
         let members = [Member::Has(40), Member::Has(90), Member::Damaged];
-        assert_eq!(round(&mut Rounds::after(STAMP), &members).await, Some((90, vec![0, 1, 2])));
+        assert_eq!(round(&mut Rounds::after(GEN_STAMP), &members).await, Some((90, vec![0, 1, 2])));
     }
 
     #[tokio::test]
     async fn members_that_cannot_seal_give_way_one_by_one() {
         let members = [Member::Failing(90), Member::Failing(70), Member::Has(40)];
-        let mut rounds = Rounds::after(STAMP);
+        let mut rounds = Rounds::after(GEN_STAMP);
         for outcome in [None, None, Some((40, vec![2]))] {
             assert_eq!(round(&mut rounds, &members).await, outcome);
         }
@@ -190,7 +197,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_member_that_once_failed_to_seal_gets_another_turn() {
-        let mut rounds = Rounds::after(STAMP);
+        let mut rounds = Rounds::after(GEN_STAMP);
         for _ in 0..3 {
             assert_eq!(round(&mut rounds, &[Member::Failing(90), Member::Failing(40)]).await, None);
         }

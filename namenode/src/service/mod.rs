@@ -56,23 +56,25 @@ impl NameNode {
     /// Opens the namespace and takes a seat in the quorum, without waiting for a leader.
     pub async fn start(
         config: Config,
-        seat: MemberOptions,
-        founding_data_nodes: Vec<Member>,
+        options: MemberOptions,
+        initial_data_nodes: Vec<Member>,
     ) -> Result<Arc<Self>> {
         config.check()?;
-        Self::start_unchecked(config, seat, founding_data_nodes).await
+        Self::start_unchecked(config, options, initial_data_nodes).await
     }
 
     async fn start_unchecked(
         config: Config,
-        seat: MemberOptions,
-        founders: Vec<Member>,
+        options: MemberOptions,
+        initial_members: Vec<Member>,
     ) -> Result<Arc<Self>> {
         let users = Users::new(&config)?;
-        let authenticator = seat.transport.authenticator().clone();
-        let (connections, registry) =
-            (Connections::new(&authenticator.dialer()), Registry::new(founders, config.dead_after));
-        let data_nodes = Arc::new(DataNodes::new(seat.cluster, connections, registry));
+        let authenticator = options.transport.authenticator().clone();
+        let (connections, registry) = (
+            Connections::new(&authenticator.dialer()),
+            Registry::new(initial_members, config.dead_after),
+        );
+        let data_nodes = Arc::new(DataNodes::new(options.cluster, connections, registry));
         let leases = Arc::new(Leases::default());
         let locks = Arc::new(Locks::default());
         let machine = Machine {
@@ -82,7 +84,7 @@ impl NameNode {
             garbage_queued: Arc::default(),
         };
         let journal =
-            Journal { raft_group: RaftGroup::open("namenode", seat, machine.clone()).await? };
+            Journal { raft_group: RaftGroup::open("namenode", options, machine.clone()).await? };
         let repairer = Arc::new(Repairer::new(
             journal.clone(),
             data_nodes.clone(),

@@ -83,9 +83,9 @@ impl Rig {
         nodes: &[(DataNodeInfo, Arc<StandIn>)],
     ) -> Arc<NameNode> {
         let me = Member { id: 9, address: "127.0.0.1:0".into() };
-        let member_list = basalt_proto::node::MemberList::of_founders(vec![me.clone()]);
+        let member_list = basalt_proto::node::MemberList::of_initial_members(vec![me.clone()]);
         let dir = dir.path().into();
-        let seat = MemberOptions {
+        let options = MemberOptions {
             cluster: CLUSTER,
             me,
             member_list,
@@ -95,9 +95,9 @@ impl Rig {
             transport: <_>::default(),
             config: <_>::default(),
         };
-        let founders =
+        let initial_members =
             nodes.iter().map(|(node, _)| Member { id: node.id, address: node.address.clone() });
-        NameNode::start_unchecked(config.clone(), seat, founders.collect()).await.unwrap()
+        NameNode::start_unchecked(config.clone(), options, initial_members.collect()).await.unwrap()
     }
 
     async fn reopen(&mut self) {
@@ -230,7 +230,7 @@ async fn a_node_that_missed_a_delete_is_told_when_it_reports() {
     until(async || rig.name_node.journal.raft_group.is_backed()).await;
     let unheard_of = Block { id: block.id + 1, ..block };
     let orders = rig.report(1, &[block, unheard_of]).await;
-    assert_eq!(orders.delete, [Block { id: block.id, stamp: u64::MAX, length: 0 }]);
+    assert_eq!(orders.delete, [Block { id: block.id, gen_stamp: u64::MAX, length: 0 }]);
     rig.name_node.stop().await;
 }
 
@@ -257,9 +257,9 @@ async fn recovery_waits_for_a_witness_and_resumes_under_a_new_leader() {
     *rig.node(1).refuses.lock() = |_| false;
     assert!(rig.call(recover).await.unwrap().closed);
     let sealed = rig.node(2).replica.lock().unwrap();
-    assert!(sealed.length == 90 && sealed.stamp > block.stamp + 1, "{sealed:?}");
+    assert!(sealed.length == 90 && sealed.gen_stamp > block.gen_stamp + 1, "{sealed:?}");
 
-    let stale = Block { id: block.id, stamp: sealed.stamp - 1, length: 0 };
+    let stale = Block { id: block.id, gen_stamp: sealed.gen_stamp - 1, length: 0 };
     assert_eq!(rig.report(2, &[sealed]).await.delete, []);
     assert_eq!(rig.report(3, &[Block { length: 90, ..block }]).await.delete, [stale]);
     assert_eq!(rig.first_block("/log").await, (sealed, vec![2]));
@@ -290,7 +290,7 @@ async fn a_lapsed_lease_closes_a_file_and_discards_an_atomic_one() {
         [("plain", 33)]
     );
     // The stamp of a failed round of sealing is not used again.
-    assert!(rig.node(1).replica.lock().unwrap().stamp > block.stamp + 2);
+    assert!(rig.node(1).replica.lock().unwrap().gen_stamp > block.gen_stamp + 2);
     rig.name_node.stop().await;
 }
 

@@ -150,6 +150,10 @@ impl Totals {
 impl BlockRecord {
     /// The block with this record and `id`, unless it is open.
     pub fn finished(&self, id: i64) -> Option<Block> {
-        (self.replication > 0).then_some(Block { id, stamp: self.stamp, length: self.length })
+        (self.replication > 0).then_some(Block {
+            id,
+            gen_stamp: self.gen_stamp,
+            length: self.length,
+        })
     }
 }

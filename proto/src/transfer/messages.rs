@@ -13,8 +13,8 @@ pub fn pool_id(cluster: u64) -> String {
 
 impl Caller {
     pub fn new(cluster: u64, located: &LocatedBlock, name: &str) -> Self {
-        let Block { id, stamp, .. } = located.block.unwrap_or_default();
-        let block = PoolBlock { pool: pool_id(cluster), id, stamp, length: None };
+        let Block { id, gen_stamp, .. } = located.block.unwrap_or_default();
+        let block = PoolBlock { pool: pool_id(cluster), id, gen_stamp, length: None };
         let token = Token { identifier: located.token.clone(), ..Token::default() };
         Self { access: Access { block, token: Some(token) }, name: name.to_owned(), user: None }
     }
@@ -27,12 +27,12 @@ impl Access {
 
     /// The block that is named, with no length, unless it is another cluster's.
     pub fn block(&self, cluster: u64) -> Result<Block> {
-        let PoolBlock { pool, id, stamp, .. } = &self.block;
+        let PoolBlock { pool, id, gen_stamp, .. } = &self.block;
         let ours = pool_id(cluster);
         if *pool != ours {
             bail!(WrongCluster, "the data node belongs to pool {ours}, not {pool:?}");
         }
-        Ok(Block { id: *id, stamp: *stamp, length: 0 })
+        Ok(Block { id: *id, gen_stamp: *gen_stamp, length: 0 })
     }
 }
 

@@ -15,7 +15,7 @@ fn delimited(message: &impl Message) -> Vec<u8> {
 }
 
 fn caller() -> Caller {
-    let block = Some(Block { id: 7, stamp: 9, length: 100 });
+    let block = Some(Block { id: 7, gen_stamp: 9, length: 100 });
     Caller::new(0xab, &LocatedBlock { block, ..LocatedBlock::default() }, "me")
 }
 
@@ -113,7 +113,7 @@ fn operations_match_their_bytes() {
 #[test]
 fn replies_match_their_bytes() {
     let read_start =
-        Some(ReadStart { checksum: Checksum::default().into(), offset: 0, stamp: None });
+        Some(ReadStart { checksum: Checksum::default().into(), offset: 0, gen_stamp: None });
     assert_eq!(
         delimited(&Response { read_start, ..Response::default() }),
         [13, 0x08, 0, 0x22, 9, 0x0a, 5, 0x08, 2, 0x10, 0x80, 4, 0x10, 0]

@@ -4,8 +4,8 @@ mod clock;
 mod compact;
 mod persist;
 mod read;
-mod receipts;
 mod recovery;
+mod retry_cache;
 mod write;
 
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use self::clock::RegionClock;
-use self::receipts::Receipts;
+use self::retry_cache::RetryCache;
 use self::write::RowLocks;
 use crate::host::ServerContext;
 use crate::wal::Position;
@@ -70,7 +70,7 @@ struct Sequencer {
     logged: Position,
     /// The same, of those that must not show before the log has them.
     awaited: Position,
-    receipts: Receipts,
+    retry_cache: RetryCache,
     active: Option<Unflushed>,
     frozen: Option<Unflushed>,
 }
@@ -109,7 +109,7 @@ impl Region {
             latest: checkpoint.flushed.unwrap_or_default(),
             logged: 0,
             awaited: 0,
-            receipts: Receipts::new(checkpoint.receipts, steady_ms()),
+            retry_cache: RetryCache::new(checkpoint.retry_cache, steady_ms()),
             // Even if they hold nothing for this region, only a flush releases the logs.
             active: (!state.pending_logs.is_empty()).then(Unflushed::default),
             frozen: None,
@@ -139,7 +139,7 @@ impl Region {
             host,
         });
         recovery.replay(&region, &state.pending_logs, expected).await?;
-        region.sequencer.lock().receipts.keep_the_latest_that_fit();
+        region.sequencer.lock().retry_cache.keep_the_latest_that_fit();
         region.sequencer.lock().latest = Sequence { epoch: claim.epoch, counter: 0 };
         region.request_flush();
         Ok(region)
@@ -175,7 +175,7 @@ impl Region {
         {
             // Receipts age only in checkpoints, and a merge needs those of both halves to fit.
             let mut sequencer = self.sequencer.lock();
-            if !sequencer.receipts.is_empty() {
+            if !sequencer.retry_cache.is_empty() {
                 sequencer.active.get_or_insert_default();
             }
         }

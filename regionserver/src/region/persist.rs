@@ -70,8 +70,11 @@ impl Region {
             sequencer.frozen = Some(active);
             let (flushed, now_ms) = (Some(sequencer.latest), self.now_ms());
             let clock_ms = self.clock.advance(now_ms);
-            let checkpoint =
-                Checkpoint { flushed, clock_ms, receipts: sequencer.receipts.save(steady_ms()) };
+            let checkpoint = Checkpoint {
+                flushed,
+                clock_ms,
+                retry_cache: sequencer.retry_cache.save(steady_ms()),
+            };
             (self.store.freeze(now_ms), checkpoint, sequencer.logged)
         };
         // The files keep only what the newest read point needs.

@@ -11,7 +11,7 @@ use basalt_proto::time::{now_ms, steady_ms};
 use basalt_proto::{ErrorKind, Result, bail, error};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::receipts::Call;
+use super::retry_cache::Call;
 use super::{Region, Sequencer};
 use crate::wal::{Cell, Entry, Position, Record};
 
@@ -152,7 +152,7 @@ impl Region {
     fn shortage(&self, call: Option<Call>) -> Result<Option<&'static str>> {
         let host = &self.host;
         // A call that has taken effect must not be told that it was refused.
-        let is_repeat = |call| !matches!(self.sequencer.lock().receipts.find(call), Ok(None));
+        let is_repeat = |call| !matches!(self.sequencer.lock().retry_cache.find(call), Ok(None));
         match host.room.admits_write(host.memory.used()) {
             Ok(true) => {}
             _ if call.is_some_and(is_repeat) => {}
@@ -177,18 +177,20 @@ impl Region {
         let mut sequencer = self.sequencer.lock();
         self.check_open()?;
         let clock_ms = self.clock.stamp(now_ms());
-        let earlier = call.map(|call| sequencer.receipts.find(call)).transpose()?.flatten();
+        let earlier = call.map(|call| sequencer.retry_cache.find(call)).transpose()?.flatten();
 
         let mut entries = Vec::with_capacity(run.len());
         for &(index, mutation) in run {
-            let outcome = earlier.and_then(|receipt| receipt.outcome(index)).unwrap_or_else(|| {
-                let prepared = prepared.take().unwrap_or_else(|| Ok(Prepared::default()));
-                let resolved = prepared.and_then(|it| it.resolve(&self.schema, mutation, clock_ms));
-                let entry = entries.push_mut(entry(index, mutation, resolved, clock_ms));
-                let outcome = entry.outcome.clone().unwrap_or_default();
-                entry.outcome.iter_mut().for_each(|logged| logged.cells = Vec::new());
-                outcome
-            });
+            let outcome =
+                earlier.and_then(|retry_entry| retry_entry.outcome(index)).unwrap_or_else(|| {
+                    let prepared = prepared.take().unwrap_or_else(|| Ok(Prepared::default()));
+                    let resolved =
+                        prepared.and_then(|it| it.resolve(&self.schema, mutation, clock_ms));
+                    let entry = entries.push_mut(entry(index, mutation, resolved, clock_ms));
+                    let outcome = entry.outcome.clone().unwrap_or_default();
+                    entry.outcome.iter_mut().for_each(|logged| logged.cells = Vec::new());
+                    outcome
+                });
             outcomes.extend(Some(outcome).filter(Outcome::has_result));
         }
         if entries.is_empty() {
@@ -196,7 +198,7 @@ impl Region {
         }
         if let Some(call) = call {
             let outcomes = entries.iter().filter_map(|entry| entry.outcome.as_ref());
-            sequencer.receipts.make_room(call, outcomes, steady_ms())?;
+            sequencer.retry_cache.make_room(call, outcomes, steady_ms())?;
         }
         let record = Record {
             region: self.claim.region,
@@ -252,7 +254,7 @@ impl Region {
             sequencer.latest = Sequence { counter, ..first };
             bytes += self.store.insert(sequencer.latest, &row, &writes) as u64;
             if let Some(call) = call {
-                sequencer.receipts.add(call, applied_ms, outcome.unwrap_or_default());
+                sequencer.retry_cache.add(call, applied_ms, outcome.unwrap_or_default());
             }
         }
         self.clock.advance(record.clock_ms);

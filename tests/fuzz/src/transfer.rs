@@ -70,7 +70,7 @@ pub fn run(input: &[u8]) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     let (checksum, length) = (Checksum::default(), DATA.len() as u64);
     let caller = |length| {
-        let block = Some(Block { id: BLOCK as i64, stamp: 1, length });
+        let block = Some(Block { id: BLOCK as i64, gen_stamp: 1, length });
         Caller::new(CLUSTER, &LocatedBlock { block, ..LocatedBlock::default() }, "")
     };
     let write = |stage: Stage, offset, last| {

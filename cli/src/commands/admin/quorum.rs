@@ -115,10 +115,10 @@ async fn add(client: &Client, Change { host, quorums }: Change) -> Result<()> {
 async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()> {
     let address = basalt_rpc::with_port(&host, Ports::default().grpc)?;
     for (quorum, seats) in quorums.seats(client).await? {
-        let was_seated = seats.iter().any(|seat| address_of(seat) == address);
+        let was_member = seats.iter().any(|status| address_of(status) == address);
         finish(client, quorum, RemoveSeat { quorum: quorum.into(), address: address.clone() })
             .await?;
-        let outcome = if was_seated { "has left" } else { "was not in" };
+        let outcome = if was_member { "has left" } else { "was not in" };
         say(format!("{address} {outcome} the {} quorum", quorum.name()))?;
     }
     Ok(())
@@ -126,34 +126,36 @@ async fn remove(client: &Client, Change { host, quorums }: Change) -> Result<()>
 
 async fn check(client: &Client, quorums: Quorums) -> Result<()> {
     for (quorum, _) in quorums.seats(client).await? {
-        let (name, seats) = (quorum.name(), checked_seats(client, quorum).await?);
-        let checksum = |seat: &MemberStatus| seat.checksum.unwrap_or_default();
-        if seats.iter().any(|seat| checksum(seat) != checksum(&seats[0])) {
+        let (name, seats) = (quorum.name(), checked_members(client, quorum).await?);
+        let checksum = |status: &MemberStatus| status.checksum.unwrap_or_default();
+        if seats.iter().any(|status| checksum(status) != checksum(&seats[0])) {
             let each =
                 seats.iter().map(|it| format!("{:016x} at {}", checksum(it).value, address_of(it)));
             bail!("the states of the {name} quorum differ: {}", Vec::from_iter(each).join(", "));
         }
-        let index = seats.first().map_or(0, |seat| checksum(seat).index);
+        let index = seats.first().map_or(0, |status| checksum(status).index);
         say(format!("every {name} has the same state at entry {index}"))?;
     }
     Ok(())
 }
 
 /// The seats, once all have a checksum from one entry that is later than this call.
-async fn checked_seats(client: &Client, quorum: QuorumKind) -> Result<Vec<MemberStatus>> {
+async fn checked_members(client: &Client, quorum: QuorumKind) -> Result<Vec<MemberStatus>> {
     let index = client.ask_about(quorum, CheckStates { quorum: quorum.into() }).await?.index;
-    let taken_at = |seat: &MemberStatus| seat.checksum.map_or(0, |checksum| checksum.index);
+    let taken_at = |status: &MemberStatus| status.checksum.map_or(0, |checksum| checksum.index);
     let mut backoff = Backoff::default();
     loop {
         let seats = client.ask_about(quorum, ListSeats { quorum: quorum.into() }).await?.seats;
-        for seat in &seats {
-            let member = format!("the {} at {}", quorum.name(), address_of(seat));
-            ensure!(seat.answers, "{member} does not answer");
-            let cause = if seat.defect.is_empty() { "its log says why" } else { &seat.defect };
-            let has_failed = seat.checked_through >= index && taken_at(seat) < index;
+        for status in &seats {
+            let member = format!("the {} at {}", quorum.name(), address_of(status));
+            ensure!(status.answers, "{member} does not answer");
+            let cause = if status.defect.is_empty() { "its log says why" } else { &status.defect };
+            let has_failed = status.checked_through >= index && taken_at(status) < index;
             ensure!(!has_failed, "{member} took no checksum: {cause}");
         }
-        if seats.iter().all(|seat| taken_at(seat) >= index && taken_at(seat) == taken_at(&seats[0]))
+        if seats
+            .iter()
+            .all(|status| taken_at(status) >= index && taken_at(status) == taken_at(&seats[0]))
         {
             return Ok(seats);
         }
@@ -183,40 +185,40 @@ async fn finish(
 async fn list(client: &Client, quorums: Quorums, as_json: bool) -> Result<()> {
     for (quorum, mut seats) in quorums.seats(client).await? {
         seats.sort_by(|a, b| address_of(a).cmp(address_of(b)));
-        let width = seats.iter().map(|seat| address_of(seat).len()).max().unwrap_or(0);
-        for seat in &seats {
-            let (role, address, state) = (quorum.name(), address_of(seat), state_of(seat));
+        let width = seats.iter().map(|status| address_of(status).len()).max().unwrap_or(0);
+        for status in &seats {
+            let (role, address, state) = (quorum.name(), address_of(status), state_of(status));
             say(if as_json {
-                let id = format!("{:016x}", seat.member.as_ref().map_or(0, |member| member.id));
+                let id = format!("{:016x}", status.member.as_ref().map_or(0, |member| member.id));
                 json!({
                     "role": role, "address": address, "id": id, "state": state,
-                    "answers": seat.answers, "behind": seat.behind,
-                    "needs_checkpoint": seat.needs_checkpoint,
-                    "defect": Some(&seat.defect).filter(|defect| !defect.is_empty()),
+                    "answers": status.answers, "behind": status.behind,
+                    "needs_checkpoint": status.needs_checkpoint,
+                    "defect": Some(&status.defect).filter(|defect| !defect.is_empty()),
                 })
                 .to_string()
             } else {
-                format!("{role:8}  {address:width$}  {state:7}  {}", condition_of(seat))
+                format!("{role:8}  {address:width$}  {state:7}  {}", condition_of(status))
             })?;
         }
     }
     Ok(())
 }
 
-fn address_of(seat: &MemberStatus) -> &str {
-    seat.member.as_ref().map_or("", |member| &member.address)
+fn address_of(status: &MemberStatus) -> &str {
+    status.member.as_ref().map_or("", |member| &member.address)
 }
 
-fn state_of(seat: &MemberStatus) -> &'static str {
-    match seat {
+fn state_of(status: &MemberStatus) -> &'static str {
+    match status {
         MemberStatus { leads: true, .. } => "leader",
         MemberStatus { votes: true, .. } => "voter",
         _ => "learner",
     }
 }
 
-fn condition_of(seat: &MemberStatus) -> String {
-    match seat {
+fn condition_of(status: &MemberStatus) -> String {
+    match status {
         MemberStatus { answers: false, .. } => "does not answer".into(),
         MemberStatus { defect, .. } if !defect.is_empty() => defect.clone(),
         MemberStatus { needs_checkpoint: true, .. } => "receiving a checkpoint".into(),

@@ -82,7 +82,7 @@ impl Cursor {
                         let offset = located.offset + wanted.start;
                         let reader = BlockReader::open(client, located, node, wanted).await?;
                         // A later stamp may stand for an append, or for other bytes altogether.
-                        if reader.stamp > located.block.map(|block| block.stamp) {
+                        if reader.gen_stamp > located.block.map(|block| block.gen_stamp) {
                             source.locate(offset).await?;
                         }
                         reader

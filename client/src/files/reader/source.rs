@@ -39,10 +39,10 @@ impl Source {
                 page.status.as_ref().map_or((0, 0), |file| (file.id, file.length));
             locate.file = file;
             let Some(open) = &page.open_block else { break (page, finished) };
-            let Block { id, stamp, length: vouched } = open.block.unwrap_or_default();
+            let Block { id, gen_stamp, length: vouched } = open.block.unwrap_or_default();
             // Replicas are deleted only once their block has gone or has another stamp. So if it is
             // still open, they were yet to be made.
-            let visible = match absent.take() == Some((id, stamp)) {
+            let visible = match absent.take() == Some((id, gen_stamp)) {
                 true => Ok(Some(vouched)),
                 false => visible_length(&client, open).await,
             };
@@ -51,7 +51,7 @@ impl Source {
                     let length = open.offset + visible;
                     break (page, length);
                 }
-                Ok(None) => absent = Some((id, stamp)),
+                Ok(None) => absent = Some((id, gen_stamp)),
                 Err(failure) => {
                     let waited = retry.after(failure).await;
                     waited.map_err(|cause| cause.context(format_args!("cannot open {path}")))?;

@@ -157,8 +157,9 @@ impl<'a> Recovery<'a> {
             let fresh = NewStamp { holder: self.file.holder.clone(), block: self.logged.block };
             let LocatedBlock { block, token, .. } = client.change(fresh).await?;
             let located = LocatedBlock { nodes: members.clone(), token, ..self.logged.clone() };
-            let stamp = block.unwrap_or_default().stamp;
-            match Chain::resume(client, located, self.stage, stamp, self.lengths.clone()).await {
+            let gen_stamp = block.unwrap_or_default().gen_stamp;
+            match Chain::resume(client, located, self.stage, gen_stamp, self.lengths.clone()).await
+            {
                 Ok(chain) => return Ok(Some(chain)),
                 Err(fault) => {
                     members.retain(|node| node.id != fault.node.id);

@@ -15,7 +15,7 @@ struct Trial {
     bytes: Vec<u8>,
     last_stamp: u64,
     /// The latest stamp, fence and finalized replica that were acknowledged.
-    stamp: u64,
+    gen_stamp: u64,
     fenced: u64,
     finalized: Option<Block>,
     /// What has been acknowledged to the writer.
@@ -33,8 +33,8 @@ fn no_crash_loses_what_was_acknowledged() {
             rng: StdRng::seed_from_u64(seed),
             disk: FaultInjectionDisk::default(),
             bytes: vec![],
-            last_stamp: BLOCK.stamp,
-            stamp: BLOCK.stamp,
+            last_stamp: BLOCK.gen_stamp,
+            gen_stamp: BLOCK.gen_stamp,
             fenced: 0,
             finalized: None,
             flushed: 0,
@@ -59,7 +59,7 @@ fn truncated_bytes_never_pass_for_a_torn_append() {
     let bytes = [vec![0; cut], noise(0, end - cut)].concat();
     for seed in 0..500 {
         let (disk, mut rng) = (FaultInjectionDisk::default(), StdRng::seed_from_u64(seed));
-        let (store, truncated) = (open(&disk), Block { stamp: 6, length: cut as u64, ..BLOCK });
+        let (store, truncated) = (open(&disk), Block { gen_stamp: 6, length: cut as u64, ..BLOCK });
         let mut writer = store.create(BLOCK, checksum, Owner::User).unwrap();
         send(&mut writer, checksum, &[0; 5000], 0..5000, Then::Finish).unwrap();
         store.fence(BLOCK.id, 6, None).and_then(|_| store.seal(truncated)).unwrap();
@@ -129,20 +129,21 @@ impl Trial {
     }
 
     fn append(&mut self, store: &Store) -> Result<()> {
-        let stamp = if self.rng.random() { self.stamp } else { self.new_stamp() };
-        self.resume(store, stamp)
+        let gen_stamp = if self.rng.random() { self.gen_stamp } else { self.new_stamp() };
+        self.resume(store, gen_stamp)
     }
 
     fn recover_pipeline(&mut self, store: &Store) -> Result<()> {
-        let stamp = self.new_stamp();
-        store.describe(BLOCK.id).map_or(Ok(()), |_| self.resume(store, stamp))
+        let gen_stamp = self.new_stamp();
+        store.describe(BLOCK.id).map_or(Ok(()), |_| self.resume(store, gen_stamp))
     }
 
-    fn resume(&mut self, store: &Store, stamp: u64) -> Result<()> {
-        let (known, checksum) = (Block { stamp: self.stamp, ..BLOCK }, self.any_checksum());
+    fn resume(&mut self, store: &Store, gen_stamp: u64) -> Result<()> {
+        let (known, checksum) = (Block { gen_stamp: self.gen_stamp, ..BLOCK }, self.any_checksum());
         self.finalized = None;
-        let writer = store.resume(known, stamp, self.flushed..=u64::MAX, checksum, Owner::User)?;
-        (self.stamp, self.flushed, self.synced) = (stamp, writer.length(), writer.length());
+        let writer =
+            store.resume(known, gen_stamp, self.flushed..=u64::MAX, checksum, Owner::User)?;
+        (self.gen_stamp, self.flushed, self.synced) = (gen_stamp, writer.length(), writer.length());
         self.write(writer, checksum)
     }
 
@@ -162,20 +163,20 @@ impl Trial {
             let length = writer.length();
             writer.write(&Packet { offset: length, last: true, ..Packet::default() })?;
             self.synced = length;
-            self.finalized = Some(Block { stamp: self.stamp, length, ..BLOCK });
+            self.finalized = Some(Block { gen_stamp: self.gen_stamp, length, ..BLOCK });
         }
         Ok(())
     }
 
     /// Seals the replica as it is, cut short, caught up with a longer one, or copied afresh.
     fn recover(&mut self, store: &Store) -> Result<()> {
-        let (stamp, checksum) = (self.new_stamp(), self.any_checksum());
-        let replica = store.fence(BLOCK.id, stamp, None)?.replica;
-        self.fenced = stamp;
+        let (gen_stamp, checksum) = (self.new_stamp(), self.any_checksum());
+        let replica = store.fence(BLOCK.id, gen_stamp, None)?.replica;
+        self.fenced = gen_stamp;
         let Some(held) = replica.and_then(|replica| replica.block) else { return Ok(()) };
         let lengths =
             [held.length, self.rng.random_range(0..=held.length), self.beyond(held.length)];
-        let sealed = Block { stamp, length: lengths[self.rng.random_range(0..3)], ..BLOCK };
+        let sealed = Block { gen_stamp, length: lengths[self.rng.random_range(0..3)], ..BLOCK };
         self.seals.push(sealed);
 
         let (start, end) = (checksum.chunk_start(held.length) as usize, sealed.length as usize);
@@ -185,11 +186,11 @@ impl Trial {
             copy.finish(true)?;
         } else if sealed.length > held.length {
             self.finalized = None;
-            let mut writer = store.catch_up(BLOCK.id, stamp, checksum)?;
+            let mut writer = store.catch_up(BLOCK.id, gen_stamp, checksum)?;
             send(&mut writer, checksum, &self.bytes, start..end, Then::Flush)?;
         }
         store.seal(sealed)?;
-        (self.stamp, self.finalized) = (stamp, Some(sealed));
+        (self.gen_stamp, self.finalized) = (gen_stamp, Some(sealed));
         Ok(())
     }
 
@@ -217,21 +218,21 @@ impl Trial {
             assert_eq!(late, Err(ErrorKind::Fenced), "seed {seed}");
         }
         let Some(replica) = store.describe(BLOCK.id) else {
-            let promised = (self.stamp, self.flushed, self.finalized);
-            return assert_eq!(promised, (BLOCK.stamp, 0, None), "seed {seed}");
+            let promised = (self.gen_stamp, self.flushed, self.finalized);
+            return assert_eq!(promised, (BLOCK.gen_stamp, 0, None), "seed {seed}");
         };
         let (held, is_finalized) =
             (replica.block.unwrap(), replica.state() == ReplicaState::Finalized);
         assert!(contents(store) == self.bytes[..held.length as usize], "seed {seed}");
-        assert!(held.stamp >= self.stamp, "seed {seed}");
-        match self.seals.iter().find(|sealed| sealed.stamp == held.stamp) {
+        assert!(held.gen_stamp >= self.gen_stamp, "seed {seed}");
+        match self.seals.iter().find(|sealed| sealed.gen_stamp == held.gen_stamp) {
             Some(sealed) if is_finalized => assert_eq!(held, *sealed, "seed {seed}"),
             Some(sealed) => assert!(held.length >= sealed.length, "seed {seed}"),
             None => assert!(held.length >= self.flushed, "seed {seed}: {held:?} is short"),
         }
         if let Some(finalized) = self.finalized {
             assert!(is_finalized, "seed {seed}");
-            assert!(held == finalized || held.stamp > finalized.stamp, "seed {seed}");
+            assert!(held == finalized || held.gen_stamp > finalized.gen_stamp, "seed {seed}");
         }
     }
 }

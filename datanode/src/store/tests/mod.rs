@@ -16,7 +16,7 @@ use crate::disk::Disk;
 use crate::disk::fault_injection::{Fault, FaultInjectionDisk};
 
 const NODE: u64 = 1;
-const BLOCK: Block = Block { id: 300, stamp: 5, length: 0 };
+const BLOCK: Block = Block { id: 300, gen_stamp: 5, length: 0 };
 
 fn open(disk: &FaultInjectionDisk) -> Store {
     try_open(disk, Reserves::default()).unwrap()
@@ -103,8 +103,8 @@ fn kind<T>(outcome: Result<T>) -> Option<ErrorKind> {
     outcome.err().map(|failure| failure.kind())
 }
 
-fn at(stamp: u64, length: u64) -> Block {
-    Block { stamp, length, ..BLOCK }
+fn at(gen_stamp: u64, length: u64) -> Block {
+    Block { gen_stamp, length, ..BLOCK }
 }
 
 /// A writer that has sent a thousand bytes at a time, each followed by one of `steps`.

@@ -11,7 +11,7 @@ fn check(store: &Store, block: Block) -> Option<ErrorKind> {
 }
 
 fn append(store: &Store, length: u64) -> Result<Writer<'_>> {
-    store.resume(BLOCK, BLOCK.stamp, length..=length, Checksum::default(), Owner::User)
+    store.resume(BLOCK, BLOCK.gen_stamp, length..=length, Checksum::default(), Owner::User)
 }
 
 fn copy(store: &Store, length: usize) -> Result<()> {
@@ -85,7 +85,7 @@ fn a_trim_needs_the_latest_ticket_and_takes_only_what_it_names() {
     assert_eq!((store.hold(7, &blocks), store.hold(8, &[])), (Ok(vec![1]), Ok(vec![])));
     assert_eq!(kind(store.hold(7, &blocks)), Some(Fenced));
     assert_eq!([7, 9].map(|ticket| kind(store.trim(ticket, &blocks))), [Some(Fenced); 2]);
-    store.trim(8, &blocks.map(|block| Block { stamp: 6, ..block })).unwrap();
+    store.trim(8, &blocks.map(|block| Block { gen_stamp: 6, ..block })).unwrap();
     assert_eq!(left(), [1, 2, 3, 300]);
     store.trim(8, &blocks).unwrap();
     assert_eq!(left(), [2, 300]);

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use super::Server;
 use super::exception::{Class, Exception, class};
 use super::rpc::{self, NO_CALL, Request, ServiceName};
-use super::wire::{ClusterId, Greeting};
+use super::wire::{ClusterId, ConnectionHeader};
 
 /// A connection is not read while this many of its calls are unanswered.
 const CALLS_PER_CONNECTION: usize = 256;
@@ -165,7 +165,7 @@ impl Reader<'_> {
     async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, bool), End> {
         let length = self.read_length(GREETING_BYTES).await?;
         let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
-        let greeting = match Greeting::decode(frame) {
+        let greeting = match ConnectionHeader::decode(frame) {
             Ok(greeting) => greeting,
             Err(cause) => {
                 return refuse(

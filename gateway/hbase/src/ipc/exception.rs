@@ -56,9 +56,9 @@ impl Exception {
         self.class.is_retried()
     }
 
-    pub fn thrown(self) -> wire::Thrown {
+    pub fn thrown(self) -> wire::ExceptionResponse {
         let do_not_retry = Some(!self.is_retried());
-        wire::Thrown {
+        wire::ExceptionResponse {
             class_name: Some(self.class.name()),
             message: Some(self.message),
             do_not_retry,
@@ -66,8 +66,8 @@ impl Exception {
     }
 
     /// As one of a batch's outcomes.
-    pub fn named(self) -> wire::NamedBytes {
-        wire::NamedBytes { name: self.class.name(), value: Some(self.message.into()) }
+    pub fn named(self) -> wire::NameBytesPair {
+        wire::NameBytesPair { name: self.class.name(), value: Some(self.message.into()) }
     }
 }
 

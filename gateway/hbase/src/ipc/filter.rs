@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::exception::{Exception, Outcome};
-use super::wire::of_operand::BitwiseOp;
+use super::wire::bit_comparator::BitwiseOp;
 use super::wire::{self, CompareType};
 
 const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
@@ -33,53 +33,61 @@ fn translate_at(filter: &wire::Filter, depth: usize) -> Outcome<Filter> {
     let inner = |filter: &wire::Filter| translate_at(filter, depth + 1);
     let nothing = || Kind::Any(List::default());
     let comparing = |kind: fn(Comparison) -> Kind, body| {
-        let comparing = wire::ByComparing::decode(body)?.compare_filter;
+        let comparing = wire::CompareFilterWrapper::decode(body)?.compare_filter;
         Outcome::Ok(comparing.comparison()?.map_or_else(nothing, kind))
     };
-    let operand = |body| Outcome::Ok(wire::Operand::decode(body)?.value.unwrap_or_default());
+    let operand =
+        |body| Outcome::Ok(wire::ByteArrayComparable::decode(body)?.value.unwrap_or_default());
     let kind = match filter.name.strip_prefix(PACKAGE).unwrap_or_default() {
         "FilterList" => {
-            let list = wire::ByList::decode(body)?;
+            let list = wire::FilterList::decode(body)?;
             let filters = list.filters.iter().map(inner).collect::<Outcome<Vec<_>>>()?;
             // An empty list passes everything, whatever its operator.
-            match list.operator() == wire::by_list::Operator::MustPassOne && !filters.is_empty() {
+            match list.operator() == wire::filter_list::Operator::MustPassOne && !filters.is_empty()
+            {
                 true => Kind::Any(List { filters }),
                 false => Kind::All(List { filters }),
             }
         }
         "FilterAllFilter" => nothing(),
-        "SkipFilter" => Kind::Skip(inner(&wire::ByFilter::decode(body)?.filter)?.into()),
+        "SkipFilter" => Kind::Skip(inner(&wire::WrappingFilter::decode(body)?.filter)?.into()),
         "WhileMatchFilter" => {
-            Kind::WhileMatch(inner(&wire::ByFilter::decode(body)?.filter)?.into())
+            Kind::WhileMatch(inner(&wire::WrappingFilter::decode(body)?.filter)?.into())
         }
 
         "RowFilter" => comparing(Kind::Row, body)?,
         "PrefixFilter" => Kind::Prefix(operand(body)?),
         "InclusiveStopFilter" => Kind::InclusiveStop(operand(body)?),
         "MultiRowRangeFilter" => {
-            let spans = wire::ByRowRanges::decode(body)?.row_range_list;
-            Kind::RowRanges(RowRanges { ranges: spans.into_iter().map(wire::Span::rows).collect() })
+            let spans = wire::MultiRowRangeFilter::decode(body)?.row_range_list;
+            Kind::RowRanges(RowRanges {
+                ranges: spans.into_iter().map(wire::RowRange::rows).collect(),
+            })
         }
-        "FuzzyRowFilter" => Kind::FuzzyRows(wire::ByFuzzyRows::decode(body)?.patterns()),
-        "RandomRowFilter" => Kind::RandomRow(wire::ByChance::decode(body)?.chance),
-        "PageFilter" => Kind::Page(wire::ByPage::decode(body)?.page_size.max(0) as u64),
+        "FuzzyRowFilter" => Kind::FuzzyRows(wire::FuzzyRowFilter::decode(body)?.patterns()),
+        "RandomRowFilter" => Kind::RandomRow(wire::RandomRowFilter::decode(body)?.chance),
+        "PageFilter" => Kind::Page(wire::PageFilter::decode(body)?.page_size.max(0) as u64),
 
         "FamilyFilter" => comparing(Kind::Family, body)?,
         "QualifierFilter" => comparing(Kind::Qualifier, body)?,
         "ValueFilter" => comparing(Kind::Value, body)?,
-        "ColumnValueFilter" => Kind::ColumnValue(wire::ByColumnValue::decode(body)?.test()?),
+        "ColumnValueFilter" => {
+            Kind::ColumnValue(wire::SingleColumnValueFilter::decode(body)?.test()?)
+        }
         "ColumnPrefixFilter" => Kind::ColumnPrefixes(Prefixes { prefixes: vec![operand(body)?] }),
-        "MultipleColumnPrefixFilter" => match wire::ByPrefixes::decode(body)?.sorted_prefixes {
-            none if none.is_empty() => Kind::All(List::default()),
-            prefixes => Kind::ColumnPrefixes(Prefixes { prefixes }),
-        },
-        "ColumnRangeFilter" => Kind::ColumnRange(wire::Span::decode(body)?.columns()),
+        "MultipleColumnPrefixFilter" => {
+            match wire::MultipleColumnPrefixFilter::decode(body)?.sorted_prefixes {
+                none if none.is_empty() => Kind::All(List::default()),
+                prefixes => Kind::ColumnPrefixes(Prefixes { prefixes }),
+            }
+        }
+        "ColumnRangeFilter" => Kind::ColumnRange(wire::RowRange::decode(body)?.columns()),
         "TimestampsFilter" => Kind::Timestamps(Timestamps {
-            timestamps: wire::ByTimestamps::decode(body)?.timestamps,
+            timestamps: wire::TimestampsFilter::decode(body)?.timestamps,
         }),
 
         "ColumnCountGetFilter" | "ColumnPaginationFilter" => {
-            let page = wire::ByColumnPage::decode(body)?;
+            let page = wire::ColumnPaginationFilter::decode(body)?;
             let [limit, offset] = [page.limit, page.offset()].map(|count| count.max(0) as u32);
             Kind::ColumnPage(ColumnPage {
                 limit,
@@ -88,15 +96,15 @@ fn translate_at(filter: &wire::Filter, depth: usize) -> Outcome<Filter> {
             })
         }
         "FirstKeyOnlyFilter" => Kind::FirstKeyOnly(FirstKeyOnly {}),
-        "KeyOnlyFilter" => {
-            Kind::KeyOnly(KeyOnly { length_as_value: wire::ByKeyOnly::decode(body)?.len_as_val })
-        }
-        "SingleColumnValueFilter" => wire::ByColumnValue::decode(body)?.of_rows(false)?,
-        "SingleColumnValueExcludeFilter" => {
-            wire::ByExcludedColumn::decode(body)?.single_column_value_filter.of_rows(true)?
-        }
+        "KeyOnlyFilter" => Kind::KeyOnly(KeyOnly {
+            length_as_value: wire::KeyOnlyFilter::decode(body)?.len_as_val,
+        }),
+        "SingleColumnValueFilter" => wire::SingleColumnValueFilter::decode(body)?.of_rows(false)?,
+        "SingleColumnValueExcludeFilter" => wire::SingleColumnValueExcludeFilter::decode(body)?
+            .single_column_value_filter
+            .of_rows(true)?,
         "DependentColumnFilter" => {
-            let filter = wire::ByDependentColumn::decode(body)?;
+            let filter = wire::DependentColumnFilter::decode(body)?;
             let (exclude, comparison) =
                 (filter.drop_dependent_column(), filter.compare_filter.comparison()?);
             let (family, qualifier) = (
@@ -129,27 +137,27 @@ pub fn operator(code: i32) -> Outcome<Operator> {
 pub fn comparison(operator: Operator, comparator: &wire::Comparator) -> Outcome<Comparison> {
     let body = comparator.serialized_comparator.clone().unwrap_or_default();
     let of_operand =
-        |body| Outcome::Ok(wire::OfOperand::decode(body)?.comparable.value.unwrap_or_default());
+        |body| Outcome::Ok(wire::BitComparator::decode(body)?.comparable.value.unwrap_or_default());
     let mut offset = 0;
     let (comparator, operand) = match comparator.name.strip_prefix(PACKAGE).unwrap_or_default() {
         "BinaryComparator" => (Comparator::Binary, of_operand(body)?),
         "BinaryPrefixComparator" => (Comparator::Prefix, of_operand(body)?),
         "LongComparator" => (Comparator::Long, of_operand(body)?),
         "NullComparator" => (Comparator::Null, Bytes::new()),
-        "BitComparator" => match wire::OfOperand::decode(body.clone())?.bitwise_op() {
+        "BitComparator" => match wire::BitComparator::decode(body.clone())?.bitwise_op() {
             BitwiseOp::And => (Comparator::BitAnd, of_operand(body)?),
             BitwiseOp::Or => (Comparator::BitOr, of_operand(body)?),
             BitwiseOp::Xor => (Comparator::BitXor, of_operand(body)?),
         },
         "BinaryComponentComparator" => {
-            let component = wire::OfComponent::decode(body)?;
+            let component = wire::BinaryComponentComparator::decode(body)?;
             offset = component.offset;
             (Comparator::Component, component.value)
         }
         "SubstringComparator" => {
-            (Comparator::Substring, wire::OfSubstring::decode(body)?.substr.into())
+            (Comparator::Substring, wire::SubstringComparator::decode(body)?.substr.into())
         }
-        "RegexStringComparator" => wire::OfPattern::decode(body)?.spelled_out()?,
+        "RegexStringComparator" => wire::RegexStringComparator::decode(body)?.spelled_out()?,
         _ => {
             return Err(Exception::unsupported(format_args!("the comparator {}", comparator.name)));
         }
@@ -157,7 +165,7 @@ pub fn comparison(operator: Operator, comparator: &wire::Comparator) -> Outcome<
     Ok(Comparison { operator: operator.into(), comparator: comparator.into(), operand, offset })
 }
 
-impl wire::Comparing {
+impl wire::CompareFilter {
     fn comparison(&self) -> Outcome<Option<Comparison>> {
         let comparator =
             self.comparator.as_ref().filter(|_| self.compare_op() != CompareType::NoOp);
@@ -165,7 +173,7 @@ impl wire::Comparing {
     }
 }
 
-impl wire::OfPattern {
+impl wire::RegexStringComparator {
     /// The pattern with its flags written into it.
     fn spelled_out(self) -> Outcome<(Comparator, Bytes)> {
         let comparator = match self.charset.as_str() {
@@ -186,7 +194,7 @@ impl wire::OfPattern {
     }
 }
 
-impl wire::ByColumnValue {
+impl wire::SingleColumnValueFilter {
     fn test(&self) -> Outcome<ColumnTest> {
         Ok(ColumnTest {
             family: self.family.clone().unwrap_or_default(),
@@ -205,7 +213,7 @@ impl wire::ByColumnValue {
     }
 }
 
-impl wire::Span {
+impl wire::RowRange {
     fn rows(self) -> RowRange {
         let start =
             Edge { is_included: self.includes_low(), row: self.low.clone().unwrap_or_default() };
@@ -224,12 +232,12 @@ impl wire::Span {
     }
 }
 
-impl wire::ByFuzzyRows {
+impl wire::FuzzyRowFilter {
     /// Users write 0 for a fixed byte and 1 for a free one. Most clients send that on as 255 for a
     /// fixed byte and, by their age, 0 or 2 for a free one.
     fn patterns(self) -> FuzzyRows {
         let sent_as_free = if self.is_mask_v2() { 2 } else { 0 };
-        let pattern = |wire::Pair { first: key, second: mask }| {
+        let pattern = |wire::BytesBytesPair { first: key, second: mask }| {
             let is_rewritten = mask.iter().all(|byte| [u8::MAX, sent_as_free].contains(byte));
             let is_free = |&byte: &u8| byte != u8::MAX && (is_rewritten || byte != 0);
             FuzzyRow { key, free: mask.iter().map(|byte| u8::from(is_free(byte))).collect() }

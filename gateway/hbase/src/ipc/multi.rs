@@ -70,7 +70,7 @@ struct Shape {
 }
 
 impl RowsCall<'_> {
-    pub async fn multi(&self, mut request: wire::MultiRequest) -> Outcome<wire::MultiReply> {
+    pub async fn multi(&self, mut request: wire::MultiRequest) -> Outcome<wire::MultiResponse> {
         check_batch_length(request.regions.iter().map(|set| set.actions.len().max(1)).sum())?;
         if let (Some(first), Some(condition)) = (request.regions.first_mut(), request.condition) {
             first.condition = Some(condition);
@@ -97,7 +97,7 @@ impl RowsCall<'_> {
         .await;
         let regions: Vec<_> =
             shapes.iter().map(|shape| self.report(shape, &mut outcomes[shape.queue])).collect();
-        Ok(wire::MultiReply {
+        Ok(wire::MultiResponse {
             processed: regions.first().and_then(|first| first.processed),
             regions,
         })
@@ -107,7 +107,7 @@ impl RowsCall<'_> {
     /// they would be out of order.
     async fn take_steps(
         &self,
-        region: wire::RegionRef,
+        region: wire::RegionSpecifier,
         steps: Vec<Step>,
         fill: &Fill,
     ) -> VecDeque<Outcome<Answer>> {
@@ -175,23 +175,23 @@ impl RowsCall<'_> {
         &self,
         shape: &Shape,
         outcomes: &mut VecDeque<Outcome<Answer>>,
-    ) -> wire::RegionOutcome {
+    ) -> wire::RegionActionResult {
         let mut next = || outcomes.pop_front().expect("each step has an outcome");
         let action = |index: u32, outcome: Outcome<Answer>| {
             let (result, exception) = match outcome {
                 Ok(answer) => (Some(self.result(answer)), None),
                 Err(failure) => (None, Some(failure.named())),
             };
-            wire::ActionOutcome { index: Some(index), result, exception }
+            wire::ResultOrException { index: Some(index), result, exception }
         };
         if !shape.is_atomic {
             let actions = shape.indexes.iter().map(|&index| action(index, next())).collect();
-            return wire::RegionOutcome { actions, ..Default::default() };
+            return wire::RegionActionResult { actions, ..Default::default() };
         }
         let answer = match next() {
             Ok(answer) => answer,
             Err(failure) => {
-                return wire::RegionOutcome {
+                return wire::RegionActionResult {
                     exception: Some(failure.named()),
                     ..Default::default()
                 };
@@ -202,13 +202,13 @@ impl RowsCall<'_> {
         let answers = std::iter::once(answer).chain(std::iter::repeat_with(|| Answer::Skipped));
         let actions =
             shape.indexes.iter().zip(answers).map(|(&index, answer)| action(index, Ok(answer)));
-        wire::RegionOutcome { actions: actions.collect(), exception: None, processed }
+        wire::RegionActionResult { actions: actions.collect(), exception: None, processed }
     }
 }
 
 /// One step for each action, or one for all if they are atomic.
 fn steps(
-    set: wire::RegionActions,
+    set: wire::RegionAction,
     is_atomic: bool,
     block: &mut Bytes,
     nonce_group: Option<u64>,

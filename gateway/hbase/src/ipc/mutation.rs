@@ -10,8 +10,8 @@ use bytes::Bytes;
 use super::cells::BlockCell;
 use super::exception::{Exception, Outcome};
 use super::wire::cell::Type as CellType;
-use super::wire::column_change::DeleteType;
-use super::wire::mutation::Type;
+use super::wire::mutation_proto::Type;
+use super::wire::qualifier_value::DeleteType;
 use super::{filter, names, wire};
 
 /// The attribute that is false when the caller does not want the new cells.
@@ -29,7 +29,7 @@ impl Write {
 
     /// `cells` are the mutation's share of the cell block.
     pub fn new(
-        sent: wire::Mutation,
+        sent: wire::MutationProto,
         cells: Vec<BlockCell>,
         nonce_group: Option<u64>,
     ) -> Outcome<Self> {
@@ -70,7 +70,7 @@ impl Write {
         }
 
         let builds_on_value = matches!(kind, Type::Increment | Type::Append);
-        let is_declined = |attribute: &wire::NamedBytes| {
+        let is_declined = |attribute: &wire::NameBytesPair| {
             attribute.name == RETURN_RESULTS && attribute.value() == [0]
         };
         let nonce = names::nonce(nonce_group, sent.nonce).filter(|_| builds_on_value);
@@ -116,8 +116,8 @@ impl Write {
     }
 }
 
-fn inline_changes(kind: Type, sent: &wire::Mutation) -> Outcome<Vec<Change>> {
-    let change = |family: &Bytes, column: &wire::ColumnChange| {
+fn inline_changes(kind: Type, sent: &wire::MutationProto) -> Outcome<Vec<Change>> {
+    let change = |family: &Bytes, column: &wire::QualifierValue| {
         if !column.tags().is_empty() {
             return Err(Exception::unsupported("the tags of cells"));
         }

@@ -72,9 +72,9 @@ pub fn meta_region() -> wire::RegionInfo {
     region_info(&RegionName { table: META_TABLE.to_owned(), start: Bytes::new(), id: 1 }, &None)
 }
 
-impl wire::RegionRef {
+impl wire::RegionSpecifier {
     pub fn to(name: &RegionName) -> Self {
-        Self { r#type: wire::region_ref::Type::RegionName.into(), value: name.full() }
+        Self { r#type: wire::region_specifier::Type::RegionName.into(), value: name.full() }
     }
 
     pub fn is_meta(&self) -> bool {

@@ -5,7 +5,7 @@ use basalt_proto::regionserver::{Compact, Flush, ListRegions, RegionReport};
 use basalt_proto::time::now_ms;
 
 use super::exception::{Exception, Outcome, class};
-use super::wire::{self, CompactionState, Nothing};
+use super::wire::{self, CompactionState, Empty};
 use super::{Call, RegionsCall, names};
 
 impl<const SERVICE: u8> Call<'_, SERVICE> {
@@ -17,7 +17,7 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
     /// By its full name or its encoded one.
     pub async fn local_region(
         &self,
-        wanted: &wire::RegionRef,
+        wanted: &wire::RegionSpecifier,
     ) -> Outcome<(RegionName, RegionReport)> {
         let parsed = RegionName::parse(&wanted.value);
         let is_wanted = |name: &RegionName| {
@@ -32,51 +32,60 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
 }
 
 impl RegionsCall<'_> {
-    pub async fn get_online_region(&self, _: Nothing) -> Outcome<wire::RegionInfos> {
+    pub async fn get_online_region(&self, _: Empty) -> Outcome<wire::GetOnlineRegionResponse> {
         let mut regions = self.local_regions().await?;
         regions.sort_by_key(|(name, _)| (name.table.clone(), name.start.clone()));
         let infos = regions.iter().map(|(name, report)| names::region_info(name, &report.range));
-        Ok(wire::RegionInfos { region_info: infos.collect() })
+        Ok(wire::GetOnlineRegionResponse { region_info: infos.collect() })
     }
 
-    pub async fn get_region_info(&self, request: wire::OfRegion) -> Outcome<wire::RegionReply> {
+    pub async fn get_region_info(
+        &self,
+        request: wire::RegionRequest,
+    ) -> Outcome<wire::GetRegionInfoResponse> {
         if request.region.is_meta() {
-            return Ok(wire::RegionReply {
+            return Ok(wire::GetRegionInfoResponse {
                 region_info: names::meta_region(),
                 compaction_state: None,
             });
         }
         let (name, report) = self.local_region(&request.region).await?;
         let compaction_state = Some(compaction_state(&report).into());
-        Ok(wire::RegionReply {
+        Ok(wire::GetRegionInfoResponse {
             region_info: names::region_info(&name, &report.range),
             compaction_state,
         })
     }
 
-    pub async fn get_region_load(&self, request: wire::LoadRequest) -> Outcome<wire::RegionLoads> {
+    pub async fn get_region_load(
+        &self,
+        request: wire::GetRegionLoadRequest,
+    ) -> Outcome<wire::GetRegionLoadResponse> {
         let table = request.table_name.map(|table| table.name()).transpose()?;
         let mut regions = self.ask_region(0, ListRegions {}).await?.regions;
         regions.retain(|report| table.as_ref().is_none_or(|table| *table == report.table));
-        Ok(wire::RegionLoads {
+        Ok(wire::GetRegionLoadResponse {
             region_loads: regions.iter().map(|report| load(self.cluster(), report)).collect(),
         })
     }
 
-    pub async fn flush_region(&self, request: wire::OfRegion) -> Outcome<wire::FlushReply> {
+    pub async fn flush_region(
+        &self,
+        request: wire::RegionRequest,
+    ) -> Outcome<wire::FlushRegionResponse> {
         let (_, report) = self.local_region(&request.region).await?;
         self.ask_region(report.region, Flush {}).await?;
-        Ok(wire::FlushReply {
+        Ok(wire::FlushRegionResponse {
             last_flush_time: now_ms() as u64,
             flushed: Some(report.memstore_bytes > 0),
         })
     }
 
     /// Minor compactions come when they are due, so one that is asked for takes all the files.
-    pub async fn compact_region(&self, request: wire::OfRegion) -> Outcome<Nothing> {
+    pub async fn compact_region(&self, request: wire::RegionRequest) -> Outcome<Empty> {
         let (_, report) = self.local_region(&request.region).await?;
         self.ask_region(report.region, Compact { in_background: true }).await?;
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 }
 
@@ -88,7 +97,7 @@ pub fn load(cluster: u64, report: &RegionReport) -> wire::RegionLoad {
     // Rounded up, since MapReduce may pass over a region of size 0.
     let mebibytes = |bytes: u64| Some(bytes.div_ceil(1 << 20) as u32);
     wire::RegionLoad {
-        region_specifier: wire::RegionRef::to(&name_of(cluster, report)),
+        region_specifier: wire::RegionSpecifier::to(&name_of(cluster, report)),
         stores: Some(report.families),
         storefiles: Some(report.files),
         storefile_size_mb: mebibytes(report.file_bytes),

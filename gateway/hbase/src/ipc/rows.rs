@@ -26,23 +26,23 @@ pub enum Answer {
 }
 
 impl RowsCall<'_> {
-    pub async fn get(&self, request: wire::GetRequest) -> Outcome<wire::GetReply> {
+    pub async fn get(&self, request: wire::GetRequest) -> Outcome<wire::GetResponse> {
         let answer = self.read(self.region(&request.region).await?, request.get).await?;
-        Ok(wire::GetReply { result: Some(self.result(answer)) })
+        Ok(wire::GetResponse { result: Some(self.result(answer)) })
     }
 
-    pub async fn mutate(&self, request: wire::MutateRequest) -> Outcome<wire::MutateReply> {
+    pub async fn mutate(&self, request: wire::MutateRequest) -> Outcome<wire::MutateResponse> {
         let cells = cells::take(&mut self.request.cells.clone(), request.mutation.cell_count())?;
         let write =
             Write::new(request.mutation, cells, request.nonce_group)?.finish(request.condition)?;
         let answer =
             self.write(self.region(&request.region).await?, vec![write]).await?.remove(0)?;
         let processed = Some(!matches!(answer, Answer::Skipped));
-        Ok(wire::MutateReply { processed, result: Some(self.result(answer)) })
+        Ok(wire::MutateResponse { processed, result: Some(self.result(answer)) })
     }
 
     /// The catalog's id for a region. That of `hbase:meta` is `None`.
-    pub async fn region(&self, region: &wire::RegionRef) -> Outcome<Option<u64>> {
+    pub async fn region(&self, region: &wire::RegionSpecifier) -> Outcome<Option<u64>> {
         match RegionName::parse(&region.value) {
             _ if region.is_meta() => Ok(None),
             Some(name) => Ok(Some(name.region(self.cluster()))),

@@ -16,7 +16,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::exception::{Exception, Outcome, class};
-use super::wire::{CellBlock, ReplyHeader, RequestHeader, RowResult};
+use super::wire::{CellBlockMeta, RequestHeader, ResponseHeader, RowResult};
 use super::{cells, decode};
 
 /// The id of a reply to the connection as a whole.
@@ -151,14 +151,14 @@ impl Request {
 
 /// `outcome` is the result, with its length before it.
 pub fn reply(id: u32, outcome: Outcome<Vec<u8>>, mut block: Block) -> Reply {
-    let mut header = ReplyHeader { call_id: Some(id), ..ReplyHeader::default() };
+    let mut header = ResponseHeader { call_id: Some(id), ..ResponseHeader::default() };
     let result = outcome.unwrap_or_else(|exception| {
         (header.exception, block) = (Some(exception.thrown()), Block::default());
         Vec::new()
     });
     let Block { encoded, rest } = block;
     let cells = encoded.len() + rest.iter().map(cells::row_weight).sum::<usize>();
-    header.cell_block = (cells > 0).then_some(CellBlock { length: Some(cells as u32) });
+    header.cell_block = (cells > 0).then_some(CellBlockMeta { length: Some(cells as u32) });
     let header = header.encode_length_delimited_to_vec();
     let length = ((header.len() + result.len() + cells) as u32).to_be_bytes();
     let (bytes, tail) = match encoded.is_empty() {

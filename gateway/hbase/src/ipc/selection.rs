@@ -13,7 +13,7 @@ macro_rules! selecting {
         impl $read {
             pub fn selection(&self) -> Outcome<Selection> {
                 check_attributes(&self.attributes)?;
-                let of_family = |range: &wire::FamilyTimeRange| Ok((text(&range.column_family)?, range.time_range.into()));
+                let of_family = |range: &wire::ColumnFamilyTimeRange| Ok((text(&range.column_family)?, range.time_range.into()));
                 let columns = |column: &wire::Column| Ok(Columns { family: text(&column.family)?, qualifiers: column.qualifiers.clone() });
                 if self.max_versions == Some(0) {
                     return Err(Exception::refusal("a read must ask for at least one version"));
@@ -41,7 +41,7 @@ impl From<wire::TimeRange> for TimeRange {
     }
 }
 
-fn check_attributes(attributes: &[wire::NamedBytes]) -> Outcome<()> {
+fn check_attributes(attributes: &[wire::NameBytesPair]) -> Outcome<()> {
     attributes.iter().try_for_each(|attribute| {
         basalt_proto::hbase::check_attribute(attribute.name.as_bytes(), attribute.value())
             .map_err(Into::into)

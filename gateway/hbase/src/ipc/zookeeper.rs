@@ -74,8 +74,8 @@ impl Tree {
         let value = |message: Vec<u8>| [&b"\xFF\0\0\0\x06basalt"[..], MAGIC, &message].concat();
         let (server, rpc_version) = (names::server_name(address, now_ms() as u64), Some(0));
         let master = wire::MasterZnode { master: server.clone(), rpc_version };
-        let state = Some(wire::meta_znode::State::Open.into());
-        let meta = wire::MetaZnode { server, rpc_version, state };
+        let state = Some(wire::meta_region_server::State::Open.into());
+        let meta = wire::MetaRegionServer { server, rpc_version, state };
         let id = wire::ClusterId { cluster_id: cluster_id(cluster) };
         let mut nodes = BTreeMap::from([("/".to_owned(), Vec::new())]);
         for parent in PARENTS {

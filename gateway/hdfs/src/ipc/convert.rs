@@ -14,14 +14,14 @@ const HAS_ACL: u32 = 1;
 const MODE_HAS_ACL: u32 = 1 << 12;
 
 /// A status with no name, as all but a directory's entries have.
-pub fn status(status: FileStatus) -> wire::Status {
+pub fn status(status: FileStatus) -> wire::HdfsFileStatusProto {
     let link = (!status.link.is_empty()).then(|| status.link.clone().into());
     let kind = match link {
         Some(_) => wire::Kind::Link,
         None if status.is_directory => wire::Kind::Directory,
         None => wire::Kind::File,
     };
-    wire::Status {
+    wire::HdfsFileStatusProto {
         kind: kind.into(),
         name: Default::default(),
         length: status.length,
@@ -40,20 +40,20 @@ pub fn status(status: FileStatus) -> wire::Status {
     }
 }
 
-fn mode(status: &FileStatus) -> wire::Mode {
-    wire::Mode { bits: status.mode | if status.has_acl { MODE_HAS_ACL } else { 0 } }
+fn mode(status: &FileStatus) -> wire::FsPermissionProto {
+    wire::FsPermissionProto { bits: status.mode | if status.has_acl { MODE_HAS_ACL } else { 0 } }
 }
 
 /// The permissions and the sticky bit, which are all that HDFS keeps of a mode.
-pub fn mode_from(mode: wire::Mode) -> u32 {
+pub fn mode_from(mode: wire::FsPermissionProto) -> u32 {
     mode.bits & 0o1777
 }
 
-pub fn located_block(located: LocatedBlock, cluster: u64) -> Result<wire::LocatedBlock> {
+pub fn located_block(located: LocatedBlock, cluster: u64) -> Result<wire::LocatedBlockProto> {
     let LocatedBlock { block, offset, nodes, token, sound, damaged, .. } = located;
-    let Block { id, stamp, length } = block.unwrap_or_default();
-    Ok(wire::LocatedBlock {
-        block: PoolBlock { pool: pool_id(cluster), id, stamp, length: Some(length) },
+    let Block { id, gen_stamp, length } = block.unwrap_or_default();
+    Ok(wire::LocatedBlockProto {
+        block: PoolBlock { pool: pool_id(cluster), id, gen_stamp, length: Some(length) },
         offset,
         corrupt: sound == 0 && damaged > 0,
         token: Token { identifier: token, ..Token::default() },
@@ -69,10 +69,10 @@ pub fn block_from(block: &PoolBlock, cluster: u64) -> Result<Block> {
     if block.pool != ours {
         bail!(WrongCluster, "this cluster's block pool is {ours}, not {:?}", block.pool);
     }
-    Ok(Block { id: block.id, stamp: block.stamp, length: block.length() })
+    Ok(Block { id: block.id, gen_stamp: block.gen_stamp, length: block.length() })
 }
 
-pub fn node(node: &DataNodeInfo) -> Result<wire::Node> {
+pub fn node(node: &DataNodeInfo) -> Result<wire::DatanodeInfoProto> {
     // Schedulers match this against their own hosts' names.
     let host = node.address.rsplit_once(':').map_or(&*node.address, |(host, _)| host);
     let endpoint = Endpoint {
@@ -85,7 +85,7 @@ pub fn node(node: &DataNodeInfo) -> Result<wire::Node> {
         "" => "/default-rack".to_owned(),
         rack => format!("/{rack}"),
     };
-    Ok(wire::Node { endpoint, rack: Some(rack), ..wire::Node::default() })
+    Ok(wire::DatanodeInfoProto { endpoint, rack: Some(rack), ..wire::DatanodeInfoProto::default() })
 }
 
 pub fn node_id_from(endpoint: &Endpoint) -> Result<u64> {

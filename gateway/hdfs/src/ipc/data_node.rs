@@ -30,7 +30,10 @@ pub struct DataNodeCall<'a> {
 }
 
 impl DataNodeCall<'_> {
-    pub async fn get_replica_visible_length(&self, call: wire::Replica) -> Outcome<wire::Size> {
+    pub async fn get_replica_visible_length(
+        &self,
+        call: wire::GetReplicaVisibleLengthRequestProto,
+    ) -> Outcome<wire::LengthResponse> {
         let Options { cluster, node, ref authenticator, .. } = self.protocol.options;
         let block = convert::block_from(&call.block, cluster)?;
         // Without SASL this call carries no token, and only trusted networks reach it.
@@ -40,7 +43,7 @@ impl DataNodeCall<'_> {
         let header = Header { principal: self.user.to_owned(), cluster, ..Header::default() };
         let reply = self.protocol.service.serve(header, request).await;
         match reply.and_then(GetVisibleLength::from_reply) {
-            Ok(visible) => Ok(wire::Size { bytes: visible.length }),
+            Ok(visible) => Ok(wire::LengthResponse { bytes: visible.length }),
             Err(error) if error.is_transient() => Err(Exception::new(class::RETRIABLE, error)),
             Err(error) => Err(Exception::among(error, &[(NotFound, class::REPLICA_NOT_FOUND)])),
         }

@@ -29,7 +29,7 @@ impl Protocol for WhoAmI {
             "release" => self.0.notify_one(),
             other => return Err(Exception::no_such_method(other)),
         }
-        Ok(Path { path: request.user.to_string() }.encode_length_delimited_to_vec())
+        Ok(PathRequest { path: request.user.to_string() }.encode_length_delimited_to_vec())
     }
 }
 
@@ -42,18 +42,22 @@ async fn serve(limits: Limits) -> SocketAddr {
 
 fn frame(call: i32, rest: &[u8]) -> Vec<u8> {
     let encoding = Some(Encoding::Protobuf.into());
-    let header = RequestHeader { encoding, call, ..RequestHeader::default() };
+    let header = RpcRequestHeaderProto { encoding, call, ..RpcRequestHeaderProto::default() };
     let body = [&header.encode_length_delimited_to_vec(), rest].concat();
     [&(body.len() as u32).to_be_bytes()[..], &body].concat()
 }
 
 fn context(effective: &str, real: Option<&str>) -> Vec<u8> {
-    let users = Some(Users { effective: Some(effective.into()), real: real.map(Into::into) });
-    frame(-3, &Context { users }.encode_length_delimited_to_vec())
+    let users = Some(UserInformationProto {
+        effective: Some(effective.into()),
+        real: real.map(Into::into),
+    });
+    frame(-3, &IpcConnectionContextProto { users }.encode_length_delimited_to_vec())
 }
 
 fn call(id: i32, method: &str) -> Vec<u8> {
-    let named = MethodHeader { method: method.into(), protocol: WhoAmI::NAME.into(), version: 1 };
+    let named =
+        RequestHeaderProto { method: method.into(), protocol: WhoAmI::NAME.into(), version: 1 };
     frame(id, &[named.encode_length_delimited_to_vec(), vec![0]].concat())
 }
 
@@ -70,15 +74,15 @@ impl Peer {
         self.0.write_all(bytes).await.unwrap();
     }
 
-    async fn reply(&mut self) -> (ReplyHeader, Bytes) {
+    async fn reply(&mut self) -> (RpcResponseHeaderProto, Bytes) {
         let mut frame = vec![0; self.0.read_u32().await.unwrap() as usize];
         self.0.read_exact(&mut frame).await.unwrap();
         let mut frame = Bytes::from(frame);
-        (ReplyHeader::decode_length_delimited(&mut frame).unwrap(), frame)
+        (RpcResponseHeaderProto::decode_length_delimited(&mut frame).unwrap(), frame)
     }
 
     async fn user(&mut self) -> String {
-        Path::decode_length_delimited(self.reply().await.1).unwrap().path
+        PathRequest::decode_length_delimited(self.reply().await.1).unwrap().path
     }
 
     async fn is_closed(&mut self) -> bool {
@@ -129,12 +133,13 @@ async fn calls_overtake_each_other_and_outlive_an_unknown_method() {
 
 #[tokio::test]
 async fn sasl_falls_back_to_simple() {
-    let negotiate = Sasl { step: SaslStep::Negotiate.into() }.encode_length_delimited_to_vec();
+    let negotiate =
+        RpcSaslProto { step: SaslStep::Negotiate.into() }.encode_length_delimited_to_vec();
     let opening: [&[u8]; 2] = [b"hrpc\x09\0\xdf", &frame(-33, &negotiate)];
     let mut peer = Peer::sending(serve(Limits::DEFAULT).await, &opening).await;
     let (header, sasl) = peer.reply().await;
     assert_eq!(header.call, -33i32 as u32);
-    assert_eq!(Sasl::decode_length_delimited(sasl).unwrap().step(), SaslStep::Success);
+    assert_eq!(RpcSaslProto::decode_length_delimited(sasl).unwrap().step(), SaslStep::Success);
     peer.send(&[context("ada/host@REALM", None), call(0, "who")].concat()).await;
     assert_eq!(peer.user().await, "ada");
 }

@@ -14,7 +14,7 @@ impl RaftGroup {
     }
 
     pub(super) async fn watch_leader(&self) {
-        let (me, config) = (self.0.seat.me.id, &self.0.seat.config);
+        let (me, config) = (self.0.options.me.id, &self.0.options.config);
         let overdue = || *self.0.leader_heard.lock() + 2 * config.heartbeat_interval;
         while self.until(|now| now.current_leader.filter(|&id| id != me)).await.is_some() {
             sleep_until(overdue()).await;

@@ -57,7 +57,7 @@ impl RaftGroup {
     /// Whether a majority is known to share this member's history, as of a moment ago. Nothing may be
     /// destroyed on the word of one that is not backed.
     pub fn is_backed(&self) -> bool {
-        let limit = BACKED_FOR * self.0.seat.config.election_timeout;
+        let limit = BACKED_FOR * self.0.options.config.election_timeout;
         let follows = || {
             let matched_at = self.0.following.lock().matched_at;
             matched_at.is_some_and(|at| at.elapsed() < limit)
@@ -68,7 +68,7 @@ impl RaftGroup {
 
     /// Whether the quorum could count on this member if another were stopped.
     pub fn is_in_step(&self) -> bool {
-        let (me, applied) = (self.0.seat.me.id, *self.applied().borrow());
+        let (me, applied) = (self.0.options.me.id, *self.applied().borrow());
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
         membership.voter_ids().any(|voter| voter == me)
             && self.is_backed()

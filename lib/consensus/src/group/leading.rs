@@ -61,7 +61,7 @@ impl RaftGroup {
         if self.holds_lease() {
             return Ok(());
         }
-        let on_lease = LinearizerOption::new(Some(self.0.seat.config.read_lease()), true);
+        let on_lease = LinearizerOption::new(Some(self.0.options.config.read_lease()), true);
         let confirmed = self.0.raft.ensure_linearizable(on_lease);
         match tokio::time::timeout(super::COMMIT_TIMEOUT, confirmed).await {
             Ok(Ok(_)) => Ok(()),
@@ -73,7 +73,7 @@ impl RaftGroup {
     /// Decides without a visit to Raft's task. The metrics may be late, which can only shorten the
     /// lease; the two ways to lose it early, a new vote and a hand-over, are checked at the source.
     pub(super) fn holds_lease(&self) -> bool {
-        let (me, lease) = (self.0.seat.me.id, self.0.seat.config.read_lease());
+        let (me, lease) = (self.0.options.me.id, self.0.options.config.read_lease());
         let metrics = self.0.raft.metrics();
         let now = metrics.borrow_watched();
         let confirmed = now.last_quorum_acked.is_some_and(|at| at.into_inner().elapsed() < lease)
@@ -97,12 +97,12 @@ impl RaftGroup {
     }
 
     pub(super) async fn hand_over_among(&self, is_fit: impl Fn(u64) -> bool) {
-        let me = self.0.seat.me.id;
+        let me = self.0.options.me.id;
         let now = self.0.raft.metrics().borrow_watched().clone();
         let (Some(matched), Some(heard)) = (now.replication, now.heartbeat) else { return };
         let others = now.membership_config.voter_ids().filter(|&id| id != me && is_fit(id));
         let heard = |id| heard.get(&id).copied().flatten().map(|at| at.into_inner());
-        let recently = self.0.seat.config.election_timeout;
+        let recently = self.0.options.config.election_timeout;
         let alive = others.filter(|&id| heard(id).is_some_and(|at| at.elapsed() < recently));
         let Some(heir) = alive.max_by_key(|&id| (matched.get(&id), heard(id))) else { return };
         *self.0.handed_over.lock() = Some(now.vote);

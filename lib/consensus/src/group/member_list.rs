@@ -57,7 +57,7 @@ impl RaftGroup {
         let (membership, matched) = (now.membership_config.membership(), now.replication.as_ref());
         let matched = matched.ok_or_else(|| self.not_leader())?;
         let seats = membership.nodes().map(|(&id, node)| async move {
-            let (member, leads) = (self.member(id, &node.addr), id == self.0.seat.me.id);
+            let (member, leads) = (self.member(id, &node.addr), id == self.0.options.me.id);
             let has = matched.get(&id).copied().flatten().next_index();
             let condition = match leads {
                 true => Some(self.condition()),

@@ -34,7 +34,7 @@ fn ids_at(membership: &Membership, address: &str) -> BTreeSet<u64> {
     membership.nodes().filter(|(_, node)| node.addr == address).map(|(&id, _)| id).collect()
 }
 
-fn step_to_seat(membership: &Membership, newcomer: &wire::Node, caught_up: bool) -> Step {
+fn step_to_add(membership: &Membership, newcomer: &wire::Node, caught_up: bool) -> Step {
     let wire::Node { id, address } = newcomer;
     let mut former = ids_at(membership, address);
     let is_known = former.remove(id);
@@ -55,7 +55,7 @@ fn step_to_seat(membership: &Membership, newcomer: &wire::Node, caught_up: bool)
     })
 }
 
-fn step_to_unseat(membership: &Membership, leaving: BTreeSet<u64>) -> Step {
+fn step_to_remove(membership: &Membership, leaving: BTreeSet<u64>) -> Step {
     let voters: BTreeSet<u64> = membership.voter_ids().filter(|id| leaving.contains(id)).collect();
     if membership.get_joint_config().len() > 1 {
         finish_joint()
@@ -69,9 +69,9 @@ fn step_to_unseat(membership: &Membership, leaving: BTreeSet<u64>) -> Step {
 }
 
 fn check_removal(name: &str, seats: &[MemberStatus], address: &str) -> Result<()> {
-    let address_of = |seat: &MemberStatus| seat.member.clone().unwrap_or_default().address;
-    let staying = seats.iter().filter(|seat| seat.votes && address_of(seat) != address);
-    let silent: Vec<_> = staying.clone().filter(|seat| !seat.answers).map(address_of).collect();
+    let address_of = |status: &MemberStatus| status.member.clone().unwrap_or_default().address;
+    let staying = seats.iter().filter(|status| status.votes && address_of(status) != address);
+    let silent: Vec<_> = staying.clone().filter(|status| !status.answers).map(address_of).collect();
     match staying.count() {
         0 => bail!(InvalidArgument, "{address} is the last member of the {name} quorum"),
         voters if 2 * silent.len() >= voters => bail!(
@@ -96,22 +96,22 @@ impl RaftGroup {
     pub async fn remove(&self, address: &str) -> Result<bool> {
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
         let seats = self.seats().await?;
-        let leaving = seats.iter().filter_map(|seat| seat.member.as_ref());
+        let leaving = seats.iter().filter_map(|status| status.member.as_ref());
         let leaving: BTreeSet<_> =
             leaving.filter(|member| member.address == address).map(|member| member.id).collect();
         if !leaving.is_empty() {
             check_removal(self.0.name, &seats, address)?;
         }
-        if leaving.contains(&self.0.seat.me.id) {
-            let _ = timeout(self.0.seat.config.election_timeout, self.hand_over()).await;
+        if leaving.contains(&self.0.options.me.id) {
+            let _ = timeout(self.0.options.config.election_timeout, self.hand_over()).await;
             return Ok(false);
         }
-        self.take(step_to_unseat(membership.membership(), leaving), *membership.log_id()).await
+        self.take(step_to_remove(membership.membership(), leaving), *membership.log_id()).await
     }
 
     /// Asks for this member's vote whenever its address has a seat, until it has it.
     pub(super) async fn claim_seat(&self) {
-        let (name, me) = (self.0.name, &self.0.seat.me);
+        let (name, me) = (self.0.name, &self.0.options.me);
         let mut backoff = Backoff::default();
         loop {
             let member_list = self.member_list();
@@ -128,10 +128,10 @@ impl RaftGroup {
         }
     }
 
-    /// As [`add`](Self::add); but one that was `shown` no member list may only take over a seat.
+    /// As [`add`](Self::add); but one that was `shown` no member list may only take over the membership at its address.
     pub(crate) async fn admit(&self, newcomer: wire::Node, shown: Option<u64>) -> Result<bool> {
         self.confirm_leadership().await?;
-        let (me, now) = (&self.0.seat.me, self.0.raft.metrics().borrow_watched().clone());
+        let (me, now) = (&self.0.options.me, self.0.raft.metrics().borrow_watched().clone());
         let (membership, logged) =
             (now.membership_config.membership(), *now.membership_config.log_id());
         if membership.get_node(&me.id).is_some_and(|node| node.addr != me.address) {
@@ -149,7 +149,7 @@ impl RaftGroup {
         let matched = now.replication.as_ref().and_then(|matched| *matched.get(&newcomer.id)?);
         let lacks = now.last_log_index.unwrap_or(0).saturating_sub(matched.next_index());
         let caught_up = matched >= logged && lacks < CAUGHT_UP_WITHIN;
-        self.take(step_to_seat(membership, &newcomer, caught_up), logged).await
+        self.take(step_to_add(membership, &newcomer, caught_up), logged).await
     }
 
     /// Takes a step that was chosen for the membership that is `logged`, unless that has changed.
@@ -183,7 +183,7 @@ mod tests {
 
     fn step(voters: &[&[u64]], nodes: &[u64], caught_up: bool) -> Step {
         let newcomer = wire::Node { id: 9, address: "c".into() };
-        step_to_seat(&membership(voters, nodes), &newcomer, caught_up)
+        step_to_add(&membership(voters, nodes), &newcomer, caught_up)
     }
 
     #[test]
@@ -205,7 +205,7 @@ mod tests {
         use ChangeMembers::*;
         let step = |voters: &[&[u64]], nodes: &[u64]| {
             let membership = membership(voters, nodes);
-            step_to_unseat(&membership, ids_at(&membership, "c"))
+            step_to_remove(&membership, ids_at(&membership, "c"))
         };
         assert_eq!(step(&[&[1, 2, 3]], &[1, 2, 3, 9]), Step::Change(RemoveVoters([3].into())));
         assert_eq!(step(&[&[1, 2, 3], &[1, 2]], &[1, 2, 3, 9]), finish_joint());

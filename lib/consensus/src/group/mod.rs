@@ -2,13 +2,13 @@
 
 mod failover;
 mod following;
+mod health;
 mod history;
 mod leading;
 mod member_list;
 mod membership;
 mod proposals;
 mod route;
-mod soundness;
 mod startup;
 
 use std::future::pending;
@@ -31,8 +31,8 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::following::Following;
+pub use self::health::Defect;
 use self::proposals::Proposals;
-pub use self::soundness::Defect;
 use self::startup::Promise;
 use crate::database::{Fault, blocking, stopped};
 use crate::log::Log;
@@ -67,7 +67,7 @@ pub struct RaftGroup(Arc<Inner>);
 
 struct Inner {
     name: &'static str,
-    seat: MemberOptions,
+    options: MemberOptions,
     raft: Raft,
     proposals: Proposals,
     log: Log,
@@ -202,7 +202,7 @@ impl RaftGroup {
 
     /// Whether that is this one.
     pub fn leads(&self) -> bool {
-        self.leader().is_some_and(|leader| leader.id == self.0.seat.me.id)
+        self.leader().is_some_and(|leader| leader.id == self.0.options.me.id)
     }
 
     /// Resolves if the member stops for good, as on a disk error or a newer format.
@@ -229,8 +229,8 @@ impl RaftGroup {
     /// Hands over the lead if it can do so quickly, then flushes the state and closes the files.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
-        let _ = timeout(self.0.seat.config.election_timeout, self.hand_over()).await;
-        self.0.seat.transport.remove(self.0.name);
+        let _ = timeout(self.0.options.config.election_timeout, self.hand_over()).await;
+        self.0.options.transport.remove(self.0.name);
         let _ = self.0.raft.shutdown().await;
         let inner = self.0.clone();
         let closed = blocking(move || {
@@ -245,8 +245,8 @@ impl RaftGroup {
         }
     }
 
-    pub(crate) fn seat(&self) -> &MemberOptions {
-        &self.0.seat
+    pub(crate) fn options(&self) -> &MemberOptions {
+        &self.0.options
     }
 
     pub(crate) fn raft(&self) -> &Raft {
@@ -268,11 +268,11 @@ impl RaftGroup {
 
     /// A sole member may have moved since its address was logged.
     fn member(&self, id: u64, logged_address: &str) -> Member {
-        let me = &self.0.seat.me;
+        let me = &self.0.options.me;
         if id == me.id { me.clone() } else { Member { id, address: logged_address.to_owned() } }
     }
 
     fn not_leader(&self) -> Error {
-        error!(NotLeader, "{} does not lead the {} quorum", self.0.seat.me.address, self.0.name)
+        error!(NotLeader, "{} does not lead the {} quorum", self.0.options.me.address, self.0.name)
     }
 }

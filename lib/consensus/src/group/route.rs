@@ -48,7 +48,8 @@ impl RaftGroup {
                 },
                 _ if forwarded => return Err(self.not_leader()),
                 Destination::Elsewhere(address) => {
-                    let header = Header { forwarded: true, cluster: self.0.seat.cluster, ..header };
+                    let header =
+                        Header { forwarded: true, cluster: self.0.options.cluster, ..header };
                     let leader = self.0.connections.to(&address);
                     // A frozen leader would keep the call long after it has been replaced.
                     let outcome = tokio::select! {
@@ -80,7 +81,7 @@ impl RaftGroup {
     }
 
     fn destination(&self, attempts: usize) -> Destination {
-        let me = &self.0.seat.me;
+        let me = &self.0.options.me;
         let metrics = self.0.raft.server_metrics();
         let now = metrics.borrow_watched();
         if now.state.is_leader() {

@@ -43,44 +43,44 @@ impl RaftGroup {
     /// Opens or creates this member's files and starts it. It does not wait for a leader.
     pub async fn open(
         name: &'static str,
-        seat: MemberOptions,
+        options: MemberOptions,
         machine: impl StateMachine,
     ) -> Result<Self> {
-        Self::open_boxed(name, seat, Box::new(machine)).await
+        Self::open_boxed(name, options, Box::new(machine)).await
     }
 
     async fn open_boxed(
         name: &'static str,
-        seat: MemberOptions,
+        options: MemberOptions,
         machine: Box<dyn StateMachine>,
     ) -> Result<Self> {
-        seat.config.check()?;
-        seat.check(name)?;
-        let config = Arc::new(seat.config.for_raft(name)?);
+        options.config.check()?;
+        options.check(name)?;
+        let config = Arc::new(options.config.for_raft(name)?);
         let opened = Instant::now();
         let fault = Fault::default();
         let (log, state, applier, watermarks) = {
-            let (seat, fault) = (seat.clone(), fault.clone());
-            blocking(move || open_storage(&seat, machine, fault)).await?
+            let (options, fault) = (options.clone(), fault.clone());
+            blocking(move || open_storage(&options, machine, fault)).await?
         };
-        let followed = log.vote().filter(|v| v.committed && v.leader_id.node_id != seat.me.id);
-        let until = opened + seat.config.read_lease();
+        let followed = log.vote().filter(|v| v.committed && v.leader_id.node_id != options.me.id);
+        let until = opened + options.config.read_lease();
         let promise = followed.map(|to| Promise { to, until });
 
-        let dialer = seat.transport.authenticator().dialer();
+        let dialer = options.transport.authenticator().dialer();
         let following = Arc::<Mutex<Following>>::default();
-        let peers = Peers::new(seat.cluster, name, dialer.clone(), following.clone());
-        let raft = Raft::new(seat.me.id, config, peers.clone(), log.clone(), applier).await;
+        let peers = Peers::new(options.cluster, name, dialer.clone(), following.clone());
+        let raft = Raft::new(options.me.id, config, peers.clone(), log.clone(), applier).await;
         let raft = raft.map_err(|cause| {
             let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
-            cause.context(seat.dir.display())
+            cause.context(options.dir.display())
         })?;
 
         let inner = Inner {
             name,
-            hint: Mutex::new(seat.member_list.clone()),
-            heard_version: seat.version.into(),
-            seat,
+            hint: Mutex::new(options.member_list.clone()),
+            heard_version: options.version.into(),
+            options,
             proposals: Proposals::start(raft.clone()),
             raft,
             log,
@@ -97,12 +97,12 @@ impl RaftGroup {
             stopping: Default::default(),
         };
         let group = Self(Arc::new(inner));
-        group.0.seat.transport.add(name, group.clone());
+        group.0.options.transport.add(name, group.clone());
         let member = group.clone();
         tokio::spawn(async move {
             let errands = async {
                 let checks = member.while_leading(|| member.schedule_checks());
-                tokio::join!(member.join(), member.watch_leader(), member.watch_soundness(), checks)
+                tokio::join!(member.join(), member.watch_leader(), member.watch_health(), checks)
             };
             member.0.stopping.run_until_cancelled(errands).await
         });
@@ -119,7 +119,7 @@ impl RaftGroup {
     }
 
     async fn join(&self) {
-        if !self.0.seat.is_founder() {
+        if !self.0.options.is_initial_member() {
             tokio::join!(self.claim_seat(), self.campaign());
             return;
         }
@@ -129,8 +129,8 @@ impl RaftGroup {
         }
         self.campaign().await;
         // One that was put back from an older copy may hear only now that it has been replaced.
-        while self.member_list().has_id(self.0.seat.me.id) {
-            sleep(self.0.seat.config.election_timeout).await;
+        while self.member_list().has_id(self.0.options.me.id) {
+            sleep(self.0.options.config.election_timeout).await;
         }
         self.claim_seat().await;
     }
@@ -148,25 +148,27 @@ impl RaftGroup {
     }
 
     async fn found(&self) {
-        let MemberOptions { me, member_list, config, .. } = &self.0.seat;
-        let founders = &member_list.members;
+        let MemberOptions { me, member_list, config, .. } = &self.0.options;
+        let initial_members = &member_list.members;
         // Initializing starts an election without a pre-vote, which would depose a leader. So the
         // others give the first founder time to reach them.
-        if founders.first().is_some_and(|first| first.id != me.id) {
+        if initial_members.first().is_some_and(|first| first.id != me.id) {
             sleep(config.election_timeout).await;
         }
-        let nodes = founders.iter().map(|founder| (founder.id, BasicNode::new(&founder.address)));
+        let nodes = initial_members
+            .iter()
+            .map(|initial_member| (initial_member.id, BasicNode::new(&initial_member.address)));
         // This is refused, rightly, if another founder has been in touch meanwhile.
         let _ = self.0.raft.initialize(nodes.collect::<BTreeMap<_, _>>()).await;
     }
 
     pub(super) async fn pause_between_campaigns(&self) {
-        sleep(self.0.seat.config.heartbeat_interval.mul_f32(rand::random_range(0.5..1.0))).await;
+        sleep(self.0.options.config.heartbeat_interval.mul_f32(rand::random_range(0.5..1.0))).await;
     }
 }
 
 impl MemberOptions {
-    fn is_founder(&self) -> bool {
+    fn is_initial_member(&self) -> bool {
         self.member_list.version == 0 && self.member_list.has_id(self.me.id)
     }
 
@@ -186,11 +188,11 @@ impl MemberOptions {
 }
 
 fn open_storage(
-    seat: &MemberOptions,
+    options: &MemberOptions,
     machine: Box<dyn StateMachine>,
     fault: Fault,
 ) -> Result<(Log, Arc<State>, Applier, Arc<Watermarks>)> {
-    let (dir, log_dir) = (&seat.dir, seat.dir.join("log"));
+    let (dir, log_dir) = (&options.dir, options.dir.join("log"));
     // The log is made first, so a state without one means that votes and entries have been lost.
     let is_new = !State::exists(dir);
     if is_new {
@@ -199,15 +201,15 @@ fn open_storage(
     } else if !log_dir.exists() {
         bail!(Corrupt, "the Raft log {} is missing", log_dir.display());
     }
-    let owner = Owner { cluster: seat.cluster, member: seat.me.id };
+    let owner = Owner { cluster: options.cluster, member: options.me.id };
     let (disk, watermarks) =
         (Disk::open(&log_dir, is_new)?, Arc::new(Watermarks::open(dir, owner)?));
-    watermarks.check_log(disk.end(), &seat.watermark_copies)?;
+    watermarks.check_log(disk.end(), &options.watermark_copies)?;
     let log = Log::start(disk, watermarks.clone(), fault.clone())?;
     if is_new {
         sync_directory(dir)?;
     }
-    let state = State::open(dir, seat.config.cache_size.as_u64() as usize)?;
+    let state = State::open(dir, options.config.cache_size.as_u64() as usize)?;
     if state.applied().last_log_id < log.last_purged()? {
         bail!(Corrupt, "the state in {} is older than the start of its log", dir.display());
     }

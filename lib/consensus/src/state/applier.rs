@@ -15,7 +15,7 @@ use prost::Message;
 use rocksdb::WriteBatch;
 
 use super::batch::Batch;
-use super::receipts::Receipts;
+use super::retry_cache::RetryCache;
 use super::view::{MachineKeys, Reader};
 use super::{Image, MAGIC, PROGRESS_KEY, State, terms};
 use crate::codec::weight;
@@ -167,23 +167,23 @@ impl Core {
         } else if command.checks_state {
             return Ok(Ok(Bytes::new()));
         }
-        let mut receipts = Receipts { state: batch, progress: &mut self.progress };
-        receipts.expire_some()?;
-        let earlier = receipts.get(&command.session)?;
-        let steady_ms = receipts.progress.steady_ms;
+        let mut retry_cache = RetryCache { state: batch, progress: &mut self.progress };
+        retry_cache.expire_some()?;
+        let earlier = retry_cache.get(&command.session)?;
+        let steady_ms = retry_cache.progress.steady_ms;
         if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, steady_ms)) {
             return Ok(outcome);
         }
-        receipts.state.keep();
+        retry_cache.state.keep();
         let outcome =
-            self.machine.apply(&mut MachineKeys(&mut *receipts.state), now_ms, &command.body);
+            self.machine.apply(&mut MachineKeys(&mut *retry_cache.state), now_ms, &command.body);
         if let Err(error) = &outcome {
             match error.kind() {
                 Io | Corrupt | NewerFormat | NoSpace | Internal => return Err(error.clone()),
-                _ => receipts.state.discard(),
+                _ => retry_cache.state.discard(),
             }
         }
-        receipts.save(command, &outcome, earlier.is_none());
+        retry_cache.save(command, &outcome, earlier.is_none());
         Ok(outcome)
     }
 }

@@ -4,7 +4,7 @@ mod applier;
 mod batch;
 mod checksum;
 mod image;
-mod receipts;
+mod retry_cache;
 mod terms;
 mod value_cache;
 mod view;

@@ -66,7 +66,7 @@ impl Transport {
         let Envelope { cluster, group, .. } = required::<_, &Envelope>(envelope)?;
         let group =
             self.quorum(group).ok_or_else(|| error!(Unavailable, "no {group} quorum runs here"))?;
-        let ours = group.seat().cluster;
+        let ours = group.options().cluster;
         if ours != *cluster {
             bail!(WrongCluster, "the member belongs to cluster {ours:016x}, not {cluster:016x}");
         }
@@ -75,7 +75,7 @@ impl Transport {
 
     fn recipient(&self, envelope: Option<&Envelope>) -> Result<RaftGroup> {
         let group = self.group(envelope)?;
-        let (me, wanted) = (group.seat().me.id, envelope.map_or(ANY_MEMBER, |e| e.recipient));
+        let (me, wanted) = (group.options().me.id, envelope.map_or(ANY_MEMBER, |e| e.recipient));
         if me != wanted {
             bail!(Unavailable, "this is member {me:016x}, not {wanted:016x}");
         }

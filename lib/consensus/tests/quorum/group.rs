@@ -54,7 +54,7 @@ impl Service<Node> for Routed {
 }
 
 pub struct Host {
-    pub seat: MemberOptions,
+    pub options: MemberOptions,
     running: Option<RaftGroup>,
     router: Router,
     _server: AbortOnDropHandle<std::convert::Infallible>,
@@ -69,7 +69,7 @@ impl Host {
             basalt_rpc::Routes::new(router.grpc_service()).add_service(transport.grpc_service());
         let server = basalt_rpc::serve(listener, routes, Default::default());
         let config = Config { snapshot_interval: SNAPSHOT_INTERVAL, ..Config::default() };
-        let seat = MemberOptions {
+        let options = MemberOptions {
             cluster: CLUSTER,
             me,
             member_list: MemberList::default(),
@@ -79,12 +79,17 @@ impl Host {
             transport,
             config,
         };
-        Self { seat, running: None, router, _server: AbortOnDropHandle::new(tokio::spawn(server)) }
+        Self {
+            options,
+            running: None,
+            router,
+            _server: AbortOnDropHandle::new(tokio::spawn(server)),
+        }
     }
 
     pub async fn try_start(&mut self) -> Result<()> {
-        let quorum = RaftGroup::open("test", self.seat.clone(), Counters).await?;
-        self.router.add::<Node>(Arc::new(Routed(quorum.clone(), self.seat.me.clone())));
+        let quorum = RaftGroup::open("test", self.options.clone(), Counters).await?;
+        self.router.add::<Node>(Arc::new(Routed(quorum.clone(), self.options.me.clone())));
         self.running = Some(quorum);
         Ok(())
     }
@@ -98,8 +103,8 @@ impl Host {
     }
 
     pub fn wipe(&mut self) {
-        std::fs::remove_dir_all(&self.seat.dir).unwrap();
-        self.seat.me.id += 100;
+        std::fs::remove_dir_all(&self.options.dir).unwrap();
+        self.options.me.id += 100;
     }
 
     pub fn quorum(&self) -> &RaftGroup {
@@ -108,7 +113,7 @@ impl Host {
 
     /// Sends a call to this host, and says which member ran it.
     pub async fn call(&self, header: Header) -> Result<Member> {
-        let connection = basalt_rpc::Connection::new(&Default::default(), &self.seat.me.address);
+        let connection = basalt_rpc::Connection::new(&Default::default(), &self.options.me.address);
         Ok(rpc::call(&connection, header, Identify {}).await?.member.unwrap())
     }
 
@@ -131,10 +136,10 @@ impl Group {
         for id in 1..=size {
             hosts.push(Host::listen(id, dir.path().join(id.to_string())).await);
         }
-        let founders: Vec<_> = hosts.iter().map(|host| host.seat.me.clone()).collect();
-        hosts
-            .iter_mut()
-            .for_each(|host| host.seat.member_list = MemberList::of_founders(founders.clone()));
+        let initial_members: Vec<_> = hosts.iter().map(|host| host.options.me.clone()).collect();
+        hosts.iter_mut().for_each(|host| {
+            host.options.member_list = MemberList::of_initial_members(initial_members.clone())
+        });
         Self { hosts, _dir: dir }
     }
 

@@ -17,7 +17,7 @@ async fn parted_group(elections: usize) -> Group {
     }
     group.hosts[2].stop().await;
     group.hosts[1].stop().await;
-    let dir = group.hosts[1].seat.dir.clone();
+    let dir = group.hosts[1].options.dir.clone();
     let image = dir.with_extension("image");
     assert!(Command::new("cp").arg("-a").arg(&dir).arg(&image).status().unwrap().success());
     group.hosts[1].start().await;
@@ -81,7 +81,7 @@ async fn a_member_whose_state_differs_is_found_out_and_neither_leads_nor_is_back
     group.increase("n", 1).await;
     group.hosts[0].catches_up("n", 1).await;
     group.hosts[0].stop().await;
-    let state = rocksdb::DB::open_default(group.hosts[0].seat.dir.join("state")).unwrap();
+    let state = rocksdb::DB::open_default(group.hosts[0].options.dir.join("state")).unwrap();
     state.put("mn", "7").and_then(|()| state.flush()).unwrap();
     drop(state);
     group.hosts[0].start().await;
@@ -103,7 +103,7 @@ async fn a_member_whose_state_differs_is_found_out_and_neither_leads_nor_is_back
 async fn a_version_is_used_only_once_it_is_committed_and_then_by_every_member() {
     let mut group = Group::unstarted(3).await;
     for host in &mut group.hosts {
-        host.seat.version = 1;
+        host.options.version = 1;
         host.start().await;
     }
     group.increase("n", 1).await;
@@ -118,7 +118,7 @@ async fn a_version_is_used_only_once_it_is_committed_and_then_by_every_member() 
     for host in &mut group.hosts {
         assert_eq!(host.quorum().version_after(1).await, 2);
         host.stop().await;
-        let state = rocksdb::DB::open_default(host.seat.dir.join("state")).unwrap();
+        let state = rocksdb::DB::open_default(host.options.dir.join("state")).unwrap();
         assert_eq!(state.get("format").unwrap().unwrap(), b"BSLTRSTA\0\0\0\x02");
         drop(state);
         host.start().await;

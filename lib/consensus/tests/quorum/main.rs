@@ -109,14 +109,14 @@ async fn any_member_passes_a_call_to_the_leader_once() {
     let mut group = Group::start(3).await;
     let leader = group.leader().await;
     for host in &group.hosts {
-        assert_eq!(host.call(header()).await.unwrap(), group.hosts[leader].seat.me);
+        assert_eq!(host.call(header()).await.unwrap(), group.hosts[leader].options.me);
     }
     let follower = (leader + 1) % 3;
     let again = group.hosts[follower].call(Header { forwarded: true, ..header() }).await;
     assert_eq!(again.unwrap_err().kind(), ErrorKind::NotLeader);
 
     group.hosts[leader].stop().await;
-    assert_ne!(group.hosts[follower].call(header()).await.unwrap(), group.hosts[leader].seat.me);
+    assert_ne!(group.hosts[follower].call(header()).await.unwrap(), group.hosts[leader].options.me);
     assert_eq!(group.read(|view| count(view, b"routed")).await, 4);
     group.stop().await;
 }
@@ -165,7 +165,7 @@ async fn a_member_behind_the_purged_log_catches_up_by_snapshot() {
     group.increase("n", 1).await;
     group.hosts[2].catches_up("n", 1).await;
     group.hosts[2].stop().await;
-    let marker = group.hosts[2].seat.dir.join("state/marker");
+    let marker = group.hosts[2].options.dir.join("state/marker");
     std::fs::write(&marker, "").unwrap();
     group.propose(id.clone(), "once").await.unwrap();
     group.increase("n", PAST_PURGE).await;
@@ -199,16 +199,16 @@ async fn a_sole_member_reopens_after_a_purge_at_a_new_address() {
     group.increase("n", PAST_PURGE).await;
     let host = &mut group.hosts[0];
     host.stop().await;
-    host.seat.me.address = "127.0.0.1:1".into();
+    host.options.me.address = "127.0.0.1:1".into();
     host.start().await;
 
     assert_eq!(group.read(|view| count(view, b"key 7")).await, 1);
     assert_eq!(group.read(|view| Ok((count(view, b"n")?, keys(view)?))).await, (PAST_PURGE, 301));
     let host = &mut group.hosts[0];
-    assert_eq!(host.quorum().members(), std::slice::from_ref(&host.seat.me));
+    assert_eq!(host.quorum().members(), std::slice::from_ref(&host.options.me));
 
     host.stop().await;
-    std::fs::remove_dir_all(host.seat.dir.join("state")).unwrap();
+    std::fs::remove_dir_all(host.options.dir.join("state")).unwrap();
     assert_eq!(host.try_start().await.unwrap_err().kind(), ErrorKind::Corrupt);
 }
 
@@ -218,7 +218,7 @@ async fn reads_wait_for_the_replay_of_what_the_state_lost() {
     group.increase("n", 20).await;
     let host = &mut group.hosts[0];
     host.stop().await;
-    std::fs::remove_dir_all(host.seat.dir.join("state")).unwrap();
+    std::fs::remove_dir_all(host.options.dir.join("state")).unwrap();
     host.start().await;
     assert_eq!(group.read(|view| count(view, b"n")).await, 20);
     group.stop().await;
@@ -234,7 +234,7 @@ async fn wiped_members_replace_their_former_selves() {
         host.wipe();
         host.start().await;
         host.call(header()).await.unwrap();
-        let mut expected: Vec<_> = group.hosts.iter().map(|host| host.seat.me.clone()).collect();
+        let mut expected: Vec<_> = group.hosts.iter().map(|host| host.options.me.clone()).collect();
         expected.sort_by_key(|member| member.id);
         for host in &group.hosts {
             eventually(async || (host.quorum().members() == expected).then_some(())).await;
@@ -257,7 +257,7 @@ async fn a_wiped_sole_member_does_not_begin_again() {
 #[tokio::test]
 async fn a_member_of_another_cluster_gives_no_vote_and_takes_no_entry() {
     let mut group = Group::unstarted(3).await;
-    group.hosts[1].seat.cluster += 1;
+    group.hosts[1].options.cluster += 1;
     group.hosts[0].start().await;
     group.hosts[1].start().await;
     let alone = group.hosts[0].call(header().with_timeout(Duration::from_secs(1))).await;

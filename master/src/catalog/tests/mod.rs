@@ -4,7 +4,7 @@ use basalt_consensus::MemoryState;
 use basalt_proto::ErrorKind;
 use basalt_proto::master::*;
 use basalt_proto::node::Member;
-use basalt_proto::table::{Family, FileId, FileRef, Outcome, Receipt};
+use basalt_proto::table::{Family, FileId, FileRef, Outcome, RetryCacheEntry};
 
 use super::{Op, *};
 
@@ -279,7 +279,7 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
     let mut catalog = Fixture::new();
     let shared = catalog.write("", 1, &[]);
     catalog.split("m");
-    let receipt = |session: &'static str, serial, index| Receipt {
+    let retry_entry = |session: &'static str, serial, index| RetryCacheEntry {
         session: session.into(),
         serial,
         age_ms: 0,
@@ -288,9 +288,11 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
     };
     let own = [("a", 1), ("z", 0)].map(|(row, index)| {
         let (mut commit, file) = catalog.commit(row, 1, &[]);
-        let receipts =
-            vec![receipt("both", 7, index), receipt("moved on", 5 + u64::from(index), index)];
-        commit.checkpoint = Some(Checkpoint { receipts, ..Checkpoint::default() });
+        let retry_cache = vec![
+            retry_entry("both", 7, index),
+            retry_entry("moved on", 5 + u64::from(index), index),
+        ];
+        commit.checkpoint = Some(Checkpoint { retry_cache, ..Checkpoint::default() });
         catalog.run(commit);
         file
     });
@@ -303,9 +305,9 @@ fn a_merge_waits_for_both_owners_and_keeps_their_files_and_receipts() {
     assert_eq!(catalog.region("a"), catalog.region("z"));
     assert_eq!(catalog.files(""), [shared, own[0], shared, own[1]]);
     let state = queries::region_state(&catalog.0, catalog.claim("")).unwrap();
-    let receipts = state.checkpoint.unwrap().receipts;
-    assert_eq!((&receipts[0].applied, receipts[0].outcomes.len()), (&vec![0, 1], 2));
-    assert_eq!(receipts[1], receipt("moved on", 6, 1));
+    let retry_cache = state.checkpoint.unwrap().retry_cache;
+    assert_eq!((&retry_cache[0].applied, retry_cache[0].outcomes.len()), (&vec![0, 1], 2));
+    assert_eq!(retry_cache[1], retry_entry("moved on", 6, 1));
     catalog.write("", 1, &[shared]);
     assert_eq!(catalog.condemned(), [shared]);
 }

@@ -6,8 +6,8 @@ fn recovery_stamp(fs: &Sandbox, file: u64) -> u64 {
     fs.read().open_file(file).unwrap().unwrap().recovery_stamp
 }
 
-fn finish_recovery(file: u64, block: Block, stamp: u64) -> FinishRecovery {
-    FinishRecovery { file, block: Some(Block { stamp, ..block }), sealed: vec![2] }
+fn finish_recovery(file: u64, block: Block, gen_stamp: u64) -> FinishRecovery {
+    FinishRecovery { file, block: Some(Block { gen_stamp, ..block }), sealed: vec![2] }
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_writers_calls_can_be_repeated() {
     let abandon = AbandonBlock { file, holder: HOLDER.into(), block: unusable.id };
     fs.edit(abandon.clone()).unwrap();
     let second = fs.add_block(file, Some(first), 7).unwrap();
-    assert!(second.id > unusable.id && second.stamp > unusable.stamp);
+    assert!(second.id > unusable.id && second.gen_stamp > unusable.gen_stamp);
     fs.edit(abandon).unwrap();
 
     let closed = fs.complete(file, Some(second)).unwrap();
@@ -53,7 +53,7 @@ fn a_writer_must_describe_its_file_truly() {
     let file = fs.open(create("/file")).unwrap();
     let first = fs.add_block(file, None, 100).unwrap();
     let second = fs.add_block(file, Some(first), 0).unwrap();
-    for wrong in [None, Some(first), Some(Block { stamp: 99, ..second })] {
+    for wrong in [None, Some(first), Some(Block { gen_stamp: 99, ..second })] {
         assert_refused(fs.complete(file, wrong), InvalidArgument, "last block");
     }
     let oversized = Block { length: BLOCK_SIZE + 1, ..second };
@@ -130,23 +130,23 @@ fn only_the_latest_recovery_commits() {
     fs.edit(Abandon { file, holder: HOLDER.into() }).unwrap();
     assert_eq!(recovery_stamp(&fs, file), first);
     fs.edit(StartRecovery { file, replaces: first }).unwrap();
-    let stamp = recovery_stamp(&fs, file);
+    let gen_stamp = recovery_stamp(&fs, file);
     assert_refused(fs.edit(finish_recovery(file, block, first)), Fenced, "overtaken");
 
-    let old = [block, Block { stamp: first, ..block }];
+    let old = [block, Block { gen_stamp: first, ..block }];
     assert_eq!(queries::obsolete(fs.read(), &old), Ok(vec![]));
-    fs.edit(finish_recovery(file, block, stamp)).unwrap();
-    let sealed = Block { stamp, ..block };
+    fs.edit(finish_recovery(file, block, gen_stamp)).unwrap();
+    let sealed = Block { gen_stamp, ..block };
     let effects = [
         Effect::Finished { block: sealed, holders: vec![2] },
         Effect::InDoubt { id: block.id },
-        Effect::Retired { id: block.id, stamp: stamp - 1, suspects: vec![1, 3], number: 1 },
+        Effect::Retired { id: block.id, gen_stamp: gen_stamp - 1, suspects: vec![1, 3], number: 1 },
         Effect::Released { file },
     ];
     assert_eq!(fs.effects, effects);
     assert_eq!(
         queries::obsolete(fs.read(), &old),
-        Ok(vec![Obsolete::UpTo { id: block.id, stamp: stamp - 1 }; 2])
+        Ok(vec![Obsolete::UpTo { id: block.id, gen_stamp: gen_stamp - 1 }; 2])
     );
     assert_eq!(fs.stat("/log").map(|file| (file.is_open, file.length)), Ok((false, 50)));
     assert_refused(fs.complete(file, Some(sealed)), Fenced, "taken from its writer");
@@ -167,9 +167,9 @@ fn only_a_block_known_to_be_gone_condemns_its_replicas() {
     fs.write("/kept", &[1]);
     fs.write("/gone", &[1]);
     fs.edit(delete("/gone", false)).unwrap();
-    let replicas = [-1, 0, 1, 2, 3].map(|id| Block { id, stamp: 1, length: 1 });
+    let replicas = [-1, 0, 1, 2, 3].map(|id| Block { id, gen_stamp: 1, length: 1 });
     assert_eq!(
         queries::obsolete(fs.read(), &replicas),
-        Ok(vec![Obsolete::UpTo { id: 2, stamp: u64::MAX }])
+        Ok(vec![Obsolete::UpTo { id: 2, gen_stamp: u64::MAX }])
     );
 }

@@ -24,8 +24,12 @@ impl Sandbox {
     }
 
     fn recover(&mut self, file: u64, block: Block) -> Result<Value> {
-        let stamp = self.read().open_file(file).unwrap().unwrap().recovery_stamp;
-        self.edit(FinishRecovery { file, block: Some(Block { stamp, ..block }), sealed: vec![1] })
+        let gen_stamp = self.read().open_file(file).unwrap().unwrap().recovery_stamp;
+        self.edit(FinishRecovery {
+            file,
+            block: Some(Block { gen_stamp, ..block }),
+            sealed: vec![1],
+        })
     }
 }
 
@@ -73,8 +77,8 @@ fn a_new_stamp_counts_once_the_pipeline_is_updated() {
         block: Some(block),
         pipeline: nodes(&[1, 3]),
     };
-    for stamp in [old.stamp, new.stamp + 1] {
-        assert_refused(fs.edit(update(Block { stamp, ..new })), InvalidArgument, "stamp");
+    for gen_stamp in [old.gen_stamp, new.gen_stamp + 1] {
+        assert_refused(fs.edit(update(Block { gen_stamp, ..new })), InvalidArgument, "stamp");
     }
     fs.edit(update(new)).unwrap();
     assert_eq!(queries::obsolete(fs.read(), &[old]), Ok(vec![]));
@@ -87,7 +91,7 @@ fn a_new_stamp_counts_once_the_pipeline_is_updated() {
     assert_eq!(fs.effects[0], Effect::Finished { block, holders: vec![1, 3] });
     assert_eq!(
         queries::obsolete(fs.read(), &[old, block]),
-        Ok(vec![Obsolete::UpTo { id: old.id, stamp: new.stamp - 1 }])
+        Ok(vec![Obsolete::UpTo { id: old.id, gen_stamp: new.gen_stamp - 1 }])
     );
     let [shorter, unfinished] = [199, 0].map(|length| Block { length, ..block });
     assert_eq!(

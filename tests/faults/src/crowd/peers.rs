@@ -124,7 +124,7 @@ impl Peer<'_> {
     }
 
     fn start_packet(self, number: usize, length: usize) -> Vec<u8> {
-        let block = Some(Block { id: (1 << 20) + number as i64, stamp: 1, length: 0 });
+        let block = Some(Block { id: (1 << 20) + number as i64, gen_stamp: 1, length: 0 });
         let caller = Caller::new(self.cluster, &LocatedBlock { block, ..Default::default() }, "");
         let (stage, checksum) = (Stage::Create.into(), Checksum::default());
         let write = WriteBlock { caller, stage, checksum: checksum.into(), ..Default::default() };

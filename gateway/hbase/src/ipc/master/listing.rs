@@ -10,11 +10,14 @@ use basalt_proto::{ErrorKind, Result};
 use crate::ipc::exception::Outcome;
 use crate::ipc::names::{META_TABLE, table_name};
 use crate::ipc::wire::table_state::State;
-use crate::ipc::wire::{self, Flag};
+use crate::ipc::wire::{self, BoolResponse};
 use crate::ipc::{MasterCall, meta};
 
 impl MasterCall<'_> {
-    pub async fn get_table_names(&self, request: wire::NamesRequest) -> Outcome<wire::TableNames> {
+    pub async fn get_table_names(
+        &self,
+        request: wire::GetTableNamesRequest,
+    ) -> Outcome<wire::TableNamesResponse> {
         let with_system = request.include_sys_tables();
         Ok(names(self.tables(request.regex, request.namespace, with_system).await?))
     }
@@ -22,8 +25,8 @@ impl MasterCall<'_> {
     /// A table that is named and does not exist is left out.
     pub async fn get_table_descriptors(
         &self,
-        request: wire::SchemasRequest,
-    ) -> Outcome<wire::Schemas> {
+        request: wire::GetTableDescriptorsRequest,
+    ) -> Outcome<wire::TableDescriptorsResponse> {
         if request.table_names.is_empty() {
             let with_system = request.include_sys_tables();
             return Ok(schemas(self.tables(request.regex, request.namespace, with_system).await?));
@@ -40,39 +43,51 @@ impl MasterCall<'_> {
 
     pub async fn list_table_names_by_namespace(
         &self,
-        of: wire::OfNamespace,
-    ) -> Outcome<wire::TableNames> {
+        of: wire::NamespaceRequest,
+    ) -> Outcome<wire::TableNamesResponse> {
         self.tables(None, Some(of.namespace_name), true).await.map(names)
     }
 
     pub async fn list_table_descriptors_by_namespace(
         &self,
-        of: wire::OfNamespace,
-    ) -> Outcome<wire::Schemas> {
+        of: wire::NamespaceRequest,
+    ) -> Outcome<wire::TableDescriptorsResponse> {
         self.tables(None, Some(of.namespace_name), true).await.map(schemas)
     }
 
-    pub async fn list_table_names_by_state(&self, enabled: Flag) -> Outcome<wire::TableNames> {
+    pub async fn list_table_names_by_state(
+        &self,
+        enabled: BoolResponse,
+    ) -> Outcome<wire::TableNamesResponse> {
         self.tables_in_state(enabled).await.map(names)
     }
 
-    pub async fn list_table_descriptors_by_state(&self, enabled: Flag) -> Outcome<wire::Schemas> {
+    pub async fn list_table_descriptors_by_state(
+        &self,
+        enabled: BoolResponse,
+    ) -> Outcome<wire::TableDescriptorsResponse> {
         self.tables_in_state(enabled).await.map(schemas)
     }
 
-    pub async fn get_table_state(&self, of: wire::OfTable) -> Outcome<wire::StateReply> {
+    pub async fn get_table_state(
+        &self,
+        of: wire::TableRequest,
+    ) -> Outcome<wire::GetTableStateResponse> {
         let state = if self.schema(of.table_name.name()?).await?.disabled {
             State::Disabled
         } else {
             State::Enabled
         };
-        Ok(wire::StateReply { table_state: wire::TableState { state: state.into() } })
+        Ok(wire::GetTableStateResponse { table_state: wire::TableState { state: state.into() } })
     }
 
     /// A change of schema is answered only once every region has it.
-    pub async fn get_schema_alter_status(&self, of: wire::OfTable) -> Outcome<wire::AlterStatus> {
+    pub async fn get_schema_alter_status(
+        &self,
+        of: wire::TableRequest,
+    ) -> Outcome<wire::GetSchemaAlterStatusResponse> {
         let regions = self.client()?.table(&of.table_name.name()?).regions().await?;
-        Ok(wire::AlterStatus {
+        Ok(wire::GetSchemaAlterStatusResponse {
             yet_to_update_regions: Some(0),
             total_regions: Some(regions.len() as u32),
         })
@@ -85,7 +100,7 @@ impl MasterCall<'_> {
         }
     }
 
-    async fn tables_in_state(&self, enabled: Flag) -> Outcome<Vec<Schema>> {
+    async fn tables_in_state(&self, enabled: BoolResponse) -> Outcome<Vec<Schema>> {
         let mut tables = self.tables(None, None, false).await?;
         tables.retain(|table| table.disabled != enabled.is_set);
         Ok(tables)
@@ -129,10 +144,14 @@ fn meta_schema() -> Schema {
     }
 }
 
-fn names(tables: Vec<Schema>) -> wire::TableNames {
-    wire::TableNames { table_names: tables.iter().map(|table| table_name(&table.name)).collect() }
+fn names(tables: Vec<Schema>) -> wire::TableNamesResponse {
+    wire::TableNamesResponse {
+        table_names: tables.iter().map(|table| table_name(&table.name)).collect(),
+    }
 }
 
-fn schemas(tables: Vec<Schema>) -> wire::Schemas {
-    wire::Schemas { table_schema: tables.iter().map(wire::Schema::of).collect() }
+fn schemas(tables: Vec<Schema>) -> wire::TableDescriptorsResponse {
+    wire::TableDescriptorsResponse {
+        table_schema: tables.iter().map(wire::TableSchema::of).collect(),
+    }
 }

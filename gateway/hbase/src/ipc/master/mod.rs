@@ -17,39 +17,42 @@ use basalt_proto::master::AwaitTable;
 use basalt_proto::{ErrorKind, Result};
 
 use super::exception::{Outcome, class};
-use super::wire::procedure_result::{Cause, Failure, State};
-use super::wire::{self, Flag, Nothing, Procedure};
+use super::wire::get_procedure_result_response::{Cause, Failure, State};
+use super::wire::{self, BoolResponse, Empty, ProcedureIdResponse};
 use super::{MasterCall, names};
 
-const DONE: Procedure = Procedure { proc_id: 1 };
-const TOO_SMALL_TO_SPLIT: Procedure = Procedure { proc_id: 2 };
+const DONE: ProcedureIdResponse = ProcedureIdResponse { proc_id: 1 };
+const TOO_SMALL_TO_SPLIT: ProcedureIdResponse = ProcedureIdResponse { proc_id: 2 };
 /// How long clients may poll for what is over already.
 const POLL_MS: i64 = 60_000;
 
 impl MasterCall<'_> {
-    pub async fn is_master_running(&self, _: Nothing) -> Outcome<Flag> {
-        Ok(Flag { is_set: true })
+    pub async fn is_master_running(&self, _: Empty) -> Outcome<BoolResponse> {
+        Ok(BoolResponse { is_set: true })
     }
 
-    pub async fn is_master_in_maintenance_mode(&self, _: Nothing) -> Outcome<Flag> {
-        Ok(Flag { is_set: false })
+    pub async fn is_master_in_maintenance_mode(&self, _: Empty) -> Outcome<BoolResponse> {
+        Ok(BoolResponse { is_set: false })
     }
 
-    pub async fn get_security_capabilities(&self, _: Nothing) -> Outcome<wire::Capabilities> {
-        let simple = wire::capabilities::Capability::SimpleAuthentication;
-        Ok(wire::Capabilities { capabilities: vec![simple.into()] })
+    pub async fn get_security_capabilities(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::SecurityCapabilitiesResponse> {
+        let simple = wire::security_capabilities_response::Capability::SimpleAuthentication;
+        Ok(wire::SecurityCapabilitiesResponse { capabilities: vec![simple.into()] })
     }
 
     pub async fn get_procedure_result(
         &self,
-        procedure: Procedure,
-    ) -> Outcome<wire::ProcedureResult> {
+        procedure: ProcedureIdResponse,
+    ) -> Outcome<wire::GetProcedureResultResponse> {
         let is_known = [DONE, TOO_SMALL_TO_SPLIT].contains(&procedure);
         let cause = (procedure == TOO_SMALL_TO_SPLIT).then(|| Cause {
             class_name: Some(class::DO_NOT_RETRY.name()),
             message: Some("the region is too small to have a middle; name a row".to_owned()),
         });
-        Ok(wire::ProcedureResult {
+        Ok(wire::GetProcedureResultResponse {
             state: if is_known { State::Finished } else { State::NotFound }.into(),
             exception: cause.map(|cause| Failure { generic_exception: Some(cause) }),
         })
@@ -61,7 +64,7 @@ impl MasterCall<'_> {
     }
 
     /// Not every client would try again at a region that is still opening.
-    async fn done_once_served(&self, name: String) -> Outcome<Procedure> {
+    async fn done_once_served(&self, name: String) -> Outcome<ProcedureIdResponse> {
         match self.client()?.ask(AwaitTable { name }).await {
             Err(cause) if cause.kind() != ErrorKind::TableNotFound => Err(cause.into()),
             _ => Ok(DONE),

@@ -7,10 +7,13 @@ use basalt_proto::master::{AlterNamespace, CreateNamespace, DescribeNamespace, N
 use super::DONE;
 use crate::ipc::MasterCall;
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{self, Nothing, Procedure};
+use crate::ipc::wire::{self, Empty, ProcedureIdResponse};
 
 impl MasterCall<'_> {
-    pub async fn create_namespace(&self, change: wire::NamespaceChange) -> Outcome<Procedure> {
+    pub async fn create_namespace(
+        &self,
+        change: wire::NamespaceDescriptorRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let (name, attributes) = change.namespace_descriptor.translate()?;
         if name == SYSTEM_NAMESPACE {
             return Err(Exception::new(class::NAMESPACE_EXISTS, name));
@@ -24,7 +27,10 @@ impl MasterCall<'_> {
             .map_err(|cause| Exception::among(cause, &[(AlreadyExists, class::NAMESPACE_EXISTS)]))
     }
 
-    pub async fn modify_namespace(&self, change: wire::NamespaceChange) -> Outcome<Procedure> {
+    pub async fn modify_namespace(
+        &self,
+        change: wire::NamespaceDescriptorRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let (name, attributes) = change.namespace_descriptor.translate()?;
         check_not_system(&name)?;
         self.once(change.nonce_group, change.nonce)?
@@ -33,7 +39,10 @@ impl MasterCall<'_> {
         Ok(DONE)
     }
 
-    pub async fn delete_namespace(&self, of: wire::OfNamespace) -> Outcome<Procedure> {
+    pub async fn delete_namespace(
+        &self,
+        of: wire::NamespaceRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         check_not_system(&of.namespace_name)?;
         let dropped = self.once(of.nonce_group, of.nonce)?.drop_namespace(&of.namespace_name).await;
         dropped
@@ -43,19 +52,24 @@ impl MasterCall<'_> {
 
     pub async fn get_namespace_descriptor(
         &self,
-        of: wire::OfNamespace,
-    ) -> Outcome<wire::OneNamespace> {
-        Ok(wire::OneNamespace { namespace_descriptor: self.namespace(of.namespace_name).await? })
+        of: wire::NamespaceRequest,
+    ) -> Outcome<wire::GetNamespaceDescriptorResponse> {
+        Ok(wire::GetNamespaceDescriptorResponse {
+            namespace_descriptor: self.namespace(of.namespace_name).await?,
+        })
     }
 
-    pub async fn list_namespaces(&self, _: Nothing) -> Outcome<wire::NamespaceNames> {
+    pub async fn list_namespaces(&self, _: Empty) -> Outcome<wire::ListNamespacesResponse> {
         let mut names = self.client()?.list_namespaces().await?;
         names.push(SYSTEM_NAMESPACE.to_owned());
         names.sort();
-        Ok(wire::NamespaceNames { namespace_name: names })
+        Ok(wire::ListNamespacesResponse { namespace_name: names })
     }
 
-    pub async fn list_namespace_descriptors(&self, nothing: Nothing) -> Outcome<wire::Namespaces> {
+    pub async fn list_namespace_descriptors(
+        &self,
+        nothing: Empty,
+    ) -> Outcome<wire::ListNamespaceDescriptorsResponse> {
         let mut namespaces = Vec::new();
         for name in self.list_namespaces(nothing).await?.namespace_name {
             match self.namespace(name).await {
@@ -63,15 +77,18 @@ impl MasterCall<'_> {
                 namespace => namespaces.push(namespace?),
             }
         }
-        Ok(wire::Namespaces { namespace_descriptor: namespaces })
+        Ok(wire::ListNamespaceDescriptorsResponse { namespace_descriptor: namespaces })
     }
 
-    pub(super) async fn namespace(&self, name: String) -> basalt_proto::Result<wire::Namespace> {
+    pub(super) async fn namespace(
+        &self,
+        name: String,
+    ) -> basalt_proto::Result<wire::NamespaceDescriptor> {
         let Namespace { name, attributes } = match name.as_str() {
             SYSTEM_NAMESPACE => Namespace { name, attributes: Vec::new() },
             _ => self.client()?.ask(DescribeNamespace { name }).await?,
         };
-        Ok(wire::Namespace::of(name, attributes))
+        Ok(wire::NamespaceDescriptor::of(name, attributes))
     }
 }
 

@@ -8,28 +8,40 @@ use rand::seq::IteratorRandom;
 
 use super::{DONE, POLL_MS, TOO_SMALL_TO_SPLIT};
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{self, Flag, Nothing, Procedure};
+use crate::ipc::wire::{self, BoolResponse, Empty, ProcedureIdResponse};
 use crate::ipc::{MasterCall, names};
 
 /// How clients before 2.6 flush a table.
 const FLUSH_PROCEDURE: &str = "flush-table-proc";
 
 impl MasterCall<'_> {
-    pub async fn flush_table(&self, flush: wire::TableFlush) -> Outcome<Procedure> {
+    pub async fn flush_table(
+        &self,
+        flush: wire::FlushTableRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         self.client()?.table(&flush.table_name.name()?).flush().await?;
         Ok(DONE)
     }
 
-    pub async fn exec_procedure(&self, request: wire::NamedProcedure) -> Outcome<wire::Timeout> {
+    pub async fn exec_procedure(
+        &self,
+        request: wire::ProcedureRequest,
+    ) -> Outcome<wire::ExecProcedureResponse> {
         self.client()?.table(flushed_table(&request)?).flush().await?;
-        Ok(wire::Timeout { expected_timeout: Some(POLL_MS) })
+        Ok(wire::ExecProcedureResponse { expected_timeout: Some(POLL_MS) })
     }
 
-    pub async fn is_procedure_done(&self, request: wire::NamedProcedure) -> Outcome<Flag> {
-        flushed_table(&request).map(|_| Flag { is_set: true })
+    pub async fn is_procedure_done(
+        &self,
+        request: wire::ProcedureRequest,
+    ) -> Outcome<BoolResponse> {
+        flushed_table(&request).map(|_| BoolResponse { is_set: true })
     }
 
-    pub async fn split_region(&self, split: wire::RegionSplit) -> Outcome<Procedure> {
+    pub async fn split_region(
+        &self,
+        split: wire::SplitTableRegionRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let wire::RegionInfo { table_name, start_key, end_key, region_id: id, .. } =
             split.region_info;
         let name = RegionName {
@@ -37,7 +49,7 @@ impl MasterCall<'_> {
             start: start_key.unwrap_or_default(),
             id,
         };
-        let (table, named) = (self.client()?.table(&name.table), wire::RegionRef::to(&name));
+        let (table, named) = (self.client()?.table(&name.table), wire::RegionSpecifier::to(&name));
         if let Some(row) = split.split_row.filter(|row| !row.is_empty()) {
             // By the bounds that the client knows, so that a repeat finds its work done.
             let range = KeyRange { start: name.start, end: end_key.unwrap_or_default() };
@@ -58,7 +70,10 @@ impl MasterCall<'_> {
         self.done_once_served(name.table).await
     }
 
-    pub async fn merge_table_regions(&self, merge: wire::RegionMerge) -> Outcome<Procedure> {
+    pub async fn merge_table_regions(
+        &self,
+        merge: wire::MergeTableRegionsRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let mut regions = Vec::new();
         for region in &merge.regions {
             let (table, location) = self.find_region(region).await?;
@@ -81,7 +96,7 @@ impl MasterCall<'_> {
     }
 
     /// With no destination, it goes to any other server.
-    pub async fn move_region(&self, request: wire::RegionMove) -> Outcome<Nothing> {
+    pub async fn move_region(&self, request: wire::MoveRegionRequest) -> Outcome<Empty> {
         let (table, location) = self.find_region(&request.region).await?;
         let servers = self.client()?.ask(GetHealth {}).await?.servers;
         let is_wanted = |server: &&ServerHealth| match &request.dest_server_name {
@@ -98,33 +113,33 @@ impl MasterCall<'_> {
             .table(&table)
             .move_region(location.range.unwrap_or_default().start, &server.address)
             .await?;
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 
     /// The balancer runs all the time, unless it is off.
-    pub async fn balance(&self, request: wire::Balancing) -> Outcome<Flag> {
+    pub async fn balance(&self, request: wire::BalanceRequest) -> Outcome<BoolResponse> {
         match request.dry_run() {
             true => Err(Exception::unsupported("a dry run of the balancer")),
-            false => self.is_balancer_enabled(Nothing {}).await,
+            false => self.is_balancer_enabled(Empty {}).await,
         }
     }
 
-    pub async fn set_balancer_running(&self, enabled: Flag) -> Outcome<Flag> {
-        let before = self.is_balancer_enabled(Nothing {}).await?;
+    pub async fn set_balancer_running(&self, enabled: BoolResponse) -> Outcome<BoolResponse> {
+        let before = self.is_balancer_enabled(Empty {}).await?;
         self.client()?.set_balancer(enabled.is_set).await?;
         Ok(before)
     }
 
-    pub async fn is_balancer_enabled(&self, _: Nothing) -> Outcome<Flag> {
-        Ok(Flag { is_set: !self.client()?.ask(GetHealth {}).await?.balancer_paused })
+    pub async fn is_balancer_enabled(&self, _: Empty) -> Outcome<BoolResponse> {
+        Ok(BoolResponse { is_set: !self.client()?.ask(GetHealth {}).await?.balancer_paused })
     }
 
-    pub async fn is_split_or_merge_enabled(&self, _: Nothing) -> Outcome<Flag> {
-        Ok(Flag { is_set: true })
+    pub async fn is_split_or_merge_enabled(&self, _: Empty) -> Outcome<BoolResponse> {
+        Ok(BoolResponse { is_set: true })
     }
 
     /// By its full name or its encoded one. Gives its table too.
-    async fn find_region(&self, wanted: &wire::RegionRef) -> Outcome<(String, Location)> {
+    async fn find_region(&self, wanted: &wire::RegionSpecifier) -> Outcome<(String, Location)> {
         let tables = match RegionName::parse(&wanted.value) {
             Some(name) => vec![name.table],
             None => self
@@ -159,7 +174,7 @@ impl MasterCall<'_> {
     }
 }
 
-fn flushed_table(wire::NamedProcedure { procedure }: &wire::NamedProcedure) -> Outcome<&str> {
+fn flushed_table(wire::ProcedureRequest { procedure }: &wire::ProcedureRequest) -> Outcome<&str> {
     match procedure.signature.as_str() {
         FLUSH_PROCEDURE => Ok(procedure.instance()),
         other => Err(Exception::unsupported(format_args!("the procedure {other:?}"))),

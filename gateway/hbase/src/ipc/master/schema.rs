@@ -11,8 +11,8 @@ use crate::ipc::wire;
 const CONFIGURATION: &str = "CONFIGURATION.";
 
 fn settings(
-    attributes: &[wire::Pair],
-    configuration: &[wire::NamedText],
+    attributes: &[wire::BytesBytesPair],
+    configuration: &[wire::NameStringPair],
     prefix: &str,
 ) -> Outcome<Settings> {
     let configuration =
@@ -24,14 +24,14 @@ fn settings(
         .collect()
 }
 
-fn pairs(settings: Settings) -> Vec<wire::Pair> {
+fn pairs(settings: Settings) -> Vec<wire::BytesBytesPair> {
     settings
         .into_iter()
-        .map(|(name, value)| wire::Pair { first: name.into(), second: value.into() })
+        .map(|(name, value)| wire::BytesBytesPair { first: name.into(), second: value.into() })
         .collect()
 }
 
-impl wire::Family {
+impl wire::ColumnFamilySchema {
     pub fn translate(&self) -> Outcome<Family> {
         Ok(schema::family_from(
             text(&self.name)?,
@@ -42,7 +42,7 @@ impl wire::Family {
     fn of(family: &Family) -> Self {
         let mut settings = schema::of_family(family);
         let apart = settings.extract_if(.., |name, _| name.starts_with(CONFIGURATION));
-        let named = |(name, value): (String, _)| wire::NamedText {
+        let named = |(name, value): (String, _)| wire::NameStringPair {
             name: name[CONFIGURATION.len()..].to_owned(),
             value,
         };
@@ -51,10 +51,13 @@ impl wire::Family {
     }
 }
 
-impl wire::Schema {
+impl wire::TableSchema {
     pub fn translate(&self) -> Outcome<(Vec<Family>, Durability, Vec<Attribute>)> {
-        let families =
-            self.column_families.iter().map(wire::Family::translate).collect::<Outcome<_>>()?;
+        let families = self
+            .column_families
+            .iter()
+            .map(wire::ColumnFamilySchema::translate)
+            .collect::<Outcome<_>>()?;
         let (durability, attributes) =
             schema::table_from(settings(&self.attributes, &self.configuration, "")?)?;
         Ok((families, durability, attributes))
@@ -64,19 +67,19 @@ impl wire::Schema {
         Self {
             table_name: Some(table_name(&table.name)),
             attributes: pairs(schema::of_table(table)),
-            column_families: table.families.iter().map(wire::Family::of).collect(),
+            column_families: table.families.iter().map(wire::ColumnFamilySchema::of).collect(),
             configuration: Vec::new(),
         }
     }
 }
 
-impl wire::Namespace {
+impl wire::NamespaceDescriptor {
     pub fn translate(&self) -> Outcome<(String, Vec<Attribute>)> {
         Ok((text(&self.name)?, schema::attributes_from(settings(&[], &self.configuration, "")?)?))
     }
 
     pub fn of(name: String, attributes: Vec<Attribute>) -> Self {
-        let named = |Attribute { name, value }| wire::NamedText { name, value };
+        let named = |Attribute { name, value }| wire::NameStringPair { name, value };
         Self { name: name.into(), configuration: attributes.into_iter().map(named).collect() }
     }
 }

@@ -9,15 +9,15 @@ use basalt_proto::master::RestoreSnapshot;
 use super::{DONE, POLL_MS};
 use crate::ipc::MasterCall;
 use crate::ipc::exception::{Class, Exception, Outcome, class};
-use crate::ipc::wire::snapshot_info::Type;
-use crate::ipc::wire::{self, Flag, Nothing, Procedure};
+use crate::ipc::wire::snapshot_description::Type;
+use crate::ipc::wire::{self, BoolResponse, Empty, ProcedureIdResponse};
 
 /// The layout that every client knows.
 const MANIFEST_VERSION: i32 = 2;
 
 impl MasterCall<'_> {
     /// It flushes even if asked not to, which only makes it more complete.
-    pub async fn snapshot(&self, of: wire::OfSnapshot) -> Outcome<wire::SnapshotReply> {
+    pub async fn snapshot(&self, of: wire::SnapshotRequest) -> Outcome<wire::SnapshotResponse> {
         if of.snapshot.ttl() > 0 {
             return Err(Exception::unsupported("a snapshot's TTL"));
         }
@@ -29,17 +29,20 @@ impl MasterCall<'_> {
         let special =
             [(AlreadyExists, class::SNAPSHOT_EXISTS), (TableNotFound, class::SNAPSHOT_CREATION)];
         taken.map_err(|cause| Exception::among(cause, &special))?;
-        Ok(wire::SnapshotReply { expected_timeout: POLL_MS, proc_id: Some(DONE.proc_id as i64) })
+        Ok(wire::SnapshotResponse { expected_timeout: POLL_MS, proc_id: Some(DONE.proc_id as i64) })
     }
 
-    pub async fn is_snapshot_done(&self, of: wire::OfSnapshot) -> Outcome<Flag> {
+    pub async fn is_snapshot_done(&self, of: wire::SnapshotRequest) -> Outcome<BoolResponse> {
         self.find_snapshot(&of.snapshot.name, class::UNKNOWN_SNAPSHOT)
             .await
-            .map(|_| Flag { is_set: true })
+            .map(|_| BoolResponse { is_set: true })
     }
 
-    pub async fn get_completed_snapshots(&self, _: Nothing) -> Outcome<wire::Snapshots> {
-        let describe = |snapshot: &Snapshot| wire::SnapshotInfo {
+    pub async fn get_completed_snapshots(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::GetCompletedSnapshotsResponse> {
+        let describe = |snapshot: &Snapshot| wire::SnapshotDescription {
             name: snapshot.name().to_owned(),
             table: Some(snapshot.schema().name().to_owned()),
             creation_time: snapshot
@@ -56,16 +59,19 @@ impl MasterCall<'_> {
         // HBase leaves no undo snapshots, so its programs expect none.
         let all = self.client()?.list_snapshots().await?;
         let named = all.iter().filter(|snapshot| snapshot.expires().is_none());
-        Ok(wire::Snapshots { snapshots: named.map(describe).collect() })
+        Ok(wire::GetCompletedSnapshotsResponse { snapshots: named.map(describe).collect() })
     }
 
-    pub async fn delete_snapshot(&self, of: wire::OfSnapshot) -> Outcome<Nothing> {
+    pub async fn delete_snapshot(&self, of: wire::SnapshotRequest) -> Outcome<Empty> {
         self.client()?.drop_snapshot(&of.snapshot.name).await?;
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 
     /// Into a table that does not exist, this is a clone.
-    pub async fn restore_snapshot(&self, of: wire::OfSnapshot) -> Outcome<Procedure> {
+    pub async fn restore_snapshot(
+        &self,
+        of: wire::SnapshotRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let table = match of.snapshot.table() {
             "" => self
                 .find_snapshot(&of.snapshot.name, class::SNAPSHOT_NOT_FOUND)

@@ -12,7 +12,7 @@ use basalt_proto::rpc;
 use futures::future::join_all;
 
 use crate::ipc::exception::Outcome;
-use crate::ipc::wire::status_request::Part;
+use crate::ipc::wire::get_cluster_status_request::Part;
 use crate::ipc::{MasterCall, names, regions, wire};
 
 /// A server that takes longer to answer is not counted as live.
@@ -21,8 +21,8 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 impl MasterCall<'_> {
     pub async fn get_cluster_status(
         &self,
-        request: wire::StatusRequest,
-    ) -> Outcome<wire::StatusReply> {
+        request: wire::GetClusterStatusRequest,
+    ) -> Outcome<wire::GetClusterStatusResponse> {
         let wants =
             |part: Part| request.options.is_empty() || request.options.contains(&part.into());
         let health = self.client()?.ask(GetHealth {}).await?;
@@ -30,8 +30,8 @@ impl MasterCall<'_> {
             health.members.iter().partition(|it| it.id == health.leader);
         let followers = followers.into_iter().filter(|_| wants(Part::BackupMasters));
         let servers = health.servers.iter().filter(|_| wants(Part::LiveServers));
-        let status = wire::Status {
-            hbase_version: Some(wire::status::Version { version: VERSION.to_owned() }),
+        let status = wire::ClusterStatus {
+            hbase_version: Some(wire::cluster_status::Version { version: VERSION.to_owned() }),
             cluster_id: Some(wire::ClusterId { cluster_id: cluster_id(self.cluster()) }),
             master: self.master_names(leader).await.pop(),
             backup_masters: self.master_names(followers).await,
@@ -47,7 +47,7 @@ impl MasterCall<'_> {
                 false => Vec::new(),
             },
         };
-        Ok(wire::StatusReply { cluster_status: status })
+        Ok(wire::GetClusterStatusResponse { cluster_status: status })
     }
 
     async fn ask_node<M: rpc::Method>(&self, address: &str, method: M) -> Result<M::Reply> {
@@ -68,17 +68,17 @@ impl MasterCall<'_> {
             .collect()
     }
 
-    async fn load(&self, server: &ServerHealth) -> Result<wire::LiveServer> {
+    async fn load(&self, server: &ServerHealth) -> Result<wire::LiveServerInfo> {
         let reports = self.ask_node(&server.address, ListRegions {}).await?.regions;
         let region_loads =
             reports.iter().map(|report| regions::load(self.cluster(), report)).collect();
-        Ok(wire::LiveServer {
+        Ok(wire::LiveServerInfo {
             server: server_name(server),
-            server_load: wire::live_server::Load { region_loads },
+            server_load: wire::live_server_info::Load { region_loads },
         })
     }
 
-    async fn region_counts(&self) -> Result<Vec<wire::TableCounts>> {
+    async fn region_counts(&self) -> Result<Vec<wire::TableRegionStatesCount>> {
         let mut counts = Vec::new();
         for table in self.client()?.list_tables().await? {
             let found = match self.client()?.table(table.name()).locations().await {
@@ -88,14 +88,14 @@ impl MasterCall<'_> {
             let total_regions = found.regions.len() as u32;
             let unowned =
                 found.regions.iter().filter(|region| region.server.is_empty()).count() as u32;
-            let region_states_count = wire::table_counts::Counts {
+            let region_states_count = wire::table_region_states_count::Counts {
                 open_regions: total_regions - unowned,
                 split_regions: 0,
                 closed_regions: if found.disabled { unowned } else { 0 },
                 regions_in_transition: if found.disabled { 0 } else { unowned },
                 total_regions,
             };
-            counts.push(wire::TableCounts {
+            counts.push(wire::TableRegionStatesCount {
                 table_name: names::table_name(table.name()),
                 region_states_count,
             });

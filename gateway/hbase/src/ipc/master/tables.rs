@@ -8,10 +8,13 @@ use super::DONE;
 use crate::ipc::MasterCall;
 use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::names::text;
-use crate::ipc::wire::{self, Procedure};
+use crate::ipc::wire::{self, ProcedureIdResponse};
 
 impl MasterCall<'_> {
-    pub async fn create_table(&self, new: wire::NewTable) -> Outcome<Procedure> {
+    pub async fn create_table(
+        &self,
+        new: wire::CreateTableRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let name = new.table_schema.table_name.clone().unwrap_or_default().user_table()?;
         let (families, durability, attributes) = new.table_schema.translate()?;
         let create = CreateTable {
@@ -25,13 +28,16 @@ impl MasterCall<'_> {
         self.done_once_served(name).await
     }
 
-    pub async fn delete_table(&self, of: wire::OfTable) -> Outcome<Procedure> {
+    pub async fn delete_table(&self, of: wire::TableRequest) -> Outcome<ProcedureIdResponse> {
         let drop = DropTable { name: of.table_name.user_table()?, only_disabled: true, undo: None };
         self.once(of.nonce_group, of.nonce)?.change(drop).await?;
         Ok(DONE)
     }
 
-    pub async fn truncate_table(&self, request: wire::Truncation) -> Outcome<Procedure> {
+    pub async fn truncate_table(
+        &self,
+        request: wire::TruncateTableRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let name = request.table_name.user_table()?;
         let truncate = TruncateTable {
             name: name.clone(),
@@ -43,15 +49,18 @@ impl MasterCall<'_> {
         self.done_once_served(name).await
     }
 
-    pub async fn enable_table(&self, of: wire::OfTable) -> Outcome<Procedure> {
+    pub async fn enable_table(&self, of: wire::TableRequest) -> Outcome<ProcedureIdResponse> {
         self.set_enabled(of, true).await
     }
 
-    pub async fn disable_table(&self, of: wire::OfTable) -> Outcome<Procedure> {
+    pub async fn disable_table(&self, of: wire::TableRequest) -> Outcome<ProcedureIdResponse> {
         self.set_enabled(of, false).await
     }
 
-    pub async fn modify_table(&self, request: wire::SchemaChange) -> Outcome<Procedure> {
+    pub async fn modify_table(
+        &self,
+        request: wire::ModifyTableRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         if request.table_schema.table_name.as_ref().is_some_and(|name| *name != request.table_name)
         {
             return Err(Exception::refusal("a table cannot be given the schema of another name"));
@@ -67,23 +76,36 @@ impl MasterCall<'_> {
         self.alter(self.once(request.nonce_group, request.nonce)?, &request.table_name, alter).await
     }
 
-    pub async fn add_column(&self, request: wire::FamilyChange) -> Outcome<Procedure> {
+    pub async fn add_column(
+        &self,
+        request: wire::ColumnFamilyRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let alter = AlterTable { add: vec![request.family.translate()?], ..AlterTable::default() };
         self.alter(self.once(request.nonce_group, request.nonce)?, &request.table_name, alter).await
     }
 
-    pub async fn modify_column(&self, request: wire::FamilyChange) -> Outcome<Procedure> {
+    pub async fn modify_column(
+        &self,
+        request: wire::ColumnFamilyRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let alter =
             AlterTable { change: vec![request.family.translate()?], ..AlterTable::default() };
         self.alter(self.once(request.nonce_group, request.nonce)?, &request.table_name, alter).await
     }
 
-    pub async fn delete_column(&self, request: wire::FamilyRemoval) -> Outcome<Procedure> {
+    pub async fn delete_column(
+        &self,
+        request: wire::DeleteColumnRequest,
+    ) -> Outcome<ProcedureIdResponse> {
         let alter = AlterTable { drop: vec![text(&request.column_name)?], ..AlterTable::default() };
         self.alter(self.once(request.nonce_group, request.nonce)?, &request.table_name, alter).await
     }
 
-    async fn set_enabled(&self, of: wire::OfTable, enabled: bool) -> Outcome<Procedure> {
+    async fn set_enabled(
+        &self,
+        of: wire::TableRequest,
+        enabled: bool,
+    ) -> Outcome<ProcedureIdResponse> {
         let name = of.table_name.user_table()?;
         let set = SetEnabled { name: name.clone(), enabled, must_change: true };
         self.once(of.nonce_group, of.nonce)?.change(set).await?;
@@ -95,7 +117,7 @@ impl MasterCall<'_> {
         client: Client,
         table: &wire::TableName,
         alter: AlterTable,
-    ) -> Outcome<Procedure> {
+    ) -> Outcome<ProcedureIdResponse> {
         let mut of_families =
             vec![(AlreadyExists, class::INVALID_FAMILY), (FamilyNotFound, class::INVALID_FAMILY)];
         // The only thing that can be wrong with dropping a family that exists is that it is the last.

@@ -26,9 +26,9 @@ pub struct Scanner {
 }
 
 impl RowsCall<'_> {
-    pub async fn scan(&self, request: wire::ScanRequest) -> Outcome<wire::ScanReply> {
+    pub async fn scan(&self, request: wire::ScanRequest) -> Outcome<wire::ScanResponse> {
         let leases = &self.server.scanners;
-        let mut reply = wire::ScanReply::default();
+        let mut reply = wire::ScanResponse::default();
         let (id, (scanner, calls)) = match (request.scanner_id, &request.region, &request.scan) {
             (Some(id), ..) => (
                 id,
@@ -58,7 +58,7 @@ impl RowsCall<'_> {
         reply.scanner_id = Some(id);
         let Some(mut scanner) = scanner else {
             leases.put(id, None, calls);
-            return Ok(wire::ScanReply::default());
+            return Ok(wire::ScanResponse::default());
         };
         let mut goes_on = true;
         if !request.renew() {
@@ -80,7 +80,7 @@ impl RowsCall<'_> {
         Ok(reply)
     }
 
-    async fn open(&self, region: &wire::RegionRef, scan: &wire::Scan) -> Outcome<Scanner> {
+    async fn open(&self, region: &wire::RegionSpecifier, scan: &wire::Scan) -> Outcome<Scanner> {
         let [start, stop] =
             [&scan.start_row, &scan.stop_row].map(|row| row.clone().unwrap_or_default());
         let classic = Bounds::classic(start, stop, scan.reversed());
@@ -109,7 +109,7 @@ impl Scanner {
         &mut self,
         call: &RowsCall<'_>,
         request: &wire::ScanRequest,
-        reply: &mut wire::ScanReply,
+        reply: &mut wire::ScanResponse,
     ) -> Outcome<()> {
         // Only a client that takes both can be sent part of a row or nothing, and not lose rows.
         let is_patient = request.client_handles_partials() && request.client_handles_heartbeats();

@@ -8,15 +8,18 @@ use super::NameNodeCall;
 use super::reading::if_present;
 use crate::ipc::convert;
 use crate::ipc::exception::{Exception, Outcome};
-use crate::ipc::wire::{self, NodeFilter, Nothing};
+use crate::ipc::wire::{self, Empty, NodeFilter};
 
 /// Stands for a count of blocks that the name node does not have, where 0 would claim health.
 const NOT_COUNTED: i64 = -1;
 
 impl NameNodeCall<'_> {
-    pub async fn get_server_defaults(&self, _: Nothing) -> Outcome<wire::DefaultsFound> {
+    pub async fn get_server_defaults(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::GetServerDefaultsResponseProto> {
         let ours = self.ask(GetDefaults {}).await?;
-        let defaults = wire::Defaults {
+        let defaults = wire::FsServerDefaultsProto {
             block_size: ours.block_size,
             chunk_bytes: 512,
             packet_bytes: 64 << 10,
@@ -26,15 +29,15 @@ impl NameNodeCall<'_> {
             checksum: Some(Algorithm::Crc32c.into()),
             key_provider: Some(String::new()),
         };
-        Ok(wire::DefaultsFound { defaults })
+        Ok(wire::GetServerDefaultsResponseProto { defaults })
     }
 
-    pub async fn get_fs_stats(&self, _: Nothing) -> Outcome<wire::Space> {
+    pub async fn get_fs_stats(&self, _: Empty) -> Outcome<wire::GetFsStatsResponseProto> {
         let Health { data_nodes: nodes, blocks, .. } = self.ask(GetHealth {}).await?;
         let [blocks_short_of_replicas, blocks_corrupt, blocks_missing] = faults(blocks);
         let live = nodes.iter().filter(|node| node.alive).filter_map(|node| node.usage);
         let total = |part: fn(Usage) -> u64| live.clone().map(part).fold(0, u64::saturating_add);
-        Ok(wire::Space {
+        Ok(wire::GetFsStatsResponseProto {
             capacity: total(|usage| usage.capacity),
             used: total(|usage| usage.used),
             available: total(|usage| usage.available),
@@ -46,10 +49,10 @@ impl NameNodeCall<'_> {
 
     pub async fn get_fs_replicated_block_stats(
         &self,
-        _: Nothing,
-    ) -> Outcome<wire::ReplicatedBlocks> {
+        _: Empty,
+    ) -> Outcome<wire::GetFsReplicatedBlockStatsResponseProto> {
         let [short_of_replicas, corrupt, missing] = faults(self.ask(GetHealth {}).await?.blocks);
-        Ok(wire::ReplicatedBlocks {
+        Ok(wire::GetFsReplicatedBlockStatsResponseProto {
             short_of_replicas,
             corrupt,
             missing,
@@ -59,7 +62,10 @@ impl NameNodeCall<'_> {
         })
     }
 
-    pub async fn get_datanode_report(&self, call: wire::Report) -> Outcome<wire::Nodes> {
+    pub async fn get_datanode_report(
+        &self,
+        call: wire::GetDatanodeReportRequestProto,
+    ) -> Outcome<wire::DatanodeReportResponse> {
         let filter = NodeFilter::try_from(call.filter)
             .map_err(|_| error!(InvalidArgument, "{} is not a kind of report", call.filter))?;
         let mut nodes = self.ask(GetHealth {}).await?.data_nodes;
@@ -75,76 +81,99 @@ impl NameNodeCall<'_> {
         });
         // A founder that has never been heard from has no address for blocks.
         nodes.retain(|health| health.node.as_ref().is_some_and(|n| !n.transfer_address.is_empty()));
-        Ok(wire::Nodes { nodes: nodes.into_iter().map(node_report).collect::<Result<_>>()? })
+        Ok(wire::DatanodeReportResponse {
+            nodes: nodes.into_iter().map(node_report).collect::<Result<_>>()?,
+        })
     }
 
-    pub async fn set_safe_mode(&self, call: wire::SafeMode) -> Outcome<wire::Flag> {
+    pub async fn set_safe_mode(
+        &self,
+        call: wire::SetSafeModeRequestProto,
+    ) -> Outcome<wire::BoolResponse> {
         if call.action != wire::SafeModeAction::Get as i32 {
             return Err(Exception::unsupported("entering or leaving safe mode"));
         }
         self.ask(GetHealth {}).await?;
-        Ok(wire::Flag { value: false })
+        Ok(wire::BoolResponse { value: false })
     }
 
     /// Every read sees every finished change already.
-    pub async fn msync(&self, _: Nothing) -> Outcome<Nothing> {
-        Ok(Nothing {})
+    pub async fn msync(&self, _: Empty) -> Outcome<Empty> {
+        Ok(Empty {})
     }
 
     /// Any member that can reach a leader answers any call.
-    pub async fn get_ha_service_state(&self, _: Nothing) -> Outcome<wire::Standing> {
+    pub async fn get_ha_service_state(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::HaServiceStateResponseProto> {
         self.ask(GetHealth {}).await?;
-        Ok(wire::Standing { duty: wire::Duty::Active.into() })
+        Ok(wire::HaServiceStateResponseProto { duty: wire::Duty::Active.into() })
     }
 
-    pub async fn get_delegation_token(&self, _: Nothing) -> Outcome<Nothing> {
-        Ok(Nothing {})
+    pub async fn get_delegation_token(&self, _: Empty) -> Outcome<Empty> {
+        Ok(Empty {})
     }
 
-    pub async fn get_data_encryption_key(&self, _: Nothing) -> Outcome<Nothing> {
-        Ok(Nothing {})
+    pub async fn get_data_encryption_key(&self, _: Empty) -> Outcome<Empty> {
+        Ok(Empty {})
     }
 
-    pub async fn get_ez_for_path(&self, call: wire::Path) -> Outcome<Nothing> {
+    pub async fn get_ez_for_path(&self, call: wire::PathRequest) -> Outcome<Empty> {
         if_present(self.stat(&call.path).await)?;
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 
-    pub async fn list_encryption_zones(&self, _: Nothing) -> Outcome<wire::LastPage> {
-        Ok(wire::LastPage { more: false })
+    pub async fn list_encryption_zones(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::ListEncryptionZonesResponseProto> {
+        Ok(wire::ListEncryptionZonesResponseProto { more: false })
     }
 
     /// Only an encryption zone would be a root of its own.
-    pub async fn get_enclosing_root(&self, call: wire::MaybePath) -> Outcome<wire::MaybePath> {
+    pub async fn get_enclosing_root(
+        &self,
+        call: wire::EnclosingRoot,
+    ) -> Outcome<wire::EnclosingRoot> {
         if_present(self.stat(call.path()).await)?;
-        Ok(wire::MaybePath { path: Some("/".to_owned()) })
+        Ok(wire::EnclosingRoot { path: Some("/".to_owned()) })
     }
 
-    pub async fn get_erasure_coding_policy(&self, call: wire::Path) -> Outcome<Nothing> {
+    pub async fn get_erasure_coding_policy(&self, call: wire::PathRequest) -> Outcome<Empty> {
         self.stat(&call.path).await?;
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 
-    pub async fn get_erasure_coding_policies(&self, _: Nothing) -> Outcome<Nothing> {
-        Ok(Nothing {})
+    pub async fn get_erasure_coding_policies(&self, _: Empty) -> Outcome<Empty> {
+        Ok(Empty {})
     }
 
-    pub async fn set_erasure_coding_policy(&self, call: wire::SetCoding) -> Outcome<Nothing> {
+    pub async fn set_erasure_coding_policy(
+        &self,
+        call: wire::SetErasureCodingPolicyRequestProto,
+    ) -> Outcome<Empty> {
         check_coding(call.coding.as_deref().unwrap_or("default"))?;
         if !self.stat(&call.path).await?.is_directory {
             return Err(
                 error!(Io, "{} is a file, and only directories have a policy", call.path).into()
             );
         }
-        Ok(Nothing {})
+        Ok(Empty {})
     }
 
-    pub async fn get_fs_ec_block_group_stats(&self, _: Nothing) -> Outcome<wire::CodedBlocks> {
-        Ok(wire::CodedBlocks::default())
+    pub async fn get_fs_ec_block_group_stats(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::GetFsEcBlockGroupStatsResponseProto> {
+        Ok(wire::GetFsEcBlockGroupStatsResponseProto::default())
     }
 
-    pub async fn get_slow_datanode_report(&self, _: Nothing) -> Outcome<wire::Nodes> {
-        Ok(wire::Nodes::default())
+    pub async fn get_slow_datanode_report(
+        &self,
+        _: Empty,
+    ) -> Outcome<wire::DatanodeReportResponse> {
+        Ok(wire::DatanodeReportResponse::default())
     }
 }
 
@@ -162,9 +191,9 @@ fn faults(counts: Option<BlockCounts>) -> [i64; 3] {
     })
 }
 
-fn node_report(health: DataNodeHealth) -> Result<wire::Node> {
+fn node_report(health: DataNodeHealth) -> Result<wire::DatanodeInfoProto> {
     let usage = health.usage.unwrap_or_default();
-    Ok(wire::Node {
+    Ok(wire::DatanodeInfoProto {
         capacity: Some(usage.capacity),
         used: Some(usage.used),
         available: Some(usage.available),

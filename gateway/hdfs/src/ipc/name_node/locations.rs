@@ -23,7 +23,10 @@ pub enum Purpose {
 }
 
 impl NameNodeCall<'_> {
-    pub async fn get_block_locations(&self, call: wire::Locate) -> Outcome<wire::MaybeBlocks> {
+    pub async fn get_block_locations(
+        &self,
+        call: wire::GetBlockLocationsRequestProto,
+    ) -> Outcome<wire::GetBlockLocationsResponseProto> {
         let (Ok(offset), Ok(length)) = (u64::try_from(call.offset), u64::try_from(call.length))
         else {
             let message = format!("{}: an offset or a length cannot be negative", call.path);
@@ -32,17 +35,20 @@ impl NameNodeCall<'_> {
         // Even an empty range gets the block that it lies in.
         let range = offset..offset + length.max(1);
         let (_, blocks) = self.locate(&call.path, 0, range, Purpose::Read).await?;
-        Ok(wire::MaybeBlocks { blocks: Some(blocks) })
+        Ok(wire::GetBlockLocationsResponseProto { blocks: Some(blocks) })
     }
 
     /// The nodes verify their replicas, so a reader's word alone condemns none.
-    pub async fn report_bad_blocks(&self, call: wire::BadBlocks) -> Outcome<wire::Nothing> {
+    pub async fn report_bad_blocks(
+        &self,
+        call: wire::ReportBadBlocksRequestProto,
+    ) -> Outcome<wire::Empty> {
         for bad in call.blocks {
             let block = Some(convert::block_from(&bad.block, self.cluster())?);
             let nodes = bad.nodes.iter().map(|node| convert::node_id_from(&node.endpoint));
             self.ask(Suspect { block, nodes: nodes.collect::<Result<_>>()?, wait: false }).await?;
         }
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
     /// The status with all of a file's blocks, unless the file has just been deleted.
@@ -51,12 +57,12 @@ impl NameNodeCall<'_> {
         path: &str,
         status: FileStatus,
         purpose: Purpose,
-    ) -> Result<Option<wire::Status>> {
+    ) -> Result<Option<wire::HdfsFileStatusProto>> {
         if status.is_directory {
             return Ok(Some(convert::status(status)));
         }
         let found = if_present(self.locate(path, status.id, 0..u64::MAX, purpose).await)?;
-        Ok(found.map(|(status, blocks)| wire::Status {
+        Ok(found.map(|(status, blocks)| wire::HdfsFileStatusProto {
             blocks: Some(blocks),
             ..convert::status(status)
         }))
@@ -68,7 +74,7 @@ impl NameNodeCall<'_> {
         file: u64,
         range: Range<u64>,
         purpose: Purpose,
-    ) -> Result<(FileStatus, wire::Blocks)> {
+    ) -> Result<(FileStatus, wire::LocatedBlocksProto)> {
         let page = |file, range: Range<u64>| {
             self.ask(LocateBlocks {
                 path: path.to_owned(),
@@ -113,7 +119,7 @@ impl NameNodeCall<'_> {
         let rack =
             nodes.find(|node| convert::runs_at(node, self.request.peer)).map(|node| &*node.rack);
         let status = status.unwrap_or_default();
-        let blocks = wire::Blocks {
+        let blocks = wire::LocatedBlocksProto {
             length,
             blocks: blocks
                 .into_iter()
@@ -131,7 +137,7 @@ impl NameNodeCall<'_> {
         &self,
         mut block: LocatedBlock,
         rack: Option<&str>,
-    ) -> Result<wire::LocatedBlock> {
+    ) -> Result<wire::LocatedBlockProto> {
         let distance = |node: &DataNodeInfo| {
             (!convert::runs_at(node, self.request.peer), rack != Some(&node.rack))
         };

@@ -21,25 +21,31 @@ const LOCATE_AHEAD: usize = 32;
 const COUNT_LIMIT: Duration = Duration::from_secs(110);
 
 impl NameNodeCall<'_> {
-    pub async fn get_file_info(&self, call: wire::Path) -> Outcome<wire::MaybeStatus> {
-        Ok(wire::MaybeStatus { status: self.find(&call.path).await?.map(convert::status) })
+    pub async fn get_file_info(
+        &self,
+        call: wire::PathRequest,
+    ) -> Outcome<wire::FileStatusResponse> {
+        Ok(wire::FileStatusResponse { status: self.find(&call.path).await?.map(convert::status) })
     }
 
     /// No call follows a link, so the two are the same.
-    pub async fn get_file_link_info(&self, call: wire::Path) -> Outcome<wire::MaybeStatus> {
+    pub async fn get_file_link_info(
+        &self,
+        call: wire::PathRequest,
+    ) -> Outcome<wire::FileStatusResponse> {
         self.get_file_info(call).await
     }
 
     pub async fn get_located_file_info(
         &self,
-        call: wire::LocatedStat,
-    ) -> Outcome<wire::MaybeStatus> {
+        call: wire::GetLocatedFileInfoRequestProto,
+    ) -> Outcome<wire::FileStatusResponse> {
         let purpose = if call.to_read() { Purpose::Read } else { Purpose::Describe };
         let status = match self.find(call.path()).await? {
             Some(found) => self.with_blocks(call.path(), found, purpose).await?,
             None => None,
         };
-        Ok(wire::MaybeStatus { status })
+        Ok(wire::FileStatusResponse { status })
     }
 
     /// HDFS tells only a superuser that a path under a file is absent.
@@ -51,8 +57,11 @@ impl NameNodeCall<'_> {
         }
     }
 
-    pub async fn get_listing(&self, call: wire::List) -> Outcome<wire::MaybeListing> {
-        let wire::List { path, after, with_blocks } = call;
+    pub async fn get_listing(
+        &self,
+        call: wire::GetListingRequestProto,
+    ) -> Outcome<wire::GetListingResponseProto> {
+        let wire::GetListingRequestProto { path, after, with_blocks } = call;
         let mut after = String::from_utf8(after.into())
             .map_err(|_| error!(InvalidArgument, "a listing must resume after a name in UTF-8"))?;
         if after.starts_with('/') {
@@ -61,7 +70,7 @@ impl NameNodeCall<'_> {
         loop {
             let list = List { path: path.clone(), after, ..List::default() };
             let Some(page) = if_present(self.ask(list).await)? else {
-                return Ok(wire::MaybeListing { listing: None });
+                return Ok(wire::GetListingResponseProto { listing: None });
             };
             after = page.entries.last().map(|last| last.name.clone()).unwrap_or_default();
             let (is_file, path) = (page.is_file, &path);
@@ -70,20 +79,20 @@ impl NameNodeCall<'_> {
                 false => std::mem::take(&mut entry.name).into(),
             };
             if !with_blocks {
-                let describe = |mut entry| wire::Status {
+                let describe = |mut entry| wire::HdfsFileStatusProto {
                     name: take_name(&mut entry),
                     ..convert::status(entry)
                 };
                 let entries = page.entries.into_iter().map(describe).collect();
-                let listing = wire::Listing { entries, remaining: page.more.into() };
-                return Ok(wire::MaybeListing { listing: Some(listing) });
+                let listing = wire::DirectoryListingProto { entries, remaining: page.more.into() };
+                return Ok(wire::GetListingResponseProto { listing: Some(listing) });
             }
             let mut left = page.entries.len();
             let mut described = stream::iter(page.entries)
                 .map(|mut entry| async move {
                     let name = take_name(&mut entry);
                     let status = self.with_blocks(path, entry, Purpose::Describe).await?;
-                    Result::<_>::Ok(status.map(|rest| wire::Status { name, ..rest }))
+                    Result::<_>::Ok(status.map(|rest| wire::HdfsFileStatusProto { name, ..rest }))
                 })
                 .buffered(LOCATE_AHEAD);
 
@@ -100,19 +109,22 @@ impl NameNodeCall<'_> {
             // Clients resume after a page's last name, so only the last page may be empty.
             if !entries.is_empty() || !page.more {
                 let remaining = left as u32 + u32::from(page.more);
-                return Ok(wire::MaybeListing {
-                    listing: Some(wire::Listing { entries, remaining }),
+                return Ok(wire::GetListingResponseProto {
+                    listing: Some(wire::DirectoryListingProto { entries, remaining }),
                 });
             }
         }
     }
 
-    pub async fn get_preferred_block_size(&self, call: wire::Path) -> Outcome<wire::Size> {
-        Ok(wire::Size { bytes: self.stat_file(&call.path).await?.block_size })
+    pub async fn get_preferred_block_size(
+        &self,
+        call: wire::PathRequest,
+    ) -> Outcome<wire::LengthResponse> {
+        Ok(wire::LengthResponse { bytes: self.stat_file(&call.path).await?.block_size })
     }
 
-    pub async fn is_file_closed(&self, call: wire::Path) -> Outcome<wire::Flag> {
-        Ok(wire::Flag { value: !self.stat_file(&call.path).await?.is_open })
+    pub async fn is_file_closed(&self, call: wire::PathRequest) -> Outcome<wire::BoolResponse> {
+        Ok(wire::BoolResponse { value: !self.stat_file(&call.path).await?.is_open })
     }
 
     pub(super) async fn stat_file(&self, path: &str) -> Result<FileStatus> {
@@ -123,9 +135,12 @@ impl NameNodeCall<'_> {
         Ok(status)
     }
 
-    pub async fn get_content_summary(&self, call: wire::Path) -> Outcome<wire::Summarized> {
+    pub async fn get_content_summary(
+        &self,
+        call: wire::PathRequest,
+    ) -> Outcome<wire::GetContentSummaryResponseProto> {
         let totals = self.summarize(call.path).await?;
-        let summary = wire::Summary {
+        let summary = wire::ContentSummaryProto {
             length: totals.length,
             files: totals.files,
             directories: totals.directories,
@@ -134,18 +149,21 @@ impl NameNodeCall<'_> {
             space_quota: quota(totals.space_quota),
             coding: (totals.directories == 0).then(|| "Replicated".to_owned()),
         };
-        Ok(wire::Summarized { summary })
+        Ok(wire::GetContentSummaryResponseProto { summary })
     }
 
-    pub async fn get_quota_usage(&self, call: wire::Path) -> Outcome<wire::QuotaUsed> {
+    pub async fn get_quota_usage(
+        &self,
+        call: wire::PathRequest,
+    ) -> Outcome<wire::GetQuotaUsageResponseProto> {
         let totals = self.summarize(call.path).await?;
-        let usage = wire::QuotaUse {
+        let usage = wire::QuotaUsageProto {
             names: totals.files + totals.directories,
             name_quota: quota(totals.name_quota),
             space: totals.replicated_length,
             space_quota: quota(totals.space_quota),
         };
-        Ok(wire::QuotaUsed { usage })
+        Ok(wire::GetQuotaUsageResponseProto { usage })
     }
 
     async fn summarize(&self, path: String) -> Result<Summary> {

@@ -10,8 +10,8 @@ use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::{convert, wire};
 
 impl NameNodeCall<'_> {
-    pub async fn mkdirs(&self, call: wire::MakeDirectory) -> Outcome<wire::Flag> {
-        let wire::MakeDirectory { path, mode, parents, unmasked_mode } = call;
+    pub async fn mkdirs(&self, call: wire::MkdirsRequestProto) -> Outcome<wire::BoolResponse> {
+        let wire::MkdirsRequestProto { path, mode, parents, unmasked_mode } = call;
         check_new_path(&path)?;
         let make = MakeDirectory {
             parents_umask: 0,
@@ -28,22 +28,25 @@ impl NameNodeCall<'_> {
                     && self.stat(&path).await.is_ok_and(|found| found.is_directory) => {}
             Err(error) => return Err(creation_failure(error)),
         }
-        Ok(wire::Flag { value: true })
+        Ok(wire::BoolResponse { value: true })
     }
 
-    pub async fn delete(&self, call: wire::Delete) -> Outcome<wire::Flag> {
-        let wire::Delete { path, recursive } = call;
+    pub async fn delete(&self, call: wire::DeleteRequestProto) -> Outcome<wire::BoolResponse> {
+        let wire::DeleteRequestProto { path, recursive } = call;
         let value = match self.change_once(Delete { path, recursive, ..Delete::default() }).await {
             Ok(_) => true,
             // The invalid argument is the root.
             Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => false,
             Err(error) => return Err(error.into()),
         };
-        Ok(wire::Flag { value })
+        Ok(wire::BoolResponse { value })
     }
 
     /// The rename of `FileSystem`, which moves into a directory and mostly fails by saying false.
-    pub async fn rename(&self, wire::Move { from, to }: wire::Move) -> Outcome<wire::Flag> {
+    pub async fn rename(
+        &self,
+        wire::RenameRequestProto { from, to }: wire::RenameRequestProto,
+    ) -> Outcome<wire::BoolResponse> {
         check_new_path(&to)?;
         let rename = Rename { from, to, into_directory: true, ..Rename::default() };
         let value = match self.change_once(rename.clone()).await {
@@ -53,16 +56,16 @@ impl NameNodeCall<'_> {
             }
             Err(error) => return Err(self.rename_failure(&rename, error).await),
         };
-        Ok(wire::Flag { value })
+        Ok(wire::BoolResponse { value })
     }
 
-    pub async fn rename2(&self, call: wire::Rename) -> Outcome<wire::Nothing> {
+    pub async fn rename2(&self, call: wire::Rename2RequestProto) -> Outcome<wire::Empty> {
         let to_trash = call.to_trash();
-        let wire::Rename { from, to, overwrite, .. } = call;
+        let wire::Rename2RequestProto { from, to, overwrite, .. } = call;
         check_new_path(&to)?;
         let rename = Rename { from, to, overwrite, to_trash, ..Rename::default() };
         match self.change_once(rename.clone()).await {
-            Ok(_) => Ok(wire::Nothing {}),
+            Ok(_) => Ok(wire::Empty {}),
             Err(error) => Err(self.rename_failure(&rename, error).await),
         }
     }
@@ -81,21 +84,21 @@ impl NameNodeCall<'_> {
         Exception::new(class, error)
     }
 
-    pub async fn concat(&self, call: wire::Concat) -> Outcome<wire::Nothing> {
-        let wire::Concat { target, sources } = call;
+    pub async fn concat(&self, call: wire::ConcatRequestProto) -> Outcome<wire::Empty> {
+        let wire::ConcatRequestProto { target, sources } = call;
         if sources.is_empty() {
             let message = format!("no files were given to add to {target}");
             return Err(Exception::new(class::ILLEGAL_ARGUMENT, message));
         }
         self.change_once(Concat { target, sources }).await?;
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
-    pub async fn truncate(&self, call: wire::Truncate) -> Outcome<wire::Flag> {
-        let wire::Truncate { path, length } = call;
+    pub async fn truncate(&self, call: wire::TruncateRequestProto) -> Outcome<wire::BoolResponse> {
+        let wire::TruncateRequestProto { path, length } = call;
         let length = u64::try_from(length)
             .map_err(|_| error!(InvalidArgument, "{path} cannot be cut to {length} bytes"))?;
-        Ok(wire::Flag { value: self.change_once(Truncate { path, length }).await?.closed })
+        Ok(wire::BoolResponse { value: self.change_once(Truncate { path, length }).await?.closed })
     }
 }
 

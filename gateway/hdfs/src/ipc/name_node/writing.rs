@@ -24,7 +24,10 @@ use crate::ipc::wire::{self, OpenFlag};
 const RECOVERY_WAIT: Duration = Duration::from_secs(4);
 
 impl NameNodeCall<'_> {
-    pub async fn create(&self, call: wire::Create) -> Outcome<wire::MaybeStatus> {
+    pub async fn create(
+        &self,
+        call: wire::CreateRequestProto,
+    ) -> Outcome<wire::FileStatusResponse> {
         check_new_path(&call.path)?;
         check_flags(call.flags)?;
         if !call.coding().is_empty() {
@@ -56,10 +59,13 @@ impl NameNodeCall<'_> {
             ..Create::default()
         };
         let status = self.change_once(create).await.map_err(creation_failure)?;
-        Ok(wire::MaybeStatus { status: Some(status_for_writer(status, &nodes)) })
+        Ok(wire::FileStatusResponse { status: Some(status_for_writer(status, &nodes)) })
     }
 
-    pub async fn append(&self, call: wire::Append) -> Outcome<wire::Appending> {
+    pub async fn append(
+        &self,
+        call: wire::AppendRequestProto,
+    ) -> Outcome<wire::AppendResponseProto> {
         check_flags(call.flags())?;
         let new_block = has(call.flags(), OpenFlag::NewBlock);
         let nodes = self.recent_nodes().await?;
@@ -74,13 +80,16 @@ impl NameNodeCall<'_> {
             ..LocatedBlock::default()
         });
         let last = appending.reopened.or(finished);
-        Ok(wire::Appending {
+        Ok(wire::AppendResponseProto {
             last: last.map(|last| convert::located_block(last, self.cluster())).transpose()?,
             status: Some(status_for_writer(status, &nodes)),
         })
     }
 
-    pub async fn add_block(&self, call: wire::AddBlock) -> Outcome<wire::Pipeline> {
+    pub async fn add_block(
+        &self,
+        call: wire::AddBlockRequestProto,
+    ) -> Outcome<wire::LocatedBlockResponse> {
         let file = self.file_id(call.file(), &call.path).await?;
         let nodes = self.recent_nodes().await?;
         let local = (nodes.iter().filter_map(|health| health.node.as_ref()))
@@ -96,36 +105,45 @@ impl NameNodeCall<'_> {
         self.pipeline(self.as_writer(file, &call.path, add).await?)
     }
 
-    pub async fn abandon_block(&self, call: wire::AbandonBlock) -> Outcome<wire::Nothing> {
+    pub async fn abandon_block(
+        &self,
+        call: wire::AbandonBlockRequestProto,
+    ) -> Outcome<wire::Empty> {
         let file = self.file_id(call.file(), &call.path).await?;
         let block = convert::block_from(&call.block, self.cluster())?.id;
         self.as_writer(file, &call.path, AbandonBlock { file, holder: call.holder, block }).await?;
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
-    pub async fn fsync(&self, call: wire::Flushed) -> Outcome<wire::Nothing> {
+    pub async fn fsync(&self, call: wire::FsyncRequestProto) -> Outcome<wire::Empty> {
         let file = self.file_id(call.file(), &call.path).await?;
         let length = call.length().try_into().unwrap_or(0);
         let flushed = SetOpenLength { file, holder: call.holder, length };
         self.as_writer(file, &call.path, flushed).await?;
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
     /// Never false: the name node takes a writer's word for what its pipeline has acknowledged.
-    pub async fn complete(&self, call: wire::Complete) -> Outcome<wire::Flag> {
+    pub async fn complete(&self, call: wire::CompleteRequestProto) -> Outcome<wire::BoolResponse> {
         let file = self.file_id(call.file(), &call.path).await?;
         let last = self.block_from(call.last.as_ref())?;
         self.as_writer(file, &call.path, Complete { file, holder: call.holder, last }).await?;
-        Ok(wire::Flag { value: true })
+        Ok(wire::BoolResponse { value: true })
     }
 
-    pub async fn update_block_for_pipeline(&self, call: wire::NewStamp) -> Outcome<wire::Pipeline> {
+    pub async fn update_block_for_pipeline(
+        &self,
+        call: wire::UpdateBlockForPipelineRequestProto,
+    ) -> Outcome<wire::LocatedBlockResponse> {
         let block = self.block_from(Some(&call.block))?;
         let stamped = self.change(NewStamp { holder: call.holder, block }).await;
         self.pipeline(stamped.map_err(writer_failure)?)
     }
 
-    pub async fn get_additional_datanode(&self, call: wire::Replace) -> Outcome<wire::Pipeline> {
+    pub async fn get_additional_datanode(
+        &self,
+        call: wire::GetAdditionalDatanodeRequestProto,
+    ) -> Outcome<wire::LocatedBlockResponse> {
         let file = self.file_id(call.file(), &call.path).await?;
         let (existing, excluded) =
             (convert::node_ids_from(&call.existing)?, convert::node_ids_from(&call.excluded)?);
@@ -141,7 +159,10 @@ impl NameNodeCall<'_> {
         self.pipeline(self.as_writer(file, &call.path, choose).await?)
     }
 
-    pub async fn update_pipeline(&self, call: wire::UpdatePipeline) -> Outcome<wire::Nothing> {
+    pub async fn update_pipeline(
+        &self,
+        call: wire::UpdatePipelineRequestProto,
+    ) -> Outcome<wire::Empty> {
         let update = UpdatePipeline {
             holder: call.holder,
             old: self.block_from(Some(&call.old))?,
@@ -149,19 +170,19 @@ impl NameNodeCall<'_> {
             nodes: call.nodes.iter().map(convert::node_id_from).collect::<Result<_>>()?,
         };
         self.change_once(update).await.map_err(writer_failure)?;
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
-    pub async fn renew_lease(&self, call: wire::Holder) -> Outcome<wire::Nothing> {
+    pub async fn renew_lease(&self, call: wire::RenewLeaseRequestProto) -> Outcome<wire::Empty> {
         self.ask(RenewLease { holder: call.holder, ..RenewLease::default() }).await?;
-        Ok(wire::Nothing {})
+        Ok(wire::Empty {})
     }
 
-    pub async fn recover_lease(&self, call: wire::Path) -> Outcome<wire::Flag> {
+    pub async fn recover_lease(&self, call: wire::PathRequest) -> Outcome<wire::BoolResponse> {
         let terms =
             Terms { attempt: RECOVERY_WAIT, ..Terms::change(self.protocol.sessions.begin()) };
         let recovery = self.call(terms, RecoverLease { path: call.path, no_wait: false }).await?;
-        Ok(wire::Flag { value: recovery.closed })
+        Ok(wire::BoolResponse { value: recovery.closed })
     }
 
     async fn file_id(&self, given: u64, path: &str) -> Result<u64> {
@@ -192,14 +213,14 @@ impl NameNodeCall<'_> {
         block.map(|block| convert::block_from(block, self.cluster())).transpose()
     }
 
-    fn pipeline(&self, block: LocatedBlock) -> Outcome<wire::Pipeline> {
-        Ok(wire::Pipeline { block: convert::located_block(block, self.cluster())? })
+    fn pipeline(&self, block: LocatedBlock) -> Outcome<wire::LocatedBlockResponse> {
+        Ok(wire::LocatedBlockResponse { block: convert::located_block(block, self.cluster())? })
     }
 }
 
 /// Told of three replicas or more, Java's writer fails unless it can keep a pipeline at that
 /// length. Where no node could be found for that it is told of two, and carries on with those left.
-fn status_for_writer(status: FileStatus, nodes: &[DataNodeHealth]) -> wire::Status {
+fn status_for_writer(status: FileStatus, nodes: &[DataNodeHealth]) -> wire::HdfsFileStatusProto {
     let has_spare = nodes.iter().filter(|node| node.alive && !node.draining).count()
         > status.replication as usize;
     let replication = if has_spare { status.replication } else { status.replication.min(2) };

@@ -18,7 +18,9 @@ use tokio::time::timeout;
 use super::frame::{MAGIC, VERSION, bad_header, reply, reply_to_http, take_message};
 use super::{Protocol, Request, Server, identity};
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{Encoding, Fault, MethodHeader, RequestHeader, Sasl, SaslStep};
+use crate::ipc::wire::{
+    Encoding, Fault, RequestHeaderProto, RpcRequestHeaderProto, RpcSaslProto, SaslStep,
+};
 
 const AUTH_NONE: u8 = 0;
 const AUTH_SASL: u8 = 0xDF;
@@ -107,14 +109,15 @@ impl<P: Protocol> Reader<'_, P> {
                     return identity::user_of(context, &self.server.superuser).map_err(refused);
                 }
                 SASL if may_negotiate => {
-                    let sasl: Sasl = take_message(&mut rest, "SASL message").map_err(refused)?;
+                    let sasl: RpcSaslProto =
+                        take_message(&mut rest, "SASL message").map_err(refused)?;
                     if sasl.step != SaslStep::Negotiate as i32 {
                         let message = "Basalt offers no SASL mechanism: use simple authentication";
                         let (fault, class) = (Fault::Unauthorized, class::ACCESS_CONTROL);
                         return Err(refused(Exception::of_rpc(fault, class, message)));
                     }
                     // Success at once tells the client to go on without SASL.
-                    let done = Sasl { step: SaslStep::Success.into() };
+                    let done = RpcSaslProto { step: SaslStep::Success.into() };
                     let done = reply(&header, Ok(done.encode_length_delimited_to_vec()));
                     self.replies.send(done).await.map_err(closed)?;
                 }
@@ -158,7 +161,7 @@ impl<P: Protocol> Reader<'_, P> {
         }
     }
 
-    async fn read_frame(&mut self) -> Result<(RequestHeader, Bytes), End> {
+    async fn read_frame(&mut self) -> Result<(RpcRequestHeaderProto, Bytes), End> {
         let (length, limit) =
             (self.input.read_u32().await? as usize, self.server.limits.frame_bytes);
         if length > limit {
@@ -172,7 +175,7 @@ impl<P: Protocol> Reader<'_, P> {
 
     async fn start(
         &mut self,
-        header: RequestHeader,
+        header: RpcRequestHeaderProto,
         mut body: Bytes,
         user: Arc<str>,
     ) -> Result<(), End> {
@@ -180,7 +183,7 @@ impl<P: Protocol> Reader<'_, P> {
             return Err(refuse(&header, bad_header("calls must be encoded as protocol buffers")));
         }
         let weight = (header.client.len() + body.len()).max(CALL_BYTES) as u32;
-        let named: MethodHeader =
+        let named: RequestHeaderProto =
             take_message(&mut body, "method header").map_err(|bad| refuse(&header, bad))?;
         let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
         let server = self.server.clone();
@@ -216,8 +219,8 @@ async fn answer(
     reservation.build(|| protocol.answer(request), size).await?
 }
 
-fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {
-    let MethodHeader { protocol, version, .. } = named;
+fn check_protocol<P: Protocol>(named: &RequestHeaderProto) -> Outcome<()> {
+    let RequestHeaderProto { protocol, version, .. } = named;
     if protocol != P::NAME {
         let message = format!("this port serves {}, not {protocol:?}", P::NAME);
         return Err(Exception::of_rpc(Fault::NoSuchProtocol, class::NO_SUCH_PROTOCOL, message));
@@ -229,11 +232,11 @@ fn check_protocol<P: Protocol>(named: &MethodHeader) -> Outcome<()> {
     Ok(())
 }
 
-fn refuse(header: &RequestHeader, exception: Exception) -> End {
+fn refuse(header: &RpcRequestHeaderProto, exception: Exception) -> End {
     End::Refused(reply(header, Err(exception)))
 }
 
 /// A refusal that comes before any header could be read.
 fn refuse_unread(exception: Exception) -> End {
-    refuse(&RequestHeader { call: NO_CALL, ..RequestHeader::default() }, exception)
+    refuse(&RpcRequestHeaderProto { call: NO_CALL, ..RpcRequestHeaderProto::default() }, exception)
 }

@@ -5,18 +5,18 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{Fault, ReplyHeader, RequestHeader, Verdict};
+use crate::ipc::wire::{Fault, RpcRequestHeaderProto, RpcResponseHeaderProto, Verdict};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const VERSION: u8 = 9;
 
-pub fn reply(request: &RequestHeader, outcome: Outcome<Vec<u8>>) -> Reply {
-    let mut header = ReplyHeader {
+pub fn reply(request: &RpcRequestHeaderProto, outcome: Outcome<Vec<u8>>) -> Reply {
+    let mut header = RpcResponseHeaderProto {
         call: request.call as u32,
         version: Some(VERSION.into()),
         client: Some(request.client.clone()),
         attempt: request.attempt,
-        ..ReplyHeader::default()
+        ..RpcResponseHeaderProto::default()
     };
     let result = outcome.unwrap_or_else(|exception| {
         header.set_verdict(if exception.is_fatal() { Verdict::Fatal } else { Verdict::Error });

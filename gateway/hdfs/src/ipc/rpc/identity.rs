@@ -4,11 +4,11 @@ use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_rpc::multiplex::short_name;
 
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{Context, Fault};
+use crate::ipc::wire::{Fault, IpcConnectionContextProto};
 
 const MAX_USER_BYTES: usize = 512;
 
-pub fn user_of(context: Context, superuser: &str) -> Outcome<String> {
+pub fn user_of(context: IpcConnectionContextProto, superuser: &str) -> Outcome<String> {
     let users = context.users.unwrap_or_default();
     let (user, real) = (short_name(users.effective()), short_name(users.real()));
     let refusal = if user.is_empty() || user.len().max(real.len()) > MAX_USER_BYTES {

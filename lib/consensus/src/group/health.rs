@@ -84,8 +84,8 @@ impl RaftGroup {
         }
     }
 
-    pub(super) async fn watch_soundness(&self) {
-        let config = &self.0.seat.config;
+    pub(super) async fn watch_health(&self) {
+        let config = &self.0.options.config;
         let mut damage = self.0.state.damage();
         loop {
             let (voters, others) = self.ask_other_voters().await;
@@ -118,7 +118,7 @@ impl RaftGroup {
 
     /// A duty of the leader.
     pub(super) async fn schedule_checks(&self) {
-        let interval = self.0.seat.config.check_interval;
+        let interval = self.0.options.config.check_interval;
         sleep(FIRST_CHECK_AFTER.min(interval)).await;
         let mut last_attempt: Option<Instant> = None;
         loop {
@@ -140,9 +140,9 @@ impl RaftGroup {
     /// How many voters there are, and what each of the others that answers says.
     async fn ask_other_voters(&self) -> (usize, Vec<(u64, Condition)>) {
         let voters = self.members();
-        let others = voters.iter().filter(|voter| voter.id != self.0.seat.me.id);
+        let others = voters.iter().filter(|voter| voter.id != self.0.options.me.id);
         let answers = others.map(async |voter| {
-            let answer = timeout(self.0.seat.config.election_timeout, self.0.peers.ping(voter));
+            let answer = timeout(self.0.options.config.election_timeout, self.0.peers.ping(voter));
             Some((voter.id, answer.await.ok()?.ok()?))
         });
         (voters.len(), join_all(answers).await.into_iter().flatten().collect())

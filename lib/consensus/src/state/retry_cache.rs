@@ -3,27 +3,27 @@
 //! Each receipt has one review in a queue. Every command looks at the head of that queue, so expiry
 //! takes no scan and is the same on every member, however entries are batched.
 
-use basalt_proto::rpc::{Failure, RECEIPT_LIFETIME};
+use basalt_proto::rpc::{Failure, RETRY_CACHE_LIFETIME};
 use basalt_proto::{Result, error};
 use bytes::Bytes;
 use prost::Message;
 
 use crate::Edit;
 use crate::codec::required;
-use crate::wire::{Command, ExpiryCheck, Progress, Receipt};
+use crate::wire::{Command, ExpiryCheck, Progress, RetryCacheEntry};
 
-const RECEIPT_PREFIX: u8 = b'r';
+const RETRY_CACHE_PREFIX: u8 = b'r';
 const REVIEW_PREFIX: u8 = b'q';
-const LIFETIME_MS: i64 = RECEIPT_LIFETIME.as_millis() as i64;
+const LIFETIME_MS: i64 = RETRY_CACHE_LIFETIME.as_millis() as i64;
 /// More than the one that a command can add, so that the queue drains.
 const REVIEWS_PER_COMMAND: usize = 4;
 
-pub struct Receipts<'a, E> {
+pub struct RetryCache<'a, E> {
     pub state: E,
     pub progress: &'a mut Progress,
 }
 
-impl Receipt {
+impl RetryCacheEntry {
     /// The outcome of a `command` of its session, if that is a repeat.
     pub fn answer(&self, command: &Command, steady_ms: i64) -> Option<Result<Bytes>> {
         if self.expires_ms <= steady_ms || self.serial < command.serial {
@@ -38,7 +38,7 @@ impl Receipt {
     }
 }
 
-impl<E: Edit> Receipts<'_, E> {
+impl<E: Edit> RetryCache<'_, E> {
     pub fn save(&mut self, command: &Command, outcome: &Result<Bytes>, is_sessions_first: bool) {
         let reply = match outcome {
             _ if command.session.is_empty() => return,
@@ -50,8 +50,8 @@ impl<E: Edit> Receipts<'_, E> {
             self.schedule_review(command.session.clone());
         }
         let (expires_ms, is_refusal) = (self.a_lifetime_on(), outcome.is_err());
-        let receipt = Receipt { serial: command.serial, reply, expires_ms, is_refusal };
-        self.state.put(receipt_key(&command.session), receipt.encode_to_vec());
+        let retry_entry = RetryCacheEntry { serial: command.serial, reply, expires_ms, is_refusal };
+        self.state.put(retry_cache_key(&command.session), retry_entry.encode_to_vec());
     }
 
     pub fn expire_some(&mut self) -> Result<()> {
@@ -68,17 +68,17 @@ impl<E: Edit> Receipts<'_, E> {
                 Some(renewed) if renewed.expires_ms > self.progress.steady_ms => {
                     self.schedule_review(session);
                 }
-                _ => self.state.delete(receipt_key(&session)),
+                _ => self.state.delete(retry_cache_key(&session)),
             }
         }
         Ok(())
     }
 
-    pub fn get(&self, session: &[u8]) -> Result<Option<Receipt>> {
+    pub fn get(&self, session: &[u8]) -> Result<Option<RetryCacheEntry>> {
         if session.is_empty() {
             return Ok(None);
         }
-        Ok(self.state.get(&receipt_key(session))?.map(Receipt::decode).transpose()?)
+        Ok(self.state.get(&retry_cache_key(session))?.map(RetryCacheEntry::decode).transpose()?)
     }
 
     fn schedule_review(&mut self, session: Bytes) {
@@ -92,8 +92,8 @@ impl<E: Edit> Receipts<'_, E> {
     }
 }
 
-fn receipt_key(session: &[u8]) -> Vec<u8> {
-    [&[RECEIPT_PREFIX], session].concat()
+fn retry_cache_key(session: &[u8]) -> Vec<u8> {
+    [&[RETRY_CACHE_PREFIX], session].concat()
 }
 
 fn review_key(number: u64) -> Vec<u8> {
@@ -111,7 +111,7 @@ mod tests {
         Command { session: vec![session; 16].into(), serial, ..Command::default() }
     }
 
-    impl Receipts<'_, MemoryState> {
+    impl RetryCache<'_, MemoryState> {
         fn earlier_outcome(&self, command: &Command) -> Result<Option<Result<Bytes>>> {
             Ok(self
                 .get(&command.session)?
@@ -122,26 +122,26 @@ mod tests {
     #[test]
     fn a_receipt_answers_repeats_for_a_lifetime_and_then_leaves_nothing_behind() {
         let progress = &mut Progress::default();
-        let mut receipts = Receipts { state: MemoryState::default(), progress };
+        let mut retry_cache = RetryCache { state: MemoryState::default(), progress };
         for session in 0..6 {
-            receipts.save(&command(session, 1), &Ok("first".into()), true);
+            retry_cache.save(&command(session, 1), &Ok("first".into()), true);
         }
-        receipts.progress.steady_ms = LIFETIME_MS - 1;
-        receipts.save(&command(0, 2), &Ok("second".into()), false);
-        receipts.expire_some().unwrap();
-        assert_eq!(receipts.earlier_outcome(&command(1, 1)), Ok(Some(Ok("first".into()))));
-        assert_eq!(receipts.earlier_outcome(&command(1, 2)), Ok(None));
-        let overtaken = receipts.earlier_outcome(&command(0, 1)).unwrap().unwrap();
+        retry_cache.progress.steady_ms = LIFETIME_MS - 1;
+        retry_cache.save(&command(0, 2), &Ok("second".into()), false);
+        retry_cache.expire_some().unwrap();
+        assert_eq!(retry_cache.earlier_outcome(&command(1, 1)), Ok(Some(Ok("first".into()))));
+        assert_eq!(retry_cache.earlier_outcome(&command(1, 2)), Ok(None));
+        let overtaken = retry_cache.earlier_outcome(&command(0, 1)).unwrap().unwrap();
         assert_eq!(overtaken.unwrap_err().kind(), ErrorKind::Expired);
 
-        receipts.progress.steady_ms = LIFETIME_MS;
-        receipts.expire_some().unwrap();
-        assert_eq!(receipts.progress.first_review, 4);
-        assert_eq!(receipts.earlier_outcome(&command(5, 1)), Ok(None));
-        assert_eq!(receipts.earlier_outcome(&command(0, 2)), Ok(Some(Ok("second".into()))));
+        retry_cache.progress.steady_ms = LIFETIME_MS;
+        retry_cache.expire_some().unwrap();
+        assert_eq!(retry_cache.progress.first_review, 4);
+        assert_eq!(retry_cache.earlier_outcome(&command(5, 1)), Ok(None));
+        assert_eq!(retry_cache.earlier_outcome(&command(0, 2)), Ok(Some(Ok("second".into()))));
 
-        receipts.progress.steady_ms = 2 * LIFETIME_MS;
-        receipts.expire_some().unwrap();
-        assert_eq!(receipts.state, MemoryState::default());
+        retry_cache.progress.steady_ms = 2 * LIFETIME_MS;
+        retry_cache.expire_some().unwrap();
+        assert_eq!(retry_cache.state, MemoryState::default());
     }
 }
