@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::{Actor, Catalog, Command, Op};
 use crate::leader::Leader;
 
-/// An actor's change is logged before it is known whether they may make it.
+/// The size limit on an ordinary user's command, which is logged before permissions are checked.
 const ACTOR_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, Deserialize, Serialize, DocumentedFields)]
@@ -111,7 +111,7 @@ impl Master {
     }
 }
 
-/// For the master's own changes, which are safe to repeat.
+/// Proposes one of the master's own changes, which are safe to repeat.
 async fn propose<R: Message + Default>(raft_group: &RaftGroup, op: impl Into<Op>) -> Result<R> {
     Proposer { raft_group, id: None, actor: None, undo_ms: 0 }.propose(op).await
 }

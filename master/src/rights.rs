@@ -9,7 +9,7 @@ use crate::Master;
 use crate::catalog::{Actor, queries};
 
 impl Master {
-    /// Gives the actor whose rights the catalog has yet to judge, if any.
+    /// Returns the actor whose permissions the catalog must still check, if any.
     pub(crate) async fn authorize(&self, user: &str, op: &Op) -> Result<Option<Actor>> {
         use Op::*;
         let authorizer = &self.authorizer;

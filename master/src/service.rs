@@ -131,7 +131,7 @@ impl Master {
         })
     }
 
-    /// A member that has just been elected is a moment from having taken up its duties.
+    /// Waits briefly for the `Leader`, which a newly elected member takes a moment to start.
     async fn leader(&self) -> Result<Arc<Leader>> {
         let mut leader = self.leader.subscribe();
         let ready = timeout(MOMENT, leader.wait_for(Option::is_some)).await;

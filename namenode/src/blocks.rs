@@ -18,7 +18,8 @@ use crate::journal::{Call, Journal};
 use crate::placement::{self, Demand};
 use crate::{Config, commands, queries, room};
 
-/// How long after this member starts a new block waits for absent nodes that it could do without.
+/// How long after this member starts a new block may wait for data nodes that have sent no
+/// heartbeat yet, in order to get its full replication.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Blocks {
@@ -120,9 +121,9 @@ impl Blocks {
         self.locate_block(call, path, u64::MAX, suits).await
     }
 
-    /// The block that holds `offset`, or else the last, with those live holders that suit; with
-    /// none if they are too few. What is wrong with the call is left for its edit to say, which may
-    /// be a repeat that has an answer.
+    /// The block that holds `offset`, or else the last, with its live holders that pass `suits`.
+    /// Lists no holders if there are too few. Errors are left for the edit to report, because the
+    /// call may be a retry that the retry cache can answer.
     pub async fn locate_block(
         &self,
         call: &Call,
@@ -137,7 +138,7 @@ impl Blocks {
         });
         let (found, replication) = look.await.ok()?;
         let (_, block) = found?;
-        // A holder that is left out loses its replica, so those that are yet to report are awaited.
+        // A holder that is left out loses its replica, so wait for outstanding block reports.
         let mut located = [LocatedBlock { block: Some(block), ..LocatedBlock::default() }];
         self.find_holders(&mut located, replication, STRAGGLER_WAIT, call.deadline).await;
         let ([LocatedBlock { nodes: mut holders, .. }], nodes) = (located, self.data_nodes.lock());
@@ -154,14 +155,14 @@ impl Blocks {
         let caller = call.caller.clone();
         let look = self.journal.read(move |namespace| queries::blocks(namespace, &caller, &locate));
         let mut found = look.await?;
-        // A block that is being cut comes with its nodes.
+        // A block that is being truncated already has its nodes.
         let finished = found.blocks.iter().take_while(|block| block.nodes.is_empty()).count();
         let (finished, cut) = found.blocks.split_at_mut(finished);
         self.find_holders(finished, 1, self.config.dead_after, call.deadline).await;
         for open in cut.iter_mut().chain(&mut found.open_block) {
             self.data_nodes.lock().refresh(&mut open.nodes);
         }
-        // The replicas in which an atomic append began have more than the file shows.
+        // The block in which an atomic append began may be longer than the file's visible length.
         if let (Some(file), Some(last)) = (&found.status, found.blocks.last_mut())
             && let Some(block) = &mut last.block
         {
@@ -170,8 +171,8 @@ impl Blocks {
         Ok(found)
     }
 
-    /// Gives each block its nodes. If one has fewer than `enough`, it waits for the reports that are
-    /// due, and in this member's first `timeout` for nodes that it has not heard from.
+    /// Fills in each block's locations. If a block has fewer than `enough` healthy replicas, waits
+    /// for outstanding block reports and, in this member's first `timeout`, for unheard-from nodes.
     async fn find_holders(
         &self,
         blocks: &mut [LocatedBlock],

@@ -12,7 +12,7 @@ const MIN_BLOCK_SIZE: u64 = CHUNK_BYTES;
 const MAX_BLOCK_SIZE: u64 = 16 << 30;
 /// Blocks hold whole checksum chunks.
 const CHUNK_BYTES: u64 = 512;
-/// Twice the interval at which writers renew.
+/// Twice the interval at which writers renew their leases.
 const MIN_LEASE: Duration = Duration::from_secs(20);
 /// Twice the interval between heartbeats.
 const MIN_DEAD_AFTER: Duration = Duration::from_secs(2);

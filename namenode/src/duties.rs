@@ -23,7 +23,7 @@ pub const CHECKS_PER_LEASE: u32 = 20;
 pub const EXPIRIES_AT_ONCE: usize = 64;
 const REGISTRATION_CHECK: Duration = Duration::from_secs(60);
 
-/// Does them all whenever this member leads, until the quorum stops.
+/// Runs every duty whenever this member leads, until the Raft group stops.
 pub async fn run(
     journal: Journal,
     machine: Machine,
@@ -69,7 +69,7 @@ async fn reclaim_garbage(journal: &Journal, queued: &Notify) {
     let mut backoff = Backoff::default();
     loop {
         if journal.read(|namespace| namespace.has_garbage()).await == Ok(false) {
-            // The news can come before the garbage is readable, so it is not checked again.
+            // The notification can come before the garbage is readable, so do not check again.
             queued.notified().await;
         }
         if let Err(cause) = journal.edit_as_leader(Reclaim { budget: RECLAIM_BUDGET }).await {

@@ -1,8 +1,9 @@
-//! Block ids and stamps that are never issued twice, even by a namespace that has lost changes.
+//! Block ids and generation stamps that are never issued twice, even after changes are lost.
 //!
-//! A namespace that is put back from an older copy would count on from where that ended, and take
-//! the replicas of the forgotten blocks for those of new ones. So each term's ids start from the
-//! clock, and the ids that are passed over are recorded. A replica that has one proves the loss.
+//! A namespace that is restored from an older copy would count on from where the copy ended, and
+//! mistake the replicas of the forgotten blocks for those of new ones. So each Raft term's ids
+//! start from the clock, and the skipped ids are recorded. A replica with a skipped id proves the
+//! loss.
 
 use std::ops::Range;
 
@@ -13,7 +14,7 @@ use prost::Message;
 use crate::records::SkippedIds;
 use crate::state::{Namespace, keys};
 
-/// Far more than a quorum can issue.
+/// This is far more ids than a Raft group can issue in a millisecond.
 const IDS_PER_MS: i64 = 1024;
 /// A clock that is absurdly far ahead must not use the ids up.
 const LATEST_MS: i64 = 1 << 45;
@@ -22,7 +23,7 @@ pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
     let mut counters = Namespace(state).superblock()?;
     let first_id = from_clock(counters.next_block.cast_unsigned(), now_ms).cast_signed();
     if counters.next_block < first_id {
-        // If the last term issued none, its range grows.
+        // If the last term issued no ids, extend its skipped range.
         let adjoining = keys::skipped_ids(counters.next_block);
         let skipped = Namespace(state).get(&adjoining)?;
         let skipped = skipped.unwrap_or(SkippedIds { first: counters.next_block });
@@ -35,14 +36,15 @@ pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
     Ok(())
 }
 
-/// Where a counter goes on from. One that is ahead of the clock, as after a recovery, stays ahead by
-/// whole leaps, so that two terms still start as far apart as their times are.
+/// A counter's first value in a new term. A counter that is ahead of the clock, as after a
+/// recovery, stays ahead by a multiple of `ID_GAP`, so two terms still start as far apart as their
+/// times are.
 fn from_clock(counter: u64, now_ms: i64) -> u64 {
     let of_clock = (now_ms.clamp(0, LATEST_MS) * IDS_PER_MS).cast_unsigned();
     of_clock + counter.saturating_sub(of_clock).next_multiple_of(ID_GAP)
 }
 
-/// Leaps past whatever a lost history issued. Its replicas become garbage at `spare_until_ms`.
+/// Skips past any id that a lost history issued. Its replicas become garbage at `spare_until_ms`.
 pub fn accept_loss(state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
     let mut counters = Namespace(state).superblock()?;
     if counters.first_lost_block == 0 {
@@ -61,13 +63,13 @@ pub fn accept_loss(state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
 }
 
 impl Namespace<'_> {
-    /// Whether this namespace has given the id to a block, or has given up on whoever did.
+    /// Whether this namespace has issued the block id, or has accepted its loss.
     pub fn has_issued(self, id: i64) -> Result<bool> {
         let is_reached = (1..self.superblock()?.next_block).contains(&id);
         Ok(is_reached && self.skipped_after(id, 1)?.iter().all(|skipped| !skipped.contains(&id)))
     }
 
-    /// The block ids below `end` that it has not issued.
+    /// The block ids below `end` that this namespace has not issued.
     pub fn unissued_below(self, end: i64) -> Result<Vec<Range<i64>>> {
         let mut ranges = self.skipped_after(0, usize::MAX)?;
         ranges.push(self.superblock()?.next_block..end);

@@ -1,4 +1,4 @@
-//! The quorum, in the name node's own terms.
+//! The edit log: proposes edits to the name nodes' Raft group, and reads the namespace from it.
 
 use basalt_consensus::RaftGroup;
 use basalt_proto::block::LocatedBlock;
@@ -13,11 +13,11 @@ use crate::commands::{Caller, Command, StartTrim};
 use crate::path::Path;
 use crate::state::{Namespace, Walk};
 
-/// The circumstances of a call that the leader is answering.
+/// The context of a call that the leader is answering.
 pub struct Call {
     pub id: Option<CallId>,
     pub caller: Caller,
-    /// Until when it may be held.
+    /// The time until which the leader may hold the call.
     pub deadline: Instant,
 }
 
@@ -32,7 +32,7 @@ impl Journal {
         self.propose(call.id.clone(), command(call.caller.clone(), op)).await
     }
 
-    /// The same, but if it meets an open file it fails with `Busy`, and can be made again.
+    /// Like `edit`, but an open file makes it fail with `Busy`, so that it can be proposed again.
     pub async fn edit_patiently(&self, call: &Call, op: impl Into<Op>) -> Result<Reply> {
         let command = Command { is_patient: true, ..command(call.caller.clone(), op) };
         self.propose(call.id.clone(), command).await
@@ -62,7 +62,7 @@ impl Journal {
         self.raft_group.read(move |view| query(Namespace(view))).await
     }
 
-    /// A linearizable read of what a caller finds at a path.
+    /// Resolves `path` as the caller and runs `query` on the result, in one linearizable read.
     pub async fn look<T: Send + 'static>(
         &self,
         call: &Call,

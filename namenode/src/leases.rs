@@ -1,7 +1,7 @@
-//! Who holds which open file, and when each was last renewed.
+//! The leases on open files: who holds each, and when it was last renewed.
 //!
-//! Holdings mirror the namespace on every member. Renewals are not logged: only the leader hears
-//! them, and a new leader starts every clock afresh.
+//! Every member mirrors the holders from the namespace. Renewals are not logged: only the leader
+//! receives them, and a new leader restarts every lease's clock.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -30,8 +30,8 @@ struct Table {
 struct Lease {
     holder: Arc<str>,
     renewed: Instant,
-    /// Another writer may take the file. Only the leader's `review` sets this, since the clocks of
-    /// other members run without renewals.
+    /// The lease is past HDFS's soft limit, so another writer may take the file. Only the leader's
+    /// `review` sets this, since other members receive no renewals.
     lapsed: bool,
 }
 
@@ -86,8 +86,8 @@ impl Leases {
         self.table.lock().leases.values_mut().for_each(|lease| lease.renew(now));
     }
 
-    /// Marks the leases that have gone unrenewed for `term`, and returns the files, with their
-    /// holders, whose leases have for `limit`.
+    /// Marks as lapsed the leases unrenewed for `term` (the soft limit). Returns the files and
+    /// holders of those unrenewed for `limit` (the hard limit).
     pub fn review(&self, now: Instant, term: Duration, limit: Duration) -> Vec<(u64, Arc<str>)> {
         let mut expired = Vec::new();
         for (&file, lease) in &mut self.table.lock().leases {

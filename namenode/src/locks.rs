@@ -1,4 +1,4 @@
-//! What a member keeps in memory about locks: the leases of their sessions, and news for waiters.
+//! A member's in-memory state for locks: their sessions' leases, and notifications for waiters.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::records::{LockSession, OpenFile};
 
-/// They are one record, which each change rewrites.
+/// A file's locks are limited because they are one record, which each change rewrites.
 pub const MAX_LOCKS_PER_FILE: usize = 1000;
 const STRIPES: usize = 256;
 
@@ -27,7 +27,7 @@ pub enum LockEvent {
     Closed {
         session: u64,
     },
-    /// The edit that changed the file's locks took this stamp.
+    /// The file's locks changed, in the edit that took this generation stamp.
     Changed {
         file: u64,
         gen_stamp: u64,
@@ -35,9 +35,9 @@ pub enum LockEvent {
 }
 
 pub struct Locks {
-    /// By session, with its user as the holder.
+    /// The leases are keyed by session, with the session's user as the holder.
     pub leases: Leases,
-    /// The stamp of the latest change to any file of each stripe.
+    /// The generation stamp of the latest lock change to any file of each stripe.
     changes: [watch::Sender<u64>; STRIPES],
 }
 
@@ -67,12 +67,13 @@ impl Locks {
         }
     }
 
-    /// Resolves once the file's locks may differ from those of a state whose next stamp was this.
+    /// Resolves once the file's locks may have changed since the namespace was at `next_stamp`.
     pub async fn changed_since(&self, file: u64, next_stamp: u64) {
         let _ = self.stripe(file).subscribe().wait_for(|&gen_stamp| gen_stamp >= next_stamp).await;
     }
 
-    /// The leader's duty. A session that has only lapsed lasts until another wants one of its locks.
+    /// Ends sessions past the hard limit, on the leader. A session that is only past the soft limit
+    /// lasts until another wants one of its locks.
     pub async fn expire_sessions(&self, journal: &Journal, config: &Config) {
         self.leases.renew_all(Instant::now());
         loop {

@@ -9,7 +9,7 @@ use basalt_proto::{Result, bail};
 use crate::records::PathExtent;
 
 const RESERVED: &str = "/.reserved";
-/// Kept free for the snapshots of a directory.
+/// This name is reserved for the snapshots of a directory.
 const SNAPSHOTS: &str = ".snapshot";
 /// The furthest that a path may extend.
 pub const LIMIT: PathExtent = PathExtent { depth: 1000, bytes: 8000 };
@@ -52,7 +52,7 @@ impl Path {
         Ok(Self { text })
     }
 
-    /// The path through names that are stored, and so have been checked. Empty ones are skipped.
+    /// Builds a path from stored names, which have already been checked. Empty names are skipped.
     pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         Self { text: names.filter(|name| !name.is_empty()).flat_map(|name| ["/", name]).collect() }
     }
@@ -68,7 +68,7 @@ impl Path {
         Some((id.parse().ok()?, rest))
     }
 
-    /// Refuses a path that can be looked for but not made.
+    /// Refuses a path that may be looked up but not created.
     pub fn check_new(&self) -> Result<()> {
         if self.starts_with(RESERVED) || self.names().any(|name| name == SNAPSHOTS) {
             bail!(InvalidPath, "{self}: {RESERVED} and the name {SNAPSHOTS} are reserved");
@@ -147,7 +147,7 @@ impl PathExtent {
         Self { depth: self.depth + other.depth, bytes: self.bytes + other.bytes }
     }
 
-    /// The least reach that covers both.
+    /// The smallest extent that covers both.
     pub fn covering(self, other: Self) -> Self {
         Self { depth: self.depth.max(other.depth), bytes: self.bytes.max(other.bytes) }
     }

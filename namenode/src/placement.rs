@@ -11,7 +11,7 @@ use rand::seq::SliceRandom;
 pub struct Candidate<'a> {
     pub node: &'a DataNodeInfo,
     pub alive: bool,
-    /// It has missed no heartbeats to speak of.
+    /// The node has missed fewer than three heartbeats.
     pub prompt: bool,
     pub draining: bool,
     pub available: u64,
@@ -26,7 +26,7 @@ pub struct Demand<'a> {
     pub local_node: u64,
     /// Nodes that the writer could not reach.
     pub excluded: &'a [u64],
-    /// For one of Basalt's own files.
+    /// The block belongs to one of Basalt's own files.
     pub is_system: bool,
 }
 

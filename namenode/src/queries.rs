@@ -91,7 +91,7 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     let mut blocks: Vec<_> = page.take_while(|(start, _)| *start < end).map(locate).collect();
     let open = if file.open { namespace.open_file(id)? } else { None };
     let open_block = match open.and_then(|open| open.block) {
-        // Its nodes would give a length that is being cut, or is not committed yet.
+        // The data nodes would report a length that is being truncated, or is not committed yet.
         Some(cut) if cut.truncate_to.is_some() || file.committed_length.is_some() => {
             let wanted = call.offset < length && file.length < end;
             if wanted && blocks.len() < BLOCKS_PER_PAGE {
@@ -104,8 +104,8 @@ pub fn blocks(namespace: Namespace, caller: &Caller, call: &LocateBlocks) -> Res
     Ok(FileBlocks { status: Some(walk.into_existing()?.into_status()), blocks, open_block })
 }
 
-/// What this state shows to be of no use among `replicas`, in which a length of 0 stands for one that
-/// is not finalized. A block that the state has yet to hear of, or has forgotten, is left alone.
+/// The obsolete replicas among `replicas`, in which a length of 0 means not finalized. A block that
+/// this state has not issued yet, or has lost, is left alone.
 pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete>> {
     let counters = namespace.superblock()?;
     let allocated = 1..counters.next_block;

@@ -1,4 +1,4 @@
-//! When the disks are so short of room that what is kept only as a way back must go.
+//! Decides when disk space is so low that the trash and undo snapshots must be deleted early.
 
 use basalt_proto::layout::fewest_replicas;
 
@@ -8,8 +8,8 @@ use crate::data_nodes::DataNodeState;
 /// A node wants a twentieth of its disks free, or this if that is less.
 const MOST_WANTED: u64 = 4 << 30;
 
-/// The bytes that must be freed for a write to find enough nodes with room to spare. One full node
-/// among several is no shortage, and nor is one that is away or has lost its disks.
+/// The bytes that must be freed for a write to find enough nodes with space to spare. One full node
+/// among several is no shortage, and nor is one that is down or has lost its disks.
 pub fn shortfall(sites: &[DataNodeState], config: &Config) -> u64 {
     let staying = Vec::from_iter(sites.iter().filter(|site| site.drain.is_none()));
     let lack = |site: &&DataNodeState| {
@@ -18,7 +18,7 @@ pub fn shortfall(sites: &[DataNodeState], config: &Config) -> u64 {
     };
     let mut lacks = Vec::from_iter(staying.iter().filter_map(lack));
     lacks.sort_unstable();
-    // A node that is away may come back with room, so it takes one more that is short.
+    // A node that is down may come back with space, so one more live node must be low on it.
     let needed = fewest_replicas(staying.len(), config.replication);
     let needed = needed - usize::from(needed > 1 && lacks.len() < staying.len());
     let knows_most = lacks.len() * 2 > staying.len();

@@ -39,7 +39,7 @@ impl Change<'_> {
 
         if let Some(checkpoint) = commit.checkpoint {
             keys::checkpoint(region.id).put(self.state, &checkpoint);
-            // An owner replays every pending log before it can flush.
+            // An owner replays every pending WAL before it can flush.
             if !std::mem::take(&mut region.pending_logs).is_empty() {
                 self.revise(keys::region(region.id), &region);
             }
@@ -72,7 +72,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Lets go of the files of dropped families. The region must be between owners.
+    /// Releases the files of dropped families. The region must be between owners.
     pub(super) fn prune_files(&mut self, region: u64, schema: &Schema) -> Result<()> {
         let mut held = keys::region_files(region).require(self.state)?;
         let kept: HashSet<_> = schema.stored_families().map(|family| family.id).collect();
@@ -84,7 +84,7 @@ impl Change<'_> {
         self.let_go(&dropped)
     }
 
-    /// Only the epoch that wrote a file can commit it, so once that has ended no one can.
+    /// Condemns the uncommitted files whose epoch has ended. Only that epoch could commit them.
     pub(super) fn condemn_orphans(&mut self, files: &[FileId]) -> Result<()> {
         let regions = queries::all_regions(self.state)?;
         let live: HashSet<_> = regions

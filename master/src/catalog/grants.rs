@@ -1,4 +1,4 @@
-//! Rights to tables. They are part of the schema, so regions learn of them as of any other change.
+//! Table permissions. They are part of the schema, so regions learn of them as of any other change.
 
 use basalt_consensus::View;
 use basalt_proto::master::{ChangeGrant, Intent};
@@ -12,8 +12,8 @@ use super::{Actor, Change, Op, TableRecord, queries};
 const MAX_GRANTS: usize = 256;
 
 impl Actor {
-    /// Judged as the command is applied, so that no other change can come in between, and a repeat
-    /// gets its first answer.
+    /// Checks permissions as the command is applied, so that no other change can come in between,
+    /// and a retry gets its first answer.
     pub fn check(&self, state: &dyn View, op: &Op) -> Result<()> {
         let require = |table: &Option<Schema>| {
             rights::require(&self.user, &self.groups, ADMIN, &table.clone().unwrap_or_default())
@@ -21,8 +21,8 @@ impl Actor {
         let require_now = |name: &str| {
             queries::any_table(state, name)?.map_or(Ok(()), |table| require(&table.schema))
         };
-        // The table that has its name now may be another. If there is none, only whoever could drop
-        // it has rights to it, and only to undo that.
+        // Another table may now have the snapshot's table name, so both are checked. If none has,
+        // the old grants count only for the snapshot that undoes the drop.
         let require_then_and_now = |snapshot: &str| {
             let then = queries::snapshot(state, snapshot)?.snapshot.unwrap_or_default();
             require(&then.schema)?;

@@ -5,7 +5,7 @@ use basalt_proto::{Result, bail};
 
 use super::{Change, keys, next};
 
-/// Leaves room for ever.
+/// This limit on imported epochs leaves so many that the counter never overflows.
 const MAX_EPOCH: u64 = 1 << 62;
 
 impl Change<'_> {

@@ -35,7 +35,7 @@ use super::{
 /// A key, and the type of its value.
 pub struct Key<T> {
     bytes: Vec<u8>,
-    /// How many leading bytes its neighbours in a listing share.
+    /// How many leading bytes all the keys in a listing share with this one.
     prefix: usize,
     value: PhantomData<T>,
 }
@@ -81,7 +81,7 @@ pub fn table(id: u64) -> Key<TableRecord> {
     key(b'T', &id.to_be_bytes())
 }
 
-/// Keyed by its end, so that the first entry after a row is the region that holds it.
+/// A region's META key. It uses the end row, so the first entry after a row is that row's region.
 pub fn meta(table: u64, end: &[u8]) -> Key<u64> {
     let rest = [&table.to_be_bytes()[..], &[end.is_empty().into()], end].concat();
     Key { prefix: 9, ..key(b'M', &rest) }
@@ -121,7 +121,7 @@ impl<T: Message + Default> Key<T> {
         Ok(state.get(&self.bytes)?.map(T::decode).transpose()?)
     }
 
-    /// A record that another one refers to.
+    /// Reads a record that another one refers to, so a missing one is corruption.
     pub fn require(&self, state: &dyn View) -> Result<T> {
         self.get(state)?.ok_or_else(|| {
             error!(Corrupt, "the catalog lacks record {}", self.bytes.escape_ascii())

@@ -1,4 +1,4 @@
-//! Merging two neighbours: both owners hand over, and the later hand-over makes them one.
+//! Merging two adjacent regions: both owners close theirs, and the later release merges them.
 
 use std::collections::BTreeMap;
 
@@ -28,13 +28,13 @@ impl Change<'_> {
         (lower.merging_with, upper.merging_with) = (upper.id, lower.id);
         keys::region(upper.id).put(self.state, &upper);
         self.recall(lower, Intent::HandOver)?;
-        // It is gone already if neither had an owner.
+        // The upper region has been merged away already if neither had an owner.
         keys::region(upper.id)
             .get(self.state)?
             .map_or(Ok(()), |upper| self.recall(upper, Intent::HandOver))
     }
 
-    /// Both regions can be given owners again.
+    /// Cancels a merge, so that both regions can be assigned again.
     pub(super) fn cancel_merge(&mut self, mut id: u64) -> Result<()> {
         while let Some(mut region) =
             keys::region(id).get(self.state)?.filter(|it| it.merging_with != 0)
@@ -45,12 +45,12 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Follows the end of `region`'s epoch. A merged region is offered to `server`.
+    /// Continues a merge once `region`'s epoch has ended. A merged region is offered to `server`.
     pub(super) fn advance_merge(&mut self, region: &RegionRecord, server: u64) -> Result<()> {
         let Some(partner) = keys::region(region.merging_with).get(self.state)? else {
             return Ok(());
         };
-        // Log records name their region, so the merged one could not find them.
+        // WAL records name their region, so the merged region could not find them.
         if !region.is_at_rest() {
             return self.cancel_merge(region.id);
         }
@@ -75,7 +75,8 @@ impl Change<'_> {
     }
 }
 
-/// A session's later call supersedes its earlier; one call's mutations may be spread over both.
+/// Merges two regions' checkpoints. In the retry cache a session's later call supersedes its
+/// earlier one, and one call's mutations may be spread over both regions.
 fn merged([lower, upper]: [Checkpoint; 2]) -> Checkpoint {
     let mut by_session = BTreeMap::<_, RetryCacheEntry>::new();
     for retry_entry in lower.retry_cache.into_iter().chain(upper.retry_cache) {

@@ -65,7 +65,7 @@ struct Change<'a> {
     root: Root,
     now_ms: i64,
     undo_ms: u64,
-    /// Of the files that it has condemned.
+    /// The total length of the files that this command has condemned.
     freed_bytes: u64,
     /// Files of this epoch are not condemned, and are found as orphans once it has ended.
     spared_epoch: Option<u64>,
@@ -132,7 +132,7 @@ fn next(counter: &mut u64) -> u64 {
 }
 
 impl Root {
-    /// The last epoch and the last server whose leftovers must stay at `now_ms`.
+    /// The last epoch and the last server whose leftover files must still be kept at `now_ms`.
     pub fn spared(&self, now_ms: i64) -> (u64, u64) {
         match now_ms < self.spare_until_ms {
             true => (self.last_lost_epoch, self.last_lost_server),
@@ -154,7 +154,7 @@ impl TableRecord {
         self.schema.as_ref().is_some_and(|schema| schema.disabled)
     }
 
-    /// It is being dropped, and no undo snapshot waits for its regions.
+    /// Whether the table is being dropped, and no undo snapshot waits for its regions.
     pub fn is_ready_to_go(&self) -> bool {
         self.dropping && self.saving.is_empty()
     }
@@ -166,7 +166,7 @@ impl TableRecord {
         Ok(())
     }
 
-    /// Whether it would lose cells by becoming `new`.
+    /// Whether the table would lose cells by becoming `new`.
     fn keeps_more_than(&self, new: &Self) -> bool {
         let new = || new.schema.iter().flat_map(|schema| &schema.families);
         self.schema.iter().flat_map(|schema| &schema.families).any(|old| {
@@ -174,7 +174,7 @@ impl TableRecord {
         })
     }
 
-    /// What the next owner of one of its regions is to do, if that needs any.
+    /// What the next owner of `region` is to do, or `None` if the region needs no owner.
     pub fn wants(&self, region: &RegionRecord) -> Option<Intent> {
         if region.saving_as.is_some() && !region.pending_logs.is_empty() {
             Some(Intent::Settle)
@@ -201,7 +201,7 @@ impl RegionRecord {
         Some(Claim { region: self.id, epoch: self.owner?.epoch })
     }
 
-    /// Store files hold all its rows, and no server has it.
+    /// Whether the region has no owner, and store files hold all its rows.
     pub fn is_at_rest(&self) -> bool {
         self.owner.is_none() && self.pending_logs.is_empty()
     }

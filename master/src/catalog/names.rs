@@ -1,4 +1,4 @@
-//! Namespaces, and how things are spelled.
+//! Table namespaces, and the rules for names.
 
 use basalt_proto::hbase::SYSTEM_NAMESPACE;
 use basalt_proto::master::{CreateNamespace, Namespace};
@@ -8,7 +8,7 @@ use basalt_proto::{Result, bail};
 use super::{Change, keys, queries};
 
 pub const MAX_NAME_BYTES: usize = 255;
-/// They are listed in one reply.
+/// Namespaces are limited because they are all listed in one reply.
 const MAX_NAMESPACES: usize = 10_000;
 
 impl Change<'_> {
@@ -58,7 +58,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// The name under which a new table is stored, if it can have it.
+    /// The name under which a new table is stored, if that name is valid and free.
     pub(super) fn free_table_name(&self, name: &str) -> Result<String> {
         let (namespace, bare) = split_table_name(name);
         check_name("namespace", namespace, MAX_NAME_BYTES)?;
@@ -72,7 +72,7 @@ impl Change<'_> {
     }
 }
 
-/// The default namespace goes without saying.
+/// A table's name as it is stored, which omits the default namespace.
 pub fn stored_name(table: &str) -> &str {
     match split_table_name(table) {
         (DEFAULT_NAMESPACE, bare) if !bare.contains(':') => bare,

@@ -41,7 +41,7 @@ pub fn namespace(state: &dyn View, name: &str) -> Result<Namespace> {
     Ok(keys::namespace_attributes(name).get(state)?.unwrap_or_else(bare))
 }
 
-/// Sorted.
+/// The names of all namespaces, sorted.
 pub fn namespaces(state: &dyn View) -> Result<Vec<String>> {
     let mut names = keys::namespace("").all(state)?;
     names.insert(
@@ -56,7 +56,7 @@ pub fn snapshot(state: &dyn View, name: &str) -> Result<SnapshotRecord> {
     record.ok_or_else(|| error!(SnapshotNotFound, "snapshot {name} does not exist"))
 }
 
-/// The same, if it has all its regions.
+/// Like `snapshot`, but fails with `Busy` until the snapshot has all its regions.
 pub fn whole_snapshot(state: &dyn View, name: &str) -> Result<SnapshotRecord> {
     let record = snapshot(state, name)?;
     if record.missing_regions > 0 { Err(still_saving(name)) } else { Ok(record) }
@@ -81,7 +81,7 @@ pub fn oldest_undo(state: &dyn View, limit: usize) -> Result<Vec<Snapshot>> {
 pub fn export(state: &dyn View, name: &str) -> Result<Export> {
     let SnapshotRecord { snapshot, id, last_family, .. } = whole_snapshot(state, name)?;
     let mut regions = keys::image(id, 0).all(state)?;
-    // No retry reaches another cluster.
+    // No retry reaches another cluster, so the retry caches are left out.
     regions.iter_mut().flat_map(|it| &mut it.checkpoint).for_each(|it| it.retry_cache.clear());
     Ok(Export { snapshot, last_family, regions, last_epoch: root(state)?.last_epoch })
 }
@@ -167,7 +167,7 @@ pub fn locate(state: &dyn View, request: &LocateRegions) -> Result<Locations> {
     })
 }
 
-/// The region and its owner, if the claim to it still holds.
+/// The region and its owner, if the claim's epoch is still the region's current one.
 pub fn claimed(state: &dyn View, claim: Option<Claim>) -> Result<(RegionRecord, Owner)> {
     let Claim { region: id, epoch } = claim.unwrap_or_default();
     match keys::region(id).get(state)? {
@@ -181,12 +181,12 @@ pub fn claimed(state: &dyn View, claim: Option<Claim>) -> Result<(RegionRecord, 
 pub fn region_state(state: &dyn View, claim: Option<Claim>) -> Result<RegionState> {
     let (region, owner) = claimed(state, claim)?;
     let table = keys::table(region.table).require(state)?;
-    // Its writes would be taken for those of the old schema's era.
+    // This owner's writes would be mistaken for writes under the old schema.
     if owner.epoch <= table.altered_at_epoch {
         bail!(Fenced, "table {} was altered after epoch {} began", table.name(), owner.epoch);
     }
     let schema = match region.saving_as {
-        // The new schema would drop some of what its logs hold.
+        // The new schema would drop some of what the region's pending WALs hold.
         Some(_) => keys::snapshot(&table.saving).require(state)?.snapshot.and_then(|it| it.schema),
         None => table.schema,
     };

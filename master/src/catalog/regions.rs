@@ -1,4 +1,4 @@
-//! Regions changing hands, and splitting.
+//! Assigning, moving and splitting regions.
 
 use basalt_proto::master::{Claim, CommitSplit, Intent};
 use basalt_proto::{Result, bail};
@@ -9,7 +9,8 @@ use super::{
 };
 
 impl Change<'_> {
-    /// Makes a region with its share of the image's files, and offers it to `server`.
+    /// Creates a region that refers to its range of the manifest's files, and offers it to
+    /// `server`.
     pub(super) fn add_region(
         &mut self,
         table: u64,
@@ -72,7 +73,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Asks the region's owner, if it has one, to give it up.
+    /// Asks the region's owner, if it has one, to close it.
     pub(super) fn recall(&mut self, mut region: RegionRecord, intent: Intent) -> Result<()> {
         let Some(owner) = &mut region.owner else { return self.offer(region, 0) };
         if owner.intent() == Intent::Serve {
@@ -93,7 +94,7 @@ impl Change<'_> {
         let Some(halves) = parent.rows().split_at(&split.row) else {
             bail!(InvalidArgument, "row {} is not inside the region", split.row.escape_ascii());
         };
-        // Log records name their region, so the halves could not find the parent's.
+        // WAL records name their region, so the halves could not find the parent's.
         if !parent.pending_logs.is_empty() {
             bail!(InvalidArgument, "region {} has logs that no flush covers", parent.id);
         }

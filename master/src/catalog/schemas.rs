@@ -12,12 +12,12 @@ use super::TableRecord;
 use super::names::check_name;
 
 const MAX_FAMILIES: usize = 256;
-/// Every read of an old cell goes through each.
+/// A family's eras (its past settings) are limited because a read of an old cell goes through each.
 const MAX_ERAS: usize = 256;
 const BLOCK_BYTES: RangeInclusive<u32> = 1 << 10..=16 << 20;
 
 impl TableRecord {
-    /// Cells written after `last_epoch` come under the new settings alone.
+    /// Applies `alter`. Cells written after `last_epoch` come under the new settings alone.
     pub(super) fn alter(
         &mut self,
         mut alter: AlterTable,
@@ -73,7 +73,7 @@ impl TableRecord {
     }
 }
 
-/// Turns a whole new schema into changes to the families of the old, whose other settings it takes.
+/// Turns a whole new schema into changes to the old one's families, and applies its other settings.
 fn spell_out(alter: &mut AlterTable, schema: &mut Schema) {
     let is_new = |family: &mut Family| schema.family(family.name.as_bytes()).is_err();
     alter.add.extend(alter.change.extract_if(.., is_new));

@@ -1,4 +1,4 @@
-//! Snapshots: a table's schema and its regions' shares of store files, kept under a name.
+//! Snapshots: a table's schema and its regions' store-file references, kept under a name.
 
 use basalt_proto::master::{CloneSnapshot, CreateSnapshot, RestoreSnapshot, Snapshot};
 use basalt_proto::table::{Grant, Schema};
@@ -21,7 +21,8 @@ impl Change<'_> {
         if !is_flushed && !regions.iter().all(RegionRecord::is_at_rest) {
             bail!(Busy, "table {} is still being disabled", table.name());
         }
-        // With their receipts, so that a retry which reaches a restored table is recognised.
+        // The retry caches are included, so that a retry which reaches a restored table is
+        // recognised.
         let images = regions.iter().map(|region| self.image_of(region)).collect::<Result<_>>()?;
         let snapshot =
             Snapshot { name, schema: table.schema, time_ms: self.now_ms, ..<_>::default() };
@@ -75,7 +76,7 @@ impl Change<'_> {
         self.add_table(table, regions)
     }
 
-    /// Returns the table that is being replaced; one with no id if there is none.
+    /// Returns the table that is being replaced, or a record with id 0 if there is none.
     pub(super) fn restore(&mut self, restore: RestoreSnapshot) -> Result<TableRecord> {
         let (mut new, regions) = self.contents(&restore.name)?;
         if !restore.table.is_empty() {
@@ -114,8 +115,8 @@ impl Change<'_> {
         Ok(Some(grants))
     }
 
-    /// The snapshot as an enabled table, under the snapshot's id. Rights that have since been revoked
-    /// must not come back with it.
+    /// The snapshot as an enabled table, under the snapshot's id. It has no grants, because
+    /// permissions that have since been revoked must not come back.
     fn contents(&self, name: &str) -> Result<(TableRecord, Vec<RegionImage>)> {
         let SnapshotRecord { snapshot, id, last_family, .. } =
             queries::whole_snapshot(self.state, name)?;

@@ -47,7 +47,7 @@ impl Change<'_> {
         Ok(table.schema.unwrap_or_default())
     }
 
-    /// Each region learns the new schema by being handed over to its own server.
+    /// Each region learns the new schema by being closed and reopened on the same server.
     pub(super) fn alter_table(&mut self, mut alter: AlterTable) -> Result<TableRecord> {
         let (old, undo) = (queries::table(self.state, &alter.name)?, alter.undo.take());
         let mut table = old.clone();
@@ -154,7 +154,7 @@ impl Change<'_> {
         queries::regions(self.state, table.id(), &[], usize::MAX)
     }
 
-    /// Stores the changed table, and has its regions given up.
+    /// Stores the changed table, and asks the owners of its regions to close them.
     pub(super) fn recall_regions(
         &mut self,
         table: TableRecord,

@@ -1,8 +1,9 @@
-//! Undo snapshots, which a change leaves before it discards cells.
+//! Undo snapshots, which a change takes before it discards cells.
 //!
-//! The snapshot is named in the change's own entry, and each region gives its files to it when it
-//! next comes to rest. So it has every write that the old table acknowledged, with no pause to flush
-//! first. Until then the region opens only under the old schema, and only to replay its logs.
+//! The snapshot is named in the change's own entry, and each region adds its files to it when it
+//! next has no owner and no pending WAL. So the snapshot has every write that the old table
+//! acknowledged, with no pause to flush first. Until then the region opens only under the old
+//! schema, and only to replay its WALs.
 
 use basalt_proto::master::{Intent, Snapshot, Undo};
 use basalt_proto::table::undo_name;
@@ -12,12 +13,12 @@ use super::{
     Change, ExpireUndo, RegionImage, RegionRecord, SnapshotRecord, TableRecord, keys, queries,
 };
 
-/// In one entry.
+/// The most undo snapshots that one Raft entry drops.
 const EXPIRIES_AT_ONCE: usize = 64;
 
 impl Change<'_> {
-    /// Starts the undo snapshot of `old`, and returns its name, which is empty if none is left. The
-    /// caller must store that as the table's `saving`, and recall its regions.
+    /// Starts the undo snapshot of `old`, and returns its name, which is empty if none is taken.
+    /// The caller must store that as the table's `saving`, and recall its regions.
     pub(super) fn start_saving(
         &mut self,
         old: &TableRecord,
@@ -89,7 +90,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Enters a snapshot in the order of expiry, or takes it out.
+    /// Adds a snapshot to the index by expiry time, or removes it.
     pub(super) fn track_expiry(&mut self, snapshot: &Snapshot, exists: bool) -> Result<()> {
         let key = keys::expiry(snapshot.expires_ms, &snapshot.name);
         match (snapshot.expires_ms, exists) {
@@ -114,7 +115,7 @@ impl Change<'_> {
                 if is_sated || snapshot.time_ms >= expire.taken_before_ms {
                     break;
                 }
-                // What an unfinished one frees is not known until its regions have been discarded.
+                // What an unfinished snapshot frees is unknown until its regions are discarded.
                 is_sated = queries::snapshot(self.state, &snapshot.name)?.missing_regions > 0;
                 self.root.undo_evictions += 1;
                 self.root.undo_evicted_ms = self.now_ms;

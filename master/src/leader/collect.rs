@@ -1,4 +1,4 @@
-//! Deletes the store files and logs that the catalog has given up.
+//! Deletes the store files and WALs that the catalog no longer needs.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::{Leader, MOMENT};
 use crate::catalog::{Condemn, Deleted, queries};
 
 const FILES_AT_ONCE: usize = 512;
-/// Between searches for leftovers, unless a server has been forgotten meanwhile.
+/// The time between searches for orphaned files. Removing a server's record starts one sooner.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Leader {

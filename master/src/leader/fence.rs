@@ -1,4 +1,4 @@
-//! Shutting an ended region server out of its logs, so that its regions can change hands.
+//! Fences an expired or retired region server out of its WALs, so its regions can be reassigned.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,7 @@ const CLOCK_MARGIN: f32 = 1.1;
 const CONCURRENT_RECOVERIES: usize = 8;
 
 impl Leader {
-    /// Fences each server that ends, none waiting for another.
+    /// Fences each server that expires or retires, concurrently with the others.
     pub(super) async fn fence_all(&self) {
         let mut view = self.view.subscribe();
         let mut begun = HashSet::new();
@@ -62,11 +62,12 @@ impl Leader {
         }
     }
 
-    /// After the rename the server can start no log, and after the recoveries it can extend none.
+    /// After the rename the server can start no WAL file, and after lease recovery it can extend
+    /// none.
     async fn close_logs(&self, server: u64, has_regions: bool) -> Result<()> {
         let files = self.client.files();
         match files.rename(&log_dir(server), &fenced_dir(server)).await {
-            // An earlier attempt moved it, or the server never got as far as making it.
+            // An earlier attempt moved the directory, or the server never created it.
             Err(cause)
                 if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
             renamed => renamed?,
@@ -83,7 +84,8 @@ impl Leader {
         }
     }
 
-    /// A node runs one incarnation at a time, so word from a later one ends the wait.
+    /// Waits for the server's read lease to expire. A node runs one incarnation at a time, so a
+    /// heartbeat from a later one ends the wait.
     async fn outlast_read_lease(&self, server: &ServerRecord) {
         let has_stopped = |view: &View| {
             let mut live = view.topology.servers_in(ServerState::Live);

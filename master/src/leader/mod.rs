@@ -28,7 +28,7 @@ use self::topology::Topology;
 use crate::catalog::{Op, queries, stored_name};
 use crate::{Config, propose};
 
-/// How long a heartbeat is held when there is no news, and so how often servers send one.
+/// How long a heartbeat is held when nothing has changed, and so how often servers send one.
 pub const HEARTBEAT_HOLD: Duration = Duration::from_millis(250);
 /// How long a call waits for what normally takes an instant.
 pub const MOMENT: Duration = Duration::from_millis(500);
@@ -120,7 +120,7 @@ impl Leader {
         Ok(Assignments { assignments, condemned: view.reports.condemned.clone() })
     }
 
-    /// Waits out the instant in which a region is splitting or moving, which no caller would notice.
+    /// Reports health, after a brief wait for any split or move that no caller would notice.
     pub async fn health(&self) -> Result<Health> {
         self.refresh().await?;
         let health = |view: &View| view.reports.health(&view.topology, Instant::now());

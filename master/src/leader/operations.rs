@@ -1,4 +1,4 @@
-//! Seeing an operator's change through. A new leader takes over when the call is repeated.
+//! Drives an operator's change to completion. A new leader takes over when the call is retried.
 
 use basalt_proto::layout::store_file;
 use basalt_proto::master::{AdoptFile, Intent, MergeRegions, MoveRegion};
@@ -11,7 +11,7 @@ use super::{Leader, View};
 use crate::catalog::{Move, RegionRecord, queries};
 
 impl Leader {
-    /// Starts afresh if the merge is called off, as by a failure.
+    /// Merges two regions, and starts again if the merge is cancelled, as by a server's failure.
     pub async fn merge(&self, merge: MergeRegions) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
@@ -56,7 +56,7 @@ impl Leader {
         Ok(())
     }
 
-    /// A repeat finds the file moved already.
+    /// Moves an imported file into the store directory. A retry finds it moved already.
     pub async fn adopt(&self, AdoptFile { path, id }: AdoptFile) -> Result<()> {
         let (id, files) = (id.unwrap_or_default(), self.client.files());
         if id.epoch == 0 || id.epoch != self.raft_group.read(queries::root).await?.import_epoch {
@@ -81,7 +81,7 @@ impl Leader {
     }
 }
 
-/// The server to hand the region to now, if any, and whether the move is over.
+/// The server to move the region to now, if any, and whether the move is over.
 fn destination(
     view: &View,
     request: &MoveRegion,

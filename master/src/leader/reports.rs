@@ -14,14 +14,14 @@ use crate::catalog::{RegionRecord, ServerRecord, ServerState};
 
 pub struct Reports {
     pub timeout: Duration,
-    /// When this leader took office: the silence of a server that it has no entry for starts here.
+    /// When this leader's term began. A server that has no entry counts as silent since then.
     since: Instant,
     servers: HashMap<u64, Report>,
     /// The condemned files that servers are being asked about.
     pub condemned: Vec<FileId>,
     /// Why a server cannot be fenced, if one cannot.
     pub fencing_problem: Option<String>,
-    /// The nodes that are being drained.
+    /// The nodes that are being decommissioned.
     pub draining: HashSet<u64>,
 }
 
@@ -53,7 +53,7 @@ impl Reports {
         Self { timeout, since, servers, condemned, fencing_problem, draining }
     }
 
-    /// Starts the clock of each new server, and drops what ended ones said.
+    /// Starts the clock of each new server, and drops the reports of servers that are not live.
     pub fn follow(&mut self, topology: &Topology, now: Instant) {
         self.servers.retain(|&server, _| topology.is_live(server));
         for server in topology.servers_in(ServerState::Live) {
@@ -87,7 +87,7 @@ impl Reports {
         self.servers.get(&server).map_or(self.since, |report| report.heard)
     }
 
-    /// A heartbeat should have come by now.
+    /// Whether a heartbeat should have come by now.
     pub fn is_late(&self, server: u64, now: Instant) -> bool {
         !self.has_heard(server) || has_waited(HEARTBEAT_HOLD * 3 / 2, self.heard(server), now)
     }
@@ -109,7 +109,7 @@ impl Reports {
         topology.servers_in(ServerState::Live).filter(|server| willing(server.id)).collect()
     }
 
-    /// Those of them that are not being drained, unless all are.
+    /// The serving servers that are not being decommissioned, or all of them if every one is.
     pub fn takers<'a>(&self, topology: &'a Topology, now: Instant) -> Vec<&'a ServerRecord> {
         let (drained, staying): (Vec<_>, Vec<_>) = self
             .serving(topology, now)

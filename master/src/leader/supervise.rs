@@ -11,7 +11,7 @@ use super::topology::Topology;
 use super::{HEARTBEAT_HOLD, Leader, View, placement};
 use crate::catalog::{CancelMerge, Expire, Forget, Op, RemoveTable, ServerState};
 
-/// How long a region stays closed for a neighbour that is slow to hand over for their merge.
+/// How long a region stays closed while it waits for its merge partner to close.
 const MERGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Leader {

@@ -70,7 +70,7 @@ impl Topology {
             && self.tables.get(&table.id()).is_none_or(|now| now.saving.is_empty())
     }
 
-    /// Also if the table has been enabled or dropped meanwhile.
+    /// Whether the table is fully disabled, or has been enabled or dropped meanwhile.
     pub fn has_disabled(&self, table: u64) -> bool {
         let mut regions = self.regions.iter().filter(|region| region.table == table);
         self.tables.get(&table).is_none_or(|table| !table.is_disabled())

@@ -1,4 +1,4 @@
-//! Drops undo snapshots when their time is up, or when the disks are short of room.
+//! Drops undo snapshots when they expire, or when disk space is low.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use tokio::time::{Instant, sleep};
 use super::{Leader, MOMENT};
 use crate::catalog::{ExpireUndo, queries};
 
-/// How long deleted files take to show as room on the data nodes.
+/// How long deleted files take to show as free space on the data nodes.
 const ROOM_DELAY: Duration = Duration::from_secs(4);
 /// How long a file that a scan still reads may hold up further evictions.
 const COLLECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Leader {
     pub(super) async fn expire_undo(&self) {
-        // The name node must also learn that the last one has gone.
+        // The name node must also learn that the last undo snapshot has gone.
         let mut had_any = false;
         loop {
             sleep(MOMENT).await;

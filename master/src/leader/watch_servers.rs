@@ -18,8 +18,8 @@ use crate::catalog::{ServerRecord, ServerState};
 const DRAIN_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Leader {
-    /// A server may be silent because it is looking for this leader. One that cannot be reached
-    /// either is given up for dead sooner, which fencing makes safe.
+    /// Probes servers whose heartbeat is late, since they may only be looking for this leader. One
+    /// that cannot be reached either is presumed dead sooner, which fencing makes safe.
     pub(super) async fn probe_silent_servers(&self) {
         let (mut probes, mut probed) = (FuturesUnordered::new(), HashSet::new());
         let mut ticks = interval(HEARTBEAT_HOLD / 4);
@@ -53,7 +53,7 @@ impl Leader {
         server.id
     }
 
-    /// A machine whose data node is being drained is about to go, region server and all.
+    /// Tracks which data nodes are being decommissioned, since their region servers will go too.
     pub(super) async fn follow_drains(&self) {
         loop {
             if let Ok(health) = self.client.ask(GetHealth {}).await {

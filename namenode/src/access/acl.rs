@@ -12,7 +12,7 @@ use basalt_proto::{Result, bail, error};
 use super::{ALL, STICKY};
 use crate::records::{Inode, Modes};
 
-/// The most access entries, and the most default entries.
+/// The limit on access entries, and separately on default entries.
 pub const MAX_ENTRIES: usize = 32;
 const REQUIRED: [AclKind; 3] = [User, Group, Other];
 
@@ -46,7 +46,7 @@ pub fn change(inode: &mut Inode, change: AclChange, given: &[AclEntry]) -> Resul
     Ok(())
 }
 
-/// Gives something new its mode, and its ACL if its parent has a default one.
+/// Gives a new inode its mode, and an ACL if its parent has a default one.
 pub fn inherit(child: &mut Inode, parent: &Inode, modes: Modes) {
     let default = Scope::stored(parent, true);
     if default.0.is_empty() {
@@ -149,7 +149,7 @@ impl Scope {
         Ok(())
     }
 
-    /// Unless the caller has said what the mask is, it lets through all that the entries grant.
+    /// Recomputes the mask as the union of the entries that it limits, unless the caller gave one.
     fn settle_mask(&mut self, was_given: bool) -> Result<()> {
         let is_needed = self.0.keys().any(|(_, name)| !name.is_empty());
         if was_given && is_needed && !self.has(Mask) {

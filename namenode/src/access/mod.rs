@@ -1,4 +1,4 @@
-//! Who may do what. The rules are HDFS's, which are POSIX's without set-id bits.
+//! Permission checks. The rules are HDFS's, which are POSIX's without set-id bits.
 
 pub mod acl;
 mod subtree_check;
@@ -19,7 +19,7 @@ pub const READ: u32 = 4;
 pub const WRITE: u32 = 2;
 pub const EXECUTE: u32 = 1;
 pub const ALL: u32 = READ | WRITE | EXECUTE;
-/// In such a directory, only an entry's owner and the directory's may remove the entry.
+/// In a sticky directory, only an entry's owner or the directory's owner may remove the entry.
 pub const STICKY: u32 = 0o1000;
 
 impl Caller {
@@ -75,7 +75,7 @@ impl Caller {
         Ok(())
     }
 
-    /// The right to search each directory above a target that was found without that being checked.
+    /// Requires search permission on each ancestor, for a walk that was made without that check.
     pub fn require_to_reach(&self, walk: &Walk) -> Result<()> {
         let mut levels = walk.ancestors.iter().enumerate();
         levels.try_for_each(|(level, ancestor)| {
@@ -83,24 +83,25 @@ impl Caller {
         })
     }
 
-    /// Other systems' clients choose holders' names that can be guessed.
+    /// Whether the caller holds the file's lease. The user must match too, because other systems'
+    /// clients choose holder names that can be guessed.
     pub fn holds(&self, open: &OpenFile, holder: &str) -> bool {
         open.holder == holder
             && (open.user == self.name || open.user.is_empty() || self.is_superuser)
     }
 
-    /// Passes if the target is missing.
+    /// Requires `wanted` on the walk's target. Passes if the target is missing.
     pub fn require_on(&self, wanted: u32, walk: &Walk) -> Result<()> {
         walk.target.iter().try_for_each(|inode| self.require(wanted, inode, || walk.path.clone()))
     }
 
-    /// The right to add the target, or its missing parents.
+    /// Requires permission to create the target, or its missing parents.
     pub fn require_to_link(&self, walk: &Walk) -> Result<()> {
         let path = || walk.path_of(walk.ancestors.len() - 1);
         walk.ancestors.last().map_or(Ok(()), |nearest| self.require(WRITE, nearest, path))
     }
 
-    /// The right to take the target out of its directory. Passes if that is missing.
+    /// Requires permission to remove the target from its directory. Passes if that is missing.
     pub fn require_to_unlink(&self, walk: &Walk) -> Result<()> {
         if let Some((parent, inode)) = walk.ancestors.last().zip(walk.target.as_ref())
             && self.is_kept_to_own_entries(parent)

@@ -1,4 +1,4 @@
-//! Checking a caller's rights throughout a tree, in steps, so that a huge one holds up nothing.
+//! Checks a caller's permissions throughout a tree, in steps, so that a huge tree blocks nothing.
 
 use basalt_proto::Result;
 
@@ -27,7 +27,7 @@ struct Directory {
     path: Path,
     /// Every entry must be the caller's own.
     is_sticky: bool,
-    /// The last name that is done.
+    /// The last name that has been checked.
     after: String,
 }
 

@@ -1,4 +1,4 @@
-//! What a principal's name stands for: its groups, from this machine, and whether it is a superuser.
+//! Resolves a principal to its groups on this machine, and to whether it is a superuser.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ impl Users {
         let groups = match self.groups.get(&name) {
             Some((found, groups)) if found.elapsed() < CACHE_LIFETIME => groups,
             _ => {
-                // The user database may be a directory server.
+                // The lookup may block, since the user database may be a directory server.
                 let user = name.clone();
                 let groups = tokio::task::spawn_blocking(move || groups_of(&user)).await;
                 let groups =

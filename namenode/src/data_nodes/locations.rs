@@ -1,9 +1,9 @@
-//! Which nodes hold which replicas, in 24 bytes for a block with three.
+//! The map from blocks to replica locations. A block with three replicas takes 24 bytes.
 
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-/// A node's place in the registry.
+/// A data node's index in the registry.
 pub type Slot = u16;
 
 pub const NO_SLOT: Slot = Slot::MAX;
@@ -17,16 +17,16 @@ pub enum Condition {
     Unfinished,
 }
 
-/// What a node has of a block.
+/// The state of one data node's replica of a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ReplicaInfo {
     pub gen_stamp: u64,
-    /// 0 if it is unfinished.
+    /// The length is 0 for an unfinished replica.
     pub length: u64,
     pub condition: Condition,
 }
 
-/// Up to three nodes that have the same.
+/// Up to three nodes whose replicas of one block are in the same state.
 struct Group {
     gen_stamp: u64,
     length: u64,
@@ -45,7 +45,7 @@ impl Locations {
         groups.iter().flat_map(|group| group.members().map(|slot| (slot, group.held())))
     }
 
-    /// No replica has an id from this on.
+    /// An exclusive upper bound on the block ids that have a replica.
     pub fn end(&self) -> i64 {
         let last = self.0.last_key_value().and_then(|(number, page)| Some((number, page.last()?)));
         last.map_or(0, |(number, group)| id_of(*number, group.last_byte).saturating_add(1))

@@ -31,7 +31,7 @@ use crate::journal::Journal;
 use crate::queries;
 use crate::repair::RecheckQueue;
 
-/// The registry, shared, with a way to wait for news.
+/// The shared registry of data nodes, with a way to wait for it to change.
 pub struct DataNodes {
     registry: Mutex<Registry>,
     news: Notify,
@@ -117,7 +117,7 @@ impl DataNodes {
         let mut nodes = self.lock();
         match obsolete {
             Ok(obsolete) => obsolete.into_iter().for_each(|obsolete| nodes.condemn(obsolete, &[])),
-            // A repeat of this heartbeat would be ignored, so only a new report can make up for it.
+            // A retry of this heartbeat would be ignored, so ask for a full block report.
             Err(cause) => {
                 tracing::debug!("cannot check the replicas of data node {id:016x}: {cause}");
                 nodes.want_report(id);
@@ -132,7 +132,7 @@ impl DataNodes {
 }
 
 /// Checks newly recorded replicas against the namespace. A later retirement finds them in the
-/// registry, so this check must see all the earlier ones.
+/// registry, so this check must see the first `retirements` of them.
 async fn find_obsolete(
     journal: &Journal,
     replicas: Arc<[Block]>,

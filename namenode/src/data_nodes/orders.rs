@@ -1,4 +1,4 @@
-//! The deletions that one data node is to be told of.
+//! The replica deletions that wait to be sent to one data node.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,18 @@ use basalt_proto::block::Block;
 
 use super::locations::ReplicaInfo;
 
-/// Past this, a node's obsolete replicas are left to be found again in a full report.
+/// Beyond this many, a node's obsolete replicas are left for a full block report to find again.
 pub const MAX_QUEUED: usize = 100_000;
 const PER_HEARTBEAT: usize = 10_000;
 
-/// Replicas that are of no use.
+/// Describes the replicas of a block that should be deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Obsolete {
     UpTo {
         id: i64,
         gen_stamp: u64,
     },
-    /// One that missed an append under its own stamp.
+    /// A replica that missed an append which kept the same generation stamp.
     Outgrown(Block),
 }
 
@@ -46,7 +46,7 @@ impl Obsolete {
 #[derive(Default)]
 pub struct Deletions {
     queued: BTreeMap<i64, Block>,
-    /// Those in the last answer, which may not have arrived.
+    /// The deletions in the last heartbeat reply, which may not have arrived.
     sent: Vec<Block>,
     overflowed: bool,
 }
@@ -81,7 +81,7 @@ impl Deletions {
         std::mem::take(&mut self.sent).into_iter().for_each(|order| self.queue(order));
     }
 
-    /// Whether some were dropped, and all the others have now been sent.
+    /// Whether some deletions were dropped, and all the others have now been sent.
     pub fn take_overflow(&mut self) -> bool {
         self.sent.is_empty() && std::mem::take(&mut self.overflowed)
     }

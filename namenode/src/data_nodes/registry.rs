@@ -16,12 +16,13 @@ use super::reports::Report;
 use crate::placement::Candidate;
 use crate::records::Drain;
 
-/// A node that has missed three heartbeats gets no block that others can take.
+/// A node silent for this long (three heartbeats) gets no block that other nodes can take.
 const PROMPT: Duration = Duration::from_secs(3);
 
 pub struct Registry {
     dead_after: Duration,
-    /// They stand in for the registered nodes until the first registration logs them.
+    /// The initial members stand in for the registered nodes until the first registration is
+    /// logged.
     initial_members: Vec<DataNodeInfo>,
     logged: Vec<DataNodeInfo>,
     drains: HashMap<u64, Drain>,
@@ -39,9 +40,9 @@ pub(super) struct Node {
     /// The run and number of the last heartbeat that was accepted.
     pub sequence: Option<(u64, u64)>,
     pub report: Report,
-    /// When the last full report began, on the node's clock.
+    /// When the last full block report began, on this member's clock.
     pub report_started_ms: i64,
-    /// How many full reports have been completed.
+    /// How many full block reports have been completed.
     pub reports: u32,
     pub deletions: Deletions,
 }
@@ -79,7 +80,8 @@ impl Registry {
         }
     }
 
-    /// A wiped machine comes back under a new id, without what the old one held.
+    /// Resets any other node at this address. A wiped machine comes back under a new id, without
+    /// its old replicas.
     pub(super) fn evict_others_at(&mut self, info: &DataNodeInfo) {
         let replaced =
             |other: &Contact| other.info.address == info.address && other.info.id != info.id;
@@ -103,7 +105,7 @@ impl Registry {
         contacts.map(|contact| contact.info.clone()).collect()
     }
 
-    /// Gives a finished block its nodes, the best first.
+    /// Fills in a finished block's locations, the best first.
     pub fn locate(&self, located: &mut LocatedBlock, now: Instant) {
         let block = located.block.unwrap_or_default();
         let holder =
@@ -112,7 +114,7 @@ impl Registry {
         let is_sound = |&(contact, condition): &(&Contact, _)| {
             condition == Condition::Sound && self.is_alive(contact, now)
         };
-        // Each block has its own favourite, which spreads a file's reads over the nodes.
+        // Each block prefers a different node, which spreads a file's reads over the nodes.
         let turn = block.id.unsigned_abs() as usize % holders.len().max(1);
         holders.sort_by_key(|(contact, _)| contact.info.id);
         holders.rotate_left(turn);
@@ -150,7 +152,7 @@ impl Registry {
         fewest_replicas(staying.count(), replication)
     }
 
-    /// What to log so that every live node is registered as it now describes itself.
+    /// The nodes to log so that every live node is registered as it now describes itself.
     pub fn to_enrol(&self, now: Instant) -> Vec<DataNodeInfo> {
         let logged: HashMap<_, _> = self.logged.iter().map(|info| (info.id, info)).collect();
         let live = self.nodes.iter().flat_map(|node| &node.contact);
@@ -163,7 +165,8 @@ impl Registry {
         news
     }
 
-    /// Only Basalt's own files may use the last of a node's space.
+    /// The registered nodes as placement sees them. Only Basalt's own files may use the last of a
+    /// node's space.
     pub fn candidates(&self, now: Instant, is_system: bool) -> Vec<Candidate<'_>> {
         let candidates = self.registered().iter().map(|info| match self.contact(info.id) {
             Some(contact @ Contact { info, usage, at }) => Candidate {
@@ -241,7 +244,7 @@ impl Registry {
         self.registered().iter().all(|info| self.contact(info.id).is_some())
     }
 
-    /// Whether some live node has yet to say all that it holds.
+    /// Whether some live node has yet to complete a full block report.
     pub fn awaits_reports(&self, now: Instant) -> bool {
         let unreported = self.nodes.iter().filter(|node| node.report != Report::Complete);
         unreported.flat_map(|node| &node.contact).any(|contact| self.is_alive(contact, now))
@@ -255,7 +258,7 @@ impl Registry {
         self.nodes[usize::from(*self.slots.get(&id)?)].contact.as_ref()
     }
 
-    /// `NO_SLOT` once they have run out.
+    /// The node's slot, which is allocated on first use. Returns `NO_SLOT` if none is left.
     pub(super) fn slot(&mut self, id: u64) -> Slot {
         let next = self.nodes.len() as Slot;
         if next != NO_SLOT && !self.slots.contains_key(&id) {

@@ -1,4 +1,4 @@
-//! Keeping the locations true, from heartbeats and from the edit log, which come in either order.
+//! Updates block locations from block reports and the edit log, which come in either order.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::locations::{Condition, NO_SLOT, ReplicaInfo, Slot};
 use super::orders::Obsolete;
 use super::registry::{Contact, Node, Registry};
 
-/// A full report now and then corrects whatever has been presumed wrongly.
+/// A periodic full block report corrects any location that was presumed wrongly.
 const REPORT_INTERVAL: Duration = Duration::from_hours(6);
 const PAGES_PER_SWEEP: usize = 256;
 
@@ -20,7 +20,7 @@ const PAGES_PER_SWEEP: usize = 256;
 pub enum Report {
     #[default]
     Wanted,
-    /// The next part starts at this id.
+    /// A full block report is under way, and its next part starts at this block id.
     From(i64),
     Complete,
 }
@@ -28,14 +28,14 @@ pub enum Report {
 /// What is left to do about a heartbeat.
 #[derive(Default)]
 pub struct HeartbeatResult {
-    /// To be checked against the namespace; a length of 0 stands for one that is not finalized.
+    /// The changed replicas, to check against the namespace. A length of 0 means not finalized.
     pub news: Vec<Block>,
-    /// Blocks that have lost a replica, or have a damaged one.
+    /// Blocks for repair to recheck, because they have lost a replica or have a corrupt one.
     pub doubts: Vec<i64>,
     pub sweep: Option<Sweep>,
 }
 
-/// Drops the replicas that a part of a full report has passed over. It is done in steps, since a
+/// Drops the replicas that a part of a full block report did not list. It is done in steps, since a
 /// part may span any number of other nodes' blocks.
 pub struct Sweep {
     slot: Slot,
@@ -74,7 +74,7 @@ impl Registry {
         let part = match node.report {
             Report::From(first) => {
                 let next = beat.report_next.filter(|_| !beat.report_ends);
-                // Until the sweep is done, any other heartbeat finds a report wanted.
+                // If another heartbeat interrupts the sweep, it asks for a new full report.
                 node.report = Report::Wanted;
                 Some((first..=next.map_or(i64::MAX, |next| next.saturating_sub(1)), next))
             }
@@ -87,7 +87,7 @@ impl Registry {
         }
         for (id, held) in beat.replicas.iter().filter_map(held_of) {
             let known = self.locations.held_by(slot, id);
-            // A change may be older than what the log has vouched for; a report is taken as it is.
+            // An incremental report may be older than an applied edit, but a full one always wins.
             if known != Some(held)
                 && (part.is_some() || known.map(progress) <= Some(progress(held)))
             {
@@ -105,7 +105,7 @@ impl Registry {
         Ok(heard)
     }
 
-    /// Takes a step, and returns what is left.
+    /// Runs one step of the sweep, and returns what is left of it.
     pub fn sweep(&mut self, mut sweep: Sweep) -> Option<Sweep> {
         let node = &mut self.nodes[usize::from(sweep.slot)];
         if node.sequence != Some(sweep.sequence) {
@@ -124,7 +124,7 @@ impl Registry {
         None
     }
 
-    /// The answer to the heartbeat that was just heard.
+    /// The commands for the data node whose heartbeat was just processed.
     pub fn orders(&mut self, id: u64, now_ms: i64) -> DataNodeCommands {
         let Some(node) = self.node_mut(id) else { return DataNodeCommands::default() };
         let delete = node.deletions.next();
@@ -135,14 +135,14 @@ impl Registry {
         DataNodeCommands { delete, ..self.orders_but_deletions(id) }
     }
 
-    /// The answer of a member that the quorum does not back. Its deletions wait until it does.
+    /// The commands from a member that no Raft quorum backs. Deletions wait until one does.
     pub fn orders_but_deletions(&mut self, id: u64) -> DataNodeCommands {
         let send_full_report = self.node_mut(id).is_some_and(|node| node.report == Report::Wanted);
         DataNodeCommands { send_full_report, ..DataNodeCommands::default() }
     }
 
-    /// Records the holders that an edit made at `logged_ms` vouches for. A full report that began
-    /// later knows better, which matters when old edits are replayed.
+    /// Records the replicas that an edit made at `logged_ms` implies. A full block report that
+    /// began later takes precedence, which matters when old edits are replayed.
     pub fn presume(&mut self, block: Block, holders: &[u64], logged_ms: i64) {
         let held = ReplicaInfo {
             gen_stamp: block.gen_stamp,
@@ -169,7 +169,7 @@ impl Registry {
         }
     }
 
-    /// Orders replicas deleted: the known ones, and any on `suspects`.
+    /// Queues the deletion of obsolete replicas: the known ones, and any on `suspects`.
     pub fn condemn(&mut self, obsolete: Obsolete, suspects: &[u64]) {
         let mut slots: Vec<_> = suspects.iter().map(|&suspect| self.slot(suspect)).collect();
         self.locations.remove(obsolete.id(), |slot, held| {
@@ -184,7 +184,7 @@ impl Registry {
         }
     }
 
-    /// Stops offering a replica that is about to be trimmed.
+    /// Stops offering readers an excess replica that is about to be removed.
     pub fn withdraw(&mut self, node: u64, block: &Block) {
         let slot = self.slot(node);
         self.locations.remove(block.id, |holder, held| holder == slot && held.serves(block));
@@ -200,7 +200,7 @@ impl Registry {
 }
 
 impl Node {
-    /// Whether the heartbeat follows from those before it.
+    /// Whether to process the heartbeat. A gap in the sequence asks for a full block report.
     fn accept(&mut self, beat: &Heartbeat, now_ms: i64) -> bool {
         let last = self.sequence.filter(|&(run, _)| run == beat.run).map(|(_, number)| number);
         match last {
@@ -227,8 +227,8 @@ impl Node {
 }
 
 impl ReplicaInfo {
-    /// Whether it has the bytes of the finished `block`, or had. Under one stamp bytes are only
-    /// added, so an unfinished replica may have them all.
+    /// Whether the replica has the bytes of the finished `block`, or had before it became corrupt.
+    /// Under one generation stamp bytes are only added, so an unfinished replica may have them all.
     pub fn serves(&self, block: &Block) -> bool {
         self.gen_stamp == block.gen_stamp
             && (self.length == block.length || self.condition == Condition::Unfinished)
@@ -245,7 +245,8 @@ fn held_of(replica: &Replica) -> Option<(i64, ReplicaInfo)> {
     Some((id, ReplicaInfo { gen_stamp, length, condition }))
 }
 
-/// Some writers append under the same stamp, so a later length is progress too.
+/// Orders a replica's states. Some writers append under the same generation stamp, so a greater
+/// length is progress too.
 fn progress(held: ReplicaInfo) -> (u64, u64) {
     (held.gen_stamp, held.length)
 }

@@ -10,7 +10,7 @@ use crate::journal::Journal;
 use crate::state::Namespace;
 
 impl DataNodes {
-    /// How many such blocks live nodes hold, as the leader sees it.
+    /// Counts the never-issued blocks that live nodes hold, as the leader sees it.
     pub async fn count_unissued(&self, journal: &Journal) -> Result<u64> {
         // An id that is issued after the read must not be counted.
         let end = self.lock().locations.end();
@@ -26,13 +26,14 @@ impl DataNodes {
     }
 }
 
-/// Stops a sole name node that is older than a data node's disks, before it serves without them.
+/// Halts a sole name node whose namespace is older than a data node's disks, before it serves
+/// without their blocks.
 pub async fn refuse_if_older(journal: &Journal, beat: &Heartbeat) -> Result<()> {
     let Some(id) = beat.highest_id.filter(|_| journal.raft_group.members().len() == 1) else {
         return Ok(());
     };
-    // A recovery under the first version cannot leap as far as ids that came from the clock, so
-    // another would not help. Status tells of those blocks instead.
+    // Under cluster version 1, recovering from a lost majority cannot skip as far as ids that came
+    // from the clock, so another recovery would not help. Status reports those blocks instead.
     let leaps_short = journal.raft_group.version() < SECOND;
     let is_explained = move |namespace: Namespace| {
         let was_recovered = namespace.superblock()?.end_of_lost_blocks != 0;

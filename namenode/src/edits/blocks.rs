@@ -51,13 +51,13 @@ fn record(
     change.put(keys::block(id), &BlockRecord { file, gen_stamp, length, replication });
 }
 
-/// Gives a finished block another replication.
+/// Changes a finished block's replication, and has repair recheck it.
 pub fn replicate(change: &mut Change, file: u64, block: Block, replication: u32) {
     record(change, file, block, replication);
     change.effects.push(Effect::InDoubt { id: block.id });
 }
 
-/// Takes a file's last finished block off it.
+/// Removes the last finished block from a file.
 pub fn detach(change: &mut Change, id: u64, file: &mut File, last: Block) {
     change.delete(keys::file_block(id, file.length));
     file.length -= last.length;

@@ -1,4 +1,4 @@
-//! A file's bytes apart from its name: giving it new ones, and keeping them once it is deleted.
+//! Replacing a file's contents in place, and keeping a deleted file readable (open-unlinked).
 
 use basalt_proto::{Result, bail};
 
@@ -29,7 +29,7 @@ pub fn walk_to_rewrite(
     Ok(walk)
 }
 
-/// Gives the walk's file the blocks of `draft`, which has no name, in place of its own.
+/// Replaces the blocks of the walk's file with those of the unlinked inode `draft`.
 pub fn rewrite(change: &mut Change, mut walk: Walk, draft: Inode) -> Result<Inode> {
     let (mut inode, mut file) = (walk.existing()?.clone(), walk.file()?);
     for (_, block) in change.read().blocks_from(inode.id, 0, usize::MAX)?.into_iter().rev() {
@@ -45,7 +45,7 @@ pub fn rewrite(change: &mut Change, mut walk: Walk, draft: Inode) -> Result<Inod
     Ok(inode)
 }
 
-/// Moves the blocks of `source`, which has no name, to the end of a file, and disposes of it.
+/// Moves the blocks of the unlinked inode `source` to the end of a file, and discards `source`.
 pub fn absorb(change: &mut Change, id: u64, file: &mut File, source: Inode) -> Result<()> {
     let differs = source.file().is_some_and(|source| source.replication != file.replication);
     for (start, block) in change.read().blocks_from(source.id, 0, usize::MAX)? {
@@ -57,8 +57,8 @@ pub fn absorb(change: &mut Change, id: u64, file: &mut File, source: Inode) -> R
     reclaim::discard(change, source)
 }
 
-/// Deletes the walk's target. If that is a closed file and there is a keeper, it stays readable by
-/// its id under the keeper's lease, and then vanishes as an atomic file does.
+/// Deletes the walk's target. If that is a closed file and `keeper` names a lease holder, the file
+/// stays readable by its id (open-unlinked) until that lease ends.
 pub fn remove_for(change: &mut Change, walk: Walk, keeper: String) -> Result<()> {
     let Some(file) = walk.file().ok().filter(|file| !file.open && !keeper.is_empty()) else {
         return links::remove(change, walk);

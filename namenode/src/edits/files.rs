@@ -21,7 +21,7 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     let file = File { replication, block_size, open: true, ..File::default() };
     let mut inode = change.new_inode(Kind::File(file));
     if let Some(version) = destination.rewrites {
-        // The path stays as it was given, so that one by id follows the file.
+        // The path is stored as given, so that a path by inode id follows the file if it moves.
         contents::walk_to_rewrite(change, &destination.path, version, 0, &holder)?;
         change.put_inode(&inode);
     } else if atomic {
@@ -72,14 +72,14 @@ pub(super) fn put_in_place(
         links::remove(change, walk.clone())?;
         walk = change.walk_again(&walk)?;
     }
-    // Anyone could have put a file in a shared directory, to be given what replaces it.
+    // Anyone could plant a file in a sticky directory, to inherit the file that replaces it.
     let is_planted = |old: &Inode| {
         let is_shared = |it: &Inode| it.mode & STICKY != 0 && it.owner != old.owner;
         old.owner != inode.owner && walk.ancestors.last().is_some_and(is_shared)
     };
     match replaced.filter(|old| !is_planted(old)).zip(destination.keeps_rights) {
         Some((Inode { owner, group, mode, acl, .. }, kept)) => {
-            // Bytes that are not for everyone must not pass to another user by accident.
+            // A file that not everyone may read must not pass to another owner by accident.
             let owner = if kept & READ != 0 { owner } else { inode.owner };
             Ok(links::link(change, walk, Inode { owner, group, mode: mode & kept, acl, ..inode }))
         }
@@ -251,8 +251,8 @@ pub fn finish_recovery(change: &mut Change, op: FinishRecovery) -> Result<()> {
         );
     }
     if block.length == 0 {
-        // The writer may not have set up its pipeline yet. Only reported replicas are deleted, so
-        // a member that has nothing but the fence keeps it, and turns that writer away.
+        // The writer may not have set up its pipeline yet. Only reported replicas are deleted, so a
+        // data node that has nothing but the fence keeps it, and refuses that writer.
         blocks::remove(change, block.id, Vec::new());
     } else {
         let mut left_behind = open.members();

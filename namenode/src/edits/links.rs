@@ -9,11 +9,11 @@ use crate::records::inode::Kind;
 use crate::records::{Directory, Entry, Inode, Modes, PathExtent, Totals};
 use crate::state::{Walk, keys};
 
-/// Whoever makes a directory on the way to something must be able to go on into it.
+/// An implicitly created parent always gives its owner write and search permission.
 const OWNER_MAY_ADD: u32 = 0o300;
 const OTHERS_MAY_ADD: u32 = 0o022;
 
-/// Refuses something new of `totals` at the walk's path, in place of what is there.
+/// Checks path limits and quotas for a new inode of `totals` that replaces the walk's target.
 pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
     walk.path.check_new()?;
     let before = walk.target.as_ref().map(Inode::totals).unwrap_or_default();
@@ -21,9 +21,9 @@ pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
     UsageDelta { before, after }.check(walk, 0)
 }
 
-/// Gives something new the walk's path, which must be free, and its group, mode and ACL. Missing
-/// parents get the mode of a new directory or, above a file, that of the nearest which exists, less
-/// their umask.
+/// Links a new inode at the walk's path, which must be free, and sets its group, mode and ACL.
+/// Missing parents get the new directory's mode or, above a file, the mode of the nearest existing
+/// ancestor, less their umask.
 pub fn link_new(
     change: &mut Change,
     mut walk: Walk,
@@ -38,7 +38,7 @@ pub fn link_new(
     let open = parent_modes.masked & !STICKY | OWNER_MAY_ADD;
     parent_modes.masked = open & !modes.parents_umask() | OWNER_MAY_ADD;
     parent_modes.unmasked.get_or_insert(open);
-    // Without the bit, those whom the nearest lets add entries could replace the file.
+    // Without the sticky bit, anyone who may write in the nearest ancestor could replace the file.
     let is_sticky =
         modes.parents_umask.is_some() && !inode.is_directory() && nearest.mode & STICKY != 0;
 

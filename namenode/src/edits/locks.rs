@@ -11,12 +11,12 @@ use crate::locks::{LockEvent, MAX_LOCKS_PER_FILE};
 use crate::records::{FileLocks, LockSession, LockUsage};
 use crate::state::keys;
 
-/// One edit releases them all.
+/// A session's locks are limited because one edit releases them all.
 const MAX_LOCKS_PER_SESSION: u32 = 10_000;
 const MAX_PER_USER: LockUsage = LockUsage { sessions: 10_000, locks: 100_000 };
 const MAX_IN_ALL: LockUsage = LockUsage { sessions: 100_000, locks: 1_000_000 };
 
-/// Refuses a change that relies on locks which have been lost. A file may still be given up.
+/// Refuses a change that relies on locks which have been lost. Abandoning a file is still allowed.
 pub fn check_fence(change: &Change, op: &Op) -> Result<()> {
     let session = change.caller.lock_session;
     if session != 0 && !matches!(op, Op::Abandon(_)) {
@@ -55,8 +55,8 @@ pub fn close_session(change: &mut Change, op: CloseLockSession) -> Result<()> {
     Ok(())
 }
 
-/// A writer's bytes reach the data nodes without a word to the name node, so it is not enough to
-/// refuse its edits.
+/// Takes the session's open files from their writers. Refusing their edits is not enough, because
+/// their bytes go straight to the data nodes.
 fn fence_writers(change: &mut Change, session: &LockSession) -> Result<()> {
     let prefix = format!("{}/", session.client);
     for (file, open) in change.read().open_files()? {

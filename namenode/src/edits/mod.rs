@@ -1,6 +1,6 @@
 //! Every change to the namespace, as a deterministic function of the state and a log entry.
 //!
-//! An edit may fail after it has written: the quorum discards a refused command's writes.
+//! An edit may fail after it has written: the Raft group discards a refused command's writes.
 
 mod attributes;
 mod blocks;
@@ -56,21 +56,22 @@ pub enum Effect {
         block: Block,
         holders: Vec<u64>,
     },
-    /// Replicas of block `id` with a stamp up to `gen_stamp` are obsolete. `suspects` may have one
-    /// that they have not reported. `number` counts the namespace's retirements, this one included.
+    /// Replicas of block `id` with a generation stamp up to `gen_stamp` are obsolete. `suspects`
+    /// may have one that they have not reported. `number` counts the namespace's retirements, this
+    /// one included.
     Retired {
         id: i64,
         gen_stamp: u64,
         suspects: Vec<u64>,
         number: u64,
     },
-    /// The block may have too few replicas, or too many.
+    /// The block may be under-replicated or over-replicated, so repair must recheck it.
     InDoubt {
         id: i64,
     },
     GarbageQueued,
     Lock(LockEvent),
-    /// All the registered data nodes, and those of them that are being drained.
+    /// All the registered data nodes, and those of them that are being decommissioned.
     Registered(Vec<DataNodeInfo>, HashMap<u64, Drain>),
 }
 
@@ -133,12 +134,12 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
     }
 }
 
-/// One command while it is applied.
+/// The context in which one command is applied.
 struct Change<'a> {
     state: &'a mut dyn Edit,
     now_ms: i64,
     caller: &'a Caller,
-    /// Stored when the command succeeds.
+    /// The counters are stored only if the command succeeds.
     counters: Superblock,
     effects: Vec<Effect>,
 }

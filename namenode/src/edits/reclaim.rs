@@ -1,4 +1,4 @@
-//! Taking unlinked inodes apart, a bounded share in each edit.
+//! Removes unlinked inodes and their blocks, a bounded number in each edit.
 
 use basalt_proto::block::Block;
 use basalt_proto::{Result, error};
@@ -8,7 +8,7 @@ use crate::commands::Reclaim;
 use crate::records::{Entry, Garbage, Inode};
 use crate::state::keys;
 
-/// The inodes and blocks that a delete removes itself, so that most need no second edit.
+/// How many inodes and blocks a delete removes itself, so that most need no second edit.
 const IMMEDIATE_BUDGET: usize = 32;
 
 /// Disposes of an inode that no entry names.
@@ -86,7 +86,7 @@ fn dismantle(
                 // Queued rather than entered, so that a deep tree needs no deep stack.
                 queue(change, child, &Garbage { inode: entry.inode, resume: Vec::new() });
             } else {
-                // The entry has paid for the child and its first block.
+                // The entry's unit of budget also covers the child and its first block.
                 let mut allowance = *budget + 2;
                 dismantle_or_queue(change, child, &mut allowance)?;
                 *budget = allowance.min(*budget);

@@ -1,4 +1,4 @@
-//! Keeping a file, and room in its quotas, for a writer that will send its bytes later.
+//! Reserves a file, and space in its quotas, for a writer that will send its bytes later.
 
 use basalt_proto::Result;
 use basalt_proto::layout::path_by_id;

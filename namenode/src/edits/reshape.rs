@@ -1,4 +1,4 @@
-//! Cutting and joining closed files.
+//! Truncating and concatenating closed files.
 
 use std::collections::HashSet;
 
@@ -58,13 +58,13 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
     Ok(Recovery { closed })
 }
 
-/// Takes off all that an atomic append has added. Recovery cuts the block in which it began.
+/// Removes all that an atomic append has added. Recovery truncates the block in which it began.
 pub(super) fn roll_back(change: &mut Change, writing: &mut Writing, length: u64) -> Result<()> {
     let first = match writing.take_block() {
         Some(reopened) if writing.file.length < length => Some(reopened),
         added => {
             added.inspect(|open| blocks::remove(change, open.id, open.members()));
-            // It may have moved since it was finished, so recovery looks for its holders.
+            // The block may have moved since it was finished, so recovery looks for its holders.
             let (id, filled) = (writing.inode.id, drop_blocks_from(change, writing, length)?);
             filled.map(|block| blocks::reopen(change, id, &mut writing.file, block, Vec::new()))
         }
@@ -75,7 +75,7 @@ pub(super) fn roll_back(change: &mut Change, writing: &mut Writing, length: u64)
     Ok(())
 }
 
-/// Removes the finished blocks that start at `length` or later, and returns any that it lies within.
+/// Removes the finished blocks from `length` on, and returns any block that `length` falls inside.
 fn drop_blocks_from(
     change: &mut Change,
     writing: &mut Writing,

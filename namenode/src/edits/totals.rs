@@ -10,7 +10,7 @@ use crate::records::inode::Kind;
 use crate::records::{File, Inode, Totals};
 use crate::state::Walk;
 
-/// Something of `before` becomes something of `after`.
+/// A change in quota usage, from `before` to `after`.
 #[derive(Clone, Copy)]
 pub struct UsageDelta {
     pub before: Totals,
@@ -73,7 +73,7 @@ impl UsageDelta {
     }
 }
 
-/// Stores a file as it has become, and its share of its ancestors' totals.
+/// Stores a changed file, and updates its ancestors' totals.
 pub fn store_file(change: &mut Change, ancestors: &mut [Inode], inode: &mut Inode, file: File) {
     let shift = UsageDelta { before: inode.totals(), after: file.totals() };
     if shift.before != shift.after {

@@ -12,7 +12,7 @@ use crate::records::{Directory, File, Inode, Modes, PathExtent};
 use crate::state::{Namespace, Walk};
 
 const CHILDREN_PER_READ: usize = 1024;
-/// The most entries whose rights an edit checks itself.
+/// The most entries whose permissions an edit checks itself.
 const SURVEY_BUDGET: usize = 256;
 
 pub fn make_directory(change: &mut Change, op: MakeDirectory) -> Result<FileStatus> {
@@ -62,7 +62,7 @@ pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
     contents::remove_for(change, walk, op.keeper)
 }
 
-/// Any will do if `id` is 0.
+/// Requires the walk's target to be inode `id`, unless `id` is 0.
 fn require_file(walk: &Walk, id: u64) -> Result<()> {
     if id != 0 && walk.target.as_ref().is_none_or(|inode| inode.id != id) {
         bail!(Fenced, "{} is no longer the same file", walk.path);
@@ -70,7 +70,8 @@ fn require_file(walk: &Walk, id: u64) -> Result<()> {
     Ok(())
 }
 
-/// The right to delete all that is below. `Busy` asks the leader to survey a large tree.
+/// Requires permission to delete the whole subtree. `Busy` asks the leader to check a large one
+/// first, and to pass its inode as `surveyed`.
 fn require_throughout(change: &Change, walk: &Walk, surveyed: u64) -> Result<()> {
     let subtree_check = SubtreeCheck::start(change.caller, Purpose::Delete, walk)?;
     if !subtree_check.advance(change.read(), SURVEY_BUDGET)?.is_done()
@@ -142,7 +143,7 @@ fn check_replaceable(source: &Walk, target: &Walk, op: &Rename) -> Result<()> {
     }
 }
 
-/// Refuses to put `top` at a path of reach `base` if a path below it would pass the limits. It
+/// Refuses to put `top` at a path of extent `base` if a path below it would exceed the limits. It
 /// looks only inside directories whose bound says that one might.
 fn check_reach(namespace: Namespace, top: &Inode, base: PathExtent) -> Result<()> {
     let in_doubt = |inode: &Inode, at: PathExtent| at.plus(inode.reach()).check().is_err();

@@ -13,7 +13,7 @@ use crate::records::{File, Inode, OpenBlock, OpenFile};
 use crate::state::{Namespace, SYSTEM_ROOT, Walk, keys};
 
 pub struct Writing {
-    /// As stored, until `save` or `close` gives it `file`.
+    /// The inode as it is stored, until `save` or `close` copies `file` into it.
     pub(super) inode: Inode,
     /// None if the file has no name: it is atomic, or lies in a deleted tree.
     pub(super) ancestors: Option<Vec<Inode>>,
@@ -36,7 +36,7 @@ impl Writing {
         Ok(Self { inode: walk.existing()?.clone(), ancestors: Some(walk.ancestors), file, open })
     }
 
-    /// The file, if `holder` still has the right to write it.
+    /// The open file, if `holder` still holds its lease and may write it.
     pub fn held(namespace: Namespace, id: u64, holder: &str, caller: &Caller) -> Result<Self> {
         let Some(writing) = Self::find(namespace, id)? else {
             match namespace.find_inode(id)? {
@@ -61,7 +61,7 @@ impl Writing {
         Ok(writing)
     }
 
-    /// Likewise, for the file whose open block this is.
+    /// Like `held`, for the file whose open block is `block`.
     pub fn with_block(
         namespace: Namespace,
         block: i64,
@@ -108,7 +108,7 @@ impl Writing {
         Ok(self.located().filter(|_| follows))
     }
 
-    /// Whether `last` is the last finished block. An appender need not name one that it found.
+    /// Whether `last` is the last finished block. An appender that has added none may pass `None`.
     fn ends_with(&self, namespace: Namespace, last: Option<Block>) -> Result<bool> {
         match last {
             None => Ok(self.file.length == self.open.opened_at),
@@ -131,7 +131,7 @@ impl Writing {
         let (open, last) = match (self.take_block(), last) {
             (None, last) if self.ends_with(change.read(), last)? => return Ok(()),
             (Some(open), Some(last)) if last == open.with_length(last.length) => (open, last),
-            // An appender that has written nothing.
+            // The writer reopened the block to append, and has written nothing.
             (Some(open), None) if open.min_length > 0 && !open.restamped => {
                 let untouched = open.with_length(open.min_length);
                 (open, untouched)
@@ -165,11 +165,11 @@ impl Writing {
         Ok(())
     }
 
-    /// Refuses the file as it has become, if a quota has no room for it.
+    /// Refuses the changed file if it would exceed a quota.
     pub(super) fn check_quotas(&self, change: &Change) -> Result<()> {
         let has_quota = |above: &Inode| above.directory().is_some_and(|d| d.space_quota.is_some());
         if let Some(destination) = &self.open.destination {
-            // Whatever else is wrong with the path may have passed by the time the file is closed.
+            // Other problems with the path may be gone by the time the file is closed.
             match change.walk(&destination.path) {
                 Err(error) if matches!(error.kind(), NotADirectory | PermissionDenied) => {}
                 walk => links::check_room(&walk?, self.file.totals())?,
@@ -225,7 +225,7 @@ impl Writing {
         }
     }
 
-    /// Takes the file from its holder, or from an earlier recovery.
+    /// Starts lease recovery, taking the file from its holder or from an earlier recovery.
     pub(super) fn take_over(mut self, change: &mut Change) -> Result<()> {
         if self.open.destination.is_some() {
             return reclaim::discard(change, self.inode);

@@ -1,8 +1,8 @@
-//! What the fenced members of a pipeline say, and what follows from it.
+//! Chooses a recovered block's length from what the fenced members of its pipeline hold.
 //!
 //! A write is acknowledged only by the whole pipeline, so one fenced member stops the writer, and
-//! any member that is sound holds every synced byte. But a member may have lost unsynced bytes in a
-//! power cut, so more witnesses are better and the longest one wins. The others catch up with it.
+//! any healthy replica holds every synced byte. But a member may have lost unsynced bytes in a
+//! power cut, so more answers are better and the longest replica wins. The others catch up with it.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use basalt_proto::block::Block;
 
 use crate::records::OpenBlock;
 
-/// How long absent members are waited for once there is good evidence.
+/// How long to wait for absent members once there are two usable answers and a healthy replica.
 pub const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
-/// The same while there is but one witness, or no sign of a replica.
+/// How long to wait while there is only one usable answer, or no healthy replica.
 const LONG_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A fenced member's id, and what it has.
@@ -20,10 +20,11 @@ pub type Answer = (u64, Holding);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Holding {
-    /// It never had a replica.
+    /// The member never had a replica.
     Nothing,
     Sound(Block),
-    /// These bytes check out, but those of a later sync do not. It may have been acknowledged.
+    /// These bytes pass their checksums, but those of a later sync, which may have been
+    /// acknowledged, do not.
     Doubtful(Block),
     Damaged,
 }
@@ -41,15 +42,16 @@ pub enum Choice {
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     pub length: u64,
-    /// They have them.
+    /// The members that already have all the bytes.
     pub sources: Vec<u64>,
-    /// They copy the rest.
+    /// The members that copy the bytes they lack.
     pub behind: Vec<u64>,
-    /// They copy everything.
+    /// The members that copy the whole block.
     pub rebuilt: Vec<u64>,
 }
 
-/// Decides for `open`. The `unsealable` members do not set the length if a sound one can.
+/// Decides how to recover `open`. The `unsealable` members do not set the length if another member
+/// has a healthy replica.
 pub fn choose(open: &OpenBlock, answers: &[Answer], unsealable: &[u64]) -> Choice {
     let is_sound = |&(_, holding): &Answer| {
         witnessed(open, holding).is_some() && !matches!(holding, Holding::Doubtful(_))
@@ -73,7 +75,7 @@ pub fn choose(open: &OpenBlock, answers: &[Answer], unsealable: &[u64]) -> Choic
     for &(node, holding) in answers {
         let group = match (witnessed(open, holding), holding) {
             (Some(held), _) if held >= plan.length => &mut plan.sources,
-            // Adding to a doubtful replica would clear its doubt before it was whole.
+            // Appending to a `Doubtful` replica would make it look healthy before it was whole.
             (Some(1..), Holding::Sound(_)) => &mut plan.behind,
             _ => &mut plan.rebuilt,
         };
@@ -82,14 +84,14 @@ pub fn choose(open: &OpenBlock, answers: &[Answer], unsealable: &[u64]) -> Choic
     Choice::Seal(plan)
 }
 
-/// How long the block is by this member's word, if that counts.
+/// The block's length according to this member, or `None` if its replica cannot be used.
 fn witnessed(open: &OpenBlock, holding: Holding) -> Option<u64> {
     let length = match holding {
         // A member syncs its replica's directory entry before it acknowledges a sync, and a wiped
         // machine has a new id, so it cannot answer for its former self.
         Holding::Nothing => 0,
-        // A later stamp is that of a writer or a recovery that got no further than this member. It
-        // stands for the same bytes, though perhaps not the most.
+        // A later generation stamp comes from a writer or a recovery that got no further than this
+        // member. The replica holds the same bytes, though it may not be the longest.
         Holding::Sound(held) | Holding::Doubtful(held) if held.gen_stamp >= open.gen_stamp => {
             held.length
         }
@@ -119,7 +121,7 @@ mod tests {
         Holding::Doubtful(Block { id: 1, gen_stamp: 5, length })
     }
 
-    /// A block of stamp 5 on three nodes.
+    /// A block with generation stamp 5 on three nodes.
     fn new_block() -> OpenBlock {
         OpenBlock {
             id: 1,
@@ -134,7 +136,7 @@ mod tests {
         (1..).zip(holdings.iter().copied()).collect()
     }
 
-    /// `None` if undecided.
+    /// Returns `None` if the choice is undecided.
     fn decide(open: &OpenBlock, holdings: &[Holding], unsealable: &[u64]) -> Option<Choice> {
         let choice = choose(open, &answers(holdings), unsealable);
         (!matches!(choice, Choice::Undecided(_))).then_some(choice)

@@ -75,7 +75,7 @@ mod tests {
 
     const FROZEN: Option<u64> = Some(3_600_000);
 
-    /// Who answers, given each node's delay in milliseconds. One with none refuses every call.
+    /// The nodes that answer, given each one's delay in milliseconds. `None` refuses every call.
     async fn answering(delays: &[Option<u64>], all_up: bool) -> Result<Vec<u64>> {
         let nodes = (0..delays.len() as u64).map(|id| DataNodeInfo { id, ..Default::default() });
         let nodes: Vec<_> = nodes.collect();

@@ -1,12 +1,12 @@
-//! Closing the files that have been taken from their writers. The leader drives it:
+//! Lease recovery, which closes the files that were taken from their writers. The leader drives it:
 //!
-//! 1. An edit gives the file a recovery stamp, which shuts its writer out of the name node.
+//! 1. An edit gives the file a recovery generation stamp, which fences its writer at the name node.
 //! 2. The members of the logged pipeline are fenced, and say what they hold.
-//! 3. Each is sealed under the recovery stamp, at the length of the longest or of a truncation. One
-//!    that has less first copies from the others.
-//! 4. An edit finishes the block and closes the file, if that stamp is still the file's.
+//! 3. Each is sealed (finalized) under that generation stamp, at the longest or truncated length.
+//!    One that has less first copies from the others.
+//! 4. An edit finishes the block and closes the file, if the file still has that generation stamp.
 //!
-//! A stamp is used for one round of sealing at most, so it never stands for two lengths.
+//! A generation stamp is used for at most one round of sealing, so it never stands for two lengths.
 
 mod choice;
 mod gather;
@@ -53,7 +53,7 @@ impl Recoverer {
 
     /// Recovers every file that needs it, for as long as this member leads.
     pub async fn run(&self) {
-        // A former leader may have used any stamp that exists by now.
+        // A former leader may have used any generation stamp that exists by now.
         let counters = self.journal.read_local(|namespace| namespace.superblock()).await;
         let spent = counters.map_or(u64::MAX, |counters| counters.next_stamp - 1);
         let mut due = self.leases.recovering();
@@ -70,7 +70,7 @@ impl Recoverer {
         }
     }
 
-    /// Returns `file` once it is closed or deleted. Stamps up to `spent` cannot be used.
+    /// Returns `file` once it is closed or deleted. Generation stamps up to `spent` cannot be used.
     async fn recover(&self, file: u64, spent: u64) -> u64 {
         let mut rounds = Rounds::after(spent);
         let mut backoff = Backoff::default();
@@ -105,8 +105,8 @@ impl Recoverer {
         Ok(())
     }
 
-    /// For a block that an append finished before it was rolled back. A holder that is left out
-    /// loses its replica.
+    /// Finds the holders of a block that an append finished before it was rolled back. It needs
+    /// every block report, because a holder that is left out loses its replica.
     fn find_holders(&self, open: &OpenBlock) -> Result<Vec<DataNodeInfo>> {
         let registry = self.data_nodes.lock();
         if registry.awaits_reports(Instant::now()) {
@@ -115,14 +115,15 @@ impl Recoverer {
         Ok(registry.holders_since(open.id, open.gen_stamp))
     }
 
-    /// A member that a wiped machine has replaced will never answer, so it is not waited for.
+    /// Refreshes the pipeline's addresses, and drops members that are no longer registered. One
+    /// that a wiped machine has replaced would never answer.
     fn update(&self, pipeline: &mut Vec<DataNodeInfo>) {
         let registry = self.data_nodes.lock();
         pipeline.retain(|member| registry.registered().iter().any(|node| node.id == member.id));
         registry.refresh(pipeline);
     }
 
-    /// The file's open block and recovery stamp.
+    /// The file's open block and recovery generation stamp.
     async fn look_up(&self, file: u64) -> Result<(OpenBlock, u64)> {
         let open = self.journal.read(move |namespace| namespace.open_file(file)).await?;
         let open = open.filter(|open| open.recovery_stamp != 0);

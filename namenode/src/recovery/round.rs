@@ -10,7 +10,7 @@ use super::choice::{self, Choice, Holding, Plan};
 use super::gather::gather;
 use crate::records::OpenBlock;
 
-/// The way to a block's data nodes.
+/// Makes calls to the data nodes of a block's pipeline.
 #[async_trait]
 pub trait Members: Sync {
     async fn serve(&self, node: &DataNodeInfo, op: Op) -> Result<Reply>;
@@ -19,7 +19,7 @@ pub trait Members: Sync {
     fn is_up(&self, node: u64) -> bool;
 }
 
-/// What the rounds of one recovery have used up and found out.
+/// The state that one recovery carries from round to round.
 pub struct Rounds {
     spent: u64,
     /// The members that had the chosen length in a round that sealed nothing.
@@ -27,7 +27,7 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// Stamps up to `spent` cannot be used.
+    /// Generation stamps up to `spent` cannot be used.
     pub fn after(spent: u64) -> Self {
         Self { spent, unsealable: Vec::new() }
     }
@@ -36,7 +36,7 @@ impl Rounds {
         gen_stamp <= self.spent
     }
 
-    /// The block as it now is, and the nodes that hold it. An empty one is to be dropped.
+    /// Returns the recovered block and the nodes that hold it. An empty block is to be dropped.
     pub async fn run(
         &mut self,
         members: &dyn Members,
@@ -76,7 +76,7 @@ async fn fence(
     open: &OpenBlock,
     recovery_stamp: u64,
 ) -> Result<Holding> {
-    // Damage in what a truncation cuts off does not count.
+    // Corruption in the part that a truncation removes does not count.
     let block = Some(Block {
         id: open.id,
         gen_stamp: open.gen_stamp,
@@ -132,7 +132,7 @@ mod tests {
     enum Member {
         Has(u64),
         Damaged,
-        /// It can neither seal these bytes nor serve them.
+        /// The member can neither seal these bytes nor serve them.
         Failing(u64),
     }
 

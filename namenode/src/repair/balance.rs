@@ -2,12 +2,12 @@
 
 use super::plan::{DataNodeStates, Holders};
 
-/// A node may be off its share by this part of it.
+/// A node may differ from its share by the share divided by this.
 const TOLERANCE: i128 = 10;
-/// After this many, the nodes' own figures are looked at again.
+/// After this many moves, the balancer starts again from the usage that the nodes report.
 const MOVES_PER_PASS: usize = 10_000;
 
-/// Node ids.
+/// A replica's move between two data nodes, given by id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Move {
     pub from: u64,
@@ -21,7 +21,7 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    /// None if the nodes are near enough to shares in proportion to their capacities.
+    /// Returns `None` if each node's usage is near enough to its share of the total capacity.
     pub fn new(sites: &DataNodeStates, slack: u64) -> Option<Self> {
         let staying = || sites.all.iter().filter(|site| site.alive && site.drain.is_none());
         let used: i128 = staying().map(|site| i128::from(site.usage.used)).sum();
@@ -37,7 +37,7 @@ impl Balancer {
         is_off.then_some(Self { surplus, moves: 0 })
     }
 
-    /// A move that takes neither node past its share, and the block off no rack but for a new one.
+    /// Picks a move that takes neither node past its share, and leaves the block on no fewer racks.
     pub fn consider(
         &mut self,
         sites: &DataNodeStates,

@@ -1,8 +1,9 @@
-//! Keeping each finished block on the right number of the right nodes. The leader drives it.
+//! Keeps each finished block on the right number of the right nodes. The leader drives it.
 //!
-//! Events point at single blocks, and a change among the nodes starts a `pass` over all of them.
-//! Either way `plan` says how urgent a block is, it waits in the `queue`, and `replicate` copies it and
-//! has it `trim`med. Draining a node and balancing are the same work at a lower urgency.
+//! Events mark single blocks for a recheck, and a change among the nodes starts a `pass` over all
+//! of them. Either way `plan` says how urgent a block is, it waits in the `queue`, `replicate`
+//! re-replicates it, and `trim` removes excess replicas. Decommissioning a node and balancing are
+//! the same work at a lower urgency.
 
 mod balance;
 mod pass;
@@ -35,7 +36,7 @@ use crate::journal::Journal;
 use crate::leases::Leases;
 
 const TICK: Duration = Duration::from_millis(500);
-/// A new leader looks this often for a while, since a cluster is not healthy until it has counted.
+/// A new leader ticks this fast at first, since a cluster is not healthy until blocks are counted.
 const FIRST_TICKS: Duration = Duration::from_millis(25);
 const FIRST_TICKS_FOR: Duration = Duration::from_secs(5);
 /// Faults that cannot be repaired are recounted after this many times as long as a pass takes.
@@ -45,7 +46,7 @@ const PASS_INTERVAL: Duration = Duration::from_mins(10);
 /// After this long without work, the nodes' heartbeats show what the work did.
 const SETTLING: Duration = Duration::from_secs(2);
 const DOUBTS_PER_READ: usize = 200;
-/// Lets doubts gather, so that a stream of small files costs few reads.
+/// Lets blocks to recheck accumulate, so that a stream of small files costs few reads.
 const DOUBT_PAUSE: Duration = Duration::from_millis(50);
 const JOBS_PER_NODE: usize = 4;
 const MOST_JOBS: usize = 1024;
@@ -58,13 +59,13 @@ pub struct Repairer {
     queue: Mutex<Queue>,
     queued: Notify,
     listening_since: Instant,
-    /// With the number of times that it has been declared out of date.
+    /// The latest block counts, and how many times they have been invalidated.
     tally: Mutex<(Option<BlockStats>, u64)>,
     /// An event has shown a fault since the last pass began.
     has_uncounted: AtomicBool,
 }
 
-/// What a leader has counted is forgotten with its lead.
+/// Clears the block counts and the queue when this member stops leading.
 struct Leading<'a>(&'a Repairer);
 
 impl Drop for Leading<'_> {
@@ -102,7 +103,7 @@ impl Repairer {
         Some(tally)
     }
 
-    /// Drops the tally, and that of any pass under way.
+    /// Drops the block counts, and those of any pass under way.
     pub fn recount(&self) {
         let mut tally = self.tally.lock();
         *tally = (None, tally.1 + 1);
@@ -184,7 +185,7 @@ impl Repairer {
             let mut dependents = tally.iter().flat_map(|tally| tally.dependents.values());
             let is_draining = dependents.any(|on| on.blocks + on.open_files > 0);
             let pause = match self.queue.lock().has_leftovers {
-                // A drain is recounted at its own pace, whatever else keeps failing.
+                // Decommissioning is recounted at its own pace, whatever else keeps failing.
                 true if is_draining || tally.is_none() => SETTLING,
                 true => retry_after,
                 false if follow_up || is_draining || tally.is_none() => SETTLING,

@@ -1,4 +1,4 @@
-//! One look at every block, which finds what events have not pointed at, and counts.
+//! A scan of every block, which counts them and finds the faults that no event has shown.
 
 use std::collections::HashMap;
 
@@ -23,9 +23,9 @@ const EXAMPLES: usize = 5;
 #[derive(Clone, Default)]
 pub struct BlockStats {
     pub blocks: BlockCounts,
-    /// For each node that was being drained, and whose replicas were known, throughout.
+    /// What still depends on each node that was decommissioning, with known replicas, throughout.
     pub dependents: HashMap<u64, Dependents>,
-    /// As the pass began.
+    /// The nodes' states when the pass began.
     pub(super) roll: Roll,
 }
 
@@ -104,7 +104,7 @@ impl Repairer {
         self.queued.notify_one();
     }
 
-    /// Counts an open block against the draining nodes of its pipeline, and moves its writer off them.
+    /// Counts an open block against its decommissioning nodes, and moves its writer off them.
     async fn drain_open_block(
         &self,
         sites: &DataNodeStates,
@@ -119,7 +119,7 @@ impl Repairer {
         });
         let Some((record, open, path)) = look.await? else { return Ok(()) };
         let Some(open) = open else {
-            // It has been finished since it was listed.
+            // The block has been finished since it was listed.
             self.assess(sites, &[(id, record)], tally, &mut None);
             return Ok(());
         };

@@ -11,40 +11,40 @@ use tokio::time::Instant;
 
 use crate::data_nodes::{Condition, DataNodeState, Slot};
 
-/// Places in [`DataNodeStates::all`].
+/// Indexes into [`DataNodeStates::all`].
 pub type Places = SmallVec<[usize; 4]>;
 
 /// The registered nodes at one moment.
 pub struct DataNodeStates {
     pub all: Vec<DataNodeState>,
-    /// Silent for so long that its replicas no longer count.
+    /// Whether each node has been silent for so long that its replicas no longer count.
     lost: Vec<bool>,
     places: HashMap<Slot, usize>,
-    /// How many could hold a replica.
+    /// How many nodes could hold a replica.
     eligible: usize,
-    /// How many could, were the lost ones back.
+    /// How many nodes could hold a replica if the lost ones came back.
     staying: usize,
     has_racks: bool,
 }
 
-/// Each node's id, whether it is alive, lost or draining, and how often it has reported in full.
+/// Each node's id, whether it is alive, lost or decommissioning, and its count of full reports.
 #[derive(Clone, Default, PartialEq)]
 pub struct Roll(Vec<(u64, bool, bool, u32, bool)>);
 
-/// Where a block's replicas are, but for those on lost nodes.
+/// Where a block's replicas are, except for those on lost nodes.
 #[derive(Default)]
 pub struct Holders {
-    /// Sound, on live nodes that are staying.
+    /// Healthy replicas on live nodes that are not being decommissioned.
     pub kept: Places,
-    /// Sound, on nodes that are staying and may be back in a moment.
+    /// Healthy replicas on silent nodes that are not being decommissioned, and may soon be back.
     away: Places,
-    /// Sound, on live nodes that are being drained.
+    /// Healthy replicas on live nodes that are being decommissioned.
     leaving: Places,
-    /// Damaged or unfinished, on live nodes.
+    /// Corrupt or unfinished replicas on live nodes.
     pub flawed: Places,
 }
 
-/// The most pressing first.
+/// A block's priority for repair, the most urgent first. `Short` means under-replicated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     LastReplica,
@@ -79,7 +79,8 @@ impl DataNodeStates {
         Self { all, lost, places, eligible, staying, has_racks }
     }
 
-    /// Until every node that may be there has said what it holds, a block may only seem short.
+    /// Whether every node that is not lost has sent a full block report. Until then, a block may
+    /// only seem under-replicated.
     pub fn are_known(&self) -> bool {
         self.all.iter().zip(&self.lost).all(|(site, &lost)| site.reports > 0 || lost)
     }
@@ -88,7 +89,7 @@ impl DataNodeStates {
         self.all.iter().zip(&self.lost).all(|(site, &lost)| site.alive || lost)
     }
 
-    /// Changes whenever the counts of any block's replicas may have.
+    /// A summary that changes whenever any block's replica counts may have changed.
     pub fn roll(&self) -> Roll {
         let line = |(site, &lost): (&DataNodeState, &bool)| {
             (site.info.id, site.alive, lost, site.reports, site.drain.is_some())
@@ -96,9 +97,9 @@ impl DataNodeStates {
         Roll(self.all.iter().zip(&self.lost).map(line).collect())
     }
 
-    /// Changes whenever any block may need something new.
+    /// A summary that changes whenever any block may need new work.
     pub fn outline(&self) -> impl PartialEq + Default + use<> {
-        // Room by orders of magnitude, so that a full node is noticed when it has some again.
+        // Free space counts by order of magnitude, so that a full node that gains some is noticed.
         let needs = |site: &DataNodeState| (site.drain, site.usage.available.checked_ilog(16));
         (self.roll(), Vec::from_iter(self.all.iter().map(needs)))
     }
@@ -116,7 +117,7 @@ impl DataNodeStates {
         (replication as usize).min(self.eligible).max(1)
     }
 
-    /// As many as it would have with every registered node here, however long one has been gone.
+    /// How many replicas the block would have if every registered node were up, even the lost ones.
     pub fn expected(&self, replication: u32) -> usize {
         (replication as usize).min(self.staying).max(1)
     }
@@ -144,14 +145,14 @@ impl DataNodeStates {
         site.alive && site.drain.is_none() && site.usage.available >= length
     }
 
-    /// How many of `others` share the node's rack, itself apart.
+    /// How many of `others`, not counting the node itself, share its rack.
     pub fn neighbours(&self, place: usize, others: &[usize]) -> usize {
         let shares =
             |&&other: &&usize| other != place && self.info(other).rack == self.info(place).rack;
         others.iter().filter(shares).count()
     }
 
-    /// `shed` is the node to take a surplus replica from, if it has one.
+    /// The block's next step, if any. `shed` is the preferred node to lose an excess replica.
     pub fn next_step(
         &self,
         length: u64,
@@ -181,7 +182,7 @@ impl DataNodeStates {
             return Some((urgency, copy(&|_| true)?));
         }
         if kept.len() < wanted {
-            // It is enough once the others are back, but a damaged replica need not wait for them.
+            // There are enough once the silent nodes return, but a corrupt one is replaced now.
             return Some((Urgency::Short, copy(&|to| flawed.contains(&to))?));
         }
         if kept.len() > wanted || !flawed.is_empty() {
@@ -204,12 +205,12 @@ impl DataNodeStates {
 }
 
 impl Holders {
-    /// How many sound replicas can be read now.
+    /// How many healthy replicas can be read now.
     pub fn sound(&self) -> usize {
         self.kept.len() + self.leaving.len()
     }
 
-    /// The sound ones in a random order, which spreads the load, and then the others.
+    /// The healthy replicas in a random order, which spreads the load, and then the flawed ones.
     pub fn sources(&self, rng: &mut impl Rng) -> Places {
         let mut sources: Places = self.kept.iter().chain(&self.leaving).copied().collect();
         let turn = rng.random_range(0..sources.len().max(1));

@@ -10,7 +10,7 @@ use super::plan::Urgency;
 
 const CAPACITY: usize = 100_000;
 
-/// Blocks that something has happened to. Only a leader collects them.
+/// Blocks whose replicas have changed, for repair to recheck. Only a leader collects them.
 #[derive(Default)]
 pub struct RecheckQueue {
     pending: Mutex<Option<Pending>>,
@@ -62,7 +62,7 @@ impl Drop for Collecting<'_> {
 pub struct Queue {
     waiting: BTreeMap<(Urgency, i64), Option<Move>>,
     running: HashSet<i64>,
-    /// Some block was left out, or was not mended.
+    /// Some block did not fit in the queue, or could not be repaired.
     pub has_leftovers: bool,
 }
 
@@ -75,7 +75,7 @@ impl Queue {
         }
     }
 
-    /// The most urgent block that is not being worked on, unless `limit` are.
+    /// Takes the most urgent block that is not being worked on, unless `limit` already are.
     pub fn start(&mut self, limit: usize) -> Option<(i64, Option<Move>)> {
         let is_free =
             |(_, id): &&(Urgency, i64)| self.running.len() < limit && !self.running.contains(id);

@@ -1,4 +1,4 @@
-//! Taking one block through its steps until it needs nothing.
+//! Re-replicates one block and removes its excess replicas, step by step, until it needs nothing.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 const LEAST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a node has to report what it has just been seen to do.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
-/// A block that takes more is left to a later pass, so that no confusion can keep it going round.
+/// A block that takes more steps is left to a later pass, so that repair cannot loop for ever.
 const MOST_STEPS: usize = 16;
 const LIFE_CHECK: Duration = Duration::from_secs(1);
 
@@ -58,7 +58,7 @@ impl Repairer {
                 Some(Step::Copy { to, from: holders.sources(&mut rand::rng()) })
             });
 
-            // Damage seldom comes alone, and a sole keeper had better be sound.
+            // Verify first if a replica is flawed, as others may be, or if only one will be left.
             let is_risky = !holders.flawed.is_empty()
                 || matches!(&step, Some(Step::Trim { keep, .. }) if keep.len() == 1);
             match step.filter(|_| sites.are_known()) {
@@ -95,7 +95,7 @@ impl Repairer {
             nodes.replicas(&block).any(|held| held == (slot, Condition::Sound))
         };
         self.nodes.wait(Instant::now() + REPORT_WAIT, has_it).await;
-        // It may have had the replica all along, unknown to this member.
+        // The target may have had the replica all along, unknown to this member.
         if !has_it(&self.nodes.lock(), Instant::now()) && self.is_current(block).await? {
             self.nodes.lock().want_report(target.id);
             bail!(Unavailable, "data node {} has not reported its copy", target.address);
@@ -131,7 +131,8 @@ impl DataNodes {
         join_all(holders.iter().map(check)).await.into_iter().collect()
     }
 
-    /// A call that reads or writes all of `block`. It waits its turn, for as long as the node lives.
+    /// Makes a call that reads or writes all of `block`. Retries while the node is busy, and gives
+    /// up if the node dies.
     async fn slow_call<M>(&self, node: &DataNodeInfo, block: Block, method: M) -> Result<M::Reply>
     where
         M: Method<Protocol = DataNode> + Clone,

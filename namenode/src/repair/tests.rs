@@ -1,4 +1,4 @@
-//! The decisions, on clusters written as text.
+//! Tests of repair's decisions, on clusters written as text.
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -12,8 +12,8 @@ use crate::records::Drain;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const LENGTH: u64 = 10;
 
-/// Each node is its rack's letter and any of: `#` holds the block, `x` holds it damaged, `?` away,
-/// `!` lost, `-` draining, `=` full, and a `+` for each 100 bytes in use. Ids are places.
+/// Each node is its rack's letter and any of: `#` holds the block, `x` holds it corrupt, `?` away,
+/// `!` lost, `-` decommissioning, `=` full, and a `+` for each 100 bytes in use. Ids are indexes.
 fn cluster(text: &str) -> (DataNodeStates, Holders) {
     let start = Instant::now();
     let now = start + TIMEOUT;

@@ -1,9 +1,10 @@
-//! Deleting surplus replicas, without ever trusting the map of locations to do it.
+//! Removes excess replicas ("trimming"), without ever trusting the map of locations to do it.
 //!
-//! A round takes a ticket from the edit log, shows it to the nodes that are to lose a replica, then
-//! has the keepers confirm theirs under it, and only then deletes. A node obeys only the latest ticket
-//! that it has been shown while running. So a round that has stalled, under this leader or a former
-//! one, cannot delete a replica that a later round has counted on.
+//! A round takes a ticket from the edit log and shows it to the nodes that are to lose a replica.
+//! It then has the nodes that keep theirs confirm them under that ticket, and only then deletes. A
+//! node obeys only the latest ticket that it has been shown while running. So a round that has
+//! stalled, under this leader or a former one, cannot delete a replica that a later round has
+//! counted on.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -31,7 +32,7 @@ type Request = (Trim, oneshot::Sender<Result<()>>);
 pub struct Trimmer(mpsc::Sender<Request>);
 
 impl Trimmer {
-    /// The future makes the rounds, one at a time.
+    /// Also returns the future that runs the rounds, one at a time.
     pub fn new<'a>(
         journal: &'a Journal,
         nodes: &'a DataNodes,
@@ -63,7 +64,7 @@ impl Trimmer {
     }
 }
 
-/// Returns the blocks whose surplus has gone.
+/// Returns the blocks whose excess replicas were removed.
 async fn round(journal: &Journal, nodes: &DataNodes, trims: &[Trim]) -> Result<HashSet<i64>> {
     let ticket = journal.take_ticket().await?;
     let hold = async |node: &DataNodeInfo, blocks| {
@@ -80,7 +81,7 @@ async fn round(journal: &Journal, nodes: &DataNodes, trims: &[Trim]) -> Result<H
     let is_safe = |trim: &&Trim| {
         let confirms =
             |node: &&DataNodeInfo| held.get(&node.id).map(|ids| ids.contains(&trim.block.id));
-        // A keeper that denies having the block shows that the locations are wrong.
+        // A node that denies having the replica it should keep shows that the locations are wrong.
         let deniers = trim.keep.iter().filter(|node| confirms(node) == Some(false));
         deniers.for_each(|node| nodes.lock().want_report(node.id));
         trim.keep.iter().all(|node| confirms(&node) == Some(true))

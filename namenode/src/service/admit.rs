@@ -1,5 +1,5 @@
-//! Calls made into commands. Whatever can be refused without the namespace is refused here, and
-//! never reaches the log.
+//! Validates calls and turns them into commands. Whatever can be refused without the namespace is
+//! refused here, and never reaches the log.
 
 use basalt_proto::namenode::{self as calls, AclChange, AclKind};
 use basalt_proto::version::SECOND;
@@ -14,9 +14,9 @@ use crate::records::{Destination, Modes};
 
 /// The longest name of a user, a group or a lease holder.
 const MAX_IDENTITY_BYTES: usize = 512;
-/// An attribute's name, without its namespace, and its value.
+/// The limit on an attribute's name, without its namespace, and its value together.
 const MAX_XATTR_BYTES: usize = 16 << 10;
-/// As on Linux.
+/// The longest target of a symbolic link, as on Linux.
 const MAX_LINK_BYTES: usize = 4095;
 const MAX_CONCAT_SOURCES: usize = 10_000;
 const MAX_MODE: u32 = STICKY | 0o777;

@@ -1,4 +1,4 @@
-//! Images: the whole namespace at one moment, read a page at a time from a checkpoint.
+//! Namespace images, like HDFS's fsimage: read a page at a time from a checkpoint.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -18,12 +18,12 @@ use crate::path::Path;
 use crate::records::Inode;
 use crate::state::{Namespace, ROOT};
 
-/// Each keeps files on the disk that the state has since given up.
+/// Open images are limited because each pins files on disk that the state no longer needs.
 const IMAGES_AT_ONCE: usize = 8;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const PAGE_BYTES: usize = 1 << 20;
 
-/// By id, with when each was last read.
+/// The open images by id, each with when it was last read.
 type Open = Mutex<HashMap<u64, (Arc<Frozen>, Instant)>>;
 
 #[derive(Default)]
@@ -78,10 +78,10 @@ impl NameNode {
     }
 }
 
-/// A directory that is being gone through.
+/// A directory that is being traversed.
 struct Level {
     id: u64,
-    /// With no slash at its end.
+    /// The directory's path, with no trailing slash.
     path: String,
     last_name: String,
 }

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::journal::{Call, Journal};
 use crate::queries;
 
-/// A page of up to this many entries takes no turn.
+/// A page of up to this many entries needs no permit from `turns`.
 const FEW_ENTRIES: u64 = 64;
 
 pub struct Listings {
@@ -26,7 +26,7 @@ impl Listings {
     pub async fn page(&self, journal: &Journal, call: &Call, list: List) -> Result<Listing> {
         let mut turn = None;
         loop {
-            // The servers' own listings wait for no user's.
+            // The servers' own listings never wait behind users' listings.
             let may_be_long = turn.is_some() || !Reservation::current().is_counted();
             let (path, list) = (&list.path, list.clone());
             let page = journal.look(call, path, move |at, who, walk| {

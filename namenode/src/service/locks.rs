@@ -14,7 +14,7 @@ use crate::journal::Call;
 use crate::locks::{self, MAX_LOCKS_PER_FILE};
 
 impl NameNode {
-    /// A member of the first version would ignore the session that a command relies on.
+    /// Refuses a lock session before cluster version 2, since an older member would ignore it.
     pub(super) fn admit_fence(&self, session: u64) -> Result<u64> {
         if session != 0 {
             self.require_locks()?;
@@ -53,7 +53,7 @@ impl NameNode {
         self.renew_locks(call, wanted.session).await?;
         if !wanted.ranges.is_empty() {
             self.find_live_conflict(file, &wanted).await?;
-            // Until then, it is not settled how much the last holder wrote.
+            // Until recovery ends, it is not settled how much the last holder wrote.
             if self.leases.is_recovering(file) {
                 self.await_recovery(file, call.deadline.min(Instant::now() + RECOVERY_WAIT))
                     .await?;
@@ -64,7 +64,7 @@ impl NameNode {
 
     pub(super) async fn test_locks(&self, call: &Call, op: TestLocks) -> Result<LockConflict> {
         let wanted = self.admit_locks(op.locks)?;
-        // To ask takes no more than to hold a `flock`.
+        // Testing a lock needs only the permissions that holding a `flock` does.
         let (caller, asked) =
             (call.caller.clone(), OwnedLocks { is_flock: true, ..wanted.clone() });
         self.journal.read(move |at| at.require_to_lock(op.file, &caller, &asked)).await?;
@@ -81,7 +81,8 @@ impl NameNode {
         }
     }
 
-    /// Ends the lapsed sessions that stand in the way. The number is the namespace's next stamp.
+    /// Ends any lapsed sessions that conflict. Returns the first conflict that remains, and the
+    /// namespace's next generation stamp.
     async fn find_live_conflict(
         &self,
         file: u64,

@@ -36,7 +36,7 @@ use crate::machine::Machine;
 use crate::repair::Repairer;
 use crate::{Config, commands, duties, queries, trash};
 
-/// One member of the name node quorum.
+/// One member of the name nodes' Raft group.
 pub struct NameNode {
     journal: Journal,
     leases: Arc<Leases>,
@@ -53,7 +53,7 @@ pub struct NameNode {
 }
 
 impl NameNode {
-    /// Opens the namespace and takes a seat in the quorum, without waiting for a leader.
+    /// Opens the namespace and starts this member of the Raft group, without waiting for a leader.
     pub async fn start(
         config: Config,
         options: MemberOptions,
@@ -239,7 +239,7 @@ impl NameNode {
             }
             Op::Heartbeat(beat) => {
                 version::admit(journal.raft_group.version(), header.newest_version)?;
-                // Later on, status tells of it, and a node that serves does not stop for it.
+                // After startup, status reports an older namespace, and the node keeps serving.
                 if blocks.started.elapsed() < config.dead_after {
                     refuse_if_older(journal, &beat).await?;
                 }
@@ -248,8 +248,8 @@ impl NameNode {
         }
     }
 
-    /// An edit that needs the right to delete a tree. If that is too large for the edit to check,
-    /// it is surveyed first.
+    /// Makes an edit that needs permission to delete a tree. If the tree is too large for the edit
+    /// to check, the leader checks it first.
     async fn edit_tree<E: Into<commands::command::Op>>(
         &self,
         call: &Call,
@@ -259,7 +259,7 @@ impl NameNode {
         match self.journal.edit(call, edit(0)).await {
             Err(error) if error.kind() == ErrorKind::Busy && !call.caller.is_superuser => {
                 let surveyed = self.subtree_check(call, path, Purpose::Delete).await;
-                // The edit says why there is nothing to survey, unless it is a repeat.
+                // The edit reports the missing path, unless it is a retry that has an answer.
                 let surveyed = match surveyed {
                     Err(error) if error.kind() == ErrorKind::NotFound => 0,
                     surveyed => surveyed?.id,
@@ -275,7 +275,7 @@ impl NameNode {
 impl Service<namenode::NameNode> for NameNode {
     async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
         admit::identity("a principal", &header.principal)?;
-        // A held call leaves its answer time to arrive.
+        // Stop holding the call early enough for its answer to arrive in time.
         let deadline = Instant::now() + header.timeout().mul_f32(0.8);
         let answer = |header: Header, request: Request| async move {
             let right = match &request.op {

@@ -52,7 +52,8 @@ impl NameNode {
         Ok(Empty {})
     }
 
-    /// A node that has just been stopped counts as alive for a while yet.
+    /// Waits until the node counts as dead, which takes a while after it is stopped. Fails if it
+    /// sends another heartbeat.
     async fn until_dead(&self, node: u64, last_heard: Option<Instant>) -> Result<()> {
         loop {
             let sites = self.blocks.data_nodes.lock().sites(Instant::now());

@@ -27,7 +27,7 @@ impl NameNode {
 
     pub(super) async fn inode(&self, call: &Call, path: &str) -> Result<Inode> {
         let mut inode = self.journal.look(call, path, |_, _, walk| walk.into_existing()).await?;
-        // Until it is given away, the root belongs to whoever is the superuser now.
+        // Until its owner is changed, the root belongs to whoever is the superuser now.
         if inode.id == ROOT && inode.owner == SYSTEM_PRINCIPAL {
             inode.owner.clone_from(&self.users.superuser);
         }
@@ -54,7 +54,7 @@ impl NameNode {
         look.await.map(|()| Empty {})
     }
 
-    /// The inode at `path`, if the caller has the rights that `purpose` needs throughout it.
+    /// The inode at `path`, if the caller has the permissions that `purpose` needs throughout it.
     pub(super) async fn subtree_check(
         &self,
         call: &Call,

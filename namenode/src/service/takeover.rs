@@ -66,7 +66,7 @@ impl NameNode {
         match self.inode(call, path).await {
             Ok(inode) => self.take_if_lapsed(inode.id, call.deadline).await?,
             Err(passing) if passing.is_transient() => return Err(passing),
-            // The edit says what is wrong, and leaves a receipt.
+            // The edit reports the error, and records it in the retry cache.
             Err(_) => {}
         }
         self.journal.edit(call, edit().await).await

@@ -1,4 +1,4 @@
-//! The service over a real quorum of one, with stand-ins for the data nodes.
+//! The service over a real Raft group of one member, with stand-ins for the data nodes.
 
 use std::time::Duration;
 
@@ -226,7 +226,7 @@ async fn a_node_that_missed_a_delete_is_told_when_it_reports() {
     })
     .await;
     rig.reopen().await;
-    // Only a member that the quorum backs orders deletions.
+    // Only a member that a Raft quorum backs sends deletions.
     until(async || rig.name_node.journal.raft_group.is_backed()).await;
     let unheard_of = Block { id: block.id + 1, ..block };
     let orders = rig.report(1, &[block, unheard_of]).await;
@@ -289,7 +289,7 @@ async fn a_lapsed_lease_closes_a_file_and_discards_an_atomic_one() {
         Vec::from_iter(entries.iter().map(|file| (&*file.name, file.length))),
         [("plain", 33)]
     );
-    // The stamp of a failed round of sealing is not used again.
+    // The generation stamp of a failed round of sealing is not used again.
     assert!(rig.node(1).replica.lock().unwrap().gen_stamp > block.gen_stamp + 2);
     rig.name_node.stop().await;
 }

@@ -1,10 +1,10 @@
-//! Block tokens. They are added as a reply leaves, so none is logged, and a repeat gets fresh ones.
+//! Block tokens. They are added as a reply leaves, so none is logged, and a retry gets fresh ones.
 
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::{Reply, Value};
 use basalt_rpc::security::{Authenticator, BlockRight};
 
-/// A reply names only blocks that its caller has been found to have the right to.
+/// Adds a token to each block in `reply`. The caller's permissions have already been checked.
 pub fn grant(authenticator: &Authenticator, right: BlockRight, reply: &mut Reply) {
     let sign = |located: &mut LocatedBlock| {
         located.token = authenticator.grant_block(right, located.block.unwrap_or_default().id);

@@ -68,7 +68,7 @@ impl Inode {
         self.entries() > 0
     }
 
-    /// Of this inode and all below it.
+    /// The totals of this inode and everything below it.
     pub fn totals(&self) -> Totals {
         match self.file() {
             Some(file) => file.totals(),
@@ -123,7 +123,8 @@ impl File {
     }
 }
 
-/// The arithmetic wraps, so that absurd lengths which a writer claims come out again when deleted.
+/// The arithmetic wraps, so that deleting a file undoes even an absurd length that a writer
+/// claimed.
 impl Totals {
     pub fn names(self) -> u64 {
         self.files + self.directories

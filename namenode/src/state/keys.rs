@@ -12,9 +12,9 @@
 //! | `b` block | `BlockRecord` | every block that a file has, finished or open |
 //! | `o` file | `OpenFile` | the holder, the open block and its pipeline, any recovery |
 //! | `x` inode | `Xattrs` | its extended attributes, in name order, if it has any |
-//! | `g` number | `Garbage` | the queue of unlinked inodes to take apart |
+//! | `g` number | `Garbage` | the queue of unlinked inodes to remove |
 //! | `n` node | `DataNodeInfo` | the registered data nodes |
-//! | `d` node | `Drain` | those that are being drained |
+//! | `d` node | `Drain` | the data nodes that are being decommissioned |
 //! | `k` session | `LockSession` | the sessions that may hold locks |
 //! | `l` file | `FileLocks` | its locks, which outlive it if it is deleted |
 //! | `m` session, file | empty | the files on which each session has locks |
@@ -166,7 +166,7 @@ pub fn locked_file_id(key: &[u8]) -> Result<u64> {
     number(key.get(size_of::<u64>()..).unwrap_or_default())
 }
 
-/// With no `user`, it is the whole cluster's.
+/// The key of a user's lock usage or, with no `user`, the whole cluster's.
 pub fn lock_usage(user: Option<&str>) -> Key {
     user.map_or(vec![LOCK_USAGE], |user| key(LOCK_USAGE, 0, user.as_bytes()))
 }

@@ -25,8 +25,8 @@ impl Namespace<'_> {
         Ok(self.get(&keys::file_locks(file))?.unwrap_or_default())
     }
 
-    /// As on Linux, `flock` takes any right to the file, and `fcntl` the right to read for a shared
-    /// lock and to write for an exclusive one. A file that has been deleted has no rights left.
+    /// As on Linux, `flock` needs read or write permission. `fcntl` needs read permission for a
+    /// shared lock and write permission for an exclusive one. A deleted file is not checked.
     pub fn require_to_lock(self, file: u64, caller: &Caller, wanted: &OwnedLocks) -> Result<()> {
         let Some(walk) = self.walk_to(file)? else { return Ok(()) };
         let may = |right| caller.require_on(right, &walk).is_ok();
@@ -61,7 +61,7 @@ impl FileLocks {
         gain
     }
 
-    /// Each other owner that stands in the way, with one of its locks that does.
+    /// Each other owner that conflicts with `wanted`, with one of its conflicting locks.
     pub fn conflicts<'a>(
         &'a self,
         wanted: &'a OwnedLocks,

@@ -21,7 +21,8 @@ use crate::records::{BlockRecord, Drain, Entry, Inode, OpenFile, Superblock};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
 const VERSION: u32 = 1;
-/// Whatever is stored: whoever could read the tables' files would need no right to the tables.
+/// The system root has this mode whatever is stored, because anyone who could read the tables'
+/// files would bypass the tables' permissions.
 const SYSTEM_MODE: u32 = 0o700;
 
 /// Typed reads of one consistent view.
@@ -77,7 +78,7 @@ impl Namespace<'_> {
         ))
     }
 
-    /// An inode that another record refers to.
+    /// Reads an inode that another record refers to, so a missing one is corruption.
     pub fn inode(self, id: u64) -> Result<Inode> {
         self.find_inode(id)?.ok_or_else(|| error!(Corrupt, "the namespace has lost inode {id}"))
     }

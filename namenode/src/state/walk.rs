@@ -8,10 +8,10 @@ use crate::commands::Caller;
 use crate::path::Path;
 use crate::records::{File, Inode};
 
-/// A path and every inode on it, which is what a check of rights or limits needs.
+/// A path and every inode on it, which is what a check of permissions or limits needs.
 #[derive(Clone)]
 pub struct Walk {
-    /// By names, even if it was given by an id.
+    /// The path by names, even if the caller gave it by inode id.
     pub path: Path,
     /// The directories above the target that exist, from its root down. Empty for a root.
     pub ancestors: Vec<Inode>,
@@ -48,7 +48,7 @@ impl Namespace<'_> {
         Ok(Walk { path, ancestors, missing, target })
     }
 
-    /// The walk to an inode, with no check of rights; none if it has no name.
+    /// The walk to an inode, with no permission checks, or `None` if the inode has no name.
     pub fn walk_to(self, id: u64) -> Result<Option<Walk>> {
         let Some(inode) = self.find_inode(id)? else { return Ok(None) };
         let Some(ancestors) = self.ancestors(&inode)? else { return Ok(None) };
@@ -64,7 +64,7 @@ impl Namespace<'_> {
         Ok(Some(Walk { path, ancestors: kept.former_ancestors, missing: 0, target }))
     }
 
-    /// From the root down; none if `inode` is unlinked or lies in a deleted tree.
+    /// The inode's ancestors from the root down, or `None` if it is unlinked or in a deleted tree.
     pub fn ancestors(self, inode: &Inode) -> Result<Option<Vec<Inode>>> {
         let mut ancestors = Vec::new();
         let (mut id, mut parent) = (inode.id, inode.parent);

@@ -1,5 +1,5 @@
-//! Emptying the trash early when the disks are short of room. The oldest goes first, so the master
-//! is told when that is an undo snapshot.
+//! Empties the trash early when disk space is low. The oldest data goes first, so the master is
+//! told when that is an undo snapshot.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,11 +18,11 @@ use crate::journal::Journal;
 use crate::{Config, room};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a new leader gives the master to make its first offer.
+/// How long a new leader gives the master to report ("offer") its oldest undo snapshot.
 const FIRST_OFFER_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than the master waits for the files of a snapshot that it has dropped.
+/// An offer lasts longer than the master waits for a dropped snapshot's files to be deleted.
 const OFFER_LIFETIME: Duration = Duration::from_secs(40);
-/// How long deleted blocks take to show as room on the data nodes.
+/// How long deleted blocks take to show as free space on the data nodes.
 const ROOM_DELAY: Duration = Duration::from_secs(4);
 const EVICTIONS_AT_ONCE: usize = 256;
 
@@ -31,7 +31,7 @@ pub struct Evictions(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// How many directories this member has deleted early, and when the last.
+    /// How many directories this member has deleted early, and when it last did.
     count_and_time: (u64, i64),
     /// When the oldest undo snapshot was taken, and when the master said so.
     offer: Option<(i64, Instant)>,
@@ -41,7 +41,7 @@ struct State {
 /// A directory of some user's trash. The oldest sorts first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    /// Nothing in it was deleted later.
+    /// Nothing in the directory was deleted later than this.
     deleted_ms: i64,
     modified_ms: i64,
     path: String,
@@ -53,7 +53,7 @@ impl Evictions {
         self.0.lock().count_and_time
     }
 
-    /// Answers the master. Each finding of a shortage is acted on once.
+    /// Records the master's offer, and tells it what to evict. Each shortage is reported once.
     pub fn weigh(&self, offer: OfferUndo) -> UndoEviction {
         let mut state = self.0.lock();
         state.offer = offer.oldest_ms.map(|oldest_ms| (oldest_ms, Instant::now()));

@@ -8,8 +8,8 @@ use crate::journal::{Call, Journal};
 use crate::path::Path;
 use crate::records::Modes;
 
-/// Makes the caller's trash, if that is missing and `path` lies in it. Hadoop's clients make it as a
-/// mere parent, with a mode that would close `/user` to everyone else.
+/// Creates the caller's trash, if that is missing and `path` lies in it. Hadoop's clients create it
+/// as an implicit parent, with a mode that would close `/user` to everyone else.
 pub async fn provide(journal: &Journal, call: &Call, superuser: &str, path: &str) -> Result<()> {
     let (path, user) = (Path::parse(path)?, call.caller.name.as_str());
     if !holds(&path) || path.names().nth(1) != Some(user) {
@@ -23,10 +23,10 @@ pub async fn provide(journal: &Journal, call: &Call, superuser: &str, path: &str
     let may_make = match look.await {
         Ok(Some(may_make)) => may_make,
         Err(passing) if passing.is_transient() => return Err(passing),
-        // The edit says what is in the way.
+        // The trash exists, or the caller's own edit will report what is in the way.
         _ => return Ok(()),
     };
-    // A user gains no home to write in that they could not have made themselves.
+    // The user owns the new home directory only if they could have created it themselves.
     let landlord = if may_make { user } else { superuser };
     for (path, owner, masked) in
         [(HOMES, superuser, 0o755), (&home, landlord, 0o755), (&trash, user, 0o700)]

@@ -1,7 +1,8 @@
 //! The trash, whose layout is HDFS's.
 //!
 //! Clients move what they delete into `/user/NAME/.Trash/Current`. From time to time the leader
-//! renames that for the present moment, and deletes the directories so named that are old enough.
+//! renames that to a checkpoint named after the time, and deletes the checkpoints that are old
+//! enough.
 
 mod eviction;
 mod homes;
@@ -25,12 +26,12 @@ use crate::records::Inode;
 const HOMES: &str = "/user";
 const TRASH: &str = ".Trash";
 const CURRENT: &str = "Current";
-/// In the local time zone, as Hadoop's `fs -expunge` writes and reads it.
+/// A checkpoint's name, in the local time zone, as Hadoop's `fs -expunge` writes and reads it.
 const CHECKPOINT: &str = "%y%m%d%H%M%S";
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 const NAMES_PER_READ: usize = 200;
 
-/// Whether what is put at `path` will be deleted, with nobody's rights being checked.
+/// Whether `path` is in a trash, whose contents are deleted with no permission check.
 pub fn holds(path: &Path) -> bool {
     path.names().next() == HOMES.strip_prefix('/') && path.names().nth(2) == Some(TRASH)
 }
@@ -77,7 +78,7 @@ struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     async fn new(journal: &'a Journal) -> Result<Self> {
-        // A restore comes back to the directories that it has made.
+        // The trash is left alone during a restore, which returns to directories that it has made.
         let is_restoring = Children::of(journal, RESTORE_DIR.into()).next().await?.is_some();
         Ok(Self {
             homes: (!is_restoring).then(|| Children::of(journal, HOMES.into())),
@@ -85,7 +86,7 @@ impl<'a> Entries<'a> {
         })
     }
 
-    /// With the path of its trash.
+    /// Returns the next entry, with the path of its trash.
     async fn next(&mut self) -> Result<Option<(String, Inode)>> {
         while let Some(homes) = &mut self.homes {
             if let Some(trash) = &mut self.trash
@@ -106,7 +107,7 @@ struct Children<'a> {
     journal: &'a Journal,
     path: String,
     page: std::vec::IntoIter<Inode>,
-    /// Absent after the last page.
+    /// The name that the next page starts after, or `None` after the last page.
     after: Option<String>,
 }
 
@@ -135,7 +136,7 @@ impl<'a> Children<'a> {
     }
 }
 
-/// The least that the checkpoint of this name can be old. Hadoop adds `-N` to a name that is taken.
+/// The minimum age of the checkpoint with this name. Hadoop adds `-N` to a name that is taken.
 fn age(name: &str, zone: &TimeZone, now: Timestamp) -> Option<Duration> {
     let time = name.split('-').next().filter(|time| time.len() == CHECKPOINT.len())?;
     let made =

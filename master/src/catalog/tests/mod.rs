@@ -25,7 +25,7 @@ impl Fixture {
         self.try_at(0, 0, op)
     }
 
-    /// Like the quorum, it discards what a refused command wrote.
+    /// Like the Raft group, this discards what a refused command wrote.
     fn try_at(&mut self, now_ms: i64, undo_ms: u64, op: impl Into<Op>) -> Result<(), ErrorKind> {
         let mut state = self.0.clone();
         let command = Command { op: Some(op.into()), actor: None, undo_ms }.encode_to_vec();

@@ -1,4 +1,4 @@
-//! Symbolic links, rewritten files and kept ones.
+//! Symbolic links, rewritten files and open-unlinked files.
 
 use basalt_proto::namenode::Quota;
 

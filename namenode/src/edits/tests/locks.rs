@@ -10,7 +10,7 @@ impl Sandbox {
         namenode::LockSession::try_from(opened).unwrap().id
     }
 
-    /// Locks `count` bytes apart from one another, and says whether it could.
+    /// Locks `count` non-adjacent bytes, and says whether it could.
     fn lock(&mut self, session: u64, file: u64, count: u64) -> Result<bool> {
         let ranges =
             (0..count).map(|n| LockRange { first: 2 * n, last: 2 * n, is_exclusive: true });

@@ -78,7 +78,7 @@ fn a_rename_cannot_push_a_path_past_the_limits() {
     assert_refused(fs.edit(rename("/deep", "/x/d", false)), InvalidPath, "1000 names deep");
     assert_refused(fs.edit(rename("/long", "/longs", false)), InvalidPath, "8000 bytes");
 
-    // What counts is what the tree holds now, and the bound travels with it.
+    // Only the tree's current paths count, and the bound on their extent moves with the tree.
     fs.edit(delete(&deep, false)).unwrap();
     fs.edit(rename("/deep", "/x/d", false)).unwrap();
     fs.mkdirs("/y");
