@@ -15,7 +15,7 @@ use super::settings::Ports;
 
 /// A wait shorter than this is not worth a line.
 const QUIET: Duration = Duration::from_secs(2);
-/// The longest that a node which serves waits to be healthy too before it says so.
+/// How long a serving node waits for the cluster to be healthy before it prints the banner.
 const SETTLING: Duration = Duration::from_secs(10);
 const SETTLING_POLL: Duration = Duration::from_millis(20);
 
@@ -40,7 +40,7 @@ impl Waiting {
     }
 }
 
-/// Prints the banner once the cluster serves, and is healthy if nothing is wrong with it.
+/// Prints the banner once the cluster serves, after a short wait for it to become healthy.
 pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
     let (client, has_tables) = (launch.client(), !launch.cluster().masters.is_empty());
     let (mut waiting, mut backoff) = (Waiting::default(), Backoff::default());
@@ -126,7 +126,7 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     lines.join("\n")
 }
 
-/// A server outlives whoever reads its output.
+/// Prints `text` and ignores failure, since a server may outlive the reader of its output.
 fn say(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
 }

@@ -1,4 +1,4 @@
-//! Which cluster a node belongs to: the one it has, one that it is told of, or a new one.
+//! Finds a node's cluster: the one on its disk, one that a peer reports, or a new one to bootstrap.
 
 use std::future::pending;
 use std::path::Path;
@@ -42,7 +42,8 @@ pub async fn find_cluster(
     }
 }
 
-/// The listed hosts may start after this one, so the check goes on until enough have agreed.
+/// Resolves if the `--join` hosts belong to another cluster. They may start after this node, so the
+/// check goes on until enough have agreed.
 pub async fn watch_for_another_cluster(dir: &Path, record: Record, peers: &Peers) -> anyhow::Error {
     let ours = record.cluster.as_ref().map(|cluster| cluster.id);
     let mut backoff = Backoff::default();
@@ -59,7 +60,8 @@ pub async fn watch_for_another_cluster(dir: &Path, record: Record, peers: &Peers
     }
 }
 
-/// The list that a node came in by is no mistake, though its hosts may since have been reused.
+/// Fails if most `--join` hosts are in an unrelated cluster. The list that the node first joined by
+/// always passes, since its hosts may have been reused since then.
 fn check_same_cluster(
     dir: &Path,
     record: &Record,
@@ -85,8 +87,8 @@ fn cluster_of_most(answers: &[Answer]) -> Option<&Cluster> {
     clusters.clone().find(|cluster| 2 * holders(cluster.id) > answers.len())
 }
 
-/// What a node tells of its cluster from its first moment. A sole founder may have moved, and a new
-/// node at its old address must not take that seat for its own.
+/// The cluster that a node reports from its first moment. A sole initial member may have moved, and
+/// a new node at its old address must not take itself for that member.
 pub fn stored_cluster(directory: &DataDirectory, me: &Member) -> Option<Cluster> {
     let mut cluster = directory.cluster()?;
     if directory.record().founded_alone {
@@ -98,7 +100,7 @@ pub fn stored_cluster(directory: &DataDirectory, me: &Member) -> Option<Cluster>
     Some(cluster)
 }
 
-/// The cluster of a directory that has one, with the addresses that hold now.
+/// Returns the cluster that the directory already belongs to, with its current addresses.
 fn resume(record: &Record, cluster: Cluster, me: &Member, answers: &[Answer]) -> Result<Cluster> {
     let id = cluster.id;
     if record.founded_alone {
@@ -122,7 +124,7 @@ fn resume(record: &Record, cluster: Cluster, me: &Member, answers: &[Answer]) ->
             me.address
         );
     }
-    // A worker learns here that its sole founder has moved.
+    // A worker learns here that its cluster's sole initial member has moved.
     let told = answers.iter().filter_map(Answer::cluster).find(|told| told.id == id && !has_seat);
     Ok(told.map(|told| told.updated_by(&cluster)).unwrap_or(cluster))
 }

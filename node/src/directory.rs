@@ -27,7 +27,7 @@ pub struct Record {
     pub address: String,
     #[prost(message, tag = "3")]
     pub cluster: Option<Cluster>,
-    /// The node founded its cluster with no other, and no other has had a seat since.
+    /// The node bootstrapped its cluster alone, and no other node has been a member since.
     #[prost(bool, tag = "4")]
     pub founded_alone: bool,
     /// The roles that have data here.
@@ -52,7 +52,7 @@ impl Record {
         self.stored_roles.iter().any(|stored| stored == role.name())
     }
 
-    /// Its version is the cluster's, so that a program which is too old for that stops here.
+    /// Encodes the record under the cluster's version, so that a program too old for it stops here.
     fn to_file(&self) -> Vec<u8> {
         let version = self.cluster.as_ref().map_or(FIRST, Cluster::version);
         let mut file = [&MAGIC[..], &version.to_be_bytes(), &self.encode_to_vec()].concat();
@@ -89,7 +89,7 @@ impl DataDirectory {
         Self::lock_and_read(path).with_context(|| format!("data directory {}", path.display()))
     }
 
-    /// Makes nothing.
+    /// Opens a data directory that already exists, and creates nothing.
     pub fn open_existing(path: &Path) -> Result<Self> {
         if !path.join(IDENTITY).exists() {
             bail!("{} is not a Basalt data directory", path.display());
@@ -118,7 +118,7 @@ impl DataDirectory {
             }
             Err(cause) => return Err(cause.into()),
         }
-        // Only now, since a directory that was named by mistake is not this node's to change.
+        // This comes last, since a directory that was named by mistake must not be changed.
         close_to_others(path).context("it cannot be closed to other users")?;
         Ok(directory)
     }
@@ -143,7 +143,7 @@ impl DataDirectory {
         self.path.join(role.name())
     }
 
-    /// Records that this node is at `address` in `cluster`, without the seats that it has lost.
+    /// Records that this node is at `address` in `cluster`, and drops the memberships it has lost.
     pub fn enter(&mut self, cluster: &Cluster, address: &str) -> Result<()> {
         self.update(|record| {
             let recovered = record.cluster.as_ref().is_some_and(|known| known.id != cluster.id);
@@ -159,7 +159,7 @@ impl DataDirectory {
         })
     }
 
-    /// Records a seat in the quorum as `cluster` shows it, unless one is held already.
+    /// Records this node's membership of the Raft group, unless one is recorded already.
     pub fn take_seat(&mut self, quorum: QuorumKind, cluster: &Cluster) -> Result<()> {
         if self.record.seat(quorum).is_none() {
             self.set_aside_unless_seated(quorum)?;
@@ -168,12 +168,12 @@ impl DataDirectory {
         Ok(())
     }
 
-    /// Gives the seat a new id and no files, and says where the old ones are. They replace those of any
-    /// earlier member that was damaged, so a failing disk does not fill up with them.
+    /// Gives the member a new id and no files, and returns where the old files are. They replace
+    /// those of any earlier corrupt member, so a failing disk does not fill up with them.
     pub fn renew_seat(&mut self, quorum: QuorumKind) -> Result<PathBuf> {
         let dir = self.of(quorum.into());
         let aside = dir.with_extension("damaged");
-        // The id goes first: an empty log under the old one would deny what the member has promised.
+        // The id changes first: an empty log under the old id would break the member's promises.
         self.update(|record| {
             record.stored_roles.retain(|role| role != quorum.name());
             let held = record.seats.iter_mut().filter(|seat| seat.quorum() == quorum);
@@ -190,7 +190,8 @@ impl DataDirectory {
         Ok(aside)
     }
 
-    /// The log of a lost seat must never be used again, but may hold what a recovery left behind.
+    /// Moves the role's directory aside if the node is not a member. A former member's log must
+    /// never be used again, but may hold what a recovery left behind.
     pub fn set_aside_unless_seated(&self, quorum: QuorumKind) -> Result<()> {
         let dir = self.of(quorum.into());
         if self.record.seat(quorum).is_none() && dir.exists() {
@@ -201,8 +202,8 @@ impl DataDirectory {
         Ok(())
     }
 
-    /// A role that came back empty under its old id would deny votes and replicas that the
-    /// cluster counts on.
+    /// Fails if a role's data is missing. A role that came back empty under its old id would lack
+    /// votes and replicas that the cluster counts on.
     pub fn check_data_of(&self, roles: &[Role]) -> Result<()> {
         for &role in roles.iter().filter(|&&role| self.record.has_data_of(role)) {
             let dir = self.of(role);
@@ -253,7 +254,7 @@ impl DataDirectory {
     }
 }
 
-/// Random, and never 0.
+/// Returns a random id, which is never 0.
 pub fn new_id() -> u64 {
     rand::random_range(1..=u64::MAX)
 }

@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use super::roles::Role;
 use super::settings::{Ports, Security, Settings};
 
-/// The listeners of the roles, each present if its role is, and it is not turned off.
+/// The roles' listeners. Each is present if its role runs and its port is not turned off.
 pub struct Listeners {
     pub hadoop: Option<Listener>,
     pub transfer: Option<TcpListener>,
@@ -46,12 +46,12 @@ impl Binder {
         })
     }
 
-    /// Whether a protocol that takes a caller's word for their name is served at all.
+    /// Whether a protocol that does not authenticate its callers is served at all.
     pub fn opens_to(self, networks: &[IpNet]) -> bool {
         !self.is_secure || !networks.is_empty()
     }
 
-    /// For such a protocol.
+    /// Listens for a protocol that does not authenticate. In secure mode it admits only `networks`.
     pub async fn listen_to(
         self,
         networks: &[IpNet],
@@ -121,7 +121,7 @@ pub fn address_on(host: &str, port: u16) -> Result<String> {
     Ok(address)
 }
 
-/// The IP address of `--host`, given with a port.
+/// Resolves `--host`, given with a port, to an IP address.
 pub async fn resolve(address: &str) -> Result<IpAddr> {
     let found = tokio::net::lookup_host(address).await;
     let found: Vec<_> = found.with_context(|| format!("cannot resolve {address}"))?.collect();

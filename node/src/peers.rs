@@ -50,14 +50,14 @@ impl Peers {
         Ok(Self { others, listed, dialer: dialer.clone() })
     }
 
-    /// The members of both quorums.
+    /// Returns the members of both Raft groups as peers.
     pub fn of_quorums(&self, own_address: &str, cluster: &Cluster) -> anyhow::Result<Self> {
         let members = cluster.name_nodes.iter().chain(&cluster.masters);
         let addresses: Vec<_> = members.map(|member| member.address.clone()).collect();
         Self::new(own_address, &addresses, 0, &self.dialer)
     }
 
-    /// Sorted, and with this node if it is among them.
+    /// The listed addresses, sorted. They include this node's if it is listed.
     pub fn listed(&self) -> &[String] {
         &self.listed
     }
@@ -72,7 +72,7 @@ impl Peers {
             Answer { address: peer.address().to_owned(), identity }
         });
         let mut answers = futures::future::join_all(answers).await;
-        // A host that is behind the others does not belong to another cluster.
+        // The answers are merged, so that a host which lags is not taken for another cluster's.
         let told: Vec<_> = answers.iter().filter_map(Answer::cluster).cloned().collect();
         for cluster in answers.iter_mut().filter_map(|a| a.identity.as_mut().ok()?.cluster.as_mut())
         {

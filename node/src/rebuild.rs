@@ -1,4 +1,4 @@
-//! Replacing a damaged quorum member with an empty one, which the others then fill.
+//! Replacing a corrupt Raft member with an empty one, which then catches up from the others.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,11 +13,11 @@ use super::running::Launch;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const ASK_TIMEOUT: Duration = Duration::from_secs(3);
-/// Fewer have no majority without the damaged one.
+/// A smaller Raft group has no majority without the corrupt member.
 const FEWEST_MEMBERS: usize = 3;
 
-/// Notes that a member has stopped, or would not start, for damage that the others can make good.
-/// Any other failure ends the node.
+/// Notes that a member has stopped, or would not start, because of corruption that the others can
+/// repair. Any other failure ends the node.
 pub fn tolerate(
     launch: &Launch,
     quorum: QuorumKind,
@@ -46,7 +46,7 @@ pub fn tolerate(
     }
 }
 
-/// Waits until a member on this node is damaged, and its quorum can do without it.
+/// Waits until a member on this node is corrupt, and its Raft group can do without it.
 pub async fn next_due(launch: &Launch, client: &Client) -> QuorumKind {
     loop {
         for quorum in QuorumKind::ALL {
@@ -65,7 +65,8 @@ pub async fn next_due(launch: &Launch, client: &Client) -> QuorumKind {
     }
 }
 
-/// Each member admits its own defect before it asks, so two cannot each count on the other.
+/// Whether the other healthy voters are a majority that includes the leader. Each member reports
+/// its own defect before it asks, so two corrupt members cannot each count on the other.
 fn can_do_without(seats: &[MemberStatus], address: &str) -> bool {
     let is_other =
         |seat: &MemberStatus| seat.member.as_ref().is_some_and(|it| it.address != address);

@@ -1,4 +1,4 @@
-//! Making a stopped node the only member of its quorums, when their majority is lost for good.
+//! Making a stopped node the only member of its Raft groups, when their majority is lost for good.
 
 use std::path::Path;
 
@@ -8,7 +8,8 @@ use basalt_proto::node::{Member, QuorumKind};
 
 use super::directory::{DataDirectory, new_id};
 
-/// Without `accepted` it changes nothing, and fails with what is at stake. Gives the new cluster id.
+/// Recovers the node in `dir`, and returns the new cluster id. Unless `accepted` is set, it changes
+/// nothing, and fails with a message that says what would be lost.
 pub fn recover(dir: &Path, accepted: bool) -> Result<u64> {
     let mut directory = DataDirectory::open_existing(dir)?;
     super::clock::set_to_latest(dir);
@@ -35,7 +36,7 @@ pub fn recover(dir: &Path, accepted: bool) -> Result<u64> {
         );
     }
 
-    // Half done, the node would lead alone under the id that the old members still answer to.
+    // A half-recovered node must not start: it would lead alone under the old members' cluster id.
     directory.update(|record| record.recovering = true)?;
     for (quorum, me, survivor) in survivors {
         let member_list = survivor.make_sole_member(&me, cluster.version())?;

@@ -62,7 +62,7 @@ impl Wanted {
         self.all().map(|role| role.name().to_owned()).collect()
     }
 
-    /// The roles to run now, on a node that is `seated` in some quorums.
+    /// The roles to run now. `seated` says whether the node is a member of a given Raft group.
     pub fn within(
         &self,
         cluster: &Cluster,

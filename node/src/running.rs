@@ -44,7 +44,7 @@ pub struct Launch {
     pub settings: Settings,
     /// What the node has on disk about its cluster.
     pub known: watch::Sender<Cluster>,
-    /// Whether the data node may act on orders to delete.
+    /// Whether the data node may act on commands to delete replicas.
     pub may_delete: watch::Sender<bool>,
     pub host: String,
     /// What `host` resolves to.
@@ -52,7 +52,7 @@ pub struct Launch {
     pub binder: Binder,
     pub http_auth: HttpAuth,
     pub me: Member,
-    /// Those that it starts with.
+    /// The roles that the node starts with.
     pub roles: Vec<Role>,
     pub router: Router,
     pub transport: Transport,
@@ -73,8 +73,9 @@ impl Launch {
         self.http_auth.authenticator.dialer()
     }
 
-    /// A name node here may have a history that the others have lost, and the replicas belong with
-    /// that. So none is deleted until the quorum is known to back it.
+    /// Lets the data node delete replicas once a majority is known to back this node's name node.
+    /// That member may have a history that the others have lost, and the replicas belong to that
+    /// history.
     pub async fn allow_deletions_once_backed(&self) -> Infallible {
         let (name, mut backoff) = (QuorumKind::NameNode.name(), Backoff::default());
         while self.transport.quorum(name).is_some_and(|member| !member.is_backed()) {
@@ -135,13 +136,13 @@ pub struct Running {
     data_node: Option<Arc<DataNode>>,
     master: Option<Arc<Master>>,
     region_server: Option<Arc<RegionServer>>,
-    /// It serves on while the regions are handed over.
+    /// The region server's HBase listener, which keeps serving while the regions are moved away.
     hbase: Option<AbortOnDropHandle<Infallible>>,
     servers: JoinSet<Infallible>,
 }
 
 impl Running {
-    /// Starts every role or, having stopped the others again, none.
+    /// Starts every role. If one fails to start, it stops the others again.
     pub async fn start(
         launch: &Launch,
         directory: &DataDirectory,
@@ -233,7 +234,8 @@ impl Running {
         Ok(running)
     }
 
-    /// The master's ports need no seat: their calls go to whichever member leads.
+    /// Starts the HBase listeners. The master's ports need no local member, since their calls go to
+    /// whichever member leads.
     fn serve_hbase(&mut self, launch: &Launch, listeners: HbaseListeners) -> Result<()> {
         let (client, [master, regionserver]) =
             (launch.client(), launch.settings.hbase_addresses(&launch.host)?);
@@ -274,7 +276,7 @@ impl Running {
         Ok(())
     }
 
-    /// Starts the role of a seat that the node has taken, unless it runs already.
+    /// Starts this node's member of a Raft group, unless it runs already.
     pub async fn start_member(
         &mut self,
         launch: &Launch,
@@ -301,13 +303,13 @@ impl Running {
         Ok(())
     }
 
-    /// Stops the role of a seat that the node has lost, if it runs.
+    /// Stops this node's member of a Raft group, if it runs.
     pub async fn stop_member(&mut self, launch: &Launch, quorum: QuorumKind) {
         match quorum {
             QuorumKind::NameNode => {
                 launch.router.remove(rpc::Role::NameNode);
                 if let Some(server) = self.hadoop.take() {
-                    // The port must be free before the next seat is taken.
+                    // The port must be free before a name node starts here again.
                     server.abort();
                     let _ = server.await;
                 }
@@ -346,7 +348,7 @@ impl Running {
         }
     }
 
-    /// Tables go first, since they need files to flush into.
+    /// Stops the roles. The table roles go first, since they need the file system to flush into.
     pub async fn stop(self) {
         drop((self.servers, self.hadoop));
         if let Some(role) = self.region_server {

@@ -1,4 +1,4 @@
-//! A node's seat in a quorum, and when it no longer has it.
+//! A node's membership of a Raft group (its "seat"), and when the node has lost it.
 
 use basalt_proto::node::{Cluster, QuorumKind};
 use prost::Message;
@@ -9,29 +9,30 @@ use super::directory::new_id;
 pub struct HeldSeat {
     #[prost(enumeration = "QuorumKind", tag = "1")]
     quorum: i32,
-    /// Its name in Raft, which goes with one log and is never used with another.
+    /// The member's Raft id, which goes with one log and is never used with another.
     #[prost(fixed64, tag = "2")]
     pub id: u64,
-    /// The version of the member list when the seat was taken.
+    /// The version of the member list when this membership was recorded.
     #[prost(uint64, tag = "3")]
     since: u64,
 }
 
 impl HeldSeat {
-    /// A founder's first seat has the id of its node, under which the member list lists it already.
+    /// An initial member takes its node's id, under which the member list already has it.
     pub fn new(quorum: QuorumKind, cluster: &Cluster, node: u64) -> Self {
         let member_list = cluster.member_list(quorum);
         let id = if member_list.has_id(node) { node } else { new_id() };
         Self { quorum: quorum.into(), id, since: member_list.version }
     }
 
-    /// The seat of an empty member that is to replace this one at its address.
+    /// Returns the record of an empty member that is to replace this one at its address.
     pub fn renewed(self) -> Self {
         Self { id: new_id(), ..self }
     }
 
-    /// A seat that is not listed may be about to be: by the very next member list if it was offered, or
-    /// at any time if it replaces another at its address. Neither survives a recovery.
+    /// Whether the membership has ended. A member that is not listed may be about to be: by the
+    /// very next member list if it was invited, or at any time if it replaces another at its
+    /// address. Neither case survives a recovery.
     pub fn is_lost(&self, cluster: &Cluster, address: &str, recovered: bool) -> bool {
         let member_list = cluster.member_list(self.quorum());
         let is_awaited = member_list.version <= self.since || member_list.has_address(address);

@@ -1,4 +1,4 @@
-//! The calls that every process answers: who it is, what it knows, and changes to its quorums.
+//! The calls that every process answers: who it is, what it knows, and membership changes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,7 +68,8 @@ impl NodeService {
         self.identity.borrow().clone()
     }
 
-    /// Only for a cluster that is on disk: others adopt it as soon as they hear of it.
+    /// Publishes `cluster`, which must be on disk already: others adopt it as soon as they hear of
+    /// it.
     pub fn set_cluster(&self, cluster: Cluster) {
         self.identity.send_modify(|identity| identity.cluster = Some(cluster));
     }
@@ -79,7 +80,7 @@ impl NodeService {
     }
 
     async fn news(&self, known: Cluster, time_limit: Duration) -> Result<Cluster> {
-        // The version is no news to a program that knows of none.
+        // A caller that predates cluster versions must not be woken by a change of version.
         let known = if known.version == 0 { known.raised_to(u32::MAX) } else { known };
         let mut identity = self.identity.subscribe();
         let has_news = |now: &Identity| {
@@ -107,7 +108,7 @@ impl NodeService {
         answer.unwrap_or_else(|| bail!(Busy, "the node is starting or stopping"))
     }
 
-    /// Passes a call about a quorum to its leader's node, which may be this one.
+    /// Passes a call about a Raft group to its leader's node, which may be this one.
     async fn administer(&self, header: Header, quorum: i32, op: Op) -> Result<Reply> {
         let kind = rpc::known(QuorumKind::try_from(quorum).ok())?;
         let quorum = self.transport.quorum(kind.name());

@@ -1,5 +1,5 @@
-//! Empty files that a node deletes in order to start on a disk with no inode left. The quorums'
-//! databases cannot open without making files, and no file of a user's can be deleted until they do.
+//! Empty files that a node deletes in order to start on a disk with no inode left. The Raft groups'
+//! databases cannot open without making files, and no user's file can be deleted until they do.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -9,11 +9,11 @@ use std::time::Duration;
 
 const DIR: &str = "spare-inodes";
 const SPARES: u64 = 40;
-/// What a start takes at most, with the first flushes after it.
+/// The most inodes that a start takes, including the first flushes after it.
 const NEEDED: u64 = 24;
 const RESTOCK_EVERY: Duration = Duration::from_secs(10);
 
-/// Frees what a start in `data` lacks, as far as the spares go.
+/// Deletes spares until `data` has enough free inodes for a start, or none is left.
 pub fn release(data: &Path) {
     let Some(free @ ..NEEDED) = free_inodes(data) else { return };
     let released = spares(data).filter(|spare| fs::remove_file(spare).is_ok());
@@ -24,7 +24,7 @@ pub fn release(data: &Path) {
     );
 }
 
-/// Says what "no space left on device" leaves unsaid.
+/// Adds to `failure` that the disk is out of inodes, which "no space left on device" does not say.
 pub fn explain(failure: anyhow::Error, data: &Path) -> anyhow::Error {
     match free_inodes(data) {
         Some(0) => failure.context(format!("the disk of {} is out of inodes", data.display())),
@@ -56,7 +56,7 @@ fn spares(data: &Path) -> impl Iterator<Item = PathBuf> {
     (0..SPARES).map(move |number| data.join(format!("{DIR}/{number}")))
 }
 
-/// `None` on a file system that has no fixed number, such as btrfs.
+/// Counts free inodes. Returns `None` on a file system with no fixed number, such as btrfs.
 fn free_inodes(data: &Path) -> Option<u64> {
     let stats = rustix::fs::statvfs(data).ok()?;
     (stats.f_files > 0).then_some(stats.f_favail)

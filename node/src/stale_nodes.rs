@@ -1,4 +1,4 @@
-//! Finding the nodes that were away while every member that they knew left.
+//! Pushes the membership to nodes that were away while every member that they knew was removed.
 
 use std::convert::Infallible;
 use std::time::Duration;

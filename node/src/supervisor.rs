@@ -1,4 +1,4 @@
-//! Keeps a running node in step with its quorums: what it remembers of them, and its own seats.
+//! Keeps a running node in step with the Raft groups: its record of them, and its own members.
 
 use std::future::pending;
 
@@ -22,7 +22,7 @@ pub struct Supervisor<'a> {
     pub running: &'a mut Running,
 }
 
-/// Records `cluster`, and takes the seats that it has for this node's address.
+/// Records `cluster`, and takes up the memberships that it lists for this node's address.
 pub fn settle(
     directory: &mut DataDirectory,
     cluster: &Cluster,
@@ -39,8 +39,8 @@ pub fn settle(
 }
 
 impl Supervisor<'_> {
-    /// Fails when a role does, unless it can be rebuilt. Returns if the cluster has been recovered from a lost majority:
-    /// the node must then start afresh, under the new id.
+    /// Fails when a role does, unless the role can be rebuilt. Returns if the cluster has been
+    /// recovered from a lost majority: the node must then start afresh, under the new id.
     pub async fn run(
         mut self,
         join: &[String],

@@ -1,4 +1,4 @@
-//! Raising the cluster version once every enrolled node can run it, unless an operator holds it.
+//! Raising the cluster version once every registered node can run it, unless an operator holds it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -14,8 +14,8 @@ use tokio::time::sleep;
 
 use super::running::Launch;
 
-/// An attribute of `/`, since the first release's name nodes can store that, and no newer record.
-/// Its value is the version that is held, so one that is left over or restored holds no other.
+/// The hold is an extended attribute of `/`, which the first release's name nodes can store. Its
+/// value is the version that is held, so a leftover or restored hold affects no other version.
 const HOLD: &str = "trusted.basalt.upgrade-hold";
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -23,14 +23,14 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Progress {
     pub version: u32,
     pub is_held: bool,
-    /// Every enrolled node, with the newest version that it can run if it answers.
+    /// Every registered node, with the newest version that it can run if it answers.
     pub nodes: Vec<(String, Option<u32>)>,
 }
 
 impl Progress {
     pub async fn survey(client: &Client, version: u32) -> Result<Self> {
         let Overview { status, nodes, has_tables, .. } = Overview::gather(client, 0).await?;
-        // Only the leaders know who is enrolled.
+        // Only the leaders know which nodes are registered.
         if status.name_nodes.leader.is_none() || has_tables && status.masters.leader.is_none() {
             let problem = status.files_problem.or(status.tables_problem).unwrap_or_default();
             bail!(Unavailable, "cannot list the nodes: {problem}");

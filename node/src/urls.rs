@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-/// The scheme and what follows its colon. Hadoop also writes `hdfs:/path`, with one slash.
+/// Splits a URL into its scheme and what follows the colon. Hadoop's `hdfs:/path` counts too.
 pub fn split_scheme(typed: &str) -> Option<(&str, &str)> {
     let (scheme, rest) = typed.split_once(':')?;
     let is_scheme = scheme.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -12,7 +12,8 @@ pub fn split_scheme(typed: &str) -> Option<(&str, &str)> {
     (is_scheme && rest.starts_with('/')).then_some((scheme, rest))
 }
 
-/// The system would take `hdfs://host/dir` for a relative path, and make a directory called `hdfs:`.
+/// Refuses a URL. The system would take `hdfs://host/dir` for a relative path, and make a directory
+/// called `hdfs:`.
 pub fn check_local(path: &Path) -> Result<()> {
     if let Some((scheme, _)) = split_scheme(&path.to_string_lossy()) {
         bail!(

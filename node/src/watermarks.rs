@@ -1,5 +1,5 @@
-//! Copies of the quorum members' watermarks, in the data directory and on each of the node's disks.
-//! They give away a member's directory that has been put back from an older copy without the rest.
+//! Copies of the Raft members' watermarks, in the data directory and on each of the node's disks.
+//! They reveal a member's directory that has been restored from an older copy without the rest.
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ pub async fn keep_copying(launch: &Launch, dir: &Path) -> Infallible {
     }
 }
 
-/// An unmounted or failed disk gets none.
+/// Writes the copies, skipping any disk that is unmounted or has failed.
 pub async fn copy(launch: &Launch, dir: &Path) {
     let disks = OptionFuture::from(launch.monitor.data_node().map(DataNode::working_disks));
     let disks = disks.await.unwrap_or_default();

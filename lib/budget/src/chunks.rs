@@ -8,15 +8,16 @@ use bytes::Bytes;
 use futures::{Stream, stream};
 use parking_lot::Mutex;
 
-/// A buffer is sent once it has this much.
+/// A buffer is sent once it holds this many bytes.
 pub const CHUNK_BYTES: usize = 128 << 10;
-/// It is a multiple of three, so that each step can be put in Base64 by itself.
+/// A step is a multiple of three bytes, so that each can be encoded in Base64 by itself.
 const STEP_BYTES: usize = 48 << 10;
 
 /// Takes an encoder's buffer whenever that is full.
 pub struct Sink(Arc<Mutex<Option<Bytes>>>);
 
-/// What `encode` sends. It runs only while a chunk is wanted, and lives until the last has gone.
+/// Streams what `encode` sends to its sink. The encoder runs only while a chunk is wanted, and
+/// lives until the last chunk has been taken.
 pub fn chunks<F: Future<Output = Result<()>>>(
     encode: impl FnOnce(Sink) -> F,
 ) -> impl Stream<Item = Result<Bytes>> + Unpin {

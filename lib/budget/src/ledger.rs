@@ -1,7 +1,8 @@
-//! Who holds how much of a pool, and who is next.
+//! Tracks how much of a pool each owner holds, and which waiting reply is served next.
 //!
-//! Replies grow as they are built, so several may each wait for what the others hold. One of them at
-//! a time is therefore given an overdraft: it leaves the pool's count, and waits no more.
+//! Replies grow as they are built, so several may each wait for what the others hold. One of them
+//! at a time is therefore given an overdraft: it no longer counts against the pool, and never
+//! waits.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use tokio::sync::oneshot;
 
 use super::{MEDIUM_BYTES, Owner, Recipient, SMALL_BYTES};
 
-/// Beyond a pool's limit and an owner's share, for what does not wait behind large replies.
+/// How far replies that do not wait behind large ones may exceed a pool's limit and an owner's
+/// share.
 const HEADROOM: usize = 64 << 20;
-/// Calls that wait keep their places among a port's running calls, of which there are 4,096 or more.
+/// Waiters are limited since each counts among a port's running calls, which number 4,096 or more.
 const WAITERS_PER_OWNER: usize = 1024;
 
 /// A part of the budget. One owner's share is half of it.
@@ -27,9 +29,9 @@ struct Ledger {
     limit: usize,
     held: usize,
     shares: HashMap<Owner, usize>,
-    /// None is empty.
+    /// Each owner's waiters. No queue in the map is empty.
     queues: HashMap<Owner, BTreeMap<Place, Waiter>>,
-    /// Somebody waits who is within their share.
+    /// Whether a waiter is within its owner's share, and so waits for the pool itself.
     is_exhausted: bool,
     is_overdrawn: bool,
     /// Who has the overdraft, or had it last.
@@ -37,7 +39,7 @@ struct Ledger {
     serial: u64,
 }
 
-/// In an owner's queue. Replies that are half built come before those that have not begun.
+/// A position in an owner's queue. Half-built replies come before those that have not begun.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     is_large: bool,
@@ -55,7 +57,7 @@ struct Waiter {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Precedence {
     InTurn,
-    /// For memory that is released before anything is sent.
+    /// Skips the queue. This is for memory that is released before anything is sent.
     Ahead,
 }
 
@@ -63,12 +65,12 @@ pub(super) struct Account {
     pub pool: &'static Pool,
     pub owner: Owner,
     pub recipient: Recipient,
-    /// The longest that it waits at a time.
+    /// The timeout of each wait for memory.
     pub time_limit: Option<Duration>,
     pub large_read: tokio::sync::Mutex<()>,
-    /// This changes without the ledger's lock only while it stays small.
+    /// The bytes held. This changes without the ledger's lock only while it stays small.
     bytes: AtomicUsize,
-    /// When it first held or waited, or 0.
+    /// A serial number from when the account first held or waited for memory, or 0.
     ticket: AtomicU64,
     is_overdrawn: AtomicBool,
 }
@@ -78,7 +80,7 @@ impl Pool {
         Self(Mutex::new(Ledger { limit, ..Ledger::default() }))
     }
 
-    /// Whether somebody waits who might go on if `owner` held less.
+    /// Whether a waiter might proceed if `owner` held less.
     pub(super) fn is_wanted_from(&self, owner: Owner) -> bool {
         let Ledger { queues, is_exhausted, is_overdrawn, debtor, .. } = &*self.0.lock();
         let has_overdraft = *is_overdrawn && *debtor == Some(owner);
@@ -163,8 +165,8 @@ impl Drop for Account {
     }
 }
 
-/// Withdraws a waiter that gives up. It always takes the lock, so the ledger's handle on the account
-/// is never the last.
+/// Withdraws a waiter that gives up. Dropping this always takes the lock, so the ledger's reference
+/// to the account is never the last one.
 struct Queued<'a> {
     account: &'a Account,
     place: Place,
@@ -213,7 +215,8 @@ impl Ledger {
         if !account.is_overdrawn.load(Relaxed) {
             self.recount(account.owner, before, after);
         } else if after == 0 || after < before && self.fits(account.owner, after, HEADROOM / 2) {
-            // A long scan may never hold nothing, and others need the overdraft too.
+            // The overdraft ends early: a long scan may never release everything, and others need
+            // it.
             self.is_overdrawn = false;
             account.is_overdrawn.store(false, Relaxed);
             self.recount(account.owner, 0, after);
@@ -266,7 +269,7 @@ impl Ledger {
         }
     }
 
-    /// Whoever holds least goes first.
+    /// Picks the next waiter that fits. The owner who holds least goes first.
     fn next_that_fits(&mut self) -> Option<(Owner, Place)> {
         let firsts = self.queues.iter().filter_map(|(&owner, queue)| {
             queue.first_key_value().map(|(&place, waiter)| (owner, place, waiter.bytes))

@@ -1,9 +1,9 @@
 //! The node's budget for the memory of replies.
 //!
-//! A listener opens a [`Reservation`] for each call. What builds the reply grows that first, and it
-//! is dropped once the reply is sent. A [`Recipient`] that takes its replies too slowly while others
-//! wait is dropped with them. Work that is outside any reservation's scope, as Raft's, the logs' and
-//! the flushes' is, never waits.
+//! A listener opens a [`Reservation`] for each call. The code that builds the reply grows the
+//! reservation first, and it is dropped once the reply is sent. A [`Recipient`] that reads too
+//! slowly while others wait is dropped, with its replies. Work outside any reservation's scope,
+//! such as Raft, WAL writes and flushes, never waits.
 
 mod chunks;
 mod ledger;
@@ -25,12 +25,13 @@ pub use self::ledger::Pool;
 use self::ledger::{Account, Precedence};
 pub use self::recipient::Recipient;
 
-/// So much of a reply is not counted, so that small ones always get through.
+/// This much of each reply is not counted, so that small ones always get through.
 pub const SMALL_BYTES: usize = 32 << 10;
 /// A reply of up to this size does not wait behind larger ones.
 pub const MEDIUM_BYTES: usize = 2 << 20;
 
-/// The other listeners make gRPC calls while they hold memory, so those have a part of their own.
+/// The pool for gRPC. It is separate since the other listeners make gRPC calls while holding
+/// memory.
 pub static GRPC: LazyLock<Pool> = LazyLock::new(|| Pool::new(384 << 20));
 pub static OTHER_PORTS: LazyLock<Pool> = LazyLock::new(|| Pool::new(512 << 20));
 
@@ -43,7 +44,7 @@ tokio::task_local! {
 pub struct Owner(u64);
 
 impl Owner {
-    /// The user, or if the call names none, where it came from.
+    /// The owner is the user or, for an anonymous call, the address that it came from.
     pub fn of(user: &str, address: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(match user {
@@ -53,17 +54,18 @@ impl Owner {
     }
 }
 
-/// What one reply or one scanner holds, until its last clone is dropped. The default counts nothing.
+/// The memory that one reply or scanner holds, until the last clone is dropped. The default
+/// reservation counts nothing.
 #[derive(Clone, Default)]
 pub struct Reservation(Option<Arc<Account>>);
 
 impl Reservation {
-    /// For a gateway's reply, which is alone on its connection and waits for as long as it takes.
+    /// Reserves for a gateway's reply, which is alone on its connection and waits with no timeout.
     pub fn alone(owner: Owner) -> Self {
         Recipient::default().reserve(&OTHER_PORTS, owner, None)
     }
 
-    /// That of the call being answered.
+    /// Returns the reservation of the call being answered.
     pub fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
@@ -85,7 +87,7 @@ impl Reservation {
         self.0.as_ref().map_or(0, |account| account.bytes())
     }
 
-    /// Waits its turn. That is safe whatever it holds already.
+    /// Waits until `bytes` more are granted. This cannot deadlock, whatever is held already.
     pub async fn grow(&self, bytes: usize) -> Result<()> {
         let Some(account) = &self.0 else { return Ok(()) };
         if account.try_grow(bytes, Precedence::InTurn) {
@@ -100,7 +102,7 @@ impl Reservation {
         self.0.as_ref().is_none_or(|account| account.try_grow(bytes, Precedence::InTurn))
     }
 
-    /// Counts memory that is taken already, even beyond the limit.
+    /// Counts memory that is already allocated, even beyond the limit.
     pub fn charge(&self, bytes: usize) {
         self.0.iter().for_each(|account| account.change(|held| held + bytes));
     }
@@ -109,12 +111,12 @@ impl Reservation {
         self.0.iter().for_each(|account| account.change(|held| held.saturating_sub(bytes)));
     }
 
-    /// Makes it the size of the finished reply, even beyond the limit.
+    /// Resizes the reservation to the size of the finished reply, even beyond the limit.
     pub fn settle(&self, bytes: usize) {
         self.0.iter().for_each(|account| account.change(|_| bytes));
     }
 
-    /// The same, unless that takes more than is free.
+    /// Like [`settle`](Self::settle), but fails if that takes more than is free.
     pub fn try_settle(&self, bytes: usize) -> Result<()> {
         match bytes.checked_sub(self.bytes()) {
             Some(more @ 1..) if !self.try_grow(more) => return Err(exhausted()),
@@ -124,8 +126,8 @@ impl Reservation {
         Ok(())
     }
 
-    /// For a reply whose size is known only once it is made, by a call that is safe to repeat. If
-    /// there is no room for it, it is dropped, and made again when there is.
+    /// Builds a reply whose size is known only afterwards, so `make` must be safe to repeat. A
+    /// reply that finds no room is dropped, and built again when there is room.
     pub async fn build<F: Future>(
         &self,
         make: impl Fn() -> F,
@@ -150,13 +152,13 @@ impl Reservation {
         }
     }
 
-    /// An empty one.
+    /// Returns an empty portion of this reservation.
     pub fn portion(&self) -> Portion {
         Portion { reservation: self.clone(), bytes: 0 }
     }
 
-    /// A reply's reads may run side by side, but large ones must hold this. An overdraft would
-    /// otherwise admit them all at once.
+    /// Takes the lock that a reply's large reads must hold. Its reads may run concurrently, and an
+    /// overdraft would otherwise admit all the large ones at once.
     pub async fn large_read_turn(&self) -> Option<MutexGuard<'_, ()>> {
         Some(self.0.as_ref()?.large_read.lock().await)
     }
@@ -194,7 +196,7 @@ impl Portion {
         has_grown
     }
 
-    /// Never waits, so it may go beyond the limit.
+    /// Resizes the portion without waiting, so it may go beyond the limit.
     pub fn resize(&mut self, bytes: usize) {
         match bytes.checked_sub(self.bytes) {
             Some(0) => {}
@@ -204,14 +206,14 @@ impl Portion {
         self.bytes = bytes;
     }
 
-    /// Takes what it has beyond `bytes`.
+    /// Moves whatever this holds beyond `bytes` into a new portion.
     pub fn split_off(&mut self, bytes: usize) -> Self {
         let excess = self.bytes.saturating_sub(bytes);
         self.bytes -= excess;
         Self { reservation: self.reservation.clone(), bytes: excess }
     }
 
-    /// `other` must be of the same reservation.
+    /// Absorbs `other`, which must belong to the same reservation.
     pub fn merge(&mut self, mut other: Self) {
         self.bytes += std::mem::take(&mut other.bytes);
     }

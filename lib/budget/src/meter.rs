@@ -1,7 +1,8 @@
-//! Counts a read of a region while it runs, since its size is not known before.
+//! Counts the memory of a region's read while it runs, since its size is not known beforehand.
 //!
-//! A read that waited midway would keep its turn and its blocks. So one that outgrows what is free
-//! is stopped, and runs again once it has room for the largest. Outside [`run`], nothing is counted.
+//! A read that waited midway would keep its turn and its blocks. So one that outgrows the free
+//! memory is stopped, and runs again once there is room for the largest possible read. Outside
+//! [`run`], nothing is counted.
 
 use std::cell::RefCell;
 
@@ -13,9 +14,9 @@ use super::{Portion, Precedence, Reservation, SMALL_BYTES, exhausted};
 pub const LARGE_BLOCK_BYTES: usize = 1 << 20;
 /// Enough for the largest row, and the block that it is being read from.
 const LARGEST_READ: usize = 64 << 20;
-/// A read lets go of blocks as it passes them, so they count for this at most.
+/// A read releases blocks as it passes them, so they count for at most this much.
 const BLOCKS_BYTES: usize = 32 << 20;
-/// Memory is taken in steps, to spare the ledger's lock.
+/// Memory is reserved in steps, so that the ledger's lock is taken less often.
 const STEP_BYTES: usize = 128 << 10;
 
 tokio::task_local! {
@@ -25,11 +26,11 @@ tokio::task_local! {
 /// What is known of a read beforehand.
 #[derive(Clone, Copy, Default)]
 pub struct Terms {
-    /// It waits for this much before it starts.
+    /// The read waits for this many bytes before it starts.
     pub expected: usize,
-    /// It cannot run again, so it is not stopped for lack of memory.
+    /// The read cannot run again, so it is not stopped for lack of memory.
     pub is_firm: bool,
-    /// The most that its caller has room for.
+    /// The most bytes that the read's caller has room for.
     pub limit: Option<usize>,
 }
 
@@ -45,13 +46,13 @@ struct Meter {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stop {
-    /// With what is sure to be enough.
+    /// Memory ran out. The value is a number of bytes that is sure to be enough.
     NoMemory(usize),
     OverLimit,
 }
 
-/// Runs `read`, and leaves the size of its reply in the current reservation. `None` if it went over
-/// the limit of its terms.
+/// Runs `read`, and leaves the size of its reply in the current reservation. Returns `None` if the
+/// read went over `terms.limit`.
 pub async fn run<T, F: Future<Output = Result<T>>>(
     mut terms: Terms,
     read: impl Fn() -> F,
@@ -77,12 +78,12 @@ pub async fn run<T, F: Future<Output = Result<T>>>(
     }
 }
 
-/// The rows that are in the reply so far take `bytes`.
+/// Records that the rows in the reply so far take `bytes`.
 pub fn count_reply(bytes: usize) -> Result<()> {
     count(Precedence::InTurn, |meter| (meter.reply, meter.row) = (bytes, 0))
 }
 
-/// The row that is being read takes `bytes` so far.
+/// Records that the row being read takes `bytes` so far.
 #[inline]
 pub fn count_row(bytes: usize) -> Result<()> {
     if bytes <= SMALL_BYTES {
@@ -91,7 +92,7 @@ pub fn count_row(bytes: usize) -> Result<()> {
     count(Precedence::InTurn, |meter| meter.row = bytes)
 }
 
-/// A block of `bytes` is to be loaded. It may be for a small row, so it waits for no large reply.
+/// Counts a block before it is loaded. It may be for a small row, so it waits for no large reply.
 #[inline]
 pub fn count_block(bytes: usize) -> Result<()> {
     if bytes <= LARGE_BLOCK_BYTES {
@@ -141,7 +142,7 @@ impl Meter {
             Ok(reply) => size(reply),
             Err(_) => return self.stop.map_or(Ok(outcome), Err),
         };
-        // What it took ahead of its turn was for blocks, and may not be kept for a reply.
+        // Memory taken ahead of the queue was for blocks, and may not be kept for the reply.
         if self.blocks > 0 && self.reply + self.row <= SMALL_BYTES {
             self.portion.resize(self.terms.expected);
         }

@@ -27,21 +27,21 @@ const DRAIN_TIME: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(5);
 /// Even if nobody waits, a peer must take something in this time.
 const IDLE_LIMIT: Duration = Duration::from_secs(5 * 60);
-/// Time is counted in these, so a pause of this process is not held against the peer.
+/// Time is counted in ticks, so that a pause of this process is not held against the peer.
 const TICK: Duration = Duration::from_millis(250);
 
-/// Shared by the replies of one connection.
+/// The peer of one connection, shared by all the replies to it.
 #[derive(Clone, Default)]
 pub struct Recipient(Arc<Progress>);
 
 #[derive(Default)]
 struct Progress {
     held: AtomicUsize,
-    /// That of the latest reply, since a gRPC stream may carry several users' calls.
+    /// The latest reply's pool and owner, since a gRPC stream may carry several users' calls.
     share: Mutex<Option<(&'static Pool, Owner)>>,
     began_to_hold: Notify,
     taken: AtomicUsize,
-    /// While there are any, it is the peer that waits for this node.
+    /// While this is above zero, the peer is waiting for this node, so its time is not counted.
     excuses: AtomicUsize,
 }
 
@@ -54,7 +54,7 @@ impl Drop for Excuse {
 }
 
 impl Recipient {
-    /// After `time_limit`, a wait for the pool fails with `Busy`.
+    /// Opens a reservation in `pool`. After `time_limit`, a wait for memory fails with `Busy`.
     pub fn reserve(
         &self,
         pool: &'static Pool,
@@ -88,7 +88,7 @@ impl Recipient {
         Excuse(self.clone())
     }
 
-    /// Resolves when what is held for the peer must be dropped.
+    /// Resolves when the peer has read so slowly that its replies must be dropped.
     pub async fn fell_behind(&self) -> Error {
         let Progress { held, share, began_to_hold, taken, excuses } = &*self.0;
         loop {
@@ -132,8 +132,8 @@ impl Recipient {
         Ok(())
     }
 
-    /// The same for the body of an HTTP response. That is not polled while its peer is stalled, so
-    /// a task stands by to drop `chunks`.
+    /// Wraps the body of an HTTP response. The body is not polled while its peer is stalled, so a
+    /// separate task drops `chunks` if the peer falls behind.
     pub fn watch<S: Stream<Item = Result<Bytes>> + Send + 'static>(
         self,
         chunks: S,

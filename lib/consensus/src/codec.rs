@@ -1,4 +1,4 @@
-//! Between openraft's types and their protobuf form.
+//! Conversions between openraft's types and their protobuf form.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::{Entry, LeaderId, LogId, Membership, Vote, wire};
 /// What an entry costs in memory beside its command.
 const ENTRY_OVERHEAD: usize = size_of::<Entry>();
 
-/// A field that every well-formed message has.
+/// Unwraps a field that every well-formed message has.
 pub fn required<T: Into<U>, U>(field: Option<T>) -> Result<U> {
     field.map(Into::into).ok_or_else(|| error!(Corrupt, "a Raft message lacks a required field"))
 }
@@ -28,7 +28,8 @@ pub fn weight(entry: &Entry) -> usize {
 }
 
 impl wire::Command {
-    /// An empty command of this moment. Under the first version it has no field that is unknown to it.
+    /// Makes an empty command with the current time. Under the first cluster version, it sets no
+    /// field that is unknown to that version.
     pub fn under(version: u32) -> Self {
         let version = if version > FIRST { version } else { 0 };
         Self { now_ms: basalt_proto::time::now_ms(), version, ..Self::default() }

@@ -1,4 +1,4 @@
-//! The state's RocksDB database, and how failures of storage are told.
+//! The state's RocksDB database, and how storage failures are reported.
 
 use std::fs::File;
 use std::io;
@@ -25,7 +25,7 @@ impl Database {
         work(self.0.read().as_ref().ok_or_else(stopped)?)
     }
 
-    /// Does nothing if that would mean waiting.
+    /// Runs `work` only if the database is open and can be locked without waiting.
     pub fn try_with<T>(&self, work: impl FnOnce(&DB) -> Option<T>) -> Option<T> {
         work(self.0.try_read()?.as_ref()?)
     }
@@ -99,7 +99,7 @@ pub fn failed(cause: rocksdb::Error) -> Error {
     Error::new(kind, cause.into_string().replace('\n', " "))
 }
 
-/// Whether a failed read shows that the files are bad, as a lack of descriptors does not.
+/// Whether a failed read shows that the files are bad. Running out of descriptors does not.
 pub fn is_damage(error: &Error) -> bool {
     error.kind() == ErrorKind::Corrupt || error.to_string().contains("Input/output error")
 }
@@ -123,7 +123,7 @@ pub async fn blocking<T: Send + 'static>(
     }
 }
 
-/// The first error to stop a member, kept whole: openraft would hand back only its words.
+/// The first error to stop a member. It is kept here since openraft would return only its text.
 #[derive(Clone, Default)]
 pub struct Fault(Arc<OnceLock<Error>>);
 

@@ -1,4 +1,4 @@
-//! The way back from a lost majority, on the files of a stopped member.
+//! Recovery from a lost majority, which works on the files of a stopped member.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -34,7 +34,7 @@ impl ForceNewCluster {
         Ok(Self { log, last, log_is_behind: logged < applied })
     }
 
-    /// The term and index of its last entry. Of several survivors, the greatest has lost least.
+    /// The term and index of the last entry. The survivor with the greatest pair has lost least.
     pub fn last_entry(&self) -> (u64, u64) {
         (self.last.leader_id.term, self.last.index)
     }

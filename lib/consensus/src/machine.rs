@@ -6,17 +6,18 @@ use std::ops::ControlFlow;
 use basalt_proto::Result;
 use bytes::Bytes;
 
-/// More ids of any kind than a lost majority can have handed out: a million a second for 12 days.
+/// Exceeds the ids of any kind that a lost majority can have issued: a million a second for 12
+/// days.
 pub const ID_GAP: u64 = 1 << 40;
 
-/// Is shown each key and value of a scan, and says whether to go on.
+/// A callback that receives each key and value of a scan, and says whether to go on.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
 
 /// The state at one moment.
 pub trait View {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
 
-    /// Keys in `from..to` (an empty `to` has no limit), in order, until `visit` breaks.
+    /// Visits the keys in `from..to` in order, until `visit` breaks. An empty `to` is no limit.
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut Visitor) -> Result<()>;
 }
 
@@ -26,7 +27,7 @@ pub trait Edit: View {
     fn delete(&mut self, key: Vec<u8>);
 }
 
-/// The rules of a quorum, which every member runs on the same commands in the same order.
+/// A Raft group's state machine, which every member runs on the same commands in the same order.
 pub trait StateMachine: Send + 'static {
     /// Must be deterministic. `now_ms` is the leader's time, which may go back as well as forward.
     ///
@@ -40,9 +41,9 @@ pub trait StateMachine: Send + 'static {
         Ok(())
     }
 
-    /// Runs, like a command, where the log of a lost majority's survivor ended. Others may have gone
-    /// on from here, so whatever they could have handed out must not be handed out again, and
-    /// whatever they could have stored must be spared until `spare_until_ms`.
+    /// Runs, like a command, at the end of the survivor's log after a majority was lost. The lost
+    /// members may have committed more, so whatever they could have issued must not be issued
+    /// again, and whatever they could have stored must not be deleted until `spare_until_ms`.
     fn after_loss(&mut self, _state: &mut dyn Edit, _spare_until_ms: i64) -> Result<()> {
         Ok(())
     }

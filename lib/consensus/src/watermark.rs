@@ -1,8 +1,8 @@
-//! How far a member is known to have come, kept apart from its log and its state.
+//! How far a member is known to have synced and applied, kept apart from its log and its state.
 //!
-//! A log that has been cut, or put back from an older copy, looks sound by itself, and a state that
-//! was not flushed forgets what it applied. The watermarks tell. Each is written after what it
-//! vouches for and is never synced, so it can be too low, but never too high.
+//! A log that was truncated, or restored from an older copy, looks healthy by itself, and a state
+//! that was not flushed forgets what it applied. The watermarks reveal both. Each is written after
+//! what it records and is never synced, so it can be too low, but never too high.
 
 use std::fs::{self, File};
 use std::io;
@@ -22,7 +22,8 @@ const SYNCED: &str = "synced";
 const APPLIED: &str = "applied";
 const DIVERGED: &str = "diverged";
 
-/// Whose watermarks they are. A recovery renames the cluster, and a rebuilt member has a new id.
+/// The member that watermarks belong to. A recovery changes the cluster's id, and a rebuild changes
+/// the member's.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Owner {
     pub cluster: u64,
@@ -68,7 +69,7 @@ impl Watermarks {
         Ok(Self { dir: dir.to_owned(), owner, synced, applied })
     }
 
-    /// Fails if the log, which ends at `end`, has been longer by this mark or one of its `copies`.
+    /// Fails if this watermark, or one of its `copies`, shows that the log once went beyond `end`.
     pub fn check_log(&self, end: Position, copies: &[PathBuf]) -> Result<()> {
         let own = self.dir.join(SYNCED);
         for path in std::iter::once(&own).chain(copies) {
@@ -103,12 +104,12 @@ impl Watermarks {
         *self.applied.value.lock()
     }
 
-    /// A replay does not lower it.
+    /// Raises the applied watermark. A replay does not lower it.
     pub fn note_applied(&self, id: Option<LogId>) -> Result<()> {
         id.filter(|_| id > self.applied()).map_or(Ok(()), |id| self.applied.set(id, self.owner))
     }
 
-    /// Records that the quorum has gone on without `applied`, and gives the error to stop with.
+    /// Records that the group has gone on without `applied`, and returns the error to stop with.
     pub fn diverge(&self, applied: LogId) -> Error {
         let record = || {
             let file = open_to_overwrite(&self.dir.join(DIVERGED))?;
@@ -172,7 +173,8 @@ fn encode(value: impl Stored, Owner { cluster, member }: Owner) -> Vec<u8> {
     bytes
 }
 
-/// None if the file is absent, damaged or another's. It is only a bound, which the next write mends.
+/// Returns `None` if the file is absent, corrupt or another owner's. A watermark is only a lower
+/// bound, and the next write repairs it.
 fn read<T: Stored>(path: &Path, owner: Owner) -> Result<Option<T>> {
     Ok(read_any(path)?.filter(|(whose, _)| *whose == owner).map(|(_, value)| value))
 }

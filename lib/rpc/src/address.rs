@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use basalt_proto::{Result, bail};
 use tonic::codegen::http::uri::Authority;
 
-/// `HOST` or `HOST:PORT` as `HOST:PORT`.
+/// Turns `HOST` or `HOST:PORT` into `HOST:PORT`.
 pub fn with_port(host: &str, default_port: u16) -> Result<String> {
     if let Ok(ip) = host.parse::<IpAddr>() {
         return Ok(SocketAddr::new(ip, default_port).to_string());

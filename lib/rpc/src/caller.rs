@@ -1,4 +1,4 @@
-//! Who is at the other end of a gRPC stream, and what they may say of themselves.
+//! Who is at the other end of a gRPC stream, and which identity they may claim.
 
 use std::sync::{Arc, Once};
 
@@ -16,7 +16,7 @@ use crate::security::{Authenticator, PeerIdentity, Subject, audit_refusal};
 #[derive(Clone)]
 pub struct Caller {
     authenticator: Authenticator,
-    /// Absent unless the cluster is secure.
+    /// The authenticated caller, which is absent unless the cluster is secure.
     subject: Option<Subject>,
     origin: Bytes,
     occupant: Occupant,
@@ -24,7 +24,7 @@ pub struct Caller {
     noted: Arc<[Once; 2]>,
 }
 
-/// Any other request is Raft's.
+/// Whether the request is for the service that carries calls. Any other request is Raft's.
 pub fn is_for_calls<B>(request: &Request<B>) -> bool {
     request.uri().path().split('/').nth(1) == Some(basalt_server::SERVICE_NAME)
 }
@@ -66,7 +66,7 @@ impl Caller {
         }
     }
 
-    /// Leaves in `header` only what can be believed. A node is believed in everything.
+    /// Leaves in `header` only what can be trusted. A node's headers are trusted in full.
     pub fn vouch_for(&self, header: &mut Header) -> Result<()> {
         if self.subject.is_none() {
             self.note(&header.principal, header.forwarded || header.principal == SYSTEM_PRINCIPAL);
@@ -79,7 +79,7 @@ impl Caller {
         if header.principal.is_empty() {
             header.principal = user.user.to_string();
         }
-        // Only calls that are not forwarded are audited.
+        // Forwarded calls are not audited, so a user may not mark a call as forwarded.
         header.forwarded = false;
         let acting = self.authenticator.check_acting(user, &header.principal);
         acting.inspect_err(|refusal| audit_refusal(self.origin.escape_ascii(), refusal))

@@ -44,8 +44,8 @@ pub fn channel(dialer: &Dialer, address: &str) -> Result<Channel> {
         .connect_with_connector_lazy(tower::service_fn(connect)))
 }
 
-/// A way to one server. It connects when first used and again after a failure, and never retries a
-/// call: after `Unavailable` or `TimedOut`, the call may or may not have run.
+/// A connection to one server. It connects when first used and again after a failure, and never
+/// retries a call: after `Unavailable` or `TimedOut`, the call may or may not have run.
 pub struct Connection {
     dialer: Dialer,
     address: Arc<str>,

@@ -28,7 +28,7 @@ use super::caller::Caller;
 use super::{MAX_FRAME_BYTES, Router, basalt_server, batches};
 
 const QUEUED_ANSWERS: usize = 256;
-/// The numbers of `Answers.answers` and of `Answer.reply`.
+/// The protobuf field numbers of `Answers.answers` and `Answer.reply`.
 const ANSWERS_FIELD: u32 = 1;
 const REPLY_FIELD: u32 = 2;
 
@@ -109,7 +109,7 @@ async fn send(sink: &Sink, batch: Vec<Unsent>) {
     sink.flush(&mut buffer).await;
 }
 
-/// The messages, and then the trailers that say how they ended.
+/// A response body: the messages, and then the trailers that say how the stream ended.
 struct Frames(Option<BoxStream<'static, Result<Bytes>>>);
 
 impl hyper::body::Body for Frames {

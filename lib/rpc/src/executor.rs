@@ -10,13 +10,14 @@ use futures::future::{BoxFuture, Either};
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 
-/// A larger request, or a call that runs for longer at a stretch, gets a task and perhaps a core.
+/// A larger request, or a call that runs for longer in one poll, gets a task of its own.
 const SMALL_BYTES: usize = 16 << 10;
 const SHORT_TURN: Duration = Duration::from_micros(200);
 
 type Work = BoxFuture<'static, ()>;
 
-/// Its owner bounds the calls. They run to their end even if it is dropped.
+/// Runs one connection's calls, whose number its owner must bound. They finish even if it is
+/// dropped.
 pub struct InlineExecutor(mpsc::UnboundedSender<Work>);
 
 impl InlineExecutor {
@@ -35,8 +36,9 @@ impl InlineExecutor {
 }
 
 async fn run(mut queue: mpsc::UnboundedReceiver<Work>) {
-    // A set that has polled all its members wakes itself, and so another thread. This one is
-    // never polled again, and never leaves: an empty set would make the loop spin.
+    // A `FuturesUnordered` that has polled all its futures wakes itself, and so another thread. The
+    // pending future prevents that, as it is never polled again. It also keeps the set from being
+    // empty, which would make the loop spin.
     let mut running = FuturesUnordered::from_iter([Either::Left(pending())]);
     loop {
         tokio::select! {

@@ -40,7 +40,7 @@ const WINDOW_BYTES: u32 = 8 << 20;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Whatever is waiting in `queue`, a batch at a time.
+/// Streams whatever is waiting in `queue`, a batch at a time.
 fn batches<T: Send>(
     queue: mpsc::Receiver<T>,
     size: fn(&T) -> usize,

@@ -29,12 +29,12 @@ use crate::security::{Authenticator, halves};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const ARRIVING_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
-/// What opens every HTTP/2 connection.
+/// The length of the preface that opens every HTTP/2 connection.
 const PREFACE_BYTES: usize = 24;
-/// Before each gRPC message: a flag, and its length.
+/// Each gRPC message is preceded by a flag and its length.
 const PREFIX_BYTES: usize = 5;
 
-/// Dropping the future closes the listener and its connections.
+/// Serves gRPC. Dropping the future closes the listener and its connections.
 pub async fn serve(
     listener: TcpListener,
     routes: Routes,
@@ -47,9 +47,9 @@ pub async fn serve(
         .keep_alive_interval(KEEP_ALIVE_INTERVAL)
         .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        // A server that thaws finds many calls that their callers have since given up on.
+        // A server that resumes after a pause finds many calls that their callers have cancelled.
         .max_pending_accept_reset_streams(4096);
-    // Raft has its own, so that clients cannot starve it.
+    // Raft has its own request budget, so that clients cannot starve it.
     let (routes, request_budgets) = (routes.prepare(), [ARRIVING_BYTES; 2].map(MemoryBudget::new));
     let port = Arc::new(Port::new("gRPC", MAX_CONNECTIONS).for_nodes());
     let converse = |socket: TcpStream, occupant: Occupant| {
@@ -83,7 +83,7 @@ pub async fn serve(
                     return end.map_err(io::Error::other);
                 }
                 if !was_used.swap(false, Relaxed) && port.is_crowded() {
-                    // Streams that are open go on to their ends.
+                    // Streams that are already open run to completion.
                     connection.as_mut().graceful_shutdown();
                 }
             }
@@ -96,7 +96,7 @@ pub async fn serve(
 struct Messages {
     body: Incoming,
     prefix: Vec<u8>,
-    /// Of the current message, once its prefix is whole.
+    /// The bytes of the current message that are yet to arrive, once its prefix is complete.
     missing: usize,
     memory: RequestMemory,
     deadline: Option<Pin<Box<Sleep>>>,

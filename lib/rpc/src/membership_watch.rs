@@ -1,4 +1,4 @@
-//! Hearing at once of a change to a cluster's quorums.
+//! Watches for changes to the membership of a cluster's Raft groups.
 
 use std::collections::BTreeSet;
 use std::future::pending;
@@ -14,8 +14,9 @@ use super::Connections;
 const HOLD: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Waits until a member of either quorum, or one of `others`, knows better than `known`, and gives
-/// `known` with that taken in. The result has another id if the cluster has been recovered.
+/// Waits until a member of either Raft group, or one of `others`, has newer information than
+/// `known`, and returns the two merged. The result has another id if the cluster has been
+/// recovered.
 pub async fn next_membership(
     known: &Cluster,
     others: &[String],

@@ -1,4 +1,4 @@
-//! What Hadoop RPC and HBase RPC both do with their sockets: many calls at once, answered in any order.
+//! Socket handling shared by Hadoop RPC and HBase RPC: many calls at once, answered in any order.
 
 use std::io::{self, IoSlice};
 use std::time::Duration;
@@ -15,7 +15,8 @@ use tokio::time::timeout;
 
 /// The most waiting replies that are written together.
 const BATCH_REPLIES: usize = 64;
-/// Closing a socket with unread input resets it, which can destroy the reply that says why.
+/// How long input is drained before a close. Closing a socket with unread input resets it, which
+/// can destroy the reply that says why it was closed.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// An encoded reply.
@@ -27,7 +28,7 @@ pub struct Reply {
     /// Follows `tail`, and is encoded as it is written.
     pub rest: Option<BoxStream<'static, basalt_proto::Result<Bytes>>>,
     pub is_last: bool,
-    /// Released once it is written.
+    /// The reply's memory, which is released once the reply is written.
     pub reservation: Reservation,
 }
 
@@ -102,7 +103,7 @@ async fn write_together(
     Ok(())
 }
 
-/// Takes a varint's length of bytes off the front of a frame.
+/// Takes a varint length, and then that many bytes, off the front of a frame.
 pub fn take_delimited(frame: &mut Bytes) -> Result<Bytes, String> {
     match prost::decode_length_delimiter(&mut *frame) {
         Ok(length) if length <= frame.remaining() => Ok(frame.split_to(length)),
@@ -118,7 +119,7 @@ pub fn closed<E>(_: E) -> io::Error {
     io::ErrorKind::BrokenPipe.into()
 }
 
-/// `alice` for the Kerberos-style names `alice@REALM` and `alice/host@REALM`.
+/// Returns `alice` for the Kerberos-style names `alice@REALM` and `alice/host@REALM`.
 pub fn short_name(name: &str) -> &str {
     match name.split_once('@') {
         Some((local, _)) => local.split_once('/').map_or(local, |(user, _)| user),

@@ -75,9 +75,10 @@ impl Router {
             bail!(Unavailable, "the server's {role:?} role is not running");
         };
         let reservation = match &*header.principal {
-            // Logs and flushes rest on the servers' own calls.
+            // The servers' own calls are not counted, since WAL writes and flushes depend on them.
             SYSTEM_PRINCIPAL => Reservation::default(),
-            // A reply that began any later might be built for a caller that has given up.
+            // The wait for memory gets half the timeout. After that, the caller might give up
+            // first.
             user => {
                 let time_limit = Some(header.timeout() / 2);
                 recipient.reserve(&GRPC, Owner::of(user, &header.origin), time_limit)
@@ -127,7 +128,7 @@ struct Work {
 }
 
 impl Work {
-    /// Every call is safe to repeat, so one whose reply finds no room may still be refused.
+    /// Runs the call. Every call is safe to retry, so one whose reply finds no room may be refused.
     async fn answer(self, answers: &mpsc::Sender<Unsent>) -> Result<(Bytes, Reservation)> {
         let Self { role, handler, header, request, reservation } = self;
         let is_change = header.id.is_some();

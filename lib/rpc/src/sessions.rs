@@ -7,11 +7,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 /// Idle sessions. There are only ever as many as there were changes under way at once, and servers
-/// keep one receipt for each.
+/// keep one retry cache entry for each.
 #[derive(Default)]
 pub struct Sessions(Mutex<Vec<(Bytes, u64)>>);
 
-/// A session, for as long as one change has it.
+/// A session, held by one change at a time.
 pub struct Session<'a> {
     id: Bytes,
     serial: u64,
@@ -27,12 +27,12 @@ impl Sessions {
 }
 
 impl Session<'_> {
-    /// For a change that has an id of its own.
+    /// Makes a single-use session for a change that has an id of its own.
     pub fn single(id: [u8; 16]) -> Self {
         Self { id: Bytes::copy_from_slice(&id), serial: 1, home: None }
     }
 
-    /// `age` is the time since the first attempt.
+    /// Returns the id for one attempt at the change. `age` is the time since the first attempt.
     pub fn call_id(&self, age: Duration) -> CallId {
         let age_ms = age.as_millis().try_into().unwrap_or(u32::MAX);
         CallId { session: self.id.clone(), serial: self.serial, age_ms }

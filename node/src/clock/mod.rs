@@ -21,7 +21,7 @@ use super::announce::Waiting;
 use super::running::Launch;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Short, so that the time is confirmed before a quorum has elected a leader.
+/// This is short, so that the time is confirmed before a Raft group has elected a leader.
 const UNCONFIRMED_INTERVAL: Duration = Duration::from_millis(100);
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -34,7 +34,7 @@ pub struct Timekeeper {
     least_us: Option<i64>,
     offset_us: i64,
     is_confirmed: bool,
-    /// When it was last saved, and with what offset.
+    /// When the time was last saved, and with what offset.
     saved: Option<(Instant, i64)>,
 }
 
@@ -84,7 +84,8 @@ impl Timekeeper {
         let mut was_wrong = false;
         loop {
             let poll = self.witnesses.poll(self.offset_us).await;
-            // A poll counts for no more than the interval, so a pause does not make a step last.
+            // A poll counts for at most the interval, so a pause cannot make a clock step seem
+            // lasting.
             let offset_us = steering.next(self.offset_us, &poll, INTERVAL);
             if offset_us.abs_diff(self.offset_us) > TOLERANCE_US {
                 let gap = clock_gap(offset_us.saturating_sub(self.offset_us));
@@ -103,7 +104,7 @@ impl Timekeeper {
         }
     }
 
-    /// Whether there is a time to go by.
+    /// Polls the witnesses and sets the clock. Returns false if there is no usable time yet.
     async fn find(&mut self) -> bool {
         let poll = self.witnesses.poll(self.offset_us).await;
         let times = (Duration::from_micros(uptime_us() as u64), self.started.elapsed());
@@ -143,8 +144,8 @@ pub fn resume(dir: &Path) {
     }
 }
 
-/// For work on a stopped node's directory: the later of its time and the wall clock, so that a
-/// period of grace which starts now is not cut short.
+/// Sets the clock for work on a stopped node's directory. It takes the later of the node's time and
+/// the wall clock, so that a grace period which starts now is not cut short.
 pub fn set_to_latest(dir: &Path) {
     if let Memory::Exact(offset_us) | Memory::AtLeast(offset_us) = Saved::recall(dir) {
         set_clock(offset_us.max(wall_offset()), false);

@@ -1,4 +1,4 @@
-//! What to set the node's clock to. No I/O, and time passed in.
+//! The rules for setting the node's clock. They do no I/O, and the time is passed in.
 //!
 //! Each clock is given as its offset from this machine's uptime, in microseconds.
 
@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use basalt_proto::time::MAX_SLEW_US;
 
-/// Clocks that are no further apart agree, and a smaller difference is made up gradually.
+/// Clocks within this distance agree, and such a difference is made up gradually.
 pub const TOLERANCE_US: u64 = 2_000_000;
 /// After a reboot, a wall clock that is this near the time last saved needs no confirmation.
 const PLAUSIBLE_GAP_US: u64 = 10 * 60 * 1_000_000;
-/// A step that no other node can confirm must last this many times as long.
+/// A clock step that no other node can confirm must last this many times the timeout.
 const ALONE_FACTOR: u32 = 5;
 
 /// One round of readings from the *witnesses*: the nodes whose clocks decide.
 #[derive(Clone, Debug, Default)]
 pub struct Poll {
-    /// How many there are. This node may be one.
+    /// The number of witnesses, which may include this node.
     pub witnesses: usize,
     pub is_witness: bool,
     /// How many answered, counting this node and any whose program reports no clock.
@@ -38,7 +38,7 @@ impl Poll {
         clocks.sort_unstable();
         let majority = self.witnesses / 2 + 1;
         let near = |middle: i64| clocks.iter().filter(|&&clock| agree(clock, middle)).count();
-        // Clocks that are a majority, and next to each other, include the median of all.
+        // A majority of clocks that are adjacent in order always includes the median.
         let middles = clocks.get(clocks.len().saturating_sub(1) / 2..=clocks.len() / 2)?;
         middles.iter().copied().find(|&middle| near(middle) >= majority)
     }
@@ -48,18 +48,19 @@ fn agree(one: i64, other: i64) -> bool {
     one.abs_diff(other) <= TOLERANCE_US
 }
 
-/// The time of a node that has no exact memory of it.
+/// The time found by a node that has no exact record of it.
 #[derive(Debug, PartialEq)]
 pub enum Found {
     Confirmed(i64),
-    /// It stands until a majority answers. Little can be served before that.
+    /// This time stands until a majority answers. Little can be served before that.
     Provisional(i64),
     /// A lone node must give its wall clock time to be corrected.
     Wait,
 }
 
-/// `least` is from the time last saved. A wall clock that has been wrong since the boot has had
-/// the machine's `uptime` to be corrected, and the node has `waited` for that.
+/// Chooses a starting node's time. `least` is the lower bound from the time last saved. A wall
+/// clock that has been wrong since boot has had `uptime` to be corrected, of which the node has
+/// `waited`.
 pub fn find(
     poll: &Poll,
     least: Option<i64>,
@@ -78,7 +79,7 @@ pub fn find(
             false => Found::Wait,
         }
     } else if poll.answered > poll.witnesses / 2 {
-        // A time that is too early expires nothing.
+        // The earliest clock is the safe choice, since a time that is too early expires nothing.
         let is_possible = |wall: &i64| no_earlier(*wall) == *wall;
         let earliest = poll.walls.iter().copied().filter(is_possible).min();
         let wall = poll.agreed(poll.walls.clone()).or(earliest).unwrap_or(poll.own_wall);
@@ -111,10 +112,10 @@ impl Steering {
             self.step = None;
             return slew(wall);
         }
-        // A time that is ahead expires cells, so it is given up on the word of one other node.
+        // A time that is ahead expires cells, so one other node's agreement is enough to step back.
         let is_seconded = |&wall: &i64| wall < own && poll.times.iter().any(|&it| agree(it, wall));
         if let Some(time) = time.filter(|&time| !agree(time, own)).or(wall.filter(is_seconded)) {
-            // The others have done the waiting.
+            // The other nodes have already waited out the timeout.
             self.step = None;
             return time;
         }

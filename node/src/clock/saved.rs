@@ -26,7 +26,7 @@ pub enum Memory {
     Nothing,
     /// The machine has not rebooted, so the clock has run on with this offset.
     Exact(i64),
-    /// It has been off for an unknown time, so the offset is at least this.
+    /// The machine has been off for an unknown time, so the offset is at least this.
     AtLeast(i64),
 }
 
@@ -35,7 +35,7 @@ impl Saved {
         Self { boot: boot_id(), offset_us, time_us: uptime_us().saturating_add(offset_us) }
     }
 
-    /// A file that is lost or damaged is made again once the node has found the time.
+    /// Reads the saved time. A lost or corrupt file is rewritten once the node has found the time.
     pub fn recall(dir: &Path) -> Memory {
         let path = dir.join(NAME);
         let saved = match fs::read(&path) {
@@ -49,7 +49,7 @@ impl Saved {
         })
     }
 
-    /// In place, within one sector: that is atomic, and works on a full disk.
+    /// Overwrites the file in place, within one sector, which is atomic and works on a full disk.
     pub fn write(self, dir: &Path) -> io::Result<()> {
         let (path, bytes) = (dir.join(NAME), self.encode());
         let mut file = File::options().write(true).create(true).truncate(false).open(path)?;

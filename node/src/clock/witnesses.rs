@@ -16,10 +16,11 @@ use super::rules::Poll;
 
 /// A slower answer says too little of when the clock was read.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// The fewest among which one wrong clock is outvoted.
+/// The fewest witnesses among which one wrong clock is outvoted.
 const ENOUGH: usize = 3;
 
-/// The members of the quorums, and live data nodes if those are too few.
+/// The nodes whose clocks decide: the Raft groups' members, and live data nodes if those are too
+/// few.
 pub struct Witnesses {
     own_address: String,
     members: BTreeSet<String>,
@@ -51,8 +52,9 @@ impl Witnesses {
         }
     }
 
-    /// A clock is read at an unknown instant within a call. So it is taken to be as near as it could
-    /// be to its counterpart here, the node's time being `own`, and equal clocks read as equal.
+    /// Reads the witnesses' clocks; `own` is this node's offset. A clock is read at an unknown
+    /// instant in the call, so it is taken to be as near to its local counterpart as it could be.
+    /// Equal clocks then read as equal.
     pub async fn poll(&self, own: i64) -> Poll {
         let others = self.data_nodes.difference(&self.members);
         let all = self.members.iter().chain(others).take(self.members.len().max(ENOUGH));
@@ -89,7 +91,7 @@ fn members_of(cluster: &Cluster) -> BTreeSet<String> {
     cluster.name_nodes.iter().chain(&cluster.masters).map(|member| member.address.clone()).collect()
 }
 
-/// Of a few readings, the one that was least interrupted.
+/// Returns the wall clock's offset from the uptime, by the least interrupted of three readings.
 pub fn wall_offset() -> i64 {
     let read = || {
         let (before, wall) = (uptime_us(), wall_us());

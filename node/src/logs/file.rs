@@ -12,10 +12,10 @@ use parking_lot::{Condvar, Mutex};
 
 const OLD_FILES: u32 = 3;
 const WAITING_BYTES: usize = 16 << 20;
-/// Lines gather for so long, so that a busy node writes many at once.
+/// Lines are gathered for this long, so that a busy node writes many at once.
 const GATHERING: Duration = Duration::from_millis(50);
 
-/// Of all logs: those for which the disk was too slow, or had no room.
+/// The lines that all logs have dropped because the disk was too slow or had no room.
 pub static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
 
 /// Each write must be one whole line. The file is made when there is something to put in it.
@@ -27,7 +27,7 @@ struct Shared {
     limit: u64,
     waiting: Mutex<Vec<u8>>,
     has_lines: Condvar,
-    /// Held while writing. It says whether the last attempt failed.
+    /// Whether the last write failed. This lock is held while writing.
     is_failing: Mutex<bool>,
 }
 

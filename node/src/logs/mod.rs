@@ -28,7 +28,8 @@ impl Logs {
 }
 
 pub fn start(settings: &Log, data: &Path, is_secure: bool) -> Logs {
-    // openraft warns at every heartbeat that a stopped peer misses. Naming it turns it back on.
+    // openraft is off since it warns at each heartbeat that a stopped peer misses. Naming it in
+    // `RUST_LOG` turns it back on.
     let (level, chosen) =
         (settings.level, std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default());
     let filter =

@@ -3,7 +3,7 @@
 use basalt_proto::rpc::Protocol;
 use basalt_proto::{datanode, master, namenode, node, regionserver, rights};
 
-/// Of a name, before anything has checked it.
+/// The most bytes of a name or a detail that are logged, since nothing has validated them yet.
 const LOGGED_BYTES: usize = 8 << 10;
 
 pub struct AuditEvent {
@@ -19,7 +19,7 @@ pub enum Subject {
 }
 
 pub trait Audited: Protocol {
-    /// As `--roles` spells it.
+    /// The role's name, as `--roles` spells it.
     const LABEL: &str;
 
     fn name(request: &Self::Request) -> Option<&'static str>;
@@ -69,7 +69,7 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> AuditEvent {
     let of_file = |id| AuditEvent { subject: Subject::File(id), ..routine("") };
     match op {
         LocateBlocks(op) if op.metadata_only => routine(&op.path),
-        // The path that comes with an id is only the caller's word.
+        // A path that comes with a file id is unverified, so the id is logged.
         LocateBlocks(op) if op.file != 0 => AuditEvent { is_audited: true, ..of_file(op.file) },
         LocateBlocks(op) => audited(&op.path),
         MakeDirectory(op) => audited(&op.path),

@@ -37,7 +37,7 @@ impl<P: Audited> Service<P> for Observed<P> {
         monitor.samples.count(P::ROLE, took);
         let is_audited =
             is_audited || failure.is_some_and(|it| it.kind() == ErrorKind::PermissionDenied);
-        // A node's own calls wait for news by design.
+        // Calls to the node service, such as the membership watch, wait by design.
         let is_slow = took >= monitor.slow_call && P::ROLE != Role::Node;
         if is_slow || is_audited && tracing::enabled!(target: AUDIT, tracing::Level::INFO) {
             let (from, subject) = (origin.escape_ascii(), monitor.spell(subject));

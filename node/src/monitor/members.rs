@@ -1,4 +1,4 @@
-//! How the quorum members on this node are doing, including those that damage has stopped.
+//! The health of this node's Raft members, including those that corruption has stopped.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 pub struct Members {
     transport: Transport,
-    /// Each with the cause.
+    /// The members that have stopped, each with the cause.
     stopped: Mutex<HashMap<QuorumKind, String>>,
 }
 
@@ -17,7 +17,7 @@ impl Members {
         Self { transport, stopped: Mutex::default() }
     }
 
-    /// With no cause, the member is gone or has been replaced.
+    /// Records why a member stopped. A `cause` of `None` means that it is gone or was replaced.
     pub fn note_stopped(&self, quorum: QuorumKind, cause: Option<String>) {
         let mut stopped = self.stopped.lock();
         stopped.remove(&quorum);

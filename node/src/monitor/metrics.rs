@@ -197,7 +197,8 @@ impl Sheet {
         Ok(())
     }
 
-    /// What a quorum that does not answer would have told is left out, not given as zero.
+    /// Adds the cluster's metrics. Those of a Raft group that does not answer are omitted, not
+    /// zero.
     fn of_cluster(&self, status: &Status) -> Result<()> {
         self.gauge(
             "cluster_files_ready",

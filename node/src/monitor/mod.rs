@@ -39,7 +39,8 @@ pub struct Monitor {
     watched: OnceLock<Watched>,
 }
 
-/// What there is once the node has joined its cluster. The quorums' members come and go.
+/// What is monitored once the node has joined its cluster. Raft members are not here, since they
+/// come and go.
 pub struct Watched {
     pub cluster: tokio::sync::watch::Receiver<basalt_proto::node::Cluster>,
     pub client: Client,
@@ -77,7 +78,7 @@ impl Monitor {
         self.watched.get_or_init(|| watched);
     }
 
-    /// `service`, with its calls timed and logged.
+    /// Wraps `service`, so that its calls are timed and logged.
     pub fn watch<P: Audited>(
         self: &Arc<Self>,
         service: Arc<dyn Service<P>>,

@@ -16,7 +16,7 @@ type Counts = [AtomicU64; BUCKETS.len() + 1];
 pub struct Samples {
     file_calls: Counts,
     row_calls: Counts,
-    /// The latest first, and the traffic up to its end.
+    /// The finished samples, latest first, and the traffic totals at the end of the latest.
     closed: Mutex<(VecDeque<Sample>, Traffic)>,
 }
 

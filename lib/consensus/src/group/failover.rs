@@ -1,8 +1,8 @@
 //! Replacing a leader that is known to be gone, without waiting out the election timer.
 //!
-//! Raft's timer starts only once the followers' promise to the leader has run out, which is right
-//! for one that may just be slow. This asks for pre-votes, which are refused until that promise
-//! has run out, so the read lease is as safe as with the timer.
+//! Raft's election timer starts only once the followers' promise not to vote for another has run
+//! out, which is right for a leader that may just be slow. This module asks for pre-votes, which
+//! are refused until that promise has run out, so the read lease is as safe as with the timer.
 
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -20,7 +20,7 @@ impl RaftGroup {
             sleep_until(overdue()).await;
             let silent = self.leader().filter(|_| overdue() <= Instant::now());
             let Some(leader) = silent else { continue };
-            // A slow or frozen process still accepts connections, so only a refusal is a sign.
+            // A slow or frozen process still accepts connections, so only a refusal shows it gone.
             let ping = timeout(config.heartbeat_interval, self.0.peers.ping(&leader)).await;
             if matches!(ping, Ok(Err(_))) && self.leader() == Some(leader) {
                 let _ = self.0.raft.trigger().elect(true).await;

@@ -19,7 +19,7 @@ pub struct Following {
     /// The latest entry that a leader has said is committed.
     committed: Option<LogId>,
     matched_at: Option<Instant>,
-    /// An entry that is yet to be applied, and by when. The first is due at once.
+    /// The index of an entry to be applied, and its deadline. The first one is due at once.
     awaited: Option<(u64, Instant)>,
 }
 
@@ -34,8 +34,8 @@ impl Following {
         };
     }
 
-    /// A member that was put back from an older copy has lost entries that it acknowledged, so its
-    /// own log no longer shows which candidates have all that is committed.
+    /// Whether a candidate whose log ends at `last` has all that is known to be committed. This
+    /// member's own log cannot tell, since it may have been restored from an older copy.
     pub fn may_elect(&self, last: Option<LogId>) -> bool {
         last >= self.committed
     }
@@ -54,8 +54,8 @@ impl RaftGroup {
         self.0.following.lock().matched_at = Some(Instant::now());
     }
 
-    /// Whether a majority is known to share this member's history, as of a moment ago. Nothing may be
-    /// destroyed on the word of one that is not backed.
+    /// Whether a majority is known to share this member's history, as of a moment ago. No data may
+    /// be deleted on the authority of a member that is not backed.
     pub fn is_backed(&self) -> bool {
         let limit = BACKED_FOR * self.0.options.config.election_timeout;
         let follows = || {
@@ -66,7 +66,7 @@ impl RaftGroup {
         !matches!(self.defect(), Some(Defect::Differs(_))) && (self.holds_lease() || follows())
     }
 
-    /// Whether the quorum could count on this member if another were stopped.
+    /// Whether the Raft group could count on this member if another were stopped.
     pub fn is_in_step(&self) -> bool {
         let (me, applied) = (self.0.options.me.id, *self.applied().borrow());
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();

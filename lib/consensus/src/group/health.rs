@@ -1,4 +1,4 @@
-//! Finding out that a member's state is damaged, or differs from the others', and leading no more.
+//! Detects that a member's state is corrupt or differs from the others', and gives up leadership.
 
 use std::fmt;
 use std::time::Duration;
@@ -17,14 +17,14 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_CHECK_AFTER: Duration = Duration::from_secs(5);
 /// A member that has missed the last check causes another, but no sooner than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(60);
-/// Nor sooner than this many times as long as a check takes.
+/// The interval between checks is also at least this many times as long as a check takes.
 const SHORTEST_INTERVAL_IN_CHECKS: u32 = 10;
 
 /// What is wrong with the state of a member that still runs.
 #[derive(Clone, Debug)]
 pub enum Defect {
     Damaged(Error),
-    /// Its checksum at this entry is not that of a majority, and another's differs from it.
+    /// The member's checksum at this entry is not a majority's, and another member's differs.
     Differs(u64),
 }
 
@@ -39,7 +39,8 @@ impl fmt::Display for Defect {
     }
 }
 
-/// Whether `mine` is to be doubted among so many `voters`, or None if `others` do not show.
+/// Whether `mine` differs from another checksum and lacks a majority of `voters`. Returns `None` if
+/// `others` do not settle the question.
 fn is_outvoted(mine: &Condition, others: &[Condition], voters: usize) -> Option<bool> {
     if mine.checked_index == 0 || others.iter().chain([mine]).any(|it| it.is_checking) {
         return None;
@@ -64,7 +65,8 @@ impl RaftGroup {
         self.check_states_under(self.version()).await
     }
 
-    /// The first command of a version raises the quorum to it, and this one changes nothing else.
+    /// Checks the states under `version`. The first command of a version raises the Raft group to
+    /// it, and this command changes nothing else.
     pub async fn check_states_under(&self, version: u32) -> Result<u64> {
         let command = wire::Command { checks_state: true, ..wire::Command::under(version) };
         Ok(self.commit(command).await?.log_id.index)
@@ -116,7 +118,7 @@ impl RaftGroup {
         }
     }
 
-    /// A duty of the leader.
+    /// Starts checks of the members' states as they fall due. Only the leader runs this.
     pub(super) async fn schedule_checks(&self) {
         let interval = self.0.options.config.check_interval;
         sleep(FIRST_CHECK_AFTER.min(interval)).await;
@@ -137,7 +139,7 @@ impl RaftGroup {
         }
     }
 
-    /// How many voters there are, and what each of the others that answers says.
+    /// Returns the number of voters, and the condition of each other voter that answers.
     async fn ask_other_voters(&self) -> (usize, Vec<(u64, Condition)>) {
         let voters = self.members();
         let others = voters.iter().filter(|voter| voter.id != self.0.options.me.id);

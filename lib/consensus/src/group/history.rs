@@ -1,7 +1,7 @@
 //! Keeping a member's applied entries from being replaced by those of another history.
 //!
-//! Raft takes it that no member forgets. One that is put back from an older copy can help to elect a
-//! leader that lacks committed entries, and openraft would then join the two histories in silence.
+//! Raft assumes that no member forgets. One that is restored from an older copy can help to elect a
+//! leader that lacks committed entries, and openraft would then silently join the two histories.
 
 use basalt_proto::Result;
 use openraft::raft::AppendEntriesRequest;
@@ -10,7 +10,7 @@ use super::RaftGroup;
 use crate::database::blocking;
 use crate::{LogId, Snapshot, Types};
 
-/// Whether no log can hold both, since leaders only grow along one.
+/// Whether no log can hold both ids, since leader ids never decrease along a log.
 fn contradict(a: LogId, b: LogId) -> bool {
     (a.index <= b.index && a.leader_id > b.leader_id)
         || (b.index <= a.index && b.leader_id > a.leader_id)
@@ -28,14 +28,15 @@ impl RaftGroup {
             has_diverged |= entries.chain(request.prev_log_id).any(|id| contradict(id, applied));
         } else if let Some(committed) = request.leader_commit.filter(|it| it.index < applied.index)
         {
-            // Otherwise this member would depose the leader of a majority, and that would stop.
+            // Otherwise this member would depose the majority's leader, which would then stop.
             has_diverged |=
                 self.0.log.id_at(committed.index).await?.is_some_and(|it| it != committed);
         }
         self.stop_if(has_diverged, applied)
     }
 
-    /// The same for a snapshot, which has no entries to show, but records where each term began.
+    /// Stops the member if a snapshot's history lacks an entry which was applied here. A snapshot
+    /// has no entries to compare, but records where each term began.
     pub(crate) async fn check_snapshot(&self, snapshot: Snapshot) -> Result<Snapshot> {
         let Some((applied, last)) = self.0.watermarks.applied().zip(snapshot.meta.last_log_id)
         else {

@@ -1,4 +1,4 @@
-//! Knowing that this member leads, acting on it, and giving it up.
+//! Confirming this member's leadership, running the leader's tasks, and transferring leadership.
 
 use std::future::pending;
 
@@ -13,7 +13,7 @@ use crate::{Types, Vote};
 
 impl RaftGroup {
     /// Runs `duty` from scratch each time this member starts to lead, once everything committed is
-    /// applied, and drops it when it stops leading. Returns when the quorum stops.
+    /// applied, and drops it when it stops leading. Returns when the member stops.
     pub async fn while_leading<F: Future<Output = ()> + Send>(
         &self,
         mut duty: impl FnMut() -> F + Send,
@@ -39,7 +39,7 @@ impl RaftGroup {
         self.0.stopping.run_until_cancelled(terms).await;
     }
 
-    /// Waits for `pick` to find something in this member's view of the quorum, unless Raft stops.
+    /// Waits for `pick` to find something in this member's view of the group, unless Raft stops.
     pub(super) async fn until<T>(
         &self,
         pick: impl Fn(&RaftServerMetrics<Types>) -> Option<T>,
@@ -70,8 +70,9 @@ impl RaftGroup {
         }
     }
 
-    /// Decides without a visit to Raft's task. The metrics may be late, which can only shorten the
-    /// lease; the two ways to lose it early, a new vote and a hand-over, are checked at the source.
+    /// Checks the read lease without calling Raft's task. The metrics may be late, which can only
+    /// shorten the lease. The two ways to lose it early, a new vote and a leadership transfer, are
+    /// checked directly.
     pub(super) fn holds_lease(&self) -> bool {
         let (me, lease) = (self.0.options.me.id, self.0.options.config.read_lease());
         let metrics = self.0.raft.metrics();
@@ -91,7 +92,7 @@ impl RaftGroup {
         self.0.state.applied().last_log_id.is_some_and(|id| id.leader_id == term.leader_id)
     }
 
-    /// Passes the lead, if this member has it, to the voter that is furthest on.
+    /// Transfers leadership, if this member has it, to the live voter with the longest log.
     pub(super) async fn hand_over(&self) {
         self.hand_over_among(|_| true).await;
     }

@@ -14,7 +14,8 @@ use super::RaftGroup;
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl RaftGroup {
-    /// The voters; or, while this member's log is behind, all that it has heard of.
+    /// Returns the voters or, while this member's log is behind, the members in its membership
+    /// hint.
     pub fn members(&self) -> Vec<Member> {
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
         let hint = self.0.hint.lock();
@@ -42,7 +43,7 @@ impl RaftGroup {
         self.member_list()
     }
 
-    /// Tells a member that no leader is in touch with yet where the others are.
+    /// Gives a membership hint, so that a member which no leader has reached can find the others.
     pub fn hear_of(&self, member_list: MemberList) {
         let mut hint = self.0.hint.lock();
         if member_list.version > hint.version {
@@ -50,7 +51,7 @@ impl RaftGroup {
         }
     }
 
-    /// Every seat as the leader sees it, or `NotLeader`.
+    /// Returns each member's status as the leader sees it, or `NotLeader`. A seat is a member.
     pub async fn seats(&self) -> Result<Vec<MemberStatus>> {
         self.confirm_leadership().await?;
         let now = &self.0.raft.metrics().borrow_watched().clone();

@@ -1,4 +1,4 @@
-//! Adding and removing members, and giving a wiped machine the seat of its former self.
+//! Adding and removing members, and replacing a wiped machine's former member with its new one.
 //!
 //! The leader is asked again and again, and each request moves the membership one step on from
 //! wherever it is. So nothing needs to be remembered through a crash or an election.
@@ -25,7 +25,7 @@ enum Step {
     Done,
 }
 
-/// Changing nothing finishes a change that was interrupted.
+/// Finishes a membership change that was interrupted, by proposing an empty change.
 fn finish_joint() -> Step {
     Step::Change(ChangeMembers::AddVoterIds(BTreeSet::new()))
 }
@@ -84,15 +84,15 @@ fn check_removal(name: &str, seats: &[MemberStatus], address: &str) -> Result<()
 }
 
 impl RaftGroup {
-    /// Takes the next step, as leader, towards making `newcomer` a voter. True once there are none
-    /// left. It is let in only while the member list is the one that it was `shown`, so that it can take
-    /// any later member list without it to mean that it is out.
+    /// Takes the next step, as leader, towards making `newcomer` a voter. Returns true once no step
+    /// is left. The newcomer is admitted only while the member list has the version that it was
+    /// `shown`, so it can take any later list without it to mean that it is not a member.
     pub async fn add(&self, newcomer: Member, shown: u64) -> Result<bool> {
         self.admit(wire::Node { id: newcomer.id, address: newcomer.address }, Some(shown)).await
     }
 
-    /// Takes the next step, as leader, towards having no member at `address`. True once there are
-    /// none left.
+    /// Takes the next step, as leader, towards having no member at `address`. Returns true once no
+    /// step is left.
     pub async fn remove(&self, address: &str) -> Result<bool> {
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
         let seats = self.seats().await?;
@@ -109,7 +109,8 @@ impl RaftGroup {
         self.take(step_to_remove(membership.membership(), leaving), *membership.log_id()).await
     }
 
-    /// Asks for this member's vote whenever its address has a seat, until it has it.
+    /// Asks to replace the member at this address, whenever one is listed, until this one is a
+    /// voter.
     pub(super) async fn claim_seat(&self) {
         let (name, me) = (self.0.name, &self.0.options.me);
         let mut backoff = Backoff::default();
@@ -128,14 +129,15 @@ impl RaftGroup {
         }
     }
 
-    /// As [`add`](Self::add); but one that was `shown` no member list may only take over the membership at its address.
+    /// Like [`add`](Self::add), but a newcomer that was `shown` no member list may only replace the
+    /// member at its own address.
     pub(crate) async fn admit(&self, newcomer: wire::Node, shown: Option<u64>) -> Result<bool> {
         self.confirm_leadership().await?;
         let (me, now) = (&self.0.options.me, self.0.raft.metrics().borrow_watched().clone());
         let (membership, logged) =
             (now.membership_config.membership(), *now.membership_config.log_id());
         if membership.get_node(&me.id).is_some_and(|node| node.addr != me.address) {
-            // It moved while it was alone, and others are about to need its address.
+            // The leader moved while it was the only member, and others will need its address.
             let moved = BTreeMap::from([(me.id, BasicNode::new(&me.address))]);
             return self.take(Step::Change(ChangeMembers::SetNodes(moved)), logged).await;
         }
@@ -173,7 +175,7 @@ impl RaftGroup {
 mod tests {
     use super::*;
 
-    /// Members 1 and 2 have addresses of their own; all others have been at "c".
+    /// Members 1 and 2 have addresses of their own; all others have the address "c".
     fn membership(voters: &[&[u64]], nodes: &[u64]) -> Membership {
         let address = |id: u64| BasicNode::new(if id < 3 { id.to_string() } else { "c".into() });
         let voters = voters.iter().map(|ids| ids.iter().copied().collect()).collect();

@@ -1,4 +1,4 @@
-//! One member of a quorum, as its role uses it.
+//! One member of a Raft group, as its role uses it.
 
 mod failover;
 mod following;
@@ -41,27 +41,27 @@ use crate::transport::Peers;
 use crate::watermark::Watermarks;
 use crate::{Config, Raft, Transport, Types, View, Vote, wire};
 
-/// A leader that has lost its quorum cannot learn what became of its last entries.
+/// Bounds a commit, since a leader that has lost its majority cannot learn its entries' fate.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a role needs to take its place in a quorum.
+/// What a role needs to run a member of a Raft group.
 #[derive(Clone)]
 pub struct MemberOptions {
     pub cluster: u64,
     pub me: Member,
-    /// The members as last heard of. Unless its address is among them, this one awaits
-    /// [`add`](Quorum::add).
+    /// The latest known membership. Unless this member's address is in it, the member awaits
+    /// [`add`](RaftGroup::add).
     pub member_list: MemberList,
-    /// The cluster version as last heard of.
+    /// The latest known cluster version.
     pub version: u32,
     pub dir: PathBuf,
-    /// Files outside `dir` that may hold a [copy](Quorum::copy_watermark) of its watermark.
+    /// Files outside `dir` that may hold a [copy](RaftGroup::copy_watermark) of its watermark.
     pub watermark_copies: Vec<PathBuf>,
     pub transport: Transport,
     pub config: Config,
 }
 
-/// A member of a quorum. It runs until it is [stopped](Self::stop).
+/// This process's member of a Raft group. It runs until it is [stopped](Self::stop).
 #[derive(Clone)]
 pub struct RaftGroup(Arc<Inner>);
 
@@ -83,10 +83,10 @@ struct Inner {
     /// The latest member list that was heard of from outside the log.
     hint: Mutex<MemberList>,
     leader_heard: Mutex<Instant>,
-    /// The last term in which this member has offered its lead to another.
+    /// The last term in which this member began a leadership transfer.
     handed_over: Mutex<Option<Vote>>,
     peers: Peers,
-    /// For forwarded calls; Raft has its own.
+    /// The connections for forwarded calls. Raft has its own.
     connections: Connections,
     stopping: CancellationToken,
 }
@@ -111,7 +111,7 @@ impl RaftGroup {
         self.commit(command).await?.response
     }
 
-    /// Runs the state machine's [`after_loss`](crate::StateMachine::after_loss) in a live quorum.
+    /// Runs the state machine's [`after_loss`](crate::StateMachine::after_loss) in a live group.
     pub async fn accept_loss(&self) -> Result<()> {
         let command = wire::Command { after_loss: true, ..wire::Command::under(self.version()) };
         self.commit(command).await.map(drop)
@@ -122,7 +122,7 @@ impl RaftGroup {
         match timeout(COMMIT_TIMEOUT, self.0.proposals.submit(command)).await {
             Ok(Some(Ok(written))) => Ok(written),
             Ok(None) => Err(stopped()),
-            // Another member may yet commit the entry, so only a receipt makes a repeat safe.
+            // Another member may yet commit the entry, so only the retry cache makes a retry safe.
             Ok(Some(Err(ClientWriteError::LogEntryDiscarded(_)))) if !has_session => {
                 bail!(Unavailable, "the {name} leader changed before the outcome was known")
             }
@@ -141,13 +141,13 @@ impl RaftGroup {
         self.read_local(read).await
     }
 
-    /// The same on whatever this member has applied, which on a follower may be behind.
+    /// Reads whatever this member has applied, which on a follower may be behind.
     pub async fn read_local<T: Send + 'static>(
         &self,
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.0.state.read(read).await.map_err(|error| {
-            // The lead is about to pass to a member that can answer.
+            // Leadership is about to pass to a member that can answer.
             let is_ours = matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io)
                 && self.0.state.damage().borrow().is_some();
             match is_ours && self.members().len() > 1 {
@@ -180,7 +180,7 @@ impl RaftGroup {
         self.version()
     }
 
-    /// Takes on a cluster version that has been committed, perhaps by another quorum.
+    /// Adopts a cluster version that has been committed, perhaps by the other Raft group.
     pub fn hear_of_version(&self, version: u32) {
         self.0.heard_version.fetch_max(version, Relaxed);
     }
@@ -200,14 +200,14 @@ impl RaftGroup {
         Some(self.member(id, &metrics.membership_config.get_node(&id)?.addr))
     }
 
-    /// Whether that is this one.
+    /// Whether this member is the leader, as far as it knows.
     pub fn leads(&self) -> bool {
         self.leader().is_some_and(|leader| leader.id == self.0.options.me.id)
     }
 
     /// Resolves if the member stops for good, as on a disk error or a newer format.
     pub async fn failure(&self) -> Error {
-        // Not the full metrics, which change with every entry.
+        // This avoids watching the full metrics, which change with every entry.
         self.until(|_| None::<()>).await;
         let state = self.0.raft.metrics().borrow_watched().running_state.clone();
         let fatal = state.err().unwrap_or(Fatal::Panicked);
@@ -226,7 +226,7 @@ impl RaftGroup {
         tokio::spawn(async move { raft.shutdown().await });
     }
 
-    /// Hands over the lead if it can do so quickly, then flushes the state and closes the files.
+    /// Transfers leadership if it can do so quickly, then flushes the state and closes the files.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
         let _ = timeout(self.0.options.config.election_timeout, self.hand_over()).await;
@@ -257,7 +257,7 @@ impl RaftGroup {
         &self.0.state
     }
 
-    /// Notes that something from the leader could not be taken. A newer format never will be.
+    /// Logs that a message from the leader was refused. A newer format stops the member instead.
     pub(crate) fn refused(&self, error: Error) {
         if error.kind() == ErrorKind::NewerFormat {
             self.halt(error);
@@ -266,7 +266,7 @@ impl RaftGroup {
         }
     }
 
-    /// A sole member may have moved since its address was logged.
+    /// Uses this member's current address, since a sole member may have moved since it was logged.
     fn member(&self, id: u64, logged_address: &str) -> Member {
         let me = &self.0.options.me;
         if id == me.id { me.clone() } else { Member { id, address: logged_address.to_owned() } }

@@ -11,9 +11,10 @@ use tokio::time::timeout;
 use crate::{Raft, Types, wire};
 
 const BATCH_COMMANDS: usize = 128;
-/// The next batch gathers until this one is answered, but no longer than this, nor once it is full.
+/// The next batch waits for the previous one's results for at most this long. It does not wait at
+/// all if the previous one was full.
 const TIMEOUT: Duration = Duration::from_millis(5);
-/// Others may have led since this member last did, and counted that time already.
+/// Caps a command's `elapsed_ms`, since other leaders may have counted that time already.
 const LONGEST_LAP_MS: i64 = 1000;
 
 type Proposal = (wire::Command, oneshot::Sender<WriteResult<Types>>);
@@ -27,7 +28,7 @@ impl Proposals {
         Self(proposals)
     }
 
-    /// None if Raft has stopped.
+    /// Proposes `command` and waits for its result. Returns `None` if Raft has stopped.
     pub async fn submit(&self, command: wire::Command) -> Option<WriteResult<Types>> {
         let (proposer, result) = oneshot::channel();
         self.0.send((command, proposer)).await.ok()?;

@@ -1,4 +1,4 @@
-//! Any member takes any call.
+//! Lets any member accept any call, by forwarding it to the leader.
 
 use basalt_proto::rpc::{Header, Protocol, Service};
 use basalt_proto::time::Backoff;
@@ -94,7 +94,7 @@ impl RaftGroup {
         if now.membership_config.get_node(&me.id).is_some() {
             return Destination::Unknown;
         }
-        // Nobody tells a process outside the membership who leads, so it tries each seat in turn.
+        // Nobody tells a process outside the membership who leads, so it tries each member in turn.
         drop(now);
         let member_list = self.member_list();
         let others = member_list.members.iter().filter(|member| member.address != me.address);

@@ -1,4 +1,4 @@
-//! Opening a member, and getting its quorum a leader without waiting out timeouts.
+//! Opening a member, and getting its Raft group a leader without waiting out timeouts.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +20,7 @@ use crate::transport::Peers;
 use crate::watermark::{Owner, Watermarks};
 use crate::{LogId, Raft, StateMachine, Vote};
 
-/// How many times a starting member offers to lead before it leaves that to Raft's timers.
+/// How many times a starting member campaigns before it leaves elections to Raft's timers.
 const EARLY_CAMPAIGNS: usize = 20;
 
 /// A follower promises its leader not to vote for anyone else for a while, and the leader answers
@@ -32,7 +32,8 @@ pub(super) struct Promise {
 }
 
 impl Promise {
-    /// A leader that asks for votes, or has handed over, has given up its lease.
+    /// Whether the promise forbids a vote for `candidate`. A leader that asks for votes, or has
+    /// transferred leadership, has given up its lease.
     fn bars(self, candidate: u64, heir_of: Option<Vote>) -> bool {
         let is_released = self.to.leader_id.node_id == candidate || heir_of == Some(self.to);
         !is_released && Instant::now() < self.until
@@ -128,7 +129,7 @@ impl RaftGroup {
             self.pause_between_campaigns().await;
         }
         self.campaign().await;
-        // One that was put back from an older copy may hear only now that it has been replaced.
+        // A member restored from an older copy may learn only now that it has been replaced.
         while self.member_list().has_id(self.0.options.me.id) {
             sleep(self.0.options.config.election_timeout).await;
         }
@@ -140,7 +141,7 @@ impl RaftGroup {
             sleep_until(promise.until).await;
             self.pause_between_campaigns().await;
         }
-        // These are pre-votes, so they do nothing while the quorum has a leader.
+        // These are pre-votes, so they do nothing while the group has a leader.
         for _ in 0..EARLY_CAMPAIGNS {
             let _ = self.0.raft.trigger().elect(true).await;
             self.pause_between_campaigns().await;
@@ -151,14 +152,14 @@ impl RaftGroup {
         let MemberOptions { me, member_list, config, .. } = &self.0.options;
         let initial_members = &member_list.members;
         // Initializing starts an election without a pre-vote, which would depose a leader. So the
-        // others give the first founder time to reach them.
+        // other initial members give the first one time to reach them.
         if initial_members.first().is_some_and(|first| first.id != me.id) {
             sleep(config.election_timeout).await;
         }
         let nodes = initial_members
             .iter()
             .map(|initial_member| (initial_member.id, BasicNode::new(&initial_member.address)));
-        // This is refused, rightly, if another founder has been in touch meanwhile.
+        // This is rightly refused if another initial member has been in touch meanwhile.
         let _ = self.0.raft.initialize(nodes.collect::<BTreeMap<_, _>>()).await;
     }
 

@@ -1,4 +1,4 @@
-//! What the changes in the log's files add up to.
+//! The log's index in memory, which is built from the changes in its files.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -22,7 +22,7 @@ pub struct Run {
 pub struct Contents {
     pub vote: Option<Vote>,
     pub purged: Option<LogId>,
-    /// In order, and none is empty.
+    /// The runs are in index order, and none is empty.
     pub runs: VecDeque<Run>,
 }
 
@@ -51,7 +51,7 @@ impl Contents {
         Ok(())
     }
 
-    /// The changes that carry all but the entries over to a new segment.
+    /// Returns the changes that carry the vote and the purge point over to a new segment.
     pub fn restate(&self) -> Vec<wire::Change> {
         let vote = self.vote.map(|vote| Kind::Vote(vote.into()));
         let purge = self.purged.map(|last| Kind::Purge(last.into()));

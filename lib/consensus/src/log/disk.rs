@@ -53,10 +53,10 @@ impl Change {
     }
 }
 
-/// After a failed write it must not be used again.
+/// The log's segment files. After a failed write, this must not be used again.
 pub struct Disk {
     path: PathBuf,
-    /// Locked.
+    /// The log's directory, which is held open to keep it locked.
     dir: File,
     segments: BTreeMap<u64, File>,
     /// Where the next frame goes, and where the zeros that follow it end.
@@ -155,7 +155,7 @@ impl Disk {
         Ok(self.batch(indexes.end - 1..indexes.end)?.pop().map(|last| last.log_id))
     }
 
-    /// The first entries in `range`: about a batch of them, and none only if there are none.
+    /// Reads about one batch from the start of `range`. It is empty only if the range has no entry.
     pub fn batch(&self, mut range: Range<u64>) -> Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while let Some(run) = self.contents.first_run(&range) {
@@ -239,7 +239,7 @@ impl Disk {
         Ok(())
     }
 
-    /// One at a time, so that a power cut leaves no gap between segments.
+    /// Deletes purged segments one at a time, so that a power cut leaves no gap between segments.
     fn delete_purged(&mut self) -> Result<()> {
         let needed = self.contents.runs.front().map_or(self.end, |run| run.at).segment;
         while let Some(oldest) = self.segments.first_entry().filter(|it| *it.key() < needed) {

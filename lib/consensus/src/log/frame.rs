@@ -1,13 +1,14 @@
-//! What one sync adds to the log. Each sector has a checksum of its own, so that a sector which was
-//! never written can be told from one that has been damaged.
+//! A frame is what one sync adds to the log. Each sector has a checksum of its own, so that a
+//! sector which was never written can be told from one that is corrupt.
 
 pub const SECTOR_BYTES: usize = 512;
-/// The rest of a sector is its place in the frame (4), the payload's length (8) and a CRC-32 (4).
+/// The payload bytes in a sector. The rest is the sector's place in the frame (4 bytes), the
+/// payload's length (8) and a CRC-32 (4).
 const LOAD_BYTES: usize = SECTOR_BYTES - 16;
 
 type Sector = [u8; SECTOR_BYTES];
 
-/// Where a frame starts. The checksums cover it, so a sector is sound nowhere else.
+/// Where a frame starts. The checksums cover this, so a sector is valid nowhere else.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Position {
     pub segment: u64,
@@ -46,15 +47,15 @@ pub fn decode(bytes: &[u8], at: Position) -> Option<Vec<u8>> {
     None
 }
 
-/// Whether `rest` is blank but for parts of one frame. The next is written only after a sync, so
-/// anything else is damage.
+/// Whether `rest` is all zeros, except for parts of one frame. The next frame is written only after
+/// a sync, so anything else is corruption.
 pub fn is_unfinished(rest: &[u8], at: Position) -> bool {
     (0..).zip(rest.as_chunks().0).all(|(place, sector)| {
         *sector == [0; SECTOR_BYTES] || payload_length(sector, place, at).is_some()
     })
 }
 
-/// If `sector` is sound, and has that `place` in the frame.
+/// Returns the payload's length, if `sector` is valid and has that `place` in the frame.
 fn payload_length(sector: &Sector, place: u32, at: Position) -> Option<usize> {
     let (guarded, sum) = sector.split_last_chunk()?;
     let (rest, length) = guarded.split_last_chunk()?;

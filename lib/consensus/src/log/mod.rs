@@ -47,7 +47,7 @@ impl Drop for CloseOnDrop {
 }
 
 struct Shared {
-    /// Gone once the log is closed.
+    /// This is `None` once the log is closed.
     disk: Mutex<Option<Disk>>,
     tail: Mutex<Tail>,
     vote: Mutex<Option<Vote>>,
@@ -80,7 +80,7 @@ impl Log {
         self.shared.with_disk(|disk| Ok(disk.last_purged()))
     }
 
-    /// None if the entry at `index` has been purged, or is yet to come.
+    /// Returns the id of the entry at `index`, or `None` if that is purged or not yet written.
     pub async fn id_at(&self, index: u64) -> io::Result<Option<LogId>> {
         Ok(self.batch(index..index.saturating_add(1)).await?.first().map(|entry| entry.log_id))
     }
@@ -100,7 +100,7 @@ impl Log {
         outcome.await.map_err(|_| stopped())?
     }
 
-    /// The first entries in `range`: about a batch of them, and none only if there are none.
+    /// Reads about one batch from the start of `range`. It is empty only if the range has no entry.
     async fn batch(&self, range: Range<u64>) -> io::Result<Vec<Entry>> {
         if range.is_empty() {
             return Ok(Vec::new());
@@ -217,7 +217,7 @@ impl RaftLogStorage<Types> for Log {
         self.clone()
     }
 
-    /// Raft applies the log this far again at a start, and never truncates it below.
+    /// At startup Raft replays the log up to this entry, and it never truncates below it.
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
         let Some(applied) = self.shared.watermarks.applied() else { return Ok(None) };
         // An entry that others had committed may not have reached this disk before a power cut.

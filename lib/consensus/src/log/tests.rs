@@ -34,7 +34,7 @@ fn refusal(dir: &Path) -> Option<ErrorKind> {
     Disk::open(dir, false).err().map(|error| error.kind())
 }
 
-/// A frame for each entry, and the segment's bytes before the last of them.
+/// Writes a frame for each entry, and returns the segment's bytes from before the last write.
 fn write_each(dir: &Path, entries: &[Entry]) -> Vec<u8> {
     let (mut disk, mut before) = (Disk::open(dir, true).unwrap(), Vec::new());
     for entry in entries {

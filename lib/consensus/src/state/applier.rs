@@ -25,7 +25,7 @@ use crate::watermark::Watermarks;
 use crate::wire::{Command, Progress};
 use crate::{Edit, Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
 
-/// A week: time for someone to salvage what a lost majority stored.
+/// The GC grace after a lost majority: a week, for someone to salvage what that majority stored.
 const SPARED_AFTER_LOSS_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Core {
         state.publish(&self.progress)
     }
 
-    /// Writes the effects of `entries` and the applied id as one, and only then answers.
+    /// Writes the effects of `entries` and the applied id atomically, and only then answers.
     fn apply(&mut self, state: &State, entries: Vec<EntryResponder<Types>>) -> Result<()> {
         let mut answers = Vec::new();
         state.database.with(|db| {
@@ -131,7 +131,7 @@ impl Core {
         Ok(Ok(Bytes::new()))
     }
 
-    /// Takes on the command's version, and tells the state machine if it is the first of its term.
+    /// Adopts the command's version, and tells the state machine if it is the first of its term.
     fn prepare_for(
         &mut self,
         mut batch: &mut Batch<&Reader>,
@@ -206,7 +206,7 @@ impl RaftStateMachine<Types> for Applier {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         loop {
-            // A checksum is of the state at its own entry, so that ends a batch.
+            // A checksum covers the state as of its own entry, so that entry ends a batch.
             let (mut batch, mut bytes, mut check) = (Vec::new(), 0, None);
             while bytes < BATCH_BYTES
                 && check.is_none()
@@ -251,7 +251,8 @@ impl RaftStateMachine<Types> for Applier {
 impl RaftSnapshotBuilder<Types> for Applier {
     type SnapshotData = Image;
 
-    /// Raft purges its log up to the snapshot, so all that is needed is to be durable that far.
+    /// Only flushes the state: Raft purges its log up to the snapshot, so that much must be
+    /// durable.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (snapshot, state) = (self.snapshot(), self.state.clone());
         blocking(move || state.flush()).await.map_err(|error| self.fault.record(error))?;

@@ -15,15 +15,15 @@ use crate::database::failed;
 /// A cache of its own makes the scan read the disk, and leaves the state's cache as it is.
 const CACHE_BYTES: usize = 1 << 20;
 const KEYS_PER_STEP: usize = 4096;
-/// A check rests this many times as long as it works.
+/// A check sleeps this many times as long as it works.
 const REST: u32 = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Checks {
-    /// The entry whose checksum is being taken. A later one, or a stop, calls that off.
+    /// The entry whose checksum is being taken. A later check, or a stop, cancels it.
     pub running: Option<u64>,
     pub latest: Option<StateChecksum>,
-    /// When the latest began, and how long it took.
+    /// When the latest check began, and how long it took.
     pub began: Option<Instant>,
     pub took: Duration,
 }
@@ -67,8 +67,8 @@ impl State {
 }
 
 impl Checkpoint {
-    /// Reads every key, for as long as `go_on` agrees. Only the state machine's keys count, since
-    /// two programs may word the refusal in a receipt differently.
+    /// Reads every key, for as long as `go_on` returns true. Only the state machine's keys count,
+    /// since two releases may word a refusal in the retry cache differently.
     pub fn checksum(&self, mut go_on: impl FnMut() -> bool) -> Result<u64> {
         let db =
             DB::open_for_read_only(&options(CACHE_BYTES), self.path(), false).map_err(failed)?;

@@ -13,8 +13,8 @@ use crate::{LogId, Snapshot, SnapshotMeta, View};
 
 /// The data of a snapshot.
 pub enum Image {
-    /// The state itself. A checkpoint is made only for a member that needs one, so it may be
-    /// further on than the snapshot that Raft asked for; it says itself how far.
+    /// The live state. A checkpoint is made only for a member that needs one, so it may be ahead of
+    /// the snapshot that Raft asked for. The checkpoint records its own last entry.
     Live(Arc<State>),
     Received(Checkpoint),
 }
@@ -32,7 +32,7 @@ impl Image {
         }
     }
 
-    /// The same for another member, which must not be sent this one's damage.
+    /// Makes a checkpoint and reads it through, so that no corruption is sent to another member.
     pub fn into_verified_checkpoint(self) -> Result<Checkpoint> {
         let Self::Live(state) = self else { return self.into_checkpoint() };
         let checkpoint = Self::Live(state.clone()).into_checkpoint();
@@ -40,7 +40,7 @@ impl Image {
         verified.inspect_err(|failure| state.suspect(failure))
     }
 
-    /// The id of the entry at `index` in the history that led to a received state, if it knows.
+    /// The id of the entry at `index` in a received snapshot's history, if the snapshot records it.
     pub fn id_at(&self, state: &State, index: u64) -> Result<Option<LogId>> {
         let Self::Received(checkpoint) = self else { return Ok(None) };
         let db =
@@ -63,7 +63,7 @@ impl Frozen {
         Ok(Self { db, _files: files })
     }
 
-    /// It blocks.
+    /// Runs `read` on the frozen state. This blocks the calling thread.
     pub fn read<T>(&self, read: impl FnOnce(&dyn View) -> T) -> T {
         read(&MachineKeys(&Reader::pinned(&self.db)))
     }
@@ -99,7 +99,7 @@ impl Checkpoint {
 
 impl Drop for Checkpoint {
     fn drop(&mut self) {
-        // Whatever this leaves behind goes at the next start.
+        // Whatever this leaves behind is removed at the next start.
         let dir = std::mem::take(&mut self.0);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn_blocking(move || std::fs::remove_dir_all(dir));

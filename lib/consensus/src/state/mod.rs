@@ -36,7 +36,7 @@ const WRITE_BUFFER_BYTES: usize = 8 << 20;
 const CURRENT: &str = "state";
 /// A complete checkpoint that is to replace the current state.
 const SUCCESSOR: &str = "state.new";
-/// Checkpoints on their way in or out, which mean nothing after a restart.
+/// The directory of checkpoints being sent, received or read. It is emptied at each start.
 const STAGING: &str = "staging";
 
 pub struct State {
@@ -85,12 +85,12 @@ impl State {
         self.applied.borrow()
     }
 
-    /// The index of that entry.
+    /// Watches the index of the last applied entry.
     pub fn readable(&self) -> watch::Receiver<u64> {
         self.readable.subscribe()
     }
 
-    /// The index of the entry that made that membership.
+    /// Watches the index of the entry that set the applied membership.
     pub fn membership_index(&self) -> watch::Receiver<u64> {
         self.membership_index.subscribe()
     }
@@ -104,7 +104,7 @@ impl State {
         self.checks.subscribe()
     }
 
-    /// The first damage that a read has met.
+    /// Watches for the first corruption that a read meets.
     pub fn damage(&self) -> watch::Receiver<Option<Error>> {
         self.damage.subscribe()
     }
@@ -117,7 +117,7 @@ impl State {
         }
     }
 
-    /// Runs `read` where it is called if memory can answer it quickly, else on the blocking pool.
+    /// Runs `read` inline if memory can answer it quickly, and otherwise on the blocking pool.
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
@@ -152,7 +152,7 @@ impl State {
         self.database.exclusive().take().map_or(Ok(()), |db| db.flush().map_err(failed))
     }
 
-    /// Replaces the state. After a crash there is the old state or the new, whole.
+    /// Replaces the state atomically: a crash leaves either the old state or the new one.
     fn install(&self, checkpoint: &Checkpoint) -> Result<()> {
         let mut db = self.database.exclusive();
         drop(db.take().ok_or_else(stopped)?);
@@ -181,7 +181,8 @@ fn options(cache_bytes: usize) -> Options {
     table.set_bloom_filter(10.0, false);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
-    // A whole file's filter may outweigh a shard of the cache, and be read again for every key.
+    // Filters are partitioned, since a whole file's may outweigh a shard of the cache, and then be
+    // read again for every key.
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
     table.set_pin_top_level_index_and_filter(true);

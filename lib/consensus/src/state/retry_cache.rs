@@ -1,7 +1,9 @@
-//! Outcomes kept so that a repeated command is not applied again, nor one that has been refused.
+//! The retry cache, which keeps outcomes so that a retry of an applied or refused command is not
+//! run.
 //!
-//! Each receipt has one review in a queue. Every command looks at the head of that queue, so expiry
-//! takes no scan and is the same on every member, however entries are batched.
+//! Each entry has one check (a "review") in the expiry queue. Every command looks at the head of
+//! that queue, so expiry takes no scan and is the same on every member, however entries are
+//! batched.
 
 use basalt_proto::rpc::{Failure, RETRY_CACHE_LIFETIME};
 use basalt_proto::{Result, error};
@@ -15,7 +17,7 @@ use crate::wire::{Command, ExpiryCheck, Progress, RetryCacheEntry};
 const RETRY_CACHE_PREFIX: u8 = b'r';
 const REVIEW_PREFIX: u8 = b'q';
 const LIFETIME_MS: i64 = RETRY_CACHE_LIFETIME.as_millis() as i64;
-/// More than the one that a command can add, so that the queue drains.
+/// A command adds at most one check to the expiry queue and handles more, so the queue drains.
 const REVIEWS_PER_COMMAND: usize = 4;
 
 pub struct RetryCache<'a, E> {
@@ -24,7 +26,7 @@ pub struct RetryCache<'a, E> {
 }
 
 impl RetryCacheEntry {
-    /// The outcome of a `command` of its session, if that is a repeat.
+    /// Returns the answer to `command`, which is of this entry's session, if it is a retry.
     pub fn answer(&self, command: &Command, steady_ms: i64) -> Option<Result<Bytes>> {
         if self.expires_ms <= steady_ms || self.serial < command.serial {
             None

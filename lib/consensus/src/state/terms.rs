@@ -1,5 +1,5 @@
-//! Where each term began, which outlasts the log. It tells whether a snapshot comes of a history
-//! that has a given entry.
+//! Records of where each term began, which outlast the log. They tell whether a snapshot's history
+//! contains a given entry.
 
 use basalt_proto::Result;
 use prost::Message;

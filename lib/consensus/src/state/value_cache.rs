@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 /// What the cache and the allocator spend on a key beyond its bytes and its value's.
 const ENTRY_BYTES: usize = 120;
 
-/// Most fit in place, and a value is copied out: a lookup then misses the processor's cache least.
+/// Most keys fit inline, and values are copied out, so a lookup has the fewest CPU cache misses.
 type Key = SmallVec<[u8; 24]>;
 
 pub struct ValueCache {
@@ -27,7 +27,7 @@ impl ValueCache {
         Self { values, version: RwLock::new(Version(0)) }
     }
 
-    /// None in the middle of a change.
+    /// Returns the current version, or `None` in the middle of a change.
     pub fn version(&self) -> Option<Version> {
         Some(*self.version.read()).filter(|version| version.0.is_multiple_of(2))
     }
@@ -36,7 +36,7 @@ impl ValueCache {
         self.values.get(key).map(Bytes::from)
     }
 
-    /// Keeps a value that was read from the database after `version` began, unless that has ended.
+    /// Caches a value that was read from the database under `version`, unless that has changed.
     pub fn fill(&self, key: &[u8], value: &[u8], version: Version) {
         let now = self.version.read();
         if *now == version {
@@ -62,7 +62,7 @@ impl ValueCache {
         stored
     }
 
-    /// For when the database is replaced, with no reader at work.
+    /// Empties the cache when the database is replaced. No reader may be active.
     pub fn clear(&self) {
         self.values.clear();
     }

@@ -20,14 +20,14 @@ pub struct Reader<'a> {
     db: &'a DB,
     for_gets: OnceCell<ReadOptions>,
     moment: Moment<'a>,
-    /// Present when the reader must not block.
+    /// The remaining budget of steps, which is present only when the reader must not block.
     steps_left: Option<Cell<u32>>,
     gave_up: Cell<bool>,
     failure: OnceCell<Error>,
 }
 
 enum Moment<'a> {
-    /// The reader gives up, before it shows anything later, if the state changes.
+    /// If the state changes, the reader gives up before it returns any newer data.
     Latest(&'a ValueCache, Version),
     Pinned(Snapshot<'a>),
 }
@@ -38,7 +38,7 @@ impl<'a> Reader<'a> {
         Self::at(db, Moment::Pinned(db.snapshot()))
     }
 
-    /// The same, for the one that makes the changes.
+    /// A reader for the thread that applies changes. No change overtakes it, so it never gives up.
     pub fn latest(db: &'a DB, value_cache: &'a ValueCache) -> Self {
         match value_cache.version() {
             Some(version) => Self::at(db, Moment::Latest(value_cache, version)),
@@ -131,7 +131,7 @@ impl View for &Reader<'_> {
         }
         let mut options = self.options();
         options.set_iterate_upper_bound(to);
-        // A cursor keeps to the moment of its making.
+        // A cursor reads the state as of its creation.
         let mut cursor = self.db.raw_iterator_opt(options);
         self.check_moment()?;
         cursor.seek(from);

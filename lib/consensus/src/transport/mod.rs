@@ -26,10 +26,10 @@ use crate::wire::raft_server::RaftServer;
 use crate::wire::{self, Envelope};
 use crate::{Entry, RaftGroup, Types, Vote};
 
-/// The recipient of a message that is for whoever holds a seat.
+/// The recipient id of a message that is for whichever member runs at the address.
 const ANY_MEMBER: u64 = 0;
 
-/// The quorums behind one gRPC listener. They may come and go while it serves.
+/// The Raft groups behind one gRPC listener. They may come and go while it serves.
 #[derive(Clone, Default)]
 pub struct Transport {
     quorums: Arc<RwLock<HashMap<&'static str, RaftGroup>>>,
@@ -49,7 +49,7 @@ impl Transport {
         RaftServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES + 4 * BATCH_BYTES)
     }
 
-    /// The member of this quorum that runs here, if one does.
+    /// Returns the named Raft group's member in this process, if one runs.
     pub fn quorum(&self, name: &str) -> Option<RaftGroup> {
         self.quorums.read().get(name).cloned()
     }

@@ -37,7 +37,7 @@ use crate::wire::raft_client::RaftClient;
 use crate::wire::{self, Envelope};
 use crate::{Snapshot, Types, Vote};
 
-/// Messages that are ready for the connection, beyond those in its window.
+/// How many messages may wait for the connection, beyond those in its window.
 const QUEUED_MESSAGES: usize = 4;
 
 /// Each member is reached by two connections, so that heartbeats do not wait behind data.
@@ -47,7 +47,7 @@ enum ChannelKind {
     Data,
 }
 
-/// One member's connections to the others of its quorum.
+/// One member's connections to the other members of its Raft group.
 #[derive(Clone)]
 pub struct Peers {
     cluster: u64,
@@ -67,7 +67,7 @@ impl Peers {
         Self { cluster, group, dialer, channels: Arc::default(), following }
     }
 
-    /// Asks the member at `address`, which must lead, to seat `me`. True once that is done.
+    /// Asks the leader at `address` to let `me` replace its former member. Returns true once done.
     pub async fn ask_to_replace(&self, address: &str, me: &Member) -> Result<bool> {
         let Peer { client, envelope, .. } = self.peer(ANY_MEMBER, address, ChannelKind::Data);
         let newcomer = Some(wire::Node { id: me.id, address: me.address.clone() });
@@ -105,7 +105,7 @@ impl RaftNetworkFactory<Types> for Peers {
     }
 }
 
-/// Keep-alives end the streams to a dead peer.
+/// A connection to one member. If that member dies, keep-alives end the streams to it.
 pub struct Peer {
     client: Result<RaftClient<Channel>>,
     envelope: Envelope,
@@ -126,7 +126,7 @@ fn unreachable(error: Error) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
-/// openraft stops waiting at its deadline, but leaves the call running.
+/// Cancels `call` at openraft's deadline. openraft itself stops waiting, but leaves it running.
 async fn within<T>(option: RPCOption, call: impl Future<Output = Result<T, Status>>) -> Result<T> {
     let reply = timeout(option.hard_ttl(), call).await;
     reply.map_err(|_| error!(TimedOut, "the member did not answer"))?.map_err(from_status)
@@ -179,7 +179,7 @@ impl NetStreamAppend<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         async move {
-            // openraft's pause after a failure is in its stream, so that is read before connecting.
+            // openraft's backoff is inside its request stream, so read that before connecting.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
             let mut client = self.client.clone().map_err(unreachable)?;
             let (sender, queue) = mpsc::channel(QUEUED_MESSAGES);

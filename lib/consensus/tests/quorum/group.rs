@@ -1,4 +1,4 @@
-//! Quorum members in one process, each behind its own loopback socket.
+//! The members of a Raft group in one process, each behind its own loopback socket.
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Members whose states differ, or whose histories have parted.
+//! Members whose states differ, or whose histories have diverged.
 
 use std::process::Command;
 
@@ -8,7 +8,8 @@ use basalt_proto::ErrorKind;
 use crate::PAST_PURGE;
 use crate::group::{Group, count, eventually};
 
-/// The first member is stopped with changes to "lost" that the others, which run, have forgotten.
+/// Makes a group whose first member is stopped, with changes to "lost" that the running members
+/// have forgotten.
 async fn parted_group(elections: usize) -> Group {
     let mut group = Group::start(3).await;
     group.increase("shared", 1).await;

@@ -1,4 +1,4 @@
-//! Quorums of one and of three, over real sockets and disks.
+//! Raft groups of one and of three members, over real sockets and disks.
 
 mod group;
 mod histories;
@@ -193,7 +193,7 @@ async fn a_member_behind_the_purged_log_catches_up_by_snapshot() {
 #[tokio::test]
 async fn a_sole_member_reopens_after_a_purge_at_a_new_address() {
     let mut group = Group::start(1).await;
-    // More than a read may visit without moving to the blocking pool.
+    // These are more keys than a read may visit without moving to the blocking pool.
     let names: Vec<_> = (0..300).map(|i| format!("key {i}")).collect();
     join_all(names.iter().map(|name| group.increase(name, 1))).await;
     group.increase("n", PAST_PURGE).await;

@@ -1,7 +1,7 @@
-//! Room for a number of peers, of which no one user gets all.
+//! A limit on connections, which no single user can use up.
 //!
-//! The rule is that of dynamic thresholds in a switch's shared buffer: each may hold a multiple of
-//! what is still free. So one who is alone gets nearly everything, and some is always left.
+//! The rule is that of dynamic thresholds in a switch's shared buffer: each user may hold a
+//! multiple of what is still free. So a lone user gets nearly everything, and some is always left.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-/// A user may go further than any one of their clients, so that another of them still gets in.
+/// A user may hold more than any one of their clients, so that another of those still gets in.
 const USER_MULTIPLE: usize = 32;
 const CLIENT_MULTIPLE: usize = 16;
 
@@ -27,7 +27,7 @@ impl Holder {
     }
 }
 
-/// Stands for a name, which a peer may have made long.
+/// Hashes a name to a key of fixed size, since a peer may send a long one.
 pub(super) fn key(name: impl Hash) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(name)
@@ -42,11 +42,11 @@ pub struct ConnectionLimit {
 #[derive(Default)]
 struct Held {
     total: usize,
-    /// For users and for clients.
+    /// The count held by each user and by each client, under its key.
     each: HashMap<u64, usize>,
 }
 
-/// Taken until it is dropped.
+/// A share of a [`ConnectionLimit`], which is held until this is dropped.
 pub struct ConnectionPermit {
     held: Arc<Mutex<Held>>,
     holder: Holder,
@@ -62,7 +62,7 @@ impl ConnectionLimit {
         self.take_within(holder, 1, self.limit)
     }
 
-    /// Takes `count` places, as if there were no more than `limit`.
+    /// Takes a permit for `count` connections, as if the limit were at most `limit`.
     pub fn take_within(
         &self,
         holder: Holder,
@@ -88,8 +88,7 @@ impl ConnectionLimit {
         self.held.lock().total
     }
 
-    /// Waits for a peer for any time, but for no more than `STALL` if others may need its
-    /// place.
+    /// Waits for `peer` indefinitely, but times out after `STALL` if over half the limit is in use.
     pub async fn bear_with<T>(&self, peer: impl Future<Output = T>) -> io::Result<T> {
         super::bear_with(peer, || self.taken() > self.limit / 2).await
     }

@@ -6,7 +6,7 @@ use basalt_proto::{Result, bail};
 
 /// Below this, a node's own files and connections would leave users next to none.
 const LEAST: usize = 512;
-/// Linux allows no more. It stands for the limit in a program that is not a node.
+/// The highest limit that Linux allows. A program that is not a node assumes this limit.
 const MOST: usize = 1 << 30;
 
 static LIMIT: OnceLock<Descriptors> = OnceLock::new();
@@ -36,13 +36,13 @@ impl Descriptors {
         self.0
     }
 
-    /// For the connections of all listeners, with the files and onward connections that they bring.
-    /// The rest is for the three uses below, Raft's logs, and the node's calls to others.
+    /// The descriptors for all listeners' connections, with the files and onward connections that
+    /// they bring. The rest are for the three uses below, Raft's logs, and the node's own calls.
     pub fn for_connections(self) -> usize {
         self.0 - 320 - self.0 / 32
     }
 
-    /// How many files each quorum's database keeps open.
+    /// How many files each Raft group's database keeps open.
     pub fn for_a_database(self) -> usize {
         (self.0 / 128).max(32)
     }

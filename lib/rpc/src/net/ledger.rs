@@ -10,12 +10,12 @@ use super::subtract;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
-    /// A user's, by the [key] of a name or an address. It may be closed to make room.
+    /// A user's connection, by the [key] of a name or an address. It may be closed to make room.
     User(u64),
-    /// A user's that could not be made again without harm.
+    /// A user's connection that could not be closed and reopened without harm.
     Pinned,
     Node,
-    /// It has been told to close.
+    /// A connection that has been told to close.
     Closing,
 }
 
@@ -37,11 +37,12 @@ pub struct Connection {
 #[derive(Default)]
 pub struct Ledger {
     connections: HashMap<u64, Connection>,
-    /// Those that may be closed, by port and user.
+    /// The connections that may be closed, by port and user.
     groups: HashMap<(u64, u64), HashSet<u64>>,
-    /// How many of those each port has.
+    /// How many closable connections each port has.
     ports: HashMap<u64, usize>,
-    /// Descriptors in all, and of those the nodes' and the ones that are about to come free.
+    /// The descriptors held in all. The next two fields count nodes' and closing connections'
+    /// parts.
     pub held: usize,
     pub held_by_nodes: usize,
     pub closing: usize,
@@ -101,7 +102,8 @@ impl Ledger {
         }
     }
 
-    /// The longest idle connection of the user who has the most on one port: on `port`, if given.
+    /// Picks the longest-idle connection of the user with the most on one port, or on `port` if
+    /// given.
     pub fn victim(&self, port: Option<u64>) -> Option<(u64, &Connection)> {
         let groups = self.groups.iter().filter(|((on, _), _)| port.is_none_or(|port| port == *on));
         let (_, largest) = groups.max_by_key(|(_, group)| group.len())?;

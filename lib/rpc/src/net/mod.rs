@@ -35,7 +35,7 @@ pub const MAX_CONNECTIONS: usize = 4096;
 /// How long the listener rests after a failure, such as a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PROBE_EVERY: Duration = Duration::from_secs(15);
-/// The kernel drops a peer that has neither taken a byte nor answered a probe for so long.
+/// The kernel drops a peer that has neither accepted a byte nor answered a probe for this long.
 const DEAF_LIMIT: Duration = Duration::from_secs(5 * 60);
 
 /// Runs `converse` for each connection that `port` admits. Dropping the future closes all.
@@ -95,7 +95,7 @@ async fn bear_with<T>(
     }
 }
 
-/// Lowers a count, and forgets one that is down to nothing.
+/// Lowers a count, and removes one that reaches zero.
 fn subtract(counts: &mut HashMap<u64, usize>, key: u64, amount: usize) {
     if let Some(left @ 1..) = counts.remove(&key).map(|count| count - amount) {
         counts.insert(key, left);

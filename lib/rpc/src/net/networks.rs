@@ -21,7 +21,7 @@ impl Networks {
 
 pub struct Listener {
     pub socket: TcpListener,
-    /// If there are any, it hangs up on everyone else.
+    /// If this is set, connections from any other network are closed.
     pub only_from: Option<Networks>,
 }
 

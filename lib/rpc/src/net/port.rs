@@ -1,7 +1,8 @@
 //! Admitting connections, within a port's limit and the descriptors that all ports share.
 //!
 //! Only its first request tells whether a connection is a node's, or which user's it is. So a full
-//! port does not turn a newcomer away unheard: whoever has the most connections loses an idle one.
+//! port does not simply refuse a new connection: the user with the most connections loses an idle
+//! one.
 
 use std::io;
 use std::net::IpAddr;
@@ -22,9 +23,9 @@ use super::ledger::{Connection, Ledger, Standing};
 
 /// How long a new connection has to say whose it is, before it may be closed for another.
 const GRACE_MS: i64 = 500;
-/// A connection that was used so lately is not idle.
+/// A connection that was used this recently is not idle.
 const IN_USE_MS: i64 = GRACE_MS / 2;
-/// How far work that is under way may overdraw, while the connections that pay for it are closing.
+/// How many descriptors running work may take beyond the budget, while evicted connections close.
 const OVERDRAFT: usize = 32;
 const RECHECK: Duration = Duration::from_millis(20);
 const WARN_EVERY_MS: i64 = 60_000;
@@ -51,7 +52,7 @@ pub struct Port {
     budget: Arc<Budget>,
     id: u64,
     protocol: &'static str,
-    /// It counts neither nodes' connections nor pinned ones.
+    /// The most connections that the port holds, not counting nodes' connections or pinned ones.
     limit: usize,
     descriptors_each: usize,
     is_for_nodes: bool,
@@ -75,12 +76,13 @@ impl Port {
         Self { budget, id, protocol, limit, descriptors_each, is_for_nodes, next_warning_ms }
     }
 
-    /// Each connection may bring a file, or a connection onward.
+    /// Counts two descriptors for each connection, which may open a file or an onward connection.
     pub fn with_second_descriptor(self) -> Self {
         Self { descriptors_each: 2, ..self }
     }
 
-    /// Nodes use it too, so it hears out every newcomer.
+    /// Marks a port that nodes use too, so a new connection is not refused for its address's
+    /// others.
     pub fn for_nodes(self) -> Self {
         Self { is_for_nodes: true, ..self }
     }
@@ -93,7 +95,7 @@ impl Port {
         self.budget.ledger.lock().closable_on(self.id) > self.limit / 2
     }
 
-    /// Waits for a peer for any time, but for no more than `STALL` if the port is crowded.
+    /// Waits for `peer` indefinitely, but times out after `STALL` if the port is crowded.
     pub async fn bear_with<T>(&self, peer: impl Future<Output = T>) -> io::Result<T> {
         super::bear_with(peer, || self.is_crowded()).await
     }
@@ -155,7 +157,7 @@ impl Port {
             if now_ms - victim.admitted_ms < GRACE_MS {
                 return Verdict::Wait;
             }
-            // To break off one call of a peer's for another of the same peer's would gain nothing.
+            // Breaking off one of a peer's calls to admit another of its own would gain nothing.
             let is_alike =
                 !self.is_for_nodes && (victim.port, victim.standing) == (self.id, newcomer);
             if is_alike && now_ms - victim.used_ms.load(Relaxed) < IN_USE_MS {
@@ -182,7 +184,7 @@ fn shortage() -> String {
     format!("the node is near its limit of {} open files", Descriptors::of_process().limit())
 }
 
-/// A connection's room, until this is dropped.
+/// A connection's place in the budget, which is held until this is dropped.
 pub struct Slot(Occupant);
 
 impl Deref for Slot {
@@ -201,7 +203,7 @@ impl Drop for Slot {
     }
 }
 
-/// A connection that has been admitted. It counts against its address until it is known better.
+/// A connection that has been admitted. It counts against its address until its user is known.
 #[derive(Clone)]
 pub struct Occupant {
     pub address: IpAddr,
@@ -219,17 +221,17 @@ impl Occupant {
         self.set(Standing::User(key(user)));
     }
 
-    /// It is never closed to make room, and counts against no port's limit.
+    /// Marks a node's connection, which is never closed to make room and counts against no port.
     pub fn belongs_to_a_node(&self) {
         self.set(Standing::Node);
     }
 
-    /// The same for a user's connection. The caller keeps these within [`Port::room_to_pin`].
+    /// Exempts a user's connection likewise. The caller keeps these within [`Port::room_to_pin`].
     pub fn pin(&self) {
         self.set(Standing::Pinned);
     }
 
-    /// Counts it as so many descriptors from now on, and closes others if that takes it.
+    /// Counts the connection as this many descriptors from now on, and closes others if need be.
     pub fn hold(&self, descriptors: usize) -> Result<()> {
         let (mut ledger, all) = (self.budget.ledger.lock(), self.budget.descriptors);
         let held = ledger.get(self.id).map_or(0, |connection| connection.descriptors);
@@ -260,7 +262,7 @@ mod tests {
 
     const HERE: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-    /// A connection that leaves when it is told to. The flag says whether it still is open.
+    /// Opens a connection that closes when told to. The closure says whether it is still open.
     async fn open(port: &Port) -> Option<(Occupant, impl Fn() -> bool + use<>)> {
         let told = Arc::new(Notify::new());
         let tell = told.clone();

@@ -1,5 +1,5 @@
-//! A budget for requests that are still arriving. It refuses, since requests that each waited for
-//! more room could wait for one another.
+//! A memory budget for requests that are still arriving. When full it refuses rather than waits,
+//! since requests that each waited for more room could deadlock.
 
 use std::io;
 use std::sync::Arc;
@@ -9,11 +9,11 @@ use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-/// So much of a request is not counted, so that small ones always get through.
+/// This much of each request is not counted, so that small ones always get through.
 const ALLOWANCE: usize = 16 << 10;
 const LONGEST_READ: usize = 256 << 10;
 
-/// Shared by a listener's connections.
+/// The memory for arriving requests, which a listener's connections share.
 #[derive(Clone)]
 pub struct MemoryBudget {
     held: Arc<AtomicUsize>,

@@ -1,4 +1,4 @@
-//! The serving end.
+//! The server's side of authentication.
 
 use std::io;
 use std::net::IpAddr;
@@ -33,14 +33,14 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Policy {
     /// The one user who may act in the name of others.
     pub superuser: String,
-    /// The serial numbers of certificates and tokens.
+    /// The serial numbers of revoked certificates and tokens.
     pub revoked: Vec<u64>,
     pub block_token_lifetime: Duration,
-    /// From where blocks may be read and written without TLS, as Hadoop's clients do.
+    /// The networks that may read and write blocks without TLS, as Hadoop's clients do.
     pub plain_transfer: Networks,
 }
 
-/// Tells who a node's callers are.
+/// Authenticates a node's callers.
 #[derive(Clone, Default)]
 pub struct Authenticator(Option<Arc<Secure>>);
 
@@ -53,7 +53,7 @@ struct Secure {
     block_key: BlockKey,
 }
 
-/// What the opening of a connection showed of its other end.
+/// What a connection's handshake showed about its peer.
 #[derive(Clone)]
 pub struct PeerIdentity {
     pub address: IpAddr,
@@ -102,17 +102,17 @@ impl Authenticator {
         self.0.is_some()
     }
 
-    /// Of the node's own certificate.
+    /// When the node's own certificate expires.
     pub fn expires_ms(&self) -> Option<i64> {
         Some(self.0.as_ref()?.credentials.0.subject.expires_ms)
     }
 
-    /// For the node's own calls.
+    /// Returns a dialer for the node's own calls.
     pub fn dialer(&self) -> Dialer {
         Dialer::new(self.0.as_ref().map(|secure| secure.credentials.clone()))
     }
 
-    /// Lets anyone in, so that those who are refused can be told why in their own protocol.
+    /// Accepts any peer, so that one who is refused later can be told why in its own protocol.
     pub async fn accept(
         &self,
         socket: TcpStream,
@@ -132,20 +132,20 @@ impl Authenticator {
         timeout(HANDSHAKE_TIMEOUT, open).await?
     }
 
-    /// For a socket that blocks. There is none unless the cluster is secure.
+    /// Starts a TLS session for a blocking socket. Returns `None` unless the cluster is secure.
     pub fn session(&self) -> Option<Result<ServerConnection>> {
         let session = ServerConnection::new(self.0.as_ref()?.tls.clone());
         Some(session.map_err(|cause| error!(Internal, "cannot start TLS: {cause}")))
     }
 
-    /// The other end of a session whose handshake is over.
+    /// Identifies the peer of a TLS session whose handshake is over.
     pub fn peer_identity(&self, session: &ServerConnection, from: IpAddr) -> PeerIdentity {
         let shown = session.peer_certificates().and_then(<[_]>::first);
         let certificate = self.0.as_ref().zip(shown).map(|(secure, shown)| secure.verify(shown));
         PeerIdentity { is_encrypted: true, certificate, ..PeerIdentity::plain(from) }
     }
 
-    /// Who makes a request. That is unknown, and anyone is let in, unless the cluster is secure.
+    /// Authenticates a request. Unless the cluster is secure, it admits anyone and returns `None`.
     pub fn identify(
         &self,
         peer_identity: &PeerIdentity,
@@ -186,7 +186,7 @@ impl Authenticator {
         Ok(())
     }
 
-    /// On the block-transfer port the block's token is the credential, so none other is needed.
+    /// Checks a peer on the block-transfer port, where a block token is the only credential needed.
     pub fn check_transfer(&self, peer_identity: &PeerIdentity) -> Result<()> {
         match &self.0 {
             Some(secure)

@@ -1,5 +1,5 @@
-//! What a name node gives a client to show a data node: an expiry (8 bytes, big-endian), and an
-//! HMAC-SHA256 of the right, the block's id and that expiry.
+//! A block token, which a name node gives a client to show a data node. It is an expiry (8 bytes,
+//! big-endian), and an HMAC-SHA256 of the permission, the block's id and that expiry.
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::{Result, bail};
@@ -10,7 +10,7 @@ use ring::hmac;
 pub enum BlockRight {
     Read = 1,
     Write = 2,
-    /// Even into the space that is kept for tables.
+    /// Permits writing even into the space that is reserved for tables.
     WriteAsSystem = 3,
 }
 

@@ -19,14 +19,14 @@ use super::{ciphers, token, unusable};
 /// Every node's certificate has this name, and no user's does. Nodes are all trusted alike, so it is
 /// the name that Basalt's own connections verify.
 pub const NODE_NAME: &str = "node.basalt.invalid";
-/// The part of a node's file that signs and checks block tokens.
+/// The PEM tag of the key, in a node's certificate file, that signs and checks block tokens.
 pub const BLOCK_KEY_TAG: &str = "BASALT BLOCK KEY";
 const MAX_USER_BYTES: usize = 512;
 
 /// Whom a certificate or a token names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
-    /// [`SYSTEM_PRINCIPAL`] for a node.
+    /// The user's name, or [`SYSTEM_PRINCIPAL`] for a node.
     pub user: Arc<str>,
     pub serial: u64,
     pub expires_ms: i64,
@@ -46,7 +46,7 @@ impl Subject {
         Ok(())
     }
 
-    /// It verifies nothing.
+    /// Reads the subject of a certificate, without verifying it.
     pub(super) fn of_certificate(der: &[u8]) -> Result<Self> {
         let certificate = parse(der)?;
         let names = certificate.subject_alternative_name().map_err(unusable)?;
@@ -66,7 +66,7 @@ pub fn check_user(user: &str) -> Result<Arc<str>> {
     if user.is_empty() || user.len() > MAX_USER_BYTES {
         bail!(InvalidArgument, "a user's name must have from 1 to {MAX_USER_BYTES} bytes");
     }
-    // It is also the name of a home directory.
+    // A user's name is also the name of a home directory.
     if user.contains(|c: char| c == '/' || c.is_control()) {
         bail!(
             InvalidArgument,

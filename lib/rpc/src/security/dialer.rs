@@ -1,4 +1,4 @@
-//! The calling end.
+//! The client's side of authentication.
 
 use std::io;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use super::credentials::Proof;
 use super::{Credentials, NODE_NAME, Socket};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Longer, since a frozen process still accepts connections and must not pass for a dead one.
+/// This timeout is longer, since a frozen process still accepts connections and must not be taken
+/// for a dead one.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens connections to the nodes of one cluster.
@@ -37,13 +38,13 @@ impl Dialer {
         connect.await.map_err(explain)
     }
 
-    /// For a socket that blocks. There is none unless the cluster is secure.
+    /// Starts a TLS session for a blocking socket. Returns `None` unless the cluster is secure.
     pub fn session(&self) -> Option<Result<ClientConnection>> {
         let session = ClientConnection::new(self.0.as_ref()?.0.tls.clone(), name());
         Some(session.map_err(|cause| error!(Internal, "cannot start TLS: {cause}")))
     }
 
-    /// What must go with each request, if the handshake does not say who is calling.
+    /// The token to send with each request, if no certificate identifies the caller.
     pub fn token(&self) -> Option<&str> {
         if let Proof::Token(token) = &self.0.as_ref()?.0.proof { Some(token) } else { None }
     }

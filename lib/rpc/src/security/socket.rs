@@ -5,10 +5,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-/// What is written to an encrypted one may wait there until it is flushed.
+/// A plain or TLS socket. Writes to a TLS socket may stay buffered until it is flushed.
 pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-/// For reading and writing at once. A plain socket needs no lock for that.
+/// Splits a socket for reading and writing at once. A plain socket needs no lock for that.
 pub fn halves(socket: &mut Socket) -> (impl AsyncRead + Unpin, impl AsyncWrite + Unpin) {
     match socket {
         Either::Left(plain) => {

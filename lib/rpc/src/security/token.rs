@@ -20,7 +20,7 @@ pub struct Claims {
     pub serial: u64,
     #[prost(int64, tag = "3")]
     pub expires_ms: i64,
-    /// Its certificate, so that the holder needs nothing else to trust the cluster.
+    /// The authority's certificate, so that the holder needs nothing else to trust the cluster.
     #[prost(bytes = "vec", tag = "4")]
     pub authority: Vec<u8>,
 }
@@ -37,7 +37,7 @@ impl Claims {
     }
 }
 
-/// It verifies nothing.
+/// Decodes a token's claims, without verifying them.
 pub(super) fn read(token: &str) -> Result<Claims> {
     let claims = split(token)?.0.strip_prefix(PREFIX).ok_or_else(malformed)?;
     let claims = URL_SAFE_NO_PAD.decode(claims).map_err(|_| malformed())?;

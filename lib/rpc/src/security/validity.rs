@@ -1,7 +1,8 @@
-//! By which clock a certificate is current.
+//! Which clock decides whether a certificate is valid.
 //!
-//! A node's own time keeps a leap of its wall clock from locking everybody out. But nodes must reach
-//! each other to correct their time, so a certificate that is current by the wall clock passes too.
+//! Using the node's own time keeps a jump of its wall clock from locking everybody out. But nodes
+//! must reach each other to correct their time, so a certificate valid by the wall clock passes
+//! too.
 
 use std::sync::Arc;
 use std::time::Duration;
