@@ -81,8 +81,8 @@ impl Port {
         Self { descriptors_each: 2, ..self }
     }
 
-    /// Marks a port that nodes use too, so a new connection is not refused for its address's
-    /// others.
+    /// Marks a port that nodes use too. It admits a new connection even if that evicts a busy one
+    /// from the same address, since the new one may come from a node.
     pub fn for_nodes(self) -> Self {
         Self { is_for_nodes: true, ..self }
     }
