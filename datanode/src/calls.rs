@@ -21,7 +21,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// Does not block.
+    /// Returns a replica's visible length, without blocking.
     pub fn visible_length(&self, get: &GetVisibleLength) -> Result<Reply> {
         let block = named(get.block)?;
         // Clients ask for block 0, which does not exist, to see whether the node answers.
@@ -31,7 +31,7 @@ impl Parts {
         Ok(Reply::of(VisibleLength { length: self.store.visible_length(block)? }))
     }
 
-    /// Blocks, and sees the work through even if the caller has given up.
+    /// Runs a call. It blocks, and finishes the work even if the caller has given up.
     pub fn answer(&self, op: Op) -> Result<Reply> {
         let Self { store, server, repairs, halt } = self;
         match op {

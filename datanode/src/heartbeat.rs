@@ -1,4 +1,4 @@
-//! Keeps every name node told of what this node holds, and takes their orders.
+//! Sends heartbeats and block reports to every name node, and carries out their commands.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_RETRY: Duration = Duration::from_millis(2);
-/// The most changes in one heartbeat, and the most replicas of a full report.
+/// The most changes in one heartbeat, and the most replicas in one part of a full block report.
 const CHUNK: usize = 10_000;
 
 /// What the reporters to all name nodes share.
@@ -31,7 +31,7 @@ pub struct Reporting {
     pub node: DataNodeInfo,
     pub store: Arc<Store>,
     pub deletions: mpsc::Sender<Vec<Block>>,
-    /// The quorum, as a name node last described it.
+    /// The members of the name nodes' Raft group, as a name node last listed them.
     pub members: watch::Sender<Vec<Member>>,
 }
 
@@ -61,7 +61,7 @@ struct Reporter {
     report: Report,
 }
 
-/// How far a full report has come.
+/// The progress of a full block report.
 #[derive(Clone, Copy, PartialEq)]
 enum Report {
     Due,
@@ -85,7 +85,7 @@ impl Reporter {
             let heartbeat = Heartbeat { node, usage, run, number, ..self.news() };
             let backlog = heartbeat.removed.len() + heartbeat.replicas.len() >= CHUNK;
             let Some(orders) = self.deliver(heartbeat).await else { return };
-            // The next order of deletions may be waiting behind this one.
+            // Another batch of deletions may be waiting behind this one.
             let deleting = !orders.delete.is_empty();
             let pause = if deleting { INTERVAL / 10 } else { INTERVAL };
             self.obey(orders).await;
@@ -97,7 +97,7 @@ impl Reporter {
         }
     }
 
-    /// Recent changes, and the next part of a full report.
+    /// Builds a heartbeat from the changed replicas and the next part of a full block report.
     fn news(&mut self) -> Heartbeat {
         let store = &self.shared.store;
         let mut news = Heartbeat::default();
@@ -126,8 +126,9 @@ impl Reporter {
         news
     }
 
-    /// Repeats `heartbeat` until it is answered, or until its name node has left the quorum. The pauses
-    /// grow with the outage, so a name node that is just starting is reached within milliseconds.
+    /// Repeats `heartbeat` until it is answered, or its name node has left the Raft group. The
+    /// pauses grow with the outage, so a name node that is just starting is reached within
+    /// milliseconds.
     async fn deliver(&self, heartbeat: Heartbeat) -> Option<DataNodeCommands> {
         let (started, address, mut warned) = (Instant::now(), self.connection.address(), false);
         loop {
@@ -156,7 +157,8 @@ impl Reporter {
         if !members.is_empty() {
             self.shared.members.send_replace(members);
         }
-        // Waiting for a slow disk must not make the node look dead. A full report brings the orders back.
+        // Waiting for a slow disk must not make the node look dead. After a full block report, the
+        // name node sends the dropped deletions again.
         if !delete.is_empty() && self.shared.deletions.send_timeout(delete, INTERVAL).await.is_err()
         {
             self.report = Report::Due;

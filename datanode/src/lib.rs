@@ -45,21 +45,21 @@ const QUEUED_DELETION_ORDERS: usize = 64;
 pub struct Options {
     pub cluster: u64,
     pub me: Member,
-    /// The data node's own. It holds the replicas too, unless [`Config::disks`] says otherwise.
+    /// The data node's own directory. It holds the replicas too, unless [`Config::disks`] is set.
     pub dir: PathBuf,
     pub name_nodes: Vec<Member>,
     pub authenticator: Authenticator,
     pub transfer: TcpListener,
-    /// Where clients reach that port, if not where it is bound.
+    /// The address at which clients reach `transfer`, if it is not the bound one.
     pub advertised: Option<IpAddr>,
     /// The ports on which this machine serves Hadoop RPC for the data node, and HTTP; 0 if it does not.
     pub rpc_port: u16,
     pub http_port: u16,
-    /// The name nodes' orders to delete replicas wait until this is true.
+    /// The name nodes' commands to delete replicas wait until this is true.
     pub may_delete: watch::Receiver<bool>,
 }
 
-/// Of the block-transfer port. The bytes are counted from the start.
+/// The traffic on the block-transfer port. Bytes are counted from the node's start.
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
     pub read_bytes: u64,
@@ -129,7 +129,8 @@ impl DataNode {
         Ok(node)
     }
 
-    /// For when the name nodes that it knows may all be gone, and so cannot name their successors.
+    /// Replaces the list of name nodes, for when all the known ones may be gone and so cannot name
+    /// their successors.
     pub fn report_to(&self, name_nodes: Vec<Member>) {
         self.name_nodes.send_replace(name_nodes);
     }
@@ -138,7 +139,7 @@ impl DataNode {
         self.id
     }
 
-    /// Those of [`Config::disks`] that are in use.
+    /// The directories in [`Config::disks`] that are in use.
     pub async fn working_disks(&self) -> Vec<PathBuf> {
         let store = self.parts.store.clone();
         blocking(move || Ok(store.working_paths())).await.unwrap_or_default()
@@ -179,7 +180,7 @@ impl DataNode {
 
 async fn open_store(config: &Config, node: u64, dir: PathBuf) -> Result<Store> {
     let mount = |path: &PathBuf| {
-        // Without the trailing slashes and the like, which would make it seem another path.
+        // Drop trailing slashes and the like, which would make it look like another path.
         let path: PathBuf = path.components().collect();
         Mount { path: path.display().to_string(), disk: Arc::new(LocalDisk::new(path)) }
     };

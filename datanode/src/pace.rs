@@ -38,7 +38,7 @@ impl Halt {
 /// A rate that any number of threads share.
 pub struct Pace {
     bytes_per_second: f64,
-    /// When all that has been booked is paid for.
+    /// The time by which all the bytes booked so far may have been moved.
     clear_at: Mutex<Instant>,
 }
 

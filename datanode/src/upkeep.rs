@@ -15,7 +15,7 @@ use crate::{Config, blocking};
 
 const FENCE_SWEEP: Duration = Duration::from_secs(60 * 60);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-/// A disk that has given no cause for doubt is written to at one look in this many.
+/// A disk with no failed operations gets a test write once in this many checks.
 const LOOKS_PER_PROBE: u64 = 60;
 
 type DiskWork = Box<dyn FnOnce(&Upkeep, &Arc<Volume>) + Send>;
@@ -74,7 +74,7 @@ impl Upkeep {
         }
     }
 
-    /// Deletes what the name nodes have condemned, and fences that have done their time.
+    /// Deletes the replicas that the name nodes have condemned, and fences that have expired.
     async fn tidy(
         self: Arc<Self>,
         mut doomed: mpsc::Receiver<Vec<Block>>,
@@ -92,7 +92,7 @@ impl Upkeep {
             let tidied = blocking(move || match blocks {
                 Some(blocks) => {
                     let blocks = blocks.into_iter().take_while(|_| !stopping.is_cancelled());
-                    // One failure does not spare the rest.
+                    // The remaining replicas are deleted even if one deletion fails.
                     blocks.map(|block| store.delete(block)).reduce(Result::and).unwrap_or(Ok(()))
                 }
                 None => store.expire_fences(Instant::now()),

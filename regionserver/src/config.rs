@@ -45,7 +45,7 @@ impl Config {
         Ok(())
     }
 
-    /// It includes the indexes and Bloom filters of open files.
+    /// The block cache's size, which includes the indexes and Bloom filters of open files.
     pub(crate) fn block_cache_bytes(&self) -> u64 {
         self.memory.as_u64() / 5 * 2
     }
@@ -66,7 +66,7 @@ impl Config {
         self.flush_size.min(self.split_size).as_u64()
     }
 
-    /// Logs are deleted whole, so each holds only a small part of `log_size`.
+    /// WAL files are deleted whole, so each holds only a small part of `log_size`.
     pub(crate) fn roll_bytes(&self) -> u64 {
         self.log_size.as_u64() / 8
     }

@@ -62,7 +62,7 @@ impl ServerContext {
         }
     }
 
-    /// Runs `work` to its end or the incarnation's, whether or not the result is awaited.
+    /// Runs `work` until it finishes or the incarnation ends, whether or not the result is awaited.
     pub fn spawn<T: Send + 'static, W: Future<Output = Result<T>> + Send + 'static>(
         &self,
         work: W,
@@ -104,7 +104,7 @@ impl ServerContext {
         }
     }
 
-    /// Fails whoever waits on the log, and stops every task.
+    /// Fails every caller that is waiting for the WAL, and stops every task.
     pub async fn end(&self) {
         self.log.close();
         self.ended.cancel();

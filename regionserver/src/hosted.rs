@@ -1,4 +1,4 @@
-//! One region's stay on this server, from opening it to letting it go.
+//! One assignment of a region to this server, from opening the region to closing it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,9 +19,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct HostedRegion {
     pub claim: Claim,
-    /// The first order to leave is the one that counts.
+    /// Why the region is to close. Only the first request counts.
     departure: SetOnce<Departure>,
-    /// The table is being dropped, which overtakes any departure.
+    /// Set when the table is being dropped, which overrides any move or split.
     discard: SetOnce<()>,
     /// The table is disabled: the region is opened only to be flushed.
     is_settling: bool,
@@ -32,6 +32,7 @@ pub struct HostedRegion {
 
 #[derive(Clone)]
 enum Departure {
+    /// Closes the region, so that the master can assign it again.
     HandOver,
     Split(Bytes),
 }
@@ -103,7 +104,8 @@ impl HostedRegion {
         self.over.wait().await;
     }
 
-    /// Fails if the region may have writes that only this server's log holds.
+    /// Opens, serves and closes the region. Fails if it may have writes that only this server's WAL
+    /// holds.
     pub async fn run(&self, server: &Incarnation) -> Result<()> {
         let opened = tokio::select! {
             biased;

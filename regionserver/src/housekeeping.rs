@@ -1,4 +1,4 @@
-//! Keeps memstores within their memory, and the log within its size.
+//! Keeps memstores within their memory, and the WAL within its size.
 
 use std::time::Duration;
 
@@ -7,16 +7,16 @@ use crate::region::Unflushed;
 use crate::wal::Position;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// Under pressure every write asks for a round; this spaces them out.
+/// The pause between rounds. Under memory pressure, every write asks for a round.
 const PAUSE: Duration = Duration::from_millis(5);
-/// How long a write that skipped the log may be in memory alone.
+/// How long a write that skipped the WAL may stay unflushed.
 const UNLOGGED_LIMIT: Duration = Duration::from_secs(60);
 
 pub async fn run(server: &Incarnation) -> ! {
     let host = &server.host;
     loop {
         let _ = tokio::time::timeout(INTERVAL, host.memory.pressure.notified()).await;
-        // Read first: a record that is acknowledged by now has been counted by its region.
+        // This is read first, so every record before it has already been counted by its region.
         let durable = host.log.acknowledged();
         let regions = server.regions();
         let unflushed = regions.iter().filter_map(|region| region.unflushed_from());
@@ -25,7 +25,7 @@ pub async fn run(server: &Incarnation) -> ! {
         let memstores: Vec<_> =
             regions.iter().map(|region| region.active().unwrap_or_default()).collect();
         let stale_before = durable.saturating_sub(host.config.log_size.as_u64());
-        // On disks that are nearly full, a flush frees the log and settles what memstores will take.
+        // On nearly full disks, a flush frees WAL files and shows how much space memstores take.
         let is_roomy = host.room.admits_write(host.memory.used()) == Ok(true);
         let unflushed_limit = if is_roomy { host.memory.comfortable() } else { 0 };
         for chosen in choose_flushes(&memstores, unflushed_limit, stale_before) {
@@ -41,7 +41,7 @@ pub async fn run(server: &Incarnation) -> ! {
     }
 }
 
-/// Those that pin old log files, then the largest until the rest fit in `room`.
+/// Chooses the memstores that pin old WAL files, then the largest until the rest fit in `room`.
 fn choose_flushes(memstores: &[Unflushed], room: u64, stale_before: Position) -> Vec<usize> {
     let candidates = (0..memstores.len()).filter(|&index| !memstores[index].flush_wanted);
     let is_stale = |&index: &usize| memstores[index].from.is_some_and(|from| from < stale_before);

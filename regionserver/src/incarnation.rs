@@ -1,4 +1,4 @@
-//! One life of a region server: its log, its regions, and its heartbeats to the master.
+//! One life of a region server: its WAL, its regions, and its heartbeats to the master.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::store_files::StoreFiles;
 use crate::wal::LogWriter;
 use crate::{Config, housekeeping};
 
-/// Short, so that a frozen master is left for another before this server is thought dead.
+/// This is short, so that the server tries another master before a frozen one makes it look dead.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Incarnation {
@@ -49,7 +49,7 @@ impl Incarnation {
         let prepare = async {
             let writer =
                 LogWriter::create(client.files(), log_dir(id), config.roll_bytes()).await?;
-            // Only now is the name node sure to have heard from enough data nodes.
+            // Only once the WAL exists is the name node sure to have heard from enough data nodes.
             Ok::<_, Error>((writer, DiskSpaceGuard::measure(client).await?))
         };
         let (writer, room) = tokio::select! {
@@ -89,13 +89,14 @@ impl Incarnation {
         }
     }
 
-    /// Stops serving, whatever is unflushed: the log has it.
+    /// Stops serving without a flush. Unflushed writes are recovered from the WAL.
     pub async fn end(&self) {
         self.regions().iter().for_each(|region| region.close());
         self.host.end().await;
     }
 
-    /// Spares the master the wait for a silence and for the read lease.
+    /// Tells the master that this server has stopped, so that it need not wait for the heartbeat
+    /// timeout or the read lease.
     pub async fn retire(&self) -> Result<()> {
         self.host.client.ask(Retire { server: self.id }).await.map(drop)
     }
@@ -139,7 +140,7 @@ impl Incarnation {
                     (last, backoff) = (reply, Backoff::default());
                 }
                 Err(cause) if cause.kind() == ErrorKind::Fenced => return Err(cause),
-                // Regions are served on, with or without a master.
+                // The server keeps serving its regions, with or without a master.
                 Err(cause) => {
                     tracing::debug!("no answer to a heartbeat: {cause}");
                     backoff.pause().await;
@@ -162,12 +163,12 @@ impl Incarnation {
         }
     }
 
-    /// An outdated assignment does no harm: the catalog refuses to open it.
+    /// Applies the master's assignments. A stale one is harmless: the catalog refuses to open it.
     fn follow(self: &Arc<Self>, assignments: &[Assignment]) {
         let mut hosted_regions = self.hosted_regions.write();
         let leaving = self.leaving.load(Ordering::SeqCst);
         for assignment @ &Assignment { region, epoch, .. } in assignments {
-            // A later epoch proves that the earlier assignment has committed its departure.
+            // A later epoch proves that the earlier assignment has committed its close.
             let is_new =
                 hosted_regions.get(&region).is_none_or(|hosted| hosted.claim.epoch < epoch);
             if is_new {
@@ -188,8 +189,8 @@ impl Incarnation {
     }
 }
 
-/// Heartbeats that ask for no regions. Without them, a server whose first log is slow to make would be
-/// given up for dead each time that it began.
+/// Sends heartbeats that ask for no regions. Without them, a server whose first WAL file is slow to
+/// create would be declared dead each time that it started.
 async fn keep_place(server: u64, client: &Client, files: &StoreFiles) -> Result<()> {
     let client = client.with_timeout(HEARTBEAT_TIMEOUT)?;
     let mut heartbeat = Heartbeat { server, leaving: true, ..Heartbeat::default() };

@@ -1,6 +1,6 @@
 //! Basalt's region server: regions, the write-ahead log, flushes and recovery.
 //!
-//! A server lives as a series of incarnations. Each has its own log; when that is fenced, the
+//! A server lives as a series of incarnations. Each has its own WAL; when that is fenced, the
 //! incarnation drops every region and the next one starts empty.
 
 mod config;
@@ -34,7 +34,7 @@ pub use wal::Frames;
 use crate::incarnation::Incarnation;
 use crate::store_files::StoreFiles;
 
-/// How long a stopping server tries to hand its regions over. What is left is replayed from its log.
+/// How long a stopping server tries to close its regions. The rest are recovered from its WAL.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 const RETIRE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -64,19 +64,19 @@ impl RegionServer {
         Ok(server)
     }
 
-    /// Those that are open.
+    /// Reports on the regions that are open.
     pub fn regions(&self) -> Vec<RegionReport> {
         let server = self.current.read().clone();
         server.iter().flat_map(|server| server.regions()).map(|region| region.report()).collect()
     }
 
-    /// If the region is open.
+    /// The name of the region's table, if the region is open.
     pub fn table_of(&self, region: u64) -> Option<String> {
         let server = self.current.read().clone()?;
         Some(server.hosted(region).ok()?.region().ok()?.schema.name.clone())
     }
 
-    /// Hands the regions over and stops.
+    /// Closes the regions, so that other servers can open them, and stops.
     pub async fn stop(&self) {
         self.stopping.cancel();
         self.life.wait().await;

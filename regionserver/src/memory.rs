@@ -1,4 +1,4 @@
-//! The memory that all memstores share, and that all writes under way do.
+//! The memory budgets for memstores and for write requests in progress.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -21,7 +21,7 @@ impl Memory {
         Self { limit, used: AtomicU64::new(0), pressure: Notify::new(), relief: Notify::new() }
     }
 
-    /// Flushing starts here, so that writers carry on meanwhile.
+    /// The usage at which flushing starts. It is below the limit, so that writes go on meanwhile.
     pub fn comfortable(&self) -> u64 {
         self.limit / 2
     }
@@ -46,14 +46,14 @@ impl Memory {
     }
 }
 
-/// Counted in KiB.
+/// The memory budget for write requests in progress, counted in KiB.
 pub struct Requests {
     free: Semaphore,
     limit: u32,
 }
 
 impl Requests {
-    /// A request's bytes are held as it came, as its log record, and in the log's queue.
+    /// A request is held three times: as it arrived, as its WAL record, and in the WAL's queue.
     const COPIES: usize = 3;
     const CHANGE_BYTES: usize = 256;
 
@@ -62,7 +62,7 @@ impl Requests {
         Self { free: Semaphore::new(limit as usize), limit }
     }
 
-    /// One that is larger than the limit gets in when it is alone.
+    /// Reserves memory for `request`. One that exceeds the limit is admitted when it is alone.
     pub fn admit(&self, request: &Mutate) -> Result<SemaphorePermit<'_>> {
         let changes: usize = request.mutations.iter().map(|mutation| mutation.changes.len()).sum();
         let bytes = Self::COPIES * request.encoded_len() + Self::CHANGE_BYTES * changes;

@@ -1,7 +1,7 @@
-//! The room that the data nodes have left for tables.
+//! Tracks the disk space that the data nodes have left for tables.
 //!
-//! A log that cannot be written cannot renew the read lease. So writes are refused while there is
-//! still room to flush them, and flushes while there is still room for a log.
+//! A WAL that cannot be written cannot renew the read lease. So writes are refused while there is
+//! still space to flush them, and flushes while there is still space for a WAL.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -17,21 +17,21 @@ use tokio::time::Instant;
 
 /// How long a write may take to show in the name node's figures.
 const REPORT_LAG: Duration = Duration::from_secs(2);
-/// The room is looked at before it could be gone at this many bytes a second.
+/// Free space is polled before it could run out at this many bytes a second.
 const FASTEST_FILL: f64 = (1 << 30) as f64;
 const SHORTEST_INTERVAL: f64 = 0.25;
 const LONGEST_INTERVAL: f64 = 10.0;
-/// The room while too few data nodes have reported. A lack of nodes is not a lack of room.
+/// The free space while too few data nodes have reported. A lack of nodes is not a full disk.
 const UNKNOWN: u64 = u64::MAX;
 
 pub struct DiskSpaceGuard {
-    /// What a write needs to find: a block for its flush, above what is kept for logs, and a margin.
+    /// The free space that a write needs: a block for its flush, the WALs' reserve, and a margin.
     least_for_writes: u64,
     reported: AtomicU64,
     short_of_inodes: AtomicBool,
-    /// All that this server has written.
+    /// The total bytes that this server has written.
     spent: AtomicU64,
-    /// How much of that `reported` is sure to allow for.
+    /// How much of `spent` is sure to be reflected in `reported`.
     counted: AtomicU64,
     pub news: Notify,
 }
@@ -60,7 +60,8 @@ impl DiskSpaceGuard {
     pub async fn keep_measuring(&self, client: &Client) -> ! {
         let mut marks = VecDeque::new();
         loop {
-            // The room drops in a step when the tables' inodes run out, which users' running out foretells.
+            // The space drops suddenly when the tables' inodes run out. Users' inodes run out
+            // first, so poll often from then on.
             let is_sure = !self.short_of_inodes.load(Relaxed);
             let room = if is_sure { self.reported.load(Relaxed) } else { UNKNOWN };
             tokio::time::sleep(until_next_look(room)).await;
@@ -81,7 +82,7 @@ impl DiskSpaceGuard {
         self.spent.fetch_add(bytes, Relaxed);
     }
 
-    /// Whether a write can be taken now, beside `unflushed` bytes. If not it should wait.
+    /// Whether there is space for a write on top of `unflushed` bytes. If not, it should wait.
     pub fn admits_write(&self, unflushed: u64) -> Result<bool> {
         self.has(self.least_for_writes, unflushed)
     }
@@ -98,7 +99,7 @@ impl DiskSpaceGuard {
         }
     }
 
-    /// Waits for a flush, unless there turns out to be no room for it. It goes on trying by itself.
+    /// Waits for a flush, and fails if there is no space for it. The flush itself keeps retrying.
     pub async fn await_flush(&self, flush: impl Future<Output = Result<()>>) -> Result<()> {
         let mut flush = std::pin::pin!(flush);
         loop {
@@ -110,8 +111,8 @@ impl DiskSpaceGuard {
         }
     }
 
-    /// Fails if there is less than `least`. False if there may be, once `promised` bytes and those
-    /// that have yet to be reported are allowed for.
+    /// Fails if less than `least` is reported free. Returns false if less may be left once
+    /// `promised` bytes and unreported writes are counted.
     fn has(&self, least: u64, promised: u64) -> Result<bool> {
         let reported = self.reported.load(Relaxed);
         let Some(spare) = reported.checked_sub(least) else {
@@ -131,7 +132,7 @@ fn until_next_look(room: u64) -> Duration {
     Duration::from_secs_f64(surely_lasts.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL))
 }
 
-/// The room on the fullest node of the best pipeline.
+/// The free space on the fullest node of the best pipeline.
 fn for_a_pipeline(enrolled: &[DataNodeHealth]) -> u64 {
     let serving = enrolled.iter().filter(|node| node.alive).filter_map(|node| node.usage);
     let serving = serving.filter(|usage| usage.capacity > 0);

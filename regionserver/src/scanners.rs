@@ -22,7 +22,7 @@ use crate::region::Region;
 const MAX_SCANNERS: usize = 1024;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const PAGE_BYTES: usize = 1 << 20;
-/// For a page that may end with the largest cell, and the blocks that it is read from.
+/// The memory for a page that may end with the largest cell, and for the blocks behind it.
 const LARGE_PAGE_BYTES: usize = 32 << 20;
 /// A page ends after this long even if it is empty, so that a filter cannot make a call time out.
 const PAGE_TIME: Duration = Duration::from_millis(250);
@@ -38,7 +38,7 @@ struct Parked {
     scanner: Scanner,
     epoch: u64,
     since: Instant,
-    /// Of its last page.
+    /// The size of the scanner's last page.
     page_bytes: usize,
 }
 
@@ -47,10 +47,11 @@ impl Scanners {
         Self { parked: Mutex::default(), limit_bytes: limit_bytes as usize }
     }
 
-    /// A page that is stopped loses its scanner, so it first waits for what it is likely to need.
+    /// The memory to reserve for a scanner's next page. A page that runs out of memory loses its
+    /// scanner, so it first waits for what it is likely to need.
     pub fn terms(&self, id: u64) -> Terms {
         let (expected, is_firm) = match self.parked.lock().get(&id) {
-            // A row that kept beginning afresh would never end.
+            // A row that kept restarting would never be finished.
             Some(it) if it.scanner.is_in_row() || it.page_bytes > MEDIUM_BYTES => {
                 (LARGE_PAGE_BYTES, true)
             }
@@ -122,8 +123,9 @@ impl Scanners {
         self.parked.lock().retain(|_, scanner| scanner.epoch != epoch);
     }
 
-    /// Keeps the latest that fit, if need be without their large blocks. A scanner that has only just
-    /// been parked stays whatever it holds, or one in the middle of a huge row might never end.
+    /// Drops idle scanners, and keeps the newest that fit, if need be without their large blocks. A
+    /// scanner that has only just been parked always stays, or a scan of a huge row might never
+    /// end.
     pub fn expire(&self) {
         let mut parked = self.parked.lock();
         if parked.values().map(|it| it.scanner.held_bytes()).sum::<usize>() > self.limit_bytes {

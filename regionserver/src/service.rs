@@ -17,7 +17,7 @@ use crate::RegionServer;
 #[async_trait]
 impl Service<regionserver::RegionServer> for RegionServer {
     async fn serve(&self, header: Header, request: Request) -> Result<Reply> {
-        // Every step is safe to abandon: what must be seen through runs as a task of its own.
+        // Every step is safe to cancel, because work that must finish runs as a task of its own.
         let timeout = header.timeout();
         let answer = tokio::time::timeout(timeout, self.answer(header, request)).await;
         answer.unwrap_or_else(|_| bail!(TimedOut, "the region server took over {timeout:.1?}"))

@@ -17,13 +17,13 @@ use tokio::sync::Semaphore;
 
 use crate::room::DiskSpaceGuard;
 
-/// Short of a client's timeout, so that it hears which file is at fault.
+/// This is less than a client's timeout, so that the client learns which file is at fault.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct StoreFiles {
     files: FileSystem,
     reading: FileSystem,
-    /// Each read takes a connection to a data node.
+    /// Limits concurrent reads, since each takes a connection to a data node.
     reads: Arc<Semaphore>,
     cache: Arc<BlockCache>,
     /// A file is open once, however many regions and scanners hold it.
@@ -69,7 +69,7 @@ impl StoreFiles {
         })
     }
 
-    /// Those of `files` that nothing here holds.
+    /// Returns those of `files` that no region or scanner on this server has open.
     pub fn unused(&self, files: &[FileId]) -> Vec<FileId> {
         let mut open = self.open.lock();
         open.retain(|_, file| file.strong_count() > 0);
@@ -81,7 +81,7 @@ impl StoreFiles {
     }
 }
 
-/// Opens its file afresh after a failure, so one that has been put back is found.
+/// Reads a store file. It reopens the file after a failure, so a file that was restored is found.
 struct Reader {
     files: FileSystem,
     reads: Arc<Semaphore>,

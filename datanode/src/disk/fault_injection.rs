@@ -40,7 +40,7 @@ struct State {
 struct Inode {
     /// Every name since the last sync of its directory, the synced one first.
     names: Vec<Option<String>>,
-    /// Likewise since the last sync of the file.
+    /// Every size since the last sync of the file, the synced one first.
     sizes: Vec<usize>,
     cached: Vec<u8>,
     synced: Vec<u8>,
@@ -106,7 +106,7 @@ impl FaultInjectionDisk {
         }
     }
 
-    /// The state, unless this change is to fail.
+    /// Locks the state for a change, or fails if a fault is due.
     fn change(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         match &mut state.fault {
@@ -270,7 +270,7 @@ impl File for Handle {
 
     fn bypass_cache(&mut self) {}
 
-    /// A power cut may already find any unsynced sector written.
+    /// Does nothing, since a power cut may already find any unsynced sector written.
     fn start_writeback(&self, _: Range<u64>) {}
 
     fn send(&self, range: Range<u64>, mut socket: &TcpStream) -> io::Result<()> {

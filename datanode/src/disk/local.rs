@@ -47,7 +47,7 @@ impl LocalDisk {
     }
 }
 
-/// Keeps a shortage from being taken for a fault of the disk or of a file.
+/// Keeps a lack of descriptors, memory or quota from being taken for a fault of a disk or a file.
 fn shortage(cause: io::Error) -> io::Error {
     match Errno::from_io_error(&cause) {
         Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => error!(Busy, "{cause}").into(),

@@ -16,7 +16,7 @@ pub trait Disk: Send + Sync {
     fn list(&self, dir: &str) -> io::Result<Vec<String>>;
     /// Succeeds if the directory exists. The root is made durably, and with its parents.
     fn make_dir(&self, dir: &str) -> io::Result<()>;
-    /// Closes the root to the machine's other users.
+    /// Denies the machine's other users access to the root.
     fn make_private(&self) -> io::Result<()>;
     fn sync_dir(&self, dir: &str) -> io::Result<()>;
     /// Fails if the file exists.
@@ -28,14 +28,15 @@ pub trait Disk: Send + Sync {
 }
 
 pub trait File: Send + Sync {
-    /// Fills `buffer`, with zeros past the end of the file as in a hole. Counts the bytes before the end.
+    /// Fills `buffer`, with zeros past the end of the file. Returns the number of bytes before the
+    /// end.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
-    /// After a failure, what was written before it may be missing from the disk even though it reads
-    /// back and a later sync succeeds.
+    /// Syncs the file. After a failure, earlier writes may be missing from the disk even though
+    /// they read back and a later sync succeeds.
     fn sync(&self) -> io::Result<()>;
-    /// Has reads come from the disk itself and leave the page cache as it is, where that can be done.
+    /// Makes reads go to the disk itself and leave the page cache alone, where that can be done.
     /// The file must then only be read.
     fn bypass_cache(&mut self);
     /// A hint to start writing `range` to the disk. It promises nothing.
@@ -48,9 +49,9 @@ pub trait File: Send + Sync {
 pub struct Space {
     pub capacity: u64,
     pub free: u64,
-    /// 0 on a file system that has no fixed number, such as btrfs.
+    /// The total number of inodes, or 0 on a file system with no fixed number, such as btrfs.
     pub inodes: u64,
     pub free_inodes: u64,
-    /// Names the file system.
+    /// The id of the file system.
     pub device: u64,
 }

@@ -12,11 +12,11 @@ use crate::disk::File;
 /// Full segments go to the disk in runs of this size, so that a sync finds little left to do.
 const WRITEBACK_BYTES: u64 = 2 << 20;
 
-/// After any failure it must not be used again.
+/// Appends packets to a replica's file. After any failure it must not be used again.
 pub struct Appender {
     /// Absent while the writer is idle.
     file: Option<Box<dyn File>>,
-    /// As the writer sends them.
+    /// The kind of checksum that the writer sends.
     incoming: Checksum,
     stored: Checksum,
     length: u64,
@@ -24,7 +24,7 @@ pub struct Appender {
     tail: Vec<u8>,
     synced: Option<u64>,
     next_sync: Place,
-    /// How much of the file has been sent on its way to the disk.
+    /// The file offset up to which write-back has been started.
     written_back: u64,
 }
 
@@ -74,7 +74,7 @@ impl Appender {
         self.synced == Some(self.length)
     }
 
-    /// It should be synced: the kernel may forget a failure to write a file that nobody has open.
+    /// Closes the file. Sync it first: the kernel may forget a write error once nobody has it open.
     pub fn close(&mut self) {
         self.file = None;
     }

@@ -46,7 +46,8 @@ impl Place {
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
     pub commit: Commit,
-    /// What had been synced before this slot was written. A fault below that is no torn write.
+    /// The length that was synced before this slot was written. A bad byte below it is corruption,
+    /// and not a torn write.
     pub synced: u64,
 }
 
@@ -86,7 +87,7 @@ impl Head {
         self.0[..HEADER_BYTES] == [0; HEADER_BYTES]
     }
 
-    /// The replica's checksum, once the header is known to be that of `block`.
+    /// Checks that the header is that of `block`, and returns the replica's kind of checksum.
     pub fn checksum(&self, block: i64) -> Result<Checksum> {
         let header = &self.0[..HEADER_BYTES];
         if !is_intact(header) || field(header, 0) != MAGIC {
@@ -131,7 +132,7 @@ impl Head {
     }
 }
 
-/// `fields`, and then their CRC-32.
+/// Returns `fields` followed by their CRC-32.
 fn guarded(fields: &[&[u8]]) -> Vec<u8> {
     let mut record = fields.concat();
     record.extend(crc32fast::hash(&record).to_be_bytes());
@@ -151,10 +152,10 @@ fn field<const N: usize>(record: &[u8], at: usize) -> [u8; N] {
 /// A run of the block that lies within one segment.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
-    /// In the block.
+    /// The span's offset in the block.
     pub offset: u64,
     pub length: usize,
-    /// In the file.
+    /// The offset of its data in the file.
     pub data_at: u64,
     /// Where the file has the checksum of the chunk that holds `offset`.
     pub sums_at: u64,

@@ -38,7 +38,7 @@ impl Reader {
         self.commit.length
     }
 
-    /// Covers `range`, rounded out to whole chunks or to the replica's end.
+    /// The spans that cover `range`, rounded out to whole chunks or to the replica's end.
     pub fn spans(&self, range: Range<u64>) -> impl Iterator<Item = Span> + use<> {
         let end = range.end.next_multiple_of(self.checksum.chunk_bytes() as u64);
         Span::all(self.checksum, self.checksum.chunk_start(range.start)..end.min(self.length()))

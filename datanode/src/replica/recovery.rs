@@ -13,7 +13,7 @@ use crate::disk::File;
 #[derive(Clone, Copy)]
 pub struct Remains {
     pub commit: Commit,
-    /// A sync may have gone further. It was torn, or else it was completed and has been damaged.
+    /// A later sync did not verify. Either it was torn, or it completed and was then corrupted.
     pub doubtful: bool,
 }
 
@@ -85,14 +85,14 @@ pub fn shorten(reader: &Reader, length: u64) -> Result<()> {
     Ok(file.sync()?)
 }
 
-/// Gives back the space beyond `length`.
+/// Truncates the file to free the space beyond `length`.
 pub fn trim(reader: &Reader, length: u64) -> Result<()> {
     let last = length.saturating_sub(1);
     Ok(reader.file.truncate(Span::first(reader.checksum, last..last).data_at + length.min(1))?)
 }
 
-/// Durably rids a durable replica of all but its present commit. Bytes that were cut off, with their
-/// checksums and slots, could otherwise pass for those of a torn append.
+/// Durably erases all but the present commit from a durable replica. Truncated bytes, with their
+/// checksums and slots, could otherwise be mistaken for those of a torn append.
 pub(super) fn forget_the_rest(reader: &Reader) -> Result<()> {
     let Reader { file, checksum, commit } = reader;
     format::clear_sums(&**file, *checksum, commit.length)?;

@@ -12,7 +12,7 @@ use super::names::{Name, dir_of};
 use super::{OpenReplica, Owner, Store, Volume, about};
 use crate::replica::{Appender, Remains};
 
-/// Dropping it unfinished removes its file.
+/// A copy in progress. Dropping it unfinished removes its file.
 pub struct PendingCopy<'a> {
     store: &'a Store,
     block: Block,
@@ -36,8 +36,9 @@ impl Store {
         self.replaceable(block).map(drop)
     }
 
-    /// The replica here, if it has an earlier stamp, or else is shorter, damaged or abandoned. Never
-    /// one that is longer: an append that keeps the stamp may have come since the copy was ordered.
+    /// The replica that a copy of `block` may replace: one with an earlier generation stamp, or
+    /// else one that is shorter, corrupt or abandoned. A longer one of the same generation is never
+    /// replaced, since an append may have come after the copy was ordered.
     fn replaceable(&self, Block { id, gen_stamp, length }: Block) -> Result<Option<Entry>> {
         let is_worse = |held: &Entry| {
             let is_flawed = held.is_damaged() || held.is_abandoned();
@@ -51,7 +52,7 @@ impl Store {
 }
 
 impl PendingCopy<'_> {
-    /// After a failure the copy must be dropped.
+    /// Appends a packet. After a failure the copy must be dropped.
     pub fn write(&mut self, packet: &Packet) -> Result<()> {
         let length = self.appender.commit().length;
         self.store.check_room_for(packet, length, &self.volume, self.owner)?;
@@ -91,7 +92,7 @@ impl PendingCopy<'_> {
         if let Some(former) = former {
             former.volume.remove(former.name(id))?;
             if former.gen_stamp() == gen_stamp {
-                // If it came back, no stamp would tell the two apart.
+                // If a crash brought the old file back, both would have the same generation stamp.
                 former.volume.disk.sync_dir(&dir_of(id))?;
             }
         }
@@ -101,7 +102,7 @@ impl PendingCopy<'_> {
 
 impl Drop for PendingCopy<'_> {
     fn drop(&mut self) {
-        // Failing that, the next start does it.
+        // If this fails, the next start removes the file.
         let _ = self.volume.remove(self.name);
     }
 }

@@ -7,7 +7,7 @@ use basalt_proto::{Result, bail};
 
 use super::{Store, TURNS};
 
-/// A replica as it was before a read began.
+/// Detects whether a replica has been truncated since a read began.
 pub struct CutWatch<'a> {
     store: &'a Store,
     id: i64,
@@ -21,7 +21,8 @@ impl Store {
         CutWatch { store: self, id, cuts, gen_stamp: self.stamp_of(id) }
     }
 
-    /// Call it once the replica has its new stamp, and before any of its bytes go.
+    /// Counts a truncation. Call it once the replica has its new generation stamp, and before any
+    /// of its bytes are removed.
     pub(super) fn count_cut(&self, id: i64) {
         self.cuts[id as usize % TURNS].fetch_add(1, SeqCst);
     }
@@ -35,7 +36,8 @@ impl CutWatch<'_> {
     /// If this passes, the checksums read so far are those of the replica as it was.
     pub fn check(&self) -> Result<()> {
         let Self { store, id, .. } = *self;
-        // Blocks share their counts, and an append alone changes the stamp too.
+        // Neither test is enough alone: blocks share counters, and an append also changes the
+        // generation stamp.
         if store.cuts[id as usize % TURNS].load(SeqCst) != self.cuts
             && store.stamp_of(id) != self.gen_stamp
         {

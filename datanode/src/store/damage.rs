@@ -1,4 +1,4 @@
-//! Verifying finalized replicas, and remembering those that are damaged.
+//! Verifying finalized replicas, and remembering those that are corrupt.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,7 +17,7 @@ use crate::replica;
 
 /// How much is verified between pauses.
 const STEP_BYTES: u64 = 1 << 20;
-/// Any more are left to their next reader, or to the scrubber.
+/// The most replicas queued for a check. Others are left to their next reader or the scrubber.
 const MAX_SUSPECTS: usize = 1024;
 
 /// The replicas that could not be read, and have yet to be checked.
@@ -28,7 +28,7 @@ pub struct Suspects {
 }
 
 impl Store {
-    /// Has the block's replica and its disk checked soon, if `cause` may be their fault.
+    /// Schedules a check of the block's replica and its disk, if `cause` may be their fault.
     pub fn suspect(&self, id: i64, cause: &Error) {
         let Some(entry) = self.find(id).0.filter(|_| is_fault(cause)) else { return };
         entry.volume.doubt(cause);
@@ -51,8 +51,8 @@ impl Store {
         }
     }
 
-    /// Verifies the replica that is just `block`, as the disk has it. `pause` is told the size of each
-    /// step beforehand.
+    /// Verifies the replica that exactly matches `block`, bypassing the page cache. `pause` is told
+    /// the size of each step beforehand.
     pub fn check(&self, block: Block, mut pause: impl FnMut(u64) -> Result<()>) -> Result<()> {
         let id = block.id;
         let mut start = 0_u64;
@@ -60,7 +60,7 @@ impl Store {
             let step = start..block.length.min(start.saturating_add(STEP_BYTES));
             pause(step.end - step.start)?;
             if self.verify_on_disk(id, &self.unblemished(block)?, step.clone()).is_err() {
-                // The file may have been renamed, cut or replaced under the first look.
+                // The file may have been renamed, truncated or replaced during the first attempt.
                 let _turn = self.turn(id);
                 let entry = self.unblemished(block)?;
                 let verified = self.verify_on_disk(id, &entry, step.clone());
@@ -73,8 +73,8 @@ impl Store {
         }
     }
 
-    /// Acts on a failure to verify `entry`, which is `Corrupt` if the replica is to blame. The caller
-    /// holds the block's turn.
+    /// Acts on a failure to verify `entry`, and returns `Corrupt` if the replica is to blame. The
+    /// caller holds the block's lock.
     pub(super) fn judge(&self, id: i64, entry: &Entry, cause: Error) -> Error {
         if !is_fault(&cause) {
             return cause;
@@ -93,7 +93,7 @@ impl Store {
             (block.id, &entry.volume.disk, Entry::damaged(&entry.volume, block));
         let path = damaged.name(id).path();
         let renamed = match disk.rename(&entry.name(id).path(), &path) {
-            // An empty file keeps the memory of one that has gone missing.
+            // If the replica's file is missing, an empty file records the loss.
             Err(gone) if gone.kind() == io::ErrorKind::NotFound => {
                 disk.make_dir(&dir_of(id)).and_then(|()| disk.create(&path).map(drop))
             }

@@ -1,4 +1,4 @@
-//! Taking disks into use at a start, and dropping one that fails.
+//! Opening the disks at startup, and dropping one that fails.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -64,7 +64,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Notes just how far the replicas reach, once no more can come.
+    /// Records the exact highest block id in the manifest. Call it once no more replicas can come.
     pub fn close(&self) -> Result<()> {
         let (mut manifest, highest_id) = (self.manifest.lock(), self.index.lock().highest_id());
         if manifest.highest_id == highest_id {
@@ -78,7 +78,7 @@ impl Store {
         self.volumes.iter().filter(|volume| !volume.has_failed())
     }
 
-    /// Those that lead to their disks at this moment. The node's own directory is left out.
+    /// The paths that lead to working disks at this moment, apart from the node's own directory.
     pub fn working_paths(&self) -> Vec<PathBuf> {
         let others = self.working().filter(|volume| !Arc::ptr_eq(volume, &self.home));
         others
@@ -87,8 +87,8 @@ impl Store {
             .collect()
     }
 
-    /// Drops the disk if it is gone. If told to be thorough, or if an operation on it has failed, also
-    /// if it cannot be written and read.
+    /// Drops the disk if it is gone. With `thoroughly`, or after a failed operation, it also drops
+    /// a disk that cannot be written and read.
     pub fn examine(&self, volume: &Arc<Volume>, thoroughly: bool) {
         let is_thorough = volume.take_doubt() || thoroughly;
         match if is_thorough { volume.probe() } else { volume.check_label() } {
@@ -97,7 +97,7 @@ impl Store {
         }
     }
 
-    /// Fails unless having no replica of the block means that this node has lost none.
+    /// Fails if a replica of the block may have been on a disk that this node has lost.
     pub(super) fn vouch_for_absence(&self, id: i64) -> Result<()> {
         if Some(id) <= self.index.lock().highest_lost_id {
             bail!(Corrupt, "block {id} may have had a replica on a disk that this node has lost");
@@ -112,7 +112,7 @@ impl Store {
         }
         let lost = index.from(i64::MIN).filter(|(_, entry)| Arc::ptr_eq(&entry.volume, volume));
         let lost: Vec<_> = lost.map(|(id, entry)| (id, entry.open().cloned())).collect();
-        // All under one lock: no fence may find the replica gone and its writer still at work.
+        // One lock covers all this, so no fence finds a replica gone but its writer still active.
         for (id, open) in lost {
             open.inspect(|open| open.evict(error!(Io, "disk {} has failed", volume.path)));
             index.set(id, None);
@@ -122,7 +122,7 @@ impl Store {
         drop(index);
         announce_failure(&volume.path, cause);
         self.announce_if_diskless();
-        // Without this, the next start assumes the worst.
+        // Without this, the next start assumes that the disk may have held any block so far.
         if let Err(failure) = self.save(&mut self.manifest.lock()) {
             tracing::warn!("cannot record the failure of disk {}: {failure}", volume.path);
         }
@@ -167,7 +167,7 @@ fn open_home(node: u64, home: &Mount) -> Result<(Arc<Volume>, VolumeManifest)> {
     Ok((Arc::new(Volume::new(home.clone(), label)), manifest))
 }
 
-/// A [fault](is_fault) leaves the disk out. Any other failure is the operator's to put right.
+/// Opens one disk. A [fault](is_fault) leaves it out, and the operator must fix any other failure.
 fn take(
     mount: &Mount,
     home: &Arc<Volume>,

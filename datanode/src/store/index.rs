@@ -1,4 +1,4 @@
-//! What the store holds, in memory, and what each name node has yet to hear of it.
+//! The in-memory index of replicas, and the changes that are yet to be reported to each name node.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::Volume;
 use super::names::Name;
 use super::open::OpenReplica;
 
-/// A name node that falls further behind than this gets a full report instead.
+/// A name node that falls further behind than this gets a full block report instead.
 const MAX_PENDING_CHANGES: usize = 100_000;
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Entry {
         if let Form::Open(open) = &self.form { Some(open) } else { None }
     }
 
-    /// Damaged or not.
+    /// The replica's block if it is finalized, whether or not it is corrupt.
     pub fn finalized_as(&self, id: i64) -> Option<Block> {
         self.open().is_none().then(|| self.block(id))
     }
@@ -89,7 +89,7 @@ impl Entry {
         matches!(self.form, Form::Finalized { damaged: true, .. })
     }
 
-    /// Unfinished, with no writer.
+    /// Whether the replica is unfinished and has no writer.
     pub fn is_abandoned(&self) -> bool {
         self.open().is_some_and(|open| !open.has_writer())
     }
@@ -163,7 +163,7 @@ impl Index {
         self.announce(id, urgent);
     }
 
-    /// Has the replica reported again.
+    /// Queues the replica for the next block report to each name node.
     pub fn announce(&mut self, id: i64, urgent: bool) {
         self.feeds.retain(|feed| Arc::strong_count(feed) > 1);
         self.feeds.iter().for_each(|feed| feed.note(id, urgent));
@@ -196,7 +196,7 @@ impl Index {
 
 /// The ids of the replicas that have changed since one listener last looked.
 pub struct ChangeFeed {
-    /// `None` after an overflow.
+    /// The changed ids, or `None` after an overflow.
     changed: Mutex<Option<BTreeSet<i64>>>,
     pub urgent: Notify,
 }

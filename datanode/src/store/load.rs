@@ -82,11 +82,12 @@ fn recover(volume: &Arc<Volume>, id: i64, gen_stamp: u64) -> Result<Entry> {
     Ok(Entry::unfinished(volume, Arc::new(OpenReplica::awaiting_recovery(gen_stamp, stored))))
 }
 
-/// A power cut, or a disk that was away, can bring a replica back beside its successor.
+/// Indexes a replica, and keeps the better of two for one block. A power cut, or a disk that was
+/// absent, can bring an old replica back beside its successor.
 fn admit(index: &mut Index, id: i64, mut entry: Entry) {
     if let Some(mut other) = index.get(id) {
         let rank = |entry: &Entry| {
-            // One that cannot be read may be the longer.
+            // A replica that cannot be read may be the longer one.
             let length = entry.visible_length().unwrap_or(u64::MAX);
             (entry.gen_stamp(), length, !entry.is_damaged(), entry.open().is_none())
         };
@@ -98,7 +99,7 @@ fn admit(index: &mut Index, id: i64, mut entry: Entry) {
     index.set(id, Some(entry));
 }
 
-/// One file that will not go is no reason to give up its disk.
+/// Deletes a file, and only logs a failure: one such file is no reason to drop its disk.
 fn discard(volume: &Volume, name: Name) {
     if let Err(failure) = volume.remove(name) {
         tracing::warn!("cannot delete {}/{}: {failure}", volume.path, name.path());

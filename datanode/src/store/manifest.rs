@@ -1,4 +1,4 @@
-//! What a node remembers of its disks, so that it knows what it may have lost with one.
+//! The volume manifest: a record of a node's disks, from which it knows what it may lose with one.
 //!
 //! Block ids only grow. So a bound on the ids that the disks hold, kept in the node's own directory,
 //! tells the blocks that may have been on a lost disk from those that came later.
@@ -9,13 +9,14 @@ use super::Volume;
 use super::record::Record;
 use crate::disk::Disk;
 
+/// The volume manifest is called the roster on the disk and in messages.
 const PREFIX: &str = "roster.";
-/// How far `highest_id` is raised at a time, which is how seldom a new replica waits for that.
+/// How far `highest_id` is raised at a time, so that a new replica seldom waits for a save.
 const STRIDE: i64 = 256;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct VolumeManifest {
-    /// Each change is a new file, named for this.
+    /// The number in the file's name. Each change is saved as a new file.
     #[prost(uint64, tag = "1")]
     number: u64,
     #[prost(message, repeated, tag = "2")]
@@ -23,7 +24,7 @@ pub struct VolumeManifest {
     /// No working disk has a replica with a higher id.
     #[prost(int64, optional, tag = "3")]
     pub highest_id: Option<i64>,
-    /// No lost disk had one.
+    /// No lost disk had a replica with a higher id.
     #[prost(int64, optional, tag = "4")]
     pub highest_lost_id: Option<i64>,
 }
@@ -34,7 +35,7 @@ pub struct Enrolled {
     pub disk: u64,
     #[prost(string, tag = "2")]
     pub path: String,
-    /// `highest_lost_id` covers it.
+    /// The disk is lost, and `highest_lost_id` covers its replicas.
     #[prost(bool, tag = "3")]
     pub lost: bool,
 }
@@ -44,7 +45,7 @@ impl Record for VolumeManifest {
 }
 
 impl VolumeManifest {
-    /// The latest that is whole.
+    /// Loads the latest manifest that is intact.
     pub fn load(home: &dyn Disk) -> Result<Option<Self>> {
         for number in numbers(home)?.into_iter().rev() {
             match Self::read(home, &path(number)) {
@@ -62,11 +63,11 @@ impl VolumeManifest {
         written.inspect_err(|_| drop(home.remove(&path(self.number))))?;
         home.sync_dir("")?;
         former.into_iter().try_for_each(|number| home.remove(&path(number)))?;
-        // If the new file were damaged, a former one would be taken for the truth.
+        // An old file must not come back, or it would be used if the new one became corrupt.
         Ok(home.sync_dir("")?)
     }
 
-    /// Durably allows for a replica of block `id`.
+    /// Durably raises `highest_id` to cover block `id`, if it does not already.
     pub fn reach(&mut self, home: &Volume, id: i64) -> Result<()> {
         if self.highest_id < Some(id) {
             let mut raised = Self { highest_id: Some(id.saturating_add(STRIDE)), ..self.clone() };

@@ -47,7 +47,7 @@ const TURNS: usize = 256;
 /// How long a read waits for bytes that are still being written.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Methods that touch a disk block.
+/// The replicas on this node. Methods that touch a disk are blocking.
 pub struct Store {
     /// The node's own directory, which has the manifest and the fences. It may be among `volumes`.
     home: Arc<Volume>,
@@ -59,13 +59,13 @@ pub struct Store {
     /// How many files are being started, whose inodes the disks may still count as free.
     starting: AtomicU64,
     manifest: Mutex<VolumeManifest>,
-    /// Never held over disk I/O.
+    /// The index of replicas. Its lock is never held during disk I/O.
     index: Mutex<Index>,
-    /// Whoever changes a block's files holds the one that its id picks.
+    /// The block locks, striped by block id. Whoever changes a block's files holds its lock.
     turns: [Mutex<()>; TURNS],
-    /// How often replicas have been truncated, shared out in the same way.
+    /// The counts of truncations, striped by block id.
     cuts: [AtomicU64; TURNS],
-    /// That of the latest round of trimming. Held while a trim deletes.
+    /// The ticket of the latest round of removing excess replicas. It is locked during a removal.
     ticket: Mutex<Option<u64>>,
     suspects: Suspects,
 }
@@ -77,7 +77,7 @@ impl Store {
         let _turn = self.turn(id);
         match self.find(id) {
             (None, None) => {}
-            // Java may try a pipeline that it could not set up again, under a new stamp.
+            // Java's client may retry a failed pipeline setup under a new generation stamp.
             (Some(held), None) if held.gen_stamp() < gen_stamp && held.length() == 0 => {
                 return self.take_over(id, &held, gen_stamp, 0..=0, checksum, owner);
             }
@@ -93,7 +93,7 @@ impl Store {
         Ok(Writer::new(self, id, volume, open, appender, owner))
     }
 
-    /// Opens a replica of `block`'s stamp or a later one, which must reach offset `end`.
+    /// Opens a replica of `block`'s generation stamp or a later one, which must reach offset `end`.
     pub fn read(&self, block: Block, end: u64) -> Result<Reader> {
         let id = block.id;
         let first_try = self.reader(id, &self.current(block)?, end);
@@ -108,7 +108,7 @@ impl Store {
         Ok(reader)
     }
 
-    /// Does not block.
+    /// Returns the length that readers may see, without blocking.
     pub fn visible_length(&self, block: Block) -> Result<u64> {
         let entry = self.current(block).or_else(|absent| {
             self.vouch_for_absence(block.id)?;
@@ -133,7 +133,7 @@ impl Store {
         self.find(id).0.map(|entry| entry.describe(id))
     }
 
-    /// Whether the replica is just `block`, finalized, and not known to be damaged.
+    /// Whether the replica exactly matches `block`, is finalized, and is not known to be corrupt.
     pub fn holds(&self, block: Block) -> bool {
         self.find(block.id).0.is_some_and(|held| held.name(block.id) == Name::Finalized(block))
     }
@@ -151,11 +151,12 @@ impl Store {
         self.index.lock().subscribe()
     }
 
+    /// Takes the block's lock.
     fn turn(&self, id: i64) -> MutexGuard<'_, ()> {
         self.turns[id as usize % TURNS].lock()
     }
 
-    /// The block's replica, and the stamp of its fence.
+    /// The block's replica, and the generation stamp of its fence.
     fn find(&self, id: i64) -> (Option<Entry>, Option<u64>) {
         let index = self.index.lock();
         (index.get(id), index.fences.get(&id).map(|fence| fence.gen_stamp))

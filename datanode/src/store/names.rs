@@ -10,6 +10,7 @@ const RUN: i64 = 256;
 pub enum Name {
     Open { id: i64, gen_stamp: u64 },
     Finalized(Block),
+    /// A finalized replica that is corrupt.
     Damaged(Block),
     Fence { id: i64, gen_stamp: u64 },
     Copy { id: i64, number: u64 },

@@ -22,9 +22,9 @@ struct Progress {
     state: ReplicaState,
     /// What the file holds, or why that could not be told.
     stored: Result<Commit>,
-    /// What this node and all below it have stored.
+    /// The length that this node and all those downstream have stored.
     acknowledged: u64,
-    /// What a writer is told, once it may not write.
+    /// The error that the writer gets once it may no longer write.
     refusal: Option<Error>,
     writer_has_left: bool,
 }

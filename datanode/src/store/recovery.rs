@@ -14,15 +14,15 @@ use super::names::{Name, dir_of};
 use super::{Owner, Store, Writer, about};
 use crate::replica;
 
-/// How much of a fenced replica is verified in one turn.
+/// How much of a fenced replica is verified before the block's lock is released.
 const STEP_BYTES: u64 = 4 << 20;
 
 impl Store {
     /// Durably bars every writer of the block, and verifies and describes its replica. If only the
-    /// first `kept` bytes are to be kept, only they need be sound.
+    /// first `kept` bytes are to be kept, only they need be intact.
     pub fn fence(&self, id: i64, gen_stamp: u64, kept: Option<u64>) -> Result<Fenced> {
         self.raise_fence(id, gen_stamp)?;
-        // The progress is remembered, so a call that has timed out is not begun again by the next.
+        // Progress is remembered, so a retry after a timeout does not start from the beginning.
         loop {
             let turn = self.turn(id);
             let Some(entry) = self.unsealed(id, gen_stamp)?.0 else {
@@ -63,7 +63,7 @@ impl Store {
         Ok(home.sync_dir(&dir_of(id))?)
     }
 
-    /// Verifies one more step of a fenced replica, and says whether that has reached `end` or its own.
+    /// Verifies one more step of a fenced replica. Returns true at `end` or at the replica's end.
     fn verify_further(&self, id: i64, entry: &Entry, end: u64) -> Result<bool> {
         let Some(Fence { verified, .. }) = self.index.lock().fences.get(&id).copied() else {
             bail!(Fenced, "block {id} is no longer under recovery");
@@ -87,14 +87,15 @@ impl Store {
         Ok((entry, fence))
     }
 
-    /// Lets recovery `gen_stamp` add what a fenced replica lacks. It keeps its own stamp meanwhile.
+    /// Lets recovery `gen_stamp` add what a fenced replica lacks. The replica keeps its own
+    /// generation stamp meanwhile.
     pub fn catch_up(&self, id: i64, gen_stamp: u64, checksum: Checksum) -> Result<Writer<'_>> {
         let _turn = self.turn(id);
         let entry = self.fenced_entry(id, gen_stamp)?;
         self.take_over(id, &entry, entry.gen_stamp(), 0..=u64::MAX, checksum, Owner::System)
     }
 
-    /// Durably finalizes a replica that was fenced with `block`'s stamp, at `block`'s length.
+    /// Durably finalizes, at `block`'s length, a replica that was fenced with its generation stamp.
     pub fn seal(&self, block: Block) -> Result<()> {
         let Block { id, gen_stamp, length } = block;
         let _turn = self.turn(id);
@@ -106,7 +107,7 @@ impl Store {
             if held < length {
                 bail!(InvalidArgument, "block {id} has {held} bytes here, not {length}");
             }
-            // Its damage must lie in what is cut off, even if it was found after the fence.
+            // Any corruption must lie in the truncated part, even if it was found after the fence.
             while entry.is_damaged() && !self.verify_further(id, &entry, length)? {}
             if entry.open().is_some() {
                 replica::settle(&reader, id).map_err(about(id))?;
@@ -120,7 +121,7 @@ impl Store {
             }
             replica::trim(&reader, length)?;
         }
-        // The new stamp now does the fence's job.
+        // The new generation stamp now does the fence's job.
         self.remove_fence(id)
     }
 
@@ -145,7 +146,7 @@ impl Store {
         Ok(())
     }
 
-    /// The block's replica and the stamp of its fence, unless either is later than `gen_stamp`.
+    /// The block's replica and its fence's generation stamp. Fails if either is after `gen_stamp`.
     pub(super) fn claim(&self, id: i64, gen_stamp: u64) -> Result<(Option<Entry>, Option<u64>)> {
         let (entry, fence) = self.find(id);
         if let Some(latest) =

@@ -1,4 +1,4 @@
-//! Deleting replicas: those that are obsolete, and those that a round of trimming finds surplus.
+//! Deleting obsolete replicas, and excess ones (which the code calls trimming).
 
 use basalt_proto::block::Block;
 use basalt_proto::{Result, bail};
@@ -7,8 +7,8 @@ use super::Store;
 use super::index::Entry;
 
 impl Store {
-    /// Deletes the block's replica unless it has a later stamp. Given a length, deletes only one that
-    /// is finalized as just that block.
+    /// Deletes the block's replica unless it has a later generation stamp. If `block` has a length,
+    /// only a finalized replica that matches it exactly is deleted.
     pub fn delete(&self, block: Block) -> Result<()> {
         self.delete_if(block.id, |held| match block.length {
             0 => held.gen_stamp() <= block.gen_stamp,
@@ -16,7 +16,7 @@ impl Store {
         })
     }
 
-    /// Shuts out trims with lower tickets, and gives those of `blocks` that are held whole.
+    /// Fences off trims with lower tickets, and returns those of `blocks` that are healthy here.
     pub fn hold(&self, ticket: u64, blocks: &[Block]) -> Result<Vec<i64>> {
         let mut latest = self.ticket.lock();
         if let Some(later) = latest.filter(|latest| *latest > ticket) {
@@ -34,18 +34,18 @@ impl Store {
         let trim = |&Block { id, gen_stamp, length }: &Block| {
             self.delete_if(id, |held| {
                 let is_whole = held.open().is_none() && held.length() == length;
-                // What is longer may hold an append that the round knows nothing of.
+                // A longer replica may hold an append that this round does not know of.
                 let is_flawed =
                     (held.is_damaged() || held.is_abandoned()) && held.length() <= length;
                 held.gen_stamp() == gen_stamp && (is_whole || is_flawed)
             })
         };
-        // One failure does not spare the rest.
+        // The remaining replicas are deleted even if one deletion fails.
         blocks.iter().map(trim).reduce(Result::and).unwrap_or(Ok(()))
     }
 
-    /// The fence goes too. One with no replica stays until it expires: the writer that it bars has
-    /// yet to arrive.
+    /// Deletes the replica and its fence if `is_doomed`. A fence with no replica stays until it
+    /// expires, because the writer that it bars has yet to arrive.
     fn delete_if(&self, id: i64, is_doomed: impl FnOnce(&Entry) -> bool) -> Result<()> {
         let _turn = self.turn(id);
         let Some(entry) = self.find(id).0.filter(is_doomed) else { return Ok(()) };

@@ -13,8 +13,9 @@ use super::{OpenReplica, Owner, Store, Writer, about};
 use crate::replica::{self, Appender};
 
 impl Store {
-    /// Durably opens the replica under `gen_stamp`. It must have a stamp from `block`'s up to that one,
-    /// and one of `lengths`. Bytes that were never acknowledged stay: the writer sends the same again.
+    /// Durably reopens the replica under `gen_stamp`. Its generation stamp must lie between
+    /// `block`'s and that one, and its length in `lengths`. Unacknowledged bytes stay, since the
+    /// writer sends the same bytes again.
     pub fn resume(
         &self,
         block: Block,
@@ -25,12 +26,12 @@ impl Store {
     ) -> Result<Writer<'_>> {
         let id = block.id;
         let _turn = self.turn(id);
-        // A writer that knows of a fence's stamp came after that recovery.
+        // A writer that knows the fence's generation stamp came after that recovery.
         if self.claim(id, gen_stamp)?.1.is_some_and(|fence| fence > block.gen_stamp) {
             bail!(Fenced, "block {id} has been taken from its writer");
         }
         let entry = self.current(block)?;
-        // With no new stamp to shut a former writer out, there must be no trace of one.
+        // With no new generation stamp to fence a former writer, there must be no trace of one.
         let is_as_it_was = entry.is_abandoned() && lengths == (entry.length()..=entry.length());
         if entry.open().is_some() && entry.gen_stamp() == gen_stamp && !is_as_it_was {
             bail!(AlreadyExists, "block {id} is open under stamp {gen_stamp} already");
@@ -39,7 +40,7 @@ impl Store {
         self.take_over(id, &entry, gen_stamp, lengths, checksum, owner)
     }
 
-    /// The caller holds the block's turn.
+    /// Stops the replica's writer, and reopens it for a new one. The caller holds the block's lock.
     pub(super) fn take_over(
         &self,
         id: i64,

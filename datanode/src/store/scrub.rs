@@ -14,7 +14,7 @@ use crate::pace::{Halt, Pace};
 const BOOKMARK: &str = "scrub";
 /// How many entries of the index are looked at under one lock.
 const PAGE: usize = 1024;
-/// What the smallest replica counts as, for the seek that it costs.
+/// The least size that a replica counts as, to allow for the seek that it costs.
 const SEEK_BYTES: u64 = 64 << 10;
 /// The clock may be stepped, so it is looked at this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub struct Bookmark {
     #[prost(int64, tag = "1")]
     pass_began_ms: i64,
-    /// Absent between passes.
+    /// The block id at which the pass continues, or `None` between passes.
     #[prost(int64, optional, tag = "2")]
     next_id: Option<i64>,
 }
@@ -72,7 +72,7 @@ impl Store {
                     Err(stopped) if stopped.kind() == ErrorKind::Unavailable => {
                         return Err(stopped);
                     }
-                    // Damage has been reported, and a replica that has changed is new.
+                    // Corruption has already been reported, and a replica that has changed is new.
                     Err(cause)
                         if !matches!(cause.kind(), ErrorKind::Corrupt | ErrorKind::NotFound) =>
                     {
@@ -88,7 +88,7 @@ impl Store {
         Ok(())
     }
 
-    /// The disk's share of a page of the index, and where the next page starts.
+    /// The disk's finalized replicas in one page of the index, and where the next page starts.
     fn finalized_page(&self, volume: &Arc<Volume>, first: i64) -> (Vec<Block>, Option<i64>) {
         let index = self.index.lock();
         let mut entries = index.from(first);

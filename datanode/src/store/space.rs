@@ -23,7 +23,7 @@ const AMPLE_BYTES: u64 = 1 << 30;
 /// Each of the two reserves has a sixteenth of a disk's inodes, within these bounds.
 const RESERVED_INODES: RangeInclusive<u64> = 32..=4096;
 
-/// Whose bytes a writer brings.
+/// Whose data a writer stores, which decides the reserves that it may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
     User,
@@ -55,8 +55,8 @@ impl Reserves {
         space.free.saturating_sub(self.against(owner))
     }
 
-    /// The room for new replicas, which take an inode each. Tables are left only what their logs
-    /// need once half of their inodes are gone, so that they can still be read.
+    /// The space for new replicas, which take an inode each. Once half of the tables' inodes are
+    /// gone, tables get only what their WALs need, so that they can still be read.
     fn room_for_new(self, space: Space, owner: Owner) -> u64 {
         let reserve = (space.inodes / 16).clamp(*RESERVED_INODES.start(), *RESERVED_INODES.end());
         let most = match (owner, space.free_inodes.saturating_sub(reserve)) {
@@ -99,7 +99,8 @@ impl Store {
         self.check_room(&self.current(block)?.volume, owner)
     }
 
-    /// At random, in proportion to room: the disks fill together, and a new one is not swamped.
+    /// Picks a disk at random, weighted by free space, so that the disks fill together and a new
+    /// one is not swamped.
     pub(super) fn choose_volume(&self, owner: Owner) -> Result<Arc<Volume>> {
         let (others, mut lacks_inodes) = (self.starting.load(Relaxed).saturating_sub(1), false);
         let room = |(volume, space): (_, Space)| {

@@ -17,7 +17,7 @@ const LABEL: &str = "label";
 const NEW_LABEL: &str = "label.new";
 const PROBE: &str = "probe";
 
-/// Written once, when a node takes a disk.
+/// The ids of a disk and its node, written once when the node first uses the disk.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Label {
     #[prost(fixed64, tag = "1")]
@@ -50,7 +50,7 @@ pub struct Volume {
     pub(super) label: Label,
     /// The directories that are known to be on the disk.
     pub(super) dirs: Mutex<HashSet<String>>,
-    /// Set under the index's lock, and never cleared.
+    /// Whether the disk has failed. It is set under the index's lock, and never cleared.
     failed: AtomicBool,
     /// An operation has failed since the last probe.
     doubted: AtomicBool,
@@ -74,12 +74,12 @@ impl Volume {
         Ok(())
     }
 
-    /// Says whether that is news.
+    /// Marks the disk as failed, and returns false if it already was.
     pub(super) fn mark_failed(&self) -> bool {
         !self.failed.swap(true, Ordering::SeqCst)
     }
 
-    /// Has the disk probed soon, if `cause` may be its fault.
+    /// Schedules a probe of the disk, if `cause` may be its fault.
     pub(super) fn doubt(&self, cause: &Error) {
         if is_fault(cause) {
             self.doubted.store(true, Ordering::Relaxed);
@@ -122,7 +122,7 @@ impl Volume {
     pub(super) fn make_dir(&self, id: i64) -> Result<()> {
         let dir = dir_of(id);
         if !self.dirs.lock().contains(&dir) {
-            // An empty mount point would take it too.
+            // Without this check, the directory could be created in an empty mount point.
             self.check_label()?;
             self.disk.make_dir(&dir)?;
             self.disk.sync_dir("")?;
@@ -143,7 +143,7 @@ impl Volume {
     }
 }
 
-/// Whether a disk or a file may be to blame, as they are not for a lack of space or descriptors.
+/// Whether a disk or a file may be to blame. A lack of space or descriptors is not their fault.
 pub fn is_fault(cause: &Error) -> bool {
     matches!(cause.kind(), ErrorKind::Io | ErrorKind::Corrupt)
 }

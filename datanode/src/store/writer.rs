@@ -18,12 +18,12 @@ pub struct Writer<'a> {
     owner: Owner,
     volume: Arc<Volume>,
     replica: Arc<OpenReplica>,
-    /// Gone after the last packet, and after any failure: a disk that has failed one sync may pass the
-    /// next without having written anything.
+    /// `None` after the last packet, and after any failure: a disk that has failed one sync may
+    /// pass the next without having written anything.
     appender: Option<Appender>,
     length: u64,
     name_is_synced: bool,
-    /// The replica was finalized under this very stamp, and has had no packet since.
+    /// The replica was finalized under this same generation stamp, and has had no packet since.
     is_untouched: bool,
 }
 
@@ -86,8 +86,8 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// Undoes an append that kept the stamp and came to nothing. Its client may close the file as it
-    /// was, and then no recovery would finalize the replica.
+    /// Undoes an append that kept the generation stamp and wrote nothing. Its client may close the
+    /// file as it was, and then no recovery would finalize the replica.
     pub fn give_back(&self) {
         if self.is_untouched && self.replica.has_writer() {
             if let Err(failure) = self.finalize() {

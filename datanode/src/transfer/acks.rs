@@ -1,4 +1,4 @@
-//! A pipeline's acks. One goes up only when this node and all below it have stored the packet.
+//! A pipeline's acks. A packet is acked only when this node and all downstream have stored it.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -14,10 +14,10 @@ use super::peer::{Peer, broken, poll, silent};
 use super::wire::Wire;
 use crate::store::OpenReplica;
 
-/// How many stored packets may await their acks from below.
+/// How many stored packets may await their acks from downstream.
 const MAX_PENDING: usize = 1024;
 
-/// The way up.
+/// Sends acks upstream.
 pub struct Acks<'a> {
     upstream: &'a Wire,
     replica: &'a OpenReplica,
@@ -42,7 +42,7 @@ impl<'a> Acks<'a> {
         sent
     }
 
-    /// Tells the writer of a failure so many nodes below this one.
+    /// Tells the writer of a failure `depth` nodes downstream, where 0 is this node.
     pub fn blame(&mut self, depth: usize, cause: Error) -> Error {
         let ack = (0..depth).fold(Ack::failure(NO_PACKET, cause.clone()), |ack, _| ack.relayed());
         put_message(&ack, &mut self.unsent);
@@ -54,7 +54,8 @@ impl<'a> Acks<'a> {
     }
 }
 
-/// The way down, and the acks that come back. Any failure has been told to the writer.
+/// Forwards packets downstream and relays their acks. A failure that it returns has already been
+/// reported to the writer.
 pub struct Relay<'a> {
     acks: Acks<'a>,
     downstream: Peer<'a>,
@@ -106,7 +107,7 @@ impl<'a> Relay<'a> {
         self.pending.is_empty()
     }
 
-    /// Holds next to no memory while `parked` runs.
+    /// Awaits `parked`, with the relay's buffers freed meanwhile.
     pub async fn shrunk<T>(&mut self, parked: impl Future<Output = T>) -> T {
         self.pending.shrink_to_fit();
         self.downstream.shrink();
@@ -127,7 +128,7 @@ impl<'a> Relay<'a> {
         self.finish().err().unwrap_or_else(|| self.acks.blame(0, cause))
     }
 
-    /// The last words of the next node may blame one further down.
+    /// Reads the next node's remaining acks before blaming it, since they may blame a later node.
     fn hear_out(&mut self, cause: Error) -> Error {
         let heard = self.finish().and_then(|()| {
             loop {
@@ -144,7 +145,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Waits for acks, which it relays, or for `other`. Says whether that is ready.
+    /// Waits for acks, which it relays, or for `other`. Returns whether `other` is ready.
     fn wait(&mut self, other: Option<(&Wire, PollFlags)>) -> Result<bool> {
         let is_due = !self.pending.is_empty();
         let has_ack = is_due && self.downstream.has_buffered();
@@ -165,7 +166,7 @@ impl<'a> Relay<'a> {
         Ok(is_ready && other.is_some())
     }
 
-    /// A pause of this node is not held against the next.
+    /// The time left for the next node to ack. Time for which this node was paused does not count.
     fn timeout(&self) -> Duration {
         let waited = awake_between(self.waiting_since.into(), Instant::now().into());
         ack_timeout(self.nodes_below).saturating_sub(waited)

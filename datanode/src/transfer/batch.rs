@@ -23,7 +23,8 @@ const LINGER: Duration = Duration::from_millis(1);
 pub struct Batch {
     checksum: Checksum,
     parts: Vec<Part>,
-    /// The packets' heads, checksums and data, each kind end to end. They grow until the writer is idle.
+    /// The packets' heads, checksums and data, in a buffer each. They grow until the writer is
+    /// idle.
     buffers: [Vec<u8>; 3],
     /// The length of the latest packets' data, and how many in a row have had it.
     streak: (usize, usize),
@@ -33,7 +34,7 @@ pub struct Batch {
 
 struct Part {
     packet: Packet<'static>,
-    /// In each of the buffers.
+    /// The packet's range in each of the buffers.
     places: [Range<usize>; 3],
 }
 
@@ -53,7 +54,7 @@ impl Batch {
         Self { checksum, parts: Vec::new(), buffers: Default::default(), streak: (0, 0), rooms }
     }
 
-    /// Takes the next packets in place of the last.
+    /// Receives the next batch of packets, which replaces the last.
     pub fn receive(&mut self, upstream: &mut Peer) -> Result<()> {
         self.parts.clear();
         loop {
@@ -114,7 +115,7 @@ impl Batch {
         self.parts.last().is_some_and(|part| part.packet.last)
     }
 
-    /// The bytes as they came.
+    /// The packets as they were received, for forwarding.
     pub fn frames(&self) -> Vec<IoSlice<'_>> {
         let pieces = self.parts.iter().flat_map(|part| self.buffers.iter().zip(&part.places));
         pieces.map(|(buffer, place)| IoSlice::new(&buffer[place.clone()])).collect()

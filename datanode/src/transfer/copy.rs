@@ -43,7 +43,7 @@ fn push(server: &Server, TransferBlock { mut caller, targets }: TransferBlock) -
     copied.map_err(|cause| cause.context(format_args!("cannot copy to {}", target.name())))
 }
 
-/// Takes what [`push`] sends.
+/// Receives the replica that [`push`] sends.
 pub fn receive(
     server: &Server,
     peer: &mut Peer,

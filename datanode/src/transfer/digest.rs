@@ -1,4 +1,4 @@
-//! Sums up a replica, or a prefix of one, from its stored checksums.
+//! Computes the block checksum of a replica, or of a prefix of one, from its stored checksums.
 
 use basalt_proto::transfer::*;
 use basalt_proto::{Result, bail};

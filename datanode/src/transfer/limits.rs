@@ -30,12 +30,12 @@ const WORKING_DESCRIPTORS: usize = 2;
 pub struct Limits {
     pub port: Port,
     max_connections: usize,
-    /// One for each user's transfer that has a thread.
+    /// One permit for each user's transfer that has a thread.
     threads: ConnectionLimit,
-    /// One for each descriptor that a user's writer keeps while it is parked.
+    /// One permit for each descriptor that a user's writer keeps while it is parked.
     kept: ConnectionLimit,
     request_budget: MemoryBudget,
-    /// Apart, so that a few outsize packets cannot shut other writers out.
+    /// A separate budget, so that a few outsize packets cannot shut other writers out.
     outsize_budget: MemoryBudget,
     pub own_budget: MemoryBudget,
 }
@@ -65,8 +65,8 @@ impl Limits {
         (all.saturating_sub(least_for_work), for_work / WORKING_DESCRIPTORS)
     }
 
-    /// How many threads may be taken once a writer has woken. It keeps its own until the nodes below
-    /// have answered, so those nearer the end of a pipeline get more, or all could wait for one another.
+    /// The limit on threads in use when a parked writer wakes. A writer keeps its thread until the
+    /// downstream nodes answer, so later nodes in a pipeline get a higher limit, to avoid deadlock.
     fn to_wake(&self, nodes_below: usize) -> usize {
         let all = self.room().1.min(2 * self.max_connections);
         let left_for_others = all / 8 * nodes_below.min(2) + nodes_below.saturating_sub(2);
@@ -74,24 +74,24 @@ impl Limits {
     }
 }
 
-/// What one connection has of the [`Limits`].
+/// One connection's share of the [`Limits`].
 pub struct Claim<'a> {
     limits: &'a Limits,
     occupant: &'a Occupant,
     parking: Parking,
     /// The user whose certificate the peer has shown.
     certified: Option<Arc<str>>,
-    /// The peer is a node, or the cluster is open.
+    /// Whether the peer's word on its user is trusted: it is a node, or the cluster is not secure.
     is_believed: bool,
     is_certified_node: bool,
     has_begun: bool,
-    /// Absent for the cluster's own transfers.
+    /// Whom the transfer counts against, or `None` for the cluster's own transfers.
     holder: Option<Holder>,
     thread: Option<ConnectionPermit>,
     sockets: (usize, Option<ConnectionPermit>),
-    /// Of a writer's pipeline.
+    /// The number of downstream nodes in a writer's pipeline.
     nodes_below: usize,
-    /// For the replica, if it stays open while the writer is parked.
+    /// The permit for the replica's descriptor, if that stays open while the writer is parked.
     file: Option<ConnectionPermit>,
 }
 
@@ -124,14 +124,14 @@ impl<'a> Claim<'a> {
         }
     }
 
-    /// A connection that reads again and again keeps what its first read was given.
+    /// Admits a read. Later reads on the same connection keep the permits of the first.
     pub fn begin_read(&mut self, caller: &mut Caller) -> Result<()> {
         self.occupant.note_use();
         if self.has_begun {
             return Ok(());
         }
-        // Older nodes do not say who they are. Their certificates show it, and they repair
-        // under no name.
+        // Older nodes do not say who they are. Their certificates identify them, and they
+        // re-replicate with an empty caller name.
         if caller.user.is_none() && (self.is_certified_node || caller.name.is_empty()) {
             caller.name = SYSTEM_PRINCIPAL.into();
         }
@@ -142,7 +142,7 @@ impl<'a> Claim<'a> {
         self.begin(&mut Caller::default())
     }
 
-    /// Admits a copy of a replica, either way.
+    /// Admits a copy of a replica, incoming or outgoing.
     pub fn begin_copy(&mut self, caller: &mut Caller) -> Result<()> {
         self.begin(caller)?;
         self.occupant.hold(1 + WORKING_DESCRIPTORS)
@@ -163,7 +163,7 @@ impl<'a> Claim<'a> {
         self.occupant.hold(sockets + WORKING_DESCRIPTORS)
     }
 
-    /// Leaves in `caller` the user whom the next node is to count the transfer against.
+    /// Admits a transfer, and sets in `caller` the user whom the next node is to count it against.
     fn begin(&mut self, caller: &mut Caller) -> Result<()> {
         (self.has_begun, self.holder, self.thread) = (true, None, None);
         if self.is_believed && caller.name == SYSTEM_PRINCIPAL {
@@ -204,7 +204,7 @@ impl<'a> Claim<'a> {
         self.file.is_some()
     }
 
-    /// Holds no thread until `socket` has input. It fails if that is too long in coming.
+    /// Gives up the thread until `socket` has input, and fails if that times out.
     pub async fn park(&mut self, socket: &Arc<TcpStream>) -> Result<()> {
         self.thread = None;
         self.occupant.hold(self.sockets.0 + usize::from(self.file.is_some()))?;

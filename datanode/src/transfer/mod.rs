@@ -1,5 +1,6 @@
-//! The block-transfer server. Each connection that is at work has a thread, so that disk and socket calls can simply
-//! block and a packet is received, forwarded, verified and written while it is in one core's cache.
+//! The block-transfer server. Each active connection has a thread, so that disk and socket calls
+//! can simply block, and a packet is received, forwarded, verified and written while it is in one
+//! core's cache.
 
 mod acks;
 mod batch;
@@ -40,7 +41,7 @@ use self::wire::Wire;
 use crate::store::Store;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Gives descriptors a chance to come free.
+/// The pause after a failed accept, which gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Server {

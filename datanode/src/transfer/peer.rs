@@ -71,7 +71,7 @@ impl<'a> Peer<'a> {
             || poll(&mut [PollFd::new(&self.wire.socket, PollFlags::IN)], timeout)?)
     }
 
-    /// Says no more, and discards input until the peer hangs up. Closing at once would reset the
+    /// Stops sending, and discards input until the peer hangs up. Closing at once would reset the
     /// connection, and a writer that met the reset before the last ack would blame this node.
     pub fn linger(&mut self) {
         let started = Instant::now();
@@ -103,7 +103,7 @@ impl<'a> Peer<'a> {
         M::decode(&*bytes).map_err(|cause| error!(InvalidArgument, "a malformed message: {cause}"))
     }
 
-    /// The next packet, whole, in `buffer`, which grows into `room`.
+    /// Reads the next packet into `buffer`, whose growth is charged to `room`.
     pub fn packet<'b>(
         &mut self,
         buffer: &'b mut Vec<u8>,

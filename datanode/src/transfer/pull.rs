@@ -1,4 +1,4 @@
-//! Fetching a block from other nodes: to repair it, or to catch up when it is recovered.
+//! Fetching a block from other nodes: to re-replicate it, or to catch up during block recovery.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -17,11 +17,11 @@ use super::peer::Peer;
 use crate::pace::{Halt, Pace};
 use crate::store::Owner;
 
-/// A source that is silent for this long is given up, while the name node still waits.
+/// The timeout for a silent source. It ends while the name node is still waiting.
 const SOURCE_TIMEOUT: Duration = Duration::from_secs(4);
 const REPAIRS_AT_ONCE: usize = 8;
 
-/// The copies that name nodes have ordered.
+/// The re-replications that name nodes have ordered.
 pub struct Repairs {
     pace: Pace,
     under_way: Mutex<HashSet<i64>>,
@@ -140,7 +140,7 @@ fn fetch(
     let (mut sources, mut failures) = (theirs.nodes.iter().cycle(), Vec::<Error>::new());
     while fetch.reached < end {
         let Some(source) = sources.next().filter(|_| failures.len() < theirs.nodes.len()) else {
-            // A source that is merely away says more about the next attempt than a damaged one.
+            // Prefer a transient error: it says more about a retry than a corrupt source does.
             let telling = failures.into_iter().max_by_key(Error::is_transient);
             return Err(telling.unwrap_or_else(|| error!(InvalidArgument, "no source is named")));
         };
@@ -164,13 +164,13 @@ struct Fetch<'a, S> {
     theirs: &'a LocatedBlock,
     reached: u64,
     end: u64,
-    /// That of the first source to serve.
+    /// The kind of checksum that the first source to send data used.
     checksum: Option<Checksum>,
     store: S,
 }
 
 impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
-    /// The outer failure is the source's, and the inner one this node's.
+    /// Reads from one source. The outer error is the source's, and the inner one this node's.
     fn read(&mut self, source: &DataNodeInfo) -> Result<Result<()>> {
         let caller = Caller::new(self.server.cluster, self.theirs, SYSTEM_PRINCIPAL);
         let (offset, length) = (self.reached, self.end - self.reached);
@@ -193,7 +193,7 @@ impl<S: FnMut(Checksum, &Packet) -> Result<()>> Fetch<'_, S> {
             if packet.offset != next || packet.data.is_empty() {
                 bail!(Unavailable, "the data stopped at offset {next}");
             }
-            // A longer source rounds up to a chunk.
+            // A source with a longer replica rounds the range up to a whole chunk.
             let wanted = (self.end - next).min(packet.data.len() as u64) as usize;
             let sound = sent.verified_length(packet.data, packet.sums).min(wanted);
             next += sound as u64;

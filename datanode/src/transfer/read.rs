@@ -17,7 +17,7 @@ use super::{Server, refuse};
 use crate::replica::{Reader, Span};
 use crate::store::CutWatch;
 
-/// Up to here, copying the data and answering with one write beats `sendfile` and three.
+/// Up to this size, copying the data into one write is faster than three calls with `sendfile`.
 const COPIED_BYTES: usize = 64 << 10;
 
 pub fn serve(server: &Server, peer: &mut Peer, claim: &mut Claim) -> Result<()> {
@@ -81,7 +81,7 @@ pub fn send_packets(
     wire.send(&out)
 }
 
-/// `sendfile` fails alike for the socket and for the file.
+/// Tells a socket's error from a file's, since `sendfile` reports both in the same way.
 fn blame(cause: io::Error) -> Error {
     use io::ErrorKind::*;
     match cause.kind() {

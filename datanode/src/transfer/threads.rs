@@ -1,5 +1,5 @@
-//! Threads for conversations. A conversation blocks as it likes, and is a future only so that it can
-//! be parked: it then gives its thread back, and waits on tokio.
+//! Threads for connections. A connection's handler, or conversation, may block freely. It is a
+//! future only so that it can be parked: it then gives its thread back, and waits on tokio.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 const STACK_BYTES: usize = 256 << 10;
-/// A thread stays so long for more work. Starting one costs as much as storing a small block.
+/// How long an idle thread waits for work. Starting one costs as much as storing a small block.
 const IDLE_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Threads {

@@ -14,7 +14,7 @@ use rustls::{Connection, ConnectionCommon, SideData};
 
 use super::peer::broken;
 
-/// Short of what the node above waits for a pipeline to be set up.
+/// This is less than the upstream node's timeout for setting up a pipeline.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 const CIPHERTEXT_BYTES: usize = 64 << 10;
 
@@ -25,13 +25,14 @@ pub struct Wire {
 
 struct Tls {
     session: Connection,
-    /// Without it, each record would take a call to the kernel.
+    /// A read buffer. Without it, each TLS record would take a system call.
     ciphertext: Vec<u8>,
     unread: Range<usize>,
 }
 
 impl Wire {
-    /// Waits for the first byte, as long as the socket is set to.
+    /// Accepts a connection. In secure mode it waits for the first byte, up to the socket's
+    /// timeout.
     pub fn accept(
         authenticator: &Authenticator,
         socket: Arc<TcpStream>,
@@ -60,7 +61,7 @@ impl Wire {
     }
 
     fn encrypted(socket: Arc<TcpStream>, mut session: Connection) -> Self {
-        // It never holds more than one write.
+        // The buffer needs no limit, since it never holds more than one write.
         session.set_buffer_limit(None);
         let tls = Tls { session, ciphertext: Vec::new(), unread: 0..0 };
         Self { socket, tls: Some(Mutex::new(tls)) }
@@ -92,8 +93,8 @@ impl Wire {
         sent.map_err(broken)
     }
 
-    /// Takes what it can off `frames`. After `WouldBlock` it must be called again, even if it has
-    /// taken them all.
+    /// Sends what it can, and removes that from `frames`. After `WouldBlock` it must be called
+    /// again, even if `frames` is empty.
     pub fn send_without_waiting(&self, frames: &mut &mut [IoSlice]) -> io::Result<()> {
         let mut socket = Impatient(&self.socket);
         if let Some(tls) = &self.tls {
@@ -147,7 +148,7 @@ impl Read for &Wire {
             }
             if unread.start == unread.end {
                 ciphertext.resize(CIPHERTEXT_BYTES, 0);
-                // Every frame says how long it is, so an end without notice hides nothing.
+                // Every frame has a length, so a close without `close_notify` hides no truncation.
                 let length @ 1.. = socket.read(ciphertext)? else { return Ok(0) };
                 *unread = 0..length;
             }

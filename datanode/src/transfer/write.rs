@@ -1,5 +1,5 @@
-//! One node's part in a write pipeline. Packets go down before they are stored, so every node writes
-//! and syncs at once.
+//! One node's part in a write pipeline. Packets are forwarded before they are stored, so all the
+//! nodes write and sync in parallel.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -140,7 +140,8 @@ impl Receiver<'_, '_, '_> {
         Ok(())
     }
 
-    /// Waits a moment to see. The tables' logs are few and never idle for long, so they are spared that.
+    /// Waits briefly to see whether a user's writer is idle. WALs are few and never idle for long,
+    /// so they are never parked.
     fn is_idle(&self) -> bool {
         let time_limit = if self.batch.is_heartbeat() { Duration::ZERO } else { IDLE_AFTER };
         self.claim.is_users() && self.upstream.has_input_within(time_limit) == Ok(false)

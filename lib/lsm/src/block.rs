@@ -187,7 +187,7 @@ pub(crate) struct BlockCursor {
 }
 
 impl BlockCursor {
-    /// Stands before the first cell of `block`.
+    /// Positions the cursor before the first cell of `block`.
     pub fn load(&mut self, block: Block) {
         self.block = block;
         self.next_restart = 0;
@@ -267,7 +267,7 @@ impl BlockCursor {
     }
 }
 
-/// A cell but for its row, as places in its block.
+/// A decoded cell without its row. The qualifier and value are ranges in its block.
 struct Decoded {
     kind: Kind,
     timestamp: i64,
@@ -290,7 +290,7 @@ impl Default for Decoded {
 }
 
 impl Decoded {
-    /// Turns into the cell that follows this one, at `offset`.
+    /// Replaces this cell with the next one, which starts at `offset`.
     #[inline]
     fn decode(&mut self, cells: &[u8], offset: usize) -> Result<Option<RowChange>, Flaw> {
         let mut input = Input { bytes: cells, offset };

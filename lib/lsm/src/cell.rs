@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The number by which logs and store files know this kind.
+    /// The code of this kind in WALs and store files.
     pub fn code(self) -> u8 {
         self as u8
     }
@@ -50,7 +50,7 @@ pub struct Write {
     pub qualifier: Bytes,
     pub timestamp: i64,
     pub value: Bytes,
-    /// The last time at which it shows.
+    /// The last time at which the cell is visible.
     pub expires: i64,
 }
 
@@ -68,7 +68,7 @@ pub(crate) struct Key<'a> {
     pub timestamp: i64,
     pub kind: Kind,
     pub sequence: Sequence,
-    /// Has no part in the order.
+    /// The expiry time, which plays no part in the order.
     pub expires: i64,
 }
 
@@ -89,7 +89,7 @@ impl Key<'_> {
     }
 }
 
-/// A gap between cells.
+/// A position between cells, to seek to.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     pub row: &'a [u8],

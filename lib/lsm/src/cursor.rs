@@ -77,7 +77,7 @@ impl Cursor {
         self.cells.block_size() + ahead
     }
 
-    /// Lets go of a large block. It must be [restored](Self::restore) before it is used again.
+    /// Frees a large block. The cursor must be [restored](Self::restore) before it is used again.
     pub fn shed(&mut self) {
         match self.state {
             _ if self.cells.block_size() <= LARGE_BLOCK_BYTES => {}

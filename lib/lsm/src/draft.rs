@@ -16,7 +16,7 @@ use crate::visibility::{Fate, Visibility};
 pub(crate) struct Needs {
     pub qualifiers: Vec<Bytes>,
     pub all_columns: bool,
-    /// Otherwise, only down to the newest that shows.
+    /// Whether to read every version, or to stop at the newest visible one.
     pub all_versions: bool,
     pub values: bool,
 }
@@ -36,14 +36,14 @@ impl Version {
 
 #[derive(Default)]
 struct Column {
-    /// Those that hold a slot, newest first.
+    /// The versions that count towards the column's limit (that hold a slot), newest first.
     versions: Vec<Version>,
     /// The timestamps of puts that lost their slot to an earlier era's limits.
     unseen: Vec<i64>,
 }
 
-/// Columns of one family. Each change to it also says what must be written for the stored cells to
-/// agree.
+/// A working copy of some columns of one family. Each change to it also produces the extra writes
+/// that keep the stored cells in agreement.
 pub(crate) struct Draft {
     family: Family,
     now_ms: i64,
@@ -98,7 +98,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// The newest version that shows.
+    /// The newest visible version.
     pub fn newest(&self, qualifier: &Bytes) -> Option<&Version> {
         self.newest_within(qualifier, TimeRange::default())
     }
@@ -108,12 +108,12 @@ impl Draft {
         versions.find(|version| version.expires >= self.now_ms && range.contains(version.timestamp))
     }
 
-    /// Call it before `put` is added to `writes`.
+    /// Applies `put` to the draft. Call it before `put` is added to `writes`.
     pub fn put(&mut self, put: &Write, writes: &mut Vec<Write>) {
         let Write { family, timestamp, expires, .. } = *put;
         let versions = &mut self.columns.entry(put.qualifier.clone()).or_default().versions;
-        // A compaction may drop expired versions that nothing follows, so they must not outrank
-        // this one while they happen to be stored.
+        // A compaction may drop expired versions that have no older live one, so they must not push
+        // this put out while they happen to be stored.
         let kept = versions
             .iter()
             .rposition(|version| version.expires >= self.now_ms)
@@ -139,7 +139,7 @@ impl Draft {
         );
     }
 
-    /// Follows a tombstone of one column, or of all.
+    /// Applies a tombstone for one column, or for the whole family if `qualifier` is `None`.
     pub fn delete_until(&mut self, qualifier: Option<&Bytes>, timestamp: i64) {
         let delete =
             |column: &mut Column| column.versions.retain(|version| version.timestamp > timestamp);
@@ -153,7 +153,8 @@ impl Draft {
         self.columns.keys().cloned().collect()
     }
 
-    /// Frees a slot, so it also hides everything stored that has none and might move up.
+    /// Deletes one version. That frees a slot, so it also writes tombstones for stored versions
+    /// that were pushed out and might otherwise reappear.
     pub fn delete_version(&mut self, qualifier: &Bytes, timestamp: i64, writes: &mut Vec<Write>) {
         let Some(Column { versions, unseen }) = self.columns.get_mut(qualifier) else { return };
         let find =

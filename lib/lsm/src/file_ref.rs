@@ -23,7 +23,7 @@ impl StoreFileRef {
         index.bytes(index.overlapping(&self.range))
     }
 
-    /// As the catalog knows it.
+    /// This reference in the form that the catalog stores.
     pub fn reference(&self) -> FileRef {
         let Self { file, family, range } = self;
         FileRef {
@@ -52,8 +52,8 @@ impl StoreFileRef {
         }
     }
 
-    /// A row from which at most a block or two lead to the end of `range`, unless the share has no
-    /// row in that.
+    /// A row at most a block or two before the end of `range`, or `None` if this reference has no
+    /// row in `range`.
     pub(crate) fn row_shortly_before(&self, range: &KeyRange) -> Option<Bytes> {
         let (index, range) = (self.file.index(), self.range.intersect(range));
         let row = match index.overlapping(&range).next_back()? {
@@ -63,7 +63,7 @@ impl StoreFileRef {
         Some(Bytes::copy_from_slice(row).max(range.start))
     }
 
-    /// The share's rows that the index names, each with the bytes of the block that it ends.
+    /// The rows of this reference that the index names, each with the size of the block it ends.
     fn landmarks(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let index = self.file.index();
         let ends =
@@ -86,7 +86,7 @@ pub(crate) fn middle_row(file_refs: &[StoreFileRef]) -> Option<Bytes> {
     let total: u64 = landmarks.iter().map(|(_, bytes)| bytes).sum();
     let mut below = 0;
     let rows = landmarks.chunk_by(|a, b| a.0 == b.0).map(|same_row| {
-        // One block that a row ends lies mostly before it; any others are the row itself.
+        // Of the blocks that end in this row, one lies mostly before it. Any others hold only it.
         let (row, mostly_before) = same_row[0];
         let imbalance = (2 * (below + mostly_before)).abs_diff(total);
         below += same_row.iter().map(|(_, bytes)| bytes).sum::<u64>();

@@ -23,7 +23,7 @@ pub(crate) struct Merge {
 #[must_use]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// Done, and known to be in the same row.
+    /// The step is done, and is known to have stayed in the same row.
     InRow,
     Done,
     NeedsBlock,

@@ -23,7 +23,7 @@ pub(crate) fn remember(nonce: &Bytes, results: &[Cell], timestamp: i64) -> Write
     Write { family: NONCE_FAMILY, kind: Kind::Put, qualifier, timestamp, value, expires: NEVER }
 }
 
-/// The results of `changes`, each given with its column's present value.
+/// Rebuilds the results of `changes` from what was `kept`. Each comes with its column's value.
 pub(crate) fn recall<'a>(
     kept: &Bytes,
     changes: impl Iterator<Item = (&'a Change, Bytes)>,

@@ -23,7 +23,7 @@ impl Candidate {
         self.owned_bytes.max(SMALL_BYTES)
     }
 
-    /// A third or more of it belongs to other regions.
+    /// Whether a third or more of the file belongs to other regions.
     fn is_much_foreign(&self) -> bool {
         3 * self.owned_bytes <= 2 * self.file_bytes
     }

@@ -11,7 +11,7 @@ use crate::filter::{Filter, Shown};
 /// A [`Selection`], checked against a schema.
 #[derive(Clone)]
 pub struct Query {
-    /// In the schema's order.
+    /// The selected families, in the schema's order.
     pub(crate) families: Vec<Wanted>,
     pub(crate) filter: Option<Filter>,
     pub(crate) reversed: bool,
@@ -22,13 +22,13 @@ pub struct Query {
 pub(crate) struct Wanted {
     /// The family's place in the schema.
     pub family: usize,
-    /// Sorted. `None` is all of them.
+    /// The selected qualifiers, sorted. `None` selects all of them.
     pub qualifiers: Option<Arc<[Bytes]>>,
     pub timestamps: RangeInclusive<i64>,
     pub versions: u32,
     /// A version that the filter refuses counts too, so that no older one takes its place.
     pub counts_refused: bool,
-    /// The cells to return, by their number among those of the row that match.
+    /// `offset..end` are the cells to return, numbered among the family's matches in the row.
     pub offset: u64,
     pub end: u64,
 }
@@ -38,7 +38,7 @@ impl Query {
         Self::directed(schema, selection, false)
     }
 
-    /// For a scan, which goes from the last row to the first if `reversed`.
+    /// Builds the query for a scan, which goes from the last row to the first if `reversed`.
     pub fn directed(schema: &Schema, selection: &Selection, reversed: bool) -> Result<Self> {
         selection.check()?;
         let mut families = wanted(schema, selection)?;
@@ -97,8 +97,8 @@ fn wanted(schema: &Schema, selection: &Selection) -> Result<Vec<Wanted>> {
     Ok(families)
 }
 
-/// The selection with all that `filter` judges a row by. A value that was written before the time
-/// range began still holds within it.
+/// Widens the selection to all that `filter` judges a row by. Time ranges lose their start, because
+/// a value that was written before a range is still current within it.
 fn widened(selection: &Selection, filter: &mut Filter) -> Selection {
     let (mut selection, (tested, sees_all)) = (selection.clone(), filter.tested_columns());
     match sees_all || selection.columns.is_empty() {

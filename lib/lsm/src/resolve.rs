@@ -39,7 +39,8 @@ fn reads(change: &Change, may_expire: bool) -> bool {
 pub struct Prepared {
     drafts: BTreeMap<u32, Draft>,
     is_skipped: bool,
-    /// The timestamp of the cell that met the condition, which the changes must not hide behind.
+    /// The timestamp of the cell that met the condition. Default timestamps are raised to it, so
+    /// that the cell does not hide the changes.
     not_before: i64,
     future: FutureCells,
     /// What the row has kept under the mutation's nonce, if it has been applied before.
@@ -47,7 +48,8 @@ pub struct Prepared {
 }
 
 impl Snapshot {
-    /// Reads every write so far, so the row must be locked until the mutation is inserted.
+    /// Reads what `mutation` depends on. It sees every write so far, so the row must stay locked
+    /// until the mutation is inserted.
     pub async fn prepare(
         &self,
         mutation: &Mutation,

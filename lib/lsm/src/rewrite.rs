@@ -53,7 +53,7 @@ impl Compaction {
         &self.inputs
     }
 
-    /// About the most that it will write.
+    /// An estimate of the most bytes that the compaction will write.
     pub fn bytes(&self) -> u64 {
         self.unexpired().map(StoreFileRef::bytes).sum()
     }
@@ -89,7 +89,7 @@ async fn rewrite(
 ) -> Result<Option<u64>> {
     let mut merge = Merge::open(cursors).await?;
     let mut writer = FileWriter::new(sink, family);
-    // Before `alone_before`, no other cell can depend on these or change their fate.
+    // Cells older than `alone_before` neither affect nor depend on any cell outside this merge.
     let (mut visibility, alone_before) = match scope {
         Scope::Partial => (Visibility::partial(family, now_ms), i64::MIN),
         Scope::AllFiles { memory_from } => (Visibility::new(family, now_ms), memory_from),

@@ -21,7 +21,7 @@ pub struct Store {
     view: RwLock<Arc<View>>,
 }
 
-/// Never changed once it is shared.
+/// One set of memstores and files. It is never changed once it is shared.
 #[derive(Clone)]
 pub(crate) struct View {
     pub schema: Arc<Schema>,
@@ -30,7 +30,7 @@ pub(crate) struct View {
     pub range: KeyRange,
     active: Arc<Memstore>,
     frozen: Vec<Arc<Memstore>>,
-    /// By family, then oldest first.
+    /// The files, sorted by family and then oldest first.
     files: Vec<StoreFileRef>,
 }
 
@@ -44,7 +44,7 @@ impl View {
         &self.files[start..self.files.partition_point(|file_ref| file_ref.family <= family)]
     }
 
-    /// Without the nonces, which soon expire.
+    /// The files apart from those of nonces, which soon expire.
     fn lasting_shares(&self) -> &[StoreFileRef] {
         &self.files[..self.files.partition_point(|file_ref| file_ref.family < NONCE_FAMILY)]
     }
@@ -76,16 +76,16 @@ impl Store {
         Self { view: RwLock::new(Arc::new(view)) }
     }
 
-    /// Copies in one mutation, whose writes take effect in order. Returns the bytes allocated for
-    /// it: memory is taken in chunks, so often none, and never none for a memstore's first.
+    /// Copies in one mutation, whose writes take effect in order. Returns the bytes allocated.
+    /// Memory is taken in chunks, so that is often 0, but never for a memstore's first mutation.
     ///
     /// The caller serialises `insert` and [`freeze`](Self::freeze), in ascending sequence.
     pub fn insert(&self, sequence: Sequence, row: &[u8], writes: &[Write]) -> usize {
         self.view.read().active.insert(sequence, row, writes)
     }
 
-    /// Take it before choosing a read point: files keep only what their latest write leaves
-    /// visible, so a read point must not be older than any file in the snapshot.
+    /// Takes a snapshot. Do so before choosing a read point: files keep only what their latest
+    /// write leaves visible, so a read point must not be older than any file in the snapshot.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(self.view())
     }
@@ -123,7 +123,7 @@ impl Store {
         })
     }
 
-    /// The same, for all the files of `family`.
+    /// Plans a compaction of all of `family`'s files, under the rules of `plan_compaction`.
     pub fn plan_major(&self, family: &Family, now_ms: i64) -> Option<Compaction> {
         let view = self.view();
         let files = view.file_refs(family.id).len();
@@ -141,7 +141,7 @@ impl Store {
         });
     }
 
-    /// By family, then oldest first.
+    /// The store's files, sorted by family and then oldest first.
     pub fn files(&self) -> Vec<StoreFileRef> {
         self.view().files.clone()
     }

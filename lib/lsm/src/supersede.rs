@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::query::Query;
 use crate::read::{ReadPoint, Snapshot};
 
-/// The newest timestamp of each column of a row that has one after the present, by family.
+/// The newest timestamp of each column of a row that has a cell in the future, by family.
 #[derive(Default)]
 pub(crate) struct FutureCells(BTreeMap<Bytes, BTreeMap<Bytes, i64>>);
 
@@ -38,7 +38,7 @@ impl FutureCells {
             _ => columns.get(&change.qualifier),
         };
         match newest.copied().filter(|&newest| newest > usual) {
-            // With the same timestamp it would replace that version.
+            // A put with the same timestamp would replace that version.
             Some(newest) if change.kind() == ChangeKind::Put => newest.saturating_add(1),
             newest => newest.unwrap_or(usual),
         }

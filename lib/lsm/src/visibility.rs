@@ -10,25 +10,25 @@ use basalt_proto::table::{Era, Family, Sequence};
 
 use crate::cell::{Key, Kind};
 
-/// The expiry of a version whose value has been dropped. No clock can be set back to before it.
+/// The expiry of a version whose value has been dropped. It stays expired if a clock is set back.
 pub(crate) const EXPIRED: i64 = i64::MIN;
 
-/// Nothing with an earlier timestamp can ever show, or matter to what does.
+/// The timestamp before which no cell can ever be visible, or affect one that is.
 pub(crate) fn void_before(family: &Family, now_ms: i64) -> i64 {
     if family.min_versions == 0 { family.expired_before(now_ms) } else { i64::MIN }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
-    /// A version that shows.
+    /// A visible version.
     Live,
     /// A version past its own TTL. It still counts among the column's versions.
     Expired,
     /// A tombstone that may hide something which no tombstone before it does.
     Tombstone,
-    /// A put that does not show, but might if there were cells besides those judged.
+    /// A put that is not visible, but might be if there were cells besides those judged.
     Unseen,
-    /// Of no effect, whatever else is stored.
+    /// A cell that has no effect, whatever else is stored.
     Dead,
 }
 
@@ -67,7 +67,8 @@ impl Slots {
 pub(crate) struct Visibility {
     now_ms: i64,
     void_before: i64,
-    /// A version must have had a slot in each era since it was written.
+    /// The family's earlier limits, or eras. A version must have had a slot in each era since it
+    /// was written.
     eras: Vec<Slots>,
     judges_eras: bool,
     present: Slots,
@@ -79,7 +80,7 @@ pub(crate) struct Visibility {
     deleted_by: Option<Sequence>,
     /// How many family tombstones `deleted_by` takes into account.
     markers_applied: usize,
-    /// The latest tombstone of the version in hand.
+    /// The latest version tombstone at the current timestamp.
     version_marker: Option<(i64, Sequence)>,
 }
 
@@ -100,7 +101,8 @@ impl Visibility {
         }
     }
 
-    /// For some of a family's cells. What an earlier era left can be told only from all of them.
+    /// Judges only some of a family's cells. It does not apply earlier eras, which takes all of
+    /// them.
     pub fn partial(family: &Family, now_ms: i64) -> Self {
         Self { judges_eras: false, ..Self::new(family, now_ms) }
     }
@@ -116,7 +118,7 @@ impl Visibility {
         &self.qualifier
     }
 
-    /// Whether no more versions of that column can show.
+    /// Whether no more versions of the current column can be visible.
     #[inline]
     pub fn is_column_full(&self) -> bool {
         self.in_column && self.present.is_full

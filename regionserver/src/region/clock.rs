@@ -5,17 +5,19 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 /// How far the times of two servers may be apart.
 const SKEW_MS: i64 = 2000;
 
-/// Each method takes the node's time. Those that change it are called under the sequencer's lock.
+/// A region's clock. Each method takes the node's time, and those that change the clock are called
+/// under the sequencer's lock.
 pub struct RegionClock {
-    /// The latest timestamp that the region has given, or time by which it has flushed.
+    /// The latest timestamp that the region has assigned, or the time of its last flush if later.
     latest_ms: AtomicI64,
-    /// The node's time when it last gave one.
+    /// The node's time when the region last assigned a timestamp.
     stamped_at_ms: AtomicI64,
 }
 
 impl RegionClock {
-    /// A checkpoint far ahead was made by a wrong clock. It binds only as far as the `newest_ms`
-    /// cell in the region's files does, which would hide a write with an earlier timestamp.
+    /// A checkpoint far in the future came from a wrong clock. It is honoured only up to
+    /// `newest_ms`, the newest cell in the region's files, which would hide a write with an earlier
+    /// timestamp.
     pub fn new(checkpoint_ms: i64, newest_ms: i64, now_ms: i64) -> Self {
         let is_far = checkpoint_ms > now_ms + SKEW_MS;
         let latest_ms = if is_far { checkpoint_ms.min(newest_ms) } else { checkpoint_ms };
@@ -27,8 +29,8 @@ impl RegionClock {
         self.latest_ms.load(SeqCst).clamp(now_ms, now_ms + SKEW_MS)
     }
 
-    /// The timestamp of a write. Far ahead of the node's time it still moves on, so that writes of
-    /// different milliseconds make different versions.
+    /// Assigns the timestamp of a write. The clock advances even when it is far ahead of the node's
+    /// time, so that writes in different milliseconds make different versions.
     pub fn stamp(&self, now_ms: i64) -> i64 {
         let latest_ms = self.latest_ms.load(SeqCst);
         let has_moved = self.stamped_at_ms.swap(now_ms, SeqCst) != now_ms;
@@ -36,7 +38,7 @@ impl RegionClock {
         self.advance(now_ms.max(latest_ms.saturating_add(tick.into())))
     }
 
-    /// Returns the latest time, which is then `time_ms` at least.
+    /// Advances the clock to at least `time_ms`, and returns its time.
     pub fn advance(&self, time_ms: i64) -> i64 {
         self.latest_ms.fetch_max(time_ms, SeqCst).max(time_ms)
     }

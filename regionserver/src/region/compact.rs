@@ -14,9 +14,9 @@ use bytesize::ByteSize;
 use super::Region;
 use crate::store_files::NewFile;
 
-/// After a compaction fails, as on a full disk.
+/// The pause after a compaction fails, as it does on a full disk.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10);
-/// Files expire with no flush to say so.
+/// How often to look for expired files, since they can expire between flushes.
 const EXPIRY_CHECK: Duration = Duration::from_secs(30);
 /// From this many files in a family, compaction goes at full speed.
 const URGENT_FILES: usize = 12;
@@ -52,7 +52,8 @@ impl Region {
         self.start_compacting_fully().await
     }
 
-    /// The same, unawaited. One that waits behind another does for all that are asked for meanwhile.
+    /// Starts a major compaction in the background. One that is queued behind another serves all
+    /// further requests.
     pub fn compact_fully_soon(self: &Arc<Self>) {
         if self.full_compactions.load(Ordering::SeqCst) < 2 {
             drop(self.start_compacting_fully());
@@ -84,7 +85,7 @@ impl Region {
         Ok(())
     }
 
-    /// Returns whether there was anything to do. Cancel it only when the region is departing.
+    /// Returns whether there was anything to do. Cancel it only when the region is closing.
     async fn compact(self: &Arc<Self>, whole: Option<&Family>) -> Result<bool> {
         let _alone = self.compacting.lock().await;
         if self.plan(whole).is_none() {
@@ -97,7 +98,7 @@ impl Region {
             self.plan(whole)
         };
         let Some(compaction) = planned.map(Arc::new) else { return Ok(false) };
-        // One that was asked for may be meant to free space, and is tried regardless.
+        // A requested major compaction may be meant to free space, so it is tried regardless.
         let (bytes, unflushed) = (compaction.bytes(), self.host.memory.used());
         if whole.is_none() && bytes > 0 && !self.host.room.admits_write(unflushed + bytes)? {
             bail!(NoSpace, "its {} would leave no room for writes", ByteSize(bytes));
@@ -126,7 +127,7 @@ impl Region {
     }
 }
 
-/// Rests for as long as it has worked, if the server had calls to answer meanwhile.
+/// A throttled sink. It sleeps for as long as it has worked, if the server had calls meanwhile.
 struct Paced {
     file: NewFile,
     region: Arc<Region>,

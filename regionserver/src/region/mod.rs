@@ -47,28 +47,28 @@ pub struct Region {
     reads: Semaphore,
     /// Changed only under the sequencer's lock.
     closed: AtomicBool,
-    /// Ends compactions, after which the engine's list of files may be behind the catalog's.
+    /// Cancels compactions, after which the engine's list of files may be behind the catalog's.
     departing: CancellationToken,
-    /// Ends flushes too.
+    /// Cancels flushes.
     discarded: CancellationToken,
     flush_due: Notify,
     compaction_due: Notify,
     flushing: tokio::sync::Mutex<()>,
     compacting: tokio::sync::Mutex<()>,
     compacting_fully: tokio::sync::Mutex<()>,
-    /// Those that have been asked for and are not over.
+    /// The number of major compactions that are queued or running.
     full_compactions: AtomicU64,
     /// The number of the last commit. Held until the master has decided it.
     commits: tokio::sync::Mutex<u64>,
     last_file: AtomicU64,
 }
 
-/// Gives writes their order, which is the same in the log and in the memstore.
+/// Gives writes their order, which is the same in the WAL and in the memstore.
 struct Sequencer {
     latest: Sequence,
     /// Where the region's latest record ends.
     logged: Position,
-    /// The same, of those that must not show before the log has them.
+    /// Where the latest record ends that must be in the WAL before readers may see it.
     awaited: Position,
     retry_cache: RetryCache,
     active: Option<Unflushed>,
@@ -85,15 +85,15 @@ impl Sequencer {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unflushed {
     pub bytes: u64,
-    /// Where its first record in this server's log starts.
+    /// Where its first record in this server's WAL starts.
     pub from: Option<Position>,
-    /// When it took its first write that skipped the log.
+    /// When it took its first write that skipped the WAL.
     pub unlogged_since: Option<Instant>,
     pub flush_wanted: bool,
 }
 
 impl Region {
-    /// Opens the region's files and replays its pending logs.
+    /// Opens the region's files and replays its pending WALs.
     pub async fn open(
         host: Arc<ServerContext>,
         recovery: &Recovery,
@@ -110,7 +110,7 @@ impl Region {
             logged: 0,
             awaited: 0,
             retry_cache: RetryCache::new(checkpoint.retry_cache, steady_ms()),
-            // Even if they hold nothing for this region, only a flush releases the logs.
+            // Only a flush releases pending WALs, even if they hold nothing for this region.
             active: (!state.pending_logs.is_empty()).then(Unflushed::default),
             frozen: None,
         };
@@ -173,7 +173,8 @@ impl Region {
     pub async fn close_flushed(self: &Arc<Self>) -> Result<()> {
         self.departing.cancel();
         {
-            // Receipts age only in checkpoints, and a merge needs those of both halves to fit.
+            // Force a checkpoint: saved retry cache entries age only there, and a merge needs those
+            // of both regions to fit.
             let mut sequencer = self.sequencer.lock();
             if !sequencer.retry_cache.is_empty() {
                 sequencer.active.get_or_insert_default();
@@ -215,7 +216,7 @@ impl Region {
         self.clock.expiry_ms(now_ms())
     }
 
-    /// Waits for the log to reach `logged`, and shows readers the writes up to `latest`.
+    /// Waits for the WAL to reach `logged`, and then advances the read point to `latest`.
     async fn publish(&self, latest: Sequence, logged: Position) -> Result<()> {
         self.host.log.reach(logged).await?;
         self.visible.fetch_max(latest.counter, Ordering::SeqCst);

@@ -18,12 +18,12 @@ use crate::wal::Position;
 type Written = (FileRef, StoreFileRef);
 
 impl Region {
-    /// The memstore that takes writes, if it has any.
+    /// The state of the active memstore, or `None` if there is nothing in it to flush.
     pub fn active(&self) -> Option<Unflushed> {
         self.sequencer.lock().active
     }
 
-    /// Where the first record that no committed file holds starts.
+    /// The WAL position of the first record that is in no committed store file.
     pub fn unflushed_from(&self) -> Option<Position> {
         let sequencer = self.sequencer.lock();
         sequencer.frozen.iter().chain(&sequencer.active).find_map(|part| part.from)
@@ -49,7 +49,7 @@ impl Region {
     /// Commits everything written so far to store files. It fails only if the region has been lost.
     pub async fn flush(self: &Arc<Self>) -> Result<()> {
         let region = self.clone();
-        // A frozen memstore must be seen through, even if the caller goes away.
+        // The flush of a frozen memstore must finish, even if the caller goes away.
         let flush = async move {
             let flushed = region.discarded.run_until_cancelled(region.flush_now()).await;
             flushed.unwrap_or_else(|| Err(region.moving()))
@@ -77,7 +77,7 @@ impl Region {
             };
             (self.store.freeze(now_ms), checkpoint, sequencer.logged)
         };
-        // The files keep only what the newest read point needs.
+        // The files keep only what the newest read point needs, so advance the read point first.
         self.publish(checkpoint.flushed.unwrap_or_default(), logged).await?;
 
         let (mut added, mut shares) = (Vec::new(), Vec::new());
@@ -123,7 +123,7 @@ impl Region {
         (id, self.host.files.create(id, self.host.room.clone()))
     }
 
-    /// Opening it before the commit proves that it can be read back.
+    /// Opens a new store file before its commit, which proves that it can be read back.
     pub(super) async fn open_new(
         &self,
         id: FileId,

@@ -1,4 +1,4 @@
-//! The read path: take a snapshot, choose a read point, and make sure of the lease.
+//! The read path: take a snapshot, choose a read point, and check the read lease.
 
 use std::sync::atomic::Ordering;
 
@@ -14,7 +14,7 @@ use super::Region;
 
 /// A reply takes no further row once it is this large.
 const REPLY_BYTES: usize = 4 << 20;
-/// Or once it has this many, which bounds its time.
+/// The most rows in a reply, which bounds the time that it takes.
 const REPLY_ROWS: usize = 1024;
 
 impl Region {

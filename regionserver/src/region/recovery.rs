@@ -1,4 +1,4 @@
-//! Replays fenced servers' logs, reading each once for all the regions that are opening.
+//! Replays fenced servers' WALs, reading each once for all the regions that are opening.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,10 +18,10 @@ const GATHER: Duration = Duration::from_millis(250);
 
 pub struct Recovery {
     files: FileSystem,
-    /// At most one for each opening region.
+    /// The replay requests, at most one for each opening region.
     waiting: Mutex<Vec<Request>>,
     work: tokio::sync::Notify,
-    /// Each opening region holds a receiver until it has asked for its first log.
+    /// Each opening region holds a receiver until it has asked for its first WAL.
     expected: watch::Sender<()>,
 }
 
@@ -31,7 +31,7 @@ struct Request {
     done: oneshot::Sender<Result<()>>,
 }
 
-/// A region that may soon have logs to replay.
+/// A guard held by an opening region that may soon have WALs to replay.
 pub struct Expected(#[expect(dead_code, reason = "only held")] watch::Receiver<()>);
 
 impl Recovery {
@@ -99,7 +99,7 @@ impl Recovery {
 }
 
 impl Region {
-    /// Skips a record that a store file holds, or that was written to two log files.
+    /// Applies a record, unless a store file holds it or it was already read from another WAL file.
     fn replay(&self, record: Record) -> Result<()> {
         let mut sequencer = self.sequencer.lock();
         if record.sequence <= Some(sequencer.latest) {

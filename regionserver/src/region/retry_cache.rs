@@ -1,7 +1,7 @@
-//! Recognising retries.
+//! The retry cache, by which a region recognises a repeated call.
 //!
-//! A receipt names mutations by their index in the call and not by row, so both halves of a split
-//! can simply keep all of their parent's, and a merge can pool them.
+//! An entry names mutations by their index in the call and not by row, so both halves of a split
+//! can simply keep all of their parent's entries, and a merge can pool them.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use prost::Message;
 
 const RETRY_ENTRY_BYTES: usize = 64;
 const INDEX_BYTES: usize = 4;
-/// Past this many outcomes, a receipt keeps only the kind of a refusal.
+/// Past this many outcomes, an entry keeps only the kind of an error and drops its message.
 const WORDED_OUTCOMES: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -31,9 +31,9 @@ impl Call {
 pub struct RetryCacheEntry {
     /// Its `applied` and `outcomes` are sorted by index.
     record: table::RetryCacheEntry,
-    /// On the steady clock.
+    /// When the entry was last updated, on the steady clock.
     time_ms: i64,
-    /// Its place among those that were added.
+    /// The order in which entries were last updated, which breaks ties in `time_ms`.
     order: u64,
 }
 
@@ -84,7 +84,7 @@ impl RetryCache {
         self.by_session.is_empty()
     }
 
-    /// The receipts still open to retry, for a checkpoint.
+    /// Returns the entries that have not expired, for a checkpoint.
     pub fn save(&mut self, now_ms: i64) -> Vec<table::RetryCacheEntry> {
         self.expire(now_ms);
         let save = |(session, retry_entry): (&[u8; 16], &RetryCacheEntry)| table::RetryCacheEntry {
@@ -95,7 +95,7 @@ impl RetryCache {
         self.by_session.iter().map(save).collect()
     }
 
-    /// What `call` has done already.
+    /// The entry for `call`, if it has been seen. Fails if its session has made a later call.
     pub fn find(&self, call: Call) -> Result<Option<&RetryCacheEntry>> {
         match self.by_session.get(&call.session) {
             Some(later) if later.record.serial > call.serial => {
@@ -142,7 +142,7 @@ impl RetryCache {
         applied.insert(applied.partition_point(|&index| index < outcome.index), outcome.index);
         self.bytes += INDEX_BYTES;
         if outcome.has_result() {
-            // A batch that is refused throughout would otherwise keep its one cause many times.
+            // Otherwise, a batch whose mutations all fail would store the same message many times.
             if let Some(failure) = &mut outcome.failure
                 && outcomes.len() >= WORDED_OUTCOMES
             {
@@ -155,8 +155,8 @@ impl RetryCache {
         (retry_entry.time_ms, retry_entry.order) = (time_ms, self.added);
     }
 
-    /// A log may hold receipts that had expired, and replay takes them for new. Those that had not
-    /// are the latest, and they fitted.
+    /// Evicts the oldest entries after a replay, which takes a WAL's expired entries for new. The
+    /// unexpired ones are the latest, and are known to fit.
     pub fn keep_the_latest_that_fit(&mut self) {
         if self.bytes <= MAX_RETRY_ENTRY_BYTES {
             return;

@@ -1,4 +1,4 @@
-//! The write path: lock rows, take a place in the log and the memstore, unlock, wait for the sync.
+//! The write path: lock rows, append to the WAL and the memstore, unlock, wait for the sync.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -19,14 +19,16 @@ use crate::wal::{Cell, Entry, Position, Record};
 const RECORD_MUTATIONS: usize = 256;
 /// Writers wait for compaction when a family has this many files.
 const BLOCKING_FILES: usize = 48;
-/// Refusals are logged and answered by the thousand, and quote what the caller sent.
+/// The limit on an error message. Errors quote the request, and a batch may have thousands of them
+/// to write to the WAL and return.
 const REFUSAL_BYTES: usize = 300;
 
 type Item<'a> = (u32, &'a Mutation);
 
 impl Region {
-    /// `timeout` bounds only the wait for memory and disk space, after which nothing has been written.
-    /// `WrongRegion` and `Busy` always mean that this attempt wrote nothing.
+    /// Applies a batch of mutations. `timeout` bounds only the wait for memory and disk space,
+    /// which precedes any write. `WrongRegion` and `Busy` always mean that this attempt wrote
+    /// nothing.
     pub async fn mutate(
         &self,
         id: Option<&CallId>,
@@ -39,7 +41,7 @@ impl Region {
             .or(self.schema.durability())
             .or(Durability::Sync);
         match self.wait_for_room(call, timeout).await {
-            // As with a call's id: what has taken effect must not be told that it was refused.
+            // A retry whose nonce shows that it took effect must not be refused.
             Err(full) if full.kind() == ErrorKind::NoSpace && self.has_seen(request).await? => {}
             room => room?,
         }
@@ -62,25 +64,26 @@ impl Region {
         let mut outcomes = Vec::new();
         let may_expire =
             self.store.has_expiring() || request.mutations.iter().any(Mutation::has_ttl);
-        // One that reads goes alone: after what precedes it, and with only its row locked.
+        // A mutation that reads runs alone, after the earlier ones and with only its row locked.
         let together =
             |a: &Item, b: &Item| !needs_read(a.1, may_expire) && !needs_read(b.1, may_expire);
         for run in items.chunk_by(together).flat_map(|run| run.chunks(RECORD_MUTATIONS)) {
             let _rows = self.rows.lock(run.iter().map(|(_, mutation)| &*mutation.row)).await;
-            // It reads past the read point: a counter builds on increments that wait for their sync.
+            // This reads past the read point, so a counter builds on increments not yet synced.
             let prepared = match run[0].1 {
                 first if needs_read(first, may_expire) => {
                     Some(self.store.snapshot().prepare(first, may_expire, self.now_ms()).await)
                 }
                 _ => None,
             };
-            // A lasting failure is this mutation's alone: those before it have taken effect.
+            // A permanent error fails only this mutation, since earlier ones have taken effect.
             let sequenced = match prepared {
                 Some(Err(cause)) if cause.is_transient() => Err(cause),
                 prepared => self.sequence(call, run, prepared, durability, &mut outcomes),
             };
             match sequenced {
-                // With no receipts, the caller must learn what is left, or it would repeat it all.
+                // A call with no id is not in the retry cache, so the caller must learn which
+                // mutations are left, or it would repeat them all.
                 Err(cause) if *has_begun && call.is_none() => {
                     let failure = Some(Failure::from(cause));
                     let left = request.indexes.iter().filter(|&&index| index >= run[0].0);
@@ -94,14 +97,14 @@ impl Region {
             *has_begun = true;
         }
 
-        // The first attempt at a repeated call may itself be waiting for the log.
+        // If this call is a retry, its first attempt may still be waiting for the WAL.
         let (latest, awaited) = {
             let sequencer = self.sequencer.lock();
             (sequencer.latest, sequencer.awaited)
         };
         self.publish(latest, awaited).await?;
         if durability < Durability::Flush {
-            // Or a server that has been fenced would go on acknowledging writes.
+            // Without this check, a fenced server would go on acknowledging writes.
             self.host.log.hold_lease().await?;
         }
         Ok(Outcomes { outcomes })
@@ -225,7 +228,7 @@ impl Region {
         self.apply(&mut sequencer, record, Some(place.start))
     }
 
-    /// The one way into the memstore, for a new record and a replayed one alike.
+    /// Applies a record to the memstore. New and replayed records both go through here.
     pub(super) fn apply(
         &self,
         sequencer: &mut Sequencer,
@@ -271,7 +274,7 @@ impl Region {
     }
 }
 
-/// A refusal is logged too, so that a retry gets the same answer.
+/// Builds a mutation's WAL entry. A failure is logged too, so that a retry gets the same answer.
 fn entry(
     index: u32,
     mutation: &Mutation,
@@ -317,7 +320,7 @@ impl RowLocks {
         self.lock_stripes(u64::MAX).await
     }
 
-    /// Always in ascending order, so that no two callers wait for each other.
+    /// Locks stripes in ascending order, so that callers cannot deadlock.
     async fn lock_stripes(&self, mut wanted: u64) -> Vec<MutexGuard<'_, ()>> {
         let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
         while wanted != 0 {

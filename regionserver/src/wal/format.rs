@@ -1,4 +1,5 @@
-//! The bytes of a log file: a magic number, a version, a [`Preamble`] frame, then [`Record`] frames.
+//! The bytes of a WAL file: a magic number, a version, a [`Preamble`] frame, then [`Record`]
+//! frames.
 //!
 //! A frame is its payload's length, a CRC-32 of that length, a CRC-32 of the payload, and the
 //! payload. Numbers are 32 bits, little-endian.
@@ -30,8 +31,8 @@ pub fn frame(message: &impl Message) -> Vec<u8> {
     frame
 }
 
-/// Reads one log file. The file system vouches for every byte that it returns, so a torn tail is a
-/// frame that is cut short; any other mismatch is damage.
+/// Reads one WAL file. The file system verifies every byte that it returns, so a torn tail is a
+/// truncated frame; any other mismatch is corruption.
 pub struct Frames<R> {
     source: R,
     left: u64,
@@ -45,7 +46,7 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         Self { source, left: length, whole: 0, length }
     }
 
-    /// `None` if the file was cut short before any record could be in it.
+    /// Reads the preamble, or returns `None` if the file ends before any record could be in it.
     pub async fn preamble(&mut self) -> Result<Option<Preamble>> {
         let Some(mut start) = self.take(MAGIC.len() + 4).await? else { return Ok(None) };
         if start.split_to(MAGIC.len()) != MAGIC[..] {

@@ -28,19 +28,19 @@ include!(concat!(env!("OUT_DIR"), "/basalt.log.rs"));
 /// Reads renew the lease this long before it ends, so that steady readers never wait for it.
 const RENEW_AHEAD: Duration = Duration::from_millis(READ_LEASE.as_millis() as u64 / 2);
 
-/// A place in the log: the number of record bytes appended before it, across all its files.
+/// A position in the WAL: the number of record bytes appended before it, across all its files.
 pub type Position = u64;
 
 #[derive(Default)]
 pub struct Log {
-    /// Bounded by the memory budget, since all of it is in memstores too.
+    /// The records to write. The memstores' budget bounds it, since they hold the same data.
     queue: Mutex<Queue>,
     work: Notify,
-    /// Announced after every acknowledgement, even one that moves nothing.
+    /// Published after every acknowledgement, even one that does not advance the position.
     progress: watch::Sender<Progress>,
-    /// In nanoseconds since boot.
+    /// When the read lease ends, in nanoseconds since boot.
     lease_end: AtomicU64,
-    /// Files that hold nothing beyond this can be deleted.
+    /// WAL files that hold nothing beyond this position can be deleted.
     flushed: watch::Sender<Position>,
 }
 
@@ -48,7 +48,7 @@ pub struct Log {
 struct Queue {
     frames: Vec<u8>,
     end: Position,
-    /// Otherwise the frames need only reach the replicas.
+    /// Whether the frames must be synced. Otherwise they need only reach the replicas.
     needs_sync: bool,
 }
 
@@ -90,7 +90,8 @@ impl Log {
         if self.acknowledged() >= position { Ok(()) } else { Err(ended()) }
     }
 
-    /// Returns once no other server can own this one's regions at an instant within the call.
+    /// Waits for the read lease. Success means that, at some instant during the call, no other
+    /// server could own this one's regions.
     pub async fn hold_lease(&self) -> Result<()> {
         let began = since_boot();
         if self.lease_outlasts(began + RENEW_AHEAD) {
@@ -109,7 +110,7 @@ impl Log {
 
     /// Says that store files hold every record before `position`.
     pub fn trim(&self, position: Position) {
-        // Announced even if unchanged: a new file may have made the one before it deletable.
+        // Publish it even if unchanged: a new file may have made the one before it deletable.
         self.flushed.send_replace(position);
     }
 

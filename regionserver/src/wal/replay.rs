@@ -1,4 +1,4 @@
-//! Reading a fenced server's log.
+//! Reading a fenced server's WAL.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use super::format::Frames;
 use super::{Preamble, Record};
 
-/// Passes on every record in order. Records that moved to a new file come twice.
+/// Visits every record in order. A record that was written again to a new file is visited twice.
 pub async fn read_fenced(
     files: &FileSystem,
     server: u64,
@@ -49,10 +49,10 @@ async fn read_file(
     Ok(())
 }
 
-/// Proves that no acknowledged record is missing between the files of a log.
+/// Proves that no acknowledged record is missing between the files of a WAL.
 #[derive(Default)]
 struct Chain {
-    /// The whole frames of each file read so far.
+    /// The length of the whole frames in each file read so far, by file number.
     lengths: BTreeMap<u64, u64>,
 }
 

@@ -1,4 +1,4 @@
-//! Writes the log's queue to a series of files.
+//! Writes the WAL's queue to a series of files.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,12 +11,13 @@ use tokio::time::Instant;
 
 use super::{Batch, Log, Position, Preamble, format, since_boot};
 
-/// A pipeline that takes this long is left for another. The wait doubles each time in a row, and
+/// A pipeline that takes this long is replaced. The timeout doubles with each stall in a row, and
 /// shrinks again as writes get quicker, so a cluster that is slow everywhere keeps to one file.
 const STALL: Duration = Duration::from_secs(1);
-/// After this long without a working log, another server may do better.
+/// After this long without a working WAL the server gives up, since another may do better.
 const GIVE_UP: Duration = Duration::from_secs(60);
-/// Lets a log, and so the read lease, go on when no node has room for an ordinary block.
+/// The block size that keeps the WAL, and so the read lease, going when no node has space for an
+/// ordinary block.
 const SMALL_BLOCK_BYTES: u64 = 1 << 20;
 
 pub struct LogWriter {
@@ -33,7 +34,7 @@ struct Current {
     file: FileWriter,
 }
 
-/// The files of one log, numbered from 1.
+/// The files of one WAL, numbered from 1.
 #[derive(Clone)]
 struct Directory {
     files: FileSystem,
@@ -43,7 +44,7 @@ struct Directory {
 }
 
 impl LogWriter {
-    /// Makes the log's directory, which must never be made again, and its first file.
+    /// Creates the WAL's directory, which must never be created again, and its first file.
     pub async fn create(files: FileSystem, path: String, roll_bytes: u64) -> Result<Self> {
         files.mkdir(&path).await?;
         let directory = Directory { files, path, starts: Default::default() };
@@ -77,7 +78,8 @@ impl LogWriter {
         }
     }
 
-    /// Returns when the write that was acknowledged had been sent.
+    /// Writes `batch`, retrying in new files. Returns the time at which the successful write was
+    /// sent.
     async fn write_somewhere(&mut self, batch: &Batch, start: Position) -> Result<Duration> {
         let began = Instant::now();
         let mut backoff = Backoff::default();
@@ -119,7 +121,7 @@ impl LogWriter {
         };
         result?;
         self.stall = (2 * (since_boot() - sent)).clamp(STALL, self.stall);
-        // A power cut may take what was only flushed, and that is no damage.
+        // A power cut may lose bytes that were flushed but not synced, which is not corruption.
         if *needs_sync {
             let predecessor_length = current.file.position();
             self.acknowledged = Preamble { predecessor: current.number, predecessor_length };
@@ -173,7 +175,7 @@ impl Directory {
         number
     }
 
-    /// Oldest first, so that what is left never has a hole.
+    /// Deletes flushed WAL files oldest first, so that the remaining ones never have a gap.
     async fn delete_flushed(&self, log: &Log) -> Error {
         let mut flushed = log.flushed.subscribe();
         loop {
@@ -191,7 +193,7 @@ impl Directory {
         }
     }
 
-    /// The oldest file, if the one after it starts by `position`.
+    /// The oldest file, if the one after it starts at or before `position`.
     fn oldest_before(&self, position: Position) -> Option<u64> {
         let starts = self.starts.lock();
         (starts.get(1)?.1 <= position).then(|| starts[0].0)

@@ -14,7 +14,7 @@ struct Trial {
     disk: FaultInjectionDisk,
     bytes: Vec<u8>,
     last_stamp: u64,
-    /// The latest stamp, fence and finalized replica that were acknowledged.
+    /// The latest generation stamp, fence and finalized replica that were acknowledged.
     gen_stamp: u64,
     fenced: u64,
     finalized: Option<Block>,

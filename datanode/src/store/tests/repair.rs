@@ -1,4 +1,4 @@
-//! Damage, and the calls by which name nodes repair and trim.
+//! Corruption, and the calls by which name nodes re-replicate blocks and remove excess replicas.
 
 use basalt_proto::ErrorKind::*;
 use basalt_proto::block::ReplicaState::{Damaged, Finalized};

@@ -17,7 +17,7 @@ const RUN_GROWTH: u64 = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caching {
     Use,
-    /// For a pass over a file that is about to be replaced.
+    /// Skips the cache, for a pass over a file that is about to be replaced.
     Bypass,
 }
 
@@ -40,7 +40,7 @@ impl FileBlocks {
         self.next = self.next.max(self.file.index.find(place));
     }
 
-    /// Makes the last block the next, and lets go of what was read ahead.
+    /// Steps back by one block, and frees what was read ahead.
     pub fn rewind(&mut self) {
         (self.next, self.run, self.frames) = (self.next - 1, 0..0, Bytes::new());
     }
@@ -79,7 +79,8 @@ impl FileBlocks {
         Ok(Some(block))
     }
 
-    /// Runs grow while the reader keeps close behind them, and a long jump starts them afresh.
+    /// Chooses the blocks to read. Read-ahead grows while reads are nearly sequential, and a long
+    /// jump resets it.
     fn run_from(&self, first: usize, end: &[u8]) -> Range<usize> {
         let index = &self.file.index;
         let wanted = match self.caching {

@@ -17,7 +17,7 @@ const ENTRY_BYTES: u64 = 160;
 pub struct BlockCache {
     blocks: Cache<BlockId, Block, BySize>,
     bytes: u64,
-    /// Taken by the indexes and Bloom filters of open files.
+    /// The bytes that the indexes and Bloom filters of open files take.
     reserved: Mutex<u64>,
 }
 
@@ -37,7 +37,7 @@ impl BlockCache {
         self.blocks.insert(id, block);
     }
 
-    /// A negative amount gives memory back.
+    /// Takes `bytes` out of the cache's capacity. A negative amount gives memory back.
     pub(super) fn reserve(&self, bytes: i64) {
         let mut reserved = self.reserved.lock();
         *reserved = reserved.saturating_add_signed(bytes);

@@ -1,4 +1,4 @@
-//! The stamp, the frame around each block, and the footer.
+//! A store file's stamp (magic number and version), the frame around each block, and the footer.
 
 use basalt_proto::table::Compression;
 use bytes::{Buf, BufMut};
@@ -18,7 +18,7 @@ const LZ4: u8 = 1;
 /// LZ4 cannot expand its input by more than this.
 const LZ4_MAX_RATIO: usize = 255;
 
-/// Begins and ends the file, and has the same form in every version.
+/// Appends the stamp, which begins and ends the file and has the same form in every version.
 pub fn put_stamp(out: &mut Vec<u8>) {
     let start = out.len();
     out.put_slice(MAGIC);
@@ -59,7 +59,8 @@ pub fn put_frame(
     put_checksum(out, start, offset);
 }
 
-/// The block gets a buffer of its own, so caching it does not keep a whole read alive.
+/// Verifies and decodes a frame. The block gets a buffer of its own, so caching it does not keep a
+/// whole read alive.
 pub fn unframe(frame: &[u8], offset: u64) -> Result<Block, Flaw> {
     const MALFORMED: Flaw = Flaw::Damaged("a block is malformed");
     let frame = verified(frame, offset).ok_or(Flaw::Damaged("a block fails its checksum"))?;
@@ -83,7 +84,7 @@ pub struct Footer {
     pub times: Times,
 }
 
-/// The extremes among a file's cells.
+/// The lowest and highest timestamps and expiry times among a file's cells.
 #[derive(Clone, Copy)]
 pub struct Times {
     pub oldest: i64,
@@ -144,7 +145,7 @@ impl Footer {
     }
 }
 
-/// Starting from the offset makes a sound block in the wrong place fail too.
+/// The checksum is seeded with the offset, so that an intact block in the wrong place fails too.
 fn checksum(bytes: &[u8], offset: u64) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new_with_initial(offset as u32);
     hasher.update(bytes);

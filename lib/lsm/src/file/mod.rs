@@ -24,13 +24,13 @@ pub(crate) use self::index::Index;
 pub(crate) use self::writer::FileWriter;
 use crate::block::Flaw;
 
-/// Enough for the footer, index and filter of a file of a few megabytes.
+/// The size of the first read, which covers the footer, index and filter of a file of a few MB.
 const TAIL_BYTES: u64 = 64 << 10;
 
 /// Where a store file's bytes come from.
 #[async_trait]
 pub trait Source: Send + Sync + 'static {
-    /// Fewer than `length` bytes only at the end of the file.
+    /// Reads `length` bytes, or fewer only at the end of the file.
     async fn read_at(&self, offset: u64, length: usize) -> Result<Bytes>;
 }
 

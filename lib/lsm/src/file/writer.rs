@@ -105,7 +105,7 @@ impl<'a> FileWriter<'a> {
 struct LastKey {
     row: Vec<u8>,
     qualifier: Vec<u8>,
-    /// `None` while the block is empty.
+    /// The key's other fields, or `None` while the block is empty.
     rest: Option<Key<'static>>,
 }
 

@@ -1,4 +1,4 @@
-//! From a filter as it was sent to one that is ready to run.
+//! Turns a filter from its wire form into one that is ready to run.
 
 use std::collections::HashSet;
 use std::sync::Arc;

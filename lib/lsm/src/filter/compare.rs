@@ -76,7 +76,7 @@ impl Test {
                 return Some(number(stored)?.cmp(&number(operand)?));
             }
             (_, Text::Number(number)) => {
-                // No text starts as a counter of under 2^56 does.
+                // A counter below 2^56 in magnitude starts with 0x00 or 0xFF, and no text does.
                 let counter =
                     <[u8; 8]>::try_from(stored).ok().filter(|it| matches!(it[0], 0 | 0xFF));
                 let counter = counter.map(|bytes| i64::from_be_bytes(bytes).to_string());

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::compare::{Test, holds};
 
 pub(super) enum Keys {
-    /// Sorted, and apart.
+    /// Sorted ranges that neither overlap nor touch.
     Ranges(Vec<KeyRange>),
     Fuzzy(Vec<FuzzyRow>),
     Passing(Test),
@@ -47,7 +47,7 @@ impl Keys {
         Ok(Self::within(zones.into_iter().filter_map(wanted)))
     }
 
-    /// Unless `key` is a member, a range around it that holds none.
+    /// Returns a range around `key` that has no members, or `None` if `key` is a member.
     pub fn gap_around(&self, key: &[u8]) -> Option<KeyRange> {
         let alone = || KeyRange::of_row(&Bytes::copy_from_slice(key));
         match self {
@@ -70,13 +70,13 @@ impl Keys {
     }
 }
 
-/// Of two ranges that overlap or touch.
+/// The union of two ranges that overlap or touch.
 pub(super) fn union(a: KeyRange, b: KeyRange) -> KeyRange {
     let end = if a.end.is_empty() || b.end.is_empty() { Bytes::new() } else { a.end.max(b.end) };
     KeyRange { start: a.start.min(b.start), end }
 }
 
-/// The rows that go wrong at the same byte as `row`, and in the same direction.
+/// The rows that first differ from the pattern at the same byte as `row`, in the same direction.
 fn fuzzy_gap(FuzzyRow { key, free }: &FuzzyRow, row: &[u8]) -> Option<KeyRange> {
     let at = (0..row.len().min(key.len())).find(|&at| free[at] == 0 && row[at] != key[at])?;
     let with = |byte| Bytes::from([&row[..at], &[byte]].concat());

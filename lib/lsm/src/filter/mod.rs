@@ -52,7 +52,7 @@ pub(crate) enum Form {
     Nothing,
 }
 
-/// The first place where a later cell might be wanted, nearest first.
+/// Where the next wanted cell might be. The variants are ordered nearest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Next {
     Cell,
@@ -87,10 +87,10 @@ impl Form {
 #[derive(Clone)]
 pub(crate) struct Filter {
     rule: Rule,
-    /// The row in hand has failed it.
+    /// The current row has failed the filter.
     rejects_row: bool,
     needs_whole_rows: bool,
-    /// Present if it judges a row only once that has been gathered, with more than these cells.
+    /// The cells to return, if the filter gathers more than those and judges the row at its end.
     shown: Option<Arc<Shown>>,
 }
 
@@ -113,7 +113,7 @@ enum Rule {
     Qualifier(Arc<Keys>),
     Value(Arc<Test>),
     ColumnValue(Arc<ColumnTest>),
-    /// Sorted.
+    /// The timestamps to match, sorted.
     Timestamps(Arc<[i64]>),
     ColumnPage {
         page: ColumnPage,
@@ -172,7 +172,7 @@ impl Filter {
         self.needs_whole_rows
     }
 
-    /// If no cell of `row` can pass, rows around it of which the same is true.
+    /// Starts a row. If none of its cells can pass, returns a surrounding range of such rows.
     pub fn start_row(&mut self, row: &Bytes) -> Option<KeyRange> {
         let gap = self.rule.start_row(row);
         self.rejects_row = gap.is_some();
@@ -191,7 +191,7 @@ impl Filter {
         verdict
     }
 
-    /// Edits or empties the row's last cells; `had_cells` says that others went before.
+    /// Edits or empties the row's last cells. `had_cells` says that earlier ones were returned.
     pub fn end_row(&mut self, row: &mut PackedRow, had_cells: bool) {
         if let Some(shown) = self.shown.take() {
             let cells = row.unpack().cells;
@@ -214,7 +214,7 @@ impl Filter {
         });
     }
 
-    /// What lasts from row to row, for a scan that goes on elsewhere.
+    /// The state that lasts from row to row, so that another scanner can resume the scan.
     pub fn state(&self) -> Vec<u64> {
         let mut state = Vec::new();
         self.clone().visit(&mut |rule| match *rule {
@@ -237,7 +237,7 @@ impl Filter {
         });
     }
 
-    /// The row of those `cells` that pass.
+    /// Builds a row from those of `cells` that pass.
     fn passing<'a>(&mut self, key: Bytes, cells: impl Iterator<Item = &'a Cell>) -> PackedRow {
         let mut passed = Packer::default();
         for cell @ Cell { family, qualifier, timestamp, value } in cells {
@@ -317,7 +317,8 @@ impl Rule {
             Self::Skip(inner) => return inner.start_row(row),
             Self::Row(keys) => return keys.gap_around(row),
             Self::Page { limit, rows } => return (rows >= limit).then(every_row),
-            // Only a cell that shows can stop it: a deleted row is stored only until a compaction.
+            // Only a visible cell may stop the scan, since a deleted row is gone after a
+            // compaction.
             Self::While { inner, stopped, .. } => {
                 inner.start_row(row);
                 return stopped.then(every_row);
@@ -331,7 +332,8 @@ impl Rule {
         None
     }
 
-    /// A cell that an earlier verdict passed over, but that another filter wanted, changes nothing.
+    /// Judges a cell. In a list, a rule may be given cells that its earlier verdict asked to skip,
+    /// and those must not change its outcome.
     fn judge(&mut self, cell: &Seen) -> Verdict {
         match self {
             Self::All(filters) => judge_by_all(filters, cell),

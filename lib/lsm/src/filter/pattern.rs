@@ -77,7 +77,7 @@ fn translate_escape<'a>(text: &'a str, out: &mut String) -> &'a str {
     rest
 }
 
-/// Java's classes are ASCII.
+/// Translates a letter's escape where the dialects differ. Java's classes match only ASCII.
 fn letter_escape(letter: char) -> Option<&'static str> {
     Some(match letter {
         'd' => "[0-9]",

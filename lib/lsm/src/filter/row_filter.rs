@@ -5,7 +5,7 @@ use basalt_proto::{Result, filter};
 
 use super::Filter;
 
-/// It takes one row after another, in any order.
+/// A filter that takes whole rows one after another, in any order.
 pub struct RowFilter(Filter);
 
 impl RowFilter {

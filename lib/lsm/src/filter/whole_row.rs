@@ -24,7 +24,7 @@ impl Shown {
 }
 
 impl Filter {
-    /// The columns that it names to judge a row by, and whether it looks at all the others too.
+    /// The columns that the filter tests, and whether it looks at all the others too.
     pub fn tested_columns(&mut self) -> (Vec<Columns>, bool) {
         let (mut named, mut sees_all) = (Vec::new(), false);
         self.visit(&mut |rule| match rule {
@@ -50,7 +50,7 @@ impl Filter {
         families.iter().try_for_each(|family| schema.family(family).map(drop))
     }
 
-    /// From now on it lets every cell be gathered, and at a row's end passes only `shown` ones.
+    /// Makes the filter gather every cell, and at a row's end pass only those in `shown`.
     pub fn show_only(&mut self, shown: Shown) {
         self.shown = Some(shown.into());
     }
@@ -77,7 +77,8 @@ impl Filter {
                 timestamps.extend(passing.map(|cell| cell.timestamp));
             }
             Rule::Skip(inner) => {
-                // What it counts here must not count again when the shown cells are judged.
+                // Use a copy, so that these cells do not count twice when the shown ones are
+                // judged.
                 let mut trial = inner.clone();
                 self.rejects_row |= cells.iter().any(|cell| !trial.judge(&cell.into()).include);
             }

@@ -12,7 +12,7 @@ const MIN_CHUNK_BYTES: usize = 1 << 10;
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 const MUTATION_HEADER_BYTES: usize = 4 + 8 + 8;
 const CELL_HEADER_BYTES: usize = 1 + 8 + 4 + 4;
-/// In the byte of a cell's kind: its expiry follows.
+/// A flag in the byte of a cell's kind, which says that an expiry time follows.
 const EXPIRES: u8 = 1 << 7;
 
 /// The room that a cell needs.
@@ -23,7 +23,7 @@ pub fn cell_bytes(key: &Key, value: &[u8]) -> usize {
 /// Where a cell is: a chunk, and the offsets in it of the cell and of its mutation.
 #[derive(Clone, Copy)]
 pub struct Slot {
-    /// Settles most comparisons without a visit to the chunk.
+    /// The row's first bytes, which decide most comparisons without reading the chunk.
     pub row_start: RowStart,
     chunk: u32,
     mutation: u32,

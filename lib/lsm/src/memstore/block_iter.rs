@@ -9,7 +9,7 @@ use crate::block::{Block, BlockBuilder};
 use crate::cell::{InRow, Key, Place};
 
 const SKIPPING_BYTES: usize = 512;
-/// For a thinned block iterator, which is likely to be read whole.
+/// The first block's size for a thinned iterator, which is likely to be read whole.
 const FIRST_THINNED_BYTES: usize = 2 << 10;
 const MAX_BATCH_BYTES: usize = 16 << 10;
 /// A search costs about as much as this many steps.
@@ -24,13 +24,13 @@ pub(crate) struct Thinning {
 }
 
 impl Thinning {
-    /// None if earlier limits have a say in which versions count.
+    /// Returns `None` if the family's earlier limits affect which versions count.
     pub fn of(family: &Family, read_point: Sequence) -> Option<Self> {
         family.eras.is_empty().then_some(Self { versions: family.max_versions, read_point })
     }
 }
 
-/// The versions of a column that have been passed on, of those that the reader sees.
+/// Counts the versions of a column that have been returned and are within the read point.
 #[derive(Default)]
 struct Tally<'a> {
     last: Option<Key<'a>>,
@@ -88,7 +88,7 @@ impl MemstoreBlocks {
             let slots = sorted.from(sorted.find(&all.arena, place, None));
             slots.map(|slot| all.arena.cell(slot))
         };
-        // A version that a tombstone hides pushes out none.
+        // Tombstones rule out thinning, since a deleted version does not push out an older one.
         let thinning = self.thinning.filter(|_| !all.has_markers);
         let (mut cells, mut tally, mut batch) = (after(place), Tally::default(), None);
         while let Some((key, value)) = cells.next()

@@ -15,7 +15,8 @@ pub(crate) use self::block_iter::{MemstoreBlocks, Thinning};
 use self::sorted::Sorted;
 use crate::cell::{Key, Kind, NEVER, Place, Write};
 
-/// Readers copy cells out a block at a time, so they hold the lock briefly and pin no memory.
+/// A memstore. Readers copy cells out a block at a time, so they hold the lock briefly and pin no
+/// memory.
 #[derive(Default)]
 pub(crate) struct Memstore(RwLock<Cells>);
 
@@ -25,6 +26,7 @@ struct Cells {
     families: BTreeMap<u32, Sorted>,
     oldest_timestamp: Option<i64>,
     has_expiring: bool,
+    /// Whether any cell is a tombstone.
     has_markers: bool,
     is_flushed: bool,
 }
@@ -77,7 +79,7 @@ impl Memstore {
         self.0.write().is_flushed = true;
     }
 
-    /// The memory that only readers keep from being freed.
+    /// The memory of a flushed memstore that readers still hold, or 0 before the flush.
     pub fn leftover_bytes(&self) -> usize {
         let all = self.0.read();
         if all.is_flushed { all.allocated() } else { 0 }

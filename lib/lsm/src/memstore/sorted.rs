@@ -82,7 +82,7 @@ impl Sorted {
         if self.leaves.is_empty() {
             self.leaves.push(new_leaf());
         } else if self.leaves[leaf].slots.len() == LEAF_SLOTS {
-            // Appending leaves full leaves behind.
+            // An append starts a new leaf instead of splitting this one, so leaves stay full.
             let appending = index == LEAF_SLOTS && leaf + 1 == self.leaves.len();
             let kept = if appending { LEAF_SLOTS } else { LEAF_SLOTS / 2 };
             let (lower, mut upper) = (&mut self.leaves[leaf], new_leaf());

@@ -63,7 +63,7 @@ impl FamilyReader {
     }
 }
 
-/// Where the next of `qualifiers`, which are sorted, begins, unless `key` bears on one of them.
+/// Where the next of the sorted `qualifiers` begins, or `None` if `key` affects one of them.
 #[inline]
 pub(crate) fn column_gap<'a>(qualifiers: &'a [Bytes], key: &Key) -> Option<InRow<'a>> {
     match qualifiers.get(qualifiers.partition_point(|wanted| wanted < key.qualifier)) {
@@ -79,9 +79,9 @@ struct Matcher {
     wanted: Wanted,
     read_point: Sequence,
     visibility: Visibility,
-    /// The cells of this row that have matched.
+    /// How many cells of this row have matched.
     matched: u64,
-    /// The versions of this column that have matched.
+    /// How many versions of this column have matched.
     versions: u32,
     is_column_closed: bool,
     /// The qualifier that the filter last asked for.

@@ -71,7 +71,7 @@ impl Snapshot {
         let mut readers = Vec::with_capacity(query.families.len());
         for wanted in &query.families {
             let family = &self.0.schema.families[wanted.family];
-            // Older cells have no bearing on newer ones.
+            // Older cells cannot affect newer ones, so files before the time range are skipped.
             let is_recent = |file_ref: &StoreFileRef| {
                 file_ref.file.times().newest >= *wanted.timestamps.start()
             };

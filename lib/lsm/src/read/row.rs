@@ -12,16 +12,17 @@ use super::family::FamilyReader;
 use crate::filter::Filter;
 
 const MAX_ROW_BYTES: usize = 48 << 20;
-/// What a cell takes beyond its family, qualifier and value: at most in a reply, about in memory.
+/// A cell's cost beyond its family, qualifier and value. It is an upper bound for a reply, and an
+/// estimate for memory.
 pub(crate) const CELL_OVERHEAD_BYTES: usize = 104;
-/// The room that a first row starts with, and the most that a later one does.
+/// The initial buffer size for the first row, and the largest for a later one.
 const FIRST_ROOM: usize = 2 << 10;
 const MOST_ROOM: usize = 16 << 10;
 const PIECE_BYTES: usize = 1 << 20;
-/// Cells that do not match count too, so that a piece takes a bounded time.
+/// The most stored cells that a piece visits, matching or not, so that it takes a bounded time.
 const PIECE_STEPS: usize = 4096;
 
-/// What a bounded amount of work on one row gave. It may have no cells.
+/// One piece of a row: the result of a bounded amount of work. It may have no cells.
 #[derive(Debug, PartialEq)]
 pub struct PartialRow {
     pub row: PackedRow,
@@ -29,7 +30,7 @@ pub struct PartialRow {
     pub is_last: bool,
     /// This piece of the row or an earlier one has cells.
     pub is_match: bool,
-    /// The stored cells that were looked at.
+    /// How many stored cells were looked at.
     pub steps: usize,
 }
 
@@ -65,7 +66,7 @@ pub(super) struct RowReader {
     /// The family being read, while in a row.
     family: Option<usize>,
     is_match: bool,
-    /// Neighbouring rows tend to be alike.
+    /// The next row's initial buffer size. Neighbouring rows tend to be alike in size.
     room: usize,
 }
 
@@ -79,7 +80,7 @@ impl RowReader {
         self.family.is_some()
     }
 
-    /// If the filter rules `row` out by its key, rows around it of which the same is true.
+    /// If the filter rules `row` out by its key, returns a surrounding range of such rows.
     pub fn gap_around(&mut self, row: &Bytes) -> Option<KeyRange> {
         self.filter.as_mut()?.start_row(row)
     }

@@ -15,13 +15,13 @@ use crate::query::Query;
 /// Rows in order, all at one read point.
 pub struct Scanner {
     snapshot: Snapshot,
-    /// As asked for, so it may reach into other regions.
+    /// The range that was requested, which may reach into other regions.
     range: KeyRange,
     query: Query,
     at: ReadPoint,
     reader: RowReader,
     reached: Option<Mark>,
-    /// Going backwards, the next few rows. The last is the very next.
+    /// In a reverse scan, the next few rows. The last element is read first.
     upcoming: Vec<Bytes>,
     /// A call failed or was dropped in mid-row. Going on would return part of that row.
     is_broken: bool,
@@ -154,7 +154,8 @@ impl Scanner {
         Ok(rows.min().map(Bytes::copy_from_slice))
     }
 
-    /// Cells can be walked only forwards, so it lists the rows of one short stretch after another.
+    /// Finds a reverse scan's next row. Cursors only go forwards, so this lists the rows of one
+    /// short range after another.
     async fn previous_row(&mut self) -> Result<Option<Bytes>> {
         while self.upcoming.is_empty() {
             let rest = self.rest().map(|rest| rest.intersect(&self.snapshot.0.range));
@@ -176,7 +177,8 @@ impl Scanner {
         Ok(self.upcoming.pop())
     }
 
-    /// An end of `range` in which no memstore or file has many rows; `None` if they have none at all.
+    /// A tail of `range` in which no memstore or file has many rows; `None` if they have none at
+    /// all.
     fn last_stretch(&self, range: KeyRange) -> Option<KeyRange> {
         let (view, end) = (&self.snapshot.0, &range.end);
         let starts = self.query.families.iter().flat_map(|wanted| {

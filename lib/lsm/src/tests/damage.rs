@@ -99,7 +99,7 @@ async fn a_scan_does_not_go_on_past_damage() {
     assert!(scanner.next().await.is_err());
 }
 
-/// Behind a sound checksum, bad bytes can only come from a bad writer. They must not panic a reader.
+/// Under a valid checksum, bad bytes can only come from a bad writer. They must not panic a reader.
 #[test]
 fn a_malformed_block_is_refused_or_read_to_its_end() {
     let mut builder = BlockBuilder::default();

@@ -30,7 +30,7 @@ fn schema() -> Arc<Schema> {
     Arc::new(Schema { id: 1, name: "t".into(), families, ..Schema::default() })
 }
 
-/// Of family `a`.
+/// Plans a major compaction of family `a`.
 fn major(store: &Store) -> Compaction {
     store.plan_major(&schema().families[0], 0).unwrap()
 }
@@ -132,7 +132,7 @@ impl Disk {
     }
 }
 
-/// Includes the rows that have no cells.
+/// Reads a scanner to its end, including the rows that have no cells.
 async fn drain(mut scanner: Scanner) -> Result<Vec<Row>> {
     let mut rows: Vec<Row> = Vec::new();
     while let Some(PartialRow { row, .. }) = scanner.next().await? {

@@ -31,7 +31,7 @@ struct Shard {
     store: Store,
     /// The writes that no file holds.
     log: Vec<Logged>,
-    /// With how many of those it has.
+    /// The frozen memstore, and how many of the writes in `log` it holds.
     frozen: Option<(Frozen, usize)>,
     compaction: Option<Compaction>,
 }
@@ -47,7 +47,7 @@ struct World {
     random: Generator,
     disk: Disk,
     upkeep_chance: f64,
-    /// In row order.
+    /// The shards, in row order.
     shards: Vec<Shard>,
     model: Model,
     sequence: Sequence,
@@ -104,7 +104,7 @@ impl World {
                 self.disk.compact(store, compaction).await;
             }
             assert!(store.most_files() <= 1 && store.plan_compaction(at.now_ms).is_none());
-            // So no row comes without cells.
+            // The compaction left nothing deleted, so the scan returns no row without cells.
             let rows = drain(store.snapshot().scan(range.clone(), everything(), at)).await.unwrap();
             assert_eq!(rows, self.model.scan(range, &all, false, at.now_ms));
         }
@@ -273,7 +273,7 @@ impl Past {
     }
 }
 
-/// With blocks smaller than a master would allow, so that these small files have many.
+/// Random families, with blocks smaller than a master would allow so that small files have many.
 fn families(random: &mut Generator) -> [Family; 2] {
     random
         .families()
