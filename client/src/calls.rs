@@ -22,7 +22,7 @@ use crate::members::Members;
 /// so that a call which is merely slow still finishes.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(4);
 
-/// A protocol that any member of a quorum answers.
+/// A protocol that any member of a Raft group answers.
 #[doc(hidden)]
 pub trait Quorate: Protocol {
     fn members(client: &Client) -> &Members;
@@ -87,7 +87,7 @@ impl Client {
     }
 }
 
-/// The attempts at one call.
+/// The retry state of one call.
 pub(crate) struct Retry<'a> {
     shared: &'a Shared,
     user: &'a str,
@@ -101,7 +101,7 @@ pub(crate) struct Retry<'a> {
     attempt: Duration,
     backoff: Backoff,
     session: Option<Session<'a>>,
-    /// The latest failure that was more than a silence.
+    /// The latest failure other than a timeout.
     cause: Option<Error>,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Retry<'a> {
         }
     }
 
-    /// Every attempt carries the same id.
+    /// For a change that must take effect once: every attempt carries the same call id.
     pub fn once_only(client: &'a Client) -> Self {
         let mut retry = Self::new(client);
         retry.session = Some(match client.nonce {

@@ -28,20 +28,20 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
     user: Arc<str>,
-    /// Where the user is, if a gateway calls for them.
+    /// The user's IP address, if a gateway calls on their behalf.
     pub(crate) origin: Bytes,
     timeout: Duration,
-    /// The session of its one change, if another system's client has chosen that.
+    /// The session id for this handle's one change, if an HBase client has supplied a nonce.
     pub(crate) nonce: Option<[u8; 16]>,
     pub(crate) overrides_modes: bool,
     undo: Option<Arc<Undo>>,
-    /// The session of the locks that its changes rely on, if it belongs to a user of a mount.
+    /// The lock session that this handle's changes rely on, if it belongs to a user of a mount.
     pub(crate) fence: crate::files::Fence,
 }
 
 pub(crate) struct Shared {
     pub cluster: u64,
-    /// Unique to this client. The holders of its files are named after it.
+    /// A name unique to this client. Its lease holders' names are derived from it.
     pub name: String,
     pub name_nodes: Members,
     pub masters: Members,
@@ -95,13 +95,15 @@ impl Client {
         self.undo.as_deref().cloned()
     }
 
-    /// Refuses a `feature` that needs cluster `version`, unless the cluster is known to be there.
+    /// Refuses a `feature` that needs cluster `version`, unless the cluster is known to have
+    /// reached it.
     #[doc(hidden)]
     pub fn require_version(&self, version: u32, feature: &str) -> Result<()> {
         basalt_proto::version::require(self.shared.name_nodes.cluster_version(), version, feature)
     }
 
-    /// [`with_user`](Self::with_user) for a gateway, whose caller's address the logs should have.
+    /// Like [`with_user`](Self::with_user), but for a gateway: the caller's address is passed on
+    /// for the logs.
     #[doc(hidden)]
     pub fn for_caller(&self, user: &str, origin: IpAddr) -> Result<Self> {
         Ok(Self { origin: origin.to_string().into(), ..self.with_user(user)? })
@@ -129,7 +131,7 @@ impl Client {
         self.shared.cluster
     }
 
-    /// The user whose rights the calls have, and who owns what they make.
+    /// The user whose permissions the calls have, and who owns what they create.
     pub fn user(&self) -> &str {
         &self.user
     }
@@ -189,7 +191,8 @@ impl Client {
         &self.shared.name
     }
 
-    /// What data nodes know it by. They keep space and connections for Basalt's own.
+    /// How this client identifies itself to data nodes. They reserve space and connections for
+    /// Basalt's own servers.
     pub(crate) fn caller(&self, located: &LocatedBlock) -> Caller {
         let name = if &*self.user == SYSTEM_PRINCIPAL { SYSTEM_PRINCIPAL } else { self.name() };
         Caller {
@@ -210,7 +213,7 @@ pub fn node_client(cluster: watch::Receiver<Cluster>, me: &Member, dialer: Diale
     Client::new(cluster, SYSTEM_PRINCIPAL.into(), me, dialer, DEFAULT_TIMEOUT)
 }
 
-/// The same, for a cluster that is not secure, and whose members never change.
+/// Like [`node_client`], for a cluster that is not secure and whose membership never changes.
 pub fn system_client(cluster: &Cluster, local_node: u64) -> Client {
     node_client(
         watch::channel(cluster.clone()).1,

@@ -40,8 +40,8 @@ impl Default for ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// What a secure cluster needs. All connections are then encrypted, and the client acts as the
-    /// user whom they name.
+    /// Sets the credentials that a secure cluster needs. All connections are then encrypted, and
+    /// the client acts as the user whom the credentials name.
     ///
     /// ```no_run
     /// # async fn example() -> basalt_client::Result<()> {
@@ -55,8 +55,9 @@ impl ClientBuilder {
         Self { credentials: Some(credentials), ..self }
     }
 
-    /// The user to act as: unless set, that of the credentials, or else this process's. A secure
-    /// cluster lets only its superuser act as another. Any other takes the client's word.
+    /// Sets the user to act as. The default is the credentials' user, or else this process's. A
+    /// secure cluster lets only its superuser act as another user. Any other cluster trusts the
+    /// name.
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
     }
@@ -98,7 +99,8 @@ impl ClientBuilder {
     }
 }
 
-/// Of the seeds' failures, a refusal says more than a silence.
+/// Asks all the seeds, and returns the first success. If all fail, a refusal is reported in
+/// preference to a transient error.
 async fn discover_any(seeds: &[Connection], time_limit: Duration) -> Result<Cluster> {
     let mut attempts: FuturesUnordered<_> =
         seeds.iter().map(|it| discover(it, time_limit)).collect();

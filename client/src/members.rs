@@ -1,4 +1,4 @@
-//! Which member of a quorum to call, as members fail, come and go.
+//! Chooses which member of a Raft group to call, as members fail, join and leave.
 
 use std::collections::HashMap;
 use std::future::pending;
@@ -15,14 +15,15 @@ use tokio::sync::watch;
 
 use crate::calls::Retry;
 
-/// A member that keeps a call this long is asked for a sign of life, and has as long again to give
-/// one. It doubles each time that runs out, so that a call on a slow network still finishes.
+/// A member that has not answered a call in this time is probed, and has as long again to answer
+/// the probe. The time doubles whenever it runs out, so that a call on a slow network still
+/// finishes.
 const FIRST_TIMEOUT: Duration = Duration::from_millis(600);
-/// A member that gave no sign is the last resort for this long. Otherwise calls with short deadlines
-/// could spend them on it, fail at the others for want of time, and so come round to it again.
+/// A member that ignored a probe is the last resort for this long. Otherwise calls with short
+/// deadlines could use up their time on it, time out at the others, and so come round to it again.
 const PASSED_OVER_FOR: Duration = Duration::from_secs(10);
 
-/// The members of a quorum. Calls stay with one until it fails.
+/// The members of a Raft group. Calls stay with one member until it fails.
 #[doc(hidden)]
 pub struct Members {
     quorum: QuorumKind,
@@ -142,7 +143,8 @@ pub(crate) async fn follow(cluster: watch::Sender<Cluster>, seeds: Vec<String>, 
             let known = cluster.borrow().clone();
             let news = basalt_rpc::next_membership(&known, &seeds, &connections).await;
             if news.id != known.id {
-                // A recovery may have undone what this client was told, so it must not carry on.
+                // The cluster was recovered from a lost majority, which may have undone what this
+                // client was told, so the client must not follow it.
                 return pending().await;
             }
             cluster.send_replace(news);

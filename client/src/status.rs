@@ -9,7 +9,7 @@ use basalt_proto::{Result, master, namenode};
 use crate::Client;
 use crate::files::time_of;
 
-/// A quorum that cannot answer within this is reported as the problem.
+/// A Raft group that cannot answer within this time is reported as the problem.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What a cluster can do right now.
@@ -22,11 +22,11 @@ pub struct Status {
     pub files_problem: Option<String>,
     /// Why not all tables can be served, if they cannot.
     pub tables_problem: Option<String>,
-    /// The quorum that holds the namespace.
+    /// The Raft group that holds the namespace.
     pub name_nodes: QuorumStatus,
-    /// The quorum that holds the table catalog.
+    /// The Raft group that holds the table catalog.
     pub masters: QuorumStatus,
-    /// Every enrolled data node, if the name nodes have a leader.
+    /// Every registered data node, if the name nodes have a leader.
     pub data_nodes: Vec<DataNodeStatus>,
     /// The state of the blocks, once the leading name node has looked at them all.
     pub blocks: Option<BlockCounts>,
@@ -35,7 +35,8 @@ pub struct Status {
     pub unissued_blocks: u64,
     /// Every live region server.
     pub region_servers: Vec<RegionServerStatus>,
-    /// The number of tables. Like all that the masters tell, it is known only if they have a leader.
+    /// The number of tables. Like everything that the masters report, it is known only if they have
+    /// a leader.
     pub tables: u64,
     /// The number of regions in all tables.
     pub regions: u64,
@@ -45,9 +46,9 @@ pub struct Status {
     pub undo_snapshots: u64,
     /// Whether the disks are so short of room that undo snapshots and the trash are deleted early.
     pub is_short_of_room: bool,
-    /// The undo snapshots that have gone so.
+    /// The undo snapshots that have been deleted early.
     pub undo_evictions: Option<Evictions>,
-    /// The directories of the trash that have gone so, under the name node that leads now.
+    /// The trash directories that the current leading name node has deleted early.
     pub trash_evictions: Option<Evictions>,
 }
 
@@ -55,9 +56,9 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Evictions {
-    /// How many.
+    /// How many were deleted.
     pub count: u64,
-    /// When the last was.
+    /// When the last one was deleted.
     pub last: SystemTime,
 }
 
@@ -74,7 +75,7 @@ impl Status {
     }
 }
 
-/// A quorum's members, by address. Empty if it did not answer.
+/// The members of a Raft group (a *quorum*), by address. It is empty if the group did not answer.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct QuorumStatus {
@@ -112,7 +113,7 @@ pub struct DataNodeStatus {
     pub available: u64,
     /// Whether it is alive, and has no room for a block of the default size.
     pub is_full: bool,
-    /// Whether a disk of its has too few inodes left for users' files.
+    /// Whether one of its disks has too few inodes left for users' files.
     pub short_of_inodes: bool,
     /// The bytes in its replicas.
     pub used: u64,
@@ -120,13 +121,13 @@ pub struct DataNodeStatus {
     pub replicas: u64,
     /// How many of its disks have failed.
     pub failed_disks: u32,
-    /// Whether it is being [drained](crate::FileSystem::drain), or has been.
+    /// Whether it is being [decommissioned](crate::FileSystem::drain), or has been.
     pub draining: bool,
-    /// What still needs a draining node, once that has been counted.
+    /// What still depends on a node that is being decommissioned, once that has been counted.
     pub dependents: Option<Dependents>,
 }
 
-/// What would be short of replicas if a node were stopped.
+/// What would be under-replicated if a node were stopped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dependents {
@@ -149,13 +150,14 @@ impl Dependents {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BlockCounts {
-    /// All of them.
+    /// The number of finished blocks.
     pub total: u64,
-    /// Those with fewer sound replicas on live nodes than they would have with every node up.
+    /// Under-replicated blocks: those with fewer healthy replicas on live nodes than they would
+    /// have with every node up.
     pub short: u64,
-    /// Those with only damaged replicas there.
+    /// Blocks whose replicas on live nodes are all corrupt.
     pub damaged: u64,
-    /// Those with none there.
+    /// Blocks with no replica on a live node.
     pub missing: u64,
     /// When they were counted.
     pub counted: SystemTime,
@@ -174,8 +176,8 @@ pub struct RegionServerStatus {
 }
 
 impl Client {
-    /// Asks both quorums how the cluster is. One that does not answer is reported as a problem in
-    /// the result, not as an error.
+    /// Asks both Raft groups for the cluster's health. A group that does not answer is reported as
+    /// a problem in the result, not as an error.
     pub async fn status(&self) -> Result<Status> {
         let brief = self.with_timeout(self.timeout().min(TIMEOUT))?;
         let (files, tables) =

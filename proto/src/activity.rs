@@ -5,13 +5,14 @@ use std::time::Duration;
 /// What one sample covers.
 pub const PERIOD: Duration = Duration::from_secs(2);
 pub const KEPT_SAMPLES: usize = 150;
-/// The upper bounds of the buckets in which calls are counted, in seconds. One more has no bound.
+/// The upper bounds of the buckets in which calls are counted, in seconds. A final bucket has no
+/// bound.
 pub const BUCKETS: [f64; 18] = [
     0.000_025, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1,
     0.25, 0.5, 1.0, 2.5, 5.0, 10.0,
 ];
 
-/// The time within which this share of the calls ended, as if each bucket's were spread evenly.
+/// The time within which this share of the calls ended, assuming an even spread within each bucket.
 pub fn quantile(counts: &[u64], share: f64) -> Option<Duration> {
     let mut left = counts.iter().sum::<u64>() as f64 * share;
     for (place, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {

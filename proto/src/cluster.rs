@@ -1,12 +1,13 @@
-//! Who sits in a cluster's quorums, and which of two accounts of that is the later.
+//! The membership of a cluster's Raft groups, and how to merge two views of it.
 
 use crate::node::{Cluster, Member, QuorumKind};
 use crate::version;
 
-/// The voters and learners of a quorum, as one committed entry of its log left them.
+/// The voters and learners of a Raft group, as of one committed log entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemberList {
-    /// The index of that entry; 0 for the founders, who are in the same order on every node.
+    /// The index of that entry; 0 for the initial members, which are in the same order on every
+    /// node.
     pub version: u64,
     pub members: Vec<Member>,
 }
@@ -24,7 +25,8 @@ impl MemberList {
         self.members.iter().any(|member| member.address == address)
     }
 
-    /// Sorted, and each once: a wiped member shares its address with its former self for a while.
+    /// The members' addresses, sorted and without duplicates. A wiped node shares its address with
+    /// its former member for a while.
     pub fn addresses(&self) -> Vec<String> {
         let mut all: Vec<_> = self.members.iter().map(|member| member.address.clone()).collect();
         all.sort();
@@ -36,7 +38,7 @@ impl MemberList {
 impl QuorumKind {
     pub const ALL: [Self; 2] = [Self::NameNode, Self::Master];
 
-    /// As `--roles` spells it.
+    /// The role's name, as `--roles` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::NameNode => "namenode",
@@ -71,17 +73,17 @@ impl Cluster {
         version::stated(self.version)
     }
 
-    /// The version never falls, whoever forgets to tell of it.
+    /// Raises the cluster version to `version`. It never falls, even if an update leaves it out.
     pub fn raised_to(self, version: u32) -> Self {
         if version > self.version() { Self { version, ..self } } else { self }
     }
 
-    /// Whether this is what a recovery made of `other`.
+    /// Whether this cluster was made from `other` by recovery from a lost majority.
     pub fn succeeds(&self, other: &Self) -> bool {
         self.former_ids.contains(&other.id)
     }
 
-    /// This account with whatever is later in `news`.
+    /// This view of the cluster, updated with whatever is newer in `news`.
     pub fn updated_by(&self, news: &Self) -> Self {
         if news.succeeds(self) {
             return news.clone().raised_to(self.version);

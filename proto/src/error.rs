@@ -3,7 +3,8 @@ use std::{fmt, io};
 
 use crate::rpc::{ErrorKind, Failure};
 
-/// Messages quote what callers send, and go into replies, receipts and logs.
+/// Messages are limited because they quote callers' input, and go into replies, retry caches and
+/// logs.
 const MESSAGE_BYTES: usize = 32 << 10;
 
 /// A result whose error is Basalt's.
@@ -88,7 +89,7 @@ impl From<prost::DecodeError> for Error {
     }
 }
 
-/// An error that went through `AsyncRead` or its kin comes back whole.
+/// An [`Error`] that was wrapped for `AsyncRead` or a similar trait is recovered unchanged.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast::<Self>().unwrap_or_else(|error| match error.kind() {

@@ -35,7 +35,7 @@ pub mod class {
     pub const XATTR_NOT_FOUND: &str = "org.apache.hadoop.hdfs.protocol.XAttrNotFoundException";
 }
 
-/// The class of a failure, unless its call has another.
+/// The default exception class for an error. Some calls use another.
 pub fn class_of(kind: ErrorKind) -> &'static str {
     use ErrorKind::*;
     match kind {
@@ -55,14 +55,14 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
         InvalidAcl => class::ACL,
         NoSuchAttribute => class::XATTR_NOT_FOUND,
         Unsupported => class::UNSUPPORTED,
-        // This member has given up. Clients that know of others try them.
+        // This member has given up, so clients that know of other name nodes should fail over.
         Unavailable | NotLeader | TimedOut => class::STANDBY,
         Busy => class::RETRIABLE,
         _ => class::IO,
     }
 }
 
-/// The message, with the words that programs look for.
+/// The error's message, with the wording that Hadoop programs look for.
 pub fn message_of(error: &Error) -> String {
     let message = error.to_string();
     match error.kind() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::table::FileId;
 
 pub const MAX_NAME_BYTES: usize = 255;
-/// It bounds the edits that touch all of a file's blocks.
+/// This limit bounds the size of edits that touch all of a file's blocks.
 pub const MAX_BLOCKS_PER_FILE: u32 = 100_000;
 /// Followed by an id, this names a file or directory wherever it is.
 pub const BY_ID: &str = "/.reserved/.inodes/";
@@ -23,21 +23,21 @@ pub const CATALOG_DIR: &str = "/.basalt/catalog";
 pub const STORE_DIR: &str = "/.basalt/store";
 /// Holds a directory of write-ahead logs for each live region server.
 pub const LOG_DIR: &str = "/.basalt/logs";
-/// Where a server's log directory moves when the server is fenced.
+/// Where a server's WAL directory moves when the server is fenced.
 pub const FENCED_DIR: &str = "/.basalt/fenced";
 
 /// Holds a restore's work in progress, and so marks a cluster as half restored.
 pub const RESTORE_DIR: &str = "/.basalt-restore";
 
-/// How long an acknowledged log write lets a region server answer reads, and so how long a new
+/// How long an acknowledged WAL write lets a region server answer reads, and so how long a new
 /// owner waits after fencing it.
 pub const READ_LEASE: Duration = Duration::from_millis(750);
 
-/// Of the room that data nodes report for tables, only logs may take this last part.
+/// Only WALs may use this last part of the space that data nodes report for tables.
 pub const KEPT_FOR_LOGS: u64 = 16 << 20;
 
 /// The fewest nodes on which a write may be acknowledged, when `staying` data nodes, alive or not,
-/// are enrolled and not being drained.
+/// are registered and not being decommissioned.
 pub fn fewest_replicas(staying: usize, replication: u32) -> usize {
     if staying > 1 && replication > 1 { 2 } else { 1 }
 }

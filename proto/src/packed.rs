@@ -18,13 +18,13 @@ pub struct CellRef<'a> {
 }
 
 impl<'a> CellRef<'a> {
-    /// Of its family, qualifier and value.
+    /// The total size of the cell's family, qualifier and value.
     #[inline]
     pub fn content_bytes(&self) -> usize {
         self.family.len() + self.qualifier.len() + self.value.len()
     }
 
-    /// A row's cells ascend by this.
+    /// The key by which a row's cells are sorted.
     pub fn order(self) -> (&'a [u8], &'a [u8], Reverse<i64>) {
         (self.family, self.qualifier, Reverse(self.timestamp))
     }
@@ -103,7 +103,7 @@ impl PackedRow {
         (0..self.count).map(move |_| CellRef::take(&mut rest).unwrap_or_default())
     }
 
-    /// Of its cells' families, qualifiers and values.
+    /// The total size of the cells' families, qualifiers and values.
     pub fn content_bytes(&self) -> usize {
         self.cells.len() - HEAD_BYTES * self.count as usize
     }
@@ -115,7 +115,7 @@ impl PackedRow {
         (self.cells, self.count) = (cells.into(), self.count + std::mem::take(&mut later.count));
     }
 
-    /// Takes the first `count` cells, of those that it has.
+    /// Splits off the first `count` cells. The row must have at least that many.
     pub fn split_to(&mut self, count: usize) -> Self {
         let bytes = self.iter().take(count).map(|cell| HEAD_BYTES + cell.content_bytes()).sum();
         self.count -= count as u32;

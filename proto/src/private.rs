@@ -9,8 +9,9 @@ use rustix::fs::Mode;
 
 const OTHERS: u32 = 0o077;
 
-/// Takes every right to `dir` from all but its owner. If that is another user, as a container's
-/// volume may have, it closes what this one has in it, and whatever the process makes from now on.
+/// Removes all group and other permissions from `dir`. If another user owns it, as may happen with
+/// a container's volume, this instead protects the entries that this user owns, and sets the umask
+/// for whatever the process creates from now on.
 pub fn close_to_others(dir: &Path) -> io::Result<()> {
     match close(dir) {
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {

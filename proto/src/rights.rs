@@ -1,4 +1,4 @@
-//! Who may do what to tables.
+//! Permissions ("rights") on tables.
 
 use std::sync::Arc;
 
@@ -10,12 +10,13 @@ use crate::{Result, bail};
 
 pub const READ: u32 = 1;
 pub const WRITE: u32 = 2;
-/// It includes the others, which its holder could give themselves anyway.
+/// This includes the other permissions, which its holder could grant themselves anyway.
 pub const ADMIN: u32 = 4;
 pub const ALL: u32 = READ | WRITE | ADMIN;
-/// What it takes to see a table's regions, whose bounds are row keys. A writer routes by them.
+/// Any permission at all. It is needed to see a table's regions, whose bounds are row keys. A
+/// writer needs those bounds to route its calls.
 pub const ANY: u32 = 0;
-/// Before a grantee's name, this makes it a group's.
+/// The prefix that marks a grantee as a group.
 pub const GROUP_MARK: char = '@';
 
 pub fn names(rights: u32) -> impl Iterator<Item = &'static str> {
@@ -47,7 +48,7 @@ pub struct Account {
     pub is_superuser: bool,
 }
 
-/// What users' names stand for.
+/// Looks up a user's groups, and whether the user is a superuser.
 #[async_trait]
 pub trait Accounts: Send + Sync {
     async fn look_up(&self, user: &str) -> Result<Account>;
@@ -78,7 +79,7 @@ impl Authorizer {
         Ok((!is_superuser).then_some(groups))
     }
 
-    /// Whether or not the cluster is secure.
+    /// Requires a superuser, whether or not the cluster is secure.
     pub async fn require_superuser(&self, user: &str, action: &str) -> Result<()> {
         if !self.accounts.look_up(user).await?.is_superuser {
             bail!(

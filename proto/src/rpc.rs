@@ -12,7 +12,7 @@ include!(concat!(env!("OUT_DIR"), "/basalt.rpc.rs"));
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A change may be retried for this long after its first attempt.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(5 * 60);
-/// How long servers remember a change: the window, and as long again for delays.
+/// How long servers keep a retry cache entry: the retry window, and as long again for delays.
 pub const RETRY_CACHE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 
 /// How long a peer may take nothing, or send nothing, in the middle of a message.
@@ -79,7 +79,7 @@ impl Header {
 }
 
 impl CallId {
-    /// The session, once the id is known to be well formed and still open to retry.
+    /// Checks that the id is well formed and within the retry window, and returns its session.
     pub fn check(&self) -> Result<[u8; 16]> {
         if Duration::from_millis(self.age_ms.into()) > RETRY_WINDOW {
             bail!(Expired, "a change cannot be retried after {RETRY_WINDOW:?}");

@@ -13,19 +13,20 @@ pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
 /// The encoded size of all changes to one row in one mutation.
 pub const MAX_MUTATION_BYTES: usize = 32 << 20;
-/// In one mutation. Each may visit every column of the row, while the region's writers wait.
+/// The limit for one mutation. Each family delete may visit every column of the row, while the
+/// region's writers wait.
 const MAX_FAMILY_DELETES: usize = 256;
 pub const MAX_BATCH_LENGTH: usize = 100_000;
 pub const DEFAULT_BLOCK_BYTES: u32 = 16 << 10;
 pub const DEFAULT_NAMESPACE: &str = "default";
-/// Every flush saves its region's receipts in the catalog, so they must fit in one call.
+/// Every flush saves its region's retry cache in the catalog, so the entries must fit in one call.
 pub const MAX_RETRY_ENTRY_BYTES: usize = 32 << 20;
-/// Of one namespace, or of one table and its families.
+/// The limit for one namespace, or for one table and its families.
 pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 /// The id of the family in which every row keeps its nonces.
 pub const NONCE_FAMILY: u32 = u32::MAX;
 pub const NONCE_BYTES: usize = 16;
-/// As in HBase, whose clients give up on a call after 20 minutes.
+/// This matches HBase, whose clients give up on a call after 20 minutes.
 const NONCE_LIFETIME_MS: u64 = 30 * 60_000;
 
 pub fn check_batch_length(length: usize) -> Result<()> {
@@ -45,7 +46,7 @@ pub fn split_table_name(name: &str) -> (&str, &str) {
     name.split_once(':').unwrap_or((DEFAULT_NAMESPACE, name))
 }
 
-/// A name for an undo snapshot of `table`, which `tag` tells from its others.
+/// A name for an undo snapshot of `table`. The `tag` distinguishes it from the table's others.
 pub fn undo_name(table: &str, tag: impl std::fmt::Display) -> String {
     format!("undo-{:.200}-{tag}", table.replace(':', "."))
 }
@@ -62,7 +63,7 @@ pub fn check_row_key(row: &[u8]) -> Result<()> {
 }
 
 impl Schema {
-    /// Those that may have store files.
+    /// The families that may have store files, including the hidden family of nonces.
     pub fn stored_families(&self) -> impl Iterator<Item = Family> {
         self.families.iter().cloned().chain([Family::of_nonces()])
     }
@@ -77,8 +78,8 @@ impl Schema {
 }
 
 impl Family {
-    /// It is in no schema, so no read or delete reaches it. As cells, nonces need no memory of their
-    /// own and follow their rows wherever those go.
+    /// The hidden family that holds nonces. It is in no schema, so no read or delete reaches it.
+    /// Stored as cells, nonces need no memory of their own and move with their rows.
     pub fn of_nonces() -> Self {
         Self { id: NONCE_FAMILY, max_versions: 1, ttl_ms: NONCE_LIFETIME_MS, ..Self::default() }
     }
@@ -91,7 +92,7 @@ impl Family {
         }
     }
 
-    /// Whether it may lose cells by taking the settings of `new`.
+    /// Whether the family may lose cells by taking the settings of `new`.
     pub fn keeps_more_than(&self, new: &Self) -> bool {
         let has_shorter_ttl = new.ttl_ms != 0 && (self.ttl_ms == 0 || new.ttl_ms < self.ttl_ms);
         new.max_versions < self.max_versions
@@ -99,7 +100,7 @@ impl Family {
             || new.ttl_ms != 0 && new.min_versions < self.min_versions
     }
 
-    /// Its limits at `now_ms`, for the cells written up to `last_epoch`.
+    /// The family's limits at `now_ms`, for the cells written up to `last_epoch`.
     pub fn era(&self, last_epoch: u64, now_ms: i64) -> Era {
         let Self { max_versions, min_versions, .. } = *self;
         Era { last_epoch, max_versions, min_versions, expired_before: self.expired_before(now_ms) }
@@ -203,7 +204,7 @@ impl FileRef {
         self.id.unwrap_or_default()
     }
 
-    /// This share of the file cut down to `range`, unless nothing is left.
+    /// This reference narrowed to `range`, or `None` if nothing is left.
     pub fn narrowed(&self, range: &KeyRange) -> Option<Self> {
         let range = self.range.as_ref().map_or_else(|| range.clone(), |own| own.intersect(range));
         (!range.is_empty()).then(|| Self { range: Some(range), ..self.clone() })
@@ -228,7 +229,7 @@ impl Mutation {
         let condition = self.condition.as_ref().and_then(|condition| condition.selection.as_ref());
         condition.map_or(Ok(()), Selection::check)?;
         let count = |kind| self.changes.iter().filter(|change| change.kind() == kind).count();
-        // Each costs a marker in every family, however few bytes it takes to ask for.
+        // Each row delete writes a tombstone in every family, however small the request is.
         if count(ChangeKind::DeleteRow) > 1 {
             bail!(InvalidArgument, "a mutation can delete its row only once");
         }

@@ -11,7 +11,7 @@ impl Display for Hex<'_> {
     }
 }
 
-/// Text as it is, but `\\` for a backslash and `\xNN` for a byte of anything unprintable.
+/// Displays text unchanged, but with `\\` for a backslash and `\xNN` for each unprintable byte.
 pub struct Plain<'a>(pub &'a [u8]);
 
 impl Display for Plain<'_> {
@@ -36,12 +36,12 @@ impl Display for Plain<'_> {
     }
 }
 
-/// "1 row" or "2 rows".
+/// Formats a count, as in "1 row" or "2 rows".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// To two or three figures, as in "85 µs" and "1.2 ms".
+/// Formats a latency to two or three figures, as in "85 µs" and "1.2 ms".
 pub fn latency(time: Duration) -> String {
     let (amount, unit) = match time.as_secs_f64() {
         seconds @ ..0.001 => (seconds * 1e6, "µs"),
@@ -51,7 +51,7 @@ pub fn latency(time: Duration) -> String {
     format!("{amount:.*} {unit}", usize::from(amount < 10.0))
 }
 
-/// In its largest whole unit, as in "3 hours".
+/// Formats a duration in its largest whole unit, as in "3 hours".
 pub fn age(time: Duration) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (size, unit) =

@@ -29,10 +29,10 @@ impl From<Fault> for Error {
     }
 }
 
-/// Nodes that are ready for packets, and the connection to the first. There is at least one.
+/// A chain of one or more nodes that are ready for packets, and the connection to the first.
 pub(crate) struct Chain {
     pub(super) link: Link,
-    /// With the stamp that the replicas now have.
+    /// The block, with the generation stamp that its replicas now have.
     pub located: LocatedBlock,
 }
 

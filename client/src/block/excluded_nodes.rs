@@ -1,4 +1,4 @@
-//! The data nodes that have lately let this client down, so that each costs it only one wait.
+//! The data nodes that have recently failed this client, so that each costs it only one wait.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,12 +21,12 @@ pub(crate) struct ExcludedNodes {
     slow: Mutex<Marks>,
 }
 
-/// When each node's mark runs out.
+/// The time at which each node's mark expires.
 #[derive(Default)]
 struct Marks(HashMap<u64, Instant>);
 
 impl Marks {
-    /// False if the node had a mark already.
+    /// Marks `node` for `term`. Returns false if it was marked already.
     fn add(&mut self, node: u64, term: Duration) -> bool {
         let now = Instant::now();
         self.0.retain(|_, end| *end > now);
@@ -40,7 +40,7 @@ impl Marks {
 
 impl ExcludedNodes {
     /// Keeps a node out of new pipelines until it answers again. One that stalled a pipeline while
-    /// answering probes has a bad disk or link, and serves the whole term.
+    /// answering probes has a bad disk or link, and stays excluded for the full period.
     pub fn exclude(client: &Client, fault: &Fault) {
         let is_new = client.shared.excluded_nodes.shunned.lock().add(fault.node.id, SHUNNED_FOR);
         if is_new && fault.cause.kind() != ErrorKind::TimedOut {
@@ -52,7 +52,7 @@ impl ExcludedNodes {
         }
     }
 
-    /// Those that failed longest ago come first.
+    /// The excluded nodes, starting with those that failed longest ago.
     pub fn shunned(&self) -> Vec<u64> {
         let marks = self.shunned.lock();
         let mut nodes: Vec<_> =
@@ -65,7 +65,8 @@ impl ExcludedNodes {
         self.slow.lock().add(node, SLOW_FOR);
     }
 
-    /// Orders nodes for a read: `None` for one in good standing, and otherwise earlier is better.
+    /// A sort key for choosing a node to read from. `None`, for a node that has not recently failed
+    /// or been slow, is best; otherwise earlier is better.
     pub fn doubt(&self, node: u64) -> Option<Instant> {
         let slow = self.slow.lock().end(node);
         slow.max(self.shunned.lock().end(node))

@@ -25,7 +25,7 @@ pub(crate) struct Hedging(Mutex<Pace>);
 
 #[derive(Default)]
 struct Pace {
-    /// Moving averages, as TCP keeps of its round trips.
+    /// Moving averages of the wait and its deviation, like TCP's round-trip estimates.
     mean: Duration,
     deviation: Duration,
     spent: u32,
@@ -50,8 +50,8 @@ impl Pace {
 }
 
 impl Hedging {
-    /// Resolves when another racer is due. Without credit that is late, but a frozen node is still
-    /// left behind.
+    /// Resolves when another hedged read is due. Without credit it waits longer, but still
+    /// resolves, so that a frozen node is left behind.
     async fn due(&self) {
         let delay = self.0.lock().delay();
         sleep(delay).await;

@@ -13,8 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::Client;
 
-/// How far past a frame a read may go: enough for a short frame or the next one's length, and too
-/// little to be worth not copying.
+/// How far past a frame a read may go. It is enough for a short frame or the next frame's length,
+/// and small enough to be cheap to copy.
 const LOOK_AHEAD: usize = 256;
 
 pub(super) struct Link {
@@ -44,7 +44,7 @@ impl Link {
     }
 }
 
-/// Bytes that have arrived. Its methods lose nothing when cancelled.
+/// A buffer of received bytes. Its methods are cancel-safe.
 #[derive(Default)]
 pub(super) struct Inbox(BytesMut);
 

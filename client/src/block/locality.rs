@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 
 use crate::Client;
 
-/// A machine's data node may be started, or replaced, after its clients.
+/// The search is repeated because a machine's data node may be started, or replaced, after its
+/// clients.
 const SURVEY_EVERY: Duration = Duration::from_mins(5);
 const KEPT_ADDRESSES: usize = 4096;
 
@@ -42,7 +43,7 @@ impl Locality {
         Self { own_node, known: Mutex::default() }
     }
 
-    /// Racks count only after a [`survey`](Self::survey).
+    /// The distance to `node`. Racks count only after a [`survey`](Self::survey).
     pub fn distance(&self, node: &DataNodeInfo) -> Distance {
         let mut known = self.known.lock();
         if node.id == self.own_node {
@@ -80,7 +81,7 @@ impl Locality {
             0 => known.is_local(node),
             own => node.id == own,
         });
-        // To favour one of several would fill it before the others.
+        // If the machine has several data nodes, favouring one would fill it before the others.
         known.home = nodes.pop().filter(|_| nodes.is_empty());
         known.surveyed = Some(Instant::now());
     }

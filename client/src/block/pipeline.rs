@@ -23,9 +23,10 @@ use crate::Client;
 pub(crate) const PACKET_BYTES: usize = 512 << 10;
 /// How many packets may await their acks.
 const WINDOW: usize = 16;
-/// How long a pipeline stays silent. Data nodes give up on a writer after a minute.
+/// How long an idle pipeline waits before a heartbeat. Data nodes give up on a writer after a
+/// minute.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// How long the ack that explains a closed connection may take to be read.
+/// How long to wait for a final ack that may explain why the connection closed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 /// A timer that is this late shows that the writer was paused, and the nodes may have been too.
 const OVERSLEPT: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ const OVERSLEPT: Duration = Duration::from_secs(1);
 /// What a writer waits for.
 #[derive(Clone, Copy)]
 pub(crate) enum Until {
-    /// Everything has been sent, and another packet may follow.
+    /// Everything has been sent, and the window has room for another packet.
     Room,
     /// Every node has acknowledged everything.
     Acknowledged,
@@ -47,8 +48,8 @@ struct InFlight {
     pieces: Vec<Bytes>,
 }
 
-/// Packets are queued, and move while the pipeline is waited for. After a fault it must be
-/// [resumed](Self::resume) or dropped.
+/// The writer's end of a pipeline. Queued packets are sent only while the pipeline is being
+/// awaited. After a fault it must be [resumed](Self::resume) or dropped.
 pub(crate) struct Pipeline {
     client: Client,
     link: Link,
@@ -57,15 +58,15 @@ pub(crate) struct Pipeline {
     length: u64,
     acknowledged: u64,
     checksum: Checksum,
-    /// The bytes of a last chunk that is not full, but for any that came before an append. Packets
-    /// start on a chunk if they can, so these are sent again.
+    /// The bytes of a partial last chunk, except any that were there before an append. Packets
+    /// start on a chunk boundary if they can, so these bytes are sent again.
     partial: Vec<u8>,
     next_sequence: i64,
     unacknowledged: VecDeque<InFlight>,
     unsent: VecDeque<Bytes>,
     /// When the last ack came, or if none was due then, when the next packet was sent.
     waiting_since: Instant,
-    /// The first fault since the last ack.
+    /// The time of the first fault since the last ack.
     failing_since: Option<Instant>,
 }
 
@@ -99,7 +100,7 @@ impl Pipeline {
         &self.located
     }
 
-    /// Its length counts all that has been queued.
+    /// The block, with a length that counts all queued bytes.
     pub fn block(&self) -> Block {
         Block { length: self.length, ..self.located.block.unwrap_or_default() }
     }
@@ -114,7 +115,7 @@ impl Pipeline {
         self.waiting_since.elapsed()
     }
 
-    /// When the faults began. Recoveries that lead to no ack do not move it.
+    /// When the current run of faults began. A recovery that leads to no ack does not reset it.
     pub fn failing_since(&mut self) -> Instant {
         *self.failing_since.get_or_insert_with(Instant::now)
     }
@@ -157,7 +158,7 @@ impl Pipeline {
         self.enqueue(last, Vec::new());
     }
 
-    /// Loses nothing when cancelled.
+    /// Sends packets and takes acks until `until` is reached. It is cancel-safe.
     pub async fn wait(&mut self, until: Until) -> Result<(), Fault> {
         let (client, located) = (self.client.clone(), self.located.clone());
         while !self.has_reached(until) {
@@ -170,7 +171,7 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Takes acks and keeps the pipeline alive, until it fails. Loses nothing when cancelled.
+    /// Takes acks and keeps the pipeline alive, until it fails. It is cancel-safe.
     pub async fn idle(&mut self) -> Fault {
         loop {
             if let Err(fault) = self.wait(Until::Acknowledged).await {
@@ -201,7 +202,8 @@ impl Pipeline {
         self.next_sequence - 1
     }
 
-    /// The checksums of the partial chunk followed by `data`, whose own remainder then replaces it.
+    /// Returns the checksums of the partial chunk followed by `data`, and keeps the remainder as
+    /// the new partial chunk.
     fn sum(&mut self, data: &[Bytes], length: usize) -> Vec<u8> {
         let (checksum, partial) = (self.checksum, &mut self.partial);
         let chunk = checksum.chunk_bytes();
@@ -235,13 +237,14 @@ impl Pipeline {
 
     /// Takes one ack or sends some bytes, whichever can be done first.
     async fn step(&mut self) -> Result<(), Fault> {
-        // A node that hangs but answers probes is blamed by the one above it, and the first by this.
+        // A node that hangs but answers probes is blamed by the node upstream of it. This timeout
+        // does the same for the first node.
         let time_limit = ack_timeout(self.located.nodes.len()).min(self.client.timeout());
         let (mut incoming, mut outgoing) = halves(&mut self.link.socket);
         let slices: Vec<_> = self.unsent.iter().map(|piece| IoSlice::new(piece)).collect();
         let send = async {
             if slices.is_empty() {
-                // TLS may still hold the end of what it has taken.
+                // TLS may still be buffering the last bytes that were written.
                 outgoing.flush().await?;
                 return std::future::pending().await;
             }

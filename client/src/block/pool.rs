@@ -8,7 +8,7 @@ use basalt_rpc::net::Descriptors;
 use basalt_rpc::security::Socket;
 use parking_lot::Mutex;
 
-/// Well short of when the data node hangs up.
+/// How long an idle socket is kept, which is well within the data node's idle timeout.
 const LIFETIME: Duration = IDLE_TIMEOUT.checked_div(2).unwrap();
 
 /// Idle sockets, oldest first. Each has just served a read whose outcome is yet to be sent.
@@ -22,7 +22,7 @@ struct Idle {
 }
 
 impl Pool {
-    /// The socket may have been closed at the other end.
+    /// Takes an idle socket to `address`. It may have been closed at the other end.
     pub(super) fn take(&self, address: &str) -> Option<Socket> {
         let mut idle = self.0.lock();
         while idle.pop_front_if(|oldest| oldest.since.elapsed() > LIFETIME).is_some() {}

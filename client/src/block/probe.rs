@@ -20,7 +20,7 @@ const QUIET: Duration = Duration::from_millis(250);
 const TICKS: u32 = 10;
 const TICK: Duration = Duration::from_millis(125);
 
-/// Resolves once one of `nodes` has stopped answering. It costs only a timer if dropped soon.
+/// Resolves once one of `nodes` has stopped answering. If dropped early, it has cost only a timer.
 pub(super) async fn watch(client: &Client, nodes: &[DataNodeInfo]) -> Fault {
     loop {
         sleep(QUIET).await;

@@ -13,13 +13,14 @@ use crate::Client;
 
 /// The longest that one node may stall while another might serve.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The bytes have arrived by then, so the connection is not worth a longer wait.
+/// How long to wait for a read's final packet. The data has arrived by then, so keeping the
+/// connection is not worth a longer wait.
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(50);
 /// A range this short is received into one buffer, along with the reply that announces it.
 const SHORT_READ: u64 = 64 << 10;
 
 pub(crate) struct BlockReader {
-    /// The replica's, if its node has told it.
+    /// The replica's generation stamp, if its node reported it.
     pub gen_stamp: Option<u64>,
     link: Link,
     address: String,
@@ -29,12 +30,12 @@ pub(crate) struct BlockReader {
     wanted: Range<u64>,
     /// Where the next packet must start.
     received: u64,
-    /// Held back so that the good chunks before the damage are returned first.
+    /// A checksum error, held back so that the good chunks before it are returned first.
     damage: Option<Error>,
 }
 
 impl BlockReader {
-    /// Asks `node` for `wanted`, a range of offsets in the block that is not empty.
+    /// Asks `node` for `wanted`, a non-empty range of offsets in the block.
     pub async fn open(
         client: &Client,
         located: &LocatedBlock,
@@ -72,7 +73,7 @@ impl BlockReader {
         self.wanted.is_empty()
     }
 
-    /// The next verified bytes of the range; never none.
+    /// The next verified bytes of the range. The result is never empty.
     pub async fn next(&mut self) -> Result<Bytes> {
         if let Some(damage) = &self.damage {
             return Err(damage.clone());

@@ -10,14 +10,15 @@ use tokio_util::task::TaskTracker;
 
 use crate::Client;
 
-/// Past this many reports in `PERIOD`, damage is left to later reads and to the scrubbers.
+/// Past this many reports in `PERIOD`, corrupt replicas are left to later reads and to the
+/// scrubbers.
 const MOST_REPORTS: usize = 256;
 const PERIOD: Duration = Duration::from_secs(60);
-/// How long a report is tried.
+/// How long a report is retried.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Reports {
-    /// Oldest first: the block, the node, and when.
+    /// The block, node and time of each recent report, oldest first.
     recent: Mutex<VecDeque<(Block, u64, Instant)>>,
     sending: TaskTracker,
 }

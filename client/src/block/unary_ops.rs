@@ -44,7 +44,8 @@ pub(crate) async fn transfer(
     };
     tokio::select! {
         biased;
-        // The answer does not say which end failed. If the source did, its next set-up shows that.
+        // The answer does not say which end failed. If the source did, the next pipeline set-up
+        // shows that.
         copied = copy => copied.map_err(|cause| Fault { node: Box::new(target.clone()), cause }),
         fault = probe::watch(client, &ends) => Err(fault),
     }

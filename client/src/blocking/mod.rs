@@ -1,4 +1,4 @@
-//! The SDK for programs that are not async. Each call is its async namesake, waited for.
+//! The SDK for programs that are not async. Each call blocks on the async call of the same name.
 //!
 //! ```
 //! use std::io::{BufRead, Write};
@@ -25,7 +25,7 @@
 //! # Ok(()) });
 //! ```
 //!
-//! All clients share one set of threads, which starts with the first.
+//! All clients share one set of threads, which starts with the first client.
 //!
 //! # Panics
 //! Any call panics if it is made from async code.

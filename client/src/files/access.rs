@@ -1,4 +1,4 @@
-//! The rights to read, write and execute.
+//! The permissions to read, write and execute.
 
 use std::fmt::{self, Write};
 use std::ops::{BitAnd, BitOr};
@@ -9,33 +9,33 @@ use basalt_proto::{Error, Result, bail, error};
 const LETTERS: [(Access, char); 3] =
     [(Access::READ, 'r'), (Access::WRITE, 'w'), (Access::EXECUTE, 'x')];
 
-/// A set of rights, written as in `r-x`. Join them with `|`.
+/// A set of permissions, written as in `r-x`. Join them with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Access(u32);
 
 impl Access {
-    /// No rights.
+    /// No permissions.
     pub const NONE: Self = Self(0);
-    /// To read a file or list a directory.
+    /// Permission to read a file or list a directory.
     pub const READ: Self = Self(4);
-    /// To change a file, or the entries of a directory.
+    /// Permission to change a file, or the entries of a directory.
     pub const WRITE: Self = Self(2);
-    /// To reach what is in a directory.
+    /// Permission to reach what is in a directory.
     pub const EXECUTE: Self = Self(1);
-    /// All three.
+    /// All three permissions.
     pub const ALL: Self = Self(7);
 
-    /// The rights in the lowest three bits of a mode.
+    /// The permissions in the lowest three bits of a mode.
     pub fn from_bits(bits: u32) -> Self {
         Self(bits) & Self::ALL
     }
 
-    /// As one octal digit of a mode.
+    /// The permissions as one octal digit of a mode.
     pub fn bits(self) -> u32 {
         self.0
     }
 
-    /// Whether this has every right that `other` has.
+    /// Whether this has every permission that `other` has.
     pub fn contains(self, other: Self) -> bool {
         self & other == other
     }

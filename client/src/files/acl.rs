@@ -8,7 +8,7 @@ use basalt_proto::{Error, Result, bail, error};
 
 use super::{Access, FileStatus, FileSystem};
 
-/// Whom an ACL entry is about. They sort in the order of an ACL.
+/// Whom an ACL entry applies to. Subjects sort in the order of an ACL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum AclSubject {
@@ -29,7 +29,7 @@ pub enum AclSubject {
 /// What tells one entry of an ACL from the others, written as in `user:ann` or `default:mask:`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AclKey {
-    /// Whether the entry is one that a directory hands to what is made in it.
+    /// Whether this is a default entry, which a directory passes on to what is created in it.
     pub is_default: bool,
     /// Whom it is about.
     pub subject: AclSubject,
@@ -71,7 +71,7 @@ impl Acl {
         Self { status, entries }
     }
 
-    /// The file or directory, at the same moment.
+    /// The status of the file or directory, read at the same moment as the ACL.
     pub fn status(&self) -> &FileStatus {
         &self.status
     }

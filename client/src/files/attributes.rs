@@ -75,7 +75,7 @@ impl FileSystem {
         self.client.change(SetQuota { path: path.into(), names, space }).await.map(drop)
     }
 
-    /// Fails with `PermissionDenied` unless the client's user has all these rights.
+    /// Fails with `PermissionDenied` unless the client's user has all these permissions.
     pub async fn check_access(&self, path: &str, access: Access) -> Result<()> {
         self.client.ask(CheckAccess { path: path.into(), access: access.bits() }).await.map(drop)
     }

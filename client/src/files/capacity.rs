@@ -1,4 +1,4 @@
-//! The file system as a whole: its room, its data nodes and its defaults.
+//! The file system as a whole: its capacity, its data nodes and its defaults.
 
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use crate::{DataNodeStatus, status};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Space {
-    /// The size of their disks.
+    /// The total size of the nodes' disks.
     pub capacity: u64,
-    /// What their replicas take.
+    /// The bytes that their replicas use.
     pub used: u64,
-    /// What they can still take.
+    /// The bytes that they can still store.
     pub available: u64,
 }
 
@@ -24,16 +24,16 @@ pub struct Space {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Defaults {
-    /// The block size of a file that does not say.
+    /// The block size of a file that does not specify one.
     pub block_size: u64,
-    /// The replication of a file that does not say.
+    /// The replication of a file that does not specify one.
     pub replication: u32,
     /// How long the trash keeps what is put in it, if there is a trash.
     pub trash: Option<Duration>,
 }
 
 impl FileSystem {
-    /// The room in the cluster.
+    /// The cluster's capacity, and its used and available space.
     pub async fn space(&self) -> Result<Space> {
         let nodes = self.data_nodes().await?;
         let total = |part: fn(&DataNodeStatus) -> u64| {
@@ -46,7 +46,7 @@ impl FileSystem {
         })
     }
 
-    /// Every enrolled data node, alive or not.
+    /// Every registered data node, alive or not.
     pub async fn data_nodes(&self) -> Result<Vec<DataNodeStatus>> {
         let health = self.client.ask(GetHealth {}).await?;
         Ok(health.data_nodes.into_iter().map(status::data_node).collect())

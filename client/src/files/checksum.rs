@@ -19,7 +19,7 @@ const BLOCKS_AT_ONCE: usize = 8;
 /// and doubles.
 const FIRST_BUFFER_BYTES: usize = 32;
 
-/// The ways in which HDFS sums up a file.
+/// The kinds of file checksum that HDFS has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ChecksumKind {
@@ -44,8 +44,8 @@ impl FileChecksum {
         &self.algorithm
     }
 
-    /// As Hadoop serialises it: the chunk size (4 bytes), the chunks in a block (8) and the MD5 (16),
-    /// or else the CRC (4).
+    /// The checksum as Hadoop serialises it: the chunk size (4 bytes), the chunks in a block (8)
+    /// and the MD5 (16), or else the CRC (4).
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

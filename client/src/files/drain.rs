@@ -1,11 +1,11 @@
-//! Taking data nodes out of a cluster.
+//! Decommissioning ("draining") and removing data nodes.
 
 use basalt_proto::namenode::{Drain, DrainAction, GetHealth};
 use basalt_proto::{Result, bail};
 
 use super::FileSystem;
 
-/// How [`FileSystem::drain`] empties a node.
+/// How [`FileSystem::drain`] decommissions a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DrainOptions {
     wait_for_writers: bool,
@@ -13,7 +13,8 @@ pub struct DrainOptions {
 }
 
 impl DrainOptions {
-    /// Moves writers off the node, and keeps the default replication possible.
+    /// The defaults: writers are moved off the node, and enough nodes must remain for the default
+    /// replication.
     pub fn new() -> Self {
         Self::default()
     }
@@ -23,7 +24,7 @@ impl DrainOptions {
         Self { wait_for_writers, ..self }
     }
 
-    /// Drains even if fewer nodes would remain than the default replication.
+    /// Decommissions the node even if fewer nodes would remain than the default replication.
     pub fn allow_fewer(self, allow_fewer: bool) -> Self {
         Self { allow_fewer, ..self }
     }
@@ -31,19 +32,20 @@ impl DrainOptions {
 
 /// These need a superuser. A node is named as `HOST`, or as `HOST:PORT` if its host has several.
 impl FileSystem {
-    /// Gives a data node no more blocks, and starts copying its own to others. Returns its address.
-    /// It can be stopped once its [status](crate::DataNodeStatus::dependents) shows no dependents.
+    /// Decommissions a data node: gives it no more blocks, and starts re-replicating those that it
+    /// has. Returns its address. The node can be stopped once its
+    /// [status](crate::DataNodeStatus::dependents) shows no dependents.
     pub async fn drain(&self, node: &str, options: DrainOptions) -> Result<String> {
         self.act_on(node, DrainAction::Start, options).await
     }
 
-    /// Puts a drained node back into use.
+    /// Puts a decommissioned node back into use.
     pub async fn cancel_drain(&self, node: &str) -> Result<()> {
         self.act_on(node, DrainAction::Cancel, DrainOptions::new()).await.map(drop)
     }
 
-    /// Strikes a data node that does not answer from the cluster. If it starts again, it rejoins.
-    /// For one that has just stopped, this takes up to `namenode.dead_after`.
+    /// Removes an unresponsive data node from the cluster. If it starts again, it rejoins. For a
+    /// node that has just stopped, this takes up to `namenode.dead_after`.
     pub async fn forget_data_node(&self, node: &str) -> Result<()> {
         self.act_on(node, DrainAction::Forget, DrainOptions::new()).await.map(drop)
     }

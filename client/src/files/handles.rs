@@ -7,7 +7,8 @@ use super::lease::{Lease, Renewal};
 use super::{FileSystem, RenameOptions};
 use crate::Client;
 
-/// Keeps a deleted file's bytes for the readers that it has. If dropped, its lease runs out.
+/// Keeps a deleted file readable for those who have it open (an open-unlinked inode). If this is
+/// dropped, its lease expires.
 pub struct Kept {
     client: Client,
     abandon: Abandon,
@@ -20,7 +21,7 @@ impl Kept {
         Self { client: client.clone(), abandon, _renewal: Lease::hold(client, file) }
     }
 
-    /// Lets the bytes go.
+    /// Releases the file, so that its blocks can be deleted.
     pub async fn release(self) -> Result<()> {
         self.client.change(self.abandon).await.map(drop)
     }
@@ -28,7 +29,8 @@ impl Kept {
 
 #[doc(hidden)]
 impl FileSystem {
-    /// A handle whose user has every right to what they own, which they could give themselves anyway.
+    /// A handle whose user has every permission on the files that they own. An owner could grant
+    /// themselves those anyway.
     pub fn overriding_modes(&self) -> Self {
         let mut client = self.client.clone();
         client.overrides_modes = true;
@@ -36,7 +38,7 @@ impl FileSystem {
     }
 
     /// Deletes `path`, or renames `replacement` over it, and fails with `Fenced` unless its id is
-    /// `only_file`. With `keep`, a closed file's bytes stay.
+    /// `only_file`. With `keep`, a closed file stays readable by its id.
     pub async fn unlink(
         &self,
         path: &str,

@@ -1,5 +1,5 @@
-//! Keeps a client's lease alive on the files that it is writing. One that it has lost track of, as
-//! after a create that timed out, is left to run out.
+//! Keeps a client's lease alive on the files that it is writing. The lease on a file that it has
+//! lost track of, as after a create that timed out, is left to expire.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ struct Held {
     files: Vec<u64>,
     /// How many holders have been named.
     holders: u64,
-    /// Runs while there are files.
+    /// The renewal task, which runs while there are files.
     renewer: Option<AbortOnDropHandle<()>>,
 }
 
@@ -31,8 +31,8 @@ pub(super) struct Renewal {
 }
 
 impl Lease {
-    /// A name for one writer, so that one which has lost its file cannot pass for the next. The name
-    /// node renews all such names under the client's own.
+    /// A lease holder's name for one writer, so that a writer which has lost its file cannot be
+    /// mistaken for the next. The name node renews all such names under the client's own.
     pub(super) fn new_holder(client: &Client) -> String {
         let mut held = client.shared.lease.0.lock();
         held.holders += 1;
@@ -73,7 +73,7 @@ async fn renew(client: Client) {
         tokio::time::sleep_until(due + RENEW_EVERY).await;
         due = tokio::time::Instant::now();
         let (holder, files) = (client.name().to_owned(), client.shared.lease.files());
-        // To name no file would renew them all.
+        // An empty list would renew the leases of all the client's files.
         if !files.is_empty()
             && let Err(failure) = client.ask(RenewLease { holder, files }).await
         {

@@ -19,7 +19,7 @@ const DESCRIPTION_BYTES: usize = 1 << 10;
 pub struct BlockLocation {
     /// A number that is never given to another block.
     pub id: i64,
-    /// Grows when the block is reopened or recovered.
+    /// The generation stamp, which grows when the block is reopened or recovered.
     pub generation: u64,
     /// Where it starts in its file.
     pub offset: u64,
@@ -27,12 +27,12 @@ pub struct BlockLocation {
     pub length: u64,
     /// Whether it is being written.
     pub is_open: bool,
-    /// The best to read from comes first.
+    /// The data nodes that hold the block. The best to read from comes first.
     pub holders: Vec<BlockHolder>,
-    /// Of a finished block: how many of the holders, from the first, are alive and have a replica
-    /// with no known fault.
+    /// For a finished block, how many of the holders, from the first, are alive and have a healthy
+    /// replica (one with no known fault).
     pub sound: usize,
-    /// How many of the others have a damaged one.
+    /// How many of the other holders have a corrupt replica.
     pub damaged: usize,
 }
 
@@ -57,8 +57,8 @@ pub struct BlockHolder {
 }
 
 impl FileSystem {
-    /// The blocks that hold any of `range`, in order; `0..u64::MAX` gives all. It needs the right to
-    /// read the file.
+    /// The blocks that hold any of `range`, in order; `0..u64::MAX` gives all. It needs permission
+    /// to read the file.
     pub async fn block_locations(
         &self,
         path: &str,
@@ -94,7 +94,7 @@ impl FileSystem {
     }
 
     /// Has the holders of a finished block read all of it and verify its checksums. Afterwards its
-    /// location shows any damage, until that has been repaired.
+    /// location shows any corrupt replicas, until they have been repaired.
     pub async fn verify_block(&self, block: &BlockLocation) -> Result<()> {
         if block.is_open {
             bail!(FileBusy, "block {} is being written", block.id);

@@ -18,7 +18,8 @@ use super::FileSystem;
 use crate::Client;
 
 const RENEW_EVERY: Duration = Duration::from_secs(5);
-/// Half of the shortest lease that a cluster may have.
+/// How long the locks are trusted after a renewal: half of the shortest lease that a cluster may
+/// have.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 /// The session that a handle's changes rely on: 0 whenever its user holds no lock.
@@ -31,7 +32,7 @@ impl Fence {
     }
 }
 
-/// One owner's place among one file's locks.
+/// Identifies one owner's locks on one file.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LockKey {
     /// The file's id.
@@ -42,32 +43,33 @@ pub struct LockKey {
     pub is_flock: bool,
 }
 
-/// All that an owner is to hold on a file.
+/// The full set of locks that an owner is to hold on a file.
 #[derive(Clone, Default)]
 pub struct LockRequest {
-    /// In order, and none overlaps another.
+    /// The ranges, which are sorted and do not overlap.
     pub ranges: Vec<LockRange>,
     /// What `F_GETLK` tells the user's other processes.
     pub pid: u32,
-    /// Whether it conflicts with all such locks of other clients.
+    /// Whether these locks conflict with every confined lock of another client.
     pub is_confined: bool,
 }
 
 /// Holds a user's locks under one lease. If that runs out, every change through its
 /// [files](Self::files) fails with `Fenced`, until all of those locks have been released.
 pub struct LockHolder {
-    /// It has no fence.
+    /// A client with no fence, so that its calls name no lock session.
     client: Client,
     fenced: FileSystem,
     fence: Arc<AtomicU64>,
     state: Mutex<State>,
-    /// Shared by changes, and taken whole to open the session or to settle doubts.
+    /// Lock changes hold this shared. Opening or closing the session, and resending the locks in
+    /// `doubts`, hold it exclusively.
     turn: RwLock<()>,
 }
 
 #[derive(Default)]
 struct State {
-    /// 0 if there is none.
+    /// The lock session's id, or 0 if there is none.
     session: u64,
     is_lost: bool,
     held: HashMap<LockKey, LockRequest>,
@@ -78,7 +80,7 @@ struct State {
 }
 
 impl LockHolder {
-    /// For the user of `client`. It makes no call.
+    /// A holder for the user of `client`. It makes no call.
     pub fn new(client: &Client) -> Arc<Self> {
         let (fence, mut fenced) = (Arc::<AtomicU64>::default(), client.clone());
         fenced.fence = Fence(Some(fence.clone()));
@@ -102,7 +104,7 @@ impl LockHolder {
     /// Replaces what the owner holds, and says whether it could. An owner's calls must not overlap.
     pub async fn acquire(&self, key: LockKey, request: LockRequest) -> Result<bool> {
         match self.try_acquire(key, &request).await {
-            // A session that held nothing may run out unnoticed.
+            // A session that held no locks may have expired unnoticed, so try again with a new one.
             Err(error) if error.kind() == ErrorKind::Fenced && !self.state.lock().is_lost => {
                 self.try_acquire(key, &request).await
             }
@@ -110,7 +112,8 @@ impl LockHolder {
         }
     }
 
-    /// The same for a request that only gives locks up. If the cluster cannot be reached, it is told later.
+    /// Like [`acquire`](Self::acquire), for a request that only gives up locks. If the cluster
+    /// cannot be reached, it is told later.
     pub async fn release(&self, key: LockKey, request: LockRequest) -> Result<()> {
         let _turn = self.turn.read().await;
         let session = self.state.lock().session;
@@ -127,7 +130,7 @@ impl LockHolder {
         self.ask(key, request, false).await
     }
 
-    /// Waits until nothing was in the request's way. It changes nothing, so it may be cancelled.
+    /// Waits until no lock conflicts with the request. It changes nothing, so it may be cancelled.
     pub async fn wait(&self, key: LockKey, request: &LockRequest) -> Result<()> {
         while self.ask(key, request, true).await?.range.is_some() {}
         Ok(())
@@ -227,13 +230,15 @@ impl LockHolder {
         outcome
     }
 
-    /// Has the name node hold just what the owners were told, after changes that timed out.
+    /// After changes that timed out, resends the locks that the owners were told they hold, so that
+    /// the name node agrees.
     async fn settle_doubts(&self, client: &Client, session: u64) -> Result<()> {
         let _turn = self.turn.write().await;
         let doubts: Vec<_> = self.state.lock().doubts.iter().copied().collect();
         for key in doubts {
             if !self.send(client, session, key, &self.held(key)).await? {
-                // The owner's lock was weakened after all, and another has come in.
+                // The timed-out change did weaken the owner's lock, and another owner has taken a
+                // conflicting one.
                 client.change(CloseLockSession { session }).await?;
                 self.lose(session);
             }

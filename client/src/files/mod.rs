@@ -76,7 +76,7 @@ impl FileSystem {
         self.mkdir_for_status(path, options).await.map(drop)
     }
 
-    /// The same, and describes it.
+    /// Like [`mkdir_with`](Self::mkdir_with), and returns the directory's status.
     #[doc(hidden)]
     pub async fn mkdir_for_status(&self, path: &str, options: MkdirOptions) -> Result<FileStatus> {
         Ok(FileStatus::of(path, self.client.change(options.request(path)?).await?))
@@ -186,14 +186,14 @@ impl FileSystem {
     }
 
     /// Opens a closed file for writing at its end. It fails with `FileBusy` while the file has a
-    /// writer, and with `RecoveryInProgress` while it is being taken from one.
+    /// writer, and with `RecoveryInProgress` during lease recovery.
     pub async fn append(&self, path: &str) -> Result<FileWriter> {
         self.reopen(path, false).await
     }
 
-    /// The same, but nothing that is written shows until the writer is closed. If it fails or dies
-    /// first, the file stays as it was. [`FileWriter::is_atomic`] is false until a cluster's upgrade
-    /// from version 1 is finished.
+    /// Like [`append`](Self::append), but nothing that is written is visible until the writer is
+    /// closed. If the writer fails or dies first, the file stays as it was.
+    /// [`FileWriter::is_atomic`] is false until a cluster's upgrade from version 1 is finished.
     pub async fn append_atomically(&self, path: &str) -> Result<FileWriter> {
         self.reopen(path, true).await
     }
@@ -204,13 +204,14 @@ impl FileSystem {
         Ok(FileWriter::new(&self.client, path, holder, self.client.change(append).await?, true))
     }
 
-    /// Cuts a closed file down to `length` bytes, and waits until it is closed again.
+    /// Truncates a closed file to `length` bytes, and waits until it is closed again.
     ///
-    /// After `TimedOut` the cluster may still finish the cut.
+    /// After `TimedOut` the cluster may still finish the truncation.
     pub async fn truncate(&self, path: &str, length: u64) -> Result<()> {
         let deadline = Instant::now() + self.client.timeout();
         let mut closed = self.client.change(Truncate { path: path.into(), length }).await?.closed;
-        // To wait by recovering the lease could take the file from a writer that came after the cut.
+        // Poll instead of recovering the lease, which could take the file from a writer that opened
+        // it after the truncation.
         let mut backoff = Backoff::default();
         while !closed {
             if Instant::now() >= deadline {
@@ -246,8 +247,9 @@ impl FileSystem {
         FileReader::open(self.client.clone(), path).await
     }
 
-    /// Waits, for a few seconds at most, until the damaged replicas that reads have met are reported
-    /// for repair. That happens in the background, so only a program about to exit needs this.
+    /// Waits, for a few seconds at most, until the corrupt replicas that reads have met are
+    /// reported for repair. That happens in the background, so only a program about to exit needs
+    /// this.
     pub async fn finish_reports(&self) {
         self.client.shared.reports.sent().await;
     }
@@ -261,7 +263,7 @@ impl FileSystem {
     }
 
     /// Makes `contents` the file at `path`, durably and in one step: a reader sees the former file
-    /// or all of the new one, which takes its rights. Missing parents are made.
+    /// or all of the new one, which inherits its permissions. Missing parents are made.
     pub async fn write(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
         let contents = contents.into();
         let options = CreateOptions::new().overwrite(true).atomic(true);

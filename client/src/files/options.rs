@@ -39,7 +39,8 @@ impl Default for CreateOptions {
 }
 
 impl CreateOptions {
-    /// No overwriting, parents made, visible at once, and the cluster's replication and block size.
+    /// The defaults: no overwriting, parents are created, the file is visible at once, and it has
+    /// the cluster's replication and block size.
     pub fn new() -> Self {
         Self::default()
     }
@@ -76,12 +77,13 @@ impl CreateOptions {
         Self { mode: NewMode { bits: Some(bits), ..self.mode }, ..self }
     }
 
-    /// Bits to take from the mode, except in a directory that has a default ACL.
+    /// Bits to clear from the mode, except in a directory that has a default ACL.
     pub fn umask(self, bits: u32) -> Self {
         Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
     }
 
-    /// Has a file that is replaced hand on its owner, group and ACL, and these bits of its mode.
+    /// Makes the new file inherit the owner, group, ACL and these mode bits of a file that it
+    /// replaces.
     #[doc(hidden)]
     pub fn keeping_rights(self, bits: u32) -> Self {
         Self { kept_rights: Some(bits), ..self }
@@ -143,7 +145,7 @@ impl MkdirOptions {
         Self { mode: NewMode { bits: Some(bits), ..self.mode }, ..self }
     }
 
-    /// Bits to take from the mode, except in a directory that has a default ACL.
+    /// Bits to clear from the mode, except in a directory that has a default ACL.
     pub fn umask(self, bits: u32) -> Self {
         Self { mode: NewMode { umask: Some(bits), ..self.mode }, ..self }
     }
@@ -181,7 +183,7 @@ impl RenameOptions {
         Self { into_directory, ..self }
     }
 
-    /// Whether the move stands for a delete, and so needs the right to delete the whole tree.
+    /// Whether the move stands for a delete, and so needs permission to delete the whole tree.
     #[doc(hidden)]
     pub fn trashing(self, to_trash: bool) -> Self {
         Self { to_trash, ..self }

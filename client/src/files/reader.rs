@@ -22,10 +22,11 @@ use crate::{Client, FileStatus};
 
 /// A file that is open for reading, from [`FileSystem::open`](crate::FileSystem::open).
 ///
-/// Every byte is verified against its writer's checksum, and a replica that is damaged, slow or out of
-/// reach is passed over for another. The reader follows its file through renames, and sees the length
-/// that it had when opened: of a file still being written, at least what had been flushed. It never
-/// joins two versions: a read of a block that a truncation has changed since then fails.
+/// Every byte is verified against its writer's checksum, and a replica that is corrupt, slow or
+/// unreachable is passed over for another. The reader follows its file through renames, and sees
+/// the length that it had when opened. For a file still being written, that is at least what had
+/// been flushed. It never mixes two versions of a file: a read of a block that a truncation has
+/// changed since then fails.
 pub struct FileReader {
     source: Arc<Source>,
     position: u64,
@@ -58,8 +59,8 @@ impl FileReader {
         self.len() == 0
     }
 
-    /// The next bytes, as many as have come together, without copying them. There are none only at
-    /// the end of the file. If cancelled, it has read none.
+    /// Returns the next bytes, as many as arrived together, without copying them. The result is
+    /// empty only at the end of the file. If cancelled, it has read nothing.
     pub async fn read_bytes(&mut self) -> Result<Bytes> {
         poll_fn(|cx| self.poll_fill(cx)).await?;
         self.position += self.buffer.len() as u64;

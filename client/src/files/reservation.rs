@@ -1,4 +1,4 @@
-//! Keeping a file for the mount while it changes a local copy. None of it is in the SDK.
+//! Reserves a file for the mount while it changes a local copy. None of this is in the SDK.
 
 use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::{Abandon, Append, Appending, Create, Reserve};
@@ -7,8 +7,8 @@ use basalt_proto::{ErrorKind, Result};
 use super::lease::{Lease, Renewal};
 use super::{CreateOptions, FileStatus, FileSystem, FileWriter};
 
-/// Once [taken](Self::take), it keeps other writers out of a file, and holds room in its quotas.
-/// Dropping it lets the file go.
+/// A reservation of a file. Once [taken](Self::take), it keeps other writers out, and holds space
+/// in the file's quotas. Dropping it releases the file.
 pub struct Reservation {
     files: FileSystem,
     file: u64,
@@ -18,21 +18,23 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// It makes no call.
+    /// Prepares a reservation of `file`, without making a call.
     pub fn new(files: &FileSystem, file: u64) -> Self {
         let (holder, _renewal) =
             (Lease::new_holder(&files.client), Lease::hold(&files.client, file));
         Self { files: files.clone(), file, holder, is_held: true, _renewal }
     }
 
-    /// With the rights of whoever made it.
+    /// The file system, with the permissions of whoever made the reservation.
     pub fn files(&self) -> &FileSystem {
         &self.files
     }
 
-    /// Takes the file, or keeps it, with room for `length` bytes or for those that it has.
+    /// Takes or extends the reservation, with space for `length` bytes or for those that the file
+    /// has.
     ///
-    /// Until an upgrade is finished nothing can be reserved, and this only finds the file closed.
+    /// Until an upgrade is finished nothing can be reserved, and this only ensures that the file is
+    /// closed.
     pub async fn take(&self, length: u64) -> Result<FileStatus> {
         let (file, path) = (self.file, &path_by_id(self.file));
         match self.files.client.change(Reserve { file, holder: self.holder.clone(), length }).await
@@ -66,7 +68,7 @@ impl Reservation {
         Ok(FileWriter::new(client, path, self.holder.clone(), client.change(append).await?, true))
     }
 
-    /// For when one of its writers has closed the file.
+    /// Drops the reservation without a call, for use after one of its writers has closed the file.
     pub fn forget(mut self) {
         self.is_held = false;
     }

@@ -23,7 +23,7 @@ impl FileStatus {
         Self { path: tidy([directory, &record.name]), record }
     }
 
-    /// As the name node sent it.
+    /// The record as the name node sent it.
     #[doc(hidden)]
     pub fn into_record(self) -> namenode::FileStatus {
         self.record
@@ -66,8 +66,8 @@ impl FileStatus {
         Some(&*self.record.link).filter(|target| !target.is_empty())
     }
 
-    /// Grows whenever the file is closed, cut, joined or rewritten. With the id and the length, it
-    /// tells whether a file's bytes are those that were seen before.
+    /// A number that grows whenever the file is closed, truncated, concatenated or rewritten. With
+    /// the id and the length, it tells whether a file's bytes are those that were seen before.
     pub fn version(&self) -> u64 {
         self.record.version
     }
@@ -133,7 +133,7 @@ impl FileStatus {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Listing {
-    /// In byte order of their names.
+    /// The entries, in byte order of their names.
     pub entries: Vec<FileStatus>,
     /// Whether further entries follow the last.
     pub more: bool,

@@ -7,7 +7,8 @@ use basalt_proto::{ErrorKind, Result, bail};
 use super::status::tidy;
 use super::{FileSystem, MkdirOptions, RenameOptions};
 
-/// Each meets one obstacle: a missing directory, a taken name, or a checkpoint made meanwhile.
+/// Each attempt may meet one obstacle: a missing directory, a taken name, or a trash checkpoint
+/// made meanwhile.
 const ATTEMPTS: usize = 10;
 
 impl FileSystem {
@@ -45,7 +46,8 @@ impl FileSystem {
                 let made = self.make_way(path, &target).await;
                 made.map_err(|cause| cause.context(format_args!("cannot make the trash {root}")))?
             }
-            // Whoever owns it could read what lay in a private directory.
+            // Another user who owned the trash could read files moved there from a private
+            // directory.
             Ok(trash)
                 if trash.owner() != self.client.user()
                     && trash.owner() != self.stat("/").await?.owner() =>
@@ -83,7 +85,8 @@ impl FileSystem {
         self.mkdir_with(target.rsplit_once('/').map_or(target, |(parent, _)| parent), private).await
     }
 
-    /// `target` with a suffix on its first name that a file has taken, or else on its last.
+    /// `target` with a suffix on the first component that clashes with a file, or else on its last
+    /// component.
     async fn around_clash(&self, target: &str) -> Result<String> {
         let current = format!("{}/Current/", self.trash_root()).len();
         let parents = target.match_indices('/').map(|(end, _)| end).filter(|end| *end > current);
@@ -107,7 +110,7 @@ fn is_within(path: &str, directory: &str) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// A long name loses its end to make room.
+/// Appends the time to the last name of `path`. A long name is shortened to make room.
 fn with_suffix(path: &str) -> String {
     let suffix = now_ms().to_string();
     let name_start = path.rfind('/').map_or(0, |slash| slash + 1);

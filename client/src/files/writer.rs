@@ -22,7 +22,7 @@ use self::streamer::{Barrier, Order, Pass, Streamer};
 use crate::block::PACKET_BYTES;
 use crate::{Client, FileStatus};
 
-/// Lets the caller run on while one block is finished and the next is opened.
+/// The queue lets the caller keep writing while one block is finished and the next is opened.
 const QUEUED_ORDERS: usize = 8;
 /// Smaller buffers are cheaper to copy than to send as pieces of their own.
 const SHARED_FROM: usize = 4 << 10;
@@ -125,7 +125,7 @@ impl FileWriter {
         FileStatus::of(&self.path, self.opened.clone())
     }
 
-    /// Whether nothing that it writes shows, or stays, unless it is closed.
+    /// Whether what it writes is visible, and kept, only if the writer is closed.
     pub fn is_atomic(&self) -> bool {
         self.is_atomic
     }
@@ -173,8 +173,8 @@ impl FileWriter {
         self.pass(Barrier::Heartbeat).await
     }
 
-    /// How many more bytes can be written before another block is needed, which is one at least.
-    /// The inner error says that a quota or the disks have no room, and the writer can then go on.
+    /// Opens a block if need be, and returns how many bytes fit in it, which is at least one. The
+    /// inner error means that a quota or the disks have no room; the writer is then still usable.
     #[doc(hidden)]
     pub async fn reserve(&mut self) -> Result<Result<u64>> {
         if self.position >= self.reserved_to {
@@ -197,9 +197,9 @@ impl FileWriter {
         poll_fn(|cx| self.poll_close(cx)).await
     }
 
-    /// Gives the file up. What an [atomic](Self::is_atomic) writer wrote vanishes; any other's file
-    /// is closed with at least the bytes that were flushed. If the cluster cannot be told, that
-    /// happens when the lease runs out.
+    /// Abandons the file. What an [atomic](Self::is_atomic) writer wrote vanishes. Any other
+    /// writer's file is closed with at least the bytes that were flushed. If the cluster cannot be
+    /// told, that happens when the lease expires.
     pub async fn abandon(self) {
         drop(self.abandon_on_drop);
         let _ = self.streamer.await;
@@ -233,7 +233,7 @@ impl FileWriter {
         self.orders.poll_reserve(cx).map_err(|_| self.failure())
     }
 
-    /// Uses the reserved place in the queue.
+    /// Sends the held bytes to the streamer, in the queue slot that has been reserved.
     fn send(&mut self, barrier: Option<(Barrier, Pass)>) {
         self.seal_buffer();
         self.held = 0;

@@ -15,11 +15,11 @@ use super::FileSystem;
 /// Whether an attribute that is being set may exist already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XattrWrite {
-    /// It must not.
+    /// The attribute must not exist.
     Create,
-    /// It must.
+    /// The attribute must exist.
     Replace,
-    /// It may.
+    /// The attribute may or may not exist.
     CreateOrReplace,
 }
 
@@ -38,7 +38,7 @@ impl FileSystem {
         Ok(found.into_iter().map(|Xattr { name, value }| (name, value)).collect())
     }
 
-    /// The names alone.
+    /// The names of the extended attributes, without their values.
     pub async fn xattr_names(&self, path: &str) -> Result<Vec<String>> {
         let found = self.get_xattrs(path, Vec::new(), true).await?;
         Ok(found.into_iter().map(|xattr| xattr.name).collect())
@@ -83,9 +83,9 @@ pub enum XattrEncoding {
     /// In double quotes. A value that is not UTF-8 is written in base 64 instead.
     #[default]
     Text,
-    /// After `0x`.
+    /// In hexadecimal, after `0x`.
     Hex,
-    /// After `0s`.
+    /// In base 64, after `0s`.
     Base64,
 }
 

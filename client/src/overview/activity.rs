@@ -11,9 +11,9 @@ use super::Overview;
 /// What a whole cluster did over some time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
-    /// Bytes of blocks in a second.
+    /// Bytes of block data read per second.
     pub read_rate: f64,
-    /// The same, counting every replica.
+    /// Bytes of block data written per second, counting every replica.
     pub write_rate: f64,
     /// Users' calls to name nodes.
     pub files: Calls,
@@ -24,16 +24,17 @@ pub struct Activity {
 /// Calls of one kind.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Calls {
-    /// In a second.
+    /// Calls per second.
     pub rate: f64,
-    /// Absent if there were none.
+    /// The median latency, if there were any calls.
     pub median: Option<Duration>,
-    /// The 99th percentile, likewise.
+    /// The 99th percentile of latency, if there were any calls.
     pub tail: Option<Duration>,
 }
 
 impl Overview {
-    /// Over these samples, of which 0 is the latest. Unknown if no node has given one.
+    /// The activity over the samples in `ages`, where 0 is the latest. It is `None` if no node has
+    /// given one.
     pub fn activity(&self, ages: Range<usize>) -> Option<Activity> {
         let kept = self.reports().map(|(_, report)| report.samples.len()).max()?;
         let ages = Some(ages.start..ages.end.min(kept)).filter(|ages| !ages.is_empty())?;

@@ -6,7 +6,7 @@ use super::Overview;
 use crate::DataNodeStatus;
 
 impl Overview {
-    /// What users meet now.
+    /// The problems that affect users now.
     pub(super) fn outages(&self) -> Vec<String> {
         let (status, mut all) = (&self.status, Vec::new());
         all.extend(
@@ -21,7 +21,7 @@ impl Overview {
         all
     }
 
-    /// What they may meet if nothing is done, or if a node is stopped.
+    /// The problems that may affect users if nothing is done, or if a node is stopped.
     pub(super) fn risks(&self) -> Vec<String> {
         let mut all = self.machine_faults();
         all.extend(self.lost_history());

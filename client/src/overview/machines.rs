@@ -1,4 +1,4 @@
-//! What is wrong with the machines, and so does not pass by itself.
+//! Faults of the machines, which do not clear by themselves.
 
 use basalt_proto::layout::fewest_replicas;
 use basalt_proto::node::Report;
@@ -33,7 +33,8 @@ impl Overview {
         all
     }
 
-    /// A cluster that is whole is not blamed for being small.
+    /// Warns if one more failure would stop the cluster. A small cluster with every node up gets no
+    /// warning.
     fn last_loss(&self) -> Option<String> {
         let status = &self.status;
         let answers = |address: &str| self.reports().any(|(answering, _)| answering == address);
@@ -80,7 +81,7 @@ impl Overview {
         all
     }
 
-    /// It was drained so that it could be stopped, and has no seat.
+    /// Whether the node was decommissioned so that it could be stopped, and is in no Raft group.
     fn is_retired(&self, address: &str) -> bool {
         let mut seats = self.status.name_nodes.members.iter().chain(&self.status.masters.members);
         let dependents = self.data_node(address).and_then(|node| node.dependents.as_ref());

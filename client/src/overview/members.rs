@@ -1,4 +1,4 @@
-//! What is wrong with the quorums' members, and with the nodes' versions.
+//! What is wrong with the Raft groups' members, and with the nodes' versions.
 
 use basalt_proto::node::{QuorumKind, Report, Standing};
 use basalt_proto::version;
@@ -9,13 +9,14 @@ use super::Overview;
 const LAG_ENTRIES: u64 = 10_000;
 
 impl Overview {
-    /// The cluster version, if a node that has started tells of it.
+    /// The cluster version, if a node that has started reports it.
     pub fn version(&self) -> Option<u32> {
         let started = self.reports().filter(|(_, report)| !report.roles.is_empty());
         started.map(|(_, report)| version::stated(report.cluster_version)).max()
     }
 
-    /// Each goes on from the node's address.
+    /// The problems of a node's Raft members, each worded to follow the node's address in a
+    /// sentence.
     pub(super) fn member_troubles(&self, address: &str, report: &Report) -> Vec<String> {
         let mut all = Vec::new();
         let quorums = [&self.status.name_nodes, &self.status.masters];

@@ -21,11 +21,11 @@ const NODES_AT_ONCE: usize = 128;
 
 /// A cluster's status, with what each node says of itself.
 pub struct Overview {
-    /// As the quorums have it.
+    /// The status as the name nodes and masters report it.
     pub status: Status,
-    /// By address.
+    /// The nodes, sorted by address.
     pub nodes: Vec<NodeView>,
-    /// Unless it was founded without a master.
+    /// True unless the cluster was bootstrapped without a master.
     pub has_tables: bool,
 }
 
@@ -33,11 +33,11 @@ pub struct Overview {
 pub struct NodeView {
     /// Its gRPC listener.
     pub address: String,
-    /// Absent if it does not answer.
+    /// The node's report, or `None` if it does not answer.
     pub report: Option<Report>,
 }
 
-/// How a cluster is, in short.
+/// A summary of a cluster's health.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     /// There are no concerns.
@@ -49,7 +49,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// As a sentence.
+    /// The verdict as a sentence.
     pub fn words(self) -> &'static str {
         match self {
             Self::Healthy => "All is well.",
@@ -60,7 +60,7 @@ impl Verdict {
 }
 
 impl Overview {
-    /// With so many of the latest samples of activity.
+    /// Asks for the cluster's status and each node's report, with the latest `samples` of activity.
     pub async fn gather(client: &Client, samples: usize) -> Result<Self> {
         let (status, brief) = (client.status().await?, &client.with_timeout(TIMEOUT)?);
         let masters = client.shared.masters.addresses();
@@ -78,7 +78,7 @@ impl Overview {
         Ok(Self { status, nodes, has_tables })
     }
 
-    /// Whether files can be served, and tables if the cluster was founded with them.
+    /// Whether files can be served, and tables if the cluster was bootstrapped with them.
     pub fn is_ready(&self) -> bool {
         self.status.is_ready() || !self.has_tables && self.status.files_problem.is_none()
     }
@@ -92,7 +92,8 @@ impl Overview {
         }
     }
 
-    /// Whether it has concerns, all of a kind that pass in a moment while nodes are starting.
+    /// Whether the cluster has concerns, but only of the kinds that soon pass while nodes are
+    /// starting.
     pub fn is_settling(&self) -> bool {
         let has_faults = |it: BlockCounts| it.short + it.damaged + it.missing > 0;
         self.verdict() != Verdict::Healthy
@@ -100,7 +101,7 @@ impl Overview {
             && !self.status.blocks.is_some_and(has_faults)
     }
 
-    /// Sentences, the worst first.
+    /// The cluster's problems as sentences, the worst first.
     pub fn concerns(&self) -> Vec<String> {
         [self.outages(), self.risks()].concat()
     }

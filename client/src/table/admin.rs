@@ -15,7 +15,7 @@ use crate::Client;
 pub struct TableOptions(CreateTable);
 
 impl TableOptions {
-    /// One region, and writes that are synced.
+    /// The defaults: one region, and writes that are synced.
     pub fn new() -> Self {
         Self::default()
     }
@@ -49,8 +49,8 @@ impl Alteration {
         self
     }
 
-    /// Replaces all the settings of the family of this name. What the old ones have removed stays
-    /// removed.
+    /// Replaces all the settings of the family of this name. Cells that the old settings have
+    /// removed stay removed.
     pub fn change_family(mut self, family: Family) -> Self {
         self.0.change.push(family.0);
         self
@@ -78,7 +78,7 @@ impl Client {
         self.create_table_with(name, families, TableOptions::new()).await
     }
 
-    /// The same, with other than the default settings.
+    /// Like [`create_table`](Self::create_table), with the settings in `options`.
     pub async fn create_table_with(
         &self,
         name: &str,
@@ -135,7 +135,7 @@ impl Table {
         self.client.ask(DescribeTable { name: self.name().to_owned() }).await.map(Schema)
     }
 
-    /// Changes the schema while the table serves. Once it returns, no region follows the old one.
+    /// Changes the schema while the table serves. Once it returns, no region uses the old schema.
     pub async fn alter(&self, alteration: Alteration) -> Result<Schema> {
         self.client
             .change(AlterTable {

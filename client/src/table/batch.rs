@@ -110,7 +110,8 @@ impl Table {
             }
         }
         for index in in_doubt {
-            // Only a region's receipts can tell, and a disabled table has no region to ask.
+            // Only a region's retry cache can tell whether the write took effect, and a disabled
+            // table has no region to ask.
             if let Err(refusal) = &mut results[index as usize]
                 && refusal.kind() == ErrorKind::TableDisabled
             {
@@ -123,7 +124,8 @@ impl Table {
         }
     }
 
-    /// Makes one attempt at every pending mutation, and notes those that may have taken effect unanswered.
+    /// Makes one attempt at every pending mutation, and notes those that may have taken effect
+    /// without an answer.
     async fn round(
         &self,
         pending: &[Item<'_>],
@@ -134,7 +136,8 @@ impl Table {
         let mut results = Results::with_capacity(pending.len());
         for (position, &item) in pending.iter().enumerate() {
             let row = &item.1.row;
-            // The first route that fits, not the freshest, so that one row never takes two ways.
+            // Use the first route that fits, not the freshest, so that one row's mutations never
+            // take two routes.
             if let Some((_, share)) = shares.iter_mut().find(|(route, _)| route.range.contains(row))
             {
                 share.push(item);

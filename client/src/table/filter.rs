@@ -155,7 +155,8 @@ impl Filter {
         Self::of(Kind::ColumnPage(wire::ColumnPage { limit, offset, start: Bytes::new() }))
     }
 
-    /// The same, starting at `qualifier` or the first column after it.
+    /// Like [`column_page`](Self::column_page), starting at `qualifier` or the first column after
+    /// it.
     pub fn column_page_from(limit: u32, qualifier: impl AsRef<[u8]>) -> Self {
         Self::of(Kind::ColumnPage(wire::ColumnPage { limit, offset: 0, start: owned(qualifier) }))
     }
@@ -246,7 +247,7 @@ impl ValueTest {
     }
 }
 
-/// How what is stored must stand to the operand of a [`Compare`].
+/// How the stored bytes must compare with the operand of a [`Compare`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Operator {
@@ -258,7 +259,8 @@ pub enum Operator {
     GreaterOrEqual,
 }
 
-/// A test of a key, a name or a value. Those that match or do not take only `Equal` and `NotEqual`.
+/// A test of a key, a name or a value. Tests that only match or fail to match take only `Equal` and
+/// `NotEqual`.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Compare(Comparison);
@@ -281,27 +283,28 @@ impl Compare {
         })
     }
 
-    /// In the order of bytes.
+    /// Compares in byte order.
     pub fn bytes(operator: Operator, operand: impl AsRef<[u8]>) -> Self {
         Self::new(operator, Comparator::Binary, operand)
     }
 
-    /// The same, of only as many stored bytes as the operand has.
+    /// Compares in byte order, using only as many stored bytes as the operand has.
     pub fn prefix(operator: Operator, operand: impl AsRef<[u8]>) -> Self {
         Self::new(operator, Comparator::Prefix, operand)
     }
 
-    /// The same, from `offset` on. What is too short fails.
+    /// Like [`prefix`](Self::prefix), from `offset` on. Stored bytes that are too short fail.
     pub fn component(operator: Operator, offset: u32, operand: impl AsRef<[u8]>) -> Self {
         Self(Comparison { offset, ..Self::new(operator, Comparator::Component, operand).0 })
     }
 
-    /// As a counter. What is not 8 bytes long fails.
+    /// Compares as a counter. Anything that is not 8 bytes long fails.
     pub fn number(operator: Operator, operand: i64) -> Self {
         Self::new(operator, Comparator::Long, operand.to_be_bytes())
     }
 
-    /// As a number that is written in decimal text, such as `-12.5` or `1e3`. Other text fails.
+    /// Compares as a number that is written in decimal text, such as `-12.5` or `1e3`. Other text
+    /// fails.
     pub fn decimal(operator: Operator, operand: impl ToString) -> Self {
         Self::new(operator, Comparator::Decimal, operand.to_string())
     }

@@ -34,8 +34,8 @@ impl Table {
         if_any(found)
     }
 
-    /// Up to 100,000 rows, in the order given, from all their regions at once. Each is read at one
-    /// instant, but not all at the same.
+    /// Reads up to 100,000 rows from all their regions at once, and returns them in the order
+    /// given. Each row is read at one instant, but not all at the same instant.
     pub async fn get_many(
         &self,
         rows: impl IntoIterator<Item: AsRef<[u8]>>,
@@ -44,8 +44,8 @@ impl Table {
         self.get_many_within(rows, select, usize::MAX).await
     }
 
-    /// Gives up as soon as it has read more than `max_bytes`. On a gateway, the rows stay counted
-    /// in the current reservation.
+    /// Like [`get_many`](Self::get_many), but gives up as soon as it has read more than
+    /// `max_bytes`. On a gateway, the rows stay counted in the current reservation.
     #[doc(hidden)]
     pub async fn get_many_within(
         &self,

@@ -22,7 +22,7 @@ use crate::calls::Retry;
 
 /// While a call waits, a master is asked this often whether its region has gone elsewhere.
 const MOVE_CHECK: Duration = Duration::from_millis(250);
-/// How long a master gets to correct a route that may well be right.
+/// How long a master has to correct a route that failed a call but may still be right.
 const SECOND_OPINION: Duration = Duration::from_secs(1);
 const CACHED_TABLES: usize = 1024;
 const CACHED_REGIONS: usize = 65_536;
@@ -56,7 +56,7 @@ pub(super) struct Route {
     pub region: u64,
     pub range: KeyRange,
     server: Arc<Connection>,
-    /// Its server has failed a call. It is still used if no master knows better.
+    /// The server has failed a call. The route is still used if no master answers in time.
     is_doubted: AtomicBool,
     /// Set once a master has named another server.
     superseded: OnceCell<()>,
@@ -127,7 +127,8 @@ impl RegionMap {
 }
 
 impl Table {
-    /// Calls a region with the method made for it, following it wherever it goes.
+    /// Calls the region that holds `target`, and follows it when it moves. `method` builds the
+    /// request for each route.
     pub(super) async fn call<M: Method<Protocol = RegionServer>>(
         &self,
         mut retry: Retry<'_>,
@@ -182,7 +183,7 @@ impl Table {
             |now: &Location| !now.server.is_empty() && now.server != route.server.address();
         let began = Instant::now();
         loop {
-            // Work that is slow by nature needs less watching.
+            // A call that has already run for long is checked less often.
             sleep(MOVE_CHECK.max(began.elapsed() / 20)).await;
             if self
                 .client
@@ -219,7 +220,7 @@ impl Table {
                 error!(Unavailable, "a region of table {} has no server", self.name())
             })
         };
-        // The look-up has a deadline of its own, but waiting for others' does not.
+        // The look-up has its own deadline, but the wait for other calls' look-ups does not.
         let found = tokio::time::timeout(time_limit.saturating_mul(2), Box::pin(look_up)).await;
         found.map_err(|_| error!(TimedOut, "no master has located table {}", self.name()))?
     }

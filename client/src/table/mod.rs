@@ -44,7 +44,7 @@ pub use writer::TableWriter;
 use crate::Client;
 use crate::calls::Retry;
 
-/// Between a type of the SDK and the message that carries it.
+/// Converts between a type of the SDK and the message that carries it.
 pub trait Wire {
     /// The message.
     type Message;
@@ -158,7 +158,7 @@ impl Table {
         Ok(self.batch([mutation]).await?.pop().unwrap_or_default())
     }
 
-    /// The same, and gives the cells that its increments and appends wrote.
+    /// Like [`mutate`](Self::mutate), and returns the cells that its increments and appends wrote.
     #[doc(hidden)]
     pub async fn mutate_for_cells(&self, mutation: Mutation) -> Result<Row> {
         let nonce = owned(rand::random::<[u8; table::NONCE_BYTES]>());

@@ -24,7 +24,7 @@ pub struct Mutation {
     message: table::Mutation,
     timestamp: Option<i64>,
     ttl_ms: u64,
-    /// No change has taken the timestamp, or the TTL, since it was set.
+    /// Whether no change has used the timestamp, or the TTL, since it was set.
     is_timestamp_unused: bool,
     is_ttl_unused: bool,
 }
@@ -55,7 +55,8 @@ impl Mutation {
     }
 
     /// Has its puts and deletes take effect even over cells whose timestamps lie in the future, by
-    /// taking later ones. It costs a read of the row. A change with [its own](Self::at) keeps that.
+    /// taking later timestamps. It costs a read of the row. A change with [its own
+    /// timestamp](Self::at) keeps it.
     pub fn superseding(mut self) -> Self {
         self.message.supersedes = true;
         self
@@ -118,7 +119,8 @@ impl Mutation {
         size_of::<Self>() + changes + self.message.encoded_len()
     }
 
-    /// The same as [`check`](Self::check), and that the cluster can judge its condition.
+    /// Does the same as [`check`](Self::check), and also checks that the cluster version supports
+    /// the condition.
     pub(super) fn check_for(&self, client: &Client) -> Result<()> {
         let mut selections = self.message.condition.iter().flat_map(|it| &it.selection);
         selections.try_for_each(|selection| check_version(selection, client))?;
@@ -195,7 +197,7 @@ impl Condition {
         Self::compares(family, qualifier, Compare::bytes(Operator::Equal, value))
     }
 
-    /// The column has a value, and its newest passes.
+    /// The column has a value, and its newest version passes `compare`.
     pub fn compares(family: &str, qualifier: impl AsRef<[u8]>, compare: Compare) -> Self {
         let newest = Filter::single_column_value(ValueTest::new(family, &qualifier, compare));
         Self::matches(Select::all().column(family, qualifier).filter(newest))

@@ -12,26 +12,26 @@ use super::reserved::{Answered, Room};
 use super::{Select, Table, Wire, owned};
 use crate::calls::Retry;
 
-/// Where a scan stands. A clone can read the same pages again, at a later read point.
+/// The position of a scan. A clone can read the same pages again, at a later read point.
 #[derive(Clone)]
 pub struct Pages {
     table: Table,
     request: Scan,
-    /// That of the last page.
+    /// The route of the last page.
     route: Option<Arc<Route>>,
     rooms: &'static [Room],
     is_over: bool,
 }
 
 impl Pages {
-    /// It makes no call yet.
+    /// Prepares a scan, without making a call.
     pub fn new(table: Table, request: Scan) -> Self {
         let rooms = &[Room::Free, Room::Page, Room::Most];
         Self { table, request, route: None, rooms, is_over: false }
     }
 
-    /// The next page, and what counts it. The whole scan wants `rows` more rows at most. If this is
-    /// cancelled, no page is lost.
+    /// The next page, and the part of the memory reservation that counts it. The whole scan wants
+    /// at most `rows` more rows. If this is cancelled, no page is lost.
     pub async fn next(
         &mut self,
         rows: u64,
@@ -55,7 +55,7 @@ impl Pages {
         }
         page.rows.iter().try_for_each(PackedRow::check)?;
 
-        // Too little room would lose the scanner, and its place within a row.
+        // Reserving too little would lose the scanner, and its place within a row.
         self.rooms = if room == Room::Most { &[Room::Most] } else { &[Room::Page, Room::Most] };
         (self.route, self.is_over) = (Some(route), page.resume.is_none());
         // A slice would keep the whole page in memory.

@@ -8,7 +8,7 @@ use super::{Region, Scan, Table};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ScanPart {
-    /// It stays right if the region splits, merges or moves.
+    /// The scan of this part. It stays correct if the region splits, merges or moves.
     pub scan: Scan,
     /// The region as it was, whose [host](Region::host) is the best place to run the scan.
     pub region: Region,
@@ -16,7 +16,8 @@ pub struct ScanPart {
 
 impl Table {
     /// Divides `scan` at the edges of regions. The parts come in the scan's order, and can run at
-    /// once. A limit, and a filter that counts rows or ends the scan, applies to each by itself.
+    /// once. A limit, and a filter that counts rows or ends the scan, applies to each part
+    /// separately.
     ///
     /// ```
     /// # use basalt_client::{Scan, TableOptions};

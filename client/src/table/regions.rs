@@ -45,7 +45,8 @@ impl Region {
 }
 
 impl Client {
-    /// Turns the balancing of regions on or off. Those of a failed or drained server move either way.
+    /// Turns the balancing of regions on or off. The regions of a failed or decommissioned server
+    /// move either way.
     pub async fn set_balancer(&self, enabled: bool) -> Result<()> {
         self.change(SetBalancer { enabled }).await.map(drop)
     }
@@ -61,7 +62,7 @@ impl Table {
         Ok(self.locations().await?.regions.into_iter().map(region).collect())
     }
 
-    /// The same, as the catalog has them.
+    /// The table's regions, as the catalog records them.
     #[doc(hidden)]
     pub async fn locations(&self) -> Result<Locations> {
         let edges = |location: &Location| location.range.clone().unwrap_or_default();
@@ -76,7 +77,7 @@ impl Table {
                 ..Default::default()
             };
             let page = self.client.ask(request).await?;
-            // A merge between two pages takes in regions of the earlier.
+            // A merge between two pages has absorbed regions of the earlier page, so step back.
             if page.regions.first().is_some_and(|first| edges(first).start != row) {
                 regions.pop();
                 continue;
@@ -88,18 +89,19 @@ impl Table {
         }
     }
 
-    /// Writes what is in memory to store files. Only weak [durability](super::Durability) depends on it.
+    /// Flushes the memstores to store files. Only writes with weak [durability](super::Durability)
+    /// depend on it.
     pub async fn flush(&self) -> Result<()> {
         self.in_each_region(Flush {}, || Retry::new(&self.client)).await
     }
 
-    /// Rewrites each region's store files as one for each family, dropping what has been deleted.
-    /// Each region may take five minutes, whatever the client's timeout.
+    /// Runs a major compaction: rewrites each region's store files as one for each family, dropping
+    /// what has been deleted. Each region may take five minutes, whatever the client's timeout.
     pub async fn compact(&self) -> Result<()> {
         self.in_each_region(Compact::default(), || Retry::patient(&self.client, RETRY_WINDOW)).await
     }
 
-    /// Has each region compacted so, and does not wait for that.
+    /// Starts a major compaction of each region, and does not wait for it.
     #[doc(hidden)]
     pub async fn compact_soon(&self) -> Result<()> {
         self.in_each_region(Compact { in_background: true }, || Retry::new(&self.client)).await
@@ -114,7 +116,7 @@ impl Table {
             .map(drop)
     }
 
-    /// Splits each region that has rows enough near its middle. Fails if none has.
+    /// Splits each region near its middle, if it has enough rows. Fails if no region has.
     pub async fn split(&self) -> Result<()> {
         let before = self.regions().await?;
         for region in &before {
@@ -130,10 +132,10 @@ impl Table {
         Ok(())
     }
 
-    /// Splits the region that holds `row` near its middle, if it has rows enough.
+    /// Splits the region that holds `row` near its middle, if it has enough rows.
     #[doc(hidden)]
     pub async fn halve(&self, row: &Bytes) -> Result<()> {
-        // A second attempt would split a half.
+        // A retry would split one of the halves again.
         let retry = Retry::patient(&self.client, self.client.timeout());
         self.call(retry, Target::Row(row), |_| Split::default()).await.map(drop)
     }

@@ -17,11 +17,11 @@ use crate::calls::Retry;
 /// How much is reserved for a reply.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Room {
-    /// What is free without waiting, up to a medium reply.
+    /// As much as is free without waiting, up to a medium reply.
     Free,
-    /// A page of a scan that ends with the largest cell.
+    /// Enough for a page of a scan that ends with the largest cell.
     Page,
-    /// Any reply.
+    /// Enough for any reply.
     Most,
 }
 
@@ -30,9 +30,9 @@ const PAGE_BYTES: usize = 13 << 20;
 pub(super) struct Answered<R> {
     pub route: Arc<Route>,
     pub reply: R,
-    /// It counts the reply.
+    /// The part of the reservation that counts the reply.
     pub portion: Portion,
-    /// What proved to be enough.
+    /// The size of reservation that proved to be enough.
     pub room: Room,
 }
 
@@ -71,7 +71,8 @@ impl Table {
     }
 }
 
-/// A read, and the room for its reply. A server that does not know of rooms just answers.
+/// A read, and the size limit of its reply. A server that does not know the limit's field ignores
+/// it.
 struct Within<M>(M, u32);
 
 impl<M: Method<Protocol = RegionServer>> Method for Within<M> {

@@ -8,22 +8,23 @@ use basalt_proto::{Result, rights};
 
 use super::{Schema, Table};
 
-/// Rights to a table. They combine with `|`, and show as `read,write`.
+/// Permissions on a table. They combine with `|`, and show as `read,write`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rights(u32);
 
 impl Rights {
-    /// To get and scan.
+    /// Permission to get and scan.
     pub const READ: Self = Self(rights::READ);
-    /// To put and delete. Conditions, increments and appends tell what a row holds, so they need
-    /// [`READ`](Self::READ) too.
+    /// Permission to put and delete. Conditions, increments and appends reveal what a row holds, so
+    /// they need [`READ`](Self::READ) too.
     pub const WRITE: Self = Self(rights::WRITE);
-    /// To do those, and to alter, maintain, snapshot and drop the table, and grant rights to it.
+    /// Permission to read and write, to alter, maintain, snapshot and drop the table, and to grant
+    /// permissions on it.
     pub const ADMIN: Self = Self(rights::ADMIN);
-    /// All three.
+    /// All three permissions.
     pub const ALL: Self = Self(rights::ALL);
 
-    /// Whether each of `other` is among these.
+    /// Whether these permissions include all of `other`.
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
@@ -49,12 +50,12 @@ impl fmt::Display for Rights {
 pub struct Grant {
     /// A user, or `@` and a group.
     pub grantee: String,
-    /// Never none.
+    /// The permissions, which are never empty.
     pub rights: Rights,
 }
 
 impl Schema {
-    /// Who has rights to the table besides the superusers, by name.
+    /// Who has permissions on the table besides the superusers, sorted by name.
     pub fn grants(&self) -> Vec<Grant> {
         let grants = self.0.grants.iter();
         grants.map(|it| Grant { grantee: it.grantee.clone(), rights: Rights(it.rights) }).collect()
@@ -62,13 +63,13 @@ impl Schema {
 }
 
 impl Table {
-    /// Adds to the rights of `grantee`, which is a user, or `@` and a group. A cluster that is not
-    /// secure refuses, since its tables are open to all.
+    /// Adds to the permissions of `grantee`, which is a user, or `@` and a group. A cluster that is
+    /// not secure refuses, since its tables are open to all.
     pub async fn grant(&self, grantee: &str, rights: Rights) -> Result<()> {
         self.change_grant(grantee, rights, false).await
     }
 
-    /// Takes rights away. Once it returns, no new call has them.
+    /// Takes permissions away. Once it returns, no new call has them.
     pub async fn revoke(&self, grantee: &str, rights: Rights) -> Result<()> {
         self.change_grant(grantee, rights, true).await
     }

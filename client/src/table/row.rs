@@ -29,7 +29,7 @@ impl Row {
         self.value(family, qualifier)?.try_into().ok().map(i64::from_be_bytes)
     }
 
-    /// Its cells as they came, with no memory taken for each.
+    /// The cells as they were received, with no allocation for each.
     #[doc(hidden)]
     pub fn into_packed(self) -> table::PackedRow {
         self.0

@@ -79,9 +79,9 @@ impl Scan {
         Self { reversed: true, ..self }
     }
 
-    /// Returns a wide row as several in a row, with the same key, so that it need not fit in memory.
-    /// The later pieces may be from a later instant, if the scan pauses for a minute, its region
-    /// moves or a call is retried.
+    /// Returns a wide row as several consecutive rows with the same key, so that it need not fit in
+    /// memory. The later pieces may be from a later instant, if the scan pauses for a minute, its
+    /// region moves or a call is retried.
     pub fn in_pieces(self) -> Self {
         Self { in_pieces: true, ..self }
     }
@@ -185,14 +185,14 @@ impl Table {
     }
 }
 
-/// Deals with the rows that span pages.
+/// Reassembles the rows that span pages.
 #[derive(Default)]
 struct Joiner {
     in_pieces: bool,
-    /// The row that the last page left unfinished. In pieces, it has no cells.
+    /// The row that the last page left unfinished. In a scan in pieces, it has no cells.
     open: Option<PackedRow>,
     open_bytes: usize,
-    /// In pieces, the last that has been returned.
+    /// In a scan in pieces, the last piece that was returned.
     returned: Option<PackedRow>,
 }
 
@@ -223,7 +223,7 @@ impl Joiner {
             return Ok((rows, finished as u64));
         }
         self.open = rows.get(finished).map(|last| PackedRow::without_cells(last.key.clone()));
-        // A row that has begun afresh repeats what has been returned.
+        // A row that was restarted repeats cells that have been returned, so drop those.
         if let Some((returned, first)) =
             self.returned.as_ref().zip(rows.first_mut()).filter(|(a, b)| a.key == b.key)
         {

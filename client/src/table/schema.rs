@@ -48,13 +48,16 @@ fn settings(family: &table::Family) -> Family {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// Into its region server's memory alone. If that dies within about a minute, it may be lost.
+    /// Into its region server's memory alone. If the server dies within about a minute, the write
+    /// may be lost.
     Skip,
-    /// Into the log's queue. If its region server dies within about a second, it may be lost.
+    /// Into the WAL's queue. If its region server dies within about a second, the write may be
+    /// lost.
     Async,
-    /// Into the memory of each replica of the log. It survives anything but their all losing power.
+    /// Into the memory of each replica of the WAL. The write survives anything but all of them
+    /// losing power.
     Flush,
-    /// Onto the disk of each replica of the log.
+    /// Onto the disk of each replica of the WAL.
     #[default]
     Sync,
 }
@@ -74,10 +77,10 @@ impl Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Each block with LZ4, unless that makes it no smaller.
+    /// Each block is compressed with LZ4, unless that makes it no smaller.
     #[default]
     Lz4,
-    /// Not at all.
+    /// Blocks are not compressed.
     None,
 }
 
@@ -108,7 +111,7 @@ impl Family {
         Self(table::Family { ttl_ms: ttl.into().map_or(0, ttl_ms), ..self.0 })
     }
 
-    /// Compresses new store files so.
+    /// Sets the compression of new store files.
     pub fn with_compression(self, compression: Compression) -> Self {
         let compression = match compression {
             Compression::Lz4 => table::Compression::Lz4,
@@ -119,12 +122,13 @@ impl Family {
 
     /// Gives new store files blocks of this many bytes, from 1 KiB to 16 MiB.
     pub fn with_block_size(self, bytes: u32) -> Self {
-        // Too small, as 0 must be, and not the default.
+        // On the wire 0 means the default, so a size of 0 is sent as 1, to be refused as too small.
         let block_bytes = if bytes == DEFAULT_BLOCK_BYTES { 0 } else { bytes.max(1) };
         Self(table::Family { block_bytes, ..self.0 })
     }
 
-    /// Whether new store files get a Bloom filter, which spares gets of rows that they lack.
+    /// Whether new store files get a Bloom filter, which lets a get skip the files that lack its
+    /// row.
     pub fn with_bloom_filter(self, wanted: bool) -> Self {
         Self(table::Family { without_bloom: !wanted, ..self.0 })
     }

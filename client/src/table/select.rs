@@ -52,10 +52,10 @@ impl Select {
         self
     }
 
-    /// The same, but all the read's filters then judge each row as it is. They see only the versions
-    /// that are read, never one that those have replaced. A test of a row, such as
-    /// [`Filter::single_column_value`], sees its column even if that is not selected, was written
-    /// before the time range, or is refused by another filter.
+    /// Like [`filter`](Self::filter), but all the read's filters then judge each row as it is. They
+    /// see only the versions that are read, never one that those have replaced. A test of a row,
+    /// such as [`Filter::single_column_value`], sees its column even if that is not selected, was
+    /// written before the time range, or is refused by another filter.
     pub fn row_filter(self, filter: Filter) -> Self {
         Self(Selection { filters_whole_row: true, ..self.filter(filter).0 })
     }
@@ -79,7 +79,7 @@ impl Select {
     }
 }
 
-/// An older server would drop the flag, and pass other rows.
+/// An older server would ignore `filters_whole_row`, and return the wrong rows.
 pub(super) fn check_version(selection: &Selection, client: &Client) -> Result<()> {
     match selection.filters_whole_row {
         true => client.require_version(SECOND, "a filter of whole rows"),

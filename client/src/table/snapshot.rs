@@ -60,7 +60,7 @@ impl Table {
             };
             let create = CreateSnapshot { name: name.to_owned(), table: table.clone(), is_flushed };
             match self.client.change(create).await {
-                // It was enabled again in between.
+                // The table was enabled again between the flush and the snapshot.
                 Err(cause) if cause.kind() == ErrorKind::Fenced => {}
                 taken => return taken.map(Snapshot::new),
             }

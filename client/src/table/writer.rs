@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{Mutation, Table};
 
-/// A row always takes the same lane, and a lane sends one batch at a time.
+/// A row always uses the same queue (a lane), and each lane sends one batch at a time.
 const LANES: usize = 4;
 const BUFFER_BYTES: u32 = 16 << 20;
 const BATCH_MUTATIONS: usize = 2048;
@@ -37,7 +37,7 @@ type Queued = (Mutation, OwnedSemaphorePermit);
 /// ```
 #[must_use = "only `flush` tells whether the rows were written"]
 pub struct TableWriter {
-    /// Bounded by `room`.
+    /// The queues are bounded by `room`.
     lanes: [mpsc::UnboundedSender<Queued>; LANES],
     hasher: RandomState,
     room: Arc<Semaphore>,
@@ -98,7 +98,8 @@ impl TableWriter {
     }
 }
 
-/// Takes whatever has gathered, so a trickle is sent at once and a flood in large batches.
+/// Sends whatever is queued as one batch, so a light load goes at once and a heavy one in large
+/// batches.
 async fn send(table: Table, mut queue: mpsc::UnboundedReceiver<Queued>, progress: Arc<Progress>) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, BATCH_MUTATIONS).await > 0 {

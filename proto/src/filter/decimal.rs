@@ -2,18 +2,18 @@
 
 use std::cmp::Ordering;
 
-/// Its value is `0.digits` times ten to the `exponent`.
+/// A number whose value is `0.digits` times ten to the `exponent`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Decimal {
-    /// How it compares with zero.
+    /// How the number compares with zero.
     sign: Ordering,
     exponent: i64,
-    /// With no zero at either end.
+    /// The digits, without leading or trailing zeros.
     digits: Vec<u8>,
 }
 
 impl Decimal {
-    /// Takes `-12`, `+.5` or `1.5e-3`, between any spaces.
+    /// Parses text such as `-12`, `+.5` or `1.5e-3`, ignoring surrounding spaces.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let text = str::from_utf8(text).ok()?.trim();
         let (number, power) = text.split_once(['e', 'E']).unwrap_or((text, "0"));

@@ -17,9 +17,10 @@ pub use generated::*;
 
 /// Protobuf decoders stop at 100 nested messages, and a list takes two.
 pub const MAX_DEPTH: usize = 40;
-/// Each may compile to a megabyte.
+/// The count is limited because each regular expression may compile to a megabyte.
 const MAX_REGEXES: usize = 64;
-/// Parsing can take a thousand times as much memory, before any limit on the result applies.
+/// Parsing a pattern can take a thousand times its size in memory, before any limit on the compiled
+/// result applies.
 pub const MAX_REGEX_BYTES: usize = 8 << 10;
 
 impl From<Kind> for Filter {

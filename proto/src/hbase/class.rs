@@ -2,7 +2,7 @@
 
 use crate::ErrorKind;
 
-/// A name within HBase's package, and whether clients try again after it.
+/// An exception's class name within HBase's package, and whether clients retry after it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Class(&'static str, bool);
 
@@ -51,7 +51,7 @@ impl Class {
     }
 }
 
-/// The class of a failure, unless its call has another.
+/// The default exception class for an error. Some calls use another.
 pub fn of(kind: ErrorKind) -> Class {
     use ErrorKind::*;
     match kind {

@@ -22,8 +22,8 @@ pub fn cluster_id(cluster: u64) -> String {
     format!("00000000-0000-0000-{:04x}-{:012x}", cluster >> 48, cluster & 0xFFFF_FFFF_FFFF)
 }
 
-/// Refuses an attribute of a read or a write that asks for what Basalt lacks. Others mean nothing
-/// to HBase either.
+/// Refuses an attribute of a read or a write that asks for what Basalt lacks. Other attributes are
+/// ignored, as they are by HBase.
 pub fn check_attribute(name: &[u8], value: &[u8]) -> Result<()> {
     match name {
         b"_raw_" if value != [0] => bail!(Unsupported, "Basalt does not support raw scans"),
@@ -33,7 +33,7 @@ pub fn check_attribute(name: &[u8], value: &[u8]) -> Result<()> {
     }
 }
 
-/// The TTL in milliseconds that a write's attribute gives its cells, if it is that one.
+/// The TTL in milliseconds that a write's attribute gives its cells, if the attribute is `_ttl`.
 pub fn ttl_of(name: &[u8], value: &[u8]) -> Result<Option<u64>> {
     check_attribute(name, value)?;
     match value.try_into().map(i64::from_be_bytes) {
@@ -45,8 +45,8 @@ pub fn ttl_of(name: &[u8], value: &[u8]) -> Result<Option<u64>> {
     }
 }
 
-/// That `expected OPERATOR newest` holds of a column. An empty value stands for an absent cell too,
-/// and is only equal or not.
+/// The condition that `expected OPERATOR newest value` holds for a column. An empty `expected` also
+/// stands for an absent cell, and is tested only for equality or inequality.
 pub fn value_condition(
     family: String,
     qualifier: Bytes,
@@ -87,7 +87,7 @@ pub struct Edge {
 }
 
 impl Edge {
-    /// As the start of a range, or as its end.
+    /// The row key for this edge, as the inclusive start or the exclusive end of a range.
     fn key(&self, is_end: bool) -> Bytes {
         match self.row.is_empty() || self.is_included != is_end {
             true => self.row.clone(),
@@ -105,7 +105,8 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// With no word on its ends, a scan leaves out its stop row, unless it starts there too.
+    /// The bounds of a scan that does not say whether its ends are included. The stop row is
+    /// excluded, unless it is also the start row.
     pub fn classic(start: Bytes, stop: Bytes, reversed: bool) -> Self {
         let stop = Edge { is_included: start == stop, row: stop };
         Self { start: Edge { row: start, is_included: true }, stop, reversed }

@@ -3,11 +3,12 @@
 use bytes::Bytes;
 use md5::{Digest, Md5};
 
-/// Clients take an id for the time of the region's making, and expect 13 digits.
+/// HBase's clients treat a region id as the region's creation time, and expect 13 digits.
 const LEAST_ID: u64 = 1_000_000_000_000;
 const ENCODED_BYTES: usize = 32;
 
-/// Clients work the name out for themselves, so its form is fixed: `table,start,id.encoded.`
+/// A region's name in HBase. Clients compute it themselves, so its form is fixed:
+/// `table,start,id.encoded.`
 #[derive(Clone, Debug, PartialEq)]
 pub struct RegionName {
     pub table: String,
@@ -15,8 +16,8 @@ pub struct RegionName {
     pub id: u64,
 }
 
-/// Each cluster counts from elsewhere, so that a name that a client has kept from an earlier one at
-/// the same address means no region here.
+/// Each cluster's ids start at a different number, so that a name which a client cached from an
+/// earlier cluster at the same address matches no region here.
 fn first_id(cluster: u64) -> u64 {
     LEAST_ID + cluster % LEAST_ID
 }
@@ -26,12 +27,12 @@ impl RegionName {
         Self { table: table.to_owned(), start, id: first_id(cluster) + region }
     }
 
-    /// The id that the catalog has for it.
+    /// The region's id in the catalog.
     pub fn region(&self, cluster: u64) -> u64 {
         self.id.wrapping_sub(first_id(cluster))
     }
 
-    /// A start key may have commas too.
+    /// Parses a full region name, whose start key may itself contain commas.
     pub fn parse(name: &Bytes) -> Option<Self> {
         let first = name.iter().position(|&byte| byte == b',')?;
         let last = name.iter().rposition(|&byte| byte == b',').filter(|&last| last > first)?;
@@ -57,7 +58,7 @@ impl RegionName {
     }
 }
 
-/// Of a `HOST:PORT`, with an IPv6 address out of its brackets.
+/// Splits a `HOST:PORT`, and removes the brackets from an IPv6 address.
 pub fn host_and_port(address: &str) -> (&str, u16) {
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     (host.trim_matches(['[', ']']), port.parse().unwrap_or(0))

@@ -1,7 +1,7 @@
 //! Schemas as HBase spells them: settings by name, as text.
 //!
 //! A setting that Basalt has is translated. One that asks for what Basalt lacks is refused. The
-//! rest only tune HBase, or are the program's own, and are kept to be given back.
+//! rest only tune HBase, or are the application's own, and are stored so that they can be returned.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -14,7 +14,7 @@ pub type Settings = BTreeMap<String, String>;
 /// The TTL, in seconds, that means none.
 pub const FOREVER: i32 = i32::MAX;
 const NONE: &str = "NONE";
-/// HBase's names, in the order of their numbers. Its `SYNC_WAL` does not reach the disk.
+/// HBase's durability names, in the order of their numbers. `SYNC_WAL` does not reach the disk.
 pub const DURABILITIES: [(&str, Durability); 5] = [
     ("USE_DEFAULT", Durability::Default),
     ("SKIP_WAL", Durability::Skip),
@@ -22,7 +22,8 @@ pub const DURABILITIES: [(&str, Durability); 5] = [
     ("SYNC_WAL", Durability::Flush),
     ("FSYNC_WAL", Durability::Sync),
 ];
-/// Settings of features that Basalt lacks, each with the value that asks for none, if it has one.
+/// Settings of features that Basalt lacks, each with the value that turns the feature off, if it
+/// has one.
 const LACKING: [(&str, &str); 9] = [
     ("KEEP_DELETED_CELLS", "false"),
     ("NEW_VERSION_BEHAVIOR", "true"),
@@ -65,7 +66,8 @@ pub fn family_from(name: String, mut settings: Settings) -> Result<Family> {
 
 pub fn of_family(family: &Family) -> Settings {
     let mut settings = of_attributes(&family.attributes);
-    // The kept name stands for as long as the feature is on: the shell may have changed that.
+    // The stored name is used only while the feature is on, since the shell may have turned it on
+    // or off.
     let mut name_feature = |key: &str, is_on: bool, usual: &str| {
         let kept = settings.remove(key).filter(|name| !name.eq_ignore_ascii_case(NONE));
         let name = if is_on { kept.as_deref().unwrap_or(usual) } else { NONE };

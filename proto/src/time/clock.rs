@@ -11,7 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::node::ClockReading;
 
-/// The clock is set back by this much or less by standing still, so that no reader sees it go back.
+/// A backward correction up to this size is made by holding the clock still, so that no reader sees
+/// it go back.
 pub const MAX_SLEW_US: i64 = 50_000;
 
 static CLOCK: RwLock<Option<Clock>> = RwLock::new(None);
@@ -19,7 +20,7 @@ static CLOCK: RwLock<Option<Clock>> = RwLock::new(None);
 #[derive(Clone, Copy)]
 struct Clock {
     offset_us: i64,
-    /// It reads no less than this.
+    /// The clock never reads less than this.
     floor_us: i64,
     is_confirmed: bool,
 }
@@ -41,18 +42,18 @@ pub fn now_ms() -> i64 {
     CLOCK.read().map_or_else(wall_us, |clock| clock.read(uptime_us())) / 1000
 }
 
-/// Since 1970, on this machine's wall clock.
+/// Microseconds since 1970, on this machine's wall clock.
 pub fn wall_us() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
 }
 
-/// Since this machine booted, including any time for which it was suspended.
+/// Microseconds since this machine booted, including any time for which it was suspended.
 pub fn uptime_us() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
-/// Other nodes are told only a time that is confirmed.
+/// Sets the node's clock. Its time is reported to other nodes only if it is confirmed.
 pub fn set_clock(offset_us: i64, is_confirmed: bool) {
     let mut clock = CLOCK.write();
     let floor_us = clock.map_or(0, |clock| clock.floor_after_setting(offset_us, uptime_us()));

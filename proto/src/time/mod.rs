@@ -9,14 +9,13 @@ use std::time::{Duration, Instant};
 pub use clock::{MAX_SLEW_US, now_ms, read_clocks, set_clock, uptime_us, wall_us};
 pub use pauses::{awake_between, has_waited, timeout_awake, watch_for_pauses};
 
-/// Milliseconds on a clock of this process's, which cannot be set.
+/// Milliseconds on a monotonic clock that is local to this process.
 pub fn steady_ms() -> i64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_millis() as i64
 }
 
-/// Pauses that start short, grow to half a second, and are spread so that callers do not march in
-/// step.
+/// Exponential backoff up to half a second, with jitter so that callers do not retry in step.
 #[derive(Debug)]
 pub struct Backoff {
     next: Duration,

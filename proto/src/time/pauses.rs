@@ -1,5 +1,5 @@
-//! The times for which this process did not run. It could hear nobody then, so they do not count as
-//! anybody's silence.
+//! Tracks the pauses in which this process did not run. It could receive nothing then, so that time
+//! does not count towards any peer's timeout.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -14,13 +14,13 @@ const TICK: Duration = Duration::from_millis(100);
 /// A tick that is less late than this shows only a busy machine.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const KEPT_PAUSES: usize = 256;
-/// The parts in which [`timeout_awake`] waits.
+/// The number of slices in which [`timeout_awake`] waits.
 const SLICES: u32 = 8;
 
 static PAUSES: Mutex<Pauses> = Mutex::new(Pauses { past: VecDeque::new(), next_tick: None });
 
 struct Pauses {
-    /// The latest last.
+    /// The recorded pauses, oldest first.
     past: VecDeque<Range<Instant>>,
     next_tick: Option<Instant>,
 }
@@ -34,7 +34,8 @@ impl Pauses {
         self.next_tick = Some(now + TICK);
     }
 
-    /// After a pause, other tasks may run before the one that records it.
+    /// A pause that has ended but is not recorded yet, since other tasks may run before the
+    /// recorder.
     fn unrecorded(&self, now: Instant) -> Option<Range<Instant>> {
         self.next_tick.filter(|&due| now - due >= SHORTEST_PAUSE).map(|due| due..now)
     }
@@ -64,7 +65,8 @@ pub fn has_waited(limit: Duration, since: Instant, now: Instant) -> bool {
     now - since >= limit && awake_between(since, now) >= limit
 }
 
-/// A timeout of which a pause, however long, takes only an eighth. It works in any process.
+/// A timeout in which a pause of this process, however long, uses at most an eighth of the limit.
+/// It does not need [`watch_for_pauses`].
 pub async fn timeout_awake<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     for _ in 0..SLICES {

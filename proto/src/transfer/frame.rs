@@ -101,7 +101,7 @@ fn lengths([payload @ .., high, low]: [u8; PACKET_PREFIX_BYTES]) -> (usize, usiz
     (u32::from_be_bytes(payload) as usize, u16::from_be_bytes([high, low]).into())
 }
 
-/// A run of a block's bytes and their checksums, or with neither, a signal.
+/// A run of a block's bytes and their checksums. A packet with neither is only a signal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Packet<'a> {
     pub sequence: i64,

@@ -1,4 +1,4 @@
-//! Between the protocol's messages and Basalt's own blocks, nodes and errors.
+//! Converts between the protocol's messages and Basalt's own blocks, nodes and errors.
 
 use std::net::SocketAddr;
 
@@ -25,7 +25,7 @@ impl Access {
         self.token.as_ref().map_or(&[], |token| &token.identifier)
     }
 
-    /// The block that is named, with no length, unless it is another cluster's.
+    /// The block that is named, with no length. It fails if the block belongs to another cluster.
     pub fn block(&self, cluster: u64) -> Result<Block> {
         let PoolBlock { pool, id, gen_stamp, .. } = &self.block;
         let ours = pool_id(cluster);
@@ -88,7 +88,7 @@ impl Response {
         }
     }
 
-    /// Why the operation was refused, if it was.
+    /// Returns the error with which the operation was refused, if it was.
     pub fn check(&self) -> Result<()> {
         match self.kind {
             _ if self.status == Status::Success as i32 => Ok(()),
@@ -107,7 +107,7 @@ impl Ack {
         Self { sequence, statuses: vec![Status::from(&error).into()], failure: Some(error.into()) }
     }
 
-    /// This ack as a sound node passes it upstream.
+    /// This ack as a healthy node passes it upstream.
     pub fn relayed(mut self) -> Self {
         self.statuses.insert(0, Status::Success.into());
         self

@@ -29,7 +29,7 @@ impl Cursor {
         Self { source, range, current: None }
     }
 
-    /// The next bytes, which are none only at the end of the range.
+    /// The next bytes. The result is empty only at the end of the range.
     pub async fn next(&mut self) -> Result<Bytes> {
         if self.range.is_empty() {
             return Ok(Bytes::new());
@@ -81,7 +81,8 @@ impl Cursor {
                     None => {
                         let offset = located.offset + wanted.start;
                         let reader = BlockReader::open(client, located, node, wanted).await?;
-                        // A later stamp may stand for an append, or for other bytes altogether.
+                        // A later generation stamp may mean an append, or other bytes altogether,
+                        // so check with the name node.
                         if reader.gen_stamp > located.block.map(|block| block.gen_stamp) {
                             source.locate(offset).await?;
                         }

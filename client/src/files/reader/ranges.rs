@@ -8,9 +8,10 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{Cursor, FileReader};
 
-/// Reading this much in vain is cheaper than another request.
+/// Reading across a gap of this size is cheaper than another request.
 const GAP_BYTES: u64 = 64 << 10;
-/// Ranges that do not overlap are joined up to this size, so that large reads still run at once.
+/// Ranges that do not overlap are joined up to this size, so that large reads still run in
+/// parallel.
 const JOINED_BYTES: u64 = 4 << 20;
 const READS_AT_ONCE: usize = 16;
 
@@ -59,7 +60,8 @@ impl FileReader {
     }
 }
 
-/// Ranges in order, none of which overlaps another, and one of which covers each of those given.
+/// Merges `ranges` into sorted ranges that do not overlap, so that each given range lies within one
+/// of them.
 fn join(ranges: &[Range<u64>]) -> Vec<Range<u64>> {
     let mut sorted = ranges.to_vec();
     sorted.sort_unstable_by_key(|range| (range.start, range.end));

@@ -19,9 +19,9 @@ const KEPT_BLOCKS: usize = 4096;
 pub(super) struct Source {
     pub client: Client,
     pub path: String,
-    /// With the length that may be read.
+    /// The file's status, with the length that may be read.
     pub status: FileStatus,
-    /// By offset.
+    /// The known block locations, by offset.
     blocks: Mutex<BTreeMap<u64, Arc<LocatedBlock>>>,
     /// When each node that has failed a read last did so.
     failures: Mutex<HashMap<u64, Instant>>,
@@ -40,8 +40,8 @@ impl Source {
             locate.file = file;
             let Some(open) = &page.open_block else { break (page, finished) };
             let Block { id, gen_stamp, length: vouched } = open.block.unwrap_or_default();
-            // Replicas are deleted only once their block has gone or has another stamp. So if it is
-            // still open, they were yet to be made.
+            // Replicas are deleted only once their block has gone or has another generation stamp.
+            // So if the same block is still open, its replicas had not been created yet.
             let visible = match absent.take() == Some((id, gen_stamp)) {
                 true => Ok(Some(vouched)),
                 false => visible_length(&client, open).await,
@@ -97,7 +97,7 @@ impl Source {
             bail!(NotFound, "the file has been rewritten since it was opened");
         }
         if cuts != self.status.cuts {
-            // Only a block that has its old stamp is sure to have its old bytes.
+            // Only a block that has its old generation stamp is sure to have its old bytes.
             let known = self.blocks.lock();
             let is_same =
                 |now: &LocatedBlock| known.get(&now.offset).is_some_and(|it| it.block == now.block);
@@ -111,8 +111,8 @@ impl Source {
         found.ok_or_else(|| error!(Io, "the file no longer reaches offset {offset}"))
     }
 
-    /// The block's nodes, best first. Of those that have failed this reader, that is whichever did so
-    /// longest ago.
+    /// The block's nodes, best first. Among those that have failed this reader, the one that failed
+    /// longest ago is best.
     pub fn rank<'a>(&self, located: &'a LocatedBlock) -> Vec<&'a DataNodeInfo> {
         let failures = self.failures.lock();
         rank(&self.client, located, |node| failures.get(&node).copied())
@@ -157,7 +157,8 @@ fn spans_racks(located: &LocatedBlock) -> bool {
     located.nodes.windows(2).any(|pair| pair[0].rack != pair[1].rack)
 }
 
-/// Sound replicas before the rest, then nodes that have not failed or been slow, then the nearest.
+/// Orders a block's nodes: healthy replicas first, and among them nodes that have not failed or
+/// been slow, and then the nearest.
 fn rank<'a>(
     client: &Client,
     located: &'a LocatedBlock,

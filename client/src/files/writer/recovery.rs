@@ -1,7 +1,7 @@
 //! Sets up the pipeline of a block that has replicas already: after a fault, or for an append.
 //!
-//! The block gets a new stamp, so a node that is left out has a stale replica. The name node hears of
-//! the new pipeline before any packet is sent on it.
+//! The block gets a new generation stamp, so a node that is left out has a stale replica. The name
+//! node is told of the new pipeline before any packet is sent on it.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout_at};
 use super::OpenFile;
 use crate::block::{self, Chain, ExcludedNodes, Fault, Pipeline};
 
-/// How long a writer that has enough nodes waits for more to be filled. The name node repairs a
-/// block that is finished on too few.
+/// How long a writer that has enough nodes waits for replacements to receive their copies. The name
+/// node re-replicates a block that is finished on too few.
 const FILLING: Duration = Duration::from_millis(500);
 /// How long a writer on a lone data node waits to hear whether there are others.
 const ASKING: Duration = Duration::from_millis(250);
@@ -43,7 +43,8 @@ pub(super) async fn recover(file: &OpenFile, pipeline: &mut Pipeline, fault: Fau
     let (since, lengths) = (pipeline.failing_since(), pipeline.lengths());
     // This stage reopens a replica that has been finalized, so it serves for the last packet too.
     let mut recovery = Recovery::new(file, pipeline.located(), Stage::StreamingRecovery, lengths);
-    // Only the name node can say that the file is lost: a node also fences a writer to be rid of it.
+    // Only the name node can say that the lease is lost, because a data node also answers `Fenced`
+    // to evict a writer.
     if fault.cause.is_transient() || fault.cause.kind() == ErrorKind::Fenced {
         recovery.avoided.push(fault.node.id);
         recovery.failure = Some(error!(Unavailable, "{}", fault.cause));
@@ -76,14 +77,15 @@ pub(super) async fn widen(file: &OpenFile, pipeline: &mut Pipeline) -> Result<()
 
 struct Recovery<'a> {
     file: &'a OpenFile,
-    /// As the name node has it.
+    /// The block as the name node has it.
     logged: &'a LocatedBlock,
     stage: Stage,
     /// What a replica may hold: from what was acknowledged to what was sent.
     lengths: RangeInclusive<u64>,
-    /// A node that would take the block and refuse the same packet again.
+    /// A node that is never tried again, because it would accept the block and then refuse the same
+    /// packet.
     barred: Option<u64>,
-    /// The nodes that this round does without.
+    /// The nodes that this round excludes.
     avoided: Vec<u64>,
     /// Why this round has too few nodes. It is transient if waiting may bring any of them back.
     failure: Option<Error>,
@@ -100,8 +102,8 @@ impl<'a> Recovery<'a> {
         Self { file, logged, stage, lengths, barred: None, avoided, failure: None }
     }
 
-    /// Tries until the client's timeout has passed `since`. Each round after the first gives every
-    /// node another chance, which is how one that has restarted rejoins.
+    /// Tries until the client's timeout has elapsed, counted from `since`. Each round after the
+    /// first gives every node another chance, which is how one that has restarted rejoins.
     async fn run(mut self, since: Instant) -> Result<Chain> {
         let (timeout, mut backoff) = (self.file.client.timeout(), Backoff::default());
         let mut cause = self.failure.clone().unwrap_or_else(|| error!(TimedOut, "no answer"));
@@ -126,13 +128,14 @@ impl<'a> Recovery<'a> {
         Err(error!(TimedOut, "gave up after {timeout:?}: {cause}"))
     }
 
-    /// `None` if too few nodes can be had just now.
+    /// Makes one attempt to set up the pipeline. Returns `None` if too few nodes are available.
     async fn round(&mut self) -> Result<Option<Chain>> {
         self.avoided.extend(self.barred);
         let mut members = self.logged.nodes.clone();
         members.retain(|node| !self.avoided.contains(&node.id));
         let mut filled_by = None;
-        // The survivors take a new stamp first, so that their copies replace whatever a recruit has.
+        // The surviving nodes take a new generation stamp first, so that their copies replace
+        // whatever a replacement node ("recruit") has.
         while let Some(chain) = self.set_up(&mut members).await? {
             let is_enough = self.is_enough(members.len()).await?;
             let deadline =
@@ -163,7 +166,7 @@ impl<'a> Recovery<'a> {
                 Ok(chain) => return Ok(Some(chain)),
                 Err(fault) => {
                     members.retain(|node| node.id != fault.node.id);
-                    // A node whose replica is short, damaged or gone may yet take a copy.
+                    // A node whose replica is too short, corrupt or missing may still take a copy.
                     self.avoided.extend(fault.cause.is_transient().then_some(fault.node.id));
                     self.note(fault);
                 }
@@ -195,7 +198,8 @@ impl<'a> Recovery<'a> {
         Ok(self.file.client.ask(choose).await?.nodes.into_iter().nth(members.len()))
     }
 
-    /// The recruit, if it has been given a copy in time. It gets one chance in a round.
+    /// Copies the block to a replacement node, and returns that node if the copy finished in time.
+    /// Each node gets one chance in a round.
     async fn fill(
         &mut self,
         located: &LocatedBlock,

@@ -30,7 +30,8 @@ pub(super) struct Order {
     pub barrier: Option<(Barrier, Pass)>,
 }
 
-/// Takes the room that is left in the open block, or the refusal of a [`Barrier::Reserve`].
+/// Answers a barrier with the room that is left in the open block, or with the refusal of a
+/// [`Barrier::Reserve`].
 pub(super) type Pass = oneshot::Sender<Result<u64>>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,10 +46,10 @@ pub(super) enum Barrier {
     Close,
 }
 
-/// A node that a new block is to do without.
+/// A node that is excluded from a new block's pipeline.
 struct Excluded {
     node: u64,
-    /// Why it is no use to ask it again, if so.
+    /// The error, if it was final, so that asking the node again would not help.
     refusal: Option<Error>,
 }
 
@@ -158,7 +159,8 @@ impl Streamer {
         }
     }
 
-    /// A new block that finds no room leaves the file as it was, with every byte in a finished one.
+    /// Opens a block. If there is no space for a new one, the file stays as it was, with every byte
+    /// in a finished block.
     async fn reserve(&mut self) -> Result<Result<()>> {
         let is_new = self.reopened.is_none();
         let lacks_room = [ErrorKind::SpaceQuotaExceeded, ErrorKind::NoSpace];
@@ -168,7 +170,7 @@ impl Streamer {
         }
     }
 
-    /// The bytes are safe already, so a name node that is away does not hold the writer up.
+    /// The bytes are already durable, so an unreachable name node does not hold up the writer.
     async fn report_length(&self) -> Result<()> {
         let Some(length) = self.pipeline.as_ref().map(|pipeline| pipeline.block().length) else {
             return Ok(());
@@ -227,7 +229,8 @@ impl Streamer {
         Box::pin(recovery::recover(&self.file, pipeline, fault)).await
     }
 
-    /// The name node takes a block's length on trust, so it hears of it only once it is safe.
+    /// The name node trusts a block's reported length, so it is told only once the block is
+    /// durable.
     async fn finish_block(&mut self) -> Result<()> {
         if let Some(pipeline) = &mut self.pipeline {
             pipeline.queue_end();
@@ -294,7 +297,7 @@ impl Streamer {
     }
 
     /// Gives excluded nodes another chance when no pipeline can be made without them, as when the
-    /// only node is restarting. Fails if it takes a node whose refusal was final.
+    /// only node is restarting. Fails if that would need a node whose refusal was final.
     async fn readmit_if_short(&self, excluded: &mut Vec<Excluded>) -> Result<()> {
         if excluded.is_empty() {
             return Ok(());
@@ -303,7 +306,7 @@ impl Streamer {
         let needed = self.file.fewest_nodes(&nodes);
         let alive = nodes.iter().filter(|node| node.alive).filter_map(|node| node.node.as_ref());
         let alive: Vec<_> = alive.map(|node| node.id).collect();
-        // The name node passes over the dead by itself, and to readmit one of them would not help.
+        // The name node skips dead nodes by itself, and readmitting one would not help.
         excluded.retain(|excluded| alive.contains(&excluded.node));
         while !excluded.is_empty() && alive.len() < needed + excluded.len() {
             let hopeful = excluded.iter().position(|excluded| excluded.refusal.is_none());
