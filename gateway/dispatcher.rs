@@ -17,8 +17,9 @@ pub fn compile(files: [&str; 2]) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Gives `{Service}Call` a `dispatch` to its method for each `rpc`. So a service's
-/// definition is the one list of what is served, and the compiler holds each method to it.
+/// Generates a `dispatch` on `{Service}Call` that routes each `rpc` to its method. The service's
+/// definition is thus the only list of what is served, and the compiler checks each method against
+/// it.
 struct Dispatcher;
 
 impl ServiceGenerator for Dispatcher {

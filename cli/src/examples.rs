@@ -5,7 +5,7 @@ use clap::Command;
 /// A group of commands shows this many of theirs.
 const SHOWN_FOR_A_GROUP: usize = 4;
 
-/// What follows `basalt`. Each is shown by the command that it runs.
+/// The examples, without the leading `basalt`. Each is shown by the command that it runs.
 const EXAMPLES: &str = r#"start
 fs put report.pdf /docs/
 table create people info

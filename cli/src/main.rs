@@ -16,7 +16,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{ClientCommand, Target, text};
 
-/// It serves RocksDB too. With glibc's, allocation is a sixth of a busy name node's time.
+/// RocksDB uses this allocator too. With glibc's, allocation is a sixth of a busy name node's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -100,7 +100,8 @@ fn usage_line(error: &clap::Error) -> String {
     lines.collect::<Vec<_>>().join("; ").replace("Usage:", "usage:")
 }
 
-/// As when the output goes to `head`. The cluster's sockets fail with the SDK's errors instead.
+/// Whether the output's reader has gone, as with `head`. The cluster's sockets fail with the SDK's
+/// errors instead.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let cause = error.root_cause().downcast_ref::<io::Error>();
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)

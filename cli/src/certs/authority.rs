@@ -23,7 +23,7 @@ pub struct Authority {
     certificate: Vec<u8>,
 }
 
-/// What sets one certificate or token apart.
+/// The serial number and expiry of one certificate or token.
 #[derive(Clone, Copy)]
 pub struct Terms {
     pub serial: u64,
@@ -56,7 +56,7 @@ impl Authority {
         Ok(Self { certificate: own_params(&key).self_signed(&key)?.der().to_vec(), key })
     }
 
-    /// Takes what [`secret`](Self::secret) gave.
+    /// Loads an authority from the output of [`secret`](Self::secret).
     pub fn read(secret: &[u8]) -> Result<Self> {
         let blocks = pem::parse_many(secret)?;
         let find = |tag| {
@@ -84,7 +84,7 @@ impl Authority {
         let mut params =
             CertificateParams::new([names, &[host.into(), NODE_NAME.into()]].concat())?;
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-        // Derived, so that every node gets the same one.
+        // The block key is derived from the authority's key, so that every node gets the same one.
         let block_key = hmac::sign(
             &hmac::Key::new(hmac::HMAC_SHA256, self.key.serialized_der()),
             BLOCK_KEY_TAG.as_bytes(),
@@ -117,7 +117,7 @@ impl Authority {
     }
 }
 
-/// The name follows from the key, so it is the same each time and no other authority's.
+/// The authority's name is derived from its key, so it is stable and unique.
 fn own_params(key: &KeyPair) -> CertificateParams {
     let fingerprint = digest::digest(&digest::SHA256, key.public_key_raw());
     let number =

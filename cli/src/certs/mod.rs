@@ -115,7 +115,7 @@ impl CertsArgs {
         self.dir.join(format!("{kind}s/{name}.pem"))
     }
 
-    /// Nothing is handed out before its serial number is on record, for revoking it.
+    /// Records a serial number before anything is issued under it, so that it can be revoked.
     fn record(&self, kind: &str, name: &str, terms: Terms) -> Result<String> {
         let line = format!(
             "serial {:016x}, until {}",

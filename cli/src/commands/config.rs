@@ -91,8 +91,8 @@ async fn find_cluster(dialer: &Dialer, hosts: &str) -> Result<Cluster> {
     Ok(select_ok(answers).await.with_context(|| format!("no cluster answers at {hosts}"))?.0)
 }
 
-/// Each member's host, and what it says of itself. One that is down is taken to use the ports of the
-/// others.
+/// Returns each member's host and identity. A member that is down is assumed to use the same ports
+/// as the others.
 async fn members(
     dialer: &Dialer,
     cluster: &Cluster,
@@ -127,7 +127,7 @@ fn hadoop_addresses(members: &[(String, Identity)]) -> Result<Vec<String>> {
     Ok(members.iter().map(|(host, identity)| format!("{host}:{}", identity.hadoop_port)).collect())
 }
 
-/// Clients before 2.5 know no such registry, and take the quorum of ZooKeeper once it is removed.
+/// Clients before 2.5 lack the RPC registry, and use the ZooKeeper quorum once it is unset.
 fn hbase_site(masters: &[(String, Identity)]) -> Properties {
     let masters =
         || masters.iter().map(|(_, identity)| identity).filter(|it| !it.hbase_master.is_empty());
@@ -192,7 +192,7 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// Somebody's own settings are never overwritten.
+/// Writes the files, but never overwrites one that has different contents.
 fn write_files(dir: &Path, files: &[(&str, String)]) -> Result<()> {
     for (name, text) in files {
         let path = dir.join(name);

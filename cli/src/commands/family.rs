@@ -45,7 +45,7 @@ pub struct FamilySettings {
 struct Lifetime(Option<Duration>);
 
 impl FamilySettings {
-    /// Leaves alone what was not typed.
+    /// Applies the settings that the user gave, and keeps the family's others.
     pub fn apply(&self, family: Family) -> Family {
         let block_size = self.block_size.map(|size| size.as_u64().try_into().unwrap_or(u32::MAX));
         Family::new(family.name())
@@ -58,7 +58,7 @@ impl FamilySettings {
     }
 }
 
-/// Its versions, and whatever else differs from a new family.
+/// Describes a family by its versions, and by any other setting that is not the default.
 pub fn describe(family: &Family) -> String {
     let plain = Family::new("");
     let parts = [

@@ -207,7 +207,7 @@ impl FsCommand {
         }
     }
 
-    /// Before anything is changed, so that a command never matches its own results.
+    /// Expands globs before anything is changed, so that a command never matches its own results.
     async fn expand_patterns(&mut self, fs: &FileSystem) -> Result<()> {
         match self {
             Self::Get { paths, .. }
@@ -317,7 +317,7 @@ async fn run_on(fs: &FileSystem, mut command: FsCommand) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// Keeps a name on its line and away from the terminal's controls.
+/// Escapes a name, so that it cannot break the line or send control codes to the terminal.
 fn escaped(name: &str) -> String {
     Plain(name.as_bytes()).to_string()
 }

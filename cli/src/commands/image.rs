@@ -1,4 +1,4 @@
-//! An image: the metadata of every file, at one moment.
+//! An image (HDFS's fsimage): the metadata of every file, at one moment.
 
 use std::fs::File;
 use std::io::Seek;
@@ -10,7 +10,7 @@ use basalt_proto::time::now_ms;
 
 use super::records::{Head, Record, Writer};
 
-/// An image is lost when the name nodes' leader changes.
+/// Saving is retried, because an image in progress is lost when the name nodes' leader changes.
 const ATTEMPTS: usize = 5;
 
 impl Record for ImageEntry {
@@ -18,7 +18,7 @@ impl Record for ImageEntry {
     const KIND: &str = "image";
 }
 
-/// `file` is empty, and not a pipe.
+/// Saves an image to `file`, which must be empty and not a pipe.
 pub async fn save(client: &Client, mut file: &File) -> Result<()> {
     let is_lost = |failure: &anyhow::Error| {
         failure

@@ -19,7 +19,7 @@ pub const PRIVATE_MODE: u32 = 0o600;
 
 pub struct Input {
     pub file: File,
-    /// For messages.
+    /// The name to use in messages.
     pub name: String,
     /// Unknown for a pipe or a device.
     pub length: Option<u64>,
@@ -41,7 +41,7 @@ impl Input {
 /// A file that gets its name only when it is kept, or else a pipe or device, which is written directly.
 pub struct Draft {
     pub file: File,
-    /// For messages.
+    /// The name to use in messages.
     pub name: String,
     pending: Option<Pending>,
 }
@@ -58,7 +58,7 @@ impl Draft {
         Self::through_as(path, replace, USUAL_MODE)
     }
 
-    /// The same, with a `mode` as in [`at`](Self::at).
+    /// Like `through`, with a `mode` as in [`at`](Self::at).
     pub fn through_as(path: &Path, replace: bool, mode: u32) -> Result<Self> {
         let name =
             if path == STDIO { "standard output".into() } else { path.display().to_string() };
@@ -78,9 +78,9 @@ impl Draft {
         }
     }
 
-    /// It will take the place of whatever has the name, unless that is a directory. A new file gets
-    /// `mode`, less the umask. One that replaces a file gets that one's rights, but none for those
-    /// whom `mode` does not let read.
+    /// Starts a file that will replace whatever is at `path`, unless that is a directory. A new
+    /// file gets `mode`, less the umask. A replacement gets the old file's permissions, but none
+    /// for the classes that `mode` does not let read.
     pub fn at(path: &Path, replace: bool, mode: u32) -> Result<Self> {
         let name = path.display().to_string();
         let unwritable = |cause: io::Error| anyhow!("cannot write {name}: {cause}");
@@ -129,7 +129,8 @@ impl Draft {
     }
 }
 
-/// Where the rights of an input can be read, unless it is a pipe or a shell's unnamed temporary file.
+/// Returns the path and metadata from which an input's permissions can be read, unless it is a pipe
+/// or a shell's unnamed temporary file.
 pub fn named_file(path: &Path) -> Option<(&Path, Metadata)> {
     let path = if path == STDIO { "/dev/stdin".as_ref() } else { path };
     Some((path, path.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?))
@@ -144,7 +145,7 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     }
 }
 
-/// As /dev/stdout is, even when that leads to a file.
+/// Whether `file` is standard output, as /dev/stdout is even when it is redirected to a file.
 fn is_standard_output(file: &Metadata) -> bool {
     fstat(io::stdout())
         .is_ok_and(|output| (output.st_dev, output.st_ino) == (file.dev(), file.ino()))

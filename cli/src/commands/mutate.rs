@@ -156,7 +156,7 @@ pub async fn run(client: &Client, command: MutateCommand) -> Result<()> {
     Ok(())
 }
 
-/// Such a cell would be gone at once, and could take the column's value with it.
+/// Refuses a cell that would expire at once, since it could take the column's value with it.
 fn refuse_if_expired(
     schema: &Schema,
     cells: &[Assignment],

@@ -58,14 +58,14 @@ impl Write for Output {
     }
 }
 
-/// What came before a failure is shown too.
+/// Flushes, so that the output before a failure is shown too.
 impl Drop for Output {
     fn drop(&mut self) {
         let _ = self.flush();
     }
 }
 
-/// The output of a command that has work to finish or a verdict to give, even if nobody reads on.
+/// Output that ignores a closed pipe, for a command that must still finish or give its verdict.
 pub struct Aside<W>(pub W);
 
 impl<W: Write> Write for Aside<W> {

@@ -20,7 +20,7 @@ pub trait Record: Message + Default {
     const KIND: &str;
 }
 
-/// Comes before the records.
+/// The header, which comes before the records.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Head {
     #[prost(fixed64, tag = "1")]
@@ -54,7 +54,7 @@ impl<R: Record> Writer<R> {
         self.put_framed(record)
     }
 
-    /// It does not sync.
+    /// Writes the checksum and returns the file, without syncing it.
     pub fn finish(mut self) -> Result<File> {
         self.out.write_all(self.sum.finish().as_ref())?;
         Ok(self.out.into_inner()?)
@@ -103,7 +103,8 @@ impl<R: Record> Iterator for Reader<R> {
     }
 }
 
-/// Gives the length of what lies between the stamp and the checksum.
+/// Verifies the file, and returns the length between its magic and version (the "stamp") and its
+/// checksum.
 fn verify<R: Record>(input: &mut BufReader<File>) -> Result<u64> {
     let (kind, mut stamp) = (R::KIND, [0; STAMP_BYTES]);
     let length =

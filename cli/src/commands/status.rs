@@ -145,7 +145,7 @@ fn to_json(overview: &Overview) -> Value {
     let (status, activity) = (&overview.status, overview.activity(0..SAMPLES));
     let [knows_files, knows_tables] =
         [&status.name_nodes, &status.masters].map(|quorum| quorum.leader.is_some());
-    // A cluster that was founded without a master is known to have no tables.
+    // A cluster that was bootstrapped without a master is known to have no tables.
     let knows_tables = knows_tables || !overview.has_tables;
     let calls = |calls: Option<Calls>| {
         let [median, tail] = [calls.and_then(|it| it.median), calls.and_then(|it| it.tail)]

@@ -63,12 +63,13 @@ pub fn write_json(out: &mut impl io::Write, value: &impl Serialize) -> io::Resul
     out.write_all(b"\n")
 }
 
-/// The same, without the line's end.
+/// Like `write_json`, without the newline.
 pub fn write_json_value(out: &mut impl io::Write, value: &impl Serialize) -> io::Result<()> {
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, NoControls))?)
 }
 
-/// JSON itself escapes only the controls below U+0020, and a terminal obeys the others too.
+/// Escapes all control characters. JSON escapes only those below U+0020, and a terminal obeys the
+/// others too.
 struct NoControls;
 
 impl serde_json::ser::Formatter for NoControls {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// Before a number, this has it taken as it is.
+/// This prefix makes a number be taken as it is.
 const RAW: &str = "raw:";
 /// The years from 1985 to 2128, in seconds. As milliseconds they all fall early in 1970.
 const PLAUSIBLE_SECONDS: Range<i64> = 500_000_000..5_000_000_000;
@@ -33,7 +33,7 @@ fn parse_at(typed: &str, now: Timestamp, zone: &TimeZone) -> Result<i64> {
             .context("the clocks change at that time: add an offset, such as +01:00")?
             .as_millisecond()
     } else if let Ok(age) = humantime::parse_duration(typed.trim_end_matches(" ago")) {
-        // It would be a timestamp with its unit, and not an age.
+        // So large an age is probably a timestamp that was typed with its unit.
         let longest = Duration::from_secs(PLAUSIBLE_SECONDS.start.unsigned_abs());
         ensure!(age < longest, "that means so long ago: give a date, or milliseconds with no unit");
         now.checked_sub(age)?.as_millisecond()

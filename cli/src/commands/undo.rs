@@ -1,4 +1,4 @@
-//! The way back from a command that discards a table's cells.
+//! Undo snapshots, for the commands that discard a table's cells.
 
 use std::io::Write;
 use std::time::SystemTime;

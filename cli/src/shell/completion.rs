@@ -80,7 +80,7 @@ impl Completer for Completion {
         let asked = self
             .runtime
             .block_on(async { tokio::time::timeout(TIMEOUT, self.ask(wanted, &word)).await });
-        // Names are other people's, and control characters in them must not reach the terminal.
+        // Other users choose these names, so their control characters must not reach the terminal.
         let fits = |name: &String| name.starts_with(&*word) && !name.contains(char::is_control);
         let offer = |name: String| {
             let end = if name.ends_with('/') { "" } else { " " };

@@ -19,7 +19,7 @@ use self::completion::Completion;
 use crate::commands::{Target, output::note};
 
 const HISTORY_LINES: usize = 5000;
-/// Linux takes no longer argument.
+/// Linux's limit on the length of one argument.
 const MAX_COMMAND_BYTES: usize = 128 << 10;
 const OPERATORS: [&str; 7] = ["|", "||", "&&", ";", "<", ">", ">>"];
 
@@ -36,7 +36,7 @@ pub fn run(target: &Target) -> Result<()> {
     let mut editor = Editor::<Completion, DefaultHistory>::with_config(config)?;
     editor.set_helper(Some(Completion::new(client, runtime.handle().clone())));
     let mut history = history_file();
-    // There is none at first.
+    // The history file does not exist on the first run.
     history.iter().for_each(|file| drop(editor.load_history(file)));
 
     writeln!(
@@ -55,7 +55,7 @@ pub fn run(target: &Target) -> Result<()> {
             note(&format!("the history is not saved: {cause}"));
             history = None;
         }
-        // What is pasted comes as one text.
+        // Pasted lines arrive as one string.
         match run_lines(target, line.lines().map(|line| Ok(line.into())), || Ok(Stdio::inherit())) {
             Ok(Outcome::Exit) => return Ok(()),
             Ok(Outcome::Succeeded | Outcome::FailedAt(_)) => {}
@@ -65,7 +65,7 @@ pub fn run(target: &Target) -> Result<()> {
 }
 
 fn run_script(target: &Target) -> Result<()> {
-    // An empty input would have `put -f -` empty a file, so commands get one that cannot be read.
+    // An empty stdin would make `put -f -` empty a file, so commands get one that cannot be read.
     let unreadable = || File::options().write(true).open("/dev/null").map(Stdio::from);
     match run_lines(target, io::stdin().lines(), unreadable)? {
         Outcome::FailedAt(number) => bail!("stopped at line {number}"),
@@ -113,7 +113,7 @@ fn run_lines(
     Ok(Outcome::Succeeded)
 }
 
-/// There are none if the command is not complete.
+/// Splits a command into words, or returns `None` if it is not complete.
 fn words_of(typed: &str) -> Result<Option<Vec<String>>> {
     let Some(mut words) = shlex::split(typed) else { return Ok(None) };
     for word in &mut words {
@@ -129,7 +129,7 @@ fn words_of(typed: &str) -> Result<Option<Vec<String>>> {
     Ok(Some(words))
 }
 
-/// Lets examples be pasted.
+/// Drops a leading `basalt`, so that examples can be pasted.
 fn without_program(words: &[String]) -> &[String] {
     &words[usize::from(words.first().is_some_and(|word| word == "basalt"))..]
 }

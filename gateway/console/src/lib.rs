@@ -20,17 +20,17 @@ use basalt_rpc::net::ConnectionLimit;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-/// Of pages and scrapes, each of which asks other nodes.
+/// The limit on concurrent page views and metric scrapes, each of which queries other nodes.
 const VIEWS_AT_ONCE: usize = 64;
-/// A page keeps its place while it waits for memory.
+/// Bounds a page view, which holds one of those slots even while it waits for memory.
 const VIEW_TIMEOUT: Duration = Duration::from_secs(60);
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// What a node tells of itself.
+/// The readiness and metrics that a node reports about itself.
 #[async_trait]
 pub trait HealthProbe: Send + Sync {
     async fn is_ready(&self) -> bool;
-    /// In Prometheus's text format.
+    /// Returns the metrics in Prometheus's text format.
     async fn metrics(&self) -> String;
 }
 

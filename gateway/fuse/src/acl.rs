@@ -1,5 +1,5 @@
-//! ACLs as the extended attributes through which Linux's tools read, set and copy them. A tool
-//! that found none would copy the mode alone, and so give the whole group the mask's rights.
+//! ACLs as the extended attributes through which Linux's tools read, set and copy them. A tool that
+//! found none would copy the mode alone, and so give the whole group the mask's permissions.
 
 use std::ffi::OsStr;
 
@@ -26,7 +26,7 @@ const GROUP: u16 = 0x08;
 const MASK: u16 = 0x10;
 const OTHER: u16 = 0x20;
 
-/// One of a file's two ACLs.
+/// Selects a file's access ACL or its default ACL.
 #[derive(Clone, Copy)]
 pub struct Scope {
     is_default: bool,
@@ -118,7 +118,7 @@ impl Volume {
         Ok(())
     }
 
-    /// The tag, the id and the rights.
+    /// Returns an entry's tag, id and permission bits.
     fn fields(&self, entry: &AclEntry) -> Result<(u16, u32, u16)> {
         let (tag, id) = match &entry.key.subject {
             AclSubject::Owner => (OWNER, Some(NO_ID)),

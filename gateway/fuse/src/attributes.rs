@@ -17,11 +17,11 @@ use crate::volume::Volume;
 
 /// Programs size their buffers by this.
 const PREFERRED_IO_BYTES: u32 = 1 << 20;
-/// `stat` is not held up for longer by the data nodes of a file that another is writing.
+/// How long `stat` waits for data nodes to report the length of a file that is being written.
 const LENGTH_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Volume {
-    /// A file as the cluster has it, with what this mount has written since.
+    /// Returns a file's attributes in the cluster, adjusted for this mount's unsaved writes.
     pub fn attributes(&self, status: &FileStatus) -> FileAttr {
         let (mut size, mut mtime, mut ctime) = (status.len(), status.modified(), status.changed());
         let mut nlink = 1;
@@ -33,7 +33,7 @@ impl Volume {
                 (mtime, ctime) = (unsaved.time, ctime.max(unsaved.time));
             }
         } else if let Some(known) = self.cache.edition(status.id()) {
-            // The status may have been on its way while the file was closed.
+            // The status may be stale, if it was in flight while the file was closed.
             size = known.max(Edition::of(status)).length;
         }
         let (kind, size) = match status.link_target() {
@@ -91,7 +91,7 @@ impl Volume {
         AttrResponse::new(self.unless_outdated(status, self.options.cache), attributes)
     }
 
-    /// The kernel must ask before each read of a file that one of its descriptors may not read on.
+    /// Returns zero if the file has an outdated reader, so that the kernel asks before each read.
     fn unless_outdated(&self, status: &FileStatus, lifetime: Duration) -> Duration {
         let is_outdated = self.open_file(status.id()).is_some_and(|it| it.has_outdated_readers());
         if is_outdated { Duration::ZERO } else { lifetime }
@@ -115,7 +115,7 @@ impl Volume {
         Ok(())
     }
 
-    /// Of a file that another is writing, only the data nodes know how much has been flushed.
+    /// If another client is writing the file, this asks the data nodes for its flushed length.
     pub async fn stat(&self, files: &FileSystem, path: &str) -> basalt_client::Result<FileStatus> {
         let status = files.stat(path).await?;
         let is_ours = self.open_file(status.id()).is_some_and(|file| file.view().unsaved.is_some());
@@ -150,7 +150,7 @@ impl Volume {
             self.resize(files, inode, size, handle).await?;
         }
         if changes.uid.is_some() || changes.gid.is_some() {
-            // A number may stand for several names, and to set it again must change none of them.
+            // Several names may map to one uid or gid, so setting the same id must keep the name.
             let now = self.attributes(&files.stat(path).await.or_stale()?);
             let (uid, gid) =
                 (changes.uid.filter(|&it| it != now.uid), changes.gid.filter(|&it| it != now.gid));
@@ -167,7 +167,7 @@ impl Volume {
             TimeOrNow::SpecificTime(time) => Some(time),
             TimeOrNow::Now => Some(SystemTime::now()),
         });
-        // A change of size comes with the present time, and has set that itself.
+        // A resize comes with the current time, and has already set the modification time.
         let modified = modified.filter(|_| changes.size.is_none());
         if modified.or(accessed).is_some() {
             // Saving the file later would set its time again.
@@ -231,7 +231,7 @@ impl Volume {
     }
 }
 
-/// There are no set-id bits.
+/// Returns the mode's bits. The cluster has no set-id bits, so those fail with `EPERM`.
 pub fn bits(mode: Mode) -> Result<u32> {
     Some(u32::from(mode.bits())).filter(|bits| bits & 0o6000 == 0).ok_or(Errno::EPERM)
 }

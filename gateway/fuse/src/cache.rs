@@ -11,7 +11,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 pub const REMEMBERED_FILES: usize = 100_000;
 
-/// One state of a file's bytes. A later one is greater.
+/// Identifies one state of a file's contents. A later state compares greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Edition {
     version: u64,
@@ -46,7 +46,7 @@ impl KernelCache {
         self.editions.get(&file)
     }
 
-    /// For a change that went through the kernel, which so has the right pages.
+    /// Records a change that went through the kernel, whose pages are therefore current.
     pub fn note(&self, status: &FileStatus) {
         self.editions.insert(status.id(), Edition::of(status));
     }
@@ -57,18 +57,19 @@ impl KernelCache {
             self.discard(status.id());
             self.note(status);
         }
-        // One that came late would make the kernel ignore the next attributes, and keep an old size.
+        // A late discard would make the kernel ignore the next attributes, and keep an old size.
         let mut discarding = self.discarding.subscribe();
         let _ = discarding.wait_for(|files| !files.contains_key(&status.id())).await;
     }
 
-    /// This waits for nothing.
+    /// Invalidates the kernel's cached attributes. Unlike `discard`, this never waits.
     pub fn discard_attributes(&self, file: u64) {
-        // It fails if the kernel has none.
+        // The call fails if the kernel has not cached the inode.
         let _ = self.notifier.get().map(|it| it.inval_inode(INodeNo(file), -1, 0));
     }
 
-    /// The kernel waits for a file's reads and writes first, so none of those may wait for this.
+    /// Invalidates a file's pages. The kernel first waits for the file's reads and writes, so none
+    /// of those may wait for this.
     pub fn discard(&self, file: u64) -> JoinHandle<()> {
         self.editions.remove(&file);
         self.discarding.send_modify(|files| *files.entry(file).or_default() += 1);

@@ -1,7 +1,7 @@
 //! The names of files that the kernel has cached.
 //!
-//! It opens a file by its inode, which another machine may have renamed or moved to the trash. So
-//! the name is checked, and `ESTALE` has the kernel look it up again and retry once.
+//! The kernel opens a file by its inode, which another machine may have renamed or moved to the
+//! trash. So the name is checked, and `ESTALE` makes the kernel look it up again and retry once.
 
 use std::time::{Duration, Instant};
 

@@ -64,7 +64,7 @@ impl AsyncFilesystem for Calls {
         };
         open.file.check_cached_read(&open.opener).await?;
         match attributes {
-            // Whoever has a file open needs no right to its directories.
+            // A process that has a file open needs no permission on its directories.
             Err(Errno::EACCES) => Ok(self.0.attribute_reply(&open.file.view().status)),
             attributes => attributes,
         }
@@ -196,7 +196,8 @@ impl AsyncFilesystem for Calls {
         let options = CreateOptions::new().mode(bits(mode)?).umask(bits(umask)?);
         let creation = self.0.create(caller, &path, options, flags);
         let (status, handle) = match self.0.change(creation).await {
-            // Another machine has just made it. The kernel looks again, and opens that.
+            // Another machine has just created it. `ESTALE` makes the kernel look it up and open
+            // it.
             Err(Errno::EEXIST | Errno::EBUSY) if flags.0 & libc::O_EXCL == 0 => Err(Errno::ESTALE),
             Err(Errno::EBUSY) => Err(Errno::EEXIST),
             created => created,
@@ -297,7 +298,7 @@ impl AsyncFilesystem for Calls {
         pid: u32,
         non_blocking: bool,
     ) -> Result<()> {
-        // The kernel's number for an open file is used again, and a handle is not.
+        // The owner is the handle, because the kernel reuses its own number for an open file.
         let lock = Lock::of_whole_file(LockOwner(handle.0), true, kind, pid);
         self.0.lock(caller, &*self.0.descriptors.get(handle)?, lock, !non_blocking).await
     }

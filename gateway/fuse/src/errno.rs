@@ -4,9 +4,9 @@ use basalt_client::{Error, ErrorKind};
 use fuser::Errno;
 
 pub trait OrErrno<T> {
-    /// For a call that names an entry of a directory.
+    /// Converts the error of a call that names a directory entry.
     fn or_errno(self) -> Result<T, Errno>;
-    /// For a call on an inode. `ESTALE` has the kernel look its name up again.
+    /// Converts the error of a call on an inode. `ESTALE` makes the kernel repeat its lookup.
     fn or_stale(self) -> Result<T, Errno>;
 }
 

@@ -9,9 +9,9 @@ use fuser::{FileAttr, FileType, Generation, INodeNo};
 use crate::errno::OrErrno;
 use crate::volume::Volume;
 
-/// They come before the entries.
+/// These come before the directory's real entries.
 const DOTS: [&str; 2] = [".", ".."];
-/// For `..`, whose own the kernel knows. Programs skip an entry that has 0.
+/// A placeholder for `..`, whose real inode the kernel knows. Programs skip an entry with inode 0.
 const UNKNOWN_INODE: INodeNo = INodeNo(u32::MAX as u64);
 
 pub struct Listing {
@@ -22,7 +22,7 @@ pub struct Listing {
 }
 
 struct Page {
-    /// The offset of the first of them.
+    /// The directory offset of the first entry.
     start: u64,
     entries: Vec<FileStatus>,
     resume_after: Option<String>,
@@ -101,7 +101,7 @@ impl Page {
     }
 }
 
-/// Of `.` and `..`, the kernel takes only the number and the kind.
+/// Builds the entry for `.` or `..`, of which the kernel uses only the inode number and the kind.
 fn dot(ino: INodeNo) -> EntryResponse {
     let never = std::time::UNIX_EPOCH;
     let attributes = FileAttr {

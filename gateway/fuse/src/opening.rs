@@ -22,7 +22,7 @@ pub struct Descriptor {
     pub opener: Opener,
     pub writes: bool,
     pub read_ahead: ReadAhead,
-    /// Those of the user who opened it.
+    /// The locks of the user who opened it.
     pub locks: Arc<LockHolder>,
     /// Who may hold locks that were taken through it.
     pub lock_owners: Mutex<HashSet<LockKey>>,
@@ -42,7 +42,8 @@ impl Volume {
         let files = locks.files();
         let writer = files.create_with(path, options.parents(false)).await.or_errno()?;
         if mode == OpenAccMode::O_RDONLY {
-            // As for a lock file. Left open, it would be busy to others, and change when closed.
+            // Lock files are created this way. Left open, the file would be busy to others, and
+            // would change when closed.
             let status = writer.finish().await.or_errno()?;
             self.cache.note(&status);
             let handle = self.add_descriptor(caller, &locks, self.hold(files, &status), mode);
@@ -55,7 +56,7 @@ impl Volume {
         Ok((status, self.add_descriptor(caller, &locks, file, mode)))
     }
 
-    /// Whatever was closed before, on any machine, shows from here on.
+    /// Opens a file. Everything that was closed earlier, on any machine, is visible to it.
     pub async fn open(
         &self,
         caller: &RequestContext,
@@ -66,7 +67,7 @@ impl Volume {
         let files = locks.files();
         let (id, mode) = (self.id(inode), flags.acc_mode());
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
-            // As through /proc/self/fd. The name node can no longer check rights.
+            // This happens through /proc/self/fd. The name node can no longer check permissions.
             Some(view) if view.is_unlinked => {
                 match [view.status.owner(), self.client.user()].contains(&&*user) {
                     true => (view.status, None),
@@ -75,7 +76,7 @@ impl Volume {
             }
             _ => match self.names.to_check(id, caller.pid())? {
                 None => open_at(files, &path_by_id(id), mode).await?,
-                // Any other failure may be that of another file, and the retry will tell.
+                // Any other failure may come from another file at that path, so the kernel retries.
                 Some(path) => match open_at(files, &path, mode).await {
                     Ok(opened) if opened.0.id() == id => opened,
                     Err(Errno::EIO) => return Err(Errno::EIO),
@@ -113,11 +114,11 @@ impl Volume {
         saved.and(self.unlock_for_close(&descriptor, owner).await)
     }
 
-    /// A mapping may have been written to since the last `close`.
+    /// Saves the file again, because a mapping may have been written to since the last `close`.
     pub async fn release(&self, handle: FileHandle) -> Result<()> {
         let descriptor = self.descriptors.remove(handle)?;
         let save = async { if descriptor.writes { descriptor.file.save().await } else { Ok(()) } };
-        // The unlock takes its turn at once, since the next `open` may get this one's number as an owner.
+        // The unlock queues at once, since the next `open` may reuse this one's lock owner id.
         let (saved, ()) = tokio::join!(biased; save, self.unlock_for_release(&descriptor));
         self.let_go(&descriptor.file).await;
         // The kernel tells no program of this failure.
@@ -151,7 +152,7 @@ impl Volume {
         outcome
     }
 
-    /// Has the kernel hand over what has been written to mappings.
+    /// Makes the kernel write back the dirty pages of mapped files.
     pub async fn collect_pages(&self) {
         let open: Vec<_> = self.open_files.lock().keys().copied().collect();
         for file in open {
@@ -159,7 +160,7 @@ impl Volume {
         }
     }
 
-    /// For a mount that is ending.
+    /// Saves and closes every open file when the mount ends.
     pub async fn close_all(&self) -> basalt_client::Result<()> {
         *self.has_ended.write().await = true;
         let open: Vec<_> = self.open_files.lock().drain().map(|(_, (file, _))| file).collect();
@@ -224,7 +225,7 @@ impl Volume {
     }
 }
 
-/// Checks the caller's rights, and gives a reader unless the file is only to be written.
+/// Checks the caller's permissions, and returns a reader unless the open is write-only.
 async fn open_at(
     files: &FileSystem,
     path: &str,

@@ -26,7 +26,7 @@ struct State {
 struct Run {
     reader: Arc<FileReader>,
     stream: mpsc::Receiver<Result<Bytes>>,
-    /// The latest that the stream gave, each with its offset.
+    /// The latest pieces from the stream, each with its offset.
     pieces: VecDeque<(u64, Bytes)>,
     end: u64,
 }

@@ -1,4 +1,4 @@
-//! What the statuses that were lately shown to the kernel said of rights.
+//! A cache of the permissions ("rights") in the statuses that were recently given to the kernel.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -31,7 +31,8 @@ impl RecentRights {
         self.known.get(&file).filter(|rights| rights.seen.elapsed() < self.lifetime)
     }
 
-    /// Takes in a status unless a later one is known, and says whether it is news.
+    /// Records a status unless a later one is known, and returns whether it is newer than any
+    /// before.
     pub fn note(&self, status: &FileStatus) -> bool {
         let (known, changed) = (self.known.get(&status.id()), status.changed());
         if known.is_none_or(|known| known.changed <= changed) {

@@ -9,17 +9,18 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 const REMEMBERED: usize = 4096;
-/// For names that this machine does not know. They lie below the subordinate ids of containers.
+/// The ids for "strangers", which are names that this machine does not know. They lie below the
+/// subordinate ids of containers.
 const SPARE_NUMBERS: Range<u32> = 65_536..100_000;
 const MAX_STRANGERS: usize = 16_384;
-/// Stands for any further one.
+/// The id for unknown names beyond that limit.
 const NOBODY: u32 = 65534;
 
-/// One of this machine's two databases. A number that has no name goes by its digits.
+/// This machine's user or group database. An id that has no name is named by its digits.
 pub struct Accounts {
     name_of: fn(u32) -> Option<String>,
     number_of: fn(&str) -> Option<u32>,
-    /// Whoever mounted has the client's name, whatever theirs is here.
+    /// The id that mounted, which maps to the client's name whatever its local name is.
     own: Option<(u32, String)>,
     names: Cache<u32, String>,
     numbers: Cache<String, u32>,
@@ -48,8 +49,8 @@ impl Accounts {
         Self { name_of, number_of, own: None, names, numbers, strangers: Mutex::default() }
     }
 
-    /// For an owner, a group or an ACL. A caller never passes for a stranger. A spare number that
-    /// another mount gave out is refused, since its digits would stand for nobody.
+    /// Returns the name to store for an owner, a group or an ACL entry. Callers are never mapped to
+    /// strangers. A spare number from another mount is refused, since its digits would name nobody.
     pub fn name_to_store(&self, number: u32) -> Result<String, Errno> {
         let stranger = self.strangers.lock().get(&number).cloned();
         let is_known =
@@ -57,7 +58,7 @@ impl Accounts {
         stranger.or_else(|| Some(self.name(number)).filter(is_known)).ok_or(Errno::EPERM)
     }
 
-    /// A number that is stored as just this name.
+    /// Returns an id that maps back to exactly this name.
     pub fn exact_number(&self, name: &str) -> Option<u32> {
         let number = Some(self.number(name))
             .filter(|&number| self.name_to_store(number).is_ok_and(|it| it == name));
@@ -83,7 +84,7 @@ impl Accounts {
         })
     }
 
-    /// It follows from the name, so it is mostly the same on every mount.
+    /// Allocates an id from a hash of the name, so it is usually the same on every mount.
     fn spare_number(&self, name: &str) -> Option<u32> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
         let first = SPARE_NUMBERS.start + (hash % SPARE_NUMBERS.len() as u64) as u32;

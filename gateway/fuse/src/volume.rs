@@ -35,9 +35,9 @@ pub struct Volume {
     pub cache: Arc<KernelCache>,
     pub rights: RecentRights,
     pub names: CachedNames,
-    /// By the number of each user who has called.
+    /// A lock holder for each uid that has made a call.
     pub lock_holders: Mutex<HashMap<u32, Arc<LockHolder>>>,
-    /// By id, each with the number of its users.
+    /// The open files by id, each with its reference count.
     pub open_files: Mutex<HashMap<u64, (Arc<OpenFile>, usize)>>,
     pub descriptors: Handles<Descriptor>,
     pub listings: Handles<tokio::sync::Mutex<Listing>>,
@@ -68,7 +68,7 @@ impl Volume {
         }
     }
 
-    /// The cluster's files with the caller's rights, which the name node checks.
+    /// Returns a client that acts as the caller, whose permissions the name node checks.
     pub fn files(&self, caller: &RequestContext) -> Result<FileSystem> {
         Ok(self.locks(caller)?.files().clone())
     }
@@ -86,7 +86,8 @@ impl Volume {
         Ok(self.users.name(caller.uid().ok_or(Errno::EACCES)?))
     }
 
-    /// Held through each change to a file's bytes, so that the last save comes after all that succeed.
+    /// Hold this guard through each change to a file's bytes, so that the final save comes after
+    /// every change that succeeds.
     pub async fn while_serving(&self) -> Result<RwLockReadGuard<'_, bool>> {
         Some(self.has_ended.read().await).filter(|has_ended| !**has_ended).ok_or(Errno::ENOTCONN)
     }
@@ -114,7 +115,7 @@ impl Volume {
         self.open_files.lock().get(&id).map(|(file, _)| file.clone())
     }
 
-    /// Makes a change that outdates the listings in hand.
+    /// Runs a change, and marks the cached directory listings as outdated.
     pub async fn change<T>(&self, change: impl Future<Output = T>) -> T {
         let outcome = change.await;
         self.changes.fetch_add(1, Ordering::Relaxed);

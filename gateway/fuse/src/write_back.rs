@@ -11,7 +11,7 @@ use crate::opening::Descriptor;
 use crate::volume::Volume;
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
-/// With the delay of a file's write-back, this stays under five seconds.
+/// This interval plus a file's write-back delay stays under five seconds.
 const COLLECT_EVERY: Duration = Duration::from_secs(2);
 
 impl Volume {

@@ -25,7 +25,7 @@ impl Column {
         Ok(Change { value, ..self.change(kind, timestamp) })
     }
 
-    /// Of every version up to `timestamp`.
+    /// Builds a delete of every version up to `timestamp`.
     pub fn delete(self, timestamp: Option<i64>) -> Change {
         let kind = if self.qualifier.is_some() {
             ChangeKind::DeleteColumn
@@ -45,7 +45,7 @@ impl Column {
         }
     }
 
-    /// That its newest value is this. An empty one stands for none, too.
+    /// Builds the condition that the newest value is `value`. An empty value also matches no cell.
     pub fn has(self, value: Bytes) -> Result<Option<Box<Condition>>> {
         let qualifier = self.qualifier()?;
         Ok(Some(value_condition(self.family, qualifier, Operator::Equal, value).into()))

@@ -1,4 +1,4 @@
-//! A scan whose pages are counted in the node's budget. It reads none before that is wanted.
+//! A scan whose pages count against the node's memory budget. It reads pages only on demand.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -20,19 +20,19 @@ pub struct Cursor {
     checkpoint: Option<Pages>,
     is_reversed: bool,
     rows_left: u64,
-    /// None is empty. No cell is given out before its whole row is here.
+    /// The buffered row pieces, none empty. No cell is returned before its whole row is here.
     pieces: VecDeque<PackedRow>,
-    /// Of `pieces`.
+    /// The memory that `pieces` takes.
     bytes: usize,
     /// The last row may have more cells.
     is_unfinished: bool,
     /// Part of the first row has been given out.
     is_begun: bool,
-    /// Where to go on, while pages are read again.
+    /// Where to resume while pages are read again after `shed`.
     mark: Option<Mark>,
-    /// It counts `pieces`, and what has been given out since the last reply.
+    /// The share of the budget for `pieces`, and for the rows returned since the last reply.
     portion: Portion,
-    /// Kept, or a later call would pass for the end of the scan.
+    /// A failure is remembered, or a later call would look like the end of the scan.
     failure: Option<Error>,
     /// Rows have been given out, and not yet taken for a reply.
     has_given: bool,
@@ -40,7 +40,7 @@ pub struct Cursor {
 
 struct Mark {
     row: Vec<u8>,
-    /// Absent at the row's start.
+    /// The cell to resume at, or `None` for the start of the row.
     cell: Option<(Vec<u8>, Vec<u8>, Reverse<i64>)>,
 }
 
@@ -78,13 +78,13 @@ impl Cursor {
         self.portion.reservation()
     }
 
-    /// Whether the next row needs no call.
+    /// Whether a whole row is buffered, so that the next one needs no RPC.
     pub fn has_row(&self) -> bool {
         let ends = self.pieces.front().zip(self.pieces.back());
         ends.is_some_and(|(first, last)| !self.is_unfinished || first.key != last.key)
     }
 
-    /// Fails for good if the last call ended, or was given up, with rows that it never sent.
+    /// Fails permanently if the last call ended, or was cancelled, with rows that it never sent.
     pub fn begin_call(&self) -> Result<()> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
@@ -98,7 +98,7 @@ impl Cursor {
         }
     }
 
-    /// Up to this many cells of the next row.
+    /// Returns up to `cells` cells of the next row.
     pub async fn next(&mut self, mut cells: usize) -> Result<Option<Pieces>> {
         self.failure.clone().map_or(Ok(()), Err)?;
         if self.rows_left == 0 {
@@ -132,7 +132,7 @@ impl Cursor {
         Ok(Some(given))
     }
 
-    /// What counts the rows that have been given out, to be dropped once they are sent.
+    /// Splits off the budget for the rows already returned. Drop it once they are sent.
     pub fn take_given(&mut self) -> Portion {
         self.has_given = false;
         self.portion.split_off(self.bytes)
@@ -165,7 +165,7 @@ impl Cursor {
                 break;
             };
             let mut counted = self.portion.bytes();
-            // All that is here is an unfinished row, and that begins afresh.
+            // The buffer holds only an unfinished row, which this page starts again.
             if !page.continues {
                 counted = counted.saturating_sub(std::mem::take(&mut self.bytes));
                 self.pieces.clear();

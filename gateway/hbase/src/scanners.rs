@@ -14,7 +14,7 @@ use crate::cursor::Cursor;
 
 const MAX_SCANNERS: usize = 512;
 const IDLE_LIMIT: Duration = Duration::from_secs(10 * 60);
-/// One that has been idle this long gives way to a new one.
+/// When the gateway is full, a scanner that has been idle this long is dropped for a new one.
 const CROWDED_IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Scanner<T> {
@@ -33,7 +33,7 @@ struct Open<T> {
     _shedding: AbortOnDropHandle<Infallible>,
 }
 
-/// By user and id.
+/// The open scanners, by user and id.
 pub struct Scanners<T>(Mutex<HashMap<(String, i32), Open<T>>>);
 
 impl<T> Default for Scanners<T> {

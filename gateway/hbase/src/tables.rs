@@ -9,11 +9,11 @@ use basalt_proto::master::Location;
 use basalt_proto::table::{ChangeKind, KeyRange, Mutation, PackedRow, Row, Selection};
 use bytes::Bytes;
 
-/// Of one request.
+/// The size limit of one request.
 pub const REQUEST_BYTES: usize = 64 << 20;
-/// Of all the requests that a gateway is reading or answering.
+/// The limit on the total size of the requests that a gateway is reading or answering.
 pub const ALL_REQUESTS_BYTES: usize = 256 << 20;
-/// Of the rows of one get, which unlike a scan's cannot be left for the next call.
+/// The size limit of one get's rows, which unlike a scan's cannot be left for the next call.
 pub const GOT_BYTES: usize = 256 << 20;
 
 /// About what a piece of a row takes in memory beside its key and cells.
@@ -44,14 +44,14 @@ pub async fn apply(table: &Table, mutations: Vec<Mutation>) -> Result<()> {
     Ok(())
 }
 
-/// Says whether its condition held.
+/// Applies a conditional mutation, and returns whether its condition held.
 pub async fn apply_if(table: &Table, mutation: Mutation) -> Result<bool> {
     Ok(!table.mutate(Wire::from_wire(mutation)).await?.is_skipped())
 }
 
-/// Gives the cells that it wrote.
+/// Applies a mutation, and returns the cells that it wrote.
 pub async fn apply_for_cells(table: &Table, mutation: Mutation) -> Result<Row> {
-    // Their size is known too late to refuse them, so an append waits while memory is short.
+    // The result's size is known too late to refuse it, so an append waits while memory is low.
     if mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append) {
         Reservation::current().grow(2 * SMALL_BYTES).await?;
     }
@@ -65,7 +65,7 @@ pub fn count_written(row: Row) -> (Vec<Pieces>, Portion) {
     (vec![vec![row]], portion)
 }
 
-/// Each with its name and the row that it ends before.
+/// Returns a table's regions, each with its name and its end key.
 pub async fn regions(client: &Client, table: &str) -> Result<Vec<(RegionName, Bytes, Location)>> {
     let named = |location: Location| {
         let KeyRange { start, end } = location.range.clone().unwrap_or_default();

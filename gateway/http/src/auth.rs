@@ -1,4 +1,4 @@
-//! Who makes an HTTP request, and whether a stranger's web page may be behind it.
+//! Authenticates HTTP requests, and refuses cross-site ones.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use basalt_rpc::security::{Authenticator, PeerIdentity, audit_refusal};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-/// Has a browser ask for a password, which is a token.
+/// This challenge makes a browser ask for a password, which is a token.
 const CHALLENGE: &str = r#"Basic realm="Basalt: any name, and a token as the password""#;
 
 #[derive(Clone)]
@@ -27,9 +27,9 @@ pub struct HttpAuth {
     pub hosts: Arc<[String]>,
 }
 
-/// The maker of a request that has been let in.
+/// The caller of a request that has been admitted.
 pub struct Principal {
-    /// Absent unless the cluster is secure.
+    /// The authenticated user, which is absent unless the cluster is secure.
     pub user: Option<Arc<str>>,
     pub address: IpAddr,
     pub scheme: &'static str,
@@ -74,7 +74,7 @@ impl HttpAuth {
         {
             bail!(PermissionDenied, "pages of other sites may not use this node");
         }
-        // A page can also have its own name resolve to this node. With TLS its browser would object.
+        // This stops DNS rebinding. With TLS, the browser's certificate check already does.
         match host.filter(|host| !self.authenticator.is_secure() && !self.is_own(host)) {
             Some(host) => bail!(
                 PermissionDenied,
@@ -125,7 +125,7 @@ impl Principal {
 }
 
 impl Refusal {
-    /// Gives `response`, which words the refusal, its status and its challenge.
+    /// Adds the refusal's status and challenge to `response`, which holds its message.
     pub fn mark(&self, mut response: Response) -> Response {
         *response.status_mut() = self.status;
         if self.status == StatusCode::UNAUTHORIZED {

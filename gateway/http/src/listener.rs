@@ -20,7 +20,7 @@ use crate::HttpAuth;
 /// Each request carries its connection's `PeerIdentity` and `Occupant`.
 pub async fn serve_http(listener: TcpListener, http_auth: &HttpAuth, router: Router) -> Infallible {
     let mut server = http1::Builder::new();
-    // Some clients look for `Location` in that case only.
+    // Some clients recognise the `Location` header only in title case.
     server.timer(TokioTimer::new()).header_read_timeout(STALL).title_case_headers(true);
     let converse = |socket, occupant: Occupant| {
         let (server, authenticator, router) =
@@ -35,7 +35,7 @@ pub async fn serve_http(listener: TcpListener, http_auth: &HttpAuth, router: Rou
             server.serve_connection(TokioIo::new(socket), service).await.map_err(io::Error::other)
         }
     };
-    // A request may go on to a data node.
+    // A request may need a second file descriptor, for a connection to a data node.
     let port = Port::new("HTTP", MAX_CONNECTIONS).with_second_descriptor();
     net::serve(listener, &port, converse).await
 }

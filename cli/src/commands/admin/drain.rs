@@ -1,4 +1,4 @@
-//! `basalt admin drain`.
+//! `basalt admin drain`, which decommissions a node.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -63,7 +63,7 @@ pub async fn run(client: &Client, args: DrainArgs) -> Result<()> {
     Ok(writeln!(Aside(io::stdout()), "{address} is drained: its data node can be stopped")?)
 }
 
-/// The last region server that is not being drained is where they go.
+/// Whether the node has regions, and a region server that is not being drained can take them.
 async fn has_regions_to_move(client: &Client, address: &str) -> Result<bool> {
     let status = client.status().await?;
     let stays = |address: &str| {

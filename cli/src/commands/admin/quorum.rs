@@ -1,4 +1,4 @@
-//! `basalt admin quorum`: who sits in the name node and master quorums.
+//! `basalt admin quorum`: the membership of the name nodes' and the masters' Raft groups.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -85,7 +85,8 @@ pub async fn run(target: &Target, command: QuorumCommand) -> Result<()> {
 }
 
 impl Quorums {
-    /// The chosen quorums with their seats. Unless it is named, a cluster may lack its masters.
+    /// Returns the chosen Raft groups with their members ("seats"). A cluster without masters is an
+    /// error only if `--role` names them.
     async fn seats(&self, client: &Client) -> Result<Vec<(QuorumKind, Vec<MemberStatus>)>> {
         let chosen: &[_] = match self.role {
             None => &QuorumKind::ALL,
@@ -139,7 +140,7 @@ async fn check(client: &Client, quorums: Quorums) -> Result<()> {
     Ok(())
 }
 
-/// The seats, once all have a checksum from one entry that is later than this call.
+/// Returns the members, once all have a checksum taken at one log entry that follows this call.
 async fn checked_members(client: &Client, quorum: QuorumKind) -> Result<Vec<MemberStatus>> {
     let index = client.ask_about(quorum, CheckStates { quorum: quorum.into() }).await?.index;
     let taken_at = |status: &MemberStatus| status.checksum.map_or(0, |checksum| checksum.index);

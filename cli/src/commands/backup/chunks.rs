@@ -22,7 +22,7 @@ use super::manifest::{Chunk, Manifest};
 use crate::commands::output::{note, progress_in_bytes};
 
 const CHUNK_BYTES: usize = 4 << 20;
-/// Of one file.
+/// How many chunks of one file are in flight at once.
 const CHUNKS_AT_ONCE: usize = 3;
 const CHECKS_AT_ONCE: usize = 8;
 
@@ -33,7 +33,7 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    /// Verified, and in order.
+    /// Reads chunks in order, and verifies each.
     pub fn read(&self, chunks: Vec<Chunk>) -> impl Stream<Item = Result<Bytes>> + Unpin {
         stream::iter(chunks).map(|chunk| self.read_one(chunk)).buffered(CHUNKS_AT_ONCE)
     }
@@ -49,7 +49,7 @@ impl Chunks {
         read.await?
     }
 
-    /// Passes over those that are known to be `sound`, and adds to them.
+    /// Verifies a manifest's chunks. `sound` holds those already verified, which are skipped.
     pub async fn verify(&self, manifest: Manifest, sound: &mut HashSet<u128>) -> Result<()> {
         let (progress, mut seen) = (progress_in_bytes(None), HashSet::new());
         let chunks = manifest.flat_map(|entry| match entry.and_then(|entry| entry.into_parts()) {
@@ -75,7 +75,7 @@ impl Chunks {
         Ok(())
     }
 
-    /// Enough to tell chunks apart, in half the memory.
+    /// Returns the first half of the hash, which is enough to tell chunks apart in half the memory.
     pub fn short_name(chunk: &Chunk) -> u128 {
         chunk.sha256.first_chunk().copied().map_or(0, u128::from_be_bytes)
     }
@@ -92,7 +92,8 @@ impl Chunks {
         Ok(())
     }
 
-    /// Says whether it was new. One that is there may be torn or damaged, so its name proves nothing.
+    /// Stores a chunk, and returns whether it was new. An existing file may be torn or corrupt, so
+    /// its bytes are compared.
     fn put(&self, bytes: &[u8]) -> Result<(Chunk, bool)> {
         let chunk = Self::describe(bytes);
         let path = self.path(&chunk);
@@ -102,7 +103,7 @@ impl Chunks {
         let write = || {
             let mut draft = NamedTempFile::new_in(&self.drafts)?;
             draft.write_all(bytes)?;
-            // On a network file system, only this tells of a failed write.
+            // On a network file system, only the sync reports a failed write.
             draft.as_file().sync_data()?;
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             anyhow::Ok(draft.persist(&path)?)
@@ -120,10 +121,10 @@ impl Chunks {
     }
 }
 
-/// One run's copying into the chunks.
+/// Copies data into chunks for one backup run.
 pub struct Copier {
     chunks: Chunks,
-    /// Whether a chunk that was stored before is taken to be sound if it has its length.
+    /// Whether a chunk from an earlier run is assumed to be intact if its length is right.
     pub trusts: bool,
     added: AtomicU64,
     progress: ProgressBar,
@@ -150,7 +151,7 @@ impl Copier {
         stream::iter(offsets).map(copy).buffered(CHUNKS_AT_ONCE).try_collect().await
     }
 
-    /// Whether what an earlier run stored can stand for a copy.
+    /// Whether the chunks that an earlier run stored can be reused.
     pub async fn still_has(&self, chunks: &[Chunk]) -> bool {
         if self.trusts {
             let has_length = |it: &Chunk| {

@@ -1,5 +1,5 @@
-//! Backing files up. An image says what there is, and each file is then read by its id, so no rename
-//! can hide one.
+//! Backing files up. An fsimage lists the files, and each is then read by its id, so no rename can
+//! hide one.
 
 use std::cell::Cell;
 use std::iter::Peekable;
@@ -18,7 +18,7 @@ use super::{FILES_AT_ONCE, ROUNDS};
 use crate::commands::image;
 use crate::commands::records::{Reader, Writer};
 
-/// At a file that is cut or rewritten while it is read.
+/// How many times to try a file that is truncated or rewritten while it is read.
 const ATTEMPTS: usize = 5;
 
 /// Gives a manifest that starts with `tables`.
@@ -120,7 +120,7 @@ impl Round<'_> {
         self.run.leave_out(entry.path, cause.into())
     }
 
-    /// It fails if the name nodes do, which says nothing about the file.
+    /// Reads one file. An error means that the name nodes failed, and says nothing about the file.
     async fn read(&self, path: &str) -> Result<Reading> {
         let Run { client, copier, .. } = self.run;
         let (before, copied) = match client.files().open(path).await {
@@ -171,12 +171,13 @@ enum Reading {
     Unreadable(anyhow::Error),
 }
 
-/// Appends are left out, since they leave what has been read as it was.
+/// Returns the truncate and rewrite counts. Appends do not change what has already been read.
 fn changes(status: &FileStatus) -> impl PartialEq + use<> {
     (status.cuts, status.rewrites)
 }
 
-/// The chunks of `entry` in the previous manifest, which is in the same order, if they are still right.
+/// Returns the chunks of `entry` from the previous manifest, if the file is unchanged. Both are in
+/// the same order.
 fn unchanged(
     previous: &mut Peekable<impl Iterator<Item = Result<Entry>>>,
     entry: &ImageEntry,

@@ -1,4 +1,4 @@
-//! What one backup holds: store files, namespaces and tables, and then files in the order of an image.
+//! What one backup holds: store files, namespaces and tables, and then files in fsimage order.
 
 use std::fmt;
 
@@ -29,16 +29,16 @@ pub enum Item {
     Namespace(Namespace),
     #[prost(message, tag = "2")]
     StoreFile(StoreFile),
-    /// From the snapshot that the backup took.
+    /// A table, from the snapshot that the backup took.
     #[prost(message, tag = "3")]
     Table(Export),
-    /// One that a user took.
+    /// A snapshot that a user took.
     #[prost(message, tag = "4")]
     Snapshot(Export),
-    /// Or a directory, or a link. It has no blocks.
+    /// A file, a directory or a link, without its block list.
     #[prost(message, tag = "5")]
     File(ImageEntry),
-    /// A file's path, or words for a table or a snapshot, that was left out.
+    /// The path of a file, or the description of a table or a snapshot, that was left out.
     #[prost(string, tag = "6")]
     Unreadable(String),
     /// The path of a file that was deleted before it could be read.
@@ -50,7 +50,7 @@ pub enum Item {
 pub struct StoreFile {
     #[prost(message, required, tag = "1")]
     pub id: FileId,
-    /// A cluster whose disks are rolled back gives ids out again.
+    /// The time is part of the identity, because a cluster whose disks are rolled back reuses ids.
     #[prost(int64, tag = "2")]
     pub written_ms: i64,
 }

@@ -25,8 +25,9 @@ use super::output::{Aside, Output, note};
 use super::text::counted;
 
 const FILES_AT_ONCE: usize = 16;
-/// What is deleted or cut before it is read may live on under a name that was not listed, as when a
-/// job rewrites a directory or a log is rotated. So the listing is then made again.
+/// The most passes over the namespace. A file that is deleted or truncated before it is read may
+/// live on under an unlisted name, as when a job rewrites a directory or a log is rotated. So the
+/// listing is then made again.
 const ROUNDS: usize = 3;
 
 #[derive(Args)]
@@ -67,7 +68,7 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
     let (repository, stop) = (&Repository::open_to_add(&args.dir)?, &CancellationToken::new());
     let work = async {
         let made = until_stopped(stop, run::make(client, repository, &args)).await;
-        // They would keep store files for ever.
+        // Leftover snapshots would pin store files for ever.
         if let Err(cause) = tables::drop_snapshots(client, &repository.snapshot_prefix()).await {
             note(&format!("its snapshots are left for the next run to drop: {cause}"));
         }
@@ -81,7 +82,8 @@ pub async fn back_up(target: &Target, args: BackupArgs) -> Result<()> {
         Some(_) if totals.unreadable > 0 => {
             note("no backup has been deleted, since older ones may have what this one lacks")
         }
-        // What took the place of files that vanished is not in this one, but they are in the last.
+        // This backup lacks the vanished files' replacements, so keep the last, which has the
+        // originals.
         Some(keep) if totals.vanished > 0 => {
             repository.prune(client.cluster(), keep.get().max(2))?
         }

@@ -15,23 +15,23 @@ use super::tables::SNAPSHOT_PREFIX;
 
 const MANIFESTS: &str = "manifests";
 const CHUNKS: &str = "chunks";
-/// Emptied by each run.
+/// The directory for temporary files, which each run empties.
 const DRAFTS: &str = "drafts";
-/// A file, since NFS does not share a directory's lock between machines.
+/// The lock is on a file, since NFS does not share a directory's lock between machines.
 const LOCK: &str = "lock";
 
 pub struct Repository {
     dir: PathBuf,
     _lock: Option<File>,
-    /// Tells its runs from those into other directories, on any machine.
+    /// Distinguishes this repository's runs from those of any other, on any machine.
     id: u64,
 }
 
 impl Repository {
-    /// It writes nothing, and others may read too.
+    /// Opens the repository read-only, under a shared lock.
     pub fn open(dir: &Path) -> Result<Self> {
         ensure!(dir.join(MANIFESTS).is_dir(), "{} holds no backups", dir.display());
-        // A copy of the directory may lack it, and be on a disk that cannot be written.
+        // A copy of the directory may lack the lock file, and be on a read-only disk.
         let lock = dir.join(LOCK).exists().then(|| File::open(dir.join(LOCK))).transpose()?;
         Self::lock(dir, lock, File::try_lock_shared)
     }
@@ -88,7 +88,7 @@ impl Repository {
         Chunks { dir: self.dir.join(CHUNKS), drafts: self.dir.join(DRAFTS) }
     }
 
-    /// The oldest first.
+    /// Returns the backups' numbers, oldest first.
     pub fn numbers(&self) -> Result<Vec<u64>> {
         let mut numbers = Vec::new();
         for entry in fs::read_dir(self.dir.join(MANIFESTS))? {
@@ -99,7 +99,7 @@ impl Repository {
     }
 
     pub fn choose(&self, wanted: Option<u64>) -> Result<u64> {
-        // The latest may be of an empty cluster that took the place of a lost one.
+        // The latest backup may be of an empty cluster that replaced a lost one.
         let cluster = |number| Some(self.read(number).ok()?.head.cluster);
         if wanted.is_none()
             && HashSet::<_>::from_iter(self.numbers()?.into_iter().filter_map(cluster)).len() > 1
@@ -135,8 +135,8 @@ impl Repository {
         commit().with_context(|| format!("cannot write {}", self.dir.display())).map(|()| number)
     }
 
-    /// The backups of other clusters stay, since those may be all that is left of them. It deletes
-    /// nothing unless it can read every manifest.
+    /// Deletes all but the latest `keep` backups of `cluster`. Other clusters' backups stay, since
+    /// they may be all that is left of them. Nothing is deleted unless every manifest can be read.
     pub fn prune(&self, cluster: u64, keep: usize) -> Result<()> {
         let (mut own, mut kept, mut needed) = (Vec::new(), Vec::new(), HashSet::new());
         for number in self.numbers()? {

@@ -50,7 +50,8 @@ pub async fn make(
 }
 
 impl Run<'_> {
-    /// Fails unless that has been allowed, and the fault is the cluster's.
+    /// Records `what` as skipped. It fails unless skipping is allowed and the error is the
+    /// cluster's.
     pub fn leave_out(&self, what: String, cause: anyhow::Error) -> Result<Entry> {
         if !self.skips_unreadable || !cause.is::<basalt_client::Error>() {
             return Err(cause);
@@ -60,7 +61,7 @@ impl Run<'_> {
     }
 }
 
-/// Nothing, if it failed in that way.
+/// Maps an error of this `kind` to `None`.
 pub fn unless<T>(
     kind: ErrorKind,
     outcome: basalt_client::Result<T>,

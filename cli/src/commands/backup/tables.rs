@@ -14,7 +14,7 @@ use super::run::{Run, unless};
 use super::{FILES_AT_ONCE, ROUNDS};
 use crate::commands::output::note;
 
-/// Of the snapshots that backups and restores make for their own use.
+/// The name prefix of the snapshots that backups and restores make for their own use.
 pub const SNAPSHOT_PREFIX: &str = "basalt-backup-";
 const TABLES_AT_ONCE: usize = 4;
 
@@ -80,7 +80,8 @@ fn is_temporary(snapshot: &str) -> bool {
     }
 }
 
-/// By table. A table is renamed by cloning and dropping it, so when one has gone, others may have come.
+/// Snapshots every table. A table is renamed by cloning and dropping it, so if one has vanished,
+/// the tables are listed again.
 async fn take_snapshots(
     client: &Client,
     prefix: &str,

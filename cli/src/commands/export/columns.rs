@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use super::fields::Fields;
 use crate::commands::arguments::{Column, Columns, Spelling};
 
-/// As many as a spreadsheet has.
+/// This is a spreadsheet's limit on columns.
 const MAX_COLUMNS: usize = 16_384;
 
 /// Names that `import` reads back as the same columns.
@@ -42,7 +42,8 @@ impl Names {
         Ok(name)
     }
 
-    /// Whether, in other people's files, a row with this key may be blank or a second header.
+    /// Whether `import` could take a row with this key for a blank line or a repeated header, in a
+    /// file without the export mark.
     fn is_odd_key(&self, key: &[u8]) -> bool {
         let key = str::from_utf8(key).map(|key| key.trim_start_matches('\u{feff}').trim());
         key.is_ok_and(|key| key.is_empty() || key == self.key.trim())
@@ -52,13 +53,13 @@ impl Names {
 /// What must be known of the rows before a header can be written.
 #[derive(Default)]
 pub struct Survey {
-    /// Those that were typed, in that order, or else those that the rows have.
+    /// The columns that the user named, in that order, or else those that the rows have.
     pub columns: Vec<Column>,
     /// Whether `import` would read the rows wrongly, or not at all, without the mark.
     pub needs_mark: bool,
 }
 
-/// Those that were typed, unless one is a whole family.
+/// Returns the columns that the user named, unless one is a whole family.
 pub fn typed(typed: &[Columns], spelling: Spelling) -> Result<Option<Vec<Column>>> {
     let mut columns = Vec::new();
     for Columns { family, qualifier } in typed {

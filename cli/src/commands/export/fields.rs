@@ -12,9 +12,9 @@ use crate::commands::text::Plain;
 pub struct Fields {
     pub is_raw: bool,
     escapes: bool,
-    /// That of CSV or TSV.
+    /// The field separator, if the format is CSV or TSV.
     pub separator: Option<u8>,
-    /// How many have had an apostrophe put in.
+    /// How many fields have been given the formula guard's apostrophe.
     pub guarded: u64,
 }
 
@@ -33,7 +33,7 @@ impl Fields {
         self.separator.is_some() && !self.is_raw
     }
 
-    /// Whether `import` would be in doubt about this field, in a file without the mark.
+    /// Whether `import` would find this field ambiguous in a file without the mark.
     pub fn needs_mark(&self, stored: &[u8]) -> bool {
         let Some(separator) = self.separator else { return false };
         let is_guarded = |text| matches!(Guard::new(separator).add(text), Cow::Owned(_));

@@ -61,7 +61,7 @@ pub async fn run(client: &Client, arguments: ExportArgs, is_secure: bool) -> Res
     ensure!(!key.trim().is_empty(), "--key needs a name");
     let (table, select) = (client.table(&table), cells.select(spelling)?);
     let (names, scan) = (Names::new(key, &table.schema().await?), range.scan(spelling)?);
-    // The users of this machine may have no right to the table.
+    // In a secure cluster, this machine's other users may have no permission to read the table.
     let draft = Draft::through_as(&file, force, if is_secure { PRIVATE_MODE } else { USUAL_MODE })?;
 
     let export = async {

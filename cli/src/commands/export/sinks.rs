@@ -86,7 +86,8 @@ pub fn open(
     Ok(Box::new(sink))
 }
 
-/// In other people's files, names are trimmed, and any of these may be the separator.
+/// Whether `import` could misread a name in an unmarked file, where it trims names and guesses the
+/// separator.
 fn is_odd_name(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name);
     name.trim() != name || name.contains([',', ';', '|', '\t'])
@@ -108,7 +109,7 @@ impl Grid {
         grid
     }
 
-    /// The key comes first.
+    /// Returns a row's values in column order, with the key first.
     fn arrange<'a>(&mut self, row: &'a Row) -> Result<Vec<Option<Cow<'a, [u8]>>>> {
         let mut values = vec![None; self.width];
         values[0] = Some(self.fields.bytes(row.key()).context("a row's key")?);
@@ -238,7 +239,7 @@ impl Sink for Parquet {
     }
 }
 
-/// Brings out the system's error, by which a closed pipe is known.
+/// Unwraps the I/O error, so that a closed pipe can be recognised.
 fn from_parquet(error: ParquetError) -> anyhow::Error {
     match error {
         ParquetError::External(cause) => match cause.downcast::<std::io::Error>() {

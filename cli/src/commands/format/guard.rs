@@ -4,12 +4,12 @@
 
 use std::borrow::Cow;
 
-/// With their full-width forms, which Excel accepts in some locales.
+/// The characters that start a formula, and their full-width forms, which Excel may accept too.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
 #[derive(Clone, Copy)]
 pub struct Guard {
-    /// What a spreadsheet may cut a field at, in spite of its quotes.
+    /// The characters at which a spreadsheet may split a field, in spite of its quotes.
     cuts: &'static [char],
 }
 
@@ -29,8 +29,8 @@ impl Guard {
         })
     }
 
-    /// Spells a formula's first character as `\xNN` instead, in text that is escaped already. So
-    /// it does an apostrophe that looks like the guard.
+    /// Guards text that is already escaped, by spelling a formula's first character as `\xNN`. An
+    /// apostrophe that looks like the guard is spelled that way too.
     pub fn escape(self, text: &str) -> Cow<'_, str> {
         self.rewrite(text, |piece| {
             let first = piece.chars().next().filter(|_| is_guardable(piece))?;
@@ -41,7 +41,7 @@ impl Guard {
 
     /// It borrows unless `change` gives a new spelling for some piece between cuts.
     fn rewrite(self, text: &str, change: impl Fn(&str) -> Option<String>) -> Cow<'_, str> {
-        // The last is the first byte of the full-width forms.
+        // 0xef is the first byte of the full-width forms.
         if !text.bytes().any(|byte| matches!(byte, b'=' | b'+' | b'-' | b'@' | 0xef)) {
             return text.into();
         }
@@ -61,7 +61,7 @@ fn is_guardable(text: &str) -> bool {
     is_formula(text.trim_start_matches('\''))
 }
 
-/// A number with a sign is no more than a number.
+/// A signed number does not count as a formula.
 fn is_formula(text: &str) -> bool {
     let is_number =
         || text.ends_with(|last: char| last.is_ascii_digit()) && text.parse::<f64>().is_ok();

@@ -10,7 +10,8 @@ pub fn needs_quotes(field: &[u8], separator: u8) -> bool {
     field.iter().any(|&byte| byte == separator || matches!(byte, b'"' | b'\r' | b'\n'))
 }
 
-/// The name that bears the mark. Some programs quote each name that has a space or a separator.
+/// Returns which name bears the mark. It skips names with a space or a separator, which some
+/// programs always quote.
 pub fn place<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> Option<usize> {
     names.position(|name| !name.is_empty() && !name.iter().any(|it| b" ,;|\t\"\r\n".contains(it)))
 }

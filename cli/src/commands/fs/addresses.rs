@@ -14,8 +14,8 @@ use tokio::net::lookup_host;
 use crate::commands::Target;
 use crate::commands::config::NAME_SERVICE;
 
-/// Cuts each address down to its path, and connects to the cluster. An address that names another
-/// is refused, since its path would mean something else here.
+/// Reduces each URL to its path, and connects to the cluster. A URL that names another cluster is
+/// refused, since its path would mean something else here.
 pub async fn connect(target: &Target, paths: Vec<&mut String>) -> Result<Client> {
     let (mut named, mut are_all_named) = (BTreeSet::new(), true);
     for path in paths {
@@ -61,7 +61,7 @@ fn take_authority(typed: &mut String) -> Result<Option<String>> {
 /// Where the name nodes serve Hadoop's clients. Each is taken to use the same port.
 async fn listeners(client: &Client) -> Result<BTreeSet<SocketAddr>> {
     let identity = client.ask_about(QuorumKind::NameNode, Identify {}).await?;
-    // Whatever listens at the address would then be another cluster.
+    // If Hadoop RPC is off here, whatever listens at the address is another cluster.
     let port = u16::try_from(identity.hadoop_port).ok().filter(|&port| port != 0);
     let port = port.with_context(|| {
         format!(

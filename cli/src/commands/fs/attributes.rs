@@ -141,7 +141,7 @@ pub async fn run(fs: &FileSystem, command: AttributeCommand, out: &mut impl Writ
     Ok(())
 }
 
-/// It looks first, since creating needs the right to write to the directory.
+/// This checks first, since creating needs write permission on the directory.
 async fn create_if_missing(fs: &FileSystem, path: &str) -> basalt_client::Result<()> {
     match fs.stat(path).await {
         Err(error) if error.kind() == ErrorKind::NotFound => match fs.create(path).await {

@@ -14,7 +14,7 @@ const AS_IN_A_SHELL: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// Replaces each pattern with what matches it, of which there must be something.
+/// Replaces each pattern with its matches, and fails if it has none.
 pub async fn expand_all(fs: &FileSystem, paths: &mut Vec<String>) -> Result<()> {
     for typed in std::mem::take(paths) {
         let matches = matches(fs, &typed).await?;
@@ -33,7 +33,7 @@ pub async fn expand_one(fs: &FileSystem, path: &mut String) -> Result<()> {
     Ok(())
 }
 
-/// In order of their names. A path with no pattern is returned whether or not it exists.
+/// Returns the matches in name order. A path with no pattern is returned whether or not it exists.
 pub async fn matches(fs: &FileSystem, typed: &str) -> Result<Vec<String>> {
     if !is_pattern(typed) || !typed.starts_with('/') {
         return Ok(vec![typed.into()]);

@@ -126,7 +126,7 @@ fn to_json(status: &FileStatus) -> Value {
     })
 }
 
-/// As `ls` shows it, with a plus for an ACL.
+/// Formats the mode as `ls` does, with a plus for an ACL.
 fn mode(status: &FileStatus) -> String {
     let [owner, group, other] = [6, 3, 0].map(|shift| Access::from_bits(status.mode() >> shift));
     let kind = status.link_target().map_or(if status.is_dir() { 'd' } else { '-' }, |_| 'l');

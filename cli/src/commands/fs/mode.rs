@@ -48,7 +48,7 @@ impl FromStr for ModeChange {
 fn step(clause: &str) -> Option<Step> {
     let (who, rest) = clause.split_at(clause.find(['+', '-', '='])?);
     let (operator, rights) = rest.split_at(1);
-    // As with chmod(1), a change that names nobody gives none of the rights in the umask.
+    // As with chmod(1), a change that names nobody grants none of the permissions in the umask.
     let (who, withheld) = if who.is_empty() { ("a", UMASK) } else { (who, 0) };
     let whose = bits(who, &[('u', 0o700), ('g', 0o070), ('o', 0o1007), ('a', 0o1777)])?;
     let named = whose

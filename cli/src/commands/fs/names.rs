@@ -16,7 +16,7 @@ pub async fn make_directory(
     parents: bool,
     mode: Option<u32>,
 ) -> Result<()> {
-    // As with mkdir(1), the mode is not the parents'.
+    // As with mkdir(1), the mode does not apply to the parents.
     let parent = Path::new(path).parent().and_then(Path::to_str);
     if let Some(parent) = parent.filter(|it| parents && mode.is_some() && !it.is_empty()) {
         fs.mkdir_all(parent).await?;

@@ -28,7 +28,7 @@ pub struct TailArgs {
     pub path: String,
 }
 
-/// To the system's `tail`, a plus sign means something else.
+/// Parses a line count. It refuses `+N`, which to the system's `tail` counts from the start.
 fn line_count(typed: &str) -> Result<u64> {
     anyhow::ensure!(!typed.starts_with('+'), "lines are counted only from the end");
     Ok(typed.parse()?)
@@ -60,7 +60,7 @@ pub async fn run(fs: &FileSystem, TailArgs { lines, bytes, follow, path }: TailA
                 other
             }
         };
-        // It may have been cut and then have grown past its old length.
+        // The file may have been truncated and then have grown past its old length.
         if reader.status().into_record().cuts != before.clone().into_record().cuts
             || reader.len() < printed
         {

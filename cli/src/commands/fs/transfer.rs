@@ -84,7 +84,7 @@ pub fn of_local(Input { file, name, length }: Input) -> Pieces {
     stream::poll_fn(move |cx| pieces.poll_recv(cx)).boxed()
 }
 
-/// Closes the file, or else abandons it.
+/// Writes the pieces and closes the file. If writing fails or is stopped, it abandons the file.
 pub async fn upload(
     mut pieces: Pieces,
     is_piped: bool,
@@ -112,7 +112,7 @@ pub async fn upload(
     })
 }
 
-/// The cluster may have closed the file.
+/// Marks an error after which the cluster may or may not have closed the file.
 #[derive(Debug)]
 struct Unconfirmed;
 

@@ -1,4 +1,4 @@
-//! The commands about room: `du`, `quota` and `df`.
+//! The commands about space: `du`, `quota` and `df`.
 
 use std::io::Write;
 

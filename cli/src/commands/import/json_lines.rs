@@ -33,7 +33,7 @@ pub fn read(mut input: impl BufRead, key: Key, take: Take) -> Result<()> {
         let parts = key::find(&names, key).map_err(|cause| anyhow!("{place}: {cause}"))?;
         let fields: Vec<_> =
             members.iter().map(|(name, value)| (&**name, value.as_deref())).collect();
-        // Leaving a member out is as good as null, but a misspelt part must not pass for that.
+        // A missing member counts as null, but a misspelt part of the key must be an error.
         let absent = parts.iter().find_map(|part| part.err());
         if let Some(part) = absent.filter(|_| parts.iter().any(Result::is_ok)) {
             bail!("there is no column {part}; {place} has {}", key::listed(&names));
@@ -97,7 +97,7 @@ impl<'a> Visitor<'a> for Wtf8 {
     }
 }
 
-/// Unlike a map, it keeps the order, and a name that is repeated.
+/// An object's members. Unlike a map, this keeps their order and any repeated names.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Deserialize<'a> for Members<'a> {

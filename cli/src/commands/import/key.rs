@@ -31,7 +31,8 @@ pub fn find<'a>(names: &[&str], key: Key<'a>) -> Result<Vec<Result<usize, &'a st
     Ok(columns)
 }
 
-/// The same, among the `names` of all of a file's columns, which stand at `place`.
+/// Like `find`, but `names` are all of the file's columns, so a missing part is an error. `place`
+/// says where the names are, for messages.
 pub fn find_all(names: &[&str], key: Key, place: &str) -> Result<Vec<usize>> {
     let columns = match find(names, key)?.into_iter().collect() {
         Ok(columns) => columns,
@@ -64,7 +65,7 @@ pub fn check_distinct(names: &[&str], place: &str) -> Result<()> {
     Ok(())
 }
 
-/// A column whose own name has a comma comes before a list of columns.
+/// Splits `key` at commas, unless it matches one column whose own name has a comma.
 pub fn parts<'a>(names: &[&str], key: Key<'a>) -> Vec<&'a str> {
     let Some(key) = key else { return Vec::new() };
     let is_one_name = names.iter().filter(|name| !name.is_empty()).count() > 1

@@ -1,5 +1,5 @@
-//! Nulls where the table has a value. Keeping that would blend two rows, and deleting it would lose
-//! it, so the user must choose.
+//! Handles nulls in the file where the table has a value. Keeping the value would blend two rows,
+//! and deleting it would lose data, so the user must choose.
 
 use std::collections::HashSet;
 
@@ -71,13 +71,13 @@ pub fn check(table: &Table, plan: &Plan) -> Result<()> {
     )
 }
 
-/// It blocks its thread.
+/// Whether the table has no rows. This blocks its thread.
 pub fn is_empty(table: &Table) -> Result<bool> {
     let mut first = table.scan(Scan::all().select(keys_only()).limit(1).in_pieces());
     Ok(Handle::current().block_on(first.try_next())?.is_none())
 }
 
-/// The number of the first row that has such a null, and its cell.
+/// Finds the first row with a null where the table has a value, and returns its number and cell.
 async fn find_clash(table: &Table, rows: &[NullRow]) -> Result<Option<(u64, String)>> {
     let columns: HashSet<_> = rows.iter().flat_map(|row| &row.columns).collect();
     let select = columns.into_iter().fold(keys_only(), |all, (family, it)| all.column(family, it));

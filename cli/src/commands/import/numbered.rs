@@ -46,7 +46,7 @@ pub fn check(table: &Table, plan: &Plan) -> Result<()> {
         }
         Ok(())
     };
-    // An error within the pass would be put down to the line that filled the batch.
+    // An error returned within the pass would be blamed on the line that filled the batch.
     let mut outcome = Ok(());
     plan.each_row(|number, row| {
         if outcome.is_ok() {

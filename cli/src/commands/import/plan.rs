@@ -33,10 +33,10 @@ pub enum Keep {
 pub struct Plan {
     source: Source,
     rules: Rules,
-    /// The numbers of the rows that give way to another with their key, in order, if any do.
+    /// The sorted numbers of the rows that are dropped for another with the same key, if any.
     superseded: Option<File>,
     pub has_nulls: bool,
-    /// How many will be written.
+    /// How many rows will be written.
     pub rows: u64,
     pub skipped: u64,
     /// What the user may not expect of the way the file was read.
@@ -113,12 +113,12 @@ impl Plan {
         Ok(Self { source, rules, superseded, has_nulls, rows: total - skipped, skipped, notes })
     }
 
-    /// What a row's number counts.
+    /// The word for what a row's number counts: "line" or "row".
     pub fn unit(&self) -> &'static str {
         self.source.unit()
     }
 
-    /// Another pass, with each row's number. No key comes twice, so no row is a blend of two.
+    /// Makes another pass, giving each row with its number. No key repeats, so no rows are blended.
     pub fn each_row(&self, mut take: impl FnMut(u64, Put) -> Result<()>) -> Result<()> {
         let mut numbers = self.superseded.as_ref().map(BufReader::new);
         numbers.iter_mut().try_for_each(Seek::rewind)?;

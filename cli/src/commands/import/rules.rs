@@ -13,7 +13,7 @@ use super::Row;
 use crate::commands::arguments::Spelling;
 use crate::commands::text::{Plain, unescape};
 
-/// More than a mutation spends on a cell's tags and lengths.
+/// An upper bound on the bytes that a mutation spends on one cell's tags and lengths.
 const CELL_OVERHEAD: usize = 24;
 /// The qualifier of the cell that a numbered row gets if it has no value.
 const NUMBER_COLUMN: &str = "row";
@@ -69,7 +69,7 @@ impl Rules {
         Ok(Self { arguments, table: table.into(), families })
     }
 
-    /// There is none if the key is empty. `position` counts the file's rows from 1.
+    /// Converts a row, or returns `None` if its key is empty. `position` counts rows from 1.
     pub fn apply<'a>(&'a self, row: &Row<'a>, position: u64) -> Result<Option<Put<'a>>> {
         let is_empty = |&field: &usize| row.fields[field].1.is_none_or(<[u8]>::is_empty);
         if !self.arguments.number_rows && row.key.iter().all(is_empty) {
@@ -96,7 +96,7 @@ impl Rules {
         (row.key.len() == 1 && !self.arguments.number_rows).then(|| row.key[0])
     }
 
-    /// And the columns that are null.
+    /// Returns the row's cells, and the columns that are null.
     fn cells<'a>(&'a self, row: &Row<'a>) -> Result<(Vec<Cell<'a>>, Vec<Column<'a>>)> {
         let RuleArgs { skip_empty, spelling, .. } = self.arguments;
         let (mut cells, key_field) = (Vec::with_capacity(row.fields.len()), self.key_field(row));
@@ -130,7 +130,8 @@ impl Rules {
             cells.push(Cell { family, qualifier, value });
         }
         ensure!(size <= MAX_MUTATION_BYTES, "its cells take over {} MiB", MAX_MUTATION_BYTES >> 20);
-        // As `f:a` and `a` may. Of two equal names the reader has complained.
+        // Different names, such as `f:a` and `a`, may mean one column. The reader refuses equal
+        // ones.
         if is_renamed {
             let mut seen = HashSet::new();
             if let Some(twin) =

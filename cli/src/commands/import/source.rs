@@ -90,7 +90,7 @@ impl Source {
         Ok(Self { text, reader, key })
     }
 
-    /// What a row's number counts.
+    /// The word for what a row's number counts: "line" or "row".
     pub fn unit(&self) -> &'static str {
         if matches!(self.reader, Reader::Parquet) { "row" } else { "line" }
     }
@@ -121,7 +121,7 @@ impl Text {
         Ok(BufReader::with_capacity(64 << 10, Cursor::new(sample).chain(rest)))
     }
 
-    /// What it begins with.
+    /// Returns the start of the text.
     pub fn sample(&self) -> Result<Vec<u8>> {
         Ok(self.split()?.0)
     }
@@ -151,7 +151,7 @@ impl Text {
     }
 }
 
-/// Looks past the ending of a compression.
+/// Infers the format from a file's extension, ignoring a compression suffix.
 fn format_of_name(path: &Path) -> Option<Format> {
     let ending = path.extension()?.to_ascii_lowercase();
     let is_compressed = matches!(ending.to_str()?, "gz" | "gzip" | "zst" | "zstd");

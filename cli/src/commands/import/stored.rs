@@ -16,7 +16,7 @@ const CHANGED: &str = "it changed while it was being read";
 
 pub struct Stored {
     file: File,
-    /// Standard input may have been read in part.
+    /// The offset of the first byte, since standard input may have been read in part.
     start: u64,
     /// The file's length and time of change, when it was opened.
     stamp: (u64, SystemTime),
@@ -79,7 +79,7 @@ impl Stored {
         Ok(start)
     }
 
-    /// From the start. An earlier reader cannot be used afterwards.
+    /// Reads from the start. An earlier reader cannot be used afterwards.
     pub fn read(&self) -> Result<Box<dyn Read>> {
         let mut file = self.file()?;
         file.seek(SeekFrom::Start(self.start))?;
@@ -114,7 +114,7 @@ fn stamp(file: &File) -> io::Result<(u64, SystemTime)> {
     Ok((metadata.len(), metadata.modified()?))
 }
 
-/// Fails where a file that has been cut would end early, and so pass part of a row for all of it.
+/// A reader that fails if the file is truncated, so that part of a row never passes for all of it.
 struct Whole(io::Take<File>);
 
 impl Read for Whole {

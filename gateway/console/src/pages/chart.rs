@@ -7,7 +7,7 @@ const HEIGHT: f64 = 100.0;
 
 pub struct Line {
     pub name: &'static str,
-    /// The latest first. There is a gap where nothing was measured.
+    /// The samples, latest first. `None` leaves a gap where nothing was measured.
     pub values: Vec<Option<f64>>,
 }
 

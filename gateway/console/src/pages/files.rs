@@ -26,7 +26,7 @@ pub async fn page(client: &Client, path: &str, after: &str, has_webhdfs: bool) -
     Ok(Page { section: Some(Section::Files), title: status.path().to_owned(), body })
 }
 
-/// A link to each directory on the way.
+/// Renders breadcrumbs: a link to each directory in `path`.
 fn trail(path: &str) -> Markup {
     html! {
         a href="/files/" { "Files" }

@@ -10,7 +10,7 @@ use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
-/// Of a key or a value.
+/// How much of a key or a value is shown.
 const SHOWN_BYTES: usize = 120;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +66,7 @@ impl Page {
     }
 }
 
-/// A path or a name, for use in an address.
+/// Percent-encodes a path or a name for use in a URL.
 pub fn encoded(text: &str) -> impl Display {
     utf8_percent_encode(text, ESCAPED)
 }
@@ -77,9 +77,9 @@ pub fn bytes(bytes: &[u8]) -> Markup {
     html! { code { (Plain(shown)) } @if shown.len() < bytes.len() { "…" } }
 }
 
-/// In UTC.
+/// Formats a time in UTC.
 pub fn time(time: SystemTime) -> String {
-    // Later years have five digits, and cannot be spelled so.
+    // Later years have five digits, which RFC 3339 cannot express.
     let last = SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799);
     humantime::format_rfc3339_seconds(time.min(last)).to_string().replace(['T', 'Z'], " ")
 }
@@ -92,7 +92,7 @@ pub fn unknown(label: &str, why: &str) -> Markup {
     fact(label, "unknown", why)
 }
 
-/// A heading that starts with `>` is that of numbers.
+/// Renders a table. A heading that starts with `>` marks a numeric column.
 pub fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.card.wide { table {

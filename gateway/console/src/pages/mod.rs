@@ -19,7 +19,7 @@ use percent_encoding::percent_decode_str;
 
 use self::layout::Page;
 
-/// Nothing comes from outside, and no script or style that is written into a page is obeyed.
+/// The Content Security Policy, which forbids outside resources and inline scripts and styles.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

@@ -20,7 +20,7 @@ const COLOURS: usize = 8;
 const SHOWN_ROWS: u64 = 10;
 const SHOWN_CELLS_OF_A_FAMILY: u32 = 4;
 
-/// By region.
+/// Region reports by region id.
 type Reports = HashMap<u64, RegionReport>;
 
 pub async fn list(client: &Client) -> Result<Page> {
@@ -39,7 +39,8 @@ pub async fn list(client: &Client) -> Result<Page> {
                     @if !schema.is_enabled() { " " span.tag { "disabled" } }
                 }
                 td { (families(schema)) }
-                // An enabled table has regions, and those of one that is closed to the user are not listed.
+                // An enabled table always has regions, so none means that the user may not list
+                // them.
                 @if is_complete && (regions > 0 || !schema.is_enabled()) {
                     td.number { (regions) }
                     td.number { @if regions > 0 { (ByteSize(bytes)) } }
@@ -102,7 +103,7 @@ pub async fn page(client: &Client, name: &str) -> Result<Page> {
     Ok(Page { section: Some(Section::Tables), title: schema.name().to_owned(), body })
 }
 
-/// From the servers that answer, and whether those have every region.
+/// Collects reports from the servers that answer, and says whether they cover every region.
 async fn reports(client: &Client) -> Result<(Reports, bool)> {
     let (health, brief) = (client.ask(GetHealth {}).await?, &client.with_timeout(TIMEOUT)?);
     let ask = |address: String| async move { brief.ask_at(&address, ListRegions {}).await };

@@ -6,7 +6,7 @@ use basalt_client::{Error, ErrorKind, FileSystem, Result};
 use basalt_proto::layout::path_by_id;
 use basalt_proto::time::Backoff;
 
-/// Long enough for another mount to write its changes back, and so let the file go.
+/// This is long enough for another mount to write its changes back and release the file.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn is_busy(error: &Error) -> bool {
@@ -25,7 +25,7 @@ pub async fn when_closed<T, F: Future<Output = Result<T>>>(
             Err(error) if is_busy(&error) && started.elapsed() < TIMEOUT => {}
             outcome => return outcome,
         }
-        // Unlike a refused change, this is not logged.
+        // Poll with `stat`, which unlike a refused change adds nothing to the Raft log.
         backoff.pause().await;
         while started.elapsed() < TIMEOUT && files.stat(&path_by_id(file)).await?.is_open() {
             backoff.pause().await;

@@ -1,5 +1,5 @@
-//! Keeping a descriptor from reading on into bytes that another machine has put in place of those
-//! that it began with.
+//! Stops a descriptor from reading a mix of old and new bytes after another machine has overwritten
+//! or truncated the file.
 //!
 //! The kernel shares a file's pages between descriptors, and serves reads from them unasked. But
 //! it first asks for attributes that have expired, naming the descriptor. So while any descriptor
@@ -16,12 +16,13 @@ use super::{OpenFile, Opener};
 /// What has happened to a file since a descriptor was opened, last locked it, or started afresh.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Freshness {
-    /// At most, it has grown.
+    /// The file is unchanged, or has only been appended to.
     #[default]
     Current,
-    /// A read from its start is sound, and no other.
+    /// The file was overwritten, so only a read from offset 0 is valid.
     Overwritten,
-    /// A read may find a false end, or the first page of a new file, so the next one fails.
+    /// The file was truncated. A read could see a false end of file, or the first page of the new
+    /// contents, so the next one fails.
     Cut,
 }
 
@@ -58,7 +59,7 @@ impl OpenFile {
         readers.push(Arc::downgrade(&opener.freshness));
     }
 
-    /// For a descriptor that locks records, and so expects others to change the rest.
+    /// Stops tracking a descriptor that locks byte ranges, as it expects others to change the rest.
     pub fn remove_reader(&self, opener: &Opener) {
         self.readers.lock().retain(|reader| reader.as_ptr() != Arc::as_ptr(&opener.freshness));
     }
@@ -68,7 +69,7 @@ impl OpenFile {
         readers.iter().filter_map(|it| it.upgrade()).any(|it| *it.lock() != Freshness::Current)
     }
 
-    /// For when the kernel is about to serve a read from its pages.
+    /// Checks the descriptor before the kernel serves a read from its page cache.
     pub async fn check_cached_read(&self, opener: &Opener) -> Result<()> {
         let freshness = {
             let mut freshness = opener.freshness.lock();
@@ -77,7 +78,7 @@ impl OpenFile {
         };
         match freshness {
             Freshness::Current => {}
-            // The read then comes here, with its offset.
+            // Without cached pages, the kernel sends the read here, where its offset is checked.
             Freshness::Overwritten => drop(self.cache.discard(self.id).await),
             Freshness::Cut => return Err(Errno::ESTALE),
         }

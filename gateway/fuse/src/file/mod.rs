@@ -1,7 +1,7 @@
 //! A file that is open on this mount. All who have it open share one of these.
 //!
-//! Writes at its end stream to the cluster. Any other makes a local [`Stage`], which takes all
-//! reads and writes from then on, and replaces the file's bytes each time that it is saved.
+//! Writes at the end of the file stream to the cluster. Any other write makes a local copy, the
+//! [`Stage`], which takes all later reads and writes, and replaces the file's bytes at each save.
 
 mod busy;
 mod freshness;
@@ -34,15 +34,15 @@ pub struct OpenFile {
     pub id: u64,
     /// The last part of its path, when it was opened.
     pub name: String,
-    /// With the rights of whoever opened it first.
+    /// A client with the permissions of the user who opened the file first.
     files: FileSystem,
     cache: Arc<KernelCache>,
     staging: PathBuf,
-    /// Apart from the state, so that `stat` never waits for an upload.
+    /// This is locked separately from `state`, so that `stat` never waits for an upload.
     view: Mutex<View>,
     state: tokio::sync::Mutex<State>,
     write_back_at: Mutex<Option<Instant>>,
-    /// Of the descriptors that can read it.
+    /// The freshness of each descriptor that can read the file.
     readers: Mutex<Vec<Weak<Mutex<Freshness>>>>,
     /// Held through each change to its locks, but not through a wait for one.
     pub lock_turn: tokio::sync::Mutex<()>,
@@ -53,13 +53,13 @@ pub struct OpenFile {
 
 #[derive(Clone)]
 pub struct View {
-    /// The latest that the cluster is known to have.
+    /// The latest known status in the cluster.
     pub status: FileStatus,
     pub unsaved: Option<Unsaved>,
     pub is_unlinked: bool,
     /// This mount is truncating it.
     is_cutting: bool,
-    /// How often written bytes have been lost, and why they last were.
+    /// The number of times that written bytes were lost, and the latest cause.
     losses: (u64, Errno),
 }
 
@@ -82,7 +82,7 @@ struct State {
 
 /// Who has opened the file, and when.
 pub struct Opener {
-    /// Rights are checked when a file is opened, and a later `chmod` does not take them away.
+    /// Permissions are checked when a file is opened, and a later `chmod` does not revoke them.
     files: FileSystem,
     losses_before: u64,
     freshness: Arc<Mutex<Freshness>>,
@@ -139,7 +139,7 @@ impl OpenFile {
         self.view.lock().clone()
     }
 
-    /// Takes in a status, unless a later one is known.
+    /// Records a status, unless a later one is known.
     pub fn learn(&self, status: &FileStatus) -> View {
         let mut view = self.view.lock();
         let (known, told) = (Edition::of(&view.status), Edition::of(status));
@@ -155,7 +155,7 @@ impl OpenFile {
         view.clone()
     }
 
-    /// Saves opening another, if the file is not busy.
+    /// Adopts a reader, to avoid opening another. It does nothing if the state is locked.
     pub fn offer_reader(&self, reader: Option<FileReader>) {
         if let (Some(reader), Ok(mut state)) = (reader, self.state.try_lock()) {
             let edition = Edition::of(&reader.status());
@@ -191,7 +191,8 @@ impl OpenFile {
         }
     }
 
-    /// Deletes it from `path`, or renames `replacement` over it. Bytes that only the cluster has are kept.
+    /// Deletes the file at `path`, or renames `replacement` over it. Bytes that only the cluster
+    /// has stay readable while the file is open.
     pub async fn unlink(
         &self,
         files: &FileSystem,
@@ -199,13 +200,13 @@ impl OpenFile {
         replacement: Option<&str>,
     ) -> Result<()> {
         let mut state = self.lock().await;
-        // Those who have the file open hear of these failures, and it can still be deleted.
+        // These failures are reported to the open descriptors, and do not stop the delete.
         let _ = self.close_writer(&mut state).await;
         let reader = match state.stage {
             Some(_) => None,
             None => self.reader(&mut state, &self.files, u64::MAX).await.ok(),
         };
-        // An older one would end too soon, and nothing could replace it later.
+        // An older reader would end too soon, and could not be replaced after the delete.
         state.reader.take_if(|_| reader.is_none());
         let keep = reader.is_some_and(|reader| !reader.is_empty());
         state.kept = files.unlink(path, replacement, self.id, keep).await.or_errno()?;
@@ -214,7 +215,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// For when nobody has it open any more.
+    /// Releases a deleted file's blocks. Call it once nobody has the file open.
     pub async fn close(&self) {
         let kept = self.state.lock().await.kept.take();
         if let Some(kept) = kept
@@ -224,7 +225,7 @@ impl OpenFile {
         }
     }
 
-    /// The state, without a stage that another machine's change has outdated.
+    /// Locks the state, and drops a stage that another machine's change has outdated.
     async fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().await;
         self.drop_outdated_stage(&mut state);
@@ -236,7 +237,7 @@ impl OpenFile {
         state.stage.take_if(|stage| !stage.is_changed() && Edition::of(&stage.base) < latest);
     }
 
-    /// A reader that has all there is before `end`.
+    /// Returns a reader that covers all of the file's bytes before `end`.
     async fn reader(
         &self,
         state: &mut State,

@@ -1,4 +1,4 @@
-//! Saving an open file, when a program asks and when the time has come.
+//! Saving an open file, on request or when its write-back is due.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use fuser::asynchronous::Result;
 use super::{Freshness, OpenFile, Opener, Stage, State, busy};
 use crate::errno::OrErrno;
 
-/// How long written bytes wait for company.
+/// How long write-back is delayed, so that writes are batched.
 const WRITE_BACK_AFTER: Duration = Duration::from_secs(2);
 
 impl OpenFile {
@@ -29,7 +29,7 @@ impl OpenFile {
         self.check(opener)
     }
 
-    /// The same, and leaves the file closed in the cluster, where others may then write it.
+    /// Like `sync`, but also closes the file in the cluster, so that others may write it.
     pub async fn save(&self) -> Result<()> {
         let mut state = self.lock().await;
         self.close_writer(&mut state).await?;
@@ -37,16 +37,16 @@ impl OpenFile {
         self.unless_lost(&mut state, published)
     }
 
-    /// Whether to [write it back](Self::write_back) now. It says so once.
+    /// Whether to [write it back](Self::write_back) now. This is true once for each deadline.
     pub fn take_if_due(&self) -> bool {
         self.write_back_at.lock().take_if(|due| *due <= Instant::now()).is_some()
     }
 
-    /// Syncs for no caller. A stage outlasts a failure that may pass, and is tried again.
+    /// Syncs in the background. After a transient failure, a stage is kept and tried again.
     pub async fn write_back(&self) {
         let mut state = self.lock().await;
         let started = Instant::now();
-        // Those who have the file open hear of a loss.
+        // A loss is reported to the open descriptors.
         let _ = self.write_back_stream(&mut state).await;
         match self.publish_stage(&mut state).await {
             Err(cause)
@@ -59,7 +59,8 @@ impl OpenFile {
             }
             published => drop(self.unless_lost(&mut state, published)),
         }
-        // Writes wait for an upload, so those to a huge file would otherwise hardly get a turn.
+        // Uploads block writes, so a slow one delays the next, or a huge file's writes would
+        // starve.
         state.last_upload = if state.stage.is_some() { started.elapsed() } else { Duration::ZERO };
     }
 
@@ -76,7 +77,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// A stream keeps its file, unless nothing has been written, or locks say whose turn it is.
+    /// Syncs the writer, or closes it if nothing has been written or file locks are in use.
     async fn write_back_stream(&self, state: &mut State) -> Result<()> {
         let Some(writer) = &mut state.writer else { return Ok(()) };
         if writer.position() == writer.status().len() || self.is_locked.load(Ordering::Relaxed) {
@@ -107,7 +108,7 @@ impl OpenFile {
         Ok(())
     }
 
-    /// After a failure, all who have the file open are told, and it is again as the cluster has it.
+    /// On failure, reports the loss to all descriptors and reverts to the cluster's contents.
     pub(super) fn unless_lost<T>(
         &self,
         state: &mut State,

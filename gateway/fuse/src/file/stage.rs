@@ -20,15 +20,15 @@ use crate::cache::Edition;
 const UPLOAD_PIECE_BYTES: u32 = 1 << 20;
 
 pub struct Stage {
-    /// It has no name, so nothing is left if the mount dies.
+    /// The copy is an unnamed temporary file, so nothing is left if the mount dies.
     pub copy: LocalFile,
     pub length: u64,
-    /// What the cluster had when the two were last alike.
+    /// The file's status in the cluster when it last matched the copy.
     pub base: FileStatus,
     changes: Option<Changes>,
 }
 
-/// What has been done to the copy since it was like the cluster's file.
+/// The changes made to the copy since it last matched the cluster's file.
 struct Changes {
     /// A deleted file has none.
     reservation: Option<Reservation>,
@@ -36,7 +36,7 @@ struct Changes {
     room: u64,
     /// The lowest offset that has changed.
     from: u64,
-    /// They are only writes, and none relied on a lock, so another's append does not spoil them.
+    /// Whether all are writes made under no lock, which stay valid after another client's append.
     are_plain: bool,
 }
 
@@ -59,7 +59,7 @@ impl Stage {
         self.changes = Some(Changes { reservation, room, from: self.length, are_plain: true });
     }
 
-    /// For a file that has been deleted, and so is never published.
+    /// Drops the reservation of a deleted file, which is never published.
     pub fn drop_reservation(&mut self) {
         self.changes.iter_mut().for_each(|changes| changes.reservation = None);
     }
@@ -94,7 +94,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Makes the cluster's file like the copy, and lets other writers in.
+    /// Uploads the copy's changes to the cluster, and releases the file to other writers.
     pub async fn publish(&mut self) -> Result<()> {
         self.base = match self.upload().await {
             Err(lost) if lost.kind() == ErrorKind::Fenced || is_busy(&lost) => {
@@ -141,8 +141,8 @@ impl Stage {
         bail!(Fenced, "{} has been changed by another writer", self.path())
     }
 
-    /// Takes the file again after its lease was lost, with whatever has been appended to it since.
-    /// It says whether the copy's changes still apply.
+    /// Reacquires a lost lease, and downloads whatever has been appended to the file since. Returns
+    /// whether the copy's changes still apply.
     async fn rebase(&mut self) -> Result<bool> {
         let Some(Changes { reservation: Some(reservation), are_plain: true, .. }) = &self.changes
         else {

@@ -90,12 +90,12 @@ impl OpenFile {
         if touches {
             files.set_times(path, Some(SystemTime::now()), None).await?;
         }
-        // What is left may be another machine's bytes, so the kernel's pages are not vouched for.
+        // What is left may be another machine's bytes, so the kernel's pages are not trusted.
         self.learn(&files.stat(path).await?);
         Ok(())
     }
 
-    /// Gives the writer as many of the bytes as it gets blocks for.
+    /// Writes as many of the bytes as the writer can allocate blocks for, and returns the count.
     async fn stream(&self, state: &mut State, mut bytes: Bytes) -> Result<usize> {
         let mut taken = 0;
         while let Some(writer) = state.writer.as_mut().filter(|_| !bytes.is_empty()) {
@@ -118,7 +118,7 @@ impl OpenFile {
         Ok(taken)
     }
 
-    /// A stage that is being changed. If it is new, it has room for `length` bytes.
+    /// Returns a stage that is open for changes. A new one reserves space for `length` bytes.
     async fn stage<'a>(
         &self,
         state: &'a mut State,

@@ -24,7 +24,7 @@ use crate::volume::Volume;
 
 /// The kernel releases a `flock` only after `close` has returned, so one may be about to go.
 const RELEASE_GRACE: Duration = Duration::from_millis(200);
-/// SQLite's WAL index. Processes share it through memory, which two machines cannot.
+/// The suffix of SQLite's WAL index. Processes share it through memory, which two machines cannot.
 const WAL_INDEX: &str = "-shm";
 const WAL: &str = "-wal";
 
@@ -48,7 +48,7 @@ impl Lock {
         LockKey { file: file.id, owner: self.owner.0, is_flock: self.is_flock }
     }
 
-    /// What its owner holds after it.
+    /// Returns what the owner holds after this call.
     fn applied_to(self, held: &LockRequest, file: &OpenFile) -> LockRequest {
         LockRequest {
             ranges: ranges::with(&held.ranges, self.first, self.last, self.kind),
@@ -82,7 +82,8 @@ impl Volume {
             return is_taken.then_some(()).ok_or(Errno::EAGAIN);
         }
         if lock.is_flock {
-            // As on Linux, so that two who both convert a shared lock do not deadlock.
+            // Unlock first, as Linux does, so that two owners upgrading a shared lock do not
+            // deadlock.
             self.unlock(open, Lock { kind: LockType::Unlock, ..lock }).await?;
         }
         let _front = match open.locks.held(key).ranges.is_empty() {
@@ -100,7 +101,7 @@ impl Volume {
     pub async fn test_lock(&self, open: &Descriptor, lock: Lock) -> Result<Option<LockResponse>> {
         let key = lock.key(&open.file);
         let (range, pid) = if lock.kind == LockType::Unlock {
-            // So `F_OFD_GETLK` asks what the owner itself holds.
+            // With `F_UNLCK`, `F_OFD_GETLK` asks what the owner itself holds.
             let held = open.locks.held(key);
             (ranges::overlapping(&held.ranges, lock.first, lock.last).next().copied(), held.pid)
         } else {
@@ -122,7 +123,7 @@ impl Volume {
         if open.locks.held(key).ranges.is_empty() { Ok(()) } else { self.unlock(open, lock).await }
     }
 
-    /// The locks that belong to the open file itself: those of `flock` and `F_OFD_SETLK`.
+    /// Releases the locks that belong to the open file itself: those of `flock` and `F_OFD_SETLK`.
     pub async fn unlock_for_release(&self, open: &Descriptor) {
         let keys = std::mem::take(&mut *open.lock_owners.lock());
         for LockKey { owner, is_flock, .. } in keys {
@@ -132,7 +133,7 @@ impl Volume {
         }
     }
 
-    /// For a mount that is ending.
+    /// Releases every lock when the mount ends.
     pub async fn unlock_all(&self) {
         let holders: Vec<_> = self.lock_holders.lock().values().cloned().collect();
         for outcome in futures::future::join_all(holders.iter().map(|it| it.close())).await {
@@ -148,7 +149,8 @@ impl Volume {
         let held = open.locks.held(key);
         let request = lock.applied_to(&held, file);
         file.is_locked.store(true, Ordering::Relaxed);
-        // The request may weaken a lock. And if it loses, the winner must find the file closed.
+        // Save first: the request may downgrade a lock, and if it loses, the winner must find the
+        // file closed.
         self.publish(open, &request).await?;
         let serving = self.while_serving().await?;
         if !or_no_lock(open.locks.acquire(key, request.clone()).await)? {
@@ -174,7 +176,7 @@ impl Volume {
         refreshed
     }
 
-    /// The lock goes even if the file cannot be saved, which the caller is then told.
+    /// Releases the lock even if the file cannot be saved, and then returns that failure.
     async fn unlock(&self, open: &Descriptor, lock: Lock) -> Result<()> {
         let (file, key) = (&open.file, lock.key(&open.file));
         let _turn = file.lock_turn.lock().await;
@@ -221,7 +223,7 @@ impl Volume {
     }
 }
 
-/// A limit, or a cluster that has no locks yet, is `ENOLCK`.
+/// Maps an exceeded limit, or a cluster that does not support locks yet, to `ENOLCK`.
 fn or_no_lock<T>(outcome: basalt_client::Result<T>) -> Result<T> {
     outcome.or_stale().map_err(|errno| match errno {
         Errno::EINVAL | Errno::EOPNOTSUPP => Errno::ENOLCK,

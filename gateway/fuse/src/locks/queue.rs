@@ -1,4 +1,4 @@
-//! Those on this mount who wait for the same lock wait in line, so that a release wakes only one.
+//! Queues for this mount's waiters on the same lock, so that a release wakes only one of them.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -8,15 +8,16 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Lock;
 
-/// Whether it is `flock`'s, its first and last bytes, and its kind.
+/// A queue's key: whether the lock is a `flock`, its first and last bytes, and its kind.
 type Wanted = (bool, u64, u64, LockType);
 
-/// Of one file.
+/// The wait queues of one file.
 #[derive(Default)]
 pub struct Queues(parking_lot::Mutex<HashMap<Wanted, Weak<Mutex<()>>>>);
 
 impl Queues {
-    /// Only for an owner that holds nothing on the file, and so is not in the way of those ahead.
+    /// Waits to reach the front. The owner must hold no lock on the file, or it could block those
+    /// ahead of it.
     pub async fn front(&self, lock: Lock) -> OwnedMutexGuard<()> {
         let queue = {
             let mut queues = self.0.lock();

@@ -15,7 +15,7 @@ use super::exception::{Exception, Outcome};
 use super::wire::{self, cell::Type};
 
 const LENGTHS_BYTES: usize = 8;
-/// What follows the qualifier.
+/// The size of the timestamp and the type, which follow the qualifier.
 const TAIL_BYTES: usize = 9;
 /// What a cell takes in a block beside its row, family, qualifier and value.
 const CELL_BYTES: usize = 24;
@@ -27,7 +27,7 @@ pub fn encode(row: &PackedRow, block: &mut Vec<u8>) {
     }
 }
 
-/// The same, a chunk at a time.
+/// Encodes rows as `encode` does, a chunk at a time.
 pub fn stream(rows: Vec<PackedRow>) -> impl Stream<Item = Result<Bytes>> {
     chunks(|sink| async move {
         let mut buffer = Vec::new();
@@ -67,7 +67,7 @@ pub fn row_weight(row: &PackedRow) -> usize {
     row.count as usize * (CELL_BYTES + row.key.len()) + row.content_bytes()
 }
 
-/// For a client that reads no blocks.
+/// Converts a row to protobuf cells, for a client that does not read cell blocks.
 pub fn inline(Row { key, cells }: Row) -> Vec<wire::Cell> {
     let inline = |cell: basalt_proto::table::Cell| wire::Cell {
         row: Some(key.clone()),

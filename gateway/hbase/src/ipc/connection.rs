@@ -28,7 +28,7 @@ use super::wire::{ClusterId, ConnectionHeader};
 const CALLS_PER_CONNECTION: usize = 256;
 const FRAME_BYTES: usize = 256 << 20;
 const GREETING_BYTES: usize = 64 << 10;
-/// A larger frame waits for its room before it is read, and apart from the smaller ones.
+/// A larger frame reserves memory before it is read, from a different budget than smaller ones.
 const SMALL_FRAME_BYTES: usize = 16 << 10;
 const MEDIUM_FRAME_BYTES: usize = 256 << 10;
 /// The least that a call counts for, which bounds how many run at once.
@@ -161,7 +161,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Says which service is wanted, by whom, and whether cells travel in blocks.
+    /// Reads the connection header: the service, the user, and whether cells travel in blocks.
     async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, bool), End> {
         let length = self.read_length(GREETING_BYTES).await?;
         let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
@@ -209,7 +209,7 @@ impl Reader<'_> {
             return Ok((timeout(STALL, read).await??, room(small_calls).await.map_err(closed)?));
         }
         let budget = if length <= MEDIUM_FRAME_BYTES { medium_calls } else { large_calls };
-        // Otherwise stalled peers would each take their turn at the room.
+        // Without this timeout, stalled peers would each hold the budget in turn.
         let room = timeout(STALL, room(budget)).await?.map_err(closed)?;
         Ok((timeout(STALL, read).await??, room))
     }

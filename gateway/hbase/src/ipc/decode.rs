@@ -6,9 +6,9 @@ use prost::Message;
 use super::exception::{Exception, Outcome};
 
 const MAX_FIELDS: usize = 2_000_000;
-/// A tag, and a number or a length.
+/// A field takes one step for its tag, and one for its number or length.
 const STEPS_PER_FIELD: usize = 2;
-/// Within this much of the end, prost reads a number bytewise and counts on its bytes staying.
+/// This near the end, prost reads a varint bytewise and relies on the buffer not shrinking.
 const VARINT_BYTES: usize = 10;
 
 pub fn bounded<M: Message + Default>(bytes: Bytes) -> Outcome<M> {
@@ -20,7 +20,7 @@ pub fn bounded<M: Message + Default>(bytes: Bytes) -> Outcome<M> {
     Ok(decoded?)
 }
 
-/// It ends early once its steps are spent.
+/// A buffer that ends early once its steps are spent.
 struct Metered {
     bytes: Bytes,
     steps_left: usize,

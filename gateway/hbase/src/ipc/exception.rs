@@ -9,7 +9,7 @@ use super::wire;
 
 pub type Outcome<T> = Result<T, Exception>;
 
-/// A batch may get one for each of its actions, and they quote what the caller sent.
+/// The limit on a message. A batch may get one for each action, and they quote the caller's input.
 const MESSAGE_BYTES: usize = 1000;
 
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ impl Exception {
         }
     }
 
-    /// As one of a batch's outcomes.
+    /// Converts the exception to the form that it has among a batch's results.
     pub fn named(self) -> wire::NameBytesPair {
         wire::NameBytesPair { name: self.class.name(), value: Some(self.message.into()) }
     }

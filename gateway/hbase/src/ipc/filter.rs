@@ -121,7 +121,7 @@ fn translate_at(filter: &wire::Filter, depth: usize) -> Outcome<Filter> {
     Ok(kind.into())
 }
 
-/// With what is stored on its left.
+/// Translates a comparison operator. The stored value is its left operand.
 pub fn operator(code: i32) -> Outcome<Operator> {
     Ok(match CompareType::try_from(code) {
         Ok(CompareType::Less) => Operator::Less,
@@ -222,7 +222,7 @@ impl wire::RowRange {
         RowRange { start, end }
     }
 
-    /// An empty qualifier is a bound like any other.
+    /// Converts to a column range, in which an empty qualifier is a bound like any other.
     fn columns(self) -> ColumnRange {
         let edge = |bound: &Option<Bytes>, is_after: bool| {
             bound.as_ref().map(|bound| if is_after { just_after(bound) } else { bound.clone() })
@@ -233,8 +233,8 @@ impl wire::RowRange {
 }
 
 impl wire::FuzzyRowFilter {
-    /// Users write 0 for a fixed byte and 1 for a free one. Most clients send that on as 255 for a
-    /// fixed byte and, by their age, 0 or 2 for a free one.
+    /// Users write 0 for a fixed byte and 1 for a wildcard. Most clients send that on as 255 for a
+    /// fixed byte and, depending on their version, 0 or 2 for a wildcard.
     fn patterns(self) -> FuzzyRows {
         let sent_as_free = if self.is_mask_v2() { 2 } else { 0 };
         let pattern = |wire::BytesBytesPair { first: key, second: mask }| {

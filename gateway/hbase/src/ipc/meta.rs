@@ -21,13 +21,12 @@ use super::wire::table_state::State;
 use super::{RowsCall, wire};
 
 pub const FAMILIES: [&str; 3] = ["info", "rep_barrier", "table"];
-/// Starts a message that is stored as a value.
+/// The prefix of a protobuf message that is stored as a value.
 pub const MAGIC: &[u8] = b"PBUF";
 /// Going backwards each region costs a call to the master, and clients want only the first few.
 const BACKWARD_REGIONS: usize = 16;
 
-/// A row's place, which is not that of its bytes: the table, the start key and the id are compared
-/// in turn.
+/// A row's sort key. Rows are ordered by table, start key and id, and not by their bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     table: Bytes,
@@ -75,9 +74,9 @@ pub struct MetaScan {
     reversed: bool,
     selection: Selection,
     row_filter: Option<RowFilter>,
-    /// Those still to be read, once they have been listed. The next is the first.
+    /// The tables still to be read, next first. This is `None` until they have been listed.
     tables: Option<VecDeque<String>>,
-    /// Going backwards, where the last region that was read starts.
+    /// In a reverse scan, the start key of the last region that was read.
     reached: Option<Bytes>,
 }
 
@@ -177,8 +176,8 @@ impl MetaScan {
         Ok(names.into())
     }
 
-    /// Whether it starts among the regions of `table`, as a look-up does. That must fail for a user
-    /// with no right to them, who would otherwise be told that there is no such table.
+    /// Whether the scan starts among the regions of `table`, as a lookup does. That must fail for a
+    /// user without permission, who would otherwise be told that there is no such table.
     fn seeks_in(&self, table: &str) -> bool {
         let start = key_of(if self.reversed { &self.range.1 } else { &self.range.0 });
         start.is_some_and(|key| key.table == table && key.region.is_some())
@@ -190,7 +189,8 @@ impl MetaScan {
         Some(key.region.clone().unwrap_or_default().0)
     }
 
-    /// All at once, so that a split or a merge meanwhile leaves no gap or overlap.
+    /// Reads a table's regions at once, so that a concurrent split or merge leaves no gap or
+    /// overlap.
     async fn read_table(&self, call: &RowsCall<'_>, table: &str) -> Result<Vec<Row>> {
         let low = Self::start_in(&self.range.0, table).unwrap_or_default();
         let found = match Self::start_in(&self.range.1, table) {

@@ -115,7 +115,7 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
         self.server.options.client.cluster()
     }
 
-    /// It gives up just before the caller does.
+    /// Returns a client that times out just before the caller does.
     fn client(&self) -> Result<Client> {
         self.request.client.with_timeout(self.request.time_left()?)
     }

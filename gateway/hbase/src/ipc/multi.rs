@@ -16,9 +16,9 @@ use super::{RowsCall, cells, wire};
 
 /// Once a reply has this much, the client is told to send the rest again.
 const REPLY_BYTES: usize = 32 << 20;
-/// Writes go to their region, and share a sync, up to this size.
+/// Writes are sent to their region in batches of up to this size, which share a sync.
 const WRITE_BYTES: usize = 1 << 20;
-/// An append's result may be far larger than the append.
+/// The least that an append counts for, since its result may be far larger than the append.
 const APPEND_BYTES: usize = WRITE_BYTES / 16;
 const CONCURRENT_GETS: usize = 8;
 
@@ -46,7 +46,7 @@ impl Fill {
         }
     }
 
-    /// Reads that run side by side are given up as soon as one of them fills the reply.
+    /// Runs a read. Concurrent reads are cancelled as soon as one of them fills the reply.
     async fn read(&self, read: impl Future<Output = Outcome<Answer>>) -> Outcome<Answer> {
         let filled = self.is_full.notified();
         self.check()?;
@@ -75,7 +75,7 @@ impl RowsCall<'_> {
         if let (Some(first), Some(condition)) = (request.regions.first_mut(), request.condition) {
             first.condition = Some(condition);
         }
-        // Every cell is taken before anything is done, so no failure can put the block out of step.
+        // All cells are consumed first, so no failed action can misalign the cell block.
         let (mut block, mut places) = (self.request.cells.clone(), HashMap::new());
         let (mut queues, mut shapes) = (Vec::new(), Vec::new());
         for set in request.regions {
@@ -103,7 +103,7 @@ impl RowsCall<'_> {
         })
     }
 
-    /// Gives an outcome for each step. After one that the client will send again, none is taken, or
+    /// Returns an outcome for each step. It runs none after a step that the client will retry, or
     /// they would be out of order.
     async fn take_steps(
         &self,
@@ -131,7 +131,7 @@ impl RowsCall<'_> {
         outcomes
     }
 
-    /// Takes as many steps as go well together, and at least one.
+    /// Runs as many steps as can be batched together, and at least one.
     async fn take_run(
         &self,
         region: Option<u64>,

@@ -85,7 +85,7 @@ impl Write {
         Ok(Self { mutation, durability })
     }
 
-    /// Several mutations of one row as one.
+    /// Merges two mutations of the same row into one.
     pub fn and(mut self, next: Self) -> Outcome<Self> {
         let (ours, theirs) = (&mut self.mutation, next.mutation);
         if ours.row != theirs.row {
@@ -138,7 +138,7 @@ fn inline_changes(kind: Type, sent: &wire::MutationProto) -> Outcome<Vec<Change>
             ..Change::default()
         })
     };
-    // HBase would pass over it, and so take a delete of nothing else for one of the whole row.
+    // HBase would ignore an empty family, and so might delete the whole row.
     if let Some(empty) =
         sent.families.iter().find(|it| it.changes.is_empty() && kind == Type::Delete)
     {
@@ -167,7 +167,7 @@ fn block_change(kind: Type, cell: BlockCell) -> Outcome<Change> {
     })
 }
 
-/// A put may carry markers too.
+/// A put may carry tombstones too.
 fn change_kind(mutation: Type, cell: CellType) -> Outcome<ChangeKind> {
     Ok(match (mutation, cell) {
         (Type::Put, CellType::Put) => ChangeKind::Put,

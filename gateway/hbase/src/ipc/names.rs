@@ -8,7 +8,7 @@ use super::exception::{Exception, Outcome};
 use super::wire;
 
 pub const META_TABLE: &str = "hbase:meta";
-/// Its one region's full name, and its encoded one.
+/// The full and encoded names of the only region of `hbase:meta`.
 const META_NAMES: [&str; 2] = ["hbase:meta,,1", "1588230740"];
 
 pub fn text(bytes: &[u8]) -> Outcome<String> {
@@ -32,7 +32,7 @@ impl wire::TableName {
         })
     }
 
-    /// The same, of a table that is to be changed.
+    /// Returns the name of a table that is to be changed, and refuses a system table.
     pub fn user_table(&self) -> Outcome<String> {
         match self.namespace == SYSTEM_NAMESPACE {
             true => {

@@ -14,7 +14,7 @@ impl<const SERVICE: u8> Call<'_, SERVICE> {
         Ok(self.ask_region(0, ListRegions {}).await?.regions.into_iter().map(named).collect())
     }
 
-    /// By its full name or its encoded one.
+    /// Finds a region on this server by its full or encoded name.
     pub async fn local_region(
         &self,
         wanted: &wire::RegionSpecifier,
@@ -81,7 +81,7 @@ impl RegionsCall<'_> {
         })
     }
 
-    /// Minor compactions come when they are due, so one that is asked for takes all the files.
+    /// Minor compactions run automatically, so a requested compaction is always major.
     pub async fn compact_region(&self, request: wire::RegionRequest) -> Outcome<Empty> {
         let (_, report) = self.local_region(&request.region).await?;
         self.ask_region(report.region, Compact { in_background: true }).await?;

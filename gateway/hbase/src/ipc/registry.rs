@@ -1,4 +1,4 @@
-//! How clients find their way without ZooKeeper. Whoever is asked names itself: it is sure to be up.
+//! The connection registry, which replaces ZooKeeper. Each node names itself, as it is surely up.
 
 use basalt_proto::hbase::cluster_id;
 use basalt_proto::master::GetHealth;
@@ -41,7 +41,7 @@ impl RegistryCall<'_> {
         })
     }
 
-    /// The same, for clients that know only masters.
+    /// Returns the bootstrap nodes as masters, for clients that know only masters.
     pub async fn get_masters(&self, nothing: Empty) -> Outcome<wire::GetMastersResponse> {
         let entry = |server_name| wire::get_masters_response::Entry {
             is_active: server_name == self.server.me,

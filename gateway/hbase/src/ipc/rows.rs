@@ -17,7 +17,7 @@ use super::{RowsCall, cells, meta, wire};
 /// Cells repeat their row's key here, so a row may be much larger than the store counts it.
 pub const MAX_ROW_BYTES: usize = 128 << 20;
 
-/// What an action gave, before it takes its place in a reply.
+/// An action's result, before it is put in a reply.
 pub enum Answer {
     Row(PackedRow),
     Exists(bool),
@@ -80,7 +80,7 @@ impl RowsCall<'_> {
     ) -> Outcome<Vec<Outcome<Answer>>> {
         let region = region
             .ok_or_else(|| Exception::refusal(format_args!("{META_TABLE} can only be read")))?;
-        // What an append returns is known too late to refuse it, so it waits while memory is short.
+        // An append's result size is known too late to refuse it, so it waits while memory is low.
         let mut turn = self.request.reservation.portion();
         if writes.iter().any(Write::appends) {
             turn.grow(2 * SMALL_BYTES).await?;
@@ -95,7 +95,7 @@ impl RowsCall<'_> {
         let answer = |(index, key)| {
             let table::Outcome { failure, skipped, mut cells, .. } =
                 outcomes.next_if(|outcome| outcome.index == index).unwrap_or_default();
-            // Clients search a result by halves, and take a column's first cell for its newest.
+            // Clients binary-search a result, and take a column's first cell as its newest.
             cells.reverse();
             cells.sort_by_key(|cell| {
                 (cell.family.clone(), cell.qualifier.clone(), Reverse(cell.timestamp))

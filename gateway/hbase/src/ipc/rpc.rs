@@ -49,7 +49,7 @@ impl ServiceName {
 }
 
 pub struct Request {
-    /// It acts as the connection's user.
+    /// A client that acts as the connection's user.
     pub client: Arc<Client>,
     pub method: String,
     pub cells: Bytes,
@@ -79,7 +79,8 @@ impl Request {
         let header: RequestHeader = multiplex::take_message(&mut frame)?;
         let announced = header.cell_block.unwrap_or_default().length();
         let arguments = match header.has_arguments() {
-            // Python's hbase-driver overstates their length. HBase reads to the frame's end.
+            // Python's hbase-driver overstates the arguments' length. HBase reads to the frame's
+            // end.
             true => prost::decode_length_delimiter(&mut frame)
                 .map(|length| frame.split_to(length.min(frame.len())))
                 .map_err(|cause| cause.to_string())?,
@@ -115,7 +116,8 @@ impl Request {
         }
     }
 
-    /// Rows are counted as they are read, but a client that reads no blocks is sent a copy.
+    /// Reserves memory for the copy that a client without cell blocks is sent. The rows themselves
+    /// are counted as they are read.
     pub async fn reserve_for_copy(&self, weight: usize) -> Result<()> {
         if self.has_cell_block() { Ok(()) } else { self.reservation.grow(weight).await }
     }

@@ -23,7 +23,7 @@ use super::{names, wire};
 
 const FRAME_BYTES: usize = 64 << 10;
 const ARRIVING_BYTES: usize = 8 << 20;
-/// Clients ping three times in this. One that is silent for longer is dropped.
+/// The session timeout. Clients ping three times in it, and a silent one is dropped.
 const SESSION: Duration = Duration::from_secs(40);
 /// The usual values of `zookeeper.znode.parent`.
 const PARENTS: [&str; 2] = ["/hbase", "/hbase-unsecure"];
@@ -132,7 +132,8 @@ impl Tree {
             op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT => {
                 self.read(op, &take_bytes(request)?, &mut body)
             }
-            // The client has come from another node, which named itself instead.
+            // The client has come from another node, which gave its own address, so every watch
+            // fires.
             _ if op::SET_WATCHES.contains(&op) => {
                 request.try_get_i64()?;
                 for _ in 0..request.try_get_u32()? {

@@ -30,7 +30,7 @@ pub enum Rows {
     Range(KeyRange),
 }
 
-/// `ROWS[/COLUMN,...[/[START,]END]]`. The signs have no meaning once they are percent-encoded.
+/// `ROWS[/COLUMN,...[/[START,]END]]`. Percent-encoded punctuation has no special meaning.
 pub struct Cells {
     pub rows: Rows,
     pub columns: Vec<Bytes>,

@@ -37,7 +37,7 @@ use crate::scanners::Scanners;
 use crate::tables::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
 
 const JSON: &str = "application/json";
-/// One cell's value, as it is.
+/// The media type of one cell's raw value.
 const BINARY: &str = "application/octet-stream";
 
 struct Gateway {
@@ -222,7 +222,7 @@ impl Call<'_> {
         serde_json::from_slice(&self.body).map_err(Failure::bad)
     }
 
-    /// Of what is at this request's address, followed by `suffix`.
+    /// Replies that a resource was created at this request's URL, followed by `suffix`.
     fn created(&self, suffix: impl Display) -> Outcome {
         let host = self
             .header(HOST)
@@ -269,7 +269,7 @@ impl From<Error> for Failure {
 }
 
 impl IntoResponse for Failure {
-    /// It quotes the request, so no browser may take it for a page.
+    /// The message quotes the request, so browsers must not treat it as HTML.
     fn into_response(self) -> Response {
         (self.0, [("x-content-type-options", "nosniff")], self.1 + "\n").into_response()
     }

@@ -37,7 +37,8 @@ impl Call<'_> {
         }))
     }
 
-    /// `None` if there is no row. A failure after the first cuts the connection and the JSON short.
+    /// Returns `None` if there is no row. A failure after the first row drops the connection,
+    /// leaving the JSON incomplete.
     pub async fn stream(&self, mut cursor: Cursor, batch: usize) -> Outcome<Option<Response>> {
         self.accepts_json()?;
         let Some(first) = cursor.next(batch).await? else { return Ok(None) };

@@ -93,7 +93,7 @@ impl Call<'_> {
         Ok(schema::attributes_from(settings(given.properties)?)?)
     }
 
-    /// Within a namespace, they go by their bare names.
+    /// Lists tables. Within a namespace, their names are unqualified.
     pub async fn list_tables(&self, namespace: Option<String>) -> Outcome {
         let tables = self.client.list_tables().await?;
         let mut names: Vec<_> = tables.iter().map(|table| table.name()).collect();

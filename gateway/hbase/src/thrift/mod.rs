@@ -34,7 +34,7 @@ use crate::tables::ALL_REQUESTS_BYTES;
 
 /// Closing a socket with unread input resets it, which can destroy the reply that says why.
 const LINGER: Duration = Duration::from_secs(1);
-/// Until then, a caller that has closed its half of the connection is taken to be still listening.
+/// Until a read has taken this long, a caller that has half-closed is assumed to be listening.
 const SLOW_READ: Duration = Duration::from_secs(5);
 const UNKNOWN_METHOD: i32 = 1;
 const PROTOCOL_ERROR: i32 = 7;
@@ -99,7 +99,7 @@ impl Gateway {
                     send(&mut socket, &head, outcome, reservation).await?;
                 }
                 Err(cause) => {
-                    // Or the refused would keep the room from those that fit.
+                    // Free the memory now, or refused calls would keep it from calls that fit.
                     drop(memory);
                     timeout(
                         STALL,
@@ -196,7 +196,7 @@ impl<'a> Arguments<'a> {
         self.has_timestamp.then(|| self.next()).transpose()
     }
 
-    /// They come last. Gives the TTL of what is written, or 0.
+    /// Reads the attributes, which come last. Returns the TTL of what is written, or 0.
     fn attributes(&mut self) -> Result<u64> {
         let attributes: Vec<[Bytes; 2]> = self.next_or_default()?;
         attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))

@@ -1,4 +1,4 @@
-//! Gets and scanners. A timestamp is the first that they leave out.
+//! Gets and scanners. A timestamp argument is an exclusive upper bound.
 
 use basalt_budget::Reservation;
 use basalt_client::Table;

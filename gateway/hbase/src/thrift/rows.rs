@@ -25,7 +25,7 @@ pub enum Shape {
 pub struct Rows {
     pub rows: Vec<Pieces>,
     pub shape: Shape,
-    /// It counts the rows, or at least keeps the reservation that does.
+    /// The share of the budget that counts the rows, or at least keeps the reservation that does.
     pub portion: Portion,
 }
 
@@ -48,7 +48,7 @@ impl Rows {
 
 struct Encoder<'a> {
     writer: Writer,
-    /// Without one, it only adds up `bytes`.
+    /// Without a sink, the writer only adds up `bytes`.
     sink: Option<&'a Sink>,
     bytes: usize,
 }

@@ -13,7 +13,7 @@ use super::{Failure, Gateway, Outcome};
 use crate::column::{Column, text};
 use crate::tables::regions;
 
-/// This interface's own default.
+/// The Thrift interface's own default for a family's maximum versions.
 const VERSIONS: i32 = 3;
 
 impl Gateway {
@@ -88,7 +88,7 @@ impl Gateway {
         Ok(Some(Value::records(regions.into_iter().map(region))))
     }
 
-    /// Of a row that is spelled as in `hbase:meta`: `TABLE,ROW,ID`.
+    /// Finds the region of a row that is spelled as in `hbase:meta`: `TABLE,ROW,ID`.
     pub async fn region_of(&self, row: Bytes) -> Outcome {
         let wanted = RegionName::parse(&row)
             .ok_or_else(|| error!(InvalidArgument, "expected TABLE,ROW,ID"))?;

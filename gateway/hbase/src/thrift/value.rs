@@ -53,7 +53,7 @@ impl Type {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    /// Of any width. A boolean is 0 or 1, and a double is its bits.
+    /// A number of any width. A boolean is 0 or 1, and a double is its bits.
     Number(Type, i64),
     Bytes(Bytes),
     List(Type, Vec<Value>),

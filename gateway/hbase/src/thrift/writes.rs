@@ -35,7 +35,7 @@ impl Terms {
         })
     }
 
-    /// The call takes the strongest that any of its changes asks for.
+    /// Applies the strongest durability that any of the call's changes asks for.
     fn of(&self, table: Table) -> Table {
         table.with_durability(if self.is_logged { Durability::Sync } else { Durability::Skip })
     }

@@ -10,10 +10,10 @@ use basalt_proto::{Result, bail, error};
 use super::wire;
 
 const HAS_ACL: u32 = 1;
-/// Where clients older than Hadoop 3 look for the same fact.
+/// The mode bit in which clients older than Hadoop 3 look for the ACL flag.
 const MODE_HAS_ACL: u32 = 1 << 12;
 
-/// A status with no name, as all but a directory's entries have.
+/// Converts a status, leaving its name empty. Only a directory listing's entries have names.
 pub fn status(status: FileStatus) -> wire::HdfsFileStatusProto {
     let link = (!status.link.is_empty()).then(|| status.link.clone().into());
     let kind = match link {

@@ -28,7 +28,7 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/basalt.hadoop.rs"));
 }
 
-/// Where a listener stands.
+/// The identity and security settings of a listener.
 #[derive(Clone)]
 pub struct Options {
     pub cluster: u64,

@@ -73,7 +73,7 @@ impl Call<'_> {
         self.acl_items(str::parse)
     }
 
-    /// Java sends rights with an entry to remove, if its caller happened to give any.
+    /// Java sends permissions with an entry to remove, if its caller happened to give any.
     pub async fn remove_acl_entries(&self) -> Outcome {
         let key =
             |item: &str| item.parse().or_else(|_| item.parse().map(|entry: AclEntry| entry.key));

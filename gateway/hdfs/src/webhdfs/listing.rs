@@ -70,7 +70,8 @@ impl Call<'_> {
         reply(json!({ "FileStatus": Status::new(&status, "") }))
     }
 
-    /// Sent a page at a time. A failure after the first cuts the connection and the JSON short.
+    /// Streams a listing a page at a time. A failure after the first page drops the connection,
+    /// leaving the JSON incomplete.
     pub async fn list(&self) -> Outcome {
         let (files, path) = (self.files.clone(), self.path.clone());
         let reservation = Reservation::current();

@@ -69,7 +69,7 @@ impl Gateway {
                 refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response())
             }
         };
-        // Most clients read no answer until they have sent their body. One that asks first sends none.
+        // Most clients read no answer until their body is sent. One that sent `Expect` sends none.
         if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
             let discard = async move { while let Some(Ok(_)) = body.next().await {} };
             tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, discard));
@@ -139,7 +139,7 @@ impl Gateway {
             ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
             ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": call.files.home() })),
             ("GET", "GETTRASHROOT") => reply(json!({ "Path": call.files.trash_root() })),
-            // With none, clients go on as they have begun.
+            // Given no token, clients keep authenticating as before.
             ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
             (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
         }

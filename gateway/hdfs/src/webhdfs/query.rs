@@ -10,8 +10,8 @@ use super::exception::{Exception, Outcome};
 
 pub struct Query(Vec<(String, String)>);
 
-/// Undoes percent-encoding. Bytes that are not text are refused, since mending them would name
-/// another file.
+/// Undoes percent-encoding. Invalid UTF-8 is refused, since a lossy conversion would name another
+/// file.
 pub fn decode(encoded: &str) -> Outcome<String> {
     let text = percent_decode_str(encoded).decode_utf8().map(String::from);
     text.map_err(|_| Exception::new(class::ILLEGAL_ARGUMENT, format!("{encoded:?} is not UTF-8")))
@@ -79,7 +79,7 @@ impl Query {
         name: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Outcome<Option<T>> {
-        // Java spells an absent number so.
+        // Java sends "null" for an absent number.
         let Some(text) = self.text(name)?.filter(|text| *text != "null") else { return Ok(None) };
         let invalid =
             |cause| Exception::parameter(name, format_args!("cannot be {text:?}: {cause}"));

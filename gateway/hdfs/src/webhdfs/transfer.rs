@@ -26,17 +26,17 @@ use tokio::io::{AsyncBufReadExt, AsyncSeekExt};
 use super::exception::{Exception, Outcome};
 use super::{Call, PREFIX, done, reply};
 
-/// Each has buffers of a few MiB.
+/// The limit on concurrent transfers, each of which has buffers of a few MiB.
 pub const MAX_TRANSFERS: usize = 256;
-/// Uploads share this for what the data nodes have yet to take. A writer by itself may hold 12 MiB.
+/// The budget that all uploads share for unflushed bytes. A writer by itself may hold 12 MiB.
 const UNFLUSHED_BYTES: usize = 256 << 20;
 /// Marks the second step, as it does for Hadoop's HttpFS.
 const SECOND_STEP: &str = "data";
 const PIECE_BYTES: usize = 512 << 10;
 /// A download holds one packet of its file, and a chunk of that.
 const DOWNLOAD_BYTES: usize = 768 << 10;
-/// So much of an append is received before any is written, so that a short one which breaks off
-/// leaves the data nodes nothing to cut.
+/// This much of an append is received before any is written, so that a small append that breaks off
+/// leaves the data nodes nothing to truncate.
 const WHOLE_APPEND_BYTES: usize = 4 << 20;
 
 impl Call<'_> {
@@ -129,7 +129,7 @@ impl Call<'_> {
         writer.close().await
     }
 
-    /// A body may pause, as a log's does.
+    /// Receives the next piece. A body may pause, as when a log is being streamed.
     async fn receive(&self, body: &mut BodyDataStream) -> Result<Option<Bytes>> {
         let piece = self.transfers.bear_with(body.try_next()).await;
         let piece =
@@ -188,7 +188,7 @@ impl Call<'_> {
         }
     }
 
-    /// As the client spelled it, so that it is never decoded twice.
+    /// Returns the path as the client spelled it, so that it is never decoded twice.
     fn encoded_path(&self) -> String {
         utf8_percent_encode(self.head.uri.path(), CONTROLS).to_string()
     }

@@ -1,4 +1,4 @@
-//! Making, moving, joining, cutting and deleting. Several of these fail by answering false.
+//! The mkdirs, rename, concat, truncate and delete calls. Several of them fail by answering false.
 
 use basalt_client::ErrorKind::*;
 use basalt_client::{MkdirOptions, RenameOptions};
@@ -67,7 +67,7 @@ impl Call<'_> {
         };
         match deleted {
             Ok(()) => boolean(true),
-            // The invalid argument is the root.
+            // `InvalidArgument` means that the path is the root.
             Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => {
                 boolean(false)
             }
@@ -75,7 +75,8 @@ impl Call<'_> {
         }
     }
 
-    /// The cut is finished before the answer, which is therefore never "wait".
+    /// Truncation finishes before the reply, so the result is always true and clients need not
+    /// wait.
     pub async fn truncate(&self) -> Outcome {
         let length = self.query.parsed("newlength")?.ok_or_else(|| missing("newlength"))?;
         self.files.truncate(&self.path, length).await?;

@@ -14,7 +14,8 @@ use crate::commands::backup::run::unless;
 use crate::commands::output::note;
 
 impl Restore<'_> {
-    /// All of it but the directories' attributes. Until then, only superusers can look inside.
+    /// Restores all but the directories' attributes. Until those are set, only superusers can look
+    /// inside.
     pub(super) async fn tree(&self) -> Result<()> {
         let files = &self.client.files();
         let closed = MkdirOptions::new().parents(true).mode(0o700);
@@ -51,7 +52,7 @@ impl Restore<'_> {
         self.each(true, async |entry, _| self.set_attributes(entry).await).await
     }
 
-    /// Again, since taking the staging directory out has changed its time.
+    /// Restores the root's attributes again, since removing the staging directory changed its time.
     pub(super) async fn root(&self) -> Result<()> {
         for item in self.items()? {
             if let (Item::File(root), _) = item? {

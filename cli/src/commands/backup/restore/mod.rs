@@ -19,7 +19,7 @@ struct Restore<'a> {
     client: &'a Client,
     repository: &'a Repository,
     number: u64,
-    /// Named for the backup.
+    /// The staging directory, which is named after the backup.
     staging: String,
     is_resumed: bool,
     progress: ProgressBar,
@@ -34,7 +34,7 @@ pub async fn run(client: &Client, repository: &Repository, number: u64) -> Resul
     let check_target = async || if is_resumed { Ok(()) } else { check_empty(client).await };
     check_target().await?;
     repository.chunks().verify(manifest, &mut Default::default()).await.with_context(damaged)?;
-    // That may have taken hours.
+    // Check again, since verifying may have taken hours.
     check_target().await?;
 
     let progress = progress_in_bytes(None);
@@ -65,7 +65,7 @@ async fn check_empty(client: &Client) -> Result<()> {
         (Some(entry), _) => entry.path().to_owned(),
         (None, None) => return Ok(()),
         (None, Some(tables)) => {
-            // Emptying a cluster leaves undo snapshots, which are in nobody's way.
+            // Emptying a cluster leaves undo snapshots, which do not block a restore.
             let snapshots = client.list_snapshots().await?;
             match (tables.first(), snapshots.iter().find(|it| it.expires().is_none())) {
                 (Some(table), _) => format!("table {}", table.name()),
@@ -78,7 +78,7 @@ async fn check_empty(client: &Client) -> Result<()> {
 }
 
 impl Restore<'_> {
-    /// Only a superuser may set a quota, or leave both as they are.
+    /// Checks for a superuser by an empty quota change, which only a superuser may make.
     async fn check_rights(&self) -> Result<()> {
         let unchanged = self.client.files().set_quota("/", basalt_client::QuotaChange::new()).await;
         unchanged.context("a restore needs a superuser")
@@ -88,7 +88,7 @@ impl Restore<'_> {
         Ok(self.client.files().mkdir_all(&format!("{}/{step}", self.staging)).await?)
     }
 
-    /// In this run or an earlier one.
+    /// Whether this run or an earlier one has reached `step`.
     async fn has_reached(&self, step: &str) -> Result<bool> {
         let mark = self.client.files().stat(&format!("{}/{step}", self.staging)).await;
         Ok(unless(ErrorKind::NotFound, mark)?.is_some())

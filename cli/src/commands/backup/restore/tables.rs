@@ -45,7 +45,7 @@ impl Restore<'_> {
         drop_snapshots(client, &prefix).await?;
         let (has_tables, has_snapshots) =
             (client.list_tables().await?, client.list_snapshots().await?);
-        // One that only has the name is someone else's, and fails the import.
+        // A snapshot that matches only by name is someone else's, and makes the import fail.
         snapshots.retain(|export| {
             let Snapshot { name, time_ms, .. } = export.snapshot.clone().unwrap_or_default();
             let taken = UNIX_EPOCH + Duration::from_millis(time_ms.max(0) as u64);
@@ -67,7 +67,7 @@ impl Restore<'_> {
         }
         self.import(snapshots, &contents).await?;
         for (snapshot, table) in clones {
-            // It may have been dropped, with the table, after the snapshot was taken.
+            // The namespace may have been dropped, with the table, after the snapshot was taken.
             let name = split_table_name(&table).0.to_owned();
             self.namespace(Namespace { name, attributes: Vec::new() }).await?;
             self.reach(&snapshot).await?;
@@ -97,7 +97,7 @@ impl Restore<'_> {
         Ok(())
     }
 
-    /// All at once, since they may share files.
+    /// Imports all the snapshots at once, since they may share store files.
     async fn import(
         &self,
         exports: Vec<Export>,

@@ -1,7 +1,7 @@
 //! What a copy takes from its source besides the bytes.
 //!
-//! A copy starts with a mode that is safe whatever group and ACL it is given, and is opened further
-//! only once it is known to have its source's.
+//! A copy starts with a mode that is safe whatever group and ACL it is given. The mode is widened
+//! only once the copy is known to have its source's group and ACL.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -21,11 +21,11 @@ const MODE_BITS: u32 = STICKY | OWNER | GROUP | OTHERS;
 
 #[derive(Clone)]
 pub struct Attributes {
-    /// With no more for the group and for others than any ACL allows them.
+    /// The mode, narrowed so that the group and others get no more than any ACL allows them.
     mode: u32,
     modified: SystemTime,
     group: Group,
-    /// All its entries, if it is in the cluster and has more than a mode.
+    /// The source's full ACL, if it is in the cluster and has more than a mode.
     acl: Vec<AclEntry>,
 }
 
@@ -83,14 +83,14 @@ impl Attributes {
         if is_safe { modes::readers_of(self.mode) } else { OWNER }
     }
 
-    /// Whether a copy may be open to its group only if that is the same one.
+    /// Whether a copy may grant group access only if it has the source's group.
     pub fn is_for_a_group(&self) -> bool {
         matches!(self.group, Group::Cluster(_))
             && !modes::is_public(self.mode)
             && self.mode & GROUP != 0
     }
 
-    /// Opens a new `copy` as far as it may be.
+    /// Widens the permissions of a new `copy` as far as is safe.
     pub async fn finish_in_cluster(
         &self,
         fs: &FileSystem,
@@ -111,7 +111,7 @@ impl Attributes {
         matches!(&self.group, Group::Cluster(group) if group == file.group()) && !file.has_acl()
     }
 
-    /// Its group is tried only where that decides who may use it.
+    /// Preserves the source's attributes. The group is set only where it affects access.
     async fn preserve_in_cluster(&self, fs: &FileSystem, copy: &FileStatus) -> Result<()> {
         let (fs, path) = (fs.overriding_modes(), &path_by_id(copy.id()));
         let has_group = self.needs_group()

@@ -74,7 +74,7 @@ async fn copy(sources: Vec<Place>, destination: Place, options: CopyOptions) -> 
     if let ([source], true) = (&sources[..], goes_inside && options.recursive) {
         let is_unfinished = async || match Mark::of(source) {
             Ok(mark) => mark.is_on(&destination).await,
-            // Describing the source says what is wrong with it.
+            // The error is reported below, when the source is described.
             Err(_) => Ok(false),
         };
         goes_inside = !is_unfinished().await?;

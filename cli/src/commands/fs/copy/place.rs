@@ -33,7 +33,7 @@ pub enum Place {
 pub struct Entry {
     pub place: Place,
     pub kind: Kind,
-    /// A pipe has none, and nor has a local link.
+    /// A pipe or a local link has no attributes.
     pub attributes: Option<Attributes>,
 }
 
@@ -53,7 +53,7 @@ impl Place {
         matches!(self, Self::Local { path, is_typed: true } if path == typed)
     }
 
-    /// `dir/.` has none, so that its entries are copied and not the directory.
+    /// Returns the last component. `dir/.` has none, so that only its entries are copied.
     pub fn name(&self) -> Result<Option<&str>> {
         Ok(match self {
             Self::Local { path, .. } if self.is(STDIO) || ends_with(path, "/.") => None,
@@ -141,7 +141,7 @@ impl Place {
         }
     }
 
-    /// Lets its owner fill a directory again that an earlier run has given its final mode.
+    /// Makes a directory writable by its owner again, after an earlier run gave it its final mode.
     pub async fn reopen_directory(&self) -> Result<()> {
         match self {
             Self::Local { path, .. } => match path.metadata()?.permissions().mode() {
@@ -176,7 +176,7 @@ impl Place {
         }
     }
 
-    /// Gives a directory or a file that is there what a copy takes from its `source`.
+    /// Applies the attributes of `source` to the existing directory or file.
     pub async fn finish(&self, source: &Attributes, preserve: bool) -> Result<()> {
         match self {
             Self::Local { path, .. } if preserve => File::open(path)
@@ -255,7 +255,7 @@ impl Entry {
         matches!(self.kind, Kind::Directory)
     }
 
-    /// For a progress bar, if it can be told.
+    /// Returns the total size for a progress bar, if it is known.
     pub async fn total_bytes(&self) -> Option<u64> {
         match (&self.kind, &self.place) {
             (Kind::File { length }, _) => *length,

@@ -1,5 +1,5 @@
-//! Knowing a directory for an unfinished copy, so that the same command goes on with it and does not
-//! start another inside it.
+//! Marks a directory as an unfinished copy, so that repeating the command resumes it and does not
+//! start another copy inside it.
 //!
 //! In the cluster the mark is an extended attribute. On this machine it is an empty file, which every
 //! file system can hold.
@@ -21,7 +21,7 @@ use crate::commands::modes::UMASK;
 
 const ATTRIBUTE: &str = "user.basalt.unfinished-copy";
 
-/// It names the copy's source.
+/// The mark of an unfinished copy, which identifies the copy's source.
 #[derive(Clone)]
 pub struct Mark(String);
 

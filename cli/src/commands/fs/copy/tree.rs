@@ -17,7 +17,7 @@ use crate::commands::interrupt::until_stopped;
 use crate::commands::local::{Draft, Input, PRIVATE_MODE, USUAL_MODE};
 use crate::commands::modes::UMASK;
 
-/// A directory gets its mode and time once its files are there. This many wait for that together.
+/// A directory gets its mode and time once its files are copied. This many are batched for that.
 const WAITING_DIRECTORIES: usize = 1024;
 
 #[derive(Clone)]
@@ -33,20 +33,21 @@ enum Top {
     New,
     /// An earlier run of the same copy made it.
     Unfinished,
-    /// It is being merged into, and keeps its rights unless the source's are asked for.
+    /// An existing directory is merged into, and keeps its permissions unless `--preserve` is
+    /// given.
     Other,
 }
 
 struct OpenDirectory {
     entries: BoxStream<'static, Result<Entry>>,
     copy: Place,
-    /// Absent if it is to be left as it is.
+    /// This is `None` if the attributes are to be left as they are.
     attributes: Option<Attributes>,
 }
 
 #[derive(Default)]
 struct Underway {
-    /// Each returns its copy's place if that was there already.
+    /// The running file copies. Each returns its destination if that was already copied.
     files: JoinSet<Result<Option<Place>>>,
     directories: Vec<(Place, Attributes)>,
     found: Option<Place>,
@@ -77,8 +78,8 @@ impl Copier {
             if let Some(found) = underway.found.as_ref().filter(|_| is_repeat) {
                 bail!("{found} already exists, as does all the rest; -f replaces them");
             }
-            // The marks go as late as they can. A local one needs a writable directory, and
-            // removing it changes the directory's time.
+            // The marks are removed as late as possible. Removing a local one needs a writable
+            // directory, and changes the directory's time.
             let is_local = |(top, _): &(Place, _)| matches!(top, Place::Local { .. });
             let local = last.extract_if(.., |it| is_local(it)).collect();
             underway.directories = last;
@@ -167,7 +168,8 @@ impl Copier {
         Ok(())
     }
 
-    /// Anything else that has the name may be someone's work, and only `-f` replaces it.
+    /// Whether `copy` already matches `source`. Anything else under that name may be someone's
+    /// work, and only `-f` replaces it.
     async fn is_copied(&self, source: &Entry, copy: &Place) -> Result<bool> {
         // A pipe can be read only once.
         let is_pipe = source.kind == Kind::File { length: None };

@@ -32,7 +32,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Judges by the `sample` with which a file begins. The quotes are those asked for, or else double.
+    /// Infers the layout from `sample`, the start of the file. Quotes default to double quotes.
     pub fn find(sample: &[u8], asked: DelimitedArgs, is_named_tsv: bool, key: Key) -> Result<Self> {
         if let Some(layout) = Self::of_export(sample, asked) {
             return Ok(layout);
@@ -44,7 +44,7 @@ impl Layout {
             _ => None,
         };
         let (known, mut usual) = (asked.separator.or(declared), SEPARATORS);
-        // The first wins a tie.
+        // The earlier separator wins a tie, so a file named as TSV tries tabs first.
         usual.swap(0, if is_named_tsv { 2 } else { 0 });
 
         let (mut rows, mut unreadable) = (Vec::new(), None);
@@ -145,7 +145,7 @@ fn check_without_key<'a>(
     Ok(())
 }
 
-/// Those that are not blank, and the error that ended them early, if one did.
+/// Returns the first non-blank records, and any error that ended them early.
 fn first_records(
     sample: &[u8],
     separator: u8,
@@ -183,7 +183,7 @@ struct Candidate {
     layout: Layout,
     /// How many of the key's columns it does not name.
     missing: usize,
-    /// It has the key only if its rows have names.
+    /// The row names the key only if the file is assumed to have R's row names.
     is_key_implied: bool,
     /// How many of its fields are not blank.
     filled: usize,
@@ -214,7 +214,7 @@ impl Candidate {
         };
         let (without, with) = (missing(false), missing(true));
 
-        // A field too many may as well be a stray separator, so it takes a second sign of R.
+        // An extra field could be a stray separator, so R's row names need a second sign.
         let is_short = below.first().is_some_and(|row| {
             let last = row.field(row.len() - 1);
             row.len() == record.len() + 1 && (last.is_quoted || !last.text.trim().is_empty())
@@ -224,7 +224,7 @@ impl Candidate {
             let is_number = |(row, n): (&Record, u32)| row.field(0).text == n.to_string();
             separator == b'\t' && below.len() > 1 && below.iter().zip(1..).all(is_number)
         };
-        // A count may as well be the key, in a file whose last name is missing.
+        // A counter could also be the key, in a file whose last column name is missing.
         let first = [record.field(0).text.trim()];
         let is_first_key = key.is_some_and(|key| {
             key.split(',').any(|it| !key::matching(&first, it.trim()).is_empty())
@@ -241,7 +241,7 @@ impl Candidate {
         }
     }
 
-    /// Least is best. With no match, the widest row is the one to show in the error.
+    /// Ranks a candidate; the lowest is best. With no match, the error shows the widest row.
     fn rank(&self, key: Key) -> impl Ord {
         let Self { layout, missing, is_key_implied, filled, is_comment, .. } = *self;
         let width = match key {

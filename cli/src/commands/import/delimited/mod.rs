@@ -72,7 +72,7 @@ impl DelimitedArgs {
 /// How to read one file.
 pub struct Delimited {
     layout: Layout,
-    /// None if nothing tells.
+    /// What to do with an apostrophe before a formula, or `None` if that is unknown.
     apostrophes: Option<Apostrophes>,
 }
 
@@ -145,7 +145,7 @@ impl Delimited {
     }
 }
 
-/// What spreadsheets call the row that sums the others.
+/// Whether `label` is one that spreadsheets give to a row of totals.
 fn is_total(label: &str) -> bool {
     let label = label.trim().trim_end_matches(':');
     ["total", "totals", "grand total", "sum"].iter().any(|it| label.eq_ignore_ascii_case(it))

@@ -1,4 +1,4 @@
-//! Telling how a file's quotes are meant, by reading all of it in each way that it could be.
+//! Infers a file's quoting style, by reading all of it in each possible style.
 
 use std::io::BufRead;
 
@@ -16,13 +16,14 @@ struct Trial {
     failure: Option<u64>,
     /// The first row that has a field in quotes.
     quoted: Option<u64>,
-    /// The first whose quotes enclose what looks like another row.
+    /// The first row whose quotes enclose what looks like another row.
     enclosing: Option<u64>,
-    /// The first that has two backslashes together, in which Spark and R differ.
+    /// The first row that has a double backslash, which Spark and R read differently.
     backslashes: Option<u64>,
 }
 
-/// Fails if two readings are sound and differ. If none is, it gives the one that gets furthest.
+/// Chooses the quoting style. It fails if two styles are valid and give different rows. If none is
+/// valid, it returns the one that gets furthest.
 pub fn choose(text: &Text, layout: Layout) -> Result<Quotes> {
     // No standard says that tabs and pipes go with quotes, and many programs write none.
     let may_be_plain = matches!(layout.dialect.separator, b'\t' | b'|');
@@ -53,7 +54,7 @@ pub fn choose(text: &Text, layout: Layout) -> Result<Quotes> {
     Ok(plain.or(quoted).quotes)
 }
 
-/// The standard's reading, if that is sound.
+/// Prefers standard double quotes if they parse, and otherwise tries Spark's and R's styles.
 fn best_quoted(text: &Text, layout: Layout) -> Result<Trial> {
     let double = Trial::new(text, layout, Quotes::Double)?;
     if double.failure.is_none() || !contains(text, b'\\')? {
@@ -105,7 +106,7 @@ impl Trial {
         }
     }
 
-    /// `other` only if it gets further.
+    /// Returns `other` only if it gets further through the file.
     fn or(self, other: Self) -> Self {
         let reach = |trial: &Self| trial.failure.unwrap_or(u64::MAX);
         if reach(&other) > reach(&self) { other } else { self }

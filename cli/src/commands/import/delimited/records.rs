@@ -27,14 +27,14 @@ pub struct Dialect {
     /// An ASCII character.
     pub separator: u8,
     pub quotes: Quotes,
-    /// Whether a space after a separator belongs to that.
+    /// Whether a space after a separator is part of the separator.
     pub is_spaced: bool,
 }
 
 pub struct Records<R> {
     input: R,
     dialect: Dialect,
-    /// How many have been read.
+    /// How many lines have been read.
     pub lines: u64,
     line: Vec<u8>,
     pub record: Record,
@@ -42,14 +42,14 @@ pub struct Records<R> {
 
 #[derive(Clone, Default)]
 pub struct Record {
-    /// Where it begins, from 1.
+    /// The line on which the record begins, counting from 1.
     pub line: u64,
-    /// As typed, with its line ending.
+    /// The record's raw text, with its line ending.
     pub typed: String,
     /// The fields, one after another.
     text: String,
     spans: Vec<Span>,
-    /// The number of the first field whose quotes are amiss.
+    /// The number of the first field whose quotes are malformed.
     pub flaw: Option<usize>,
 }
 
@@ -73,7 +73,7 @@ impl<R: BufRead> Records<R> {
         Self { input, dialect, lines: 0, line: Vec::new(), record: Record::default() }
     }
 
-    /// Passes the lines before this one, whatever quotes they have.
+    /// Skips the lines before `line`, whatever quotes they have.
     pub fn skip_to(&mut self, line: u64) -> Result<()> {
         while self.lines + 1 < line && self.start_record()? {}
         Ok(())
@@ -197,12 +197,12 @@ impl Record {
         (0..self.len()).map(|index| self.field(index))
     }
 
-    /// No field has a character.
+    /// Whether every field is empty.
     pub fn is_empty(&self) -> bool {
         self.flaw.is_none() && self.text.is_empty()
     }
 
-    /// No field has more than spaces.
+    /// Whether every field is empty or whitespace.
     pub fn is_blank(&self) -> bool {
         self.flaw.is_none() && self.text.trim_ascii().is_empty()
     }

@@ -1,4 +1,4 @@
-//! The records below a header, each checked against that.
+//! The records below a header, each checked against the header.
 
 use std::io::BufRead;
 
@@ -13,7 +13,7 @@ pub struct Rows<R> {
     pub records: Records<R>,
     layout: Layout,
     pub header: Record,
-    /// One for each field. A column with no name has no values.
+    /// A name for each field. A column with no name has no values.
     pub names: Vec<String>,
     is_first: bool,
 }
@@ -46,7 +46,7 @@ impl<R: BufRead> Rows<R> {
         Ok(None)
     }
 
-    /// No row of an export has needless quotes, as its header does.
+    /// Whether `record` is another export's header. Only a header has needless quotes.
     fn starts_export(&self, record: &Record) -> bool {
         let needs_quotes = |text: &str| {
             text.is_empty() || mark::needs_quotes(text.as_bytes(), self.layout.dialect.separator)

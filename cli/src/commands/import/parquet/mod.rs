@@ -36,7 +36,7 @@ pub fn is_parquet(start: &[u8], file: &File) -> bool {
     start.starts_with(b"PAR1\x15") || has_magic(file, *b"PAR1") || has_magic(file, ENCRYPTED_MAGIC)
 }
 
-/// At both ends.
+/// Whether the file both starts and ends with `magic`.
 fn has_magic(file: &File, magic: [u8; 4]) -> bool {
     let end = file.metadata().map_or(0, |it| it.len().saturating_sub(4));
     [0, end].into_iter().all(|at| bytes_at(file, at) == Some(magic))
@@ -88,7 +88,7 @@ pub fn read(file: File, key: Key, take: Take) -> Result<Vec<String>> {
     Ok(schema::notes(metadata.file_metadata()))
 }
 
-/// One that does not begin with a page's header in Thrift, as an encrypted column does not.
+/// Finds a column that does not begin with a Thrift page header, such as an encrypted one.
 fn pageless_column(file: &File, metadata: &ParquetMetaData) -> Option<String> {
     let mut columns = metadata.row_groups().iter().flat_map(|group| group.columns());
     let column =
@@ -96,7 +96,7 @@ fn pageless_column(file: &File, metadata: &ParquetMetaData) -> Option<String> {
     Some(column?.column_path().string())
 }
 
-/// By the row groups, since old writers left 0 in the footer.
+/// Sums the row groups' counts, since old writers left 0 in the footer.
 fn count_rows(metadata: &ParquetMetaData) -> Result<i64> {
     let mut counts = metadata.row_groups().iter().map(|group| group.num_rows());
     let rows = counts.try_fold(0_i64, |sum, count| sum.checked_add(count).filter(|_| count >= 0));
@@ -105,7 +105,7 @@ fn count_rows(metadata: &ParquetMetaData) -> Result<i64> {
     Ok(rows)
 }
 
-/// Also gives the columns' names.
+/// Opens a reader of record batches, and returns the columns' names too.
 fn open(
     file: File,
     metadata: &ParquetMetaData,
@@ -124,7 +124,7 @@ fn open(
             group.columns().iter().all(|column| column.file_path().is_none_or(str::is_empty)),
             "it only describes other files; import those"
         );
-        // The reader would panic at these.
+        // The reader would panic at a negative offset or size.
         let places = group.columns().iter().flat_map(|it| {
             [it.dictionary_page_offset().unwrap_or(it.data_page_offset()), it.compressed_size()]
         });
@@ -134,7 +134,7 @@ fn open(
     let schema = schema::readable(footer.schema_descr()).context(UNREADABLE)?;
     let created_by = footer.created_by().map(String::from);
     let footer = FileMetaData::new(footer.version(), rows, created_by, None, schema, None);
-    // Views spare a copy for each row that has one large value of a dictionary.
+    // Views avoid copying a large dictionary value for each row that has it.
     let options = ArrowReaderOptions::new()
         .with_arrow_string_type(Some(ArrowStringType::Utf8View))
         .with_arrow_binary_type(Some(ArrowBinaryType::BinaryView));

@@ -12,7 +12,7 @@ use parquet::schema::types::{ColumnDescriptor, SchemaDescPtr, SchemaDescriptor, 
 /// What one leaf of the schema holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
-    /// What the type of its array says.
+    /// The value is what its Arrow array's type says.
     Typed,
     /// Bytes that are text.
     Enum,
@@ -35,7 +35,7 @@ pub enum Meaning {
     Date64,
 }
 
-/// One for each leaf, in order.
+/// Returns a meaning for each leaf, in order.
 pub fn meanings(footer: &FileMetaData) -> Result<Vec<Meaning>> {
     let (schema, pairs) = (footer.schema_descr(), footer.key_value_metadata());
     let has_hints = pairs.into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY);
@@ -106,8 +106,8 @@ fn find_variants(node: &Type, is_in_variant: bool, found: &mut Vec<bool>) {
     node.get_fields().iter().for_each(|field| find_variants(field, is_variant, found));
 }
 
-/// The schema with INT96 and intervals as 12 plain bytes, which are encoded alike. Arrow's reader would
-/// give up either the range or the precision of the one, and the months of the other.
+/// Returns the schema with INT96 and intervals as 12 plain bytes, which are encoded alike. Arrow's
+/// reader would lose an INT96's range or precision, and an interval's months.
 pub fn readable(schema: &SchemaDescriptor) -> Result<SchemaDescPtr> {
     fn rewrite(node: &TypePtr) -> Result<TypePtr> {
         let info = node.get_basic_info();
@@ -130,7 +130,7 @@ pub fn readable(schema: &SchemaDescriptor) -> Result<SchemaDescPtr> {
     Ok(Arc::new(SchemaDescriptor::new(rewrite(&schema.root_schema_ptr())?)))
 }
 
-/// What belongs to a column as a whole, and so to no cell.
+/// Returns notes on column-level metadata, which no cell can hold.
 pub fn notes(footer: &FileMetaData) -> Vec<String> {
     let notes = footer.schema_descr().columns().iter().filter_map(|leaf| {
         let name = leaf.path().string();

@@ -24,7 +24,7 @@ pub enum Shape<'a> {
     Leaf(Meaning, Reader<'a>),
     /// Where each row's items begin, and the items.
     List(&'a [i32], Box<Values<'a>>),
-    /// The same, with keys and values.
+    /// Where each row's entries begin, and the keys and values.
     Map(&'a [i32], Box<[Values<'a>; 2]>),
     Struct(Vec<(&'a str, Values<'a>)>),
 }

@@ -1,4 +1,4 @@
-//! Which tables there are, and how they stand.
+//! Listing tables, with their schemas and states.
 
 use basalt_client::internal::Wire;
 use basalt_proto::filter::MAX_REGEX_BYTES;

@@ -23,7 +23,7 @@ use super::{MasterCall, names};
 
 const DONE: ProcedureIdResponse = ProcedureIdResponse { proc_id: 1 };
 const TOO_SMALL_TO_SPLIT: ProcedureIdResponse = ProcedureIdResponse { proc_id: 2 };
-/// How long clients may poll for what is over already.
+/// How long clients may poll for an operation, which has in fact already finished.
 const POLL_MS: i64 = 60_000;
 
 impl MasterCall<'_> {
@@ -58,12 +58,12 @@ impl MasterCall<'_> {
         })
     }
 
-    /// For one change.
+    /// Returns a client for one change, which takes effect once for this nonce.
     fn once(&self, nonce_group: Option<u64>, nonce: Option<u64>) -> Result<Client> {
         Ok(self.client()?.with_nonce(names::nonce(nonce_group, nonce)))
     }
 
-    /// Not every client would try again at a region that is still opening.
+    /// Waits until the table is served, since not every client retries at a region that is opening.
     async fn done_once_served(&self, name: String) -> Outcome<ProcedureIdResponse> {
         match self.client()?.ask(AwaitTable { name }).await {
             Err(cause) if cause.kind() != ErrorKind::TableNotFound => Err(cause.into()),

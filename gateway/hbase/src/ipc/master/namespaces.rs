@@ -1,4 +1,4 @@
-//! Namespaces, among which HBase's clients expect their system's own.
+//! Namespaces, including the system namespace that HBase's clients expect.
 
 use basalt_proto::ErrorKind::{AlreadyExists, InvalidArgument, NamespaceNotFound};
 use basalt_proto::hbase::SYSTEM_NAMESPACE;

@@ -51,7 +51,7 @@ impl MasterCall<'_> {
         };
         let (table, named) = (self.client()?.table(&name.table), wire::RegionSpecifier::to(&name));
         if let Some(row) = split.split_row.filter(|row| !row.is_empty()) {
-            // By the bounds that the client knows, so that a repeat finds its work done.
+            // Check against the bounds that the client knows, so that a retry finds its work done.
             let range = KeyRange { start: name.start, end: end_key.unwrap_or_default() };
             if range.split_at(&row).is_none() {
                 return Err(Exception::refusal(format_args!(
@@ -95,7 +95,7 @@ impl MasterCall<'_> {
         self.done_once_served(regions.remove(0).0).await
     }
 
-    /// With no destination, it goes to any other server.
+    /// With no destination, the region moves to any other server.
     pub async fn move_region(&self, request: wire::MoveRegionRequest) -> Outcome<Empty> {
         let (table, location) = self.find_region(&request.region).await?;
         let servers = self.client()?.ask(GetHealth {}).await?.servers;
@@ -138,7 +138,7 @@ impl MasterCall<'_> {
         Ok(BoolResponse { is_set: true })
     }
 
-    /// By its full name or its encoded one. Gives its table too.
+    /// Finds a region by its full or encoded name, and returns its table too.
     async fn find_region(&self, wanted: &wire::RegionSpecifier) -> Outcome<(String, Location)> {
         let tables = match RegionName::parse(&wanted.value) {
             Some(name) => vec![name.table],

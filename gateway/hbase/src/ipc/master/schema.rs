@@ -7,7 +7,7 @@ use crate::ipc::exception::Outcome;
 use crate::ipc::names::{table_name, text};
 use crate::ipc::wire;
 
-/// A family has two sets of settings. Those of the second are kept under names that begin so.
+/// A family has attributes and configuration. The latter is stored under names with this prefix.
 const CONFIGURATION: &str = "CONFIGURATION.";
 
 fn settings(

@@ -67,7 +67,7 @@ impl MasterCall<'_> {
         Ok(Empty {})
     }
 
-    /// Into a table that does not exist, this is a clone.
+    /// Restoring into a table that does not exist clones the snapshot.
     pub async fn restore_snapshot(
         &self,
         of: wire::SnapshotRequest,

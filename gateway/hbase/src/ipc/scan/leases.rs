@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Scanner;
 use crate::ipc::exception::{Exception, Outcome, class};
 
-/// Over this, the scanners that have been idle longest go.
+/// Above this total, the scanners that have been idle longest are dropped.
 const HELD_BYTES: usize = 128 << 20;
 const OPEN_BYTES: usize = 16 << 10;
 /// Finished scanners are remembered apart, so that they do not crowd out the others.
@@ -19,7 +19,7 @@ const MAX_FINISHED: usize = 4096;
 pub struct Leases {
     lease: Duration,
     open: Mutex<ScannerTable>,
-    /// Some clients go on calling one, and expect empty replies.
+    /// Some clients go on calling a finished scanner, and expect empty replies.
     finished: Mutex<ScannerTable>,
 }
 
@@ -101,7 +101,7 @@ impl ScannerTable {
         Some(idle)
     }
 
-    /// From the one that has been idle longest.
+    /// Drops scanners while `must_go` holds, starting with the one that has been idle longest.
     fn drop_while(&mut self, must_go: impl Fn(&Self, Instant) -> bool) {
         while let Some(&(since, id)) = self.by_age.keys().next()
             && must_go(self, since)

@@ -13,10 +13,10 @@ pub use self::source::{End, ScanBatch};
 use super::exception::{Exception, Outcome, class};
 use super::{RowsCall, cells, wire};
 
-/// Unless the client asks for less.
+/// The size limit of a reply, unless the client asks for less.
 const REPLY_BYTES: usize = 16 << 20;
 
-/// It covers one region. The client moves on to the next.
+/// A scanner covers one region. The client moves on to the next.
 pub struct Scanner {
     source: Source,
     results: Results,
@@ -111,7 +111,7 @@ impl Scanner {
         request: &wire::ScanRequest,
         reply: &mut wire::ScanResponse,
     ) -> Outcome<()> {
-        // Only a client that takes both can be sent part of a row or nothing, and not lose rows.
+        // A partial row or an empty reply loses rows unless the client handles both.
         let is_patient = request.client_handles_partials() && request.client_handles_heartbeats();
         let mut wants = Wants {
             results: request.number_of_rows.unwrap_or((!request.close_scanner()).into()) as usize,
@@ -140,7 +140,7 @@ impl Scanner {
         let weight = results.iter().map(|(row, _)| cells::row_weight(row)).sum();
         call.request.reserve_for_copy(weight).await?;
         let end = self.results.end();
-        // As in HBase, a filter that has had enough ends the whole scan only with an empty reply.
+        // As in HBase, a filter that ends the whole scan can do so only with an empty reply.
         reply.more_results =
             Some(wants.rows > 0 && !(end == Some(End::OfScan) && results.is_empty()));
         reply.more_results_in_region = Some(end.is_none());

@@ -13,7 +13,7 @@ use crate::ipc::rows::{MAX_ROW_BYTES, too_big};
 /// What a reply still has room for.
 pub struct Wants {
     pub results: usize,
-    /// Whole rows, after which the scan is over.
+    /// The number of whole rows left before the scan's limit.
     pub rows: usize,
     pub bytes: usize,
     /// The most cells in one result.
@@ -46,8 +46,8 @@ impl Wants {
 
 #[derive(Default)]
 pub struct Results {
-    /// None is empty. One cell of an unfinished row always stays here, so a result is flagged as
-    /// partial exactly when more of its row follows.
+    /// The buffered rows, none empty. One cell of an unfinished row always stays here, so a result
+    /// is flagged as partial exactly when more of its row follows.
     rows: VecDeque<PackedRow>,
     /// The last row may have more cells.
     unfinished: bool,

@@ -13,7 +13,7 @@ use crate::ipc::meta::MetaScan;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
     OfRegion,
-    /// No later region has a row for it.
+    /// The whole scan is over: no later region has a row for it.
     OfScan,
 }
 
@@ -21,7 +21,7 @@ pub enum End {
 #[derive(Default)]
 pub struct ScanBatch {
     pub rows: Vec<PackedRow>,
-    /// If not, a row that the last batch left unfinished begins afresh.
+    /// If this is false, a row that the last batch left unfinished starts again.
     pub continues: bool,
     /// The last row so far, in this batch or an earlier one, may have more cells.
     pub unfinished: bool,
@@ -70,7 +70,7 @@ impl Source {
         })
     }
 
-    /// A row from which another scan would miss nothing.
+    /// Returns a row from which a new scan could resume without missing anything.
     pub fn position(&self) -> Option<Bytes> {
         let Self::Region(_, scan) = self else { return None };
         let range = scan.range.as_ref()?;
@@ -87,7 +87,7 @@ impl Source {
         }
     }
 
-    /// Only a courtesy: the region server lets an idle scanner go.
+    /// Closing is best effort, since the region server expires idle scanners anyway.
     pub async fn close(&self, call: &RowsCall<'_>) {
         if let Self::Region(region, scan) = self
             && scan.scanner != 0

@@ -37,7 +37,7 @@ impl NameNodeCall<'_> {
 
     pub async fn set_owner(&self, call: wire::SetOwnerRequestProto) -> Outcome<Empty> {
         let wire::SetOwnerRequestProto { path, owner, group } = call;
-        // Some clients send an empty name for the one that stays.
+        // Some clients send an empty owner or group to leave it unchanged.
         let [owner, group] = [owner, group].map(|name| name.filter(|name| !name.is_empty()));
         self.set(SetAttributes { path, owner, group, ..SetAttributes::default() }).await
     }

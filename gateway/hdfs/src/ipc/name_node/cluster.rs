@@ -79,7 +79,7 @@ impl NameNodeCall<'_> {
             }
             NodeFilter::EnteringMaintenance | NodeFilter::InMaintenance => false,
         });
-        // A founder that has never been heard from has no address for blocks.
+        // An initial member that has never been heard from has no block transfer address.
         nodes.retain(|health| health.node.as_ref().is_some_and(|n| !n.transfer_address.is_empty()));
         Ok(wire::DatanodeReportResponse {
             nodes: nodes.into_iter().map(node_report).collect::<Result<_>>()?,

@@ -15,8 +15,8 @@ use tokio::time::timeout;
 const FEWEST_NODES: usize = 2;
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Those of `excluded` that stay so. If the others and `pipeline` are too few to go on, that is only
-/// the nodes whose ports are closed.
+/// Returns the nodes that stay excluded. If too few are usable, counting `pipeline`, then live
+/// nodes that accept a connection are let back in.
 pub async fn in_force(
     mut excluded: Vec<u64>,
     pipeline: &[u64],

@@ -18,7 +18,7 @@ const DESCRIPTION_BYTES: usize = 512;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Read,
-    /// Needs no right to read the file.
+    /// Only lists the locations, which needs no permission to read the file.
     Describe,
 }
 
@@ -38,7 +38,7 @@ impl NameNodeCall<'_> {
         Ok(wire::GetBlockLocationsResponseProto { blocks: Some(blocks) })
     }
 
-    /// The nodes verify their replicas, so a reader's word alone condemns none.
+    /// The data nodes verify the reported replicas, so a reader's report alone marks none corrupt.
     pub async fn report_bad_blocks(
         &self,
         call: wire::ReportBadBlocksRequestProto,

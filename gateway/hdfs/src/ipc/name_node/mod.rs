@@ -88,14 +88,15 @@ impl NameNodeCall<'_> {
         self.call(Terms::change(self.protocol.sessions.begin()), method).await
     }
 
-    /// A change whose first result is given again if the client resends it, to any member. A
-    /// client's calls overlap and the quorum keeps one receipt a session, so each call is a session.
+    /// Makes a change whose first result is returned again if the client resends it, to any member.
+    /// A client's calls overlap, and the retry cache has one entry a session, so each call is a
+    /// session.
     async fn change_once<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
         let Request { user, client, call, method: name, body, .. } = self.request;
         if client.is_empty() {
             return self.change(method).await;
         }
-        // The rest keeps a client that reuses its ids from getting another call's result.
+        // Hashing the whole call keeps a client that reuses its ids from getting another's result.
         let mut hash = Xxh3::new();
         for part in [client, &call.to_be_bytes()[..], user.as_bytes(), name.as_bytes(), body] {
             hash.update(&(part.len() as u64).to_be_bytes());

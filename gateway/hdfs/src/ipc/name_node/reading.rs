@@ -28,7 +28,7 @@ impl NameNodeCall<'_> {
         Ok(wire::FileStatusResponse { status: self.find(&call.path).await?.map(convert::status) })
     }
 
-    /// No call follows a link, so the two are the same.
+    /// No call follows a link, so this is the same as `get_file_info`.
     pub async fn get_file_link_info(
         &self,
         call: wire::PathRequest,
@@ -172,7 +172,7 @@ impl NameNodeCall<'_> {
     }
 }
 
-/// Nothing has a name that is too long.
+/// Maps a missing path to `None`. A name that is too long cannot exist, so it counts as missing.
 pub(super) fn if_present<T>(found: Result<T>) -> Result<Option<T>> {
     match found {
         Err(error) if matches!(error.kind(), NotFound | NameTooLong) => Ok(None),

@@ -1,4 +1,4 @@
-//! Making, moving, joining, cutting and deleting.
+//! The mkdirs, rename, concat, truncate and delete calls.
 
 use basalt_proto::ErrorKind::*;
 use basalt_proto::java::check_new_path;
@@ -35,7 +35,7 @@ impl NameNodeCall<'_> {
         let wire::DeleteRequestProto { path, recursive } = call;
         let value = match self.change_once(Delete { path, recursive, ..Delete::default() }).await {
             Ok(_) => true,
-            // The invalid argument is the root.
+            // `InvalidArgument` means that the path is the root.
             Err(error) if matches!(error.kind(), NotFound | NameTooLong | InvalidArgument) => false,
             Err(error) => return Err(error.into()),
         };
@@ -70,7 +70,8 @@ impl NameNodeCall<'_> {
         }
     }
 
-    /// HDFS has a class for each place where a file may stand in for a directory.
+    /// HDFS throws a different exception for each place where a file is found instead of a
+    /// directory.
     async fn rename_failure(&self, rename: &Rename, error: Error) -> Exception {
         let is_under_file = async |path| {
             self.stat(path).await.is_err_and(|error: Error| error.kind() == NotADirectory)

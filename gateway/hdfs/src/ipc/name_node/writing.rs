@@ -123,7 +123,8 @@ impl NameNodeCall<'_> {
         Ok(wire::Empty {})
     }
 
-    /// Never false: the name node takes a writer's word for what its pipeline has acknowledged.
+    /// This never returns false: the name node trusts the writer about what its pipeline
+    /// acknowledged.
     pub async fn complete(&self, call: wire::CompleteRequestProto) -> Outcome<wire::BoolResponse> {
         let file = self.file_id(call.file(), &call.path).await?;
         let last = self.block_from(call.last.as_ref())?;
@@ -189,7 +190,7 @@ impl NameNodeCall<'_> {
         if given == 0 { Ok(self.stat_file(path).await?.id) } else { Ok(given) }
     }
 
-    /// A change to an open file. HDFS tells a writer whose file is gone from one who has lost it.
+    /// Changes an open file. As in HDFS, a deleted file and a lost lease give different exceptions.
     async fn as_writer<M: NameNodeMethod>(
         &self,
         file: u64,
@@ -218,8 +219,8 @@ impl NameNodeCall<'_> {
     }
 }
 
-/// Told of three replicas or more, Java's writer fails unless it can keep a pipeline at that
-/// length. Where no node could be found for that it is told of two, and carries on with those left.
+/// With a replication of three or more, Java's writer fails unless it can replace a lost node. If
+/// there is no spare node, it is told that the replication is two, and carries on with those left.
 fn status_for_writer(status: FileStatus, nodes: &[DataNodeHealth]) -> wire::HdfsFileStatusProto {
     let has_spare = nodes.iter().filter(|node| node.alive && !node.draining).count()
         > status.replication as usize;

@@ -63,7 +63,7 @@ struct Reader<'a, P> {
     server: Arc<Server<P>>,
     input: BufReader<ReadHalf<'a>>,
     occupant: Occupant,
-    /// A call takes its place in this queue before it starts.
+    /// The reply queue, in which a call reserves a slot before it starts.
     replies: mpsc::Sender<Reply>,
     recipient: Recipient,
     executor: InlineExecutor,
@@ -146,8 +146,8 @@ impl<P: Protocol> Reader<'_, P> {
         Err(refuse_unread(exception))
     }
 
-    /// Waits for a frame to begin. False if the peer has finished, or is idle while others may need
-    /// its place.
+    /// Waits for a frame to begin. Returns false if the peer has finished, or is idle while over
+    /// half of the port's connections are in use.
     async fn has_more(&mut self) -> io::Result<bool> {
         let limits = self.server.limits;
         loop {

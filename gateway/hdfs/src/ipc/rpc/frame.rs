@@ -36,7 +36,7 @@ pub fn reply(request: &RpcRequestHeaderProto, outcome: Outcome<Vec<u8>>) -> Repl
     }
 }
 
-/// For whoever points a browser or a WebHDFS client at the port.
+/// Builds the reply for a browser or a WebHDFS client that has connected to this port.
 pub fn reply_to_http() -> Reply {
     let line = "This is Basalt's Hadoop RPC port, for hdfs:// addresses. \
                     WebHDFS is on its HTTP port, 9870 by default.\n";

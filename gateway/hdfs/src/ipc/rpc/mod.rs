@@ -44,14 +44,15 @@ pub trait Protocol: Send + Sync + 'static {
     /// The Java interface by which clients name it.
     const NAME: &str;
 
-    /// The result, with its length before it.
+    /// Answers a call, and returns the length-prefixed result.
     fn answer(&self, request: &Request) -> impl Future<Output = Outcome<Vec<u8>>> + Send;
 }
 
 pub struct Request {
     pub user: Arc<str>,
     pub peer: IpAddr,
-    /// With `call`, the same in every attempt. Empty if the client does not want repeats noticed.
+    /// With `call`, this identifies a call across retries. It is empty if the client does not want
+    /// retries detected.
     pub client: Bytes,
     pub call: i32,
     pub method: String,
