@@ -166,7 +166,7 @@ impl DataNode {
         self.parts.server.finished().await;
         let store = self.parts.store.clone();
         if let Err(failure) = blocking(move || store.close()).await {
-            tracing::warn!("cannot update the roster of disks: {failure}");
+            tracing::warn!("cannot update the manifest of disks: {failure}");
         }
     }
 

@@ -62,7 +62,7 @@ impl Locks {
             }
             LockEvent::Closed { session } => self.leases.release(session),
             LockEvent::Changed { file, gen_stamp } => {
-                drop(self.stripe(file).send_replace(gen_stamp))
+                self.stripe(file).send_replace(gen_stamp);
             }
         }
     }

@@ -79,7 +79,7 @@ impl Wanted {
             if self.0.contains(&quorum.into()) {
                 let name = quorum.name();
                 tracing::warn!(
-                    "no {name} runs here until `basalt admin quorum add` gives it a seat"
+                    "no {name} runs here until `basalt admin quorum add` makes it a member"
                 );
             }
         }

@@ -142,7 +142,7 @@ impl Supervisor<'_> {
         self.start_member(quorum).await?;
         match self.directory.record().seat(quorum) {
             Some(seat) => Ok(Member { id: seat.id, address: me.address.clone() }),
-            None => bail!("its seat was not recorded"),
+            None => bail!("its membership was not recorded"),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use basalt_client::{Alteration, Condition, ErrorKind, Mutation, Rights, Scan};
 use basalt_harness::Cluster;
+use basalt_proto::layout;
 use basalt_proto::master::{BeginImport, ExportSnapshot, Retire};
 use futures::TryStreamExt;
 
@@ -79,8 +80,11 @@ async fn each_right_allows_its_own_calls_and_no_others() {
         allowed(cluster.client().await.ask(Retire { server: 1 }).await),
     ];
     assert_eq!(for_superusers, [false; 11]);
-    let store_file =
-        cluster.client().await.files().list("/.basalt/store").try_next().await.unwrap().unwrap();
+    // It is one of the snapshot's, since any other may be garbage that is about to be deleted.
+    let admin = cluster.client().await;
+    let export = admin.ask(ExportSnapshot { name: "s".into() }).await.unwrap();
+    let kept = export.regions.iter().flat_map(|region| &region.files).next().unwrap();
+    let store_file = admin.files().stat(&layout::store_file(kept.file_id())).await.unwrap();
     assert!(!allowed(files.open(store_file.path()).await));
     assert!(!allowed(files.open(&format!("/.reserved/.inodes/{}", store_file.id())).await));
     let mut quorum = cluster.command(["admin", "quorum", "add", "127.0.0.1:1"]);

@@ -156,7 +156,7 @@ fn open_home(node: u64, home: &Mount) -> Result<(Arc<Volume>, VolumeManifest)> {
     disk.make_dir("")?;
     let (label, manifest) = match (Label::of(disk)?, VolumeManifest::load(disk)?) {
         (Some(label), Some(manifest)) => (label, manifest),
-        (Some(_), None) => bail!(Corrupt, "its roster of disks is missing or damaged"),
+        (Some(_), None) => bail!(Corrupt, "its manifest of disks is missing or damaged"),
         (None, manifest) => {
             let mut manifest = manifest.unwrap_or_default();
             manifest.save(disk)?;

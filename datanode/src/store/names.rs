@@ -8,12 +8,21 @@ const RUN: i64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
-    Open { id: i64, gen_stamp: u64 },
+    Open {
+        id: i64,
+        gen_stamp: u64,
+    },
     Finalized(Block),
     /// A finalized replica that is corrupt.
     Damaged(Block),
-    Fence { id: i64, gen_stamp: u64 },
-    Copy { id: i64, number: u64 },
+    Fence {
+        id: i64,
+        gen_stamp: u64,
+    },
+    Copy {
+        id: i64,
+        number: u64,
+    },
 }
 
 impl Name {

@@ -20,9 +20,9 @@ use crate::commands::text::counted;
 
 #[derive(Subcommand)]
 pub enum QuorumCommand {
-    /// Give a running node a seat, and wait until it has caught up and votes
+    /// Make a running node a member, and wait until it has caught up and votes
     Add(Change),
-    /// Take a node's seat away, whether or not it is running
+    /// Remove a member, whether or not it is running
     Remove(Change),
     /// Show each member as its leader sees it
     List {

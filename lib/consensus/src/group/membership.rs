@@ -122,7 +122,7 @@ impl RaftGroup {
                 match self.0.peers.ask_to_replace(address, me).await {
                     Ok(true) => return,
                     Ok(false) => {}
-                    Err(error) => tracing::debug!("{address} gives no seat in {name}: {error}"),
+                    Err(error) => tracing::debug!("{address} does not add it to {name}: {error}"),
                 }
             }
             backoff.pause().await;
@@ -143,7 +143,9 @@ impl RaftGroup {
         }
         if ids_at(membership, &newcomer.address).is_empty() {
             match shown {
-                None => bail!(InvalidArgument, "{} has no seat in the quorum", newcomer.address),
+                None => {
+                    bail!(InvalidArgument, "{} is not a member of the quorum", newcomer.address)
+                }
                 Some(_) if shown != logged.index() => return Ok(false),
                 Some(_) => {}
             }

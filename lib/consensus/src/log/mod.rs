@@ -105,7 +105,7 @@ impl Log {
         if range.is_empty() {
             return Ok(Vec::new());
         }
-        let (value_cache, boundary) = {
+        let (in_tail, boundary) = {
             let tail = self.shared.tail.lock();
             let boundary = tail.first_index().unwrap_or(u64::MAX);
             if range.start >= boundary {
@@ -116,7 +116,7 @@ impl Log {
         let (shared, older) = (self.shared.clone(), range.start..range.end.min(boundary));
         let older = blocking(move || shared.with_disk(|disk| disk.batch(older))).await;
         let older = older.map_err(|error| self.shared.fault.record(error))?;
-        Ok(if older.is_empty() { value_cache } else { older })
+        Ok(if older.is_empty() { in_tail } else { older })
     }
 
     fn entries(&self, range: Range<u64>) -> impl Stream<Item = io::Result<Entry>> + Send {
@@ -201,12 +201,12 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let value_cache = self.shared.tail.lock().last_id();
+        let in_tail = self.shared.tail.lock().last_id();
         let shared = self.shared.clone();
         let state = blocking(move || {
             shared.with_disk(|disk| {
                 let last_purged_log_id = disk.last_purged();
-                let last_log_id = value_cache.or(disk.last_id()?).or(last_purged_log_id);
+                let last_log_id = in_tail.or(disk.last_id()?).or(last_purged_log_id);
                 Ok(LogState { last_purged_log_id, last_log_id })
             })
         });
