@@ -1,12 +1,14 @@
 //! `basalt config`: Basalt's settings, and those for other systems' clients.
 
+mod hadoop;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use basalt_node::{Ports, reference};
-use basalt_proto::node::{Cluster, Identify, Identity, QuorumKind};
+use basalt_proto::node::{Cluster, Identify, Identity, Member, QuorumKind};
 use basalt_proto::rpc::{self, Header};
 use basalt_rpc::Connection;
 use basalt_rpc::host_and_port;
@@ -17,10 +19,8 @@ use futures::future::{join_all, select_ok};
 use super::Target;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// What `hdfs://` addresses call a cluster that has several name nodes.
+/// What `hdfs://` addresses call the cluster.
 pub const NAME_SERVICE: &str = "basalt";
-const FAILOVER_PROVIDER: &str =
-    "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
 const RPC_REGISTRY: &str = "org.apache.hadoop.hbase.client.RpcConnectionRegistry";
 
 type Properties = Vec<(String, String)>;
@@ -53,7 +53,7 @@ pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
             return Ok(io::stdout().write_all(reference::markdown().as_bytes())?);
         }
         ConfigCommand::Hadoop { out } => {
-            (hadoop_files(&hadoop_addresses(&members(QuorumKind::NameNode).await?)?).into(), out)
+            (hadoop::files(target, &members(QuorumKind::NameNode).await?).await?, out)
         }
         ConfigCommand::Hbase { out } => {
             let masters = members(QuorumKind::Master).await?;
@@ -111,6 +111,7 @@ async fn members(
                 "basalt: {host} does not answer; assuming the others' ports"
             );
             Identity {
+                member: Some(Member { address: member.clone(), ..Member::default() }),
                 hbase_master: format!("{host}:{}", host_and_port(&usual.hbase_master).1),
                 ..usual.clone()
             }
@@ -118,13 +119,6 @@ async fn members(
         (host.to_owned(), identity)
     });
     Ok(described.collect())
-}
-
-/// Each name node's Hadoop RPC listener.
-fn hadoop_addresses(members: &[(String, Identity)]) -> Result<Vec<String>> {
-    let is_served = members.iter().all(|(_, identity)| identity.hadoop_port != 0);
-    ensure!(is_served, "Hadoop RPC is off: security.hadoop_networks opens it");
-    Ok(members.iter().map(|(host, identity)| format!("{host}:{}", identity.hadoop_port)).collect())
 }
 
 /// Clients before 2.5 lack the RPC registry, and use the ZooKeeper quorum once it is unset.
@@ -142,38 +136,6 @@ fn hbase_site(masters: &[(String, Identity)]) -> Properties {
     ];
     let known = properties.into_iter().filter(|(_, values)| !values.is_empty());
     known.map(|(name, values)| (name.to_owned(), values.join(","))).collect()
-}
-
-fn hadoop_files(name_nodes: &[String]) -> [(&'static str, Properties); 2] {
-    let (authority, mut hdfs) = match name_nodes {
-        [only] => (only.as_str(), Properties::new()),
-        several => (NAME_SERVICE, name_service(several)),
-    };
-    // A writer then asks for another node whenever it loses one, and so outlasts a rolling restart.
-    for (key, value) in [("policy", "ALWAYS"), ("best-effort", "true")] {
-        hdfs.push((
-            format!("dfs.client.block.write.replace-datanode-on-failure.{key}"),
-            value.into(),
-        ));
-    }
-    let core = vec![("fs.defaultFS".to_owned(), format!("hdfs://{authority}"))];
-    [("core-site.xml", core), ("hdfs-site.xml", hdfs)]
-}
-
-fn name_service(name_nodes: &[String]) -> Properties {
-    let ids: Vec<_> = (1..=name_nodes.len()).map(|number| format!("nn{number}")).collect();
-    let mut properties = vec![
-        ("dfs.nameservices".to_owned(), NAME_SERVICE.to_owned()),
-        (format!("dfs.ha.namenodes.{NAME_SERVICE}"), ids.join(",")),
-        (
-            format!("dfs.client.failover.proxy.provider.{NAME_SERVICE}"),
-            FAILOVER_PROVIDER.to_owned(),
-        ),
-    ];
-    properties.extend(ids.iter().zip(name_nodes).map(|(id, address)| {
-        (format!("dfs.namenode.rpc-address.{NAME_SERVICE}.{id}"), address.clone())
-    }));
-    properties
 }
 
 fn xml(file: &str, properties: &Properties) -> String {
@@ -213,7 +175,7 @@ mod tests {
 
     #[test]
     fn values_are_escaped() {
-        let [(name, core), _] = hadoop_files(&["a&b<c>:8020".to_owned()]);
-        assert!(xml(name, &core).contains("<value>hdfs://a&amp;b&lt;c&gt;:8020</value>"));
+        let properties = vec![("address".to_owned(), "a&b<c>:8020".to_owned())];
+        assert!(xml("site", &properties).contains("<value>a&amp;b&lt;c&gt;:8020</value>"));
     }
 }
