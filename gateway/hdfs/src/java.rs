@@ -1,6 +1,6 @@
 //! Failures as Hadoop's clients know them: by the exact name of a Java class.
 
-use basalt_proto::{Error, ErrorKind, Result, bail};
+use basalt_proto::{Error, ErrorKind};
 
 pub mod class {
     pub const ACCESS_CONTROL: &str = "org.apache.hadoop.security.AccessControlException";
@@ -75,12 +75,4 @@ pub fn message_of(error: &Error) -> String {
         ErrorKind::IsADirectory => format!("Path is not a file: {error}"),
         _ => message,
     }
-}
-
-/// Java's clients cannot list a directory in which a name has a colon.
-pub fn check_new_path(path: &str) -> Result<()> {
-    if path.contains(':') {
-        bail!(InvalidPath, "invalid path {path:?}: Hadoop allows no colon in a name");
-    }
-    Ok(())
 }

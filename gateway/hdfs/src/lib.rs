@@ -3,4 +3,5 @@
 
 pub mod ipc;
 mod java;
+pub mod names;
 pub mod webhdfs;

@@ -1,7 +1,7 @@
 //! The file browser.
 
 use basalt_client::{Access, BlockLocation, Client, FileStatus, FileSystem};
-use basalt_hdfs::webhdfs;
+use basalt_hdfs::{names, webhdfs};
 use basalt_proto::Result;
 use basalt_proto::text::{Plain, counted};
 use bytesize::ByteSize;
@@ -82,7 +82,7 @@ async fn file(files: &FileSystem, status: &FileStatus, has_webhdfs: bool) -> Res
         @match start {
             Ok(start) => {
                 @if has_webhdfs {
-                    p { a.button download=(status.name()) href={ (webhdfs::PREFIX) (encoded(path)) "?op=OPEN&data=true" } { "Download" } }
+                    p { a.button download=(status.name()) href={ (webhdfs::PREFIX) (encoded(&names::shown(path))) "?op=OPEN&data=true" } { "Download" } }
                 }
                 @if !start.is_empty() {
                     pre.card {

@@ -8,6 +8,7 @@ use basalt_proto::transfer::{self, DatanodeIdProto, ExtendedBlockProto, TokenPro
 use basalt_proto::{Result, bail, error};
 
 use super::wire;
+use crate::names;
 
 const HAS_ACL: u32 = 1;
 /// The mode bit in which clients older than Hadoop 3 look for the ACL flag.
@@ -15,7 +16,7 @@ const MODE_HAS_ACL: u32 = 1 << 12;
 
 /// Converts a status, leaving its name empty. Only a directory listing's entries have names.
 pub fn status(status: FileStatus) -> wire::HdfsFileStatusProto {
-    let link = (!status.link.is_empty()).then(|| status.link.clone().into());
+    let link = (!status.link.is_empty()).then(|| names::shown_target(&status.link).into_owned().into());
     let kind = match link {
         Some(_) => wire::Kind::Link,
         None if status.is_directory => wire::Kind::Directory,

@@ -1,5 +1,6 @@
 //! Statuses, alone and by the directory.
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
 use crate::java::class;
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::exception::{Exception, Outcome};
 use super::{Call, json_response, reply};
+use crate::names;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,12 +27,12 @@ struct Status<'a> {
     length: u64,
     modification_time: u64,
     owner: &'a str,
-    path_suffix: &'a str,
+    path_suffix: Cow<'a, str>,
     permission: String,
     replication: u32,
     storage_policy: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
-    symlink: Option<&'a str>,
+    symlink: Option<Cow<'a, str>>,
     r#type: &'static str,
 }
 
@@ -49,11 +51,11 @@ impl<'a> Status<'a> {
             length: status.len(),
             modification_time: ms(status.modified()),
             owner: status.owner(),
-            path_suffix,
+            path_suffix: names::shown(path_suffix),
             permission: format!("{:o}", status.mode()),
             replication: status.replication(),
             storage_policy: 0,
-            symlink: status.link_target(),
+            symlink: status.link_target().map(names::shown_target),
             r#type: match status.link_target() {
                 Some(_) => "SYMLINK",
                 None if status.is_dir() => "DIRECTORY",
@@ -95,7 +97,7 @@ impl Call<'_> {
 
     pub async fn list_batch(&self) -> Outcome {
         let after = self.query.text("startafter")?.unwrap_or_default();
-        let page = self.files.list_page(&self.path, after).await?;
+        let page = self.files.list_page(&self.path, &names::stored(after)).await?;
         let partial = json!({ "FileStatuses": { "FileStatus": Vec::from_iter(statuses(&page)) } });
         // Clients only compare it with 0.
         let remaining = u8::from(page.more);
@@ -106,9 +108,9 @@ impl Call<'_> {
 }
 
 fn statuses(page: &Listing) -> impl Iterator<Item = Status<'_>> {
-    page.entries
-        .iter()
-        .map(|entry| Status::new(entry, if page.is_file { "" } else { entry.name() }))
+    // Java lists whatever is not a file, and would list a link's own entry without end.
+    let entries = page.entries.iter().filter(|entry| !page.is_file || entry.is_file());
+    entries.map(|entry| Status::new(entry, if page.is_file { "" } else { entry.name() }))
 }
 
 /// One page's part of a whole listing, and the name that the next page comes after.

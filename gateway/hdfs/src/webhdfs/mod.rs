@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 
 use self::exception::{Exception, Outcome};
 use self::query::Query;
+use crate::names;
 
 pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
@@ -45,6 +46,7 @@ pub struct Gateway {
 struct Call<'a> {
     head: &'a Parts,
     scheme: &'static str,
+    /// The path as it is stored.
     path: String,
     query: Query,
     files: FileSystem,
@@ -137,8 +139,8 @@ impl Gateway {
             ("PUT", "SETQUOTA") => call.set_quota().await,
             ("GET", "GETSTATUS") => call.space().await,
             ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
-            ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": call.files.home() })),
-            ("GET", "GETTRASHROOT") => reply(json!({ "Path": call.files.trash_root() })),
+            ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": names::shown(&call.files.home()) })),
+            ("GET", "GETTRASHROOT") => reply(json!({ "Path": names::shown(&call.files.trash_root()) })),
             // Given no token, clients keep authenticating as before.
             ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
             (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
@@ -146,11 +148,7 @@ impl Gateway {
     }
 
     fn admit<'a>(&self, principal: &Principal, head: &'a Parts) -> Outcome<Call<'a>> {
-        let path = match head.uri.path().strip_prefix(PREFIX) {
-            Some("") => "/".to_owned(),
-            Some(path) if path.starts_with('/') => query::decode(path)?,
-            _ => return Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
-        };
+        let path = names::stored(&given_path(head)?).into_owned();
         let query = Query::parse(head.uri.query().unwrap_or_default())?;
         for name in REFUSED_PARAMETERS {
             if query.text(name)?.is_some() {
@@ -178,6 +176,15 @@ impl Gateway {
             owner,
             transfers: self.transfers.clone(),
         })
+    }
+}
+
+/// The path as the client names it.
+fn given_path(head: &Parts) -> Outcome<String> {
+    match head.uri.path().strip_prefix(PREFIX) {
+        Some("") => Ok("/".to_owned()),
+        Some(path) if path.starts_with('/') => query::decode(path),
+        _ => Err(Exception::new(class::NOT_FOUND, format!("only {PREFIX} is served"))),
     }
 }
 

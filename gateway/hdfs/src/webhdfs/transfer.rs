@@ -5,7 +5,7 @@
 
 use std::io::SeekFrom;
 
-use crate::java::{self, class};
+use crate::java::class;
 use axum::body::{Body, BodyDataStream};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION, X_CONTENT_TYPE_OPTIONS};
@@ -24,7 +24,8 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncSeekExt};
 
 use super::exception::{Exception, Outcome};
-use super::{Call, PREFIX, done, reply};
+use super::{Call, PREFIX, done, given_path, reply};
+use crate::names;
 
 /// The limit on concurrent transfers, each of which has buffers of a few MiB.
 pub const MAX_TRANSFERS: usize = 256;
@@ -60,7 +61,7 @@ impl Call<'_> {
     }
 
     pub async fn create(&self, body: &mut BodyDataStream) -> Outcome {
-        java::check_new_path(&self.path)?;
+        names::check_new_path(&given_path(self.head)?)?;
         let options = self.create_options().await?;
         if self.is_first_step()? {
             return self.redirect();

@@ -1,16 +1,17 @@
 //! The mkdirs, rename, concat, truncate and delete calls. Several of them fail by answering false.
 
-use crate::java::{self, class};
+use crate::java::class;
 use basalt_client::ErrorKind::*;
 use basalt_client::{MkdirOptions, RenameOptions};
 
 use super::exception::{Exception, Outcome};
 use super::query::missing;
-use super::{Call, boolean, done};
+use super::{Call, boolean, done, given_path};
+use crate::names;
 
 impl Call<'_> {
     pub async fn mkdirs(&self) -> Outcome {
-        java::check_new_path(&self.path)?;
+        names::check_new_path(&given_path(self.head)?)?;
         let (mode, umask) = self.mode_and_umask(0o755)?;
         let options = MkdirOptions::new().parents(true).mode(mode).umask(umask);
         self.files.mkdir_with(&self.path, options).await.map_err(Exception::of_creation)?;
@@ -32,7 +33,7 @@ impl Call<'_> {
 
     pub async fn rename(&self) -> Outcome {
         let to = self.query.required("destination")?;
-        java::check_new_path(to)?;
+        names::check_new_path(to)?;
         if !to.starts_with('/') {
             return Err(Exception::parameter("destination", "must start with /"));
         }
@@ -43,7 +44,7 @@ impl Call<'_> {
             }
             None => RenameOptions::new().move_inside(true),
         };
-        let renamed = self.files.rename_with(&self.path, to, options).await;
+        let renamed = self.files.rename_with(&self.path, &names::stored(to), options).await;
         let failure = Exception::among(&[
             (NotADirectory, class::PARENT_NOT_DIRECTORY),
             (IsADirectory, class::IO),
@@ -84,7 +85,8 @@ impl Call<'_> {
     }
 
     pub async fn concat(&self) -> Outcome {
-        let sources: Vec<_> = self.query.required("sources")?.split(',').collect();
+        let sources = names::stored(self.query.required("sources")?);
+        let sources: Vec<_> = sources.split(',').collect();
         done(self.files.concat(&self.path, sources).await)
     }
 }

@@ -58,7 +58,7 @@ impl NameNodeCall<'_> {
         status: FileStatus,
         purpose: Purpose,
     ) -> Result<Option<wire::HdfsFileStatusProto>> {
-        if status.is_directory {
+        if status.is_directory || !status.link.is_empty() {
             return Ok(Some(convert::status(status)));
         }
         let found = if_present(self.locate(path, status.id, 0..u64::MAX, purpose).await)?;

@@ -4,6 +4,7 @@ mod attributes;
 mod cluster;
 mod exclusions;
 mod locations;
+mod paths;
 mod reading;
 mod tree;
 mod writing;
@@ -106,7 +107,8 @@ impl NameNodeCall<'_> {
     }
 
     async fn call<M: NameNodeMethod>(&self, terms: Terms<'_>, method: M) -> Result<M::Reply> {
-        let (request, started) = (method.into_request(), Instant::now());
+        let (mut request, started) = (method.into_request(), Instant::now());
+        paths::to_stored(&mut request);
         let (deadline, mut backoff) = (started + terms.total, Backoff::default());
         loop {
             let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
@@ -121,7 +123,7 @@ impl NameNodeCall<'_> {
                         error!(Unavailable, "no answer within {:?}: {failure}", terms.total)
                     })?;
                 }
-                answer => return M::from_reply(answer?),
+                answer => return M::from_reply(paths::to_shown(answer?)),
             }
         }
     }

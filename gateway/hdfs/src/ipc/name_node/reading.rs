@@ -69,9 +69,13 @@ impl NameNodeCall<'_> {
         }
         loop {
             let list = List { path: path.clone(), after, ..List::default() };
-            let Some(page) = if_present(self.ask(list).await)? else {
+            let Some(mut page) = if_present(self.ask(list).await)? else {
                 return Ok(wire::GetListingResponseProto { listing: None });
             };
+            if page.is_file {
+                // Java lists whatever is not a file, and would list a link's own entry without end.
+                page.entries.retain(|entry| entry.link.is_empty());
+            }
             after = page.entries.last().map(|last| last.name.clone()).unwrap_or_default();
             let (is_file, path) = (page.is_file, &path);
             let take_name = move |entry: &mut FileStatus| match is_file {

@@ -1,6 +1,5 @@
 //! The mkdirs, rename, concat, truncate and delete calls.
 
-use crate::java::check_new_path;
 use basalt_proto::ErrorKind::*;
 use basalt_proto::namenode::{Concat, Delete, MakeDirectory, Rename, Truncate};
 use basalt_proto::{Error, error};
@@ -8,6 +7,7 @@ use basalt_proto::{Error, error};
 use super::NameNodeCall;
 use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::{convert, wire};
+use crate::names::check_new_path;
 
 impl NameNodeCall<'_> {
     pub async fn mkdirs(&self, call: wire::MkdirsRequestProto) -> Outcome<wire::BoolResponse> {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::java::check_new_path;
 use basalt_proto::ErrorKind::{Fenced, InvalidArgument, IsADirectory, NotFound};
 use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::layout::path_by_id;
@@ -19,6 +18,7 @@ use super::{NameNodeCall, NameNodeMethod, Terms, exclusions};
 use crate::ipc::convert;
 use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::wire::{self, OpenFlag};
+use crate::names::check_new_path;
 
 /// How long `recoverLease` waits for the file to close, which spares most callers their polling.
 const RECOVERY_WAIT: Duration = Duration::from_secs(4);
