@@ -173,7 +173,7 @@ impl Blocks {
 
     /// Fills in each block's locations. If a block has fewer than `enough` healthy replicas, waits
     /// for outstanding block reports and, in this member's first `timeout`, for unheard-from nodes.
-    async fn find_holders(
+    pub async fn find_holders(
         &self,
         blocks: &mut [LocatedBlock],
         enough: u32,

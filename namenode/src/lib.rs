@@ -28,7 +28,7 @@ mod trash;
 
 pub use access::Users;
 pub use config::Config;
-pub use service::NameNode;
+pub use service::{NameNode, Writer};
 
 mod commands {
     include!(concat!(env!("OUT_DIR"), "/basalt.commands.rs"));

@@ -5,6 +5,7 @@ mod bootstrap;
 mod clock;
 mod directory;
 mod listeners;
+mod local_name_node;
 mod logs;
 mod membership;
 mod monitor;

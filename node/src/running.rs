@@ -30,6 +30,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::directory::DataDirectory;
 use super::listeners::{Binder, HbaseListeners, Listeners};
+use super::local_name_node::LocalNameNode;
 use super::monitor::{Monitor, Watched};
 use super::roles::Role;
 use super::settings::Settings;
@@ -217,6 +218,9 @@ impl Running {
             data_node,
             region_server,
             has_gateway,
+            host: launch.host.clone(),
+            hadoop_port: settings.ports.hadoop,
+            transfer_port: settings.ports.transfer,
         });
         if let Some(listener) = hadoop {
             running.serve_hadoop(launch, listener)?;
@@ -324,8 +328,14 @@ impl Running {
 
     fn serve_hadoop(&mut self, launch: &Launch, listener: Listener) -> Result<()> {
         if let Some(role) = self.name_node.clone() {
+            let member = Arc::new(LocalNameNode {
+                role: role.clone(),
+                client: launch.client(),
+                transport: launch.transport.clone(),
+                authorizer: launch.authorizer.clone(),
+            });
             let role = launch.monitor.watch::<namenode::NameNode>(role);
-            let server = hadoop::serve_name_node(listener, role, launch.hadoop_options()?);
+            let server = hadoop::serve_name_node(listener, role, member, launch.hadoop_options()?);
             self.hadoop = Some(AbortOnDropHandle::new(tokio::spawn(server)));
         }
         Ok(())

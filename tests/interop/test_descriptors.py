@@ -6,7 +6,12 @@ import pytest
 from harness.descriptors import Comparison
 from harness.tools import HERE, java
 
-SERVICES = {"NameNode": "ClientNamenodeProtocol", "DataNode": "ClientDatanodeProtocolService"}
+SERVICES = {
+    "NameNode": "hdfs.ClientNamenodeProtocol",
+    "DataNode": "hdfs.ClientDatanodeProtocolService",
+    "HaService": "common.HAServiceProtocolService",
+    "UserMappings": "common.GetUserMappingsProtocolService",
+}
 # What is sent outside any service, and whether Basalt ever sends it.
 LOOSE = {
     "hadoop.RpcRequestHeaderProto": ("common.RpcRequestHeaderProto", False),
@@ -33,7 +38,7 @@ def comparison(tmp_path_factory):
     for name, (real, sent) in LOOSE.items():
         comparison.add_message(f"basalt.{name}", f"hadoop.{real}", sent)
     for name, real in SERVICES.items():
-        comparison.add_service(f"basalt.hadoop.{name}", f"hadoop.hdfs.{real}")
+        comparison.add_service(f"basalt.hadoop.{name}", f"hadoop.{real}")
     return comparison
 
 

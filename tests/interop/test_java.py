@@ -1,6 +1,9 @@
 """What the Java client meets on the way: dead nodes, lost replies, SASL, a name service."""
 
+import time
+
 import pytest
+from harness.admin import bean, hdfs
 from harness.clusters import eventually
 from harness.tools import JavaError, java_client
 
@@ -139,3 +142,47 @@ def test_a_writer_is_moved_off_a_draining_node(start_cluster):
         java("write", "/log", "after")
         java("close", "/log")
         assert java("read", "/log") == "before after"
+
+
+def test_one_node_has_the_name_service_of_a_larger_cluster(start_cluster, tmp_path):
+    with start_cluster(1, "ports.http=9871") as cluster:
+        cluster.cli("config", "hadoop", "--out", tmp_path)
+        assert "<value>hdfs://basalt</value>" in (tmp_path / "core-site.xml").read_text()
+        with java_client(conf=tmp_path, scope="test") as java:
+            write(java, "create", "/f", "text")
+            for root in ["hdfs://basalt", "webhdfs://basalt", cluster.uri]:
+                assert java("read", f"{root}/f") == "text"
+            assert hdfs(java, "fsck", "/f").endswith("is HEALTHY\n")
+            assert hdfs(java, "haadmin", "-getServiceState", "nn1") == "active\n"
+
+
+def test_a_name_node_with_no_gateway_is_given_another(start_cluster):
+    with start_cluster(3, roles={0: "namenode,master,datanode"}) as cluster:
+        sites = cluster.cli("config", "hadoop").decode()
+        assert [f"{host}:9870" in sites for host in cluster.hosts] == [False, True, True]
+
+
+def test_an_idle_writer_is_kept_for_as_long_as_its_lease(start_cluster):
+    with (
+        start_cluster(3) as cluster,
+        java_client(f"fs.defaultFS={cluster.uri}", "dfs.client.socket-timeout=300000") as java,
+    ):
+
+        def transfers():
+            beans = (bean(host, "DataNode", "DataNodeInfo") for host in cluster.hosts)
+            return sum(it["XceiverCount"] for it in beans)
+
+        for path in ["/kept", "/taken"]:
+            java("create", path)
+            java("write", path, "before ")
+            java("hflush", path)
+        pipeline, with_both = java("pipeline", "/kept"), transfers()
+        cluster.cli("fs", "recover-lease", "/taken")
+        # A peer that stalls is dropped after a minute, and this one's first heartbeat is due later.
+        time.sleep(66)
+        eventually("the writer that lost its lease is gone", lambda: transfers() <= with_both - 3)
+        java("write", "/kept", "after")
+        java("hsync", "/kept")
+        assert java("pipeline", "/kept") == pipeline
+        java("close", "/kept")
+        assert java("read", "/kept") == "before after"

@@ -87,3 +87,24 @@ def test_the_mount_uses_the_certificate(secure):
     with secure.mounted("/mounted") as mount:
         (mount / "data").write_bytes(DATA)
     assert secure.cli("fs", "cat", "/mounted/data") == DATA
+
+
+def test_the_operators_pages_show_each_user_what_is_theirs(secure):
+    secure.issue("--users", "bob")
+    secure.cli("fs", "touch", "/user/alice/secret")
+
+    def get(page, user=None):
+        cert = user and str(secure.certs / f"users/{user}.pem")
+        url, authority = f"https://{secure.host}:9870/{page}", secure.certs / "authority.pem"
+        return requests.get(url, cert=cert, verify=authority, timeout=60)
+
+    assert [get(page).status_code for page in ["fsck?ugi=admin", "jmx"]] == [401, 401]
+    assert get("isActive").text.endswith("Active!\n")
+    assert "CapacityTotal" in get("jmx", "bob").text
+    check = "fsck?files=1&ugi=admin&path=/user/alice"
+    assert "/user/alice/secret 0 bytes" in get(check, "alice").text
+    denied = get(check, "bob").text
+    assert "secret" not in denied and denied.endswith("FAILED")
+    assert f"https-address.basalt.nn1</name>\n    <value>{secure.host}:9870<" in (
+        secure.cli("config", "hadoop").decode()
+    )

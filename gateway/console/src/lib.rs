@@ -1,4 +1,4 @@
-//! The HTTP port: probes, metrics, the console and WebHDFS.
+//! The HTTP port: probes, metrics, the console, WebHDFS, and HDFS's pages for operators.
 
 mod pages;
 
@@ -14,7 +14,7 @@ use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use basalt_client::Client;
-use basalt_hdfs::webhdfs;
+use basalt_hdfs::{fsck, jmx, webhdfs};
 use basalt_http::{HttpAuth, Principal, listener, replies};
 use basalt_rpc::net::ConnectionLimit;
 use tokio::net::TcpListener;
@@ -32,6 +32,9 @@ pub trait HealthProbe: Send + Sync {
     async fn is_ready(&self) -> bool;
     /// Returns the metrics in Prometheus's text format.
     async fn metrics(&self) -> String;
+    /// Whether it leads the name nodes.
+    fn is_active(&self) -> bool;
+    async fn hdfs_roles(&self) -> jmx::Roles;
 }
 
 /// What a node serves once it has joined its cluster.
@@ -88,6 +91,8 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
         "/healthz" => return plain(StatusCode::OK, "alive"),
         "/readyz" if port.probe.is_ready().await => return plain(StatusCode::OK, "ready"),
         "/readyz" => return plain(StatusCode::SERVICE_UNAVAILABLE, "not ready"),
+        "/isActive" if port.probe.is_active() => return plain(StatusCode::OK, "I am Active!"),
+        "/isActive" => return plain(StatusCode::METHOD_NOT_ALLOWED, "I am not Active!"),
         _ => {}
     }
     let principal = match port.http_auth.admit(&head) {
@@ -96,9 +101,13 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
             return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string()));
         }
     };
-    let Some(_place) = port.views.take(principal.holder(principal.name())) else {
+    let Some(place) = port.views.take(principal.holder(principal.name())) else {
         return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
     };
+    // A check takes as long as its tree is large, so it is streamed, and has no time limit.
+    if let Some(site) = site.filter(|_| path == fsck::PATH && head.method.is_safe()) {
+        return fsck::answer(&site.client, &principal, &head.uri, place);
+    }
     let built = timeout(
         VIEW_TIMEOUT,
         replies::build(principal.reserve(), || view(&port, &principal, &head)),
@@ -122,6 +131,9 @@ async fn view(port: &Port, principal: &Principal, head: &Parts) -> Response {
         }
         Some(_) if !head.method.is_safe() => {
             plain(StatusCode::METHOD_NOT_ALLOWED, "the console changes nothing")
+        }
+        Some(site) if path == jmx::PATH => {
+            jmx::answer(&site.client, &port.probe.hdfs_roles().await, &head.uri).await
         }
         Some(site) => {
             pages::answer(&site.client, principal, &head.uri, site.webhdfs.is_some()).await

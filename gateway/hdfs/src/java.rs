@@ -30,6 +30,7 @@ pub mod class {
     pub const RPC_SERVER: &str = "org.apache.hadoop.ipc.RpcServerException";
     pub const SPACE_QUOTA: &str = "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException";
     pub const STANDBY: &str = "org.apache.hadoop.ipc.StandbyException";
+    pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";
     pub const UNSUPPORTED: &str = "java.lang.UnsupportedOperationException";
     pub const VERSION_MISMATCH: &str = "org.apache.hadoop.ipc.RPC$VersionMismatch";
     pub const XATTR_NOT_FOUND: &str = "org.apache.hadoop.hdfs.protocol.XAttrNotFoundException";

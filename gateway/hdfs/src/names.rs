@@ -41,7 +41,11 @@ pub fn stored(shown: &str) -> Cow<'_, str> {
         if character == STAND_IN {
             stored.truncate(stored.len() - escapes.div_ceil(2) * ESCAPE.len_utf8());
         }
-        stored.push(if character == STAND_IN && escapes % 2 == 0 { ':' } else { character });
+        stored.push(if character == STAND_IN && escapes.is_multiple_of(2) {
+            ':'
+        } else {
+            character
+        });
         escapes = if character == ESCAPE { escapes + 1 } else { 0 };
     }
     stored.into()

@@ -37,24 +37,27 @@ impl Users {
         if !self.enforced || name == self.superuser || name == SYSTEM_PRINCIPAL {
             return Ok(Caller { name, is_superuser: true, ..Caller::default() });
         }
-        let groups = match self.groups.get(&name) {
-            Some((found, groups)) if found.elapsed() < CACHE_LIFETIME => groups,
-            _ => {
-                // The lookup may block, since the user database may be a directory server.
-                let user = name.clone();
-                let groups = tokio::task::spawn_blocking(move || groups_of(&user)).await;
-                let groups =
-                    groups.map_err(|_| error!(Unavailable, "the name node is stopping"))?;
-                self.groups.insert(name.clone(), (Instant::now(), groups.clone()));
-                groups
-            }
-        };
+        let groups = self.groups(&name).await?;
         Ok(Caller {
             name,
             is_superuser: groups.contains(&self.supergroup),
             groups,
             ..Caller::default()
         })
+    }
+
+    pub async fn groups(&self, name: &str) -> Result<Vec<String>> {
+        if let Some((found, groups)) = self.groups.get(name)
+            && found.elapsed() < CACHE_LIFETIME
+        {
+            return Ok(groups);
+        }
+        // The lookup may block, since the user database may be a directory server.
+        let user = name.to_owned();
+        let groups = tokio::task::spawn_blocking(move || groups_of(&user)).await;
+        let groups = groups.map_err(|_| error!(Unavailable, "the name node is stopping"))?;
+        self.groups.insert(name.to_owned(), (Instant::now(), groups.clone()));
+        Ok(groups)
     }
 }
 

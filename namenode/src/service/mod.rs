@@ -2,6 +2,7 @@
 
 mod admit;
 mod images;
+mod inventory;
 mod listings;
 mod locks;
 mod nodes;
@@ -26,6 +27,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::inventory::Writer;
 use crate::access::{Purpose, Users};
 use crate::blocks::Blocks;
 use crate::data_nodes::{DataNodes, Registry, refuse_if_older};

@@ -13,9 +13,10 @@ use async_trait::async_trait;
 use basalt_client::Client;
 use basalt_consensus::Transport;
 use basalt_console::HealthProbe;
-use basalt_datanode::DataNode;
+use basalt_datanode::{DataNode, Traffic};
+use basalt_hdfs::jmx::{DataNodeRole, NameNodeRole, Roles};
 use basalt_proto::activity::PERIOD;
-use basalt_proto::node::Report;
+use basalt_proto::node::{QuorumKind, Report};
 use basalt_proto::rpc::Service;
 use basalt_proto::{master, namenode};
 use basalt_regionserver::RegionServer;
@@ -47,6 +48,9 @@ pub struct Watched {
     pub data_node: Option<Arc<DataNode>>,
     pub region_server: Option<Arc<RegionServer>>,
     pub has_gateway: bool,
+    pub host: String,
+    pub hadoop_port: u16,
+    pub transfer_port: u16,
 }
 
 impl Monitor {
@@ -138,4 +142,29 @@ impl HealthProbe for Monitor {
     async fn metrics(&self) -> String {
         metrics::scrape(self).await
     }
+
+    fn is_active(&self) -> bool {
+        is_active_name_node(&self.transport) == Some(true)
+    }
+
+    async fn hdfs_roles(&self) -> Roles {
+        let Some(watched) = self.watched.get() else { return Roles::default() };
+        let mut data_node = None;
+        if let Some(role) = &watched.data_node {
+            let Traffic { read_bytes, written_bytes, connections } = role.traffic();
+            let (transfer_port, usage) = (watched.transfer_port, role.usage().await.ok());
+            data_node =
+                Some(DataNodeRole { transfer_port, usage, read_bytes, written_bytes, connections });
+        }
+        let name_node = is_active_name_node(&self.transport)
+            .map(|is_active| NameNodeRole { rpc_port: watched.hadoop_port, is_active });
+        let started_ms = basalt_clock::now_ms() - self.started.elapsed().as_millis() as i64;
+        Roles { host: watched.host.clone(), started_ms, name_node, data_node }
+    }
+}
+
+/// Whether this node's name node, if it has one, leads with the backing of a majority.
+pub fn is_active_name_node(transport: &Transport) -> Option<bool> {
+    let member = transport.quorum(QuorumKind::NameNode.name())?;
+    Some(member.leads() && member.is_backed())
 }

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
-use basalt_hdfs::ipc::{Options, serve_name_node};
+use async_trait::async_trait;
+use basalt_hdfs::ipc::{LocalMember, OpenFile, Options, serve_name_node};
+use basalt_proto::Result;
 
 use crate::protobuf::*;
 use crate::servers::{self, CLUSTER, StandIn};
@@ -22,8 +24,33 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
         superuser: "root".into(),
         authenticator: Default::default(),
     };
-    servers::start(|listener| serve_name_node(listener, Arc::new(StandIn), options))
+    servers::start(|listener| {
+        serve_name_node(listener, Arc::new(StandIn), Arc::new(StandIn), options)
+    })
 });
+
+#[async_trait]
+impl LocalMember for StandIn {
+    fn is_active(&self) -> bool {
+        true
+    }
+
+    async fn groups(&self, _: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn require_superuser(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn open_files(&self, _: &str, _: u64, _: bool) -> Result<Vec<OpenFile>> {
+        Ok(Vec::new())
+    }
+
+    async fn unreadable_blocks(&self, _: &str, _: i64) -> Result<Vec<(i64, String)>> {
+        Ok(Vec::new())
+    }
+}
 
 pub fn run(input: &[u8]) -> bool {
     if input.starts_with(b"hrpc") {

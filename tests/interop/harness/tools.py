@@ -47,6 +47,20 @@ def crate_program(name: str, version: str) -> Path:
     return built(f"{name}-{version}", [], install) / "bin" / name
 
 
+def conda_program(name: str, version: str) -> Path | None:
+    """conda-forge's build, or None on a machine that has no client for that."""
+    client = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
+    if not client:
+        return None
+
+    def install(directory: Path) -> None:
+        command = [client, "create", "--yes", "--quiet", "--prefix", str(directory / "conda")]
+        command += ["--override-channels", "--channel", "conda-forge", f"{name}={version}"]
+        subprocess.run(command, check=True)
+
+    return built(f"{name}-{version}", [], install) / "conda/bin" / name
+
+
 def resolved(name: str, pom: Path, *choices: str) -> Path:
     """A directory of the jars that `pom` names."""
 
@@ -156,10 +170,10 @@ class JavaError(Exception):
 
 @contextmanager
 def java_client(
-    *settings: str, conf: Path | None = None, **options: Any
+    *settings: str, conf: Path | None = None, scope: str = "runtime", **options: Any
 ) -> Iterator[Callable[..., Any]]:
     """Hadoop's client, as a function of a verb and its arguments: see `Driver.java`."""
-    with dialogue(java("tools.Driver", *settings, conf=conf), **options) as driver:
+    with dialogue(java("tools.Driver", *settings, scope=scope, conf=conf), **options) as driver:
 
         def call(*words: object) -> Any:
             answer = driver.ask([str(word) for word in words])

@@ -9,6 +9,7 @@ use basalt_proto::{Result, bail, error};
 
 use super::wire;
 use crate::names;
+use crate::reports::{rack_path, storage_id};
 
 const HAS_ACL: u32 = 1;
 /// The mode bit in which clients older than Hadoop 3 look for the ACL flag.
@@ -16,7 +17,8 @@ const MODE_HAS_ACL: u32 = 1 << 12;
 
 /// Converts a status, leaving its name empty. Only a directory listing's entries have names.
 pub fn status(status: FileStatus) -> wire::HdfsFileStatusProto {
-    let link = (!status.link.is_empty()).then(|| names::shown_target(&status.link).into_owned().into());
+    let link =
+        (!status.link.is_empty()).then(|| names::shown_target(&status.link).into_owned().into());
     let kind = match link {
         Some(_) => wire::Kind::Link,
         None if status.is_directory => wire::Kind::Directory,
@@ -60,7 +62,7 @@ pub fn located_block(located: LocatedBlock, cluster: u64) -> Result<wire::Locate
         token: TokenProto { identifier: token, ..TokenProto::default() },
         cached: vec![false; nodes.len()],
         media: vec![wire::Medium::Disk.into(); nodes.len()],
-        storages: nodes.iter().map(|node| format!("DS-{:016x}", node.id)).collect(),
+        storages: nodes.iter().map(|node| storage_id(node.id)).collect(),
         nodes: nodes.iter().map(node).collect::<Result<_>>()?,
     })
 }
@@ -82,11 +84,8 @@ pub fn node(node: &DataNodeInfo) -> Result<wire::DatanodeInfoProto> {
         http_port: node.http_port,
         ..transfer::DatanodeInfoProto::new(node)?.endpoint
     };
-    let rack = match node.rack.trim_matches('/') {
-        "" => "/default-rack".to_owned(),
-        rack => format!("/{rack}"),
-    };
-    Ok(wire::DatanodeInfoProto { endpoint, rack: Some(rack), ..wire::DatanodeInfoProto::default() })
+    let rack = Some(rack_path(&node.rack));
+    Ok(wire::DatanodeInfoProto { endpoint, rack, ..wire::DatanodeInfoProto::default() })
 }
 
 pub fn node_id_from(endpoint: &DatanodeIdProto) -> Result<u64> {

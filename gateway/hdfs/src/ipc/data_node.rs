@@ -17,7 +17,7 @@ pub struct DataNodeProtocol {
 }
 
 impl Protocol for DataNodeProtocol {
-    const NAME: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
+    const NAMES: &[&str] = &["org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol"];
 
     async fn answer(&self, request: &Request) -> Outcome<Vec<u8>> {
         DataNodeCall { protocol: self, user: &request.user }.dispatch(request).await

@@ -4,6 +4,7 @@ use crate::java;
 pub(crate) use crate::java::class;
 use basalt_proto::{Error, ErrorKind};
 
+use super::advice;
 use super::wire::Fault;
 
 pub type Outcome<T> = Result<T, Exception>;
@@ -30,7 +31,15 @@ impl Exception {
 
     pub fn no_such_method(method: &str) -> Self {
         let message = format!("Basalt does not serve the method {method:?}");
-        Self::of_rpc(Fault::NoSuchMethod, class::NO_SUCH_METHOD, message)
+        Self::of_rpc(Fault::NoSuchMethod, class::NO_SUCH_METHOD, message).advising_on(method)
+    }
+
+    /// Adds what to do instead of `method`, if there is anything.
+    pub fn advising_on(self, method: &str) -> Self {
+        match advice::instead_of(method) {
+            Some(advice) => Self { message: format!("{}: {advice}", self.message), ..self },
+            None => self,
+        }
     }
 
     /// `error` under the class that `special` gives its kind, or else under its usual one.

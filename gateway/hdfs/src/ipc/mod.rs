@@ -1,8 +1,9 @@
-//! Hadoop RPC, version 9, and the two protocols that HDFS's clients speak over it.
+//! Hadoop RPC, version 9, and the protocols that HDFS's clients and tools speak over it.
 //!
 //! `protos/hadoop_files.proto` lists the methods that are served. Each is a method of the same name
-//! on a `NameNodeCall` or a `DataNodeCall`.
+//! on its service's call, such as `NameNodeCall`.
 
+mod advice;
 mod convert;
 mod data_node;
 mod exception;
@@ -21,7 +22,8 @@ use basalt_rpc::net::Listener;
 use basalt_rpc::security::Authenticator;
 
 use self::data_node::{DataNodeCall, DataNodeProtocol};
-use self::name_node::{NameNodeCall, NameNodeProtocol};
+use self::name_node::{HaServiceCall, NameNodeCall, NameNodeProtocol, UserMappingsCall};
+pub use self::name_node::{LocalMember, OpenFile};
 use self::rpc::Limits;
 
 mod wire {
@@ -39,14 +41,16 @@ pub struct Options {
     pub authenticator: Authenticator,
 }
 
-/// Serves HDFS's `ClientProtocol`. Dropping the future closes the listener and its connections.
+/// Serves a name node's protocols. Dropping the future closes the listener and its connections.
 pub async fn serve_name_node(
     listener: impl Into<Listener>,
     service: Arc<dyn Service<NameNode>>,
+    member: Arc<dyn LocalMember>,
     options: Options,
 ) -> Infallible {
     let superuser = options.superuser.clone();
-    rpc::serve(listener, NameNodeProtocol::new(service, options), superuser, Limits::DEFAULT).await
+    let protocol = NameNodeProtocol::new(service, member, options);
+    rpc::serve(listener, protocol, superuser, Limits::DEFAULT).await
 }
 
 /// Serves HDFS's `ClientDatanodeProtocol`, likewise.

@@ -20,7 +20,7 @@ const GREETING: &[u8] = b"hrpc\x09\0\0";
 struct WhoAmI(Notify);
 
 impl Protocol for WhoAmI {
-    const NAME: &str = "WhoAmI";
+    const NAMES: &[&str] = &["WhoAmI"];
 
     async fn answer(&self, request: &Request) -> Outcome<Vec<u8>> {
         match &*request.method {
@@ -57,7 +57,7 @@ fn context(effective: &str, real: Option<&str>) -> Vec<u8> {
 
 fn call(id: i32, method: &str) -> Vec<u8> {
     let named =
-        RequestHeaderProto { method: method.into(), protocol: WhoAmI::NAME.into(), version: 1 };
+        RequestHeaderProto { method: method.into(), protocol: WhoAmI::NAMES[0].into(), version: 1 };
     frame(id, &[named.encode_length_delimited_to_vec(), vec![0]].concat())
 }
 

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::exception::Outcome;
 use super::{Call, reply};
+use crate::reports::rack_path;
 
 impl Call<'_> {
     pub async fn block_locations(&self) -> Outcome {
@@ -47,7 +48,7 @@ fn block_location(block: &BlockLocation) -> Value {
         "names": each(|holder| holder.address.to_string()),
         "offset": block.offset,
         "storageTypes": each(|_| "DISK".into()),
-        "topologyPaths": each(|holder| format!("{}/{}", rack(holder), holder.address)),
+        "topologyPaths": each(|holder| format!("{}/{}", rack_path(&holder.rack), holder.address)),
     })
 }
 
@@ -76,13 +77,8 @@ fn data_node(holder: &BlockHolder) -> Value {
         "ipAddr": holder.address.ip().to_string(),
         "ipcPort": holder.rpc_port,
         "name": holder.address.to_string(),
-        "networkLocation": rack(holder),
+        "networkLocation": rack_path(&holder.rack),
         "storageID": format!("{:016x}", holder.id),
         "xferPort": holder.address.port(),
     })
-}
-
-fn rack(holder: &BlockHolder) -> String {
-    let name = Some(holder.rack.trim_matches('/')).filter(|name| !name.is_empty());
-    format!("/{}", name.unwrap_or("default-rack"))
 }

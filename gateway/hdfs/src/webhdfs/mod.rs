@@ -1,10 +1,11 @@
 //! WebHDFS: Hadoop's file API over HTTP. `docs/webhdfs.md` describes it.
 
 mod attributes;
-mod exception;
+pub(crate) mod exception;
 mod listing;
 mod locations;
-mod query;
+mod policies;
+pub(crate) mod query;
 mod totals;
 mod transfer;
 mod tree;
@@ -27,13 +28,14 @@ use serde_json::{Value, json};
 use self::exception::{Exception, Outcome};
 use self::query::Query;
 use crate::names;
+use crate::reports::HOT;
 
 pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
 /// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
 /// clients send their own options along.
-const REFUSED_PARAMETERS: [&str; 6] =
-    ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagepolicy", "storagetype"];
+const REFUSED_PARAMETERS: [&str; 5] =
+    ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagetype"];
 const DISCARD_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Gateway {
@@ -134,13 +136,22 @@ impl Gateway {
             ("PUT", "SETXATTR") => call.set_xattr().await,
             ("PUT", "REMOVEXATTR") => call.remove_xattr().await,
 
+            ("GET", "GETALLSTORAGEPOLICY") => policies::all(),
+            ("GET", "GETSTORAGEPOLICY") => call.storage_policy().await,
+            ("PUT", "SETSTORAGEPOLICY") => call.set_storage_policy().await,
+            ("POST", "UNSETSTORAGEPOLICY") => call.unset_storage_policy().await,
+
             ("GET", "GETCONTENTSUMMARY") => call.content_summary().await,
             ("GET", "GETQUOTAUSAGE") => call.quota_usage().await,
             ("PUT", "SETQUOTA") => call.set_quota().await,
             ("GET", "GETSTATUS") => call.space().await,
             ("GET", "GETSERVERDEFAULTS") => call.server_defaults().await,
-            ("GET", "GETHOMEDIRECTORY") => reply(json!({ "Path": names::shown(&call.files.home()) })),
-            ("GET", "GETTRASHROOT") => reply(json!({ "Path": names::shown(&call.files.trash_root()) })),
+            ("GET", "GETHOMEDIRECTORY") => {
+                reply(json!({ "Path": names::shown(&call.files.home()) }))
+            }
+            ("GET", "GETTRASHROOT") => {
+                reply(json!({ "Path": names::shown(&call.files.trash_root()) }))
+            }
             // Given no token, clients keep authenticating as before.
             ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
             (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
@@ -154,6 +165,11 @@ impl Gateway {
             if query.text(name)?.is_some() {
                 return Err(Exception::unsupported(format_args!("the parameter {name}")));
             }
+        }
+        if let Some(policy) = query.text("storagepolicy")?
+            && !policy.eq_ignore_ascii_case(HOT.0)
+        {
+            return Err(Exception::unsupported(format_args!("storagepolicy={policy}")));
         }
         let named = query.text("user.name")?.unwrap_or(principal.name());
         let (caller, user) =

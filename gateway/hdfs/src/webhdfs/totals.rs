@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::exception::{Exception, Outcome};
 use super::{Call, done, reply};
+use crate::reports::HOT;
 
 const NO_QUOTA: i64 = -1;
 const SAME_QUOTA: i64 = i64::MAX;
@@ -66,7 +67,7 @@ impl Call<'_> {
             "blockSize": defaults.block_size,
             "bytesPerChecksum": 512,
             "checksumType": Algorithm::Crc32c as i32,
-            "defaultStoragePolicyId": 0,
+            "defaultStoragePolicyId": HOT.1,
             "encryptDataTransfer": false,
             "fileBufferSize": 4096,
             "keyProviderUri": "",

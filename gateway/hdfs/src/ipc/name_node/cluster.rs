@@ -1,6 +1,6 @@
 //! The cluster as a whole, and the features of HDFS that clients ask about but Basalt lacks.
 
-use basalt_proto::namenode::{BlockCounts, DataNodeHealth, GetDefaults, GetHealth, Health, Usage};
+use basalt_proto::namenode::{BlockCounts, DataNodeHealth, GetDefaults, GetHealth, Health};
 use basalt_proto::transfer::Algorithm;
 use basalt_proto::{Result, error};
 
@@ -9,8 +9,9 @@ use super::reading::if_present;
 use crate::ipc::convert;
 use crate::ipc::exception::{Exception, Outcome};
 use crate::ipc::wire::{self, Empty, NodeFilter};
+use crate::reports::{AdminState, HOT, live_total, missing_blocks, storage_id};
 
-/// Stands for a count of blocks that the name node does not have, where 0 would claim health.
+/// Stands for a count that the name node does not have, where 0 would claim health.
 const NOT_COUNTED: i64 = -1;
 
 impl NameNodeCall<'_> {
@@ -28,6 +29,7 @@ impl NameNodeCall<'_> {
             trash_minutes: Some(ours.trash_minutes),
             checksum: Some(Algorithm::Crc32c.into()),
             key_provider: Some(String::new()),
+            policy_id: Some(HOT.1.into()),
         };
         Ok(wire::GetServerDefaultsResponseProto { defaults })
     }
@@ -35,15 +37,15 @@ impl NameNodeCall<'_> {
     pub async fn get_fs_stats(&self, _: Empty) -> Outcome<wire::GetFsStatsResponseProto> {
         let Health { data_nodes: nodes, blocks, .. } = self.ask(GetHealth {}).await?;
         let [blocks_short_of_replicas, blocks_corrupt, blocks_missing] = faults(blocks);
-        let live = nodes.iter().filter(|node| node.alive).filter_map(|node| node.usage);
-        let total = |part: fn(Usage) -> u64| live.clone().map(part).fold(0, u64::saturating_add);
         Ok(wire::GetFsStatsResponseProto {
-            capacity: total(|usage| usage.capacity),
-            used: total(|usage| usage.used),
-            available: total(|usage| usage.available),
+            capacity: live_total(&nodes, |usage| usage.capacity),
+            used: live_total(&nodes, |usage| usage.used),
+            available: live_total(&nodes, |usage| usage.available),
             blocks_short_of_replicas,
             blocks_corrupt,
             blocks_missing,
+            missing_only_replica: Some(NOT_COUNTED),
+            awaiting_deletion: Some(NOT_COUNTED),
         })
     }
 
@@ -73,10 +75,7 @@ impl NameNodeCall<'_> {
             NodeFilter::All => true,
             NodeFilter::Live => node.alive,
             NodeFilter::Dead => !node.alive,
-            NodeFilter::Decommissioning => {
-                node.draining
-                    && node.dependents.as_ref().is_none_or(|on| on.blocks + on.open_files > 0)
-            }
+            NodeFilter::Decommissioning => AdminState::of(node) == AdminState::Decommissioning,
             NodeFilter::EnteringMaintenance | NodeFilter::InMaintenance => false,
         });
         // An initial member that has never been heard from has no block transfer address.
@@ -86,15 +85,12 @@ impl NameNodeCall<'_> {
         })
     }
 
-    pub async fn set_safe_mode(
+    pub async fn get_datanode_storage_report(
         &self,
-        call: wire::SetSafeModeRequestProto,
-    ) -> Outcome<wire::BoolResponse> {
-        if call.action != wire::SafeModeAction::Get as i32 {
-            return Err(Exception::unsupported("entering or leaving safe mode"));
-        }
-        self.ask(GetHealth {}).await?;
-        Ok(wire::BoolResponse { value: false })
+        call: wire::GetDatanodeReportRequestProto,
+    ) -> Outcome<wire::StorageReportResponse> {
+        let nodes = self.get_datanode_report(call).await?.nodes.into_iter().map(storage_report);
+        Ok(wire::StorageReportResponse { nodes: nodes.collect::<Result<_>>()? })
     }
 
     /// Every read sees every finished change already.
@@ -187,19 +183,33 @@ pub(super) fn check_coding(policy: &str) -> Outcome<()> {
 
 fn faults(counts: Option<BlockCounts>) -> [i64; 3] {
     counts.map_or([NOT_COUNTED; 3], |counts| {
-        [counts.short, counts.damaged, counts.missing].map(u64::cast_signed)
+        [counts.short, counts.damaged, missing_blocks(counts)].map(u64::cast_signed)
     })
 }
 
 fn node_report(health: DataNodeHealth) -> Result<wire::DatanodeInfoProto> {
     let usage = health.usage.unwrap_or_default();
+    let admin_state = match AdminState::of(&health) {
+        AdminState::InService => wire::AdminState::Normal,
+        AdminState::Decommissioning => wire::AdminState::Decommissioning,
+        AdminState::Decommissioned => wire::AdminState::Decommissioned,
+    };
     Ok(wire::DatanodeInfoProto {
         capacity: Some(usage.capacity),
         used: Some(usage.used),
         available: Some(usage.available),
         used_by_pool: Some(usage.used),
         last_heard_ms: Some(health.last_heard_ms),
+        transfers: Some(NOT_COUNTED as i32),
+        admin_state: Some(admin_state.into()),
         replicas: Some(usage.replicas.min(i32::MAX as u64) as u32),
         ..convert::node(&health.node.unwrap_or_default())?
     })
+}
+
+fn storage_report(node: wire::DatanodeInfoProto) -> Result<wire::DatanodeStorageReportProto> {
+    let wire::DatanodeInfoProto { capacity, used, available, used_by_pool, .. } = node;
+    let uuid = storage_id(convert::node_id_from(&node.endpoint)?);
+    let storages = vec![wire::StorageReportProto { uuid, capacity, used, available, used_by_pool }];
+    Ok(wire::DatanodeStorageReportProto { node, storages })
 }

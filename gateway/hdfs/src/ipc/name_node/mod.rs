@@ -1,10 +1,13 @@
-//! `ClientProtocol`. This file makes the calls to the name node; the others translate.
+//! `ClientProtocol`, and the protocols of `haadmin` and `groups`. This file makes the calls to the
+//! name node; the others translate.
 
+mod admin;
 mod attributes;
 mod cluster;
 mod exclusions;
 mod locations;
 mod paths;
+mod policies;
 mod reading;
 mod tree;
 mod writing;
@@ -21,9 +24,14 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use xxhash_rust::xxh3::Xxh3;
 
+pub use self::admin::{HaServiceCall, LocalMember, OpenFile, UserMappingsCall};
 use super::Options;
 use super::exception::Outcome;
 use super::rpc::{Protocol, Request};
+
+const CLIENT: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+const HA_SERVICE: &str = "org.apache.hadoop.ha.HAServiceProtocol";
+const USER_MAPPINGS: &str = "org.apache.hadoop.tools.GetUserMappingsProtocol";
 
 /// How long a call is held through elections and other passing trouble, since several clients
 /// never retry.
@@ -33,22 +41,38 @@ const NODES_LIFETIME: Duration = Duration::from_secs(1);
 
 pub struct NameNodeProtocol {
     service: Arc<dyn Service<NameNode>>,
+    member: Arc<dyn LocalMember>,
     options: Options,
     sessions: Sessions,
     recent_nodes: Mutex<Option<(Instant, Arc<[DataNodeHealth]>)>>,
 }
 
 impl NameNodeProtocol {
-    pub fn new(service: Arc<dyn Service<NameNode>>, options: Options) -> Self {
-        Self { service, options, sessions: Sessions::default(), recent_nodes: Mutex::default() }
+    pub fn new(
+        service: Arc<dyn Service<NameNode>>,
+        member: Arc<dyn LocalMember>,
+        options: Options,
+    ) -> Self {
+        Self {
+            service,
+            member,
+            options,
+            sessions: Sessions::default(),
+            recent_nodes: Mutex::default(),
+        }
     }
 }
 
 impl Protocol for NameNodeProtocol {
-    const NAME: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+    const NAMES: &[&str] = &[CLIENT, HA_SERVICE, USER_MAPPINGS];
 
     async fn answer(&self, request: &Request) -> Outcome<Vec<u8>> {
-        NameNodeCall { protocol: self, request }.dispatch(request).await
+        let call = NameNodeCall { protocol: self, request };
+        match request.protocol.as_str() {
+            HA_SERVICE => HaServiceCall(call).dispatch(request).await,
+            USER_MAPPINGS => UserMappingsCall(&*self.member).dispatch(request).await,
+            _ => call.dispatch(request).await,
+        }
     }
 }
 

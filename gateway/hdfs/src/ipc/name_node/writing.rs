@@ -13,6 +13,7 @@ use basalt_proto::transfer::ExtendedBlockProto;
 use basalt_proto::{Error, Result};
 
 use super::cluster::check_coding;
+use super::policies::check_storage_policy;
 use super::tree::creation_failure;
 use super::{NameNodeCall, NameNodeMethod, Terms, exclusions};
 use crate::ipc::convert;
@@ -33,9 +34,8 @@ impl NameNodeCall<'_> {
         if !call.coding().is_empty() {
             check_coding(call.coding())?;
         }
-        if !matches!(call.storage_policy(), "" | "HOT") {
-            let policy = call.storage_policy();
-            return Err(Exception::unsupported(format_args!("the storage policy {policy:?}")));
+        if !call.storage_policy().is_empty() {
+            check_storage_policy(call.storage_policy())?;
         }
         // To the name node, 0 would mean its default.
         if call.replication == 0 || call.block_size == 0 {

@@ -194,7 +194,8 @@ impl<P: Protocol> Reader<'_, P> {
         self.executor.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;
-                let request = Request { user, peer, client, call, method: named.method, body };
+                let RequestHeaderProto { protocol, method, .. } = named;
+                let request = Request { user, peer, client, call, protocol, method, body };
                 answer(&server.protocol, &request, &reservation).await
             };
             let outcome = outcome.await;
@@ -220,10 +221,11 @@ async fn answer(
 }
 
 fn check_protocol<P: Protocol>(named: &RequestHeaderProto) -> Outcome<()> {
-    let RequestHeaderProto { protocol, version, .. } = named;
-    if protocol != P::NAME {
-        let message = format!("this port serves {}, not {protocol:?}", P::NAME);
-        return Err(Exception::of_rpc(Fault::NoSuchProtocol, class::NO_SUCH_PROTOCOL, message));
+    let RequestHeaderProto { protocol, version, method } = named;
+    if !P::NAMES.contains(&protocol.as_str()) {
+        let message = format!("this port serves {}, not {protocol:?}", P::NAMES.join(", "));
+        let refusal = Exception::of_rpc(Fault::NoSuchProtocol, class::NO_SUCH_PROTOCOL, message);
+        return Err(refusal.advising_on(method));
     }
     if *version != 1 {
         let message = format!("Basalt serves version 1 of {protocol}, not {version}");

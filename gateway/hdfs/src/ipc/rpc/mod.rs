@@ -1,4 +1,4 @@
-//! The server's side of Hadoop RPC, for any one protocol.
+//! The server's side of Hadoop RPC, for any one port.
 
 mod connection;
 mod frame;
@@ -41,8 +41,8 @@ impl Limits {
 }
 
 pub trait Protocol: Send + Sync + 'static {
-    /// The Java interface by which clients name it.
-    const NAME: &str;
+    /// The Java interfaces by which clients name what is served.
+    const NAMES: &[&str];
 
     /// Answers a call, and returns the length-prefixed result.
     fn answer(&self, request: &Request) -> impl Future<Output = Outcome<Vec<u8>>> + Send;
@@ -55,6 +55,8 @@ pub struct Request {
     /// retries detected.
     pub client: Bytes,
     pub call: i32,
+    /// One of [`Protocol::NAMES`].
+    pub protocol: String,
     pub method: String,
     /// The arguments, with their length before them.
     pub body: Bytes,

@@ -4,6 +4,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.LinkedHashSet;
 import java.util.Set;
+import org.apache.hadoop.ha.proto.HAServiceProtocolProtos;
 import org.apache.hadoop.hdfs.protocol.proto.ClientDatanodeProtocolProtos;
 import org.apache.hadoop.hdfs.protocol.proto.ClientNamenodeProtocolProtos;
 import org.apache.hadoop.hdfs.protocol.proto.DataTransferProtos;
@@ -12,6 +13,7 @@ import org.apache.hadoop.ipc.protobuf.ProtobufRpcEngine2Protos;
 import org.apache.hadoop.ipc.protobuf.RpcHeaderProtos;
 import org.apache.hadoop.thirdparty.protobuf.DescriptorProtos.FileDescriptorSet;
 import org.apache.hadoop.thirdparty.protobuf.Descriptors.FileDescriptor;
+import org.apache.hadoop.tools.proto.GetUserMappingsProtocolProtos;
 
 /** FILE. Writes the descriptors of the messages in Hadoop's jars. */
 public final class Descriptors {
@@ -20,6 +22,8 @@ public final class Descriptors {
     add(files, ClientNamenodeProtocolProtos.getDescriptor());
     add(files, ClientDatanodeProtocolProtos.getDescriptor());
     add(files, DataTransferProtos.getDescriptor());
+    add(files, GetUserMappingsProtocolProtos.getDescriptor());
+    add(files, HAServiceProtocolProtos.getDescriptor());
     add(files, IpcConnectionContextProtos.getDescriptor());
     add(files, ProtobufRpcEngine2Protos.getDescriptor());
     add(files, RpcHeaderProtos.getDescriptor());

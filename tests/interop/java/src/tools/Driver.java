@@ -4,8 +4,10 @@ import com.google.gson.Gson;
 import java.io.ByteArrayOutputStream;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Scanner;
 import org.apache.hadoop.conf.Configuration;
@@ -13,14 +15,18 @@ import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.FsShell;
 import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.RemoteIterator;
 import org.apache.hadoop.hdfs.DFSOutputStream;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
+import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
 import org.apache.hadoop.hdfs.security.token.delegation.DelegationTokenIdentifier;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.security.token.Token;
+import org.apache.hadoop.util.Tool;
 import org.apache.hadoop.util.ToolRunner;
+import org.apache.hadoop.util.functional.FunctionRaisingIOE;
 
 /** [KEY=VALUE]... One Java client, which does what each line of its input says. */
 public final class Driver {
@@ -51,7 +57,10 @@ public final class Driver {
 
   private Object run(String verb, String[] args) throws Exception {
     if (verb.equals("shell")) {
-      return shell(args);
+      return tool(FsShell.class, args);
+    }
+    if (verb.equals("tool")) {
+      return tool(Class.forName(args[0]), Arrays.copyOfRange(args, 1, args.length));
     }
     if (verb.equals("holdToken")) {
       // Any token makes the client open with SASL, as it does in a YARN container.
@@ -94,12 +103,38 @@ public final class Driver {
         var nodes = Arrays.stream(((DistributedFileSystem) fs).getDataNodeStats());
         return nodes.map(DatanodeInfo::getIpAddr).sorted().toList();
       }
+      case "listLocated" -> {
+        return all(fs.listLocatedStatus(path), it -> it.isSymlink() ? it.getSymlink() : it.getPath());
+      }
+      case "listFiles" -> {
+        return all(fs.listFiles(path, true), it -> it.getPath());
+      }
+      case "corruptFiles" -> {
+        return all(fs.listCorruptFileBlocks(path), it -> it);
+      }
+      case "policy" -> {
+        return fs.getStoragePolicy(path).getName();
+      }
+      case "storages" -> {
+        var client = ((DistributedFileSystem) fs).getClient();
+        var nodes = Arrays.stream(client.getDatanodeStorageReport(DatanodeReportType.LIVE));
+        return nodes.map(it -> it.getStorageReports()[0].getCapacity()).toList();
+      }
       default -> throw new IllegalArgumentException(verb);
     }
     return null;
   }
 
-  private Ran shell(String[] args) throws Exception {
+  private static <T> List<String> all(RemoteIterator<T> entries, FunctionRaisingIOE<T, Path> path)
+      throws Exception {
+    List<String> paths = new ArrayList<>();
+    while (entries.hasNext()) {
+      paths.add(path.apply(entries.next()).toUri().getPath());
+    }
+    return paths;
+  }
+
+  private Ran tool(Class<?> kind, String[] args) throws Exception {
     var out = new ByteArrayOutputStream();
     var err = new ByteArrayOutputStream();
     System.setOut(new PrintStream(out, true, StandardCharsets.UTF_8));
@@ -107,7 +142,13 @@ public final class Driver {
     // As in a new process, the command's -D options must reach a new client.
     Configuration own = new Configuration(conf);
     own.setBoolean("fs.hdfs.impl.disable.cache", true);
-    int status = ToolRunner.run(new FsShell(own), args);
+    Object tool;
+    try {
+      tool = kind.getConstructor(Configuration.class).newInstance(own);
+    } catch (NoSuchMethodException e) {
+      tool = kind.getConstructor().newInstance();
+    }
+    int status = ToolRunner.run(own, (Tool) tool, args);
     return new Ran(
         status, out.toString(StandardCharsets.UTF_8), err.toString(StandardCharsets.UTF_8));
   }
