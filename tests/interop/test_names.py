@@ -19,7 +19,8 @@ NAMES = {
 def java(cluster, tmp_path_factory):
     conf = tmp_path_factory.mktemp("conf")
     cluster.cli("config", "hadoop", "--out", conf)
-    with java_client(conf=conf) as java:
+    # Concat needs the copies to have the block size of the files that Basalt made.
+    with java_client("dfs.blocksize=64m", conf=conf) as java:
         yield java
 
 
@@ -62,7 +63,7 @@ def test_a_name_with_a_colon_can_be_listed_read_and_changed(java, cluster, root,
         ("-count", path),
         ("-checksum", path),
         ("-mv", f"{root}/run-10{COLON}00.log", other),
-        ("-Ddfs.blocksize=64m", "-cp", other, f"{other}2"),
+        ("-cp", other, f"{other}2"),
         ("-concat", path, other, f"{other}2"),
     ]:
         shell(java, *change)
