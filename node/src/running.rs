@@ -244,7 +244,7 @@ impl Running {
         let (client, [master, regionserver]) =
             (launch.client(), launch.settings.hbase_addresses(&launch.host)?);
         if let Some(listener) = listeners.zookeeper {
-            self.servers.spawn(hbase::serve_zookeeper(listener, client.cluster(), master.clone()));
+            self.servers.spawn(hbase::serve_zookeeper(listener, client.clone(), master.clone()));
         }
         if let Some(listener) = listeners.thrift {
             self.servers.spawn(basalt_hbase::serve_thrift(

@@ -20,7 +20,9 @@ SENT = {
     "MasterZnode": "Master",
     "MetaRegionServer": "MetaRegionServer",
     "RegionInfo": "RegionInfo",
-    "TableState": "TableState",
+    "LongMsg": "LongMsg",
+    "DoubleMsg": "DoubleMsg",
+    "TableState": "TableState DeprecatedTableState",
 }
 RECEIVED = {
     "ConnectionHeader": "ConnectionHeader",

@@ -17,8 +17,9 @@ def frame(body):
     return struct.pack(">I", len(body)) + body
 
 
-def greeting(service):
-    return b"HBas\0\x50" + frame(b"\x12%c%s" % (len(service), service))
+def greeting(service, compressor=b""):
+    fields = b"\x12%c%s\x22%c%s" % (len(service), service, len(compressor), compressor)
+    return b"HBas\0\x50" + frame(fields)
 
 
 def call(method, arguments=b""):
@@ -33,6 +34,7 @@ def answer(peer, request):
 
 
 ROWS = greeting(b"ClientService")
+SNAPPY = greeting(b"ClientService", b"org.apache.hadoop.io.compress.SnappyCodec")
 MALFORMED = {
     "another protocol": (b"GET / ", "speaks HBase RPC"),
     "another version": (b"HBas\7\x50", "version 0"),
@@ -43,6 +45,8 @@ MALFORMED = {
     "an empty frame": (ROWS + frame(b""), "malformed"),
     "a garbled header": (ROWS + frame(b"\2\xff\xff"), "malformed"),
     "a missing cell block": (ROWS + frame(b"\4\x2a\2\x08\x09"), "cell block"),
+    "another compressor": (greeting(b"ClientService", b"GzipCodec"), "compressor GzipCodec"),
+    "garbled compression": (SNAPPY + frame(b"\4\x2a\2\x08\2no"), "compressed cell block"),
 }
 
 
@@ -67,6 +71,16 @@ def test_a_bad_call_leaves_its_connection_open(cluster):
         for method in (b"Get", b"Mutate", b"Scan"):
             for arguments in (b"", b"\xff\xff"):
                 assert b"Exception" in answer(peer, call(method, arguments))
+
+
+def test_a_draining_node_is_a_decommissioned_region_server(start_cluster):
+    with start_cluster(3) as cluster:
+        kept, _, drained = cluster.hosts
+        cluster.cli("admin", "drain", drained, "--allow-fewer", "--no-wait")
+        with socket.create_connection((kept, 16000), timeout=10) as peer:
+            peer.sendall(greeting(b"MasterService"))
+            listed = answer(peer, call(b"ListDecommissionedRegionServers"))
+        assert (kept.encode() in listed, drained.encode() in listed) == (False, True)
 
 
 @pytest.mark.parametrize("sent", [b"\x7f\xff\xff\xff", frame(b"short")])

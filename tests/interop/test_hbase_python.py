@@ -8,7 +8,7 @@ from hbasedriver.filter import PrefixFilter
 from hbasedriver.operations import Append, CheckAndPut, Delete, Get, Increment, Put, Scan
 from hbasedriver.operations.column_family_builder import ColumnFamilyDescriptorBuilder
 from kazoo.client import KazooClient
-from kazoo.exceptions import NotReadOnlyCallError
+from kazoo.exceptions import NotReadOnlyCallError, UnimplementedError
 
 # On real HBase the driver does not wait for a new table's regions.
 pytestmark = pytest.mark.basalt_only
@@ -85,7 +85,12 @@ def test_zookeeper_tells_where_hbase_is_and_stores_nothing(cluster):
     zookeeper = KazooClient(cluster.host)
     zookeeper.start()
     try:
-        assert zookeeper.get_children("/hbase") == ["hbaseid", "master", "meta-region-server"]
+        assert zookeeper.get_children("/hbase") == [
+            "hbaseid",
+            "master",
+            "meta-region-server",
+            "table",
+        ]
         data, statistics = zookeeper.get("/hbase/master")
         assert cluster.host.encode() in data
         assert statistics.dataLength == len(data)
@@ -93,5 +98,23 @@ def test_zookeeper_tells_where_hbase_is_and_stores_nothing(cluster):
             with pytest.raises(NotReadOnlyCallError):
                 write("/hbase/mine")
         assert zookeeper.exists("/hbase/mine") is None
+    finally:
+        zookeeper.stop()
+
+
+def test_zookeeper_tells_the_states_of_tables(cluster, table_name):
+    cluster.cli("table", "create", table_name, "f")
+    path = f"/hbase/table/{table_name}"
+    zookeeper = KazooClient(cluster.host)
+    zookeeper.start()
+    try:
+        assert {table_name, "hbase:meta"} <= set(zookeeper.get_children("/hbase/table"))
+        assert zookeeper.get(path)[0].endswith(b"PBUF\x08\0")
+        cluster.cli("table", "disable", table_name)
+        assert zookeeper.get(path)[0].endswith(b"PBUF\x08\1")
+        for absent in ("absent", "absent:table", "not a name"):
+            assert zookeeper.exists(f"/hbase/table/{absent}") is None
+        with pytest.raises(UnimplementedError):
+            zookeeper.get(path, watch=print)
     finally:
         zookeeper.stop()

@@ -32,7 +32,7 @@ mod visibility;
 pub use cell::{Kind, NEVER, Write};
 pub use file::{BlockCache, Sink, Source, StoreFile};
 pub use file_ref::StoreFileRef;
-pub use filter::{RowFilter, java_regex};
+pub use filter::{Pattern, RowFilter};
 pub use query::Query;
 pub use read::{PartialRow, ReadPoint, Scanner, Snapshot};
 pub use resolve::{Prepared, needs_read};

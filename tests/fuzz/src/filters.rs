@@ -15,7 +15,10 @@ pub fn run(input: &[u8]) -> bool {
     for (reversed, keys) in [(false, ["a", "row"]), (true, ["row", "a"])] {
         let Ok(mut row_filter) = RowFilter::new(&filter, reversed) else { return false };
         for key in keys {
-            row_filter.sift(Row { key: key.into(), cells: ["", "p", "q"].map(cell).into() });
+            let row = Row { key: key.into(), cells: ["", "p", "q"].map(cell).into() };
+            if row_filter.sift(row).is_err() {
+                return false;
+            }
         }
     }
     true
@@ -26,6 +29,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "(PrefixFilter('ro') AND KeyOnlyFilter()) OR SKIP ValueFilter(!=, 'binary:it''s')",
         "WHILE RowFilter(<=, 'binaryprefix:r') AND FirstKeyOnlyFilter() AND PageFilter(1)",
         r"QualifierFilter(=, 'regexstring:^(?i)[p-q&&[^x]]+\Q.\E\p{Alpha}{1,3}$')",
+        r"ValueFilter(=, 'regexstring:(?x)(?<=\bv)(?<n>a|l)+?(?!\k<n>)(?>\x75e*+){1,2}\1?$')",
         "SingleColumnValueFilter('f', 'q', =, 'substring:al', true, false)",
         "SingleColumnValueExcludeFilter('f', 'q', >, 'binary:a') OR FamilyFilter(>=, 'binary:f')",
         "ColumnRangeFilter('p', true, 'q', false) OR ColumnPaginationFilter(2, 1)",

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 
 use basalt_hbase::ipc::serve_zookeeper;
 
-use crate::servers::{self, CLUSTER};
-use crate::{contains, framed};
+use crate::{contains, framed, servers};
 
 static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
-    servers::start(|listener| serve_zookeeper(listener, CLUSTER, "127.0.0.1:16000".into()))
+    let client = servers::client();
+    servers::start(|listener| serve_zookeeper(listener, client, "127.0.0.1:16000".into()))
 });
 
 pub fn run(input: &[u8]) -> bool {
@@ -24,5 +24,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let path = framed(b"/hbase/master");
     let mut seeds = Vec::from([4, 3, 8, 9, 11, 12, 1, -11].map(|op| request(op, &path)));
     seeds.push(request(101, &[&[0; 11][..], &[1], &path].concat()));
+    seeds.extend(
+        ["/hbase/table", "/hbase/table/t"].map(|path| request(4, &framed(path.as_bytes()))),
+    );
     seeds
 }

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -21,7 +21,7 @@ Settings = dict[str, str]
 
 @cache
 def jars(profile: str) -> str:
-    """A class path: "client", "mapreduce" or "server"."""
+    """A class path: "client", "mapreduce", "server" or "upstream"."""
     return f"{resolved(f'hbase-{profile}', POM, f'-P{profile}', '-DincludeScope=runtime')}/*"
 
 
@@ -35,10 +35,16 @@ def argument(value: object) -> str:
     return json.dumps(value) if isinstance(value, dict) else str(value)
 
 
-def java(main: str, *args: object, profile: str = "client") -> list[str]:
+def java(
+    main: str,
+    *args: object,
+    profile: str = "client",
+    conf: Path | None = None,
+    options: Sequence[str] = (),
+) -> list[str]:
     """The command that runs a class. Settings among its arguments become JSON."""
-    class_path = os.pathsep.join([classes(profile), jars(profile)])
-    return ["java", *OPTIONS, "-cp", class_path, main, *map(argument, args)]
+    class_path = os.pathsep.join(str(it) for it in (conf, classes(profile), jars(profile)) if it)
+    return ["java", *OPTIONS, *options, "-cp", class_path, main, *map(argument, args)]
 
 
 def by_registry(cluster: Basalt) -> Settings:

@@ -105,13 +105,13 @@ def java(main: str, *args: object, scope: str = "runtime", conf: Path | None = N
 
 
 @cache
-def go_client() -> Path:
+def go_client(module: str = "go") -> Path:
     def build(directory: Path) -> None:
         caches = {"GOMODCACHE": str(CACHE / "go/modules"), "GOCACHE": str(CACHE / "go/build")}
         command = ["go", "build", "-modcacherw", "-buildvcs=false", "-o", str(directory / "client")]
-        subprocess.run(command, cwd=HERE / "go", env=os.environ | caches, check=True)
+        subprocess.run(command, cwd=HERE / module, env=os.environ | caches, check=True)
 
-    return built("go", sorted(HERE.glob("go/*")), build) / "client"
+    return built(module.replace("/", "-"), sorted(HERE.glob(f"{module}/*")), build) / "client"
 
 
 @cache

@@ -19,10 +19,11 @@ use tokio::net::tcp::ReadHalf;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
-use super::Server;
 use super::exception::{Class, Exception, class};
+use super::peer::Peer;
 use super::rpc::{self, NO_CALL, Request, ServiceName};
 use super::wire::{ClusterId, ConnectionHeader};
+use super::{Server, snappy};
 
 /// A connection is not read while this many of its calls are unanswered.
 const CALLS_PER_CONNECTION: usize = 256;
@@ -35,7 +36,6 @@ const MEDIUM_FRAME_BYTES: usize = 256 << 10;
 const CALL_BYTES: usize = 8 << 10;
 
 const SIMPLE_AUTHENTICATION: u8 = 0x50;
-const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
 
 /// What all connections share.
 pub struct Budgets {
@@ -44,15 +44,18 @@ pub struct Budgets {
     small_calls: Arc<Semaphore>,
     medium_calls: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
+    /// A call takes from this while it holds one of the others, so it cannot be one of them.
+    decompressed_cells: Arc<Semaphore>,
 }
 
 impl Default for Budgets {
     fn default() -> Self {
-        let [small_calls, medium_calls, large_calls] =
-            [64 << 20, 64 << 20, FRAME_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
+        let [small_calls, medium_calls, large_calls, decompressed_cells] =
+            [64 << 20, 64 << 20, FRAME_BYTES, FRAME_BYTES]
+                .map(|bytes| Arc::new(Semaphore::new(bytes)));
         let (port, greetings) =
             (Port::new("HBase RPC", MAX_CONNECTIONS), MemoryBudget::new(8 << 20));
-        Self { port, greetings, small_calls, medium_calls, large_calls }
+        Self { port, greetings, small_calls, medium_calls, large_calls, decompressed_cells }
     }
 }
 
@@ -112,24 +115,28 @@ impl Reader<'_> {
 
     async fn read_calls(&mut self) -> Result<(), End> {
         timeout(STALL, self.read_preamble()).await??;
-        let (service, client, has_codec) = timeout(STALL, self.read_greeting()).await??;
+        let (service, client, peer) = timeout(STALL, self.read_greeting()).await??;
         let (executor, owner) =
             (InlineExecutor::open(), Owner::of(client.user(), self.occupant.address));
         while !self.server.budgets.port.bear_with(self.input.fill_buf()).await??.is_empty() {
             let place = self.replies.clone().reserve_owned().await.map_err(closed)?;
             let (frame, room) = self.read_call().await?;
             let (server, bytes) = (self.server.clone(), frame.len());
-            let request =
-                match Request::parse(frame, client.clone(), has_codec, &self.recipient, owner) {
+            let mut request =
+                match Request::parse(frame, client.clone(), peer, &self.recipient, owner) {
                     Ok(request) => request,
                     Err(cause) => {
                         return refuse(class::FATAL, format_args!("a malformed frame: {cause}"));
                     }
                 };
-            executor.start(bytes, async move {
+            let mut cells_room = None;
+            if peer.compresses && !request.cells.is_empty() {
+                cells_room = Some(self.decompress(&mut request.cells).await?);
+            }
+            executor.start(bytes.max(request.cells.len()), async move {
                 let outcome = server.answer(service, &request).await;
                 place.send(request.reply(outcome));
-                drop(room);
+                drop((room, cells_room));
             });
         }
         Ok(())
@@ -161,8 +168,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Reads the connection header: the service, the user, and whether cells travel in blocks.
-    async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, bool), End> {
+    /// Reads the connection header: the service, the user, and what kind of client it is.
+    async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, Peer), End> {
         let length = self.read_length(GREETING_BYTES).await?;
         let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
         let greeting = match ConnectionHeader::decode(frame) {
@@ -174,28 +181,13 @@ impl Reader<'_> {
                 );
             }
         };
-        let (codec, compressor) = (greeting.codec_class(), greeting.compressor_class());
-        if !["", CODEC].contains(&codec) {
-            return refuse(
-                class::BAD_CODEC,
-                format_args!("Basalt does not support the codec {codec}"),
-            );
-        }
-        if !compressor.is_empty() {
-            return refuse(
-                class::BAD_COMPRESSOR,
-                format_args!("Basalt does not support the compressor {compressor}"),
-            );
-        }
-        if greeting.cipher.is_some() {
-            return refuse(class::FATAL, "Basalt does not support encrypted connections");
-        }
+        let peer = Peer::new(&greeting)?;
         let user = greeting.user.as_ref().map(|user| multiplex::short_name(&user.effective));
         let user = user.filter(|user| !user.is_empty()).unwrap_or(ANONYMOUS);
         self.occupant.belongs_to(user);
         let client = self.server.options.client.for_caller(user, self.occupant.address);
         let client = client.map_err(|cause| Exception::new(class::FATAL, cause))?;
-        Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), !codec.is_empty()))
+        Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), peer))
     }
 
     async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
@@ -212,6 +204,23 @@ impl Reader<'_> {
         // Without this timeout, stalled peers would each hold the budget in turn.
         let room = timeout(STALL, room(budget)).await?.map_err(closed)?;
         Ok((timeout(STALL, read).await??, room))
+    }
+
+    /// Decompresses a cell block in its place, and returns the memory reserved for it.
+    async fn decompress(&mut self, cells: &mut Bytes) -> Result<OwnedSemaphorePermit, End> {
+        let malformed = || Exception::new(class::FATAL, "a malformed compressed cell block");
+        let length = snappy::length(cells).ok_or_else(malformed)?;
+        if length > FRAME_BYTES {
+            return refuse(
+                class::FATAL,
+                format_args!("a cell block of {length} bytes is over the limit of {FRAME_BYTES}"),
+            );
+        }
+        let budget = self.server.budgets.decompressed_cells.clone();
+        let room =
+            timeout(STALL, budget.acquire_many_owned(length as u32)).await?.map_err(closed)?;
+        *cells = snappy::decompress(cells, length).ok_or_else(malformed)?;
+        Ok(room)
     }
 
     async fn read_length(&mut self, limit: usize) -> Result<usize, End> {

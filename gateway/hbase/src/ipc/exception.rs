@@ -35,13 +35,16 @@ impl Exception {
 
     pub fn no_such_method(method: &str) -> Self {
         match method {
-            "ExecService" | "ExecRegionServerService" | "ExecMasterService" => Self::coprocessors(),
+            "ExecRegionServerService" | "ExecMasterService" => Self::coprocessors(),
             _ => Self::refusal(format_args!("Basalt does not serve the method {method:?}")),
         }
     }
 
     pub fn coprocessors() -> Self {
-        Self::new(class::UNKNOWN_PROTOCOL, "Basalt does not support coprocessors")
+        Self::new(
+            class::UNKNOWN_PROTOCOL,
+            "Basalt does not support coprocessors, but for single calls to AggregateService",
+        )
     }
 
     /// `error` under the class that `special` gives its kind, or else under its usual one.
@@ -65,9 +68,11 @@ impl Exception {
         }
     }
 
-    /// Converts the exception to the form that it has among a batch's results.
+    /// Converts the exception to the form that it has among a batch's results. The text starts
+    /// with the class, as Java's does, since a client's summary of a failed batch shows only that text.
     pub fn named(self) -> wire::NameBytesPair {
-        wire::NameBytesPair { name: self.class.name(), value: Some(self.message.into()) }
+        let name = self.class.name();
+        wire::NameBytesPair { value: Some(format!("{name}: {}", self.message).into()), name }
     }
 }
 

@@ -17,7 +17,9 @@ use super::wire::{self, CompareType};
 const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
 const MAX_BYTES: usize = 8 << 20;
 /// Java's flags, and how a pattern turns each on.
-const PATTERN_FLAGS: [(i32, &str); 4] = [(2, "(?i)"), (4, "(?x)"), (8, "(?m)"), (64, "")];
+const PATTERN_FLAGS: [(i32, &str); 6] =
+    [(1, "(?d)"), (2, "(?i)"), (4, "(?x)"), (8, "(?m)"), (64, "(?u)"), (256, "(?U)")];
+const LITERAL: i32 = 16;
 const DOTALL: i32 = 32;
 
 pub fn translate(filter: &wire::Filter) -> Outcome<Filter> {
@@ -121,6 +123,22 @@ fn translate_at(filter: &wire::Filter, depth: usize) -> Outcome<Filter> {
     Ok(kind.into())
 }
 
+/// Whether HBase shows the filter each row as a whole, and so never sends a row in parts.
+pub fn judges_whole_rows(filter: &Filter) -> bool {
+    match &filter.kind {
+        Some(Kind::All(list) | Kind::Any(list)) => list.filters.iter().any(judges_whole_rows),
+        Some(
+            Kind::Skip(_)
+            | Kind::WhileMatch(_)
+            | Kind::Page(_)
+            | Kind::RandomRow(_)
+            | Kind::SingleColumnValue(_)
+            | Kind::DependentColumn(_),
+        ) => true,
+        _ => false,
+    }
+}
+
 /// Translates a comparison operator. The stored value is its left operand.
 pub fn operator(code: i32) -> Outcome<Operator> {
     Ok(match CompareType::try_from(code) {
@@ -181,15 +199,20 @@ impl wire::RegexStringComparator {
             "ISO-8859-1" => Comparator::RegexLatin1,
             other => return Err(Exception::unsupported(format_args!("patterns in {other}"))),
         };
-        let unknown =
-            PATTERN_FLAGS.iter().fold(self.pattern_flags & !DOTALL, |left, (flag, _)| left & !flag);
+        let known = PATTERN_FLAGS.iter().fold(DOTALL | LITERAL, |all, (flag, _)| all | flag);
+        let unknown = self.pattern_flags & !known;
         if unknown != 0 {
             return Err(Exception::unsupported(format_args!("the pattern flags {unknown}")));
         }
         let set = PATTERN_FLAGS.iter().filter(|(flag, _)| self.pattern_flags & flag != 0);
         let dot = if self.pattern_flags & DOTALL == 0 { "(?-s)" } else { "" };
-        let pattern: String =
-            set.map(|(_, spelled)| *spelled).chain([dot, &self.pattern]).collect();
+        // HBase's other engine ignores case in all of Unicode.
+        let case = if self.engine() == "JONI" { "(?u)" } else { "" };
+        let body = match self.pattern_flags & LITERAL {
+            0 => self.pattern,
+            _ => format!(r"\Q{}\E", self.pattern.replace(r"\E", r"\E\\E\Q")),
+        };
+        let pattern: String = set.map(|(_, spelled)| *spelled).chain([dot, case, &body]).collect();
         Ok((comparator, pattern.into()))
     }
 }

@@ -23,8 +23,9 @@ use super::{RowsCall, wire};
 pub const FAMILIES: [&str; 3] = ["info", "rep_barrier", "table"];
 /// The prefix of a protobuf message that is stored as a value.
 pub const MAGIC: &[u8] = b"PBUF";
-/// Going backwards each region costs a call to the master, and clients want only the first few.
-const BACKWARD_REGIONS: usize = 16;
+/// Going backwards each region costs a call to the master. A client that looks up a row asks for as
+/// many as it will cache, and reads only the first reply.
+const BACKWARD_REGIONS: usize = 128;
 
 /// A row's sort key. Rows are ordered by table, start key and id, and not by their bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,7 +138,11 @@ impl MetaScan {
                 read => read,
             };
             match read {
-                Ok(read) => rows.extend(read.into_iter().filter_map(|row| self.select(row))),
+                Ok(read) => {
+                    for row in read {
+                        rows.extend(self.select(row)?);
+                    }
+                }
                 Err(cause) if cause.kind() == ErrorKind::TableNotFound => self.reached = None,
                 Err(cause) => return Err(cause.into()),
             }
@@ -220,7 +225,7 @@ impl MetaScan {
         Ok(rows)
     }
 
-    fn select(&mut self, mut row: Row) -> Option<PackedRow> {
+    fn select(&mut self, mut row: Row) -> Result<Option<PackedRow>> {
         let Selection { columns, time_range, family_time_ranges, .. } = &self.selection;
         row.cells.retain(|cell| {
             let mut named = columns.iter().filter(|columns| columns.family == cell.family);
@@ -232,13 +237,13 @@ impl MetaScan {
                 && range.is_none_or(|range| range.contains(cell.timestamp))
         });
         if !self.range.contains(&Key::of(&row.key)) {
-            return None;
+            return Ok(None);
         }
         let row = match &mut self.row_filter {
-            Some(row_filter) => row_filter.sift(row),
+            Some(row_filter) => row_filter.sift(row)?,
             None => row.pack(),
         };
-        Some(row).filter(|row| !row.is_empty())
+        Ok(Some(row).filter(|row| !row.is_empty()))
     }
 }
 
@@ -266,9 +271,14 @@ fn row(key: Bytes, family: &'static str, columns: Vec<(&'static str, Vec<u8>)>) 
     Row { key, cells: columns.into_iter().map(cell).collect() }
 }
 
+impl wire::TableState {
+    pub fn new(disabled: bool) -> Self {
+        Self { state: if disabled { State::Disabled } else { State::Enabled }.into() }
+    }
+}
+
 fn state_row(table: &str, disabled: bool) -> Row {
-    let state =
-        wire::TableState { state: if disabled { State::Disabled } else { State::Enabled }.into() };
+    let state = wire::TableState::new(disabled);
     row(table.to_owned().into(), "table", vec![("state", state.encode_to_vec())])
 }
 

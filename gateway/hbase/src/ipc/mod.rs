@@ -14,12 +14,14 @@ mod meta;
 mod multi;
 mod mutation;
 mod names;
+mod peer;
 mod regions;
 mod registry;
 mod rows;
 mod rpc;
 mod scan;
 mod selection;
+mod snappy;
 mod zookeeper;
 
 use std::convert::Infallible;

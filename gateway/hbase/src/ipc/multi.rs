@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use basalt_proto::table::check_batch_length;
+use basalt_proto::table::MAX_BATCH_LENGTH;
 use bytes::Bytes;
 use futures::future::join_all;
 use prost::Message;
@@ -14,6 +14,8 @@ use super::mutation::Write;
 use super::rows::Answer;
 use super::{RowsCall, cells, wire};
 
+/// About as many puts as the limit on a call's fields lets through.
+const MAX_ACTIONS: usize = 250_000;
 /// Once a reply has this much, the client is told to send the rest again.
 const REPLY_BYTES: usize = 32 << 20;
 /// Writes are sent to their region in batches of up to this size, which share a sync.
@@ -67,11 +69,17 @@ struct Shape {
     queue: usize,
     indexes: Vec<u32>,
     is_atomic: bool,
+    is_conditional: bool,
 }
 
 impl RowsCall<'_> {
     pub async fn multi(&self, mut request: wire::MultiRequest) -> Outcome<wire::MultiResponse> {
-        check_batch_length(request.regions.iter().map(|set| set.actions.len().max(1)).sum())?;
+        let actions: usize = request.regions.iter().map(|set| set.actions.len().max(1)).sum();
+        if actions > MAX_ACTIONS {
+            return Err(Exception::refusal(format_args!(
+                "a batch has at most {MAX_ACTIONS} actions"
+            )));
+        }
         if let (Some(first), Some(condition)) = (request.regions.first_mut(), request.condition) {
             first.condition = Some(condition);
         }
@@ -85,8 +93,9 @@ impl RowsCall<'_> {
             });
             let indexes =
                 (0..).zip(&set.actions).map(|(place, action)| action.index.unwrap_or(place));
-            let is_atomic = set.atomic() || set.condition.is_some();
-            shapes.push(Shape { queue, indexes: indexes.collect(), is_atomic });
+            let is_conditional = set.condition.is_some();
+            let is_atomic = set.atomic() || is_conditional;
+            shapes.push(Shape { queue, indexes: indexes.collect(), is_atomic, is_conditional });
             queues[queue].1.extend(steps(set, is_atomic, &mut block, request.nonce_group)?);
         }
 
@@ -97,10 +106,10 @@ impl RowsCall<'_> {
         .await;
         let regions: Vec<_> =
             shapes.iter().map(|shape| self.report(shape, &mut outcomes[shape.queue])).collect();
-        Ok(wire::MultiResponse {
-            processed: regions.first().and_then(|first| first.processed),
-            regions,
-        })
+        // Clients before 2.4 read this for each atomic set that did not fail. They send a conditional
+        // set alone.
+        let processed = regions.iter().find_map(|region| region.processed);
+        Ok(wire::MultiResponse { processed, regions })
     }
 
     /// Returns an outcome for each step. It runs none after a step that the client will retry, or
@@ -150,6 +159,7 @@ impl RowsCall<'_> {
                 Step::Write(write)
                     if gets.is_empty()
                         && bytes < WRITE_BYTES
+                        && writes.len() < MAX_BATCH_LENGTH
                         && writes
                             .first()
                             .is_none_or(|first| first.durability == write.durability) =>
@@ -200,8 +210,13 @@ impl RowsCall<'_> {
         // The first action carries the cells of all.
         let processed = Some(!matches!(answer, Answer::Skipped));
         let answers = std::iter::once(answer).chain(std::iter::repeat_with(|| Answer::Skipped));
-        let actions =
-            shape.indexes.iter().zip(answers).map(|(&index, answer)| action(index, Ok(answer)));
+        let actions = shape.indexes.iter().zip(answers).map(|(&index, answer)| {
+            // Clients before 2.4 look at `processed` only for an action that has no result.
+            match shape.is_conditional && answer.weight() == 0 {
+                true => wire::ResultOrException { index: Some(index), ..Default::default() },
+                false => action(index, Ok(answer)),
+            }
+        });
         wire::RegionActionResult { actions: actions.collect(), exception: None, processed }
     }
 }

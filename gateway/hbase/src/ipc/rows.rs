@@ -35,10 +35,14 @@ impl RowsCall<'_> {
         let cells = cells::take(&mut self.request.cells.clone(), request.mutation.cell_count())?;
         let write =
             Write::new(request.mutation, cells, request.nonce_group)?.finish(request.condition)?;
+        let changes = &write.mutation.changes;
+        let has_result = changes.iter().any(|change| change.kind().builds_on_value());
         let answer =
             self.write(self.region(&request.region).await?, vec![write]).await?.remove(0)?;
-        let processed = Some(!matches!(answer, Answer::Skipped));
-        Ok(wire::MutateResponse { processed, result: Some(self.result(answer)) })
+        let is_applied = !matches!(answer, Answer::Skipped);
+        // Clients tell an empty result from none.
+        let result = (is_applied && has_result).then(|| self.result(answer));
+        Ok(wire::MutateResponse { processed: Some(is_applied), result })
     }
 
     /// The catalog's id for a region. That of `hbase:meta` is `None`.

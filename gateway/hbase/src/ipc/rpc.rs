@@ -16,6 +16,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::exception::{Exception, Outcome, class};
+use super::peer::Peer;
 use super::wire::{CellBlockMeta, RequestHeader, ResponseHeader, RowResult};
 use super::{cells, decode};
 
@@ -55,6 +56,7 @@ pub struct Request {
     pub cells: Bytes,
     pub reservation: Reservation,
     id: u32,
+    peer: Peer,
     arguments: Bytes,
     deadline: Instant,
     /// The reply's cell block, if the client reads those.
@@ -72,7 +74,7 @@ impl Request {
     pub fn parse(
         mut frame: Bytes,
         client: Arc<Client>,
-        has_codec: bool,
+        peer: Peer,
         recipient: &Recipient,
         owner: Owner,
     ) -> Result<Self, String> {
@@ -96,11 +98,12 @@ impl Request {
         Ok(Self {
             client,
             id: header.call_id(),
+            peer,
+            block: peer.reads_cell_block(header.method_name()).then(Mutex::default),
             method: header.method_name.unwrap_or_default(),
             cells: frame,
             arguments,
             deadline: Instant::now() + timeout,
-            block: has_codec.then(Mutex::default),
             reservation: recipient.reserve(&OTHER_PORTS, owner, Some(timeout * 3 / 4)),
         })
     }
@@ -143,6 +146,7 @@ impl Request {
     }
 
     pub fn reply(self, outcome: Outcome<Vec<u8>>) -> Reply {
+        let outcome = outcome.map_err(|exception| self.peer.adapt(exception));
         let block = self.block.map(Mutex::into_inner).unwrap_or_default();
         let rows = block.rest.iter().map(|row| row.key.len() + row.cells.len());
         let cells = block.encoded.len() + rows.sum::<usize>();

@@ -1,7 +1,8 @@
 //! Just enough of ZooKeeper for HBase's clients to find the cluster. It stores nothing.
 //!
 //! Frames have a 4-byte length, and so do the strings and lists within them. What a connection is
-//! told never changes, so no watch ever fires on it.
+//! told of the servers never changes, so no watch ever fires on it. The states of tables, which
+//! clients before 2.0 look up here, come from the catalog and cannot be watched.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,7 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::semantics::cluster_id;
+use basalt_client::Client;
 use basalt_clock::now_ms;
+use basalt_proto::ErrorKind::{InvalidArgument, NamespaceNotFound, TableNotFound};
+use basalt_proto::layout::ANONYMOUS;
 use basalt_rpc::net::{self, MAX_CONNECTIONS, MemoryBudget, Port};
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
@@ -19,7 +23,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::meta::MAGIC;
-use super::{names, wire};
+use super::names::{self, META_TABLE};
+use super::wire;
 
 const FRAME_BYTES: usize = 64 << 10;
 const ARRIVING_BYTES: usize = 8 << 20;
@@ -27,6 +32,10 @@ const ARRIVING_BYTES: usize = 8 << 20;
 const SESSION: Duration = Duration::from_secs(40);
 /// The usual values of `zookeeper.znode.parent`.
 const PARENTS: [&str; 2] = ["/hbase", "/hbase-unsecure"];
+/// The child of a parent that has a node for each table.
+const TABLES: &str = "/table";
+/// Clients give up on a connection that is silent for two thirds of a session.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 
 mod op {
     pub const EXISTS: i32 = 3;
@@ -44,6 +53,7 @@ mod op {
 
 mod code {
     pub const OK: i32 = 0;
+    pub const CONNECTION_LOSS: i32 = -4;
     pub const UNIMPLEMENTED: i32 = -6;
     pub const NO_NODE: i32 = -101;
     pub const READ_ONLY: i32 = -119;
@@ -53,40 +63,48 @@ const NOTIFICATION: i32 = -1;
 const DATA_CHANGED: i32 = 3;
 const CONNECTED: i32 = 3;
 
-/// The data at each path.
-struct Tree(BTreeMap<String, Vec<u8>>);
+struct Tree {
+    /// The data at each path that never changes.
+    fixed: BTreeMap<String, Vec<u8>>,
+    client: Client,
+}
+
+#[derive(Default)]
+struct Node {
+    data: Vec<u8>,
+    children: Vec<String>,
+}
 
 /// Names `address`, where HBase RPC is served, as the master and as the server of `hbase:meta`.
 pub async fn serve_zookeeper(
     listener: impl Into<net::Listener>,
-    cluster: u64,
+    client: Client,
     address: String,
 ) -> Infallible {
-    let tree = Arc::new(Tree::new(cluster, &address));
+    let tree = Arc::new(Tree::new(client, &address));
     let request_budget = MemoryBudget::new(ARRIVING_BYTES);
     let converse = |socket, _| tree.clone().converse(socket, request_budget.clone());
     net::serve(listener, &Port::new("ZooKeeper", MAX_CONNECTIONS), converse).await
 }
 
 impl Tree {
-    fn new(cluster: u64, address: &str) -> Self {
-        // Clients skip a marker and as many bytes as it announces, of which there must be some.
-        let value = |message: Vec<u8>| [&b"\xFF\0\0\0\x06basalt"[..], MAGIC, &message].concat();
+    fn new(client: Client, address: &str) -> Self {
         let (server, rpc_version) = (names::server_name(address, now_ms() as u64), Some(0));
         let master = wire::MasterZnode { master: server.clone(), rpc_version };
         let state = Some(wire::meta_region_server::State::Open.into());
         let meta = wire::MetaRegionServer { server, rpc_version, state };
-        let id = wire::ClusterId { cluster_id: cluster_id(cluster) };
+        let id = wire::ClusterId { cluster_id: cluster_id(client.cluster()) };
         let mut nodes = BTreeMap::from([("/".to_owned(), Vec::new())]);
         for parent in PARENTS {
             nodes.extend([
                 (parent.to_owned(), Vec::new()),
-                (format!("{parent}/hbaseid"), value(id.encode_to_vec())),
-                (format!("{parent}/master"), value(master.encode_to_vec())),
-                (format!("{parent}/meta-region-server"), value(meta.encode_to_vec())),
+                (format!("{parent}/hbaseid"), value(&id)),
+                (format!("{parent}/master"), value(&master)),
+                (format!("{parent}/meta-region-server"), value(&meta)),
+                (format!("{parent}{TABLES}"), Vec::new()),
             ]);
         }
-        Self(nodes)
+        Self { fixed: nodes, client }
     }
 
     async fn converse(
@@ -109,7 +127,7 @@ impl Tree {
                 let mut out = Vec::new();
                 let is_over = match std::mem::replace(&mut is_greeted, true) {
                     false => greet(&mut request, &mut out).map(|()| false)?,
-                    true => self.answer(&mut request, &mut out)?,
+                    true => self.answer(&mut request, &mut out).await?,
                 };
                 socket.write_all(&out).await.map(|()| is_over)
             };
@@ -120,7 +138,7 @@ impl Tree {
     }
 
     /// Says whether the session is over.
-    fn answer(&self, request: &mut Bytes, out: &mut Vec<u8>) -> io::Result<bool> {
+    async fn answer(&self, request: &mut Bytes, out: &mut Vec<u8>) -> io::Result<bool> {
         let (id, op) = (request.try_get_i32()?, request.try_get_i32()?);
         let mut body = Vec::new();
         let code = match op {
@@ -130,7 +148,14 @@ impl Tree {
                 code::OK
             }
             op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT => {
-                self.read(op, &take_bytes(request)?, &mut body)
+                let (path, is_watched) = (take_bytes(request)?, request.first() == Some(&1));
+                match self.find(&String::from_utf8_lossy(&path), is_watched).await {
+                    Ok(node) => {
+                        node.encode(op, &mut body);
+                        code::OK
+                    }
+                    Err(code) => code,
+                }
             }
             // The client has come from another node, which gave its own address, so every watch
             // fires.
@@ -150,14 +175,44 @@ impl Tree {
         Ok(op == op::CLOSE)
     }
 
-    fn read(&self, op: i32, path: &[u8], body: &mut Vec<u8>) -> i32 {
-        let Some((path, data)) = self.0.iter().find(|(known, _)| known.as_bytes() == path) else {
-            return code::NO_NODE;
-        };
+    /// The node at `path`, or the code of the failure.
+    async fn find(&self, path: &str, is_watched: bool) -> Result<Node, i32> {
+        let below = PARENTS.iter().find_map(|&it| path.strip_prefix(it)?.strip_prefix(TABLES));
+        if let Some(below) = below.filter(|below| below.is_empty() || below.starts_with('/')) {
+            if is_watched {
+                return Err(code::UNIMPLEMENTED);
+            }
+            let found = self.find_in_catalog(below.strip_prefix('/')).await;
+            return found.map_err(|cause| match cause.kind() {
+                TableNotFound | NamespaceNotFound | InvalidArgument => code::NO_NODE,
+                // Clients try again after this.
+                _ => code::CONNECTION_LOSS,
+            });
+        }
+        let data = self.fixed.get(path).ok_or(code::NO_NODE)?.clone();
         let within = format!("{}/", path.trim_end_matches('/'));
-        let children = self.0.keys().filter_map(|known| known.strip_prefix(&within));
-        let children: Vec<_> =
-            children.filter(|name| !name.is_empty() && !name.contains('/')).collect();
+        let children = self.fixed.keys().filter_map(|known| known.strip_prefix(&within));
+        let children = children.filter(|name| !name.is_empty() && !name.contains('/'));
+        Ok(Node { data, children: children.map(str::to_owned).collect() })
+    }
+
+    /// The node of one table, or the parent of them all.
+    async fn find_in_catalog(&self, table: Option<&str>) -> basalt_proto::Result<Node> {
+        let client = self.client.with_user(ANONYMOUS)?.with_timeout(CATALOG_TIMEOUT)?;
+        let Some(table) = table else {
+            let tables = client.list_tables().await?;
+            let names = tables.iter().map(|schema| schema.name()).chain([META_TABLE]);
+            return Ok(Node { children: names.map(str::to_owned).collect(), ..Node::default() });
+        };
+        let disabled = table != META_TABLE && !client.table(table).schema().await?.is_enabled();
+        Ok(Node { data: value(&wire::TableState::new(disabled)), ..Node::default() })
+    }
+}
+
+impl Node {
+    /// Writes as much of the node as `op` asks for.
+    fn encode(&self, op: i32, body: &mut Vec<u8>) {
+        let Self { data, children } = self;
         match op {
             op::EXISTS => {}
             op::GET_DATA => put_bytes(body, data),
@@ -173,8 +228,12 @@ impl Tree {
             body.put_u32(children.len() as u32);
             body.put_i64(0);
         }
-        code::OK
     }
+}
+
+/// Clients skip a marker and as many bytes as it announces, of which there must be some.
+fn value(message: &impl Message) -> Vec<u8> {
+    [&b"\xFF\0\0\0\x06basalt"[..], MAGIC, &message.encode_to_vec()].concat()
 }
 
 /// A session has no state, so any can be resumed here.

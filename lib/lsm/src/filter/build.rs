@@ -26,11 +26,7 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
         Kind::Row(comparison) => Rule::Row(Keys::comparing(comparison)?.into()),
         Kind::Prefix(prefix) => Rule::Row(Keys::within([KeyRange::of_prefix(prefix)]).into()),
         Kind::InclusiveStop(row) => {
-            let operator = if reversed || row.is_empty() {
-                Operator::GreaterOrEqual
-            } else {
-                Operator::LessOrEqual
-            };
+            let operator = if reversed { Operator::GreaterOrEqual } else { Operator::LessOrEqual };
             let comparison = Comparison {
                 operator: operator.into(),
                 operand: row.clone(),

@@ -1,22 +1,24 @@
 //! Comparing stored bytes with a filter's operand.
 
 use std::cmp::Ordering;
+use std::sync::OnceLock;
 
-use basalt_proto::Result;
 use basalt_proto::filter::{Comparator, Comparison, Decimal, Operator};
-use regex::Regex;
+use basalt_proto::{Error, Result};
 
-use super::pattern;
+use super::Pattern;
 
 pub(super) struct Test {
     comparison: Comparison,
     text: Text,
+    /// Why a pattern gave no answer. The test fails from then on, and so must the read.
+    failure: OnceLock<Error>,
 }
 
 enum Text {
     None,
     Lowercase(String),
-    Pattern(Regex),
+    Pattern(Box<Pattern>),
     Number(Decimal),
 }
 
@@ -37,14 +39,29 @@ impl Test {
         let text = match comparison.comparator() {
             Comparator::Substring => Text::Lowercase(operand().to_lowercase()),
             Comparator::Regex | Comparator::RegexLatin1 => {
-                Text::Pattern(pattern::compile(&operand())?)
+                Text::Pattern(Pattern::new(&operand())?.into())
             }
             Comparator::Decimal => {
                 Decimal::parse(&comparison.operand).map_or(Text::None, Text::Number)
             }
             _ => Text::None,
         };
-        Ok(Self { comparison: comparison.clone(), text })
+        Ok(Self { comparison: comparison.clone(), text, failure: OnceLock::new() })
+    }
+
+    pub fn may_fail(&self) -> bool {
+        matches!(self.text, Text::Pattern(_))
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    fn finds(&self, pattern: &Pattern, text: &str) -> Option<bool> {
+        if self.failure().is_some() {
+            return None;
+        }
+        pattern.is_match(text).map_err(|cause| self.failure.set(cause)).ok()
     }
 
     pub fn passes(&self, stored: &[u8]) -> bool {
@@ -87,9 +104,9 @@ impl Test {
             (Comparator::BitOr, _) => any_bit(|a, b| a | b),
             (Comparator::BitXor, _) => any_bit(|a, b| a ^ b),
             (Comparator::RegexLatin1, Text::Pattern(pattern)) => {
-                pattern.is_match(&stored.iter().copied().map(char::from).collect::<String>())
+                self.finds(pattern, &stored.iter().copied().map(char::from).collect::<String>())?
             }
-            (_, Text::Pattern(pattern)) => pattern.is_match(&String::from_utf8_lossy(stored)),
+            (_, Text::Pattern(pattern)) => self.finds(pattern, &String::from_utf8_lossy(stored))?,
             (_, Text::Lowercase(part)) => {
                 String::from_utf8_lossy(stored).to_lowercase().contains(part)
             }

@@ -20,7 +20,7 @@ use bytes::Bytes;
 
 use self::compare::Test;
 use self::keys::Keys;
-pub use self::pattern::compile as java_regex;
+pub use self::pattern::Pattern;
 pub use self::row_filter::RowFilter;
 pub(crate) use self::whole_row::Shown;
 
@@ -90,6 +90,8 @@ pub(crate) struct Filter {
     /// The current row has failed the filter.
     rejects_row: bool,
     needs_whole_rows: bool,
+    /// It has a test that can give up.
+    may_fail: bool,
     /// The cells to return, if the filter gathers more than those and judges the row at its end.
     shown: Option<Arc<Shown>>,
 }
@@ -164,7 +166,21 @@ impl Filter {
                 rule,
                 Rule::Skip(_) | Rule::SingleColumnValue { .. } | Rule::DependentColumn { .. }
             );
-        Ok(Self { rule, rejects_row: false, needs_whole_rows, shown: None })
+        let may_fail = rule.test().is_some_and(Test::may_fail)
+            || rule.children().iter().any(|child| child.may_fail);
+        Ok(Self { rule, rejects_row: false, needs_whole_rows, may_fail, shown: None })
+    }
+
+    /// Fails if a test has given up. No verdict may be acted on before this is called.
+    #[inline]
+    pub fn check(&mut self) -> Result<()> {
+        let mut failure = None;
+        if self.may_fail {
+            self.visit(&mut |rule| {
+                failure = failure.take().or_else(|| rule.test()?.failure().cloned());
+            });
+        }
+        failure.map_or(Ok(()), Err)
     }
 
     /// Whether [`end_row`](Self::end_row) may take back cells that were included.
@@ -296,6 +312,20 @@ impl Rule {
             Self::All(filters) | Self::Any(filters) => filters,
             Self::Skip(inner) | Self::While { inner, .. } => std::slice::from_mut(inner),
             _ => &mut [],
+        }
+    }
+
+    fn test(&self) -> Option<&Test> {
+        match self {
+            Self::Row(keys) | Self::Family(keys) | Self::Qualifier(keys) => match &**keys {
+                Keys::Passing(test) => Some(test),
+                _ => None,
+            },
+            Self::Value(test) => Some(test),
+            Self::ColumnValue(column)
+            | Self::SingleColumnValue { column, .. }
+            | Self::DependentColumn { column, .. } => column.test.as_ref(),
+            _ => None,
         }
     }
 

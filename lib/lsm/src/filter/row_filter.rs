@@ -15,12 +15,12 @@ impl RowFilter {
     }
 
     /// The row with the cells that pass.
-    pub fn sift(&mut self, row: Row) -> PackedRow {
+    pub fn sift(&mut self, row: Row) -> Result<PackedRow> {
         if self.0.start_row(&row.key).is_some() {
-            return PackedRow::without_cells(row.key);
+            return self.0.check().map(|()| PackedRow::without_cells(row.key));
         }
         let mut row = self.0.passing(row.key, row.cells.iter());
         self.0.end_row(&mut row, false);
-        row
+        self.0.check().map(|()| row)
     }
 }

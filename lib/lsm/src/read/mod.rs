@@ -40,7 +40,7 @@ impl Snapshot {
     pub async fn get(&self, row: &Bytes, query: &Query, at: ReadPoint) -> Result<PackedRow> {
         let mut reader = RowReader::new(query.filter.clone());
         if !self.0.range.contains(row) || reader.gap_around(row).is_some() {
-            return Ok(PackedRow::without_cells(row.clone()));
+            return reader.check_filter().map(|()| PackedRow::without_cells(row.clone()));
         }
         reader.families = self.readers_of_row(row, query, at).await?;
         reader.begin(row.clone());

@@ -85,6 +85,11 @@ impl RowReader {
         self.filter.as_mut()?.start_row(row)
     }
 
+    /// Fails if the filter could not judge what it was shown.
+    pub fn check_filter(&mut self) -> Result<()> {
+        self.filter.as_mut().map_or(Ok(()), Filter::check)
+    }
+
     /// Starts on a row that is in no [gap](Self::gap_around).
     pub fn begin(&mut self, key: Bytes) {
         self.families.iter_mut().for_each(FamilyReader::start_row);
@@ -94,7 +99,8 @@ impl RowReader {
 
     pub async fn read_whole(&mut self) -> Result<PackedRow> {
         while !self.gather().await? {}
-        Ok(self.take(true).row)
+        let row = self.take(true).row;
+        self.check_filter().map(|()| row)
     }
 
     pub async fn read_piece(&mut self) -> Result<PartialRow> {

@@ -70,6 +70,7 @@ impl Scanner {
             }
         }
         let piece = self.advance().await?;
+        self.reader.check_filter()?;
         self.is_broken = false;
         Ok(piece)
     }

@@ -1,6 +1,7 @@
 //! Listing tables, with their schemas and states.
 
 use basalt_client::internal::Wire;
+use basalt_lsm::Pattern;
 use basalt_proto::filter::MAX_REGEX_BYTES;
 use basalt_proto::master::DescribeTable;
 use basalt_proto::table::SYSTEM_NAMESPACE;
@@ -9,7 +10,6 @@ use basalt_proto::{ErrorKind, Result};
 
 use crate::ipc::exception::Outcome;
 use crate::ipc::names::{META_TABLE, table_name};
-use crate::ipc::wire::table_state::State;
 use crate::ipc::wire::{self, BoolResponse};
 use crate::ipc::{MasterCall, meta};
 
@@ -73,12 +73,8 @@ impl MasterCall<'_> {
         &self,
         of: wire::TableRequest,
     ) -> Outcome<wire::GetTableStateResponse> {
-        let state = if self.schema(of.table_name.name()?).await?.disabled {
-            State::Disabled
-        } else {
-            State::Enabled
-        };
-        Ok(wire::GetTableStateResponse { table_state: wire::TableState { state: state.into() } })
+        let disabled = self.schema(of.table_name.name()?).await?.disabled;
+        Ok(wire::GetTableStateResponse { table_state: wire::TableState::new(disabled) })
     }
 
     /// A change of schema is answered only once every region has it.
@@ -124,11 +120,15 @@ impl MasterCall<'_> {
         }
         if let Some(pattern) = pattern {
             check_size("regular expression", pattern.len(), MAX_REGEX_BYTES)?;
-            let pattern = basalt_lsm::java_regex(&format!(r"\A(?:{pattern})\z"))?;
-            tables.retain(|table| {
+            let pattern = Pattern::whole(&pattern)?;
+            for table in std::mem::take(&mut tables) {
                 let (namespace, bare) = split_table_name(&table.name);
-                pattern.is_match(&table.name) || pattern.is_match(&format!("{namespace}:{bare}"))
-            });
+                if pattern.is_match(&table.name)?
+                    || pattern.is_match(&format!("{namespace}:{bare}"))?
+                {
+                    tables.push(table);
+                }
+            }
         }
         Ok(tables)
     }

@@ -10,6 +10,7 @@ mod regions;
 mod schema;
 mod snapshots;
 mod status;
+mod switches;
 mod tables;
 
 use basalt_client::Client;
@@ -56,6 +57,19 @@ impl MasterCall<'_> {
             state: if is_known { State::Finished } else { State::NotFound }.into(),
             exception: cause.map(|cause| Failure { generic_exception: Some(cause) }),
         })
+    }
+
+    /// No procedure outlasts its call, so there is none to list or abort, and none holds a lock.
+    pub async fn get_procedures(&self, none: Empty) -> Outcome<Empty> {
+        Ok(none)
+    }
+
+    pub async fn get_locks(&self, none: Empty) -> Outcome<Empty> {
+        Ok(none)
+    }
+
+    pub async fn abort_procedure(&self, _: Empty) -> Outcome<BoolResponse> {
+        Ok(BoolResponse { is_set: false })
     }
 
     /// Returns a client for one change, which takes effect once for this nonce.

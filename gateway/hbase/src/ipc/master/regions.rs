@@ -134,10 +134,6 @@ impl MasterCall<'_> {
         Ok(BoolResponse { is_set: !self.client()?.ask(GetHealth {}).await?.balancer_paused })
     }
 
-    pub async fn is_split_or_merge_enabled(&self, _: Empty) -> Outcome<BoolResponse> {
-        Ok(BoolResponse { is_set: true })
-    }
-
     /// Finds a region by its full or encoded name, and returns its table too.
     async fn find_region(&self, wanted: &wire::RegionSpecifier) -> Outcome<(String, Location)> {
         let tables = match RegionName::parse(&wanted.value) {

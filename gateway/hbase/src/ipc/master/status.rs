@@ -1,5 +1,6 @@
 //! The cluster's servers, and what they hold.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::semantics::{VERSION, cluster_id};
@@ -8,7 +9,7 @@ use basalt_proto::Result;
 use basalt_proto::master::{GetHealth, ServerHealth};
 use basalt_proto::node::{Identify, Member};
 use basalt_proto::regionserver::ListRegions;
-use basalt_proto::rpc;
+use basalt_proto::{namenode, rpc};
 use futures::future::join_all;
 
 use crate::ipc::exception::Outcome;
@@ -48,6 +49,20 @@ impl MasterCall<'_> {
             },
         };
         Ok(wire::GetClusterStatusResponse { cluster_status: status })
+    }
+
+    /// A region server is decommissioned together with its node's data node.
+    pub async fn list_decommissioned_region_servers(
+        &self,
+        _: wire::Empty,
+    ) -> Outcome<wire::ListDecommissionedRegionServersResponse> {
+        let data_nodes = self.client()?.ask(namenode::GetHealth {}).await?.data_nodes.into_iter();
+        let draining: HashSet<_> =
+            data_nodes.filter(|it| it.draining).filter_map(|it| Some(it.node?.address)).collect();
+        let mut servers = self.client()?.ask(GetHealth {}).await?.servers;
+        servers.retain(|server| draining.contains(&server.address));
+        let server_name = servers.iter().map(server_name).collect();
+        Ok(wire::ListDecommissionedRegionServersResponse { server_name })
     }
 
     async fn ask_node<M: rpc::Method>(&self, address: &str, method: M) -> Result<M::Reply> {

@@ -7,7 +7,7 @@ use basalt_proto::master::{AlterTable, CreateTable, DropTable, SetEnabled, Trunc
 use super::DONE;
 use crate::ipc::MasterCall;
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::names::text;
+use crate::ipc::names::{META_TABLE, text};
 use crate::ipc::wire::{self, ProcedureIdResponse};
 
 impl MasterCall<'_> {
@@ -55,6 +55,10 @@ impl MasterCall<'_> {
     }
 
     pub async fn disable_table(&self, of: wire::TableRequest) -> Outcome<ProcedureIdResponse> {
+        if of.table_name.name()? == META_TABLE {
+            let message = format_args!("{META_TABLE} cannot be disabled");
+            return Err(Exception::new(class::CONSTRAINT, message));
+        }
         self.set_enabled(of, false).await
     }
 

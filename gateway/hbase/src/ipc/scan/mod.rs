@@ -1,5 +1,6 @@
 //! The one call that opens, continues, renews and closes scanners.
 
+mod aggregate;
 mod leases;
 mod results;
 mod source;
@@ -11,7 +12,7 @@ use self::results::{Results, Wants};
 use self::source::Source;
 pub use self::source::{End, ScanBatch};
 use super::exception::{Exception, Outcome, class};
-use super::{RowsCall, cells, wire};
+use super::{RowsCall, cells, filter, wire};
 
 /// The size limit of a reply, unless the client asks for less.
 const REPLY_BYTES: usize = 16 << 20;
@@ -23,6 +24,7 @@ pub struct Scanner {
     batch: usize,
     reply_bytes: usize,
     wants_cursor: bool,
+    keeps_rows_whole: bool,
 }
 
 impl RowsCall<'_> {
@@ -81,26 +83,36 @@ impl RowsCall<'_> {
     }
 
     async fn open(&self, region: &wire::RegionSpecifier, scan: &wire::Scan) -> Outcome<Scanner> {
-        let [start, stop] =
-            [&scan.start_row, &scan.stop_row].map(|row| row.clone().unwrap_or_default());
-        let classic = Bounds::classic(start, stop, scan.reversed());
-        let bounds = Bounds {
-            start: Edge { is_included: scan.include_start_row(), ..classic.start },
-            stop: Edge {
-                is_included: scan.include_stop_row.unwrap_or(classic.stop.is_included),
-                ..classic.stop
-            },
-            ..classic
-        };
+        let selection = scan.selection()?;
+        let judges_rows = selection.filter.as_ref().is_some_and(filter::judges_whole_rows);
         let or_most =
             |asked: u64, most: usize| if asked == 0 { most } else { most.min(asked as usize) };
         Ok(Scanner {
-            source: Source::new(self.region(region).await?, bounds, scan.selection()?)?,
+            source: Source::new(self.region(region).await?, scan.bounds(), selection)?,
             results: Results::default(),
             batch: or_most(scan.batch_size().into(), usize::MAX),
             reply_bytes: or_most(scan.max_result_size(), REPLY_BYTES),
             wants_cursor: scan.need_cursor_result(),
+            // Any other client joins the parts of a row before its caller sees them.
+            keeps_rows_whole: judges_rows
+                && (scan.allow_partial_results() || scan.batch_size() > 0),
         })
+    }
+}
+
+impl wire::Scan {
+    fn bounds(&self) -> Bounds {
+        let [start, stop] =
+            [&self.start_row, &self.stop_row].map(|row| row.clone().unwrap_or_default());
+        let classic = Bounds::classic(start, stop, self.reversed());
+        Bounds {
+            start: Edge { is_included: self.include_start_row(), ..classic.start },
+            stop: Edge {
+                is_included: self.include_stop_row.unwrap_or(classic.stop.is_included),
+                ..classic.stop
+            },
+            ..classic
+        }
     }
 }
 
@@ -121,7 +133,7 @@ impl Scanner {
                 .map_or(usize::MAX, |rows| rows as usize),
             bytes: self.reply_bytes,
             batch: self.batch,
-            takes_pieces: is_patient,
+            takes_pieces: is_patient && !self.keeps_rows_whole,
         };
         let (mut results, mut has_read) = (Vec::new(), false);
         call.request.reservation.charge(self.results.weight());
@@ -137,6 +149,11 @@ impl Scanner {
             has_read = true;
         }
 
+        if self.keeps_rows_whole && results.iter().any(|(_, is_partial)| *is_partial) {
+            return Err(Exception::refusal(
+                "a row has more cells than the scan's batch, and the filter judges whole rows",
+            ));
+        }
         let weight = results.iter().map(|(row, _)| cells::row_weight(row)).sum();
         call.request.reserve_for_copy(weight).await?;
         let end = self.results.end();

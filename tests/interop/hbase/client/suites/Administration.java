@@ -7,6 +7,7 @@ import java.util.concurrent.Callable;
 import java.util.regex.Pattern;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
+import org.apache.hadoop.hbase.constraint.ConstraintException;
 import org.apache.hadoop.hbase.io.compress.Compression;
 import org.apache.hadoop.hbase.snapshot.*;
 import org.apache.hadoop.hbase.util.Bytes;
@@ -16,6 +17,15 @@ import org.junit.Test;
 public final class Administration extends Suite {
   private List<String> starts() throws Exception {
     return admin.getRegions(name).stream().map(it -> Bytes.toStringBinary(it.getStartKey())).toList();
+  }
+
+  @Test
+  public void proceduresAndLocks() throws Exception {
+    assertTrue(admin.getProcedures().startsWith("["));
+    assertTrue(admin.getLocks().startsWith("["));
+    assertFalse(admin.abortProcedure(Long.MAX_VALUE, true));
+    assertEquals(List.of(), admin.listDecommissionedRegionServers());
+    assertThrows(ConstraintException.class, () -> admin.disableTable(TableName.META_TABLE_NAME));
   }
 
   @Test

@@ -61,6 +61,45 @@ public final class Differences extends Suite {
     }
   }
 
+  private interface Switch {
+    boolean turn(boolean isOn) throws Exception;
+  }
+
+  private static void assertStays(boolean isOn, boolean reported, Switch it) throws Exception {
+    assertEquals(isOn, reported);
+    assertRefused("this switch", () -> it.turn(!isOn));
+    assertEquals(isOn, it.turn(isOn));
+  }
+
+  @Test
+  public void aSwitchThatCannotTurnSaysSo() throws Exception {
+    assertStays(true, admin.isSplitEnabled(), on -> admin.splitSwitch(on, true));
+    assertStays(true, admin.isMergeEnabled(), on -> admin.mergeSwitch(on, true));
+    assertStays(true, admin.isCatalogJanitorEnabled(), admin::catalogJanitorSwitch);
+    assertStays(true, admin.isCleanerChoreEnabled(), admin::cleanerChoreSwitch);
+    assertStays(true, admin.isSnapshotCleanupEnabled(), on -> admin.snapshotCleanupSwitch(on, true));
+    assertStays(false, admin.isNormalizerEnabled(), admin::normalizerSwitch);
+    assertStays(false, admin.isRpcThrottleEnabled(), admin::switchRpcThrottle);
+    assertFalse(admin.normalize());
+  }
+
+  /** Java would take years. */
+  @Test
+  public void aPatternThatBacktracksTooMuchFailsItsRead() throws Exception {
+    Table table = create();
+    String text = "a".repeat(60);
+    table.put(put(text, "q", text));
+    var endless = new RegexStringComparator("(a+)+\\1b");
+    for (CompareOperator operator : List.of(CompareOperator.EQUAL, CompareOperator.NOT_EQUAL)) {
+      Filter filter = operator == CompareOperator.EQUAL ? new RowFilter(operator, endless) : new SkipFilter(new ValueFilter(operator, endless));
+      assertRefused("backtracking", () -> table.get(new Get(b(text)).setFilter(filter)));
+      assertRefused("backtracking", () -> table.getScanner(new Scan().setFilter(filter)).next());
+      var write = CheckAndMutate.newBuilder(b(text)).ifMatches(filter).build(new Delete(b(text)));
+      assertRefused("backtracking", () -> table.checkAndMutate(write));
+    }
+    assertEquals(List.of(text), keys(table, new Scan()));
+  }
+
   public static final class OwnFilter extends FilterBase {}
 
   @Test

@@ -47,12 +47,17 @@ public final class Rows extends Suite {
   public void conditions() throws Exception {
     Table table = create();
     CheckAndMutate ifAbsent = CheckAndMutate.newBuilder(R).ifNotExists(F, Q).build(put("r", "q", "b"));
-    assertTrue(table.checkAndMutate(ifAbsent).isSuccess());
-    assertFalse(table.checkAndMutate(ifAbsent).isSuccess());
+    for (boolean isFirst : List.of(true, false)) {
+      CheckAndMutateResult claim = table.checkAndMutate(ifAbsent);
+      assertEquals(isFirst, claim.isSuccess());
+      assertNull(claim.getResult());
+    }
 
     Increment once = new Increment(R).addColumn(G, Q, 1);
     var ifLess = CheckAndMutate.newBuilder(R).ifMatches(F, Q, CompareOperator.LESS, b("a")).build(once);
     assertEquals(1, Bytes.toLong(table.checkAndMutate(ifLess).getResult().getValue(G, Q)));
+
+    assertNull(table.checkAndMutate(CheckAndMutate.newBuilder(R).ifNotExists(F, Q).build(once)).getResult());
 
     Filter isB = new SingleColumnValueFilter(F, Q, CompareOperator.EQUAL, b("b"));
     RowMutations both = RowMutations.of(List.of(put("r", "z", "1"), new Delete(R).addFamily(G)));
@@ -72,6 +77,14 @@ public final class Rows extends Suite {
     assertEquals(NoSuchColumnFamilyException.class, results[1].getClass());
     List<Get> gets = actions.stream().map(action -> new Get(action.getRow())).toList();
     assertEquals(List.of("f:q=1", "", "f:q=3", "f:q=4"), Arrays.stream(table.get(gets)).map(Suite::cells).toList());
+  }
+
+  @Test
+  public void aFailedBatchNamesTheClassOfEachFailure() throws Exception {
+    Table table = create();
+    List<Row> actions = List.of(RowMutations.of(List.of(new Put(R).addColumn(Q, Q, Q))));
+    var failure = assertThrows(RetriesExhaustedWithDetailsException.class, () -> table.batch(actions, new Object[1]));
+    assertTrue(failure.getMessage(), failure.getMessage().contains("NoSuchColumnFamilyException"));
   }
 
   @Test

@@ -90,6 +90,28 @@ public final class Scans extends Suite {
   }
 
   @Test
+  public void aFilterOfWholeRowsGetsNoRowInParts() throws Exception {
+    Table table = wideRows(5, 100);
+    List<Integer> sizes = new ArrayList<>();
+    Scan partial = new Scan().setAllowPartialResults(true).setMaxResultSize(1);
+    for (Scan scan : List.of(partial, new Scan().setBatch(6))) {
+      table.getScanner(scan.setFilter(new RandomRowFilter(1))).forEach(row -> sizes.add(row.size()));
+    }
+    assertEquals(Collections.nCopies(6, 5), sizes);
+    Scan batched = new Scan().setBatch(2).setFilter(new RandomRowFilter(1));
+    assertThrows(java.io.IOException.class, () -> table.getScanner(batched).next());
+  }
+
+  @Test
+  public void everyRowIsPastAnEmptyInclusiveStop() throws Exception {
+    Table table = create();
+    fill(table, List.of("a", "b"));
+    Scan scan = new Scan().setFilter(new InclusiveStopFilter(new byte[0]));
+    assertEquals(List.of(), keys(table, scan));
+    assertEquals(List.of("b", "a"), keys(table, scan.setReversed(true)));
+  }
+
+  @Test
   public void aSlowConsumerOutlivesItsLeaseInsideAWideRow() throws Exception {
     Table table = wideRows(100, 1000);
     Scan scan = new Scan().setAllowPartialResults(true).setMaxResultSize(10_000);
