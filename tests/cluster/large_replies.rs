@@ -35,7 +35,7 @@ async fn put_wide(table: &Table, row: &str) {
 }
 
 async fn rest(host: &str, line: &str, body: &str) -> Answer {
-    let json = [("Content-Type", "application/json")];
+    let json = [("Content-Type", "application/json"), ("Accept", "application/json")];
     http::request(&Dialer::default(), &format!("{host}:8080"), line, &json, body).await
 }
 

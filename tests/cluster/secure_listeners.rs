@@ -309,7 +309,7 @@ async fn http(cluster: &Cluster, strangers: &[Stranger]) {
         get(&alice, site, file).await.has(200, "the plans");
         get(&alice, site, "/files/secret").await.has(200, "the plans");
         get(&alice, site, "/tables/secrets").await.has(200, "the codes");
-        get(&alice, rest, row).await.has(200, "dGhlIGNvZGVz");
+        get(&alice, rest, row).await.has(200, "the codes");
         get(&bob, site, file).await.has(403, "no read access");
         get(&bob, site, &format!("{file}&user.name=alice")).await.has(403, "may not impersonate");
         get(&bob, site, &format!("{file}&user.name=admin&doas=alice"))
@@ -350,7 +350,7 @@ async fn http(cluster: &Cluster, strangers: &[Stranger]) {
         .strip_prefix(&format!("https://{rest}"))
         .unwrap();
     get(&by_certificate("bob"), rest, scanner).await.has(404, "");
-    get(&alice, rest, scanner).await.has(200, "dGhlIGNvZGVz");
+    get(&alice, rest, scanner).await.has(200, "the codes");
 
     let pair = format!("anyone:{}", anonymous.token().unwrap());
     let basic = format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair));

@@ -1,4 +1,4 @@
-"""The Thrift gateway, through every call of happybase."""
+"""The Thrift gateway, through every call of happybase, and its second interface by field numbers."""
 
 import socket
 import struct
@@ -172,6 +172,75 @@ def test_calls_that_happybase_does_not_wrap(connection, table):
     ]
     with pytest.raises(IllegalArgument):
         client.scannerGet(12345)
+    with pytest.raises(IllegalArgument, match="isDelete"):
+        client.checkAndPut(table.name, b"r", b"f:q", b"ab", ThriftMutation(True, b"f:q"), {})
+    replacing = [ThriftMutation(column=b"f:p", value=b"new"), ThriftMutation(True, b"f")]
+    client.mutateRow(table.name, b"r", replacing, {})
+    assert table.row(b"r") == {b"f:p": b"new"}
+
+
+def typed(value):
+    """Gives the type's number and the bytes. A struct is a dict, and a list holds structs."""
+    match value:
+        case bytes():
+            return 11, struct.pack(">I", len(value)) + value
+        case int():
+            return 8, struct.pack(">i", value)
+        case list():
+            return 15, struct.pack(">BI", 12, len(value)) + b"".join(typed(it)[1] for it in value)
+    fields = ((number, *typed(it)) for number, it in value.items())
+    return 12, b"".join(struct.pack(">BH", t, n) + rest for n, t, rest in fields) + b"\0"
+
+
+def read_typed(stream, kind):
+    def number(size):
+        return int.from_bytes(stream.read(size), signed=True)
+
+    if kind == 11:
+        return stream.read(number(4))
+    if kind == 15:
+        kind = number(1)
+        return [read_typed(stream, kind) for _ in range(number(4))]
+    if kind == 12:
+        return {number(2): read_typed(stream, it) for it in iter(lambda: number(1), 0)}
+    return number({2: 1, 3: 1, 8: 4, 10: 8}[kind])
+
+
+@pytest.fixture
+def call(cluster):
+    """Calls a method with the binary protocol's older head, and gives the reply's fields."""
+    with socket.create_connection((cluster.host, 9090), 60) as peer, peer.makefile("rb") as stream:
+
+        def call(method, *args):
+            name = typed(method.encode())[1]
+            peer.sendall(name + b"\1\0\0\0\0" + typed(dict(enumerate(args, 1)))[1])
+            assert stream.read(8 + len(name))[4:-4] == name
+            return read_typed(stream, 12)
+
+        yield call
+
+
+def test_the_second_interface_shares_the_port_and_the_rows(connection, table_name, call):
+    name = table_name.encode()
+    assert call("createTable", {1: {2: name}, 2: [{1: b"f"}]}) == {}
+    assert call("getThriftServerType") == {0: 2}
+    put = {1: b"r", 2: [{1: b"f", 2: b"p", 3: b"two"}]}
+    assert call("checkAndPut", name, b"r", b"f", b"p", b"", put) == {0: True}
+    table = connection.table(table_name)
+    table.put(b"r", {b"f:q": b"one"})
+    assert table.row(b"r") == {b"f:p": b"two", b"f:q": b"one"}
+    assert [cell[3] for cell in call("get", name, {1: b"r"})[0][2]] == [b"two", b"one"]
+    assert [cell[1] for cell in call("get", name, b"r", b"f:q")[0]] == [b"one"]
+    assert call("getThriftServerType") == {0: 1}
+
+    scanner = call("openScanner", name, {8: 1})[0]
+    assert b"scanner ID is invalid" in call("scannerGet", scanner)[2][1]
+    assert [result[4] for result in call("getScannerRows", scanner, 5)[0]] == [True, False]
+    assert b"visibility labels" in call("put", name, put | {7: {1: b"secret"}})[1][1]
+    assert b"region replicas" in call("get", name, {1: b"r", 10: 1})[1][1]
+    assert b"getSlowLogResponses" in call("getSlowLogResponses")[1]
+    assert call("deleteSingle", name, {1: b"r"}) == {}
+    assert call("exists", name, {1: b"r"}) == {0: False}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 //! Columns, spelled `family:qualifier`. A bare name is a whole family.
 
+use std::collections::BTreeMap;
+
 use crate::semantics::{LATEST, value_condition};
 use basalt_proto::filter::Operator;
 use basalt_proto::table::{Change, ChangeKind, Columns, Condition, Selection, TimeRange};
-use basalt_proto::{Result, error};
+use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
 
 #[derive(Clone)]
@@ -65,12 +67,8 @@ pub fn delete_row(timestamp: Option<i64>) -> Change {
 
 /// The newest version of `columns`, or of all if there are none, from `start` up to `end`.
 pub fn selection(columns: &[Bytes], start: Option<i64>, end: Option<i64>) -> Result<Selection> {
-    let select = |name| {
-        let Column { family, qualifier } = Column::parse(name)?;
-        Ok(Columns { family, qualifiers: qualifier.into_iter().collect() })
-    };
     Ok(Selection {
-        columns: columns.iter().map(select).collect::<Result<_>>()?,
+        columns: by_family(columns.iter().map(Column::parse))?,
         versions: 1,
         time_range: Some(TimeRange {
             start: start.unwrap_or(0),
@@ -78,6 +76,28 @@ pub fn selection(columns: &[Bytes], start: Option<i64>, end: Option<i64>) -> Res
         }),
         ..Selection::default()
     })
+}
+
+/// As in HBase, of a whole family and a column of it, the one that is named later counts.
+pub fn by_family(columns: impl Iterator<Item = Result<Column>>) -> Result<Vec<Columns>> {
+    let mut families = BTreeMap::<String, Vec<Bytes>>::new();
+    for column in columns {
+        let Column { family, qualifier } = column?;
+        let qualifiers = families.entry(family).or_default();
+        match qualifier {
+            Some(qualifier) => qualifiers.push(qualifier),
+            None => qualifiers.clear(),
+        }
+    }
+    Ok(families.into_iter().map(|(family, qualifiers)| Columns { family, qualifiers }).collect())
+}
+
+/// How many versions a read asks for.
+pub fn versions(asked: i64) -> Result<u32> {
+    if asked < 1 {
+        bail!(InvalidArgument, "a read must ask for at least one version, and not {asked}");
+    }
+    Ok(asked.try_into().unwrap_or(u32::MAX))
 }
 
 pub fn text(bytes: &[u8]) -> Result<String> {

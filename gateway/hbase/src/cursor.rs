@@ -83,6 +83,11 @@ impl Cursor {
         ends.is_some_and(|(first, last)| !self.is_unfinished || first.key != last.key)
     }
 
+    /// Whether the row that was last given out has more cells.
+    pub fn is_within_row(&self) -> bool {
+        self.is_begun
+    }
+
     /// Fails permanently if the last call ended, or was cancelled, with rows that it never sent.
     pub fn begin_call(&self) -> Result<()> {
         match &self.failure {

@@ -1,6 +1,7 @@
 //! HBase's protocols: its RPC with the ZooKeeper look-ups before that, and its REST and Thrift
 //! gateways. `docs/hbase.md` and `docs/hbase-gateways.md` describe them.
 
+mod catalog;
 mod class;
 mod column;
 mod cursor;

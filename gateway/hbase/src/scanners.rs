@@ -25,6 +25,11 @@ pub struct Scanner<T> {
     pub options: T,
 }
 
+/// A limit on rows or cells. Clients write 0 or -1 for none.
+pub fn most(asked: Option<i64>) -> usize {
+    asked.filter(|&count| count > 0).map_or(usize::MAX, |count| count as usize)
+}
+
 type Shared<T> = Arc<tokio::sync::Mutex<Scanner<T>>>;
 
 struct Open<T> {

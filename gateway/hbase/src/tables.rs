@@ -4,9 +4,11 @@ use crate::region::RegionName;
 use basalt_budget::{Portion, Reservation, SMALL_BYTES};
 use basalt_client::internal::Wire;
 use basalt_client::{Client, Select, Table};
-use basalt_proto::Result;
 use basalt_proto::master::Location;
-use basalt_proto::table::{ChangeKind, KeyRange, Mutation, PackedRow, Row, Selection};
+use basalt_proto::table::{
+    ChangeKind, KeyRange, Mutation, PackedRow, Row, Selection, check_batch_length,
+};
+use basalt_proto::{Error, Result};
 use bytes::Bytes;
 
 /// The size limit of one request.
@@ -39,6 +41,33 @@ pub async fn get_rows(
     Ok(())
 }
 
+/// Gets rows that each have their own selection. One that does not exist has no pieces. Neighbours
+/// with the same selection are read together. The current reservation counts the rows.
+pub async fn get_each<T: Sync, E: From<Error>>(
+    table: &Table,
+    asked: &[T],
+    translate: impl Fn(&T) -> Result<(Bytes, Selection), E>,
+) -> Result<Vec<Pieces>, E> {
+    check_batch_length(asked.len())?;
+    let (mut found, mut room) = (Vec::new(), GOT_BYTES);
+    while let Some(first) = asked.get(found.len()) {
+        let (key, selection) = translate(first)?;
+        let mut keys = vec![key];
+        for next in &asked[found.len() + 1..] {
+            match translate(next)? {
+                (key, alike) if alike == selection => keys.push(key),
+                _ => break,
+            }
+        }
+        for row in table.get_many_within(keys, Select::from_wire(selection), room).await? {
+            let pieces = Pieces::from_iter(row.map(|row| row.into_packed()));
+            room = room.saturating_sub(pieces.iter().map(weight).sum());
+            found.push(pieces);
+        }
+    }
+    Ok(found)
+}
+
 pub async fn apply(table: &Table, mutations: Vec<Mutation>) -> Result<()> {
     table.batch(mutations.into_iter().map(Wire::from_wire)).await?;
     Ok(())
@@ -49,13 +78,15 @@ pub async fn apply_if(table: &Table, mutation: Mutation) -> Result<bool> {
     Ok(!table.mutate(Wire::from_wire(mutation)).await?.is_skipped())
 }
 
-/// Applies a mutation, and returns the cells that it wrote.
+/// Applies a mutation, and returns the cells that it wrote, in the order of a row's.
 pub async fn apply_for_cells(table: &Table, mutation: Mutation) -> Result<Row> {
     // The result's size is known too late to refuse it, so an append waits while memory is low.
     if mutation.changes.iter().any(|change| change.kind() == ChangeKind::Append) {
         Reservation::current().grow(2 * SMALL_BYTES).await?;
     }
-    table.mutate_for_cells(Wire::from_wire(mutation)).await.map(Wire::into_wire)
+    let mut row = table.mutate_for_cells(Wire::from_wire(mutation)).await?.into_wire();
+    row.cells.sort_by(|a, b| (&a.family, &a.qualifier).cmp(&(&b.family, &b.qualifier)));
+    Ok(row)
 }
 
 /// Counts the cells of a write until they have been sent back.

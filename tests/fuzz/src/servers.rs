@@ -65,12 +65,24 @@ pub fn client() -> Client {
 
 /// Sends all that there is to say, and hears the server out.
 pub fn exchange(server: SocketAddr, request: &[u8]) -> Vec<u8> {
-    let (mut socket, mut reply) = (TcpStream::connect(server).unwrap(), Vec::new());
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let mut socket = TcpStream::connect(server).unwrap();
     let _ = (socket.write_all(request), socket.shutdown(Shutdown::Write));
+    hear_out(socket)
+}
+
+fn hear_out(mut socket: TcpStream) -> Vec<u8> {
+    let mut reply = Vec::new();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let heard = io::copy(&mut socket, &mut reply);
     assert!(!heard.is_err_and(|cause| cause.kind() == WouldBlock), "the server hangs");
     reply
+}
+
+/// An HTTP server drops the request of a caller that has closed its half of the connection.
+pub fn is_understood_while_open(server: SocketAddr, request: &[u8]) -> bool {
+    let mut socket = TcpStream::connect(server).unwrap();
+    let _ = socket.write_all(request);
+    crate::contains(&hear_out(socket), REFUSAL.as_bytes())
 }
 
 pub fn is_understood(server: SocketAddr, request: &[u8]) -> bool {

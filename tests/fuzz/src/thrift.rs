@@ -23,10 +23,18 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let mutations = list_of_one(3, &[text(2, "f:q"), text(3, "v")].concat());
     let scan = [&[12, 0, 2], &text(1, "a")[..], &text(6, "KeyOnlyFilter()"), &[0]].concat();
+    let cells = list_of_one(2, &[text(1, "f"), text(2, "q"), text(3, "v")].concat());
+    let row = [&[12, 0, 2], &text(1, "row")[..], &cells, &[0]].concat();
     let binary = [
         call("getRow", &text(2, "row")),
         call("mutateRow", &[text(2, "row"), mutations].concat()),
         call("scannerOpenWithScan", &scan),
+        call("put", &row),
+        call(
+            "get",
+            &[&[12, 0, 2], &text(1, "row")[..], &text(6, "KeyOnlyFilter()"), &[0]].concat(),
+        ),
+        call("append", &row),
         call("createTable", &list_of_one(2, &text(1, "f:"))),
     ];
     let compact = b"\x82\x21\x01\x11getRowWithColumns\x18\x01t\x18\x01r\x19\x18\x03f:q\x1b\x01\x88\x01k\x01v\0";

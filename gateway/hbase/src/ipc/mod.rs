@@ -71,6 +71,12 @@ pub async fn serve(listener: impl Into<Listener>, options: Options) -> Infallibl
     }
 }
 
+/// Decodes a filter's message, which the second Thrift interface carries too.
+pub(crate) fn decode_filter(message: bytes::Bytes) -> Result<basalt_proto::filter::Filter> {
+    let translate = || filter::translate(&<wire::Filter as prost::Message>::decode(message)?);
+    translate().map_err(|refusal| error!(InvalidArgument, "{}", refusal.message))
+}
+
 struct Server {
     options: Options,
     me: wire::ServerName,

@@ -1,13 +1,19 @@
-//! HBase's REST interface, in JSON.
+//! HBase's REST interface.
 
 mod address;
+mod cluster;
+mod document;
 mod filter;
 mod json;
+mod media;
+mod models;
+mod protobuf;
 mod reads;
 mod rows;
 mod scans;
 mod tables;
 mod writes;
+mod xml;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -16,9 +22,9 @@ use std::sync::Arc;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION};
+use axum::http::header::{CACHE_CONTROL, HOST, LOCATION, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use basalt_client::Client;
 use basalt_http::{HttpAuth, Principal, listener, replies};
@@ -27,18 +33,14 @@ use basalt_proto::{Error, ErrorKind};
 use basalt_rpc::net::{MemoryBudget, RequestMemory};
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
-use serde::de::DeserializeOwned;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use self::address::{Query, decode};
+use self::address::{Query, unescape};
 use crate::column::text;
 use crate::scanners::Scanners;
 use crate::tables::{ALL_REQUESTS_BYTES, REQUEST_BYTES};
-
-const JSON: &str = "application/json";
-/// The media type of one cell's raw value.
-const BINARY: &str = "application/octet-stream";
 
 struct Gateway {
     client: Client,
@@ -54,6 +56,8 @@ struct Call<'a> {
     head: &'a Parts,
     query: Query,
     body: Bytes,
+    /// It counts the body, and what is parsed from that.
+    memory: Mutex<RequestMemory>,
 }
 
 struct Failure(StatusCode, String);
@@ -72,7 +76,16 @@ pub async fn serve_rest(listener: TcpListener, http_auth: HttpAuth, client: Clie
     }
 }
 
-async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcome {
+async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let mut response = respond(&gateway, request).await.into_response();
+    // Replies hold users' text, which browsers must not take for HTML. A GET may move a scanner on.
+    for (name, value) in [(X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-cache")] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn respond(gateway: &Gateway, request: Request) -> Outcome {
     let (head, body) = request.into_parts();
     let principal = &match gateway.http_auth.admit(&head) {
         Ok(principal) => principal,
@@ -81,9 +94,12 @@ async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Outcom
     let mut memory = gateway.request_budget.begin();
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
     let body = timeout(STALL, receive(body, &mut memory)).await.map_err(late)??;
+    let body = media::decompress(&head, body, &mut memory).await?;
+    let body = media::unwrap_lines(&head, body);
     let query = Query::parse(head.uri.query().unwrap_or_default());
     let client = &principal.client(&gateway.client)?;
-    let call = Call { client, principal, scanners: &gateway.scanners, head: &head, query, body };
+    let (scanners, memory) = (&gateway.scanners, memory.into());
+    let call = Call { client, principal, scanners, head: &head, query, body, memory };
     let (reservation, answer) = (principal.reserve(), || call.answer().map(Outcome::into_response));
     if head.method.is_safe() && !is_of_rows(&call.path()) {
         return Ok(replies::build(reservation, answer).await?);
@@ -100,14 +116,18 @@ async fn receive(body: Body, memory: &mut RequestMemory) -> Outcome<Bytes> {
     let (mut pieces, mut whole) = (body.into_data_stream(), Vec::new());
     let cut_short = |_| Failure::bad("the body was cut short");
     while let Some(piece) = pieces.try_next().await.map_err(cut_short)? {
-        if whole.len() + piece.len() > REQUEST_BYTES {
-            let message = format!("the body is over the limit of {} MiB", REQUEST_BYTES >> 20);
-            return Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, message));
-        }
-        memory.add(piece.len())?;
-        whole.extend_from_slice(&piece);
+        add_to_body(&mut whole, &piece, memory)?;
     }
     Ok(whole.into())
+}
+
+fn add_to_body(body: &mut Vec<u8>, piece: &[u8], memory: &mut RequestMemory) -> Outcome<()> {
+    if body.len() + piece.len() > REQUEST_BYTES {
+        return Err(Failure::too_large(format_args!("{} MiB", REQUEST_BYTES >> 20)));
+    }
+    memory.add(piece.len())?;
+    body.extend_from_slice(piece);
+    Ok(())
 }
 
 impl Call<'_> {
@@ -118,15 +138,19 @@ impl Call<'_> {
 
     async fn answer(&self) -> Outcome {
         let path = self.path();
-        let (method, name) = (self.head.method.as_str(), |encoded| text(&decode(encoded)));
-        if !is_of_rows(&path) {
-            self.query.allow(&[])?;
+        let (method, name) = (self.head.method.as_str(), |encoded| text(&unescape(encoded)));
+        if self.query.bytes("doAs").is_some() {
+            return Err(Failure::bad("Basalt does not support the parameter \"doAs\""));
+        }
+        match method {
+            "GET" | "HEAD" => {}
+            "PUT" | "POST" if is_of_rows(&path) => self.query.allow(&["check"])?,
+            _ => self.query.allow(&[])?,
         }
         match (if method == "HEAD" { "GET" } else { method }, &path[..]) {
             ("GET", [""]) => self.list_tables(None).await,
-            ("GET", ["version"] | ["version", "rest" | "cluster"]) => {
-                self.version(path.last() == Some(&"cluster"))
-            }
+            ("GET", ["version"] | ["version", "rest"]) => self.version(),
+            ("GET", ["version", "cluster"]) => self.cluster_version(),
             ("GET", ["status", "cluster"]) => self.status().await,
             ("GET", ["namespaces"]) => self.list_namespaces().await,
             ("GET", ["namespaces", namespace, "tables"]) => {
@@ -142,12 +166,13 @@ impl Call<'_> {
             (method, [table, rest @ ..]) if !rest.is_empty() => {
                 self.answer_of_table(method, name(table)?, rest).await
             }
-            _ => Err(self.not_allowed()),
+            (_, ["" | "version"]) => Err(self.not_allowed()),
+            _ => Err(Failure::not_found("a path is TABLE/ROW, TABLE/schema or the like")),
         }
     }
 
     async fn answer_of_table(&self, method: &str, name: String, path: &[&str]) -> Outcome {
-        let table = self.client.table(&name);
+        let (table, cells) = (self.client.table(&name), path.join("/"));
         match (method, path) {
             ("GET", ["exists"]) => done(table.schema().await),
             ("GET", ["regions"]) => self.regions(name).await,
@@ -161,15 +186,19 @@ impl Call<'_> {
             ("GET", ["multiget", columns @ ..]) if columns.len() < 2 => {
                 self.get_many(table, columns.first()).await
             }
+            (_, ["exists" | "regions" | "schema", _, ..]) => {
+                Err(Failure::not_found(format_args!("a table has no {cells}")))
+            }
             (_, ["exists" | "regions" | "schema" | "scanner" | "multiget", ..]) => {
                 Err(self.not_allowed())
             }
-            ("GET", [prefix]) if prefix.ends_with('*') => {
-                self.scan(table, decode(&prefix[..prefix.len() - 1])).await
+            ("GET", _) if cells.ends_with('*') => {
+                self.scan(table, unescape(&cells[..cells.len() - 1])).await
             }
-            ("GET", _) => self.get(table, path).await,
-            ("PUT" | "POST", _) => self.write(table, path).await,
-            ("DELETE", _) => self.delete(table, path).await,
+            (_, _) if cells.ends_with('*') => Err(self.not_allowed()),
+            ("GET", _) => self.get(table, &cells).await,
+            ("PUT" | "POST", _) => self.write(table, &cells).await,
+            ("DELETE", _) => self.delete(table, &cells).await,
             _ => Err(self.not_allowed()),
         }
     }
@@ -184,42 +213,6 @@ impl Call<'_> {
 
     fn header(&self, name: impl AsRef<str>) -> Option<&[u8]> {
         self.head.headers.get(name.as_ref()).map(|value| value.as_bytes())
-    }
-
-    /// The media types that a header names, without their parameters.
-    fn types(&self, name: impl AsRef<str>) -> Vec<String> {
-        let list = String::from_utf8_lossy(self.header(name).unwrap_or_default());
-        let bare =
-            |item: &str| item.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-        list.split(',').map(bare).filter(|item| !item.is_empty()).collect()
-    }
-
-    fn accepts_json(&self) -> Outcome<()> {
-        match self.types(ACCEPT) {
-            any if any.is_empty()
-                || any.iter().any(|it| [JSON, "application/*", "*/*"].contains(&it.as_str())) =>
-            {
-                Ok(())
-            }
-            other => Err(Failure::new(
-                StatusCode::NOT_ACCEPTABLE,
-                format_args!("Basalt answers in {JSON}, not {}", other.join(" or ")),
-            )),
-        }
-    }
-
-    fn reply(&self, value: impl Display) -> Outcome {
-        self.accepts_json().map(|()| ([(CONTENT_TYPE, JSON)], value.to_string()).into_response())
-    }
-
-    fn read_body<T: DeserializeOwned>(&self) -> Outcome<T> {
-        if self.types(CONTENT_TYPE) != [JSON] {
-            return Err(Failure::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                format_args!("send the body with Content-Type: {JSON}"),
-            ));
-        }
-        serde_json::from_slice(&self.body).map_err(Failure::bad)
     }
 
     /// Replies that a resource was created at this request's URL, followed by `suffix`.
@@ -250,6 +243,11 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    fn too_large(limit: impl Display) -> Self {
+        let message = format_args!("the body is over the limit of {limit}");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    }
+
     fn not_found(message: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, message)
     }
@@ -269,8 +267,7 @@ impl From<Error> for Failure {
 }
 
 impl IntoResponse for Failure {
-    /// The message quotes the request, so browsers must not treat it as HTML.
     fn into_response(self) -> Response {
-        (self.0, [("x-content-type-options", "nosniff")], self.1 + "\n").into_response()
+        (self.0, self.1 + "\n").into_response()
     }
 }

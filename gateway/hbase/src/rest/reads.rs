@@ -1,68 +1,68 @@
 //! Gets.
 
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
-use axum::response::IntoResponse;
 use basalt_budget::Reservation;
 use basalt_client::Table;
 use bytes::Bytes;
 
 use super::address::{self, Cells, Rows};
-use super::{BINARY, Call, Failure, Outcome};
+use super::media::{BINARY, FOR_A_CELL, FOR_ROWS, Format, JSON_FIRST};
+use super::rows::{self, Layout};
+use super::{Call, Failure, Outcome};
 use crate::cursor::Cursor;
-use crate::tables::get_rows;
+use crate::tables::{get_each, get_rows};
 
 impl Call<'_> {
-    pub async fn get(&self, table: Table, path: &[&str]) -> Outcome {
-        self.query.allow(&["v", "filter"])?;
-        let (cells, mut found) = (Cells::parse(path)?, Vec::new());
-        let selection = cells.selection(&self.query)?;
+    pub async fn get(&self, table: Table, path: &str) -> Outcome {
+        let (cells, mut found) = (Cells::parse(path.as_bytes(), self.encoding()?)?, Vec::new());
+        let selection = cells.selection(&self.query.selection("v")?)?;
+        let media = match cells.columns.len() {
+            1 => self.negotiate(FOR_A_CELL)?,
+            _ => self.negotiate(&[JSON_FIRST, &[BINARY]].concat())?,
+        };
+        let is_bare = media.format == Format::Binary;
+        if is_bare && cells.columns.len() != 1 {
+            return Err(Failure::bad(format_args!("{} is for one column at a time", media.name)));
+        }
         match cells.rows {
             Rows::One(row) => get_rows(&table, &[row], &selection, &mut found).await?,
             Rows::Range(range) => {
                 let cursor = Cursor::new(table, range, false, selection, &Reservation::current());
-                return self.stream(cursor, usize::MAX).await?.ok_or_else(none_found);
+                if !is_bare {
+                    let layout =
+                        Layout { media, batch: usize::MAX, limit: usize::MAX, has_frames: false };
+                    return rows::stream(cursor, layout).await?.ok_or_else(none_found);
+                }
+                found.extend(cursor.limit(1).next(1).await?);
             }
         }
-        let row = found.first().and_then(|row| row.first()).ok_or_else(none_found)?;
-        if self.types(ACCEPT).first().is_none_or(|preferred| preferred != BINARY) {
-            return self.reply_rows(found, Reservation::current().portion()).await;
+        let first = found.first().and_then(|row| row.first()?.iter().next());
+        let first = first.ok_or_else(none_found)?;
+        if is_bare {
+            return Ok(rows::bare_value(first));
         }
-        let newest = row.iter().next().ok_or_else(none_found)?;
-        if cells.columns.len() != 1 {
-            return Err(Failure::bad(format_args!("{BINARY} is for one column at a time")));
-        }
-        Ok((
-            [(CONTENT_TYPE, BINARY)],
-            [("x-timestamp", newest.timestamp.to_string())],
-            // A slice would keep the other versions in memory.
-            Bytes::copy_from_slice(newest.value),
-        )
-            .into_response())
+        rows::reply(media, found, Reservation::current().portion()).await
     }
 
-    /// Each `row` parameter is a path of its own. Rows that do not exist are left out.
+    /// Each `row` parameter is a path of its own, and so is percent-encoded twice. The `columns` of
+    /// the request's own path are never in Base64. Rows that do not exist are left out.
     pub async fn get_many(&self, table: Table, columns: Option<&&str>) -> Outcome {
-        self.query.allow(&["row", "v", "filter"])?;
-        let mut gets = Vec::new();
-        for path in self.query.all("row") {
-            let mut cells = Cells::parse(&path.split('/').collect::<Vec<_>>())?;
-            cells.columns.extend(address::columns(columns.unwrap_or(&"")));
-            let Rows::One(row) = &cells.rows else {
-                return Err(Failure::bad(
-                    "a multiget takes no ranges: write a comma as %2C, and a star as %2A",
-                ));
-            };
-            gets.push((row.clone(), cells.selection(&self.query)?));
-        }
-        let mut found = Vec::new();
-        for alike in gets.chunk_by(|a, b| a.1 == b.1) {
-            let keys: Vec<_> = alike.iter().map(|(row, _)| row.clone()).collect();
-            get_rows(&table, &keys, &alike[0].1, &mut found).await?;
-        }
+        let (media, encoding) = (self.negotiate(FOR_ROWS)?, self.encoding()?);
+        let (asked, columns) = (self.query.selection("v")?, columns.unwrap_or(&""));
+        let columns: Vec<Bytes> =
+            address::list(&address::unescape(columns)).map(Bytes::copy_from_slice).collect();
+        // Each selection is made only when its turn comes, since each has a copy of the filter.
+        let get = |path: &Bytes| -> Outcome<_> {
+            let mut cells = Cells::parse(path, encoding)?;
+            cells.add_columns(columns.iter().cloned());
+            Ok((cells.row()?, cells.selection(&asked)?))
+        };
+        let paths: Vec<_> = self.query.all("row").collect();
+        let mut found = get_each(&table, &paths, |path| get(path)).await?;
+        found.retain(|row| !row.is_empty());
         if found.is_empty() {
             return Err(none_found());
         }
-        self.reply_rows(found, Reservation::current().portion()).await
+        rows::reply(media, found, Reservation::current().portion()).await
     }
 }
 

@@ -1,121 +1,100 @@
 //! Scans: in one request, or through a scanner.
 
-use crate::semantics::{Bounds, Edge};
+use crate::semantics::Bounds;
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use basalt_budget::{Portion, Reservation};
 use basalt_client::Table;
 use basalt_proto::table::{KeyRange, Selection};
+use base64::Engine;
 use bytes::Bytes;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::json::Base64;
-use super::{Call, Failure, Outcome, address, filter};
-use crate::column::selection;
+use super::document::BASE64;
+use super::media::{FOR_A_CELL, Format, JSON_FIRST};
+use super::rows::{self, Layout};
+use super::{Call, Failure, Outcome, filter, models};
+use crate::column::{selection, versions};
 use crate::cursor::Cursor;
-use crate::scanners::Scanner;
+use crate::scanners::{Scanner, most};
 use crate::tables::weight;
 
 /// A scanner's reply takes no further row once it is this large.
 const REPLY_BYTES: usize = 16 << 20;
-const SCAN_PARAMETERS: [&str; 10] = [
-    "startrow",
-    "endrow",
-    "column",
-    "starttime",
-    "endtime",
-    "maxversions",
-    "filter",
-    "limit",
-    "batchsize",
-    "reversed",
-];
+/// The parameters, or fields, that say whether a scan includes its ends.
+const INCLUDES: [&str; 2] = ["includeStartRow", "includeStopRow"];
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Asked {
-    start_row: Base64,
-    end_row: Base64,
-    include_start_row: Option<bool>,
-    include_stop_row: Option<bool>,
-    column: Vec<Base64>,
-    start_time: Option<i64>,
-    end_time: Option<i64>,
-    max_versions: Option<u32>,
-    filter: Option<String>,
-    batch: Option<i64>,
-    limit: Option<i64>,
-    labels: Vec<String>,
-    #[serde(rename = "caching")]
-    _caching: IgnoredAny,
-    #[serde(rename = "cacheBlocks")]
-    _cache_blocks: IgnoredAny,
-}
-
-/// Clients write 0 or -1 for no limit.
-fn most(asked: Option<i64>) -> usize {
-    asked.filter(|&count| count > 0).map_or(usize::MAX, |count| count as usize)
+fn bounds(start: Bytes, stop: Bytes, reversed: bool, includes: [Option<bool>; 2]) -> Bounds {
+    let mut bounds = Bounds::classic(start, stop, reversed);
+    for (edge, is_included) in [&mut bounds.start, &mut bounds.stop].into_iter().zip(includes) {
+        edge.is_included = is_included.unwrap_or(edge.is_included);
+    }
+    bounds
 }
 
 impl Call<'_> {
+    /// As in HBase, neither the prefix nor the parameters are ever in Base64.
     pub async fn scan(&self, table: Table, prefix: Bytes) -> Outcome {
-        let query = &self.query;
-        query.allow(&SCAN_PARAMETERS)?;
-        let [start, end] =
-            ["startrow", "endrow"].map(|name| query.bytes(name).map(Option::unwrap_or_default));
-        let bounds = Bounds::classic(start?, end?, query.parsed("reversed")?.unwrap_or(false));
-        let columns: Vec<_> = query.all("column").flat_map(address::columns).collect();
+        let (query, media) = (&self.query, self.negotiate(JSON_FIRST)?);
+        let reversed = query.parsed("reversed")?.unwrap_or(false);
+        let start = query.bytes("startrow").or_else(|| (!reversed).then(|| prefix.clone()));
+        let [start, end] = [start, query.bytes("endrow")].map(Option::unwrap_or_default);
+        let [with_start, with_stop] = INCLUDES.map(|name| query.parsed(name));
+        let bounds = bounds(start, end, reversed, [with_start?, with_stop?]);
+        let columns: Vec<_> = query.all("column").map(|it| it.slice_ref(it.trim_ascii())).collect();
+        let Selection { versions, filter, .. } = query.selection("maxversions")?;
         let selection = Selection {
-            versions: query.parsed("maxversions")?.unwrap_or(1),
-            filter: query.filter()?,
+            versions,
+            filter,
             ..selection(&columns, query.parsed("starttime")?, query.parsed("endtime")?)?
         };
         let range = bounds.range().intersect(&KeyRange::of_prefix(&prefix));
-        let limit = query.parsed("limit")?.unwrap_or(u64::MAX);
+        let limit = query.parsed("limit")?.map_or(usize::MAX, |limit: i64| limit.max(0) as usize);
         if limit == 0 {
             table.schema().await?;
         }
-        let cursor = Cursor::new(table, range, bounds.reversed, selection, &Reservation::current());
-        match self.stream(cursor.limit(limit), most(query.parsed("batchsize")?)).await? {
+        let cursor = Cursor::new(table, range, reversed, selection, &Reservation::current());
+        let layout =
+            Layout { media, batch: most(query.parsed("batchsize")?), limit, has_frames: true };
+        match rows::stream(cursor.limit(limit as u64), layout).await? {
             Some(rows) => Ok(rows),
-            None => self.reply_rows(Vec::new(), Portion::default()).await,
+            None => rows::reply(media, Vec::new(), Portion::default()).await,
         }
     }
 
     pub async fn open_scanner(&self, table: Table) -> Outcome {
-        self.query.allow(&[])?;
-        let asked: Asked = self.read_body()?;
-        if !asked.labels.is_empty() {
+        let asked = self.read_body(&models::SCANNER)?;
+        let fields = models::SCANNER.fields.iter().map(|field| field.1);
+        asked.allow(&fields.chain(INCLUDES).chain(["limit"]).collect::<Vec<_>>())?;
+        if !asked.children("labels").is_empty() {
             return Err(Failure::bad("Basalt does not support visibility labels"));
         }
-        let Bounds { start, stop, reversed } =
-            Bounds::classic(asked.start_row.0, asked.end_row.0, false);
-        let start = Edge { is_included: asked.include_start_row.unwrap_or(true), ..start };
-        let stop = Edge { is_included: asked.include_stop_row.unwrap_or(stop.is_included), ..stop };
-        let columns: Vec<_> = asked.column.into_iter().map(|column| column.0).collect();
+        let [with_start, with_stop] = INCLUDES.map(|name| asked.get(name));
+        let (start, end) = (asked.or_default("startRow")?, asked.or_default("endRow")?);
+        let range = bounds(start, end, false, [with_start?, with_stop?]).range();
+        // HBase sorts them, so that a column narrows its family wherever it is named.
+        let mut columns: Vec<Bytes> = asked.all("column")?;
+        columns.sort();
+        let filter = asked.or_default::<String>("filter")?;
         let selection = Selection {
-            versions: asked.max_versions.unwrap_or(u32::MAX),
-            filter: asked.filter.as_deref().map(filter::parse).transpose()?,
-            ..selection(&columns, asked.start_time, asked.end_time)?
+            versions: versions(asked.get("maxVersions")?.unwrap_or(i64::MAX))?,
+            filter: filter::parse(&filter, &mut self.memory.lock())?,
+            ..selection(&columns, asked.get("startTime")?, asked.get("endTime")?)?
         };
         selection.check()?;
         table.schema().await?;
-        let range = Bounds { start, stop, reversed }.range();
         let cursor = Cursor::new(table, range, false, selection, &self.principal.reserve());
-        let (cursor, batch) = (cursor.limit(most(asked.limit) as u64), most(asked.batch));
-        let id =
-            self.scanners.open(self.principal.name(), Scanner { cursor, batch, options: () })?;
+        let cursor = cursor.limit(most(asked.get("limit")?) as u64);
+        let scanner = Scanner { cursor, batch: most(asked.get("batch")?), options: () };
+        let id = self.scanners.open(self.principal.name(), scanner)?;
         self.created(format_args!("/{id}"))
     }
 
     /// The parameter `n` limits the rows, and `c` the cells.
     pub async fn next_cells(&self, id: &str) -> Outcome {
-        self.query.allow(&["n", "c"])?;
-        self.accepts_json()?;
         if self.head.method != Method::GET {
             return Err(self.not_allowed());
         }
+        let media = self.negotiate(FOR_A_CELL)?;
         let (most_rows, asked_cells) = (most(self.query.parsed("n")?), self.query.parsed("c")?);
         let scanner = id
             .parse()
@@ -124,8 +103,12 @@ impl Call<'_> {
             .ok_or_else(unknown)?;
         let Scanner { cursor, batch, .. } = &mut *scanner.lock().await;
         cursor.begin_call()?;
-        let (mut rows, mut cells, mut bytes) =
-            (Vec::new(), asked_cells.map_or(*batch, |_| most(asked_cells)), 0);
+        let mut cells = match asked_cells {
+            _ if media.format == Format::Binary => 1,
+            Some(1..) => most(asked_cells),
+            _ => *batch,
+        };
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         while rows.len() < most_rows
             && cells > 0
             && bytes < REPLY_BYTES
@@ -135,11 +118,19 @@ impl Call<'_> {
             bytes += row.iter().map(weight).sum::<usize>();
             rows.push(row);
         }
-        if rows.is_empty() {
-            Ok(StatusCode::NO_CONTENT.into_response())
-        } else {
-            self.reply_rows(rows, cursor.take_given()).await
+        let first = rows.first().and_then(|row| row.first());
+        let Some((piece, cell)) = first.and_then(|piece| Some((piece, piece.iter().next()?)))
+        else {
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        };
+        let portion = cursor.take_given();
+        if media.format != Format::Binary {
+            return rows::reply(media, rows, portion).await;
         }
+        let mut column = Vec::new();
+        rows::put_column(&mut column, cell);
+        let place = [("x-row", BASE64.encode(&piece.key)), ("x-column", BASE64.encode(column))];
+        Ok((place, rows::bare_value(cell)).into_response())
     }
 
     pub fn close_scanner(&self, id: &str) -> Outcome {

@@ -1,168 +1,125 @@
-//! The cluster, its namespaces, and tables' schemas and regions.
-
-use std::collections::BTreeMap;
+//! Tables' schemas and regions.
 
 use crate::schema::{self, Settings};
-use crate::semantics::VERSION;
 use basalt_client::Table;
 use basalt_client::internal::Wire;
 use basalt_proto::ErrorKind;
-use basalt_proto::master::{
-    AlterNamespace, AlterTable, CreateNamespace, CreateTable, DescribeNamespace, GetHealth,
-};
-use basalt_proto::table::{Attribute, Family, split_table_name};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use basalt_proto::master::{AlterTable, Location};
+use basalt_proto::table::{Family, Schema, split_table_name};
+use bytes::Bytes;
 
-use super::json::Base64;
+use super::document::Node;
+use super::media::{FOR_METADATA, FOR_ROWS, Format};
+use super::models::{self, ATTRIBUTES};
 use super::{Call, Failure, Outcome, done};
+use crate::catalog::{self, family_settings, table_settings};
+use crate::region::RegionName;
 use crate::tables::regions;
 
-/// A table or a family: its name, and its settings beside that.
-#[derive(Deserialize)]
+const FAMILIES: &str = "ColumnSchema";
+/// What a table or a family has beside its settings. HBase before 1.0 wrote `@name`.
+const NOT_SETTINGS: [&str; 3] = ["name", "@name", FAMILIES];
+
+/// A table or a family, as a request describes it.
 struct Described {
-    #[serde(alias = "@name")]
     name: Option<String>,
-    #[serde(rename = "ColumnSchema", default)]
-    families: Vec<Described>,
-    #[serde(flatten)]
-    settings: BTreeMap<String, Value>,
+    settings: Settings,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Namespace {
-    properties: BTreeMap<String, Value>,
+impl Described {
+    fn read(node: &Node, format: Format) -> Outcome<Self> {
+        let settings = match format {
+            Format::Protobuf => {
+                let mut settings = node.read_pairs(ATTRIBUTES, "name")?;
+                settings.extend(node.read_settings(&["name", FAMILIES, ATTRIBUTES])?);
+                settings
+            }
+            _ => node.read_settings(&NOT_SETTINGS)?,
+        };
+        Ok(Self { name: node.get("name")?.or(node.get("@name")?), settings })
+    }
+
+    /// The settings that it leaves out are those of the family in `present`, or else the defaults.
+    fn family(self, present: Option<&Schema>) -> Outcome<Family> {
+        let name = self.name.ok_or_else(|| Failure::bad("a family has no name"))?;
+        let Some(old) = present.and_then(|table| table.family(name.as_bytes()).ok()) else {
+            return Ok(schema::family_from(name, self.settings)?);
+        };
+        let [has_ttl, has_versions] = ["TTL", "VERSIONS"].map(|it| self.settings.contains_key(it));
+        let mut settings = schema::of_family(old);
+        settings.extend(self.settings);
+        let new = schema::family_from(name, settings)?;
+        // HBase's units are coarser than Basalt's, and its numbers smaller.
+        Ok(Family {
+            ttl_ms: if has_ttl { new.ttl_ms } else { old.ttl_ms },
+            max_versions: if has_versions { new.max_versions } else { old.max_versions },
+            ..new
+        })
+    }
 }
 
-fn settings(given: BTreeMap<String, Value>) -> Outcome<Settings> {
-    let as_text = |(name, value)| match value {
-        Value::String(text) => Ok((name, text)),
-        Value::Number(_) | Value::Bool(_) => Ok((name, value.to_string())),
-        _ => Err(Failure::bad(format_args!("the setting {name} must be text, a number or a flag"))),
-    };
-    given.into_iter().map(as_text).collect()
+fn described(name: &str, settings: &Settings, format: Format) -> Vec<(String, Node<'static>)> {
+    let mut members = vec![("name".to_owned(), Node::text(name.to_owned()))];
+    let plain = settings.iter().filter(|(name, _)| !NOT_SETTINGS.contains(&name.as_str()));
+    members.extend(plain.map(|(name, value)| (name.clone(), Node::text(value.clone()))));
+    if format == Format::Protobuf {
+        let pair =
+            |[name, value]: [Node<'static>; 2]| Node::object([("name", name), ("value", value)]);
+        members.push((ATTRIBUTES.to_owned(), Node::pairs(settings.clone(), pair)));
+    }
+    members
 }
 
-fn described(name: &str, mut settings: Settings) -> Value {
-    settings.insert("name".to_owned(), name.to_owned());
-    json!(settings)
+/// Spells settings as HBase's shell does, each after a comma.
+pub fn settings_text(settings: &Settings) -> String {
+    settings.iter().map(|(name, value)| format!(", {name} => '{value}'")).collect()
+}
+
+fn schema_text(table: &Schema) -> String {
+    let family =
+        |it: &Family| format!("{{ NAME => '{}'{} }}", it.name, settings_text(&family_settings(it)));
+    let families = table.families.iter().map(family).collect::<Vec<_>>().join(", ");
+    let (name, settings) = (&table.name, settings_text(&table_settings(table)));
+    format!("{{ NAME=> '{name}'{settings}, COLUMNS => [ {families} ] }}")
 }
 
 impl Call<'_> {
-    pub fn version(&self, of_cluster: bool) -> Outcome {
-        let server = concat!("basalt/", env!("CARGO_PKG_VERSION"));
-        self.reply(if of_cluster {
-            json!({ "Version": VERSION })
-        } else {
-            json!({ "Server": server, "Version": VERSION })
-        })
-    }
-
-    pub async fn status(&self) -> Outcome {
-        let health = self.client.ask(GetHealth {}).await?;
-        let nodes = health
-            .servers
-            .iter()
-            .map(|it| json!({ "name": it.hbase_address, "startCode": it.incarnation }));
-        let load = health.regions as f64 / health.servers.len().max(1) as f64;
-        self.reply(json!({ "regions": health.regions, "averageLoad": load, "LiveNodes": nodes.collect::<Value>() }))
-    }
-
-    pub async fn list_namespaces(&self) -> Outcome {
-        self.reply(json!({ "Namespace": self.client.list_namespaces().await? }))
-    }
-
-    pub async fn describe_namespace(&self, name: String) -> Outcome {
-        let namespace = self.client.ask(DescribeNamespace { name }).await?;
-        self.reply(json!({ "properties": schema::of_attributes(&namespace.attributes) }))
-    }
-
-    pub async fn create_namespace(&self, name: String) -> Outcome {
-        self.client.change(CreateNamespace { name, attributes: self.properties()? }).await?;
-        self.created("")
-    }
-
-    pub async fn alter_namespace(&self, name: String) -> Outcome {
-        done(self.client.change(AlterNamespace { name, attributes: self.properties()? }).await)
-    }
-
-    fn properties(&self) -> Outcome<Vec<Attribute>> {
-        let given: Namespace =
-            if self.body.is_empty() { Namespace::default() } else { self.read_body()? };
-        Ok(schema::attributes_from(settings(given.properties)?)?)
-    }
-
-    /// Lists tables. Within a namespace, their names are unqualified.
-    pub async fn list_tables(&self, namespace: Option<String>) -> Outcome {
-        let tables = self.client.list_tables().await?;
-        let mut names: Vec<_> = tables.iter().map(|table| table.name()).collect();
-        if let Some(name) = namespace {
-            names = names
-                .into_iter()
-                .map(split_table_name)
-                .filter(|it| it.0 == name)
-                .map(|it| it.1)
-                .collect();
-            self.client.ask(DescribeNamespace { name }).await?;
-        }
-        self.reply(
-            json!({ "table": names.iter().map(|name| json!({ "name": name })).collect::<Value>() }),
-        )
-    }
-
     pub async fn schema(&self, table: Table) -> Outcome {
+        let media = self.negotiate(FOR_METADATA)?;
         let table = table.schema().await?.into_wire();
-        let mut whole = described(&table.name, schema::of_table(&table));
-        whole["ColumnSchema"] =
-            table.families.iter().map(|it| described(&it.name, schema::of_family(it))).collect();
-        self.reply(whole)
+        let family =
+            |it: &Family| Node::object(described(&it.name, &family_settings(it), media.format));
+        let mut whole = described(&table.name, &table_settings(&table), media.format);
+        whole.push((FAMILIES.to_owned(), Node::list(table.families.iter().map(family))));
+        media.document(&models::SCHEMA, &Node::object(whole), || schema_text(&table))
     }
 
-    /// Makes the table if there is none. Unless the schema `is_whole`, other families stay.
+    /// Makes the table if there is none. Unless the schema `is_whole`, what it leaves out stays.
     pub async fn set_schema(&self, name: String, is_whole: bool) -> Outcome {
-        let given: Described = self.read_body()?;
-        if given.name.is_some_and(|given| split_table_name(&given) != split_table_name(&name)) {
-            return Err(Failure::bad("the body names another table than the path does"));
-        }
-        let family = |family: Described| {
-            let name = family.name.ok_or_else(|| Failure::bad("a family has no name"))?;
-            Ok(schema::family_from(name, settings(family.settings)?)?)
-        };
-        let mut families =
-            given.families.into_iter().map(family).collect::<Outcome<Vec<Family>>>()?;
-        let mut settings = settings(given.settings)?;
+        let (body, format) = (self.read_body(&models::SCHEMA)?, self.body_format(FOR_ROWS)?);
+        let Described { name: named, mut settings } = Described::read(&body, format)?;
         let present = match self.client.table(&name).schema().await {
             Err(cause) if cause.kind() == ErrorKind::TableNotFound => None,
             present => Some(present?.into_wire()),
         };
+        let kept = present.as_ref().filter(|_| !is_whole);
+        let families = body.children(FAMILIES).into_iter();
+        let families = families.map(|family| Described::read(family, format)?.family(kept));
+        let mut families = families.collect::<Outcome<Vec<Family>>>()?;
         let Some(present) = present else {
-            let (durability, attributes) = schema::table_from(settings)?;
-            self.client
-                .change(CreateTable {
-                    name,
-                    families,
-                    splits: Vec::new(),
-                    durability: durability.into(),
-                    attributes,
-                })
-                .await?;
+            catalog::create(self.client, name, families, settings, Vec::new()).await?;
             return self.created("");
         };
+        // Another table's schema may be copied to a new table, but on this one it is a mistake.
+        let named = named.filter(|named| !named.is_empty());
+        if named.is_some_and(|named| split_table_name(&named) != split_table_name(&name)) {
+            return Err(Failure::bad("the body names another table than the path does"));
+        }
         if is_whole {
-            let (durability, attributes) = schema::table_from(settings)?;
-            let alter = AlterTable {
-                name,
-                change: families,
-                durability: durability.into(),
-                attributes,
-                is_whole,
-                ..AlterTable::default()
-            };
-            self.client.change(alter).await?;
+            catalog::replace(self.client, name, families, settings).await?;
             return self.created("");
         }
-        let kept = schema::of_table(&present);
+        let kept = table_settings(&present);
         settings.retain(|name, value| kept.get(name) != Some(value));
         if let Some(name) = settings.keys().next() {
             return Err(Failure::bad(format_args!(
@@ -172,24 +129,32 @@ impl Call<'_> {
         let add = families
             .extract_if(.., |family| present.family(family.name.as_bytes()).is_err())
             .collect();
-        done(
-            self.client
-                .change(AlterTable { name, add, change: families, ..AlterTable::default() })
-                .await,
-        )
+        let alter = AlterTable { name, add, change: families, ..AlterTable::default() };
+        done(catalog::alter(self.client, alter).await)
     }
 
     pub async fn regions(&self, name: String) -> Outcome {
-        let regions =
-            regions(self.client, &name).await?.into_iter().map(|(region, end, location)| {
-                json!({
-                    "id": region.id,
-                    "name": String::from_utf8_lossy(&region.full()),
-                    "startKey": Base64(region.start),
-                    "endKey": Base64(end),
-                    "location": location.hbase_address,
-                })
-            });
-        self.reply(json!({ "name": name, "Region": regions.collect::<Value>() }))
+        let media = self.negotiate(FOR_METADATA)?;
+        let regions = regions(self.client, &name).await?;
+        let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let node = |(region, end, location): &(RegionName, Bytes, Location)| {
+            Node::object([
+                ("id", Node::Integer(region.id as i64)),
+                ("startKey", Node::Bytes(region.start.clone())),
+                ("endKey", Node::Bytes(end.clone())),
+                ("location", Node::text(location.hbase_address.clone())),
+                ("name", Node::text(lossy(&region.full()))),
+            ])
+        };
+        let text = |(region, end, location): &(RegionName, Bytes, Location)| {
+            let [name, start, end] = [&region.full(), &region.start, end].map(|it| lossy(it));
+            let (id, address) = (region.id, &location.hbase_address);
+            format!(
+                "{name} [\n  id={id}\n  startKey='{start}'\n  endKey='{end}'\n  location='{address}'\n]\n\n"
+            )
+        };
+        let list = Node::list(regions.iter().map(node));
+        let whole = Node::object([("name", Node::text(name)), ("Region", list)]);
+        media.document(&models::REGIONS, &whole, || regions.iter().map(text).collect())
     }
 }

@@ -1,15 +1,15 @@
 //! Puts and deletes, plain and conditional, and increments and appends.
 
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use basalt_client::Table;
 use basalt_proto::table::{Change, ChangeKind, Mutation};
 use bytes::Bytes;
 
 use super::address::{Cells, parsed};
-use super::json::{self, Base64};
-use super::{BINARY, Call, Failure, Outcome, done};
+use super::document::{CONTENT, Node};
+use super::media::{FOR_A_CELL, Format, JSON_FIRST};
+use super::{Call, Failure, Outcome, done, models, rows};
 use crate::column::{Column, delete_row};
 use crate::tables::{apply, apply_for_cells, apply_if, count_written};
 
@@ -28,7 +28,9 @@ impl Given {
             }
             _ => self.value,
         };
-        Ok(self.column.write(kind, value, self.timestamp)?)
+        // As in HBase, only a put has its own timestamp. Many clients send one with every cell.
+        let timestamp = self.timestamp.filter(|_| kind == ChangeKind::Put);
+        Ok(self.column.write(kind, value, timestamp)?)
     }
 }
 
@@ -42,9 +44,12 @@ fn mutation(
 }
 
 impl Call<'_> {
-    pub async fn write(&self, table: Table, path: &[&str]) -> Outcome {
-        self.query.allow(&["check", "rr"])?;
-        let mut rows = self.given(&Cells::parse(path)?)?;
+    pub async fn write(&self, table: Table, path: &str) -> Outcome {
+        let path = Cells::parse(path.as_bytes(), self.encoding()?)?;
+        let mut rows = match self.body_format(FOR_A_CELL)? {
+            Format::Binary => vec![self.bare_cell(&path)?],
+            _ => given_rows(&self.read_body(&models::CELL_SET)?, &path)?,
+        };
         let Some(check) = self.query.parsed::<String>("check")? else {
             let put = |(row, cells)| mutation(row, cells, |cell| cell.write(ChangeKind::Put));
             let puts = rows.into_iter().map(put).collect::<Outcome<Vec<_>>>()?;
@@ -61,23 +66,17 @@ impl Call<'_> {
             _ => return Err(Failure::bad("check must be put, delete, append or increment")),
         };
         let wants_results = self.query.parsed("rr")?.unwrap_or(false);
-        if wants_results {
-            self.accepts_json()?;
-        }
+        let media = wants_results.then(|| self.negotiate(JSON_FIRST)).transpose()?;
         let written =
             apply_for_cells(&table, mutation(row, cells, |cell| cell.write(kind))?).await?;
-        if wants_results {
-            let (rows, portion) = count_written(written);
-            self.reply_rows(rows, portion).await
-        } else {
-            Ok(().into_response())
-        }
+        let Some(media) = media else { return Ok(().into_response()) };
+        let (rows, portion) = count_written(written);
+        rows::reply(media, rows, portion).await
     }
 
-    pub async fn delete(&self, table: Table, path: &[&str]) -> Outcome {
-        self.query.allow(&[])?;
-        let cells = Cells::parse(path)?;
-        let ((row, timestamp), mut changes) = (cells.target()?, Vec::new());
+    pub async fn delete(&self, table: Table, path: &str) -> Outcome {
+        let cells = Cells::parse(path.as_bytes(), self.encoding()?)?;
+        let (row, timestamp, mut changes) = (cells.row()?, cells.timestamp()?, Vec::new());
         for column in &cells.columns {
             changes.push(Column::parse(column)?.delete(timestamp));
         }
@@ -85,36 +84,44 @@ impl Call<'_> {
         done(apply(&table, vec![Mutation { row, changes, ..Mutation::default() }]).await)
     }
 
-    fn given(&self, path: &Cells) -> Outcome<Vec<(Bytes, Vec<Given>)>> {
-        let (key, timestamp) = path.target()?;
-        let rows = match self.types(CONTENT_TYPE) == [BINARY] {
-            true => vec![self.binary_row()?],
-            false => self.read_body::<json::Rows>()?.rows,
+    /// Headers may overrule the path. They are never in Base64.
+    fn bare_cell(&self, path: &Cells) -> Outcome<(Bytes, Vec<Given>)> {
+        let header = |name| self.header(name).map(Bytes::copy_from_slice);
+        let timestamp = header("x-timestamp").map(|text| parsed("X-Timestamp", &text));
+        let cell = Given {
+            column: column(header("x-column").or_else(|| path.columns.first().cloned()))?,
+            timestamp: timestamp.transpose()?.or(path.timestamp()?),
+            value: self.body.clone(),
         };
-        let fill_in = |row: json::Row| {
-            let mut of_path = path.columns.iter().cloned();
-            let cell = |cell: json::Cell| {
-                let column = cell.column.map(|column| column.0).or_else(|| of_path.next());
-                let column =
-                    Column::parse(&column.ok_or_else(|| Failure::bad("a cell has no column"))?)?;
-                Ok(Given { column, timestamp: cell.timestamp.or(timestamp), value: cell.value.0 })
-            };
-            Ok((
-                row.key.map_or(key.clone(), |key| key.0),
-                row.cells.into_iter().map(cell).collect::<Outcome<_>>()?,
-            ))
-        };
-        rows.into_iter().map(fill_in).collect()
+        Ok((header("x-row").map_or_else(|| path.row(), Ok)?, vec![cell]))
     }
+}
 
-    fn binary_row(&self) -> Outcome<json::Row> {
-        let header = |name| self.header(name).map(|value| Base64(Bytes::copy_from_slice(value)));
-        let timestamp =
-            self.header("x-timestamp").map(|text| parsed("X-Timestamp", text)).transpose()?;
-        let cell =
-            json::Cell { column: header("x-column"), timestamp, value: Base64(self.body.clone()) };
-        Ok(json::Row { key: header("x-row"), cells: vec![cell] })
-    }
+fn column(name: Option<Bytes>) -> Outcome<Column> {
+    Ok(Column::parse(&name.ok_or_else(|| Failure::bad("a cell has no column"))?)?)
+}
+
+fn given_rows(body: &Node, path: &Cells) -> Outcome<Vec<(Bytes, Vec<Given>)>> {
+    let row = |row: &Node| {
+        row.allow(&["key", "Cell"])?;
+        let (key, mut of_path) =
+            (row.get("key")?.map_or_else(|| path.row(), Ok)?, path.columns.iter());
+        let cell = |cell: &Node| {
+            cell.allow(&["row", "column", "timestamp", CONTENT])?;
+            if cell.get::<Bytes>("row")?.is_some_and(|own| !own.is_empty() && own != key) {
+                return Err(Failure::bad("a row has a cell of another row"));
+            }
+            Ok(Given {
+                column: column(cell.get("column")?.or_else(|| of_path.next().cloned()))?,
+                timestamp: cell.get("timestamp")?.or(path.timestamp()?),
+                value: cell.or_default(CONTENT)?,
+            })
+        };
+        let cells = row.children("Cell").into_iter().map(cell).collect::<Outcome<_>>()?;
+        Ok((key, cells))
+    };
+    body.allow(&["Row"])?;
+    body.children("Row").into_iter().map(row).collect()
 }
 
 /// The last cell is the one to check. A delete with no other removes that column.

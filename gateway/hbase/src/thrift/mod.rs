@@ -1,8 +1,9 @@
-//! HBase's first Thrift interface. A connection's calls are answered one at a time.
+//! HBase's two Thrift interfaces, on one port. A connection's calls are answered one at a time.
 
 mod read;
 mod reads;
 mod rows;
+mod second;
 mod tables;
 mod value;
 mod write;
@@ -28,6 +29,7 @@ use tokio::time::{sleep, timeout};
 
 use self::read::{Head, Reader};
 use self::rows::{Rows, Shape};
+use self::second::Second;
 use self::value::{Fields, FromValue, Value};
 use self::write::Kind;
 use crate::scanners::Scanners;
@@ -48,6 +50,7 @@ struct Gateway {
 }
 
 /// The exceptions that methods declare, as `IOError` 1, `IllegalArgument` 2 and `AlreadyExists` 3.
+/// The second interface has the first two, under the same numbers.
 enum Failure {
     Io(Error),
     Illegal(String),
@@ -84,6 +87,7 @@ pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) ->
 impl Gateway {
     async fn converse(self: Arc<Self>, socket: TcpStream, occupant: Occupant) -> io::Result<()> {
         let (mut socket, owner) = (BufReader::new(socket), Owner::of("", occupant.address));
+        let mut is_second = false;
         // Pools never check a connection that they have kept, so an idle one is left open.
         while !self.port.bear_with(socket.fill_buf()).await??.is_empty() {
             let mut memory = self.request_budget.begin();
@@ -94,7 +98,7 @@ impl Gateway {
                     let reservation = Reservation::alone(owner);
                     let outcome = tokio::select! {
                         biased;
-                        outcome = reservation.scope(self.answer(&head.method, &arguments)) => outcome,
+                        outcome = reservation.scope(self.answer(&head.method, &arguments, &mut is_second)) => outcome,
                         () = until_abandoned(&mut socket, &head) => return Ok(()),
                     };
                     send(&mut socket, &head, outcome, reservation).await?;
@@ -116,9 +120,31 @@ impl Gateway {
         Ok(())
     }
 
-    /// A family of methods takes the same arguments in the same order, each leaving some out.
-    async fn answer(&self, method: &[u8], args: &Fields) -> Outcome<Answer> {
+    /// `is_second` tells the interface of the connection's latest call that only one of them has.
+    async fn answer(&self, method: &[u8], args: &Fields, is_second: &mut bool) -> Outcome<Answer> {
         let method = str::from_utf8(method).unwrap_or_default();
+        let value = match method {
+            "getThriftServerType" => Value::from(if *is_second { 2 } else { 1 }),
+            "getClusterId" => cluster_id(self.client.cluster()).into(),
+            _ => {
+                if !second::has_call(method, args) {
+                    match self.answer_first(method, args).await {
+                        Err(Failure::UnknownMethod) => {}
+                        outcome => {
+                            *is_second = false;
+                            return outcome;
+                        }
+                    }
+                }
+                *is_second = true;
+                return Box::pin(Second(self).answer(method, args)).await;
+            }
+        };
+        Ok(Answer::Value(Some(value)))
+    }
+
+    /// A family of methods takes the same arguments in the same order, each leaving some out.
+    async fn answer_first(&self, method: &str, args: &Fields) -> Outcome<Answer> {
         let call = &mut Arguments { fields: args, last: 0, has_timestamp: method.ends_with("Ts") };
         let rows = match method.strip_suffix("Ts").unwrap_or(method) {
             "get" if !call.has_timestamp => self.get_versions(call, false).await,
@@ -127,9 +153,9 @@ impl Gateway {
             "getRowWithColumns" => self.get_rows(call, false, true).await,
             "getRows" => self.get_rows(call, true, false).await,
             "getRowsWithColumns" => self.get_rows(call, true, true).await,
-            "scannerGet" if !call.has_timestamp => self.next_rows(call.next()?, 1).await,
+            "scannerGet" if !call.has_timestamp => self.next_rows(call.next()?, 1, false).await,
             "scannerGetList" if !call.has_timestamp => {
-                self.next_rows(call.next()?, call.next()?).await
+                self.next_rows(call.next()?, call.next()?, false).await
             }
             "append" if !call.has_timestamp => self.append(call.next()?).await,
             other => return self.answer_without_rows(other, call).await.map(Answer::Value),
@@ -162,15 +188,13 @@ impl Gateway {
             "deleteTable" => self.delete_table(call.next()?).await,
             "enableTable" => self.set_enabled(call.next()?, true).await,
             "disableTable" => self.set_enabled(call.next()?, false).await,
-            "isTableEnabled" => self.is_enabled(call.next()?).await,
-            "isTableAvailable" => self.is_available(call.next()?).await,
+            "isTableEnabled" => self.is_in_state(call.next()?, true).await,
+            "isTableAvailable" => self.is_available(call.next()?, Vec::new()).await,
             "compact" => self.compact(call.next()?, false).await,
             "majorCompact" => self.compact(call.next()?, true).await,
             "getColumnDescriptors" => self.families(call.next()?).await,
             "getTableRegions" => self.regions(call.next()?).await,
             "getRegionInfo" => self.region_of(call.next()?).await,
-            "getThriftServerType" => Ok(Some(1.into())),
-            "getClusterId" => Ok(Some(cluster_id(self.client.cluster()).into())),
             _ => Err(Failure::UnknownMethod),
         }
     }
@@ -200,9 +224,13 @@ impl<'a> Arguments<'a> {
 
     /// Reads the attributes, which come last. Returns the TTL of what is written, or 0.
     fn attributes(&mut self) -> Result<u64> {
-        let attributes: Vec<[Bytes; 2]> = self.next_or_default()?;
-        attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))
+        ttl_among(self.next_or_default()?)
     }
+}
+
+/// Checks the attributes of a read or a write. Returns the TTL of what is written, or 0.
+fn ttl_among(attributes: Vec<[Bytes; 2]>) -> Result<u64> {
+    attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))
 }
 
 /// Resolves if the caller of a slow read hangs up. Reads that wait for memory would otherwise each be

@@ -8,7 +8,7 @@ use std::io;
 use basalt_rpc::net::RequestMemory;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use tokio::io::{AsyncBufRead, AsyncReadExt, Take};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, Take};
 
 use super::value::{Fields, Type, Value};
 use crate::tables::REQUEST_BYTES;
@@ -55,11 +55,18 @@ impl<'a, R: AsyncBufRead + Unpin + Send> Reader<'a, R> {
         if is_framed {
             let mut length = [first; 4];
             self.input.read_exact(&mut length[1..]).await?;
-            match u32::from_be_bytes(length) {
-                length if length as usize <= REQUEST_BYTES => self.input.set_limit(length.into()),
-                length => {
-                    return malformed(format_args!("a frame of {length} bytes is over the limit"));
-                }
+            let length = u32::from_be_bytes(length);
+            if length as usize > REQUEST_BYTES {
+                return malformed(format_args!("a frame of {length} bytes is over the limit"));
+            }
+            // A name comes next only if that length was the name's.
+            if self.input.fill_buf().await?.first().is_some_and(u8::is_ascii_alphabetic) {
+                return self.head_without_version(length, false).await;
+            }
+            self.input.set_limit(length.into());
+            if self.input.fill_buf().await?.first() == Some(&0) {
+                let length = self.input.read_u32().await?;
+                return self.head_without_version(length, true).await;
             }
             first = self.input.read_u8().await?;
         }
@@ -75,6 +82,16 @@ impl<'a, R: AsyncBufRead + Unpin + Send> Reader<'a, R> {
             _ => return malformed("this is not a Thrift call"),
         };
         Ok(Head { dialect: Dialect { is_framed, is_compact: self.is_compact }, method, sequence })
+    }
+
+    /// Reads the binary protocol's older head, which begins with the `length` of the method's name.
+    async fn head_without_version(&mut self, length: u32, is_framed: bool) -> io::Result<Head> {
+        let method = self.memory.read(&mut self.input, length as usize).await?;
+        if self.input.read_u8().await? != CALL {
+            return malformed("this is not a Thrift call");
+        }
+        let dialect = Dialect { is_framed, is_compact: false };
+        Ok(Head { dialect, method, sequence: self.input.read_i32().await? })
     }
 
     pub async fn arguments(mut self, head: &Head) -> io::Result<Fields> {

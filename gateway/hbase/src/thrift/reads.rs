@@ -10,9 +10,9 @@ use bytes::Bytes;
 use super::rows::{Rows, Shape};
 use super::value::Fields;
 use super::{Arguments, Failure, Gateway, Outcome};
-use crate::column::selection;
+use crate::column::{selection, versions};
 use crate::cursor::Cursor;
-use crate::scanners::Scanner;
+use crate::scanners::{Scanner, most};
 use crate::tables::{GOT_BYTES, get_rows, weight};
 
 impl Gateway {
@@ -24,12 +24,12 @@ impl Gateway {
         let (table, row, column) = (self.table(call)?, call.next()?, call.next()?);
         let mut selection = selection(&[column], None, call.timestamp()?)?;
         if has_count {
-            selection.versions = call.next::<i32>()?.max(0) as u32;
+            selection.versions = versions(call.next::<i32>()?.into())?;
         }
         call.attributes()?;
         let mut found = Vec::new();
         get_rows(&table, &[row], &selection, &mut found).await?;
-        Ok(Rows { rows: found, shape: Shape::Cells, portion: Reservation::current().portion() })
+        Ok(Rows::new(found, Shape::Cells, Reservation::current().portion()))
     }
 
     pub async fn get_rows(
@@ -45,7 +45,7 @@ impl Gateway {
         call.attributes()?;
         let mut found = Vec::new();
         get_rows(&table, &keys, &selection, &mut found).await?;
-        Ok(Rows { rows: found, shape: Shape::Maps, portion: Reservation::current().portion() })
+        Ok(Rows::new(found, Shape::Maps, Reservation::current().portion()))
     }
 
     pub fn open_between(&self, call: &mut Arguments, has_stop: bool) -> Outcome {
@@ -65,7 +65,7 @@ impl Gateway {
         self.open(Scanner { cursor, batch: usize::MAX, options: Shape::Maps })
     }
 
-    fn open(&self, scanner: Scanner<Shape>) -> Outcome {
+    pub fn open(&self, scanner: Scanner<Shape>) -> Outcome {
         Ok(Some(self.scanners.open(self.client.user(), scanner)?.into()))
     }
 
@@ -78,34 +78,43 @@ impl Gateway {
             filter: asked.optional::<Bytes>(6)?.map(|text| filter::parse(&text)).transpose()?,
             ..selection(&asked.or_default::<Vec<_>>(4)?, None, asked.optional(3)?)?
         };
-        let batch = asked
-            .optional::<i32>(7)?
-            .filter(|&batch| batch > 0)
-            .map_or(usize::MAX, |batch| batch as usize);
+        let batch = most(asked.optional::<i32>(7)?.map(Into::into));
         let shape = if asked.or_default(8)? { Shape::Lists } else { Shape::Maps };
         let reservation = &Reservation::current();
         let cursor = Cursor::new(table, bounds.range(), bounds.reversed, selection, reservation);
         self.open(Scanner { cursor, batch, options: shape })
     }
 
-    /// Some clients take a short list for the end, so only a very large reply is cut short.
-    pub async fn next_rows(&self, id: i32, count: i32) -> Outcome<Rows> {
+    /// A scanner answers only in the interface that opened it.
+    pub async fn next_rows(&self, id: i32, count: i32, is_second: bool) -> Outcome<Rows> {
         let scanner = self.scanners.get(self.client.user(), id).ok_or_else(|| unknown(id))?;
-        let Scanner { cursor, batch, options: shape } = &mut *scanner.lock().await;
-        cursor.begin_call()?;
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        while rows.len() < count.max(0) as usize
-            && bytes < GOT_BYTES
-            && let Some(row) = cursor.next(*batch).await?
-        {
-            bytes += rows.push_mut(row).iter().map(weight).sum::<usize>();
+        let scanner = &mut *scanner.lock().await;
+        if (scanner.options == Shape::Results) != is_second {
+            return Err(unknown(id));
         }
-        Ok(Rows { rows, shape: *shape, portion: cursor.take_given() })
+        Ok(take_rows(scanner, count).await?)
     }
 
     pub fn close(&self, id: i32) -> Outcome {
         self.scanners.close(self.client.user(), id).map(|()| None).ok_or_else(|| unknown(id))
     }
+}
+
+/// Some clients take a short list for the end, so only a very large reply is cut short.
+pub async fn take_rows(scanner: &mut Scanner<Shape>, count: i32) -> Result<Rows> {
+    let Scanner { cursor, batch, options: shape } = scanner;
+    cursor.begin_call()?;
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    while rows.len() < count.max(0) as usize
+        && bytes < GOT_BYTES
+        && let Some(row) = cursor.next(*batch).await?
+    {
+        bytes += rows.push_mut(row).iter().map(weight).sum::<usize>();
+    }
+    let mut partial: Vec<_> =
+        rows.windows(2).map(|pair| pair[0][0].key == pair[1][0].key).collect();
+    partial.push(cursor.is_within_row());
+    Ok(Rows { rows, partial, shape: *shape, portion: cursor.take_given() })
 }
 
 fn unknown(id: i32) -> Failure {

@@ -3,7 +3,7 @@
 use crate::region::RegionName;
 use crate::schema::{self, FOREVER};
 use basalt_client::internal::Wire;
-use basalt_proto::master::{CreateTable, DropTable, Location, SetEnabled};
+use basalt_proto::master::{DropTable, Location, SetEnabled};
 use basalt_proto::table::Family;
 use basalt_proto::{Error, ErrorKind, Result, error};
 use basalt_rpc::host_and_port;
@@ -11,6 +11,7 @@ use bytes::Bytes;
 
 use super::value::{Fields, Type, Value};
 use super::{Failure, Gateway, Outcome};
+use crate::catalog;
 use crate::column::{Column, text};
 use crate::tables::regions;
 
@@ -34,13 +35,14 @@ impl Gateway {
     }
 
     pub async fn create_table(&self, name: String, families: Vec<&Fields>) -> Outcome {
+        let has_families = !families.is_empty();
         let create = async {
             let families = families.into_iter().map(family).collect::<Result<_>>()?;
-            self.client.change(CreateTable { name, families, ..CreateTable::default() }).await
+            catalog::create(&self.client, name, families, Default::default(), Vec::new()).await
         };
-        create.await.map(|_| None).map_err(|cause| match cause.kind() {
+        create.await.map(|()| None).map_err(|cause| match cause.kind() {
             ErrorKind::AlreadyExists => Failure::Exists(cause),
-            ErrorKind::InvalidArgument => Failure::Illegal(cause.to_string()),
+            ErrorKind::InvalidArgument if has_families => Failure::Illegal(cause.to_string()),
             _ => cause.into(),
         })
     }
@@ -55,17 +57,24 @@ impl Gateway {
         Ok(None)
     }
 
-    pub async fn is_enabled(&self, name: String) -> Outcome {
-        Ok(Some(self.client.table(&name).schema().await?.is_enabled().into()))
+    pub async fn is_in_state(&self, name: String, enabled: bool) -> Outcome {
+        Ok(Some((self.client.table(&name).schema().await?.is_enabled() == enabled).into()))
     }
 
-    pub async fn is_available(&self, name: String) -> Outcome {
-        Ok(Some(Value::from(match self.client.table(&name).locations().await {
-            Err(cause) if cause.kind() == ErrorKind::TableNotFound => false,
-            found => found.map(|found| {
-                !found.disabled && found.regions.iter().all(|it| !it.server.is_empty())
-            })?,
-        })))
+    /// Whether every region is served, and each of `splits` begins one.
+    pub async fn is_available(&self, name: String, splits: Vec<Bytes>) -> Outcome {
+        let found = match self.client.table(&name).locations().await {
+            Err(cause) if cause.kind() == ErrorKind::TableNotFound => {
+                return Ok(Some(false.into()));
+            }
+            found => found?,
+        };
+        let is_served = !found.disabled && found.regions.iter().all(|it| !it.server.is_empty());
+        let starts: Vec<_> =
+            found.regions.into_iter().map(|it| it.range.unwrap_or_default().start).collect();
+        Ok(Some(
+            (is_served && splits.iter().all(|split| starts.binary_search(split).is_ok())).into(),
+        ))
     }
 
     /// Given a region's name, it compacts the whole table all the same.
@@ -82,11 +91,15 @@ impl Gateway {
     }
 
     pub async fn regions(&self, name: String) -> Outcome {
-        let regions = match regions(&self.client, &name).await {
-            Err(cause) if cause.kind() == ErrorKind::TableNotFound => Vec::new(),
-            regions => regions?,
-        };
-        Ok(Some(Value::records(regions.into_iter().map(region))))
+        Ok(Some(Value::records(self.regions_if_any(&name).await?.into_iter().map(region))))
+    }
+
+    /// To HBase, a table that does not exist has no regions.
+    pub async fn regions_if_any(&self, name: &str) -> Result<Vec<(RegionName, Bytes, Location)>> {
+        match regions(&self.client, name).await {
+            Err(cause) if cause.kind() == ErrorKind::TableNotFound => Ok(Vec::new()),
+            regions => regions,
+        }
     }
 
     /// Finds the region of a row that is spelled as in `hbase:meta`: `TABLE,ROW,ID`.

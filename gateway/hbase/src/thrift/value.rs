@@ -95,7 +95,7 @@ macro_rules! value_from {
     };
 }
 
-value_from!(bool => Bool, i8 => Byte, i32 => I32, i64 => I64);
+value_from!(bool => Bool, i8 => Byte, i16 => I16, i32 => I32, i64 => I64);
 
 impl From<Bytes> for Value {
     fn from(bytes: Bytes) -> Self {
@@ -126,12 +126,14 @@ macro_rules! from_value {
 
 from_value! {
     bool: Value::Number(Type::Bool, number) => Some(*number != 0);
+    i16: Value::Number(Type::I16, number) => (*number).try_into().ok();
     i32: Value::Number(Type::I32, number) => (*number).try_into().ok();
     i64: Value::Number(Type::I64, number) => Some(*number);
     Bytes: Value::Bytes(bytes) => Some(bytes.clone());
     String: Value::Bytes(bytes) => String::from_utf8(bytes.to_vec()).ok();
     &'a Fields: Value::Struct(fields) => Some(fields);
     Vec<[Bytes; 2]>: Value::Map(_, pairs) => pairs.iter().map(|[a, b]| Some([Bytes::from_value(a)?, Bytes::from_value(b)?])).collect();
+    Vec<(String, &'a Fields)>: Value::Map(_, pairs) => pairs.iter().map(|[a, b]| Some((String::from_value(a)?, FromValue::from_value(b)?))).collect();
     Vec<Bytes>: Value::List(_, items) => items.iter().map(FromValue::from_value).collect();
     Vec<&'a Fields>: Value::List(_, items) => items.iter().map(FromValue::from_value).collect();
 }

@@ -52,14 +52,19 @@ impl Writer {
     fn fields(&mut self, Fields(fields): &Fields) {
         let mut last = 0;
         for (id, value) in fields {
-            let is_in_head = self.is_compact && value.r#type() == Type::Bool;
-            let code = self.code(value.r#type()) + u8::from(is_in_head && *value == false.into());
-            self.field_of_code(std::mem::replace(&mut last, *id), *id, code);
-            if !is_in_head {
-                self.value(value);
-            }
+            self.field_with(std::mem::replace(&mut last, *id), *id, value);
         }
         self.end_struct();
+    }
+
+    /// Writes a whole field, after the field `last` of its struct, or 0.
+    pub fn field_with(&mut self, last: i16, id: i16, value: &Value) {
+        let is_in_head = self.is_compact && value.r#type() == Type::Bool;
+        let code = self.code(value.r#type()) + u8::from(is_in_head && *value == false.into());
+        self.field_of_code(last, id, code);
+        if !is_in_head {
+            self.value(value);
+        }
     }
 
     /// Begins a field that is not a boolean, after the field `last` of its struct, or 0.

@@ -46,8 +46,11 @@ fn illegal(error: Error) -> Failure {
 }
 
 impl Gateway {
+    /// As in HBase, the deletes come first, so that one call can replace a family's cells.
     pub async fn mutate_row(&self, call: &mut Arguments<'_>) -> Outcome {
-        let (table, row) = (self.table(call)?, (call.next()?, call.next()?));
+        let (table, mut row): (_, (_, Vec<&Fields>)) =
+            (self.table(call)?, (call.next()?, call.next()?));
+        row.1.sort_by_key(|asked| !asked.or_default::<bool>(1).unwrap_or_default());
         mutate(table, vec![row], call).await
     }
 
@@ -96,16 +99,18 @@ impl Gateway {
             |(column, value)| Column::parse(&column)?.write(ChangeKind::Append, value, None);
         let changes = columns.into_iter().zip(values).map(change).collect::<Result<_>>()?;
         let mutation = Mutation { row: asked.get(2)?, changes, ..Mutation::default() };
-        let mut written =
-            apply_for_cells(&self.client.table(&asked.get::<String>(1)?), mutation).await?;
-        written.cells.sort_by_key(|cell| (cell.family.clone(), cell.qualifier.clone()));
-        let (rows, portion) = count_written(written);
-        Ok(Rows { rows, shape: Shape::Cells, portion })
+        let table = self.client.table(&asked.get::<String>(1)?);
+        let (rows, portion) = count_written(apply_for_cells(&table, mutation).await?);
+        Ok(Rows::new(rows, Shape::Cells, portion))
     }
 
     pub async fn check_and_put(&self, args: &Fields) -> Outcome {
         let ttl_ms = Arguments { fields: args, last: 6, has_timestamp: false }.attributes()?;
         let mut terms = Terms::new(None, ttl_ms);
+        // HBase would put the value all the same.
+        if args.get::<&Fields>(6)?.or_default(1)? {
+            return Err(Failure::Illegal("checkAndPut takes no mutation with isDelete".into()));
+        }
         let mutation = Mutation {
             row: args.get(2)?,
             changes: vec![terms.change(args.get(6)?).map_err(illegal)?],

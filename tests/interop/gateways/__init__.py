@@ -1,0 +1,1 @@
+"""Seeded requests for HBase's three gateways, and HBase's own gateways to send them to."""
