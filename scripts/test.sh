@@ -14,7 +14,9 @@ if [[ -n ${CRATE:-} ]]; then
     if [[ $dependencies == *basalt-harness* ]]; then
         scripts/cargo.sh build --locked --workspace --tests --bin basalt
     fi
-    exec scripts/cargo.sh test --locked --package "$package" ${CASE:+"$CASE"} "$@"
+    # The crate under change compiles several times sooner when it is not optimised.
+    exec scripts/cargo.sh test --locked --config "profile.dev.package.$package.opt-level=0" \
+        --package "$package" ${CASE:+"$CASE"} "$@"
 fi
 run() { scripts/cargo.sh test --locked --workspace "$@"; }
 if [[ -n ${CASE:-} || $# -gt 0 ]]; then
