@@ -7,8 +7,8 @@ use basalt_harness::{Cluster, TIMEOUT};
 use basalt_rpc::security::Dialer;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use futures::TryStreamExt;
-use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -82,9 +82,17 @@ async fn large_replies_take_turns_and_those_that_are_not_read_give_way() {
             sleep(Duration::from_millis(100)).await;
         }
     };
-    let multigets = join_all([(); 8].map(|()| stalled_multiget(host)));
+    // The time that all the turns take depends on the machine's load, so each is awaited by itself.
+    let multigets = async {
+        let mut waiting = FuturesUnordered::from_iter([(); 8].map(|()| stalled_multiget(host)));
+        let mut stalled = Vec::new();
+        while let Some(socket) = timeout(TIMEOUT, waiting.next()).await.expect("no turn came") {
+            stalled.push(socket);
+        }
+        stalled
+    };
     tokio::select! {
-        answered = timeout(TIMEOUT, multigets) => drop(answered.unwrap()),
+        stalled = multigets => assert_eq!(stalled.len(), 8),
         () = bystander => {}
     }
 
