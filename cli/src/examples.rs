@@ -97,6 +97,7 @@ bench ycsb-a --time 30s
 admin drain d
 admin forget d
 admin balancer off
+admin switch splits off
 admin fsimage save today.image
 admin fsimage stat today.image
 admin fsimage ls today.image /data --json

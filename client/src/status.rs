@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use basalt_proto::block::DataNodeInfo;
+use basalt_proto::master::Switch;
 use basalt_proto::node::Member;
 use basalt_proto::{Result, master, namenode};
 
@@ -42,6 +43,8 @@ pub struct Status {
     pub regions: u64,
     /// Whether the balancing of regions has been [turned off](Client::set_balancer).
     pub balancer_paused: bool,
+    /// The names of the other switches that an operator has turned off, such as `splits`.
+    pub switches_off: Vec<String>,
     /// The number of [undo snapshots](crate::Snapshot::expires).
     pub undo_snapshots: u64,
     /// Whether the disks are so short of room that undo snapshots and the trash are deleted early.
@@ -205,6 +208,10 @@ impl Client {
             tables: tables.tables,
             regions: tables.regions,
             balancer_paused: tables.balancer_paused,
+            switches_off: (Switch::ALL.into_iter())
+                .filter(|&switch| !tables.switches.unwrap_or_default().is_on(switch))
+                .map(|switch| switch.name().to_owned())
+                .collect(),
             undo_snapshots: tables.undo_snapshots,
             is_short_of_room: files.shortfall > 0,
             undo_evictions: Evictions::of(tables.undo_evictions, tables.undo_evicted_ms),

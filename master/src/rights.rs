@@ -20,7 +20,7 @@ impl Master {
             ),
             _ if user == SYSTEM_PRINCIPAL => {}
             ListTables(_) | DescribeTable(_) | AwaitTable(_) | GetHealth(_) | ListNamespaces(_)
-            | DescribeNamespace(_) | ListSnapshots(_) => {}
+            | DescribeNamespace(_) | ListSnapshots(_) | GetSwitches(_) => {}
             Register(_) | Heartbeat(_) | OpenRegion(_) | CommitFiles(_) | CommitSplit(_)
             | Release(_) | Retire(_) => {
                 bail!(PermissionDenied, "only a region server may make that call")
@@ -37,7 +37,7 @@ impl Master {
             CreateTable(_) | AlterTable(_) | SetEnabled(_) | TruncateTable(_) | DropTable(_)
             | ChangeGrant(_) | CreateSnapshot(_) | DropSnapshot(_) | CloneSnapshot(_)
             | RestoreSnapshot(_) | CreateNamespace(_) | AlterNamespace(_) | DropNamespace(_)
-            | SetBalancer(_) => {
+            | SetBalancer(_) | SetSwitch(_) | SetDecommission(_) | TruncateRegion(_) => {
                 let groups = authorizer.groups_if_bound(user).await?;
                 return Ok(groups.map(|groups| Actor { user: user.to_owned(), groups }));
             }

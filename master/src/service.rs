@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use basalt_proto::master::{self, Health, Namespaces, Op, Reply, Request, Snapshot};
+use basalt_proto::master::{
+    self, Health, Namespaces, Op, Reply, Request, Snapshot, Switch, Switches,
+};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::{DeleteRule, Family, Schema, second_version_feature};
 use basalt_proto::{Error, Result, bail, error, version};
@@ -92,6 +94,24 @@ impl Master {
             Op::AlterNamespace(alter) => change(alter.into()).await?,
             Op::DropNamespace(drop) => change(drop.into()).await?,
             Op::SetBalancer(set) => change(set.into()).await?,
+            Op::GetSwitches(_) => Reply::of(raft_group.read(queries::root).await?.switches()),
+            Op::SetSwitch(set) if Switch::try_from(set.switch).is_err() => {
+                bail!(Unsupported, "unknown switch {}", set.switch)
+            }
+            Op::SetSwitch(set) => {
+                let before = caller.propose::<Switches>(set).await?;
+                // The leader's own work must have seen the switch before the caller relies on it.
+                leader.until(|_| true).await.map(|()| Reply::of(before))?
+            }
+            Op::SetDecommission(set) => change(set.into()).await?,
+            Op::TruncateRegion(truncate) => {
+                let region = truncate.region;
+                let table: TableRecord = caller.propose(truncate).await?;
+                leader
+                    .until(|topology| topology.has_truncated(table.id(), region))
+                    .await
+                    .map(done)?
+            }
             Op::MergeRegions(merge) => leader.merge(merge).await.map(done)?,
             Op::MoveRegion(request) => leader.move_region(request).await.map(done)?,
             Op::AwaitTable(table) => leader.await_table(table.name).await.map(done)?,
@@ -143,7 +163,7 @@ impl Master {
     }
 }
 
-/// Refuses a schema that only the second version can keep. Until then, a family that names no
+/// Refuses a change that only the second version can keep. Until then, a family that names no
 /// delete rule gets the ordered one.
 fn fit_to_first_version(op: &mut Op) -> Result<()> {
     let (mut families, attributes): (Vec<_>, _) = match op {
@@ -158,6 +178,13 @@ fn fit_to_first_version(op: &mut Op) -> Result<()> {
                 version::require(version::FIRST, version::SECOND, "the timestamp delete rule")?;
             }
             (schema.families.iter_mut().collect(), &schema.attributes)
+        }
+        Op::CommitFiles(commit) => {
+            commit.major_compacted_ms = 0;
+            return Ok(());
+        }
+        Op::SetSwitch(_) | Op::SetDecommission(_) | Op::TruncateRegion(_) => {
+            return version::require(version::FIRST, version::SECOND, op.name());
         }
         _ => return Ok(()),
     };
@@ -174,6 +201,7 @@ fn discarding(op: &Op) -> Option<&str> {
         Op::AlterTable(alter) => Some(&alter.name),
         Op::DropTable(drop) => Some(&drop.name),
         Op::TruncateTable(truncate) => Some(&truncate.name),
+        Op::TruncateRegion(truncate) => Some(&truncate.table),
         Op::RestoreSnapshot(restore) => Some(&restore.table),
         _ => None,
     }

@@ -13,6 +13,7 @@ pub mod private;
 pub mod rights;
 pub mod rpc;
 mod services;
+mod switches;
 pub mod table;
 pub mod text;
 pub mod transfer;

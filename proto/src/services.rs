@@ -185,6 +185,10 @@ pub mod master {
         AdoptFile -> Empty;
         ImportSnapshot -> Empty;
         EndImport -> Empty;
+        GetSwitches -> Switches;
+        SetSwitch -> Switches;
+        SetDecommission -> Empty;
+        TruncateRegion -> Empty;
     });
 }
 
@@ -198,6 +202,7 @@ pub mod regionserver {
         Get -> PackedRow;
         GetMany -> Rows;
         Mutate -> Outcomes;
+        MutateRows -> Processed;
         Scan -> Page;
         CloseScanner -> Empty;
         Flush -> Empty;

@@ -77,6 +77,9 @@ impl HostedRegion {
     pub async fn split(&self, row: Bytes) -> Result<()> {
         let region = self.region()?;
         region.check_split(&row)?;
+        if row.is_empty() || row != region.range.start {
+            region.check_split_switch().await?;
+        }
         let at = if row.is_empty() {
             region.flush().await?;
             region.split_row().unwrap_or_else(|| region.range.start.clone())

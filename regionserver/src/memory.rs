@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use basalt_proto::regionserver::Mutate;
+use basalt_proto::table::Mutation;
 use basalt_proto::{Result, error};
 use prost::Message;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
@@ -62,10 +62,11 @@ impl Requests {
         Self { free: Semaphore::new(limit as usize), limit }
     }
 
-    /// Reserves memory for `request`. One that exceeds the limit is admitted when it is alone.
-    pub fn admit(&self, request: &Mutate) -> Result<SemaphorePermit<'_>> {
-        let changes: usize = request.mutations.iter().map(|mutation| mutation.changes.len()).sum();
-        let bytes = Self::COPIES * request.encoded_len() + Self::CHANGE_BYTES * changes;
+    /// Reserves memory for a request. One that exceeds the limit is admitted when it is alone.
+    pub fn admit(&self, mutations: &[Mutation]) -> Result<SemaphorePermit<'_>> {
+        let changes: usize = mutations.iter().map(|mutation| mutation.changes.len()).sum();
+        let bytes = Self::COPIES * mutations.iter().map(Message::encoded_len).sum::<usize>()
+            + Self::CHANGE_BYTES * changes;
         let permit =
             self.free.try_acquire_many(bytes.div_ceil(1 << 10).min(self.limit as usize) as u32);
         permit.map_err(|_| error!(Busy, "the region server has too many writes under way"))

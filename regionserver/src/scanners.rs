@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use basalt_budget::meter::{self, Terms};
@@ -67,6 +68,13 @@ impl Scanners {
         request: &Scan,
         timeout: Duration,
     ) -> Result<Page> {
+        let page = self.read_page(region, request, timeout).await?;
+        region.requests.read.fetch_add((page.rows_scanned - page.rows_filtered).into(), Relaxed);
+        region.requests.filtered.fetch_add(page.rows_filtered.into(), Relaxed);
+        Ok(page)
+    }
+
+    async fn read_page(&self, region: &Region, request: &Scan, timeout: Duration) -> Result<Page> {
         let _turn = region.read_turn().await?;
         let (epoch, began) = (region.claim.epoch, Instant::now());
         let parked = self.parked.lock().remove(&request.scanner);
@@ -82,6 +90,8 @@ impl Scanners {
             let Some(piece) = scanner.next().await? else { break false };
             page.unfinished = piece.is_match && !piece.is_last;
             rows += u32::from(piece.is_match && piece.is_last);
+            page.rows_scanned += u32::from(piece.is_last);
+            page.rows_filtered += u32::from(piece.is_last && !piece.is_match);
             steps += piece.steps.max(1);
             bytes += add(&mut page, piece, request.keys_only);
             meter::count_reply(bytes)?;

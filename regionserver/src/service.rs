@@ -53,9 +53,14 @@ impl RegionServer {
             }
             Op::Mutate(mutate) => {
                 let region = served()?;
-                let _room = server.host.requests.admit(&mutate)?;
+                let _room = server.host.requests.admit(&mutate.mutations)?;
                 let time_limit = header.timeout() / 2;
                 return region.mutate(header.id.as_ref(), &mutate, time_limit).await.map(Reply::of);
+            }
+            Op::MutateRows(mutate) => {
+                let region = served()?;
+                let _room = server.host.requests.admit(&mutate.mutations)?;
+                return region.mutate_rows(&mutate, header.timeout() / 2).await.map(Reply::of);
             }
             Op::Scan(scan) => {
                 let region = served()?;
@@ -71,7 +76,8 @@ impl RegionServer {
                     groups.as_deref().is_none_or(|groups| may_see(groups).is_ok())
                 });
                 let regions = regions.iter().map(|region| region.report()).collect();
-                return Ok(Reply::of(Regions { regions }));
+                let calls = server.host.calls.load(Ordering::Relaxed);
+                return Ok(Reply::of(Regions { regions, calls }));
             }
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
@@ -115,7 +121,10 @@ fn rights_for(op: &Op) -> Option<u32> {
     match op {
         Op::Get(_) | Op::GetMany(_) | Op::Scan(_) => Some(READ),
         Op::Mutate(mutate) if mutate.mutations.iter().any(reveals) => Some(READ | WRITE),
-        Op::Mutate(_) => Some(WRITE),
+        Op::MutateRows(all) if !all.conditions.is_empty() || all.mutations.iter().any(reveals) => {
+            Some(READ | WRITE)
+        }
+        Op::Mutate(_) | Op::MutateRows(_) => Some(WRITE),
         Op::Flush(_) | Op::Compact(_) | Op::Split(_) => Some(ADMIN),
         // A list has only the caller's own tables, and a scanner's id is known only to its user.
         Op::ListRegions(_) | Op::CloseScanner(_) => None,

@@ -37,6 +37,7 @@ mod secure_listeners;
 mod selections;
 mod shell;
 mod shell_filters;
+mod switches;
 mod table_admin;
 mod table_model;
 mod table_recovery;

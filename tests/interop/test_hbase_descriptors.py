@@ -46,6 +46,7 @@ RECEIVED = {
     "KeyOnlyFilter": "KeyOnlyFilter",
     "SingleColumnValueExcludeFilter": "SingleColumnValueExcludeFilter",
     "DependentColumnFilter": "DependentColumnFilter",
+    "FirstKeyValueMatchingQualifiersFilter": "FirstKeyValueMatchingQualifiersFilter",
 }
 
 

@@ -122,6 +122,9 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     if status.balancer_paused {
         line("balancer", "off")?;
     }
+    if !status.switches_off.is_empty() {
+        line("switched off", &status.switches_off.join(", "))?;
+    }
     let Some(Activity { read_rate, write_rate, files, rows }) = overview.activity(0..SAMPLES)
     else {
         return line("throughput", "not measured yet");
@@ -208,5 +211,6 @@ fn to_json(overview: &Overview) -> Value {
         "undo_snapshots_deleted_early": knows_tables.then_some(status.undo_evictions.map_or(0, |it| it.count)),
         "trash_deleted_early": knows_files.then_some(status.trash_evictions.map_or(0, |it| it.count)),
         "balancer_paused": knows_tables.then_some(status.balancer_paused),
+        "switches_off": knows_tables.then_some(&status.switches_off),
     })
 }

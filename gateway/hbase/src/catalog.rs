@@ -2,9 +2,11 @@
 
 use basalt_client::Client;
 use basalt_client::internal::Wire;
+use basalt_lsm::Pattern;
 use basalt_proto::Result;
+use basalt_proto::filter::MAX_REGEX_BYTES;
 use basalt_proto::master::{AlterTable, CreateTable, DescribeNamespace};
-use basalt_proto::table::{Family, SYSTEM_NAMESPACE, Schema, split_table_name};
+use basalt_proto::table::{Family, SYSTEM_NAMESPACE, Schema, check_size, split_table_name};
 use bytes::Bytes;
 
 use crate::schema::{self, Settings};
@@ -41,7 +43,8 @@ pub async fn create(
     settings: Settings,
     splits: Vec<Bytes>,
 ) -> Result<()> {
-    let (durability, attributes) = schema::table_from(settings)?;
+    let (durability, attributes) = schema::table_from(settings, &families)?;
+    client.check_schema(&families, &attributes)?;
     let create = CreateTable { name, families, splits, durability: durability.into(), attributes };
     client.change(create).await.map(drop)
 }
@@ -53,12 +56,13 @@ pub async fn replace(
     change: Vec<Family>,
     settings: Settings,
 ) -> Result<()> {
-    let (durability, attributes) = schema::table_from(settings)?;
+    let (durability, attributes) = schema::table_from(settings, &change)?;
     let whole = AlterTable { name, change, is_whole: true, ..AlterTable::default() };
     alter(client, AlterTable { durability: durability.into(), attributes, ..whole }).await
 }
 
 pub async fn alter(client: &Client, alter: AlterTable) -> Result<()> {
+    client.check_schema(alter.add.iter().chain(&alter.change), &alter.attributes)?;
     client.change(alter).await.map(drop)
 }
 
@@ -70,6 +74,20 @@ pub async fn tables(client: &Client, within: Option<&str>) -> Result<Vec<Schema>
         namespace(client, name).await?;
     }
     Ok(tables)
+}
+
+/// Those of `tables` whose whole name matches `pattern`, with or without the default namespace.
+pub fn matching(tables: Vec<Schema>, pattern: Option<String>) -> Result<Vec<Schema>> {
+    let Some(pattern) = pattern else { return Ok(tables) };
+    check_size("regular expression", pattern.len(), MAX_REGEX_BYTES)?;
+    let (pattern, mut matches) = (Pattern::whole(&pattern)?, Vec::new());
+    for table in tables {
+        let (namespace, bare) = split_table_name(&table.name);
+        if pattern.is_match(&table.name)? || pattern.is_match(&format!("{namespace}:{bare}"))? {
+            matches.push(table);
+        }
+    }
+    Ok(matches)
 }
 
 /// The names of the namespaces, including the system's, which HBase always has.

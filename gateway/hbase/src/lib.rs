@@ -8,6 +8,7 @@ mod cursor;
 pub mod ipc;
 mod region;
 mod rest;
+mod sanity;
 mod scanners;
 mod schema;
 mod semantics;

@@ -4,6 +4,7 @@
 //! rest only tune HBase, or are the application's own, and are stored so that they can be returned.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use basalt_proto::policy::Policy;
@@ -18,6 +19,13 @@ pub type Settings = BTreeMap<String, String>;
 /// The TTL, in seconds, that means none.
 pub const FOREVER: i32 = i32::MAX;
 const NONE: &str = "NONE";
+/// A family has attributes and configuration. The latter is stored under names with this prefix.
+pub const CONFIGURATION: &str = "CONFIGURATION.";
+/// The coprocessors whose endpoints every table has.
+const BUILT_IN: [&str; 2] = [
+    "org.apache.hadoop.hbase.coprocessor.AggregateImplementation",
+    "org.apache.hadoop.hbase.coprocessor.MultiRowMutationEndpoint",
+];
 /// HBase's durability names, in the order of their numbers. On a write, `SYNC_WAL` does not reach
 /// the disk.
 pub const DURABILITIES: [(&str, Durability); 5] = [
@@ -53,6 +61,11 @@ pub fn family_from(name: String, mut settings: Settings) -> Result<Family> {
     let is_none = |key| settings.get(key).is_some_and(|value| value.eq_ignore_ascii_case(NONE));
     let (is_uncompressed, without_bloom) = (is_none("COMPRESSION"), is_none("BLOOMFILTER"));
     let delete_rule = take_one_of(&mut settings, NEW_VERSION_BEHAVIOR, &DELETE_RULES)?;
+    // Programs compare descriptors, so the default is shown again only if it was named.
+    if delete_rule == Some(DeleteRule::Timestamp) {
+        settings.insert(NEW_VERSION_BEHAVIOR.into(), false.to_string());
+    }
+    let block_bytes = take::<NonZeroU32>(&mut settings, "BLOCKSIZE")?.map_or(0, u32::from);
     let keep_deleted = take_one_of(&mut settings, KEEP_DELETED_CELLS, &KEEPS_DELETED)?;
     Ok(Family {
         name,
@@ -62,7 +75,7 @@ pub fn family_from(name: String, mut settings: Settings) -> Result<Family> {
         min_versions: take(&mut settings, "MIN_VERSIONS")?.unwrap_or(0),
         ttl_ms,
         compression: if is_uncompressed { Compression::None } else { Compression::Lz4 }.into(),
-        block_bytes: take(&mut settings, "BLOCKSIZE")?.unwrap_or(0),
+        block_bytes,
         without_bloom,
         attributes: attributes_from(settings)?,
         ..Family::default()
@@ -89,14 +102,19 @@ pub fn of_family(family: &Family) -> Settings {
         ("MIN_VERSIONS", limited(family.min_versions.into())),
         ("TTL", limited(ttl)),
         ("BLOCKSIZE", block_bytes.to_string()),
-        (NEW_VERSION_BEHAVIOR, (!family.has_timestamp_rule()).to_string()),
         (KEEP_DELETED_CELLS, KEEPS_DELETED[family.keep_deleted() as usize].0.to_owned()),
     ];
     settings.extend(translated.map(|(key, value)| (key.to_owned(), value)));
+    if !family.has_timestamp_rule() {
+        settings.insert(NEW_VERSION_BEHAVIOR.into(), true.to_string());
+    }
     settings
 }
 
-pub fn table_from(mut settings: Settings) -> Result<(Durability, Vec<Attribute>)> {
+pub fn table_from(
+    mut settings: Settings,
+    families: &[Family],
+) -> Result<(Durability, Vec<Attribute>)> {
     let durability = match take_one_of(&mut settings, "DURABILITY", &DURABILITIES)? {
         // For a table, this is how HBase spells its default, so it must not mean less than Basalt's.
         Some(Durability::Flush) => {
@@ -107,6 +125,7 @@ pub fn table_from(mut settings: Settings) -> Result<(Durability, Vec<Attribute>)
     };
     let attributes = supported(settings)?;
     Policy::check(&attributes)?;
+    crate::sanity::check(&attributes, families)?;
     Ok((durability, attributes))
 }
 
@@ -140,7 +159,10 @@ pub fn of_attributes(attributes: &[Attribute]) -> Settings {
 
 fn is_lacking(name: &str, value: &str) -> bool {
     match name {
-        _ if name.to_ascii_lowercase().starts_with("coprocessor$") => true,
+        _ if name.to_ascii_lowercase().starts_with("coprocessor$") => {
+            // The value is `JAR|CLASS|PRIORITY|ARGUMENTS`.
+            !value.split('|').nth(1).is_some_and(|class| BUILT_IN.contains(&class.trim()))
+        }
         _ if name.starts_with("hbase.namespace.quota.") => true,
         _ => LACKING.iter().any(|(key, none)| *key == name && !none.eq_ignore_ascii_case(value)),
     }
@@ -190,14 +212,14 @@ mod tests {
         assert_eq!((made.max_versions, made.ttl_ms, made.without_bloom), (3, 60_000, true));
         let back = of_family(&made);
         assert_eq!(given.map(|(key, _)| (key, back[key].as_str())), given);
-        assert_eq!(of_family(&family_from("f".into(), back.clone()).unwrap()), back);
+        assert_eq!(of_family(&family_from("f".into(), back.clone()).unwrap().created(1)), back);
         assert_eq!(family(&[("TTL", "FOREVER")]).unwrap().ttl_ms, 0);
     }
 
     #[test]
     fn a_table_that_spells_out_hbases_default_durability_gets_basalts() {
         let given = Settings::from([("DURABILITY".into(), "SYNC_WAL".into())]);
-        let (durability, attributes) = table_from(given.clone()).unwrap();
+        let (durability, attributes) = table_from(given.clone(), &[]).unwrap();
         assert_eq!(durability, Durability::Default);
         assert_eq!(of_table(&Schema { attributes, ..Schema::default() }), given);
     }
@@ -210,6 +232,7 @@ mod tests {
             ("READONLY", "true"),
             ("ENCRYPTION", "AES"),
             ("TTL", "0"),
+            ("BLOCKSIZE", "0"),
             ("VERSIONS", "-1"),
         ] {
             assert!(family(&[setting]).unwrap_err().to_string().contains(setting.0));

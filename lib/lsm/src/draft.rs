@@ -51,6 +51,8 @@ struct Column {
 pub(crate) struct Draft {
     family: Family,
     now_ms: i64,
+    /// About the memory that was read into it.
+    pub bytes: usize,
     columns: BTreeMap<Bytes, Column>,
     /// The timestamp tombstones of the whole family.
     covered: Coverage,
@@ -66,7 +68,7 @@ impl Draft {
     ) -> Result<Self> {
         needs.qualifiers.sort_unstable();
         let (columns, covered) = Default::default();
-        let mut draft = Self { family: family.clone(), now_ms, columns, covered };
+        let mut draft = Self { family: family.clone(), now_ms, bytes: 0, columns, covered };
         let mut merge = snapshot.cells_of(row, family.id).await?;
         let mut visibility = Visibility::new(family, now_ms);
         let (mut bytes, mut has_enough) = (0, false);
@@ -107,7 +109,7 @@ impl Draft {
                 merge.refill().await?;
             }
         }
-        Ok(draft)
+        Ok(Self { bytes, ..draft })
     }
 
     /// The newest visible version.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use basalt_proto::table::{
-    Cell, Change, ChangeKind, Family, KeepDeleted, MAX_MUTATION_BYTES, MAX_VALUE_BYTES, Mutation,
-    Outcome, Schema, Sequence, check_size,
+    Cell, Change, ChangeKind, Condition, Family, KeepDeleted, MAX_MUTATION_BYTES, MAX_VALUE_BYTES,
+    Mutation, Outcome, Schema, Sequence, check_size,
 };
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -85,11 +85,8 @@ impl Snapshot {
         }
         if let Some(condition) = mutation.condition.as_ref().filter(|_| prepared.earlier.is_none())
         {
-            let query = Query::new(schema, &condition.selection.clone().unwrap_or_default())?;
-            let sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
-            let found = self.get(&mutation.row, &query, ReadPoint { sequence, now_ms }).await?;
-            prepared.not_before = found.iter().next().map_or(0, |cell| cell.timestamp);
-            prepared.is_skipped = found.is_empty() != condition.negated;
+            let met_at = self.test(&mutation.row, condition, now_ms).await?;
+            (prepared.not_before, prepared.is_skipped) = (met_at.unwrap_or(0), met_at.is_none());
         }
         if mutation.supersedes && !prepared.is_skipped {
             prepared.future = FutureCells::read(self, &mutation.row, now_ms).await?;
@@ -100,11 +97,31 @@ impl Snapshot {
         }
         Ok(prepared)
     }
+
+    /// If `condition` holds, returns the timestamp of the cell that met it, or 0 if the lack of one
+    /// did. Like [`prepare`](Self::prepare), it sees every write so far.
+    pub async fn test(
+        &self,
+        row: &Bytes,
+        condition: &Condition,
+        now_ms: i64,
+    ) -> Result<Option<i64>> {
+        let query = Query::new(&self.0.schema, &condition.selection.clone().unwrap_or_default())?;
+        let sequence = Sequence { epoch: u64::MAX, counter: u64::MAX };
+        let found = self.get(row, &query, ReadPoint { sequence, now_ms }).await?;
+        let timestamp = found.iter().next().map_or(0, |cell| cell.timestamp);
+        Ok((found.is_empty() == condition.negated).then_some(timestamp))
+    }
 }
 
 impl Prepared {
     pub fn is_repeat(&self) -> bool {
         self.earlier.is_some()
+    }
+
+    /// About the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.drafts.values().map(|draft| draft.bytes).sum()
     }
 
     /// The writes, and what to tell the caller. After an error, nothing is to be written.

@@ -17,6 +17,7 @@ impl Change<'_> {
             return Ok(());
         }
         held.last_commit = this_commit;
+        held.major_compacted_ms = held.major_compacted_ms.max(commit.major_compacted_ms);
 
         for file in &commit.added {
             let id = file.file_id();

@@ -37,6 +37,7 @@ impl Actor {
             Op::AlterTable(op) => require_now(&op.name),
             Op::SetEnabled(op) => require_now(&op.name),
             Op::TruncateTable(op) => require_now(&op.name),
+            Op::TruncateRegion(op) => require_now(&op.table),
             Op::DropTable(op) => require_now(&op.name),
             Op::ChangeGrant(op) => require_now(&op.table),
             Op::CreateSnapshot(op) => require_now(&op.table),

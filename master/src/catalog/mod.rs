@@ -20,7 +20,7 @@ mod tests;
 mod undo;
 
 use basalt_consensus::{Edit, ID_GAP, StateMachine};
-use basalt_proto::master::{Intent, RegionEpoch, RegionImage};
+use basalt_proto::master::{Intent, RegionEpoch, RegionImage, Switches};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 pub use command::Op;
@@ -113,6 +113,16 @@ impl Change<'_> {
                 self.root.balancer_paused = !set.enabled;
                 self.root.revision += 1;
             }
+            Op::SetSwitch(set) => {
+                let before = self.root.switches();
+                self.root.switches_off = before.with(set.switch(), set.is_on).off;
+                self.root.revision += 1;
+                return Ok(before.encode_to_vec());
+            }
+            Op::SetDecommission(set) => self.set_decommission(set)?,
+            Op::TruncateRegion(truncate) => {
+                return Ok(self.truncate_region(truncate)?.encode_to_vec());
+            }
             Op::Condemn(condemn) => self.condemn_orphans(&condemn.files)?,
             Op::Deleted(deleted) => self.forget_files(&deleted.files),
         }
@@ -132,6 +142,10 @@ fn next(counter: &mut u64) -> u64 {
 }
 
 impl Root {
+    pub fn switches(&self) -> Switches {
+        Switches { off: self.switches_off }
+    }
+
     /// The last epoch and the last server whose leftover files must still be kept at `now_ms`.
     pub fn spared(&self, now_ms: i64) -> (u64, u64) {
         match now_ms < self.spare_until_ms {
@@ -176,7 +190,7 @@ impl TableRecord {
 
     /// What the next owner of `region` is to do, or `None` if the region needs no owner.
     pub fn wants(&self, region: &RegionRecord) -> Option<Intent> {
-        if region.saving_as.is_some() && !region.pending_logs.is_empty() {
+        if (region.saving_as.is_some() || region.is_truncating) && !region.pending_logs.is_empty() {
             Some(Intent::Settle)
         } else if self.dropping || self.waiting {
             None

@@ -190,10 +190,12 @@ pub fn region_state(state: &dyn View, claim: Option<RegionEpoch>) -> Result<Regi
         Some(_) => keys::snapshot(&table.saving).require(state)?.snapshot.and_then(|it| it.schema),
         None => table.schema,
     };
+    let held = keys::region_files(region.id).require(state)?;
     Ok(RegionState {
         schema,
         range: region.range,
-        files: keys::region_files(region.id).require(state)?.files,
+        files: held.files,
+        major_compacted_ms: held.major_compacted_ms,
         checkpoint: Some(keys::checkpoint(region.id).require(state)?),
         pending_logs: region.pending_logs,
     })

@@ -1,11 +1,12 @@
 //! Assigning, moving and splitting regions.
 
-use basalt_proto::master::{CommitSplit, Intent, RegionEpoch};
+use basalt_proto::master::{CommitSplit, Intent, RegionEpoch, TruncateRegion};
+use basalt_proto::policy::Policy;
 use basalt_proto::{Result, bail};
 
 use super::{
-    Assign, Change, Move, Owner, RegionFiles, RegionImage, RegionRecord, ServerState, keys, next,
-    queries,
+    Assign, Change, Move, Owner, RegionFiles, RegionImage, RegionRecord, ServerState, TableRecord,
+    keys, next, queries,
 };
 
 impl Change<'_> {
@@ -22,7 +23,7 @@ impl Change<'_> {
         let range = image.range.unwrap_or_default();
         let files: Vec<_> = image.files.iter().filter_map(|file| file.narrowed(&range)).collect();
         self.hold(&files)?;
-        keys::region_files(id).put(self.state, &RegionFiles { files, last_commit: None });
+        keys::region_files(id).put(self.state, &RegionFiles { files, ..RegionFiles::default() });
         keys::checkpoint(id).put(self.state, &image.checkpoint.unwrap_or_default());
         keys::meta(table, &range.end).put(self.state, &id);
         let region =
@@ -100,6 +101,7 @@ impl Change<'_> {
         }
         self.cancel_merge(parent.id)?;
         self.save(&mut parent)?;
+        self.finish_truncating(&mut parent)?;
         let whole = self.image_of(&parent)?;
         for half in halves {
             let image = RegionImage { range: Some(half), ..whole.clone() };
@@ -108,9 +110,39 @@ impl Change<'_> {
         self.remove_region(&parent)
     }
 
+    /// Returns the table. An undo snapshot needs the files of all its regions, so all are recalled.
+    pub(super) fn truncate_region(&mut self, truncate: TruncateRegion) -> Result<TableRecord> {
+        let mut table = queries::table(self.state, &truncate.table)?;
+        let region = keys::region(truncate.region).get(self.state)?;
+        let Some(region) = region.filter(|region| region.table == table.id()) else {
+            bail!(NotFound, "table {} has no such region now", table.name());
+        };
+        if table.schema.as_ref().is_some_and(|it| Policy::of(&it.attributes).is_read_only) {
+            bail!(InvalidArgument, "table {} is read only, as its READONLY says", table.name());
+        }
+        // A merge could otherwise carry the region's files into its successor.
+        self.cancel_merge(region.id)?;
+        table.saving = self.start_saving(&table, None, false)?;
+        let region = keys::region(region.id).require(self.state)?;
+        keys::region(region.id).put(self.state, &RegionRecord { is_truncating: true, ..region });
+        self.recall_regions(table, Intent::HandOver)
+    }
+
+    /// Empties a region that is to be truncated, if files hold all its rows. It must be between
+    /// owners, and the caller must store it.
+    fn finish_truncating(&mut self, region: &mut RegionRecord) -> Result<()> {
+        if region.is_truncating && region.pending_logs.is_empty() {
+            region.is_truncating = false;
+            self.let_go(&keys::region_files(region.id).require(self.state)?.files)?;
+            keys::region_files(region.id).put(self.state, &RegionFiles::default());
+        }
+        Ok(())
+    }
+
     /// Ends the region's epoch, and starts one under `server` if that can take it.
     pub(super) fn offer(&mut self, mut region: RegionRecord, server: u64) -> Result<()> {
         self.save(&mut region)?;
+        self.finish_truncating(&mut region)?;
         let table = keys::table(region.table).require(self.state)?;
         if let (Some(schema), None) = (&table.schema, region.saving_as) {
             self.prune_files(region.id, schema)?;

@@ -1,6 +1,6 @@
 //! The life of a region server's incarnation: live, ended, fenced, forgotten.
 
-use basalt_proto::master::{Register, Registration};
+use basalt_proto::master::{Register, Registration, SetDecommission};
 use basalt_proto::{Result, bail};
 
 use super::{Change, ServerRecord, ServerState, keys, next, queries};
@@ -9,7 +9,7 @@ impl Change<'_> {
     pub(super) fn register(&mut self, register: Register) -> Result<Registration> {
         let id = next(&mut self.root.last_server);
         let Register { node, hbase_address } = register;
-        let server = ServerRecord { id, node, state: ServerState::Live.into(), hbase_address };
+        let server = ServerRecord { id, node, hbase_address, ..ServerRecord::default() };
         for earlier in queries::all_servers(self.state)? {
             if earlier.node_id() == server.node_id() {
                 self.end_server(earlier.id, ServerState::Expired)?;
@@ -17,6 +17,15 @@ impl Change<'_> {
         }
         self.revise(keys::server(id), &server);
         Ok(Registration { server: id })
+    }
+
+    pub(super) fn set_decommission(&mut self, set: SetDecommission) -> Result<()> {
+        let server = keys::server(set.server).get(self.state)?;
+        let Some(server) = server.filter(|server| server.state() == ServerState::Live) else {
+            bail!(NotFound, "region server {} has stopped", set.server);
+        };
+        self.revise(keys::server(server.id), &ServerRecord { decommission: set.state, ..server });
+        Ok(())
     }
 
     pub(super) fn end_server(&mut self, id: u64, how: ServerState) -> Result<()> {

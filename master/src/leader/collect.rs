@@ -25,6 +25,9 @@ impl Leader {
         loop {
             sleep(MOMENT).await;
             let topology = self.topology();
+            if !topology.root.switches().deletes_files() {
+                continue;
+            }
             let forgotten = topology.root.last_server - topology.servers.len() as u64;
             let round = async {
                 if last_sweep.is_none_or(|(seen, due)| seen != forgotten || due < Instant::now()) {

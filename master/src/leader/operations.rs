@@ -2,7 +2,7 @@
 
 use basalt_clock::Backoff;
 use basalt_proto::layout::store_file;
-use basalt_proto::master::{AdoptFile, Intent, MergeRegions, MoveRegion};
+use basalt_proto::master::{AdoptFile, Intent, MergeRegions, MoveRegion, Switch};
 use basalt_proto::policy::Policy;
 use basalt_proto::{ErrorKind, Result, bail, error};
 use basalt_rpc::is_address_of;
@@ -23,6 +23,7 @@ impl Leader {
                 merge.table
             );
         }
+        self.raft_group.read(queries::root).await?.switches().require(Switch::Merges)?;
         let mut backoff = Backoff::default();
         loop {
             let id = self.region_of(&merge.table, &merge.row).await?.id;

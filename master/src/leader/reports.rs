@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use basalt_clock::has_waited;
-use basalt_proto::master::{Health, Heartbeat, ServerHealth};
+use basalt_proto::master::{Decommission, Health, Heartbeat, ServerHealth};
 use basalt_proto::table::FileId;
 use tokio::time::Instant;
 
@@ -114,8 +114,16 @@ impl Reports {
         let (drained, staying): (Vec<_>, Vec<_>) = self
             .serving(topology, now)
             .into_iter()
-            .partition(|server| self.draining.contains(&server.node_id()));
+            .partition(|server| self.decommission(server) != Decommission::None);
         if staying.is_empty() { drained } else { staying }
+    }
+
+    /// Draining a node decommissions its region server too.
+    pub fn decommission(&self, server: &ServerRecord) -> Decommission {
+        match self.draining.contains(&server.node_id()) {
+            true => Decommission::Offloading,
+            false => server.decommission(),
+        }
     }
 
     pub fn is_served(&self, region: &RegionRecord) -> bool {
@@ -152,6 +160,7 @@ impl Reports {
             regions: topology.assignments(server.id).len() as u64,
             hbase_address: server.hbase_address.clone(),
             incarnation: server.id,
+            is_decommissioned: self.decommission(server) != Decommission::None,
         };
         Health {
             servers: serving.iter().map(server_health).collect(),
@@ -159,6 +168,7 @@ impl Reports {
             regions: regions as u64,
             problem,
             balancer_paused: topology.root.balancer_paused,
+            switches: Some(topology.root.switches()),
             undo_snapshots: topology.root.undo_snapshots,
             undo_evictions: topology.root.undo_evictions,
             undo_evicted_ms: topology.root.undo_evicted_ms,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use basalt_clock::has_waited;
+use basalt_proto::master::Decommission;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -73,7 +74,9 @@ fn next_steps(View { topology, reports }: &View, now: Instant) -> Vec<Op> {
     steps.extend(placement::assign(&regions, &takers).into_iter().map(Op::from));
     let mut drained = reports.serving(topology, now);
     drained.retain(|server| !takers.contains(server));
-    steps.extend(placement::evacuate(&regions, &drained, &takers).into_iter().map(Op::from));
+    let mut offloading = drained.clone();
+    offloading.retain(|server| reports.decommission(server) == Decommission::Offloading);
+    steps.extend(placement::evacuate(&regions, &offloading, &takers).into_iter().map(Op::from));
 
     // While servers are coming or going, the loads are about to change anyway.
     let unfenced = topology.servers.values().filter(|one| one.state() != ServerState::Fenced);

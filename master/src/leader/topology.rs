@@ -77,6 +77,12 @@ impl Topology {
             || regions.all(RegionRecord::is_at_rest)
     }
 
+    /// Whether the region has been emptied, and the undo snapshot is whole.
+    pub fn has_truncated(&self, table: u64, region: u64) -> bool {
+        self.region(region).is_none_or(|region| !region.is_truncating)
+            && self.tables.get(&table).is_none_or(|table| table.saving.is_empty())
+    }
+
     pub fn has_removed(&self, table: u64) -> bool {
         !self.tables.contains_key(&table)
     }

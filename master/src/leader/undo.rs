@@ -5,6 +5,7 @@ use std::time::Duration;
 use basalt_clock::now_ms;
 use basalt_proto::Result;
 use basalt_proto::layout::ROOM_DELAY;
+use basalt_proto::master::Switch;
 use basalt_proto::namenode::{OfferUndo, UndoEviction};
 use tokio::time::{Instant, sleep};
 
@@ -30,11 +31,15 @@ impl Leader {
     }
 
     async fn expire_oldest(&self) -> Result<()> {
+        let switches = self.topology().root.switches();
         let oldest =
             self.raft_group.read_local(|state| queries::oldest_undo(state, 1)).await?.pop();
+        let oldest = oldest.filter(|_| switches.is_on(Switch::SnapshotCleanup));
         if oldest.as_ref().is_some_and(|it| it.expires_ms <= now_ms()) {
             return self.commit(ExpireUndo::default()).await.map(drop);
         }
+        // While no file is deleted, dropping a snapshot early would free nothing.
+        let oldest = oldest.filter(|_| switches.deletes_files());
         let offer = OfferUndo { oldest_ms: oldest.as_ref().map(|it| it.time_ms) };
         let UndoEviction { wanted_bytes, taken_before_ms } = self.client.ask(offer).await?;
         let Some(oldest) = oldest.filter(|it| wanted_bytes > 0 && it.time_ms < taken_before_ms)

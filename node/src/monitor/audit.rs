@@ -150,14 +150,17 @@ fn of_tables(_: &master::Request, op: &master::Op) -> AuditEvent {
         MergeRegions(op) => audited(&op.table),
         MoveRegion(op) => detailed(&op.table, &op.server),
         SetBalancer(op) => detailed("", switch(op.enabled)),
+        SetSwitch(op) => detailed(op.switch().name(), switch(op.is_on)),
+        SetDecommission(op) => detailed(&op.server.to_string(), format!("{:?}", op.state())),
+        TruncateRegion(op) => detailed(&op.table, op.region.to_string()),
         BeginImport(_) | ImportSnapshot(_) | EndImport(_) => audited(""),
 
         DescribeTable(op) => routine(&op.name),
         AwaitTable(op) => routine(&op.name),
         LocateRegions(op) => routine(&op.table),
         ListTables(_) | ListNamespaces(_) | DescribeNamespace(_) | ListSnapshots(_)
-        | AdoptFile(_) | GetHealth(_) | Register(_) | Heartbeat(_) | OpenRegion(_)
-        | CommitFiles(_) | CommitSplit(_) | Release(_) | Retire(_) => routine(""),
+        | AdoptFile(_) | GetSwitches(_) | GetHealth(_) | Register(_) | Heartbeat(_)
+        | OpenRegion(_) | CommitFiles(_) | CommitSplit(_) | Release(_) | Retire(_) => routine(""),
     }
 }
 

@@ -46,9 +46,8 @@ impl Filter {
             Kind::Skip(inner) | Kind::WhileMatch(inner) => {
                 return inner.check_at(depth + 1, regexes);
             }
-            Kind::Row(test) | Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test) => {
-                Some(test)
-            }
+            Kind::Row(test) | Kind::EachRow(test) => Some(test),
+            Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test) => Some(test),
             Kind::ColumnValue(column) => column.comparison.as_ref(),
             Kind::SingleColumnValue(SingleColumnValue { test, .. }) => {
                 test.as_ref().and_then(|test| test.comparison.as_ref())
@@ -80,12 +79,22 @@ impl Comparison {
                 self.comparator
             );
         };
-        let is_ordered = comparator <= Comparator::Long || comparator == Comparator::Decimal;
+        let is_ordered = comparator <= Comparator::Long || comparator >= Comparator::Decimal;
         if !is_ordered && !matches!(operator, Operator::Equal | Operator::NotEqual) {
             bail!(InvalidArgument, "the {comparator:?} comparator takes only = and !=");
         }
-        if comparator == Comparator::Long && self.operand.len() != 8 {
-            bail!(InvalidArgument, "the Long comparator needs 8 bytes");
+        match (comparator, self.operand.len()) {
+            (Comparator::Long, 8)
+            | (Comparator::Integer, 2 | 4 | 8)
+            | (Comparator::Float, 4 | 8) => {}
+            (Comparator::Long, _) => bail!(InvalidArgument, "the Long comparator needs 8 bytes"),
+            (Comparator::Integer | Comparator::Float, bytes) => {
+                bail!(
+                    InvalidArgument,
+                    "the {comparator:?} comparator has no number of {bytes} bytes"
+                )
+            }
+            _ => {}
         }
         if comparator == Comparator::Decimal && Decimal::parse(&self.operand).is_none() {
             bail!(

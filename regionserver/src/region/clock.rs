@@ -15,12 +15,13 @@ pub struct RegionClock {
 }
 
 impl RegionClock {
-    /// A checkpoint far in the future came from a wrong clock. It is honoured only up to
-    /// `newest_ms`, the newest cell in the region's files, which would hide a write with an earlier
-    /// timestamp.
+    /// A checkpoint far in the future came from a wrong clock. It is honoured only to just past
+    /// `newest_ms`, the newest cell or tombstone in the region's files, which could hide a write
+    /// that is no later.
     pub fn new(checkpoint_ms: i64, newest_ms: i64, now_ms: i64) -> Self {
         let is_far = checkpoint_ms > now_ms + SKEW_MS;
-        let latest_ms = if is_far { checkpoint_ms.min(newest_ms) } else { checkpoint_ms };
+        let latest_ms =
+            if is_far { checkpoint_ms.min(newest_ms.saturating_add(1)) } else { checkpoint_ms };
         Self { latest_ms: latest_ms.into(), stamped_at_ms: 0.into() }
     }
 
@@ -62,7 +63,12 @@ mod tests {
     fn cells_from_the_future_hold_timestamps_ahead_and_expire_nothing() {
         let clock = RegionClock::new(FAR + 99, FAR, NOW);
         assert_eq!(clock.expiry_ms(NOW), NOW + SKEW_MS);
-        assert_eq!([NOW, NOW, NOW + 7].map(|now| clock.stamp(now)), [FAR + 1, FAR + 1, FAR + 2]);
+        assert_eq!([NOW, NOW, NOW + 7].map(|now| clock.stamp(now)), [FAR + 2, FAR + 2, FAR + 3]);
+    }
+
+    #[test]
+    fn a_tombstone_that_is_a_little_ahead_hides_no_new_put() {
+        assert_eq!(RegionClock::new(FAR, NOW + 500, NOW).stamp(NOW), NOW + 501);
     }
 
     #[test]

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use basalt_clock::now_ms;
 use basalt_lsm::{Compaction, Sink, StoreFileRef};
+use basalt_proto::master::CommitFiles;
 use basalt_proto::table::Family;
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -34,7 +36,9 @@ impl Region {
     pub async fn keep_compacting(self: &Arc<Self>) -> Bytes {
         loop {
             let is_large = self.store.file_bytes() > self.host.config.split_size.as_u64();
-            if let Some(row) = is_large.then(|| self.split_row()).flatten() {
+            if let Some(row) = is_large.then(|| self.split_row()).flatten()
+                && self.check_split_switch().await.is_ok()
+            {
                 return row;
             }
             match self.compact(None).await {
@@ -125,7 +129,10 @@ impl Region {
         let length = self.host.on_own_thread(write).await?;
         let (added, reference) = self.open_new(id, compaction.family(), length).await?.unzip();
         let removed = compaction.inputs().iter().map(StoreFileRef::reference).collect();
-        self.commit(added.into_iter().collect(), removed, None).await?;
+        let major_compacted_ms = if whole.is_some_and(|it| it.purges) { now_ms() } else { 0 };
+        let added = added.into_iter().collect();
+        self.commit(CommitFiles { added, removed, major_compacted_ms, ..<_>::default() }).await?;
+        self.major_compacted_ms.fetch_max(major_compacted_ms, Ordering::Relaxed);
         self.store.finish_compaction(&compaction, reference);
         self.host.memory.relief.notify_waiters();
         Ok(true)

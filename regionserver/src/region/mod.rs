@@ -2,15 +2,17 @@
 
 mod clock;
 mod compact;
+mod multi_row;
 mod persist;
 mod policy;
 mod read;
 mod recovery;
 mod retry_cache;
+mod row_locks;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::Instant;
 
 use basalt_clock::{now_ms, steady_ms};
@@ -28,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::clock::RegionClock;
 use self::retry_cache::RetryCache;
-use self::write::RowLocks;
+use self::row_locks::RowLocks;
 use crate::host::ServerContext;
 use crate::wal::Position;
 
@@ -66,6 +68,16 @@ pub struct Region {
     /// The number of the last commit. Held until the master has decided it.
     commits: tokio::sync::Mutex<u64>,
     last_file: AtomicU64,
+    major_compacted_ms: AtomicI64,
+    pub requests: RequestCounts,
+}
+
+/// Rows, as HBase counts a region's requests.
+#[derive(Default)]
+pub struct RequestCounts {
+    pub read: AtomicU64,
+    pub filtered: AtomicU64,
+    pub written: AtomicU64,
 }
 
 /// Gives writes their order, which is the same in the WAL and in the memstore.
@@ -142,6 +154,8 @@ impl Region {
             policy: Policy::of(&schema.attributes),
             commits: Default::default(),
             last_file: AtomicU64::new(0),
+            major_compacted_ms: state.major_compacted_ms.into(),
+            requests: RequestCounts::default(),
             claim,
             range,
             schema,
@@ -168,6 +182,10 @@ impl Region {
             memstore_bytes,
             is_compacting: self.compacting.try_lock().is_err(),
             is_compacting_fully: self.full_compactions.load(Ordering::SeqCst) > 0,
+            rows_read: self.requests.read.load(Ordering::Relaxed),
+            rows_filtered: self.requests.filtered.load(Ordering::Relaxed),
+            rows_written: self.requests.written.load(Ordering::Relaxed),
+            major_compacted_ms: self.major_compacted_ms.load(Ordering::Relaxed),
         }
     }
 

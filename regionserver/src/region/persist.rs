@@ -86,7 +86,7 @@ impl Region {
             added.extend(file);
             shares.extend(share);
         }
-        self.commit(added, Vec::new(), Some(checkpoint)).await?;
+        self.commit(CommitFiles { added, checkpoint: Some(checkpoint), ..<_>::default() }).await?;
         self.store.finish_flush(frozen, shares);
 
         let flushed = self.sequencer.lock().frozen.take();
@@ -136,16 +136,11 @@ impl Region {
         Ok(Some((file, share)))
     }
 
-    pub(super) async fn commit(
-        &self,
-        added: Vec<FileRef>,
-        removed: Vec<FileRef>,
-        checkpoint: Option<Checkpoint>,
-    ) -> Result<()> {
+    /// Numbers `commit`, and repeats it until the master has decided it.
+    pub(super) async fn commit(&self, commit: CommitFiles) -> Result<()> {
         let mut number = self.commits.lock().await;
         *number += 1;
-        let commit =
-            CommitFiles { claim: Some(self.claim), number: *number, added, removed, checkpoint };
+        let commit = CommitFiles { claim: Some(self.claim), number: *number, ..commit };
         self.host.insist(commit).await.map(drop).map_err(|cause| match cause.kind() {
             ErrorKind::Fenced => ended(),
             _ => cause,

@@ -1,8 +1,9 @@
 //! Enforces the table's policy on writes and splits.
 
 use basalt_lsm::{Kind, Write};
+use basalt_proto::master::{GetSwitches, Switch};
 use basalt_proto::policy::{MAX_CELL_BYTES, Splits};
-use basalt_proto::{Result, bail};
+use basalt_proto::{ErrorKind, Result, bail};
 use bytes::Bytes;
 
 use super::Region;
@@ -42,6 +43,15 @@ impl Region {
     pub fn split_row(&self) -> Option<Bytes> {
         let row = self.policy.splits.at_or_before(&self.store.split_row()?)?;
         (row > self.range.start).then_some(row)
+    }
+
+    /// Asks the master each time, so that a switch holds from the moment that it is turned.
+    pub async fn check_split_switch(&self) -> Result<()> {
+        match self.host.client.ask(GetSwitches {}).await {
+            // A master of the first release has no switches.
+            Err(unknown) if unknown.kind() == ErrorKind::Unsupported => Ok(()),
+            switches => switches?.require(Switch::Splits),
+        }
     }
 
     /// Checks a split that was asked for. An empty `row` leaves the choice to the region.

@@ -24,6 +24,7 @@ impl Region {
         let query = Query::new(&self.schema, selection.as_ref().unwrap_or(&Default::default()))?;
         let _turn = self.read_turn().await?;
         let (snapshot, at) = self.read_point().await?;
+        self.requests.read.fetch_add(1, Ordering::Relaxed);
         snapshot.get(row, &query, at).await
     }
 
@@ -47,6 +48,7 @@ impl Region {
                 break;
             }
         }
+        self.requests.read.fetch_add(rows.len() as u64, Ordering::Relaxed);
         Ok(Rows { rows })
     }
 

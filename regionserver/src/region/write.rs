@@ -1,6 +1,6 @@
 //! The write path: lock rows, append to the WAL and the memstore, unlock, wait for the sync.
 
-use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use basalt_clock::{now_ms, steady_ms};
@@ -9,7 +9,6 @@ use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
 use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
 use basalt_proto::{ErrorKind, Result, bail, error};
-use tokio::sync::{Mutex, MutexGuard};
 
 use super::retry_cache::Call;
 use super::{Region, Sequencer};
@@ -37,12 +36,12 @@ impl Region {
     ) -> Result<Outcomes> {
         let call = id.map(Call::new).transpose()?;
         self.check_request(request)?;
-        let durability = Durability::known(request.durability)?
-            .or(self.schema.durability())
-            .or(Durability::Sync);
+        let durability = self.durability(request.durability)?;
         match self.wait_for_room(call, timeout).await {
             // A retry whose nonce shows that it took effect must not be refused.
-            Err(full) if full.kind() == ErrorKind::NoSpace && self.has_seen(request).await? => {}
+            Err(full)
+                if full.kind() == ErrorKind::NoSpace
+                    && self.has_seen(&request.mutations).await? => {}
             room => room?,
         }
         let mut has_begun = false;
@@ -51,6 +50,10 @@ impl Region {
             ErrorKind::WrongRegion | ErrorKind::Busy if has_begun => error!(Unavailable, "{cause}"),
             _ => cause,
         })
+    }
+
+    pub(super) fn durability(&self, asked: i32) -> Result<Durability> {
+        Ok(Durability::known(asked)?.or(self.schema.durability()).or(Durability::Sync))
     }
 
     async fn write(
@@ -97,7 +100,12 @@ impl Region {
             *has_begun = true;
         }
 
-        // If this call is a retry, its first attempt may still be waiting for the WAL.
+        self.await_durable(durability).await.map(|()| Outcomes { outcomes })
+    }
+
+    /// Waits until all writes so far are as durable as they asked, and visible. That includes
+    /// the first attempt of a call that is being retried.
+    pub(super) async fn await_durable(&self, durability: Durability) -> Result<()> {
         let (latest, awaited) = {
             let sequencer = self.sequencer.lock();
             (sequencer.latest, sequencer.awaited)
@@ -107,12 +115,12 @@ impl Region {
             // Without this check, a fenced server would go on acknowledging writes.
             self.host.log.hold_lease().await?;
         }
-        Ok(Outcomes { outcomes })
+        Ok(())
     }
 
     /// Whether a mutation's nonce shows that it has been applied.
-    async fn has_seen(&self, request: &Mutate) -> Result<bool> {
-        for mutation in request.mutations.iter().filter(|mutation| !mutation.nonce.is_empty()) {
+    pub(super) async fn has_seen(&self, mutations: &[Mutation]) -> Result<bool> {
+        for mutation in mutations.iter().filter(|mutation| !mutation.nonce.is_empty()) {
             if self.store.snapshot().prepare(mutation, false, self.now_ms()).await?.is_repeat() {
                 return Ok(true);
             }
@@ -131,7 +139,7 @@ impl Region {
         })
     }
 
-    async fn wait_for_room(&self, call: Option<Call>, timeout: Duration) -> Result<()> {
+    pub(super) async fn wait_for_room(&self, call: Option<Call>, timeout: Duration) -> Result<()> {
         if self.shortage(call)?.is_none() {
             return Ok(());
         }
@@ -198,9 +206,22 @@ impl Region {
                 });
             outcomes.extend(Some(outcome).filter(Outcome::has_result));
         }
+        self.log(&mut sequencer, call, entries, clock_ms, durability)
+    }
+
+    /// Writes `entries` as one record, so that neither a reader nor a replay sees only some.
+    pub(super) fn log(
+        &self,
+        sequencer: &mut Sequencer,
+        call: Option<Call>,
+        entries: Vec<Entry>,
+        clock_ms: i64,
+        durability: Durability,
+    ) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
+        self.requests.written.fetch_add(entries.len() as u64, Ordering::Relaxed);
         if let Some(call) = call {
             let outcomes = entries.iter().filter_map(|entry| entry.outcome.as_ref());
             sequencer.retry_cache.make_room(call, outcomes, steady_ms())?;
@@ -222,7 +243,7 @@ impl Region {
                 .get_or_insert_default()
                 .unlogged_since
                 .get_or_insert_with(Instant::now);
-            return self.apply(&mut sequencer, record, None);
+            return self.apply(sequencer, record, None);
         }
         let place = self.host.log.append(&record, durability == Durability::Sync);
         self.host.room.spend(place.end - place.start);
@@ -230,11 +251,11 @@ impl Region {
         if durability >= Durability::Flush {
             sequencer.awaited = place.end;
         }
-        self.apply(&mut sequencer, record, Some(place.start))
+        self.apply(sequencer, record, Some(place.start))
     }
 
     /// A mutation that took effect before the policy forbade it must not be told otherwise.
-    fn resolve(
+    pub(super) fn resolve(
         &self,
         prepared: Prepared,
         mutation: &Mutation,
@@ -294,7 +315,7 @@ impl Region {
 }
 
 /// Builds a mutation's WAL entry. A failure is logged too, so that a retry gets the same answer.
-fn entry(
+pub(super) fn entry(
     index: u32,
     mutation: &Mutation,
     resolved: Result<(Vec<Write>, Outcome)>,
@@ -315,37 +336,4 @@ fn entry(
     };
     let cells = writes.into_iter().map(cell).collect();
     Entry { outcome: Some(Outcome { index, ..outcome }), row: mutation.row.clone(), cells }
-}
-
-/// Keeps a write from slipping between a mutation's read and its write. Rows share locks by hash.
-pub struct RowLocks {
-    stripes: [Mutex<()>; u64::BITS as usize],
-    hasher: RandomState,
-}
-
-impl Default for RowLocks {
-    fn default() -> Self {
-        Self { stripes: std::array::from_fn(|_| Mutex::default()), hasher: RandomState::new() }
-    }
-}
-
-impl RowLocks {
-    async fn lock(&self, rows: impl Iterator<Item = &[u8]>) -> Vec<MutexGuard<'_, ()>> {
-        let stripe = |row| 1u64 << (self.hasher.hash_one(row) % u64::from(u64::BITS));
-        self.lock_stripes(rows.map(stripe).fold(0, |all, one| all | one)).await
-    }
-
-    pub async fn lock_all(&self) -> Vec<MutexGuard<'_, ()>> {
-        self.lock_stripes(u64::MAX).await
-    }
-
-    /// Locks stripes in ascending order, so that callers cannot deadlock.
-    async fn lock_stripes(&self, mut wanted: u64) -> Vec<MutexGuard<'_, ()>> {
-        let mut guards = Vec::with_capacity(wanted.count_ones() as usize);
-        while wanted != 0 {
-            guards.push(self.stripes[wanted.trailing_zeros() as usize].lock().await);
-            wanted &= wanted - 1;
-        }
-        guards
-    }
 }

@@ -21,7 +21,7 @@ Settings = dict[str, str]
 
 @cache
 def jars(profile: str) -> str:
-    """A class path: "client", "mapreduce", "server" or "upstream"."""
+    """A class path: "client", "mapreduce", "server", "spark" or "upstream"."""
     return f"{resolved(f'hbase-{profile}', POM, f'-P{profile}', '-DincludeScope=runtime')}/*"
 
 

@@ -112,7 +112,7 @@ impl<'a> Reading<'a> {
         match kind {
             Kind::All(list) => list.filters.iter().all(|filter| self.passes(filter, row, cell)),
             Kind::Any(list) => list.filters.iter().any(|filter| self.passes(filter, row, cell)),
-            Kind::Row(comparison) => compare(comparison, row),
+            Kind::Row(comparison) | Kind::EachRow(comparison) => compare(comparison, row),
             Kind::Prefix(prefix) => row.starts_with(prefix),
             Kind::InclusiveStop(stop) if self.reversed => stop <= row,
             Kind::InclusiveStop(stop) => stop >= row,
@@ -191,6 +191,7 @@ fn compare(comparison: &Comparison, stored: &[u8]) -> bool {
         Comparator::BitOr => equal_if(bits(|(a, b)| a | b)),
         Comparator::BitXor => equal_if(bits(|(a, b)| a ^ b)),
         Comparator::Null => equal_if(false),
+        other @ (Comparator::Integer | Comparator::Float) => panic!("{other:?} is not generated"),
     };
     match comparison.operator() {
         Operator::Equal => order.is_eq(),

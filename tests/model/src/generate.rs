@@ -247,6 +247,7 @@ impl Generator {
             RowRange { start, end }
         };
         Filter::from(match self.rng.random_range(0..if depth > 0 { 19 } else { 13 }) {
+            0 if self.chance(0.3) => Kind::EachRow(self.comparison(Self::row)),
             0 => Kind::Row(self.comparison(Self::row)),
             1 => Kind::Prefix(name(self.rng.random_range(0..6))),
             2 => Kind::InclusiveStop(self.row()),

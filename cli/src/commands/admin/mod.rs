@@ -6,7 +6,8 @@ mod quorum;
 mod upgrade;
 
 use anyhow::Result;
-use clap::builder::BoolishValueParser;
+use basalt_proto::master::{SetSwitch, Switch};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Subcommand};
 
 use super::Target;
@@ -25,6 +26,13 @@ pub enum AdminCommand {
         #[arg(value_name = "on|off", action = ArgAction::Set, hide_possible_values = true, value_parser = BoolishValueParser::new())]
         enabled: bool,
     },
+    /// Turn splits, merges or the deletion of tables' old files on or off
+    Switch {
+        #[arg(value_parser = switches())]
+        name: Switch,
+        #[arg(value_name = "on|off", action = ArgAction::Set, hide_possible_values = true, value_parser = BoolishValueParser::new())]
+        is_on: bool,
+    },
     /// Save and inspect the metadata of all files
     #[command(subcommand)]
     Fsimage(fsimage::ImageCommand),
@@ -36,12 +44,22 @@ pub enum AdminCommand {
     Upgrade(upgrade::UpgradeCommand),
 }
 
+fn switches() -> impl TypedValueParser<Value = Switch> {
+    PossibleValuesParser::new(Switch::ALL.map(Switch::name)).try_map(|name| {
+        Switch::ALL.into_iter().find(|it| it.name() == name).ok_or("no such switch")
+    })
+}
+
 /// Each command connects by itself, since one may work on a stopped node.
 pub async fn run(target: &Target, command: AdminCommand) -> Result<()> {
     match command {
         AdminCommand::Drain(args) => drain::run(&target.connect().await?, args).await,
         AdminCommand::Balancer { enabled } => {
             Ok(target.connect().await?.set_balancer(enabled).await?)
+        }
+        AdminCommand::Switch { name, is_on } => {
+            target.connect().await?.change(SetSwitch { switch: name.into(), is_on }).await?;
+            Ok(())
         }
         AdminCommand::Forget { host } => {
             Ok(target.connect().await?.files().forget_data_node(&host).await?)

@@ -4,7 +4,7 @@ use crate::semantics::{Bounds, Edge};
 use basalt_proto::filter::{
     ColumnPage, ColumnRange, ColumnTest, Comparator, Comparison, DependentColumn, Filter,
     FirstKeyOnly, FuzzyRow, FuzzyRows, KeyOnly, Kind, List, MAX_DEPTH, Operator, Prefixes,
-    RowRange, RowRanges, SingleColumnValue, Timestamps, too_deep,
+    Qualifiers, RowRange, RowRanges, SingleColumnValue, Timestamps, too_deep,
 };
 use basalt_proto::table::{KeyRange, check_size, just_after};
 use bytes::Bytes;
@@ -13,9 +13,10 @@ use prost::Message;
 use super::exception::{Exception, Outcome};
 use super::wire::bit_comparator::BitwiseOp;
 use super::wire::{self, CompareType};
+use super::{decode, spark};
 
 const PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
-const MAX_BYTES: usize = 8 << 20;
+pub const MAX_BYTES: usize = 8 << 20;
 /// Java's flags, and how a pattern turns each on.
 const PATTERN_FLAGS: [(i32, &str); 6] =
     [(1, "(?d)"), (2, "(?i)"), (4, "(?x)"), (8, "(?m)"), (64, "(?u)"), (256, "(?U)")];
@@ -118,6 +119,11 @@ fn translate_at(filter: &wire::Filter, depth: usize) -> Outcome<Filter> {
                 exclude,
             })
         }
+        "FirstKeyValueMatchingQualifiersFilter" => {
+            let qualifiers = wire::FirstKeyValueMatchingQualifiersFilter::decode(body)?.qualifiers;
+            Kind::FirstKeyAmong(Qualifiers { qualifiers })
+        }
+        _ if filter.name == spark::FILTER => spark::translate(decode::bounded(body)?)?,
         _ => return Err(Exception::unsupported(format_args!("the filter {}", filter.name))),
     };
     Ok(kind.into())
@@ -136,6 +142,18 @@ pub fn judges_whole_rows(filter: &Filter) -> bool {
             | Kind::DependentColumn(_),
         ) => true,
         _ => false,
+    }
+}
+
+/// Makes each `RowFilter` test every row, as HBase's does, so that a scan's metrics count the same.
+pub fn forbid_row_seeks(filter: &mut Filter) {
+    match &mut filter.kind {
+        Some(Kind::All(list) | Kind::Any(list)) => {
+            list.filters.iter_mut().for_each(forbid_row_seeks)
+        }
+        Some(Kind::Skip(inner) | Kind::WhileMatch(inner)) => forbid_row_seeks(inner),
+        Some(Kind::Row(comparison)) => filter.kind = Some(Kind::EachRow(comparison.clone())),
+        _ => {}
     }
 }
 

@@ -7,6 +7,7 @@
 mod cells;
 mod connection;
 mod decode;
+mod endpoints;
 mod exception;
 mod filter;
 mod master;
@@ -22,6 +23,7 @@ mod rpc;
 mod scan;
 mod selection;
 mod snappy;
+mod spark;
 mod zookeeper;
 
 use std::convert::Infallible;

@@ -1,5 +1,7 @@
 //! From HBase's puts, deletes, increments and appends to Basalt's mutations.
 
+use std::collections::HashSet;
+
 use crate::schema::DURABILITIES;
 use crate::semantics::{LATEST, ttl_of, value_condition};
 use basalt_proto::table::{
@@ -70,6 +72,9 @@ impl Write {
         }
 
         let builds_on_value = matches!(kind, Type::Increment | Type::Append);
+        if builds_on_value && changes.len() > 1 {
+            keep_last_of_each_column(&mut changes);
+        }
         let is_declined = |attribute: &wire::NameBytesPair| {
             attribute.name == RETURN_RESULTS && attribute.value() == [0]
         };
@@ -89,19 +94,16 @@ impl Write {
     pub fn and(mut self, next: Self) -> Outcome<Self> {
         let (ours, theirs) = (&mut self.mutation, next.mutation);
         if ours.row != theirs.row {
-            return Err(Exception::unsupported("atomic changes to several rows"));
+            return Err(Exception::refusal(
+                "changes to several rows are atomic only through MultiRowMutationService",
+            ));
         }
         ours.changes.extend(theirs.changes);
         ours.returns_cells |= theirs.returns_cells;
         if ours.nonce.is_empty() {
             ours.nonce = theirs.nonce;
         }
-        self.durability = match [self.durability, next.durability] {
-            [ours, theirs] if ours == theirs => ours,
-            // The table's level may be the strongest.
-            levels if levels.contains(&Durability::Default) => Durability::Sync,
-            [ours, theirs] => ours.max(theirs),
-        };
+        self.durability = stronger(self.durability, next.durability);
         Ok(self)
     }
 
@@ -114,6 +116,24 @@ impl Write {
         self.mutation.check()?;
         Ok(self)
     }
+}
+
+/// The durability of changes that are written together.
+pub fn stronger(one: Durability, other: Durability) -> Durability {
+    match [one, other] {
+        _ if one == other => one,
+        // The table's level may be the strongest.
+        levels if levels.contains(&Durability::Default) => Durability::Sync,
+        _ => one.max(other),
+    }
+}
+
+/// HBase builds each of a column's changes on the stored value, so only the last one counts.
+fn keep_last_of_each_column(changes: &mut Vec<Change>) {
+    let mut seen = HashSet::new();
+    changes.reverse();
+    changes.retain(|change| seen.insert((change.family.clone(), change.qualifier.clone())));
+    changes.reverse();
 }
 
 fn inline_changes(kind: Type, sent: &wire::MutationProto) -> Outcome<Vec<Change>> {
@@ -187,7 +207,7 @@ fn change_kind(mutation: Type, cell: CellType) -> Outcome<ChangeKind> {
     })
 }
 
-fn translate_condition(sent: wire::Condition) -> Outcome<Condition> {
+pub fn translate_condition(sent: wire::Condition) -> Outcome<Condition> {
     let mut condition = match (&sent.filter, &sent.comparator) {
         (Some(filter), _) => {
             let selection =

@@ -45,6 +45,11 @@ impl wire::TableName {
     }
 }
 
+/// Refuses the region of `hbase:meta`, which has no id.
+pub fn writable(region: Option<u64>) -> Outcome<u64> {
+    region.ok_or_else(|| Exception::refusal(format_args!("{META_TABLE} can only be read")))
+}
+
 pub fn server_name(address: &str, start_code: u64) -> wire::ServerName {
     let (host, port) = host_and_port(address);
     wire::ServerName {

@@ -106,6 +106,10 @@ pub fn load(cluster: u64, report: &RegionReport) -> wire::RegionLoad {
         storefiles: Some(report.files),
         storefile_size_mb: mebibytes(report.file_bytes),
         mem_store_size_mb: mebibytes(report.memstore_bytes),
+        read_requests_count: Some(report.rows_read),
+        write_requests_count: Some(report.rows_written),
+        filtered_read_requests_count: Some(report.rows_filtered),
+        last_major_compaction_ts: Some(report.major_compacted_ms as u64),
         compaction_state: Some(compaction_state(report).into()),
     }
 }

@@ -11,8 +11,7 @@ use prost::Message;
 
 use super::exception::{Exception, Outcome, class};
 use super::mutation::Write;
-use super::names::META_TABLE;
-use super::{RowsCall, cells, meta, wire};
+use super::{RowsCall, cells, meta, names, wire};
 
 /// Cells repeat their row's key here, so a row may be much larger than the store counts it.
 pub const MAX_ROW_BYTES: usize = 128 << 20;
@@ -82,8 +81,7 @@ impl RowsCall<'_> {
         region: Option<u64>,
         writes: Vec<Write>,
     ) -> Outcome<Vec<Outcome<Answer>>> {
-        let region = region
-            .ok_or_else(|| Exception::refusal(format_args!("{META_TABLE} can only be read")))?;
+        let region = names::writable(region)?;
         // An append's result size is known too late to refuse it, so it waits while memory is low.
         let mut turn = self.request.reservation.portion();
         if writes.iter().any(Write::appends) {

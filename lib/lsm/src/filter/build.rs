@@ -24,6 +24,7 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
         }
 
         Kind::Row(comparison) => Rule::Row(Keys::comparing(comparison)?.into()),
+        Kind::EachRow(comparison) => Rule::Row(Keys::Passing(Test::new(comparison)?).into()),
         Kind::Prefix(prefix) => Rule::Row(Keys::within([KeyRange::of_prefix(prefix)]).into()),
         Kind::InclusiveStop(row) => {
             let operator = if reversed { Operator::GreaterOrEqual } else { Operator::LessOrEqual };
@@ -61,7 +62,11 @@ pub(super) fn rule(filter: &wire::Filter, reversed: bool) -> Result<Rule> {
         }
 
         Kind::ColumnPage(page) => Rule::ColumnPage { page: page.clone(), columns: 0, last: None },
-        Kind::FirstKeyOnly(_) => Rule::FirstKeyOnly { found: false },
+        Kind::FirstKeyOnly(_) => Rule::FirstKeyOnly { among: None, found: false },
+        Kind::FirstKeyAmong(among) => {
+            let among = Keys::within(among.qualifiers.iter().map(KeyRange::of_row));
+            Rule::FirstKeyOnly { among: Some(among.into()), found: false }
+        }
         Kind::KeyOnly(only) => {
             Rule::KeyOnly(if only.length_as_value { Form::Length } else { Form::Nothing })
         }

@@ -33,6 +33,15 @@ pub(super) fn holds(operator: Operator, order: Ordering) -> bool {
     }
 }
 
+/// Every NaN becomes the one that sorts last, as in Java.
+fn float(bytes: &[u8]) -> Option<f64> {
+    let number = match bytes.try_into() {
+        Ok(narrow) => f32::from_be_bytes(narrow).into(),
+        Err(_) => f64::from_be_bytes(bytes.try_into().ok()?),
+    };
+    Some(if number.is_nan() { f64::NAN.abs() } else { number })
+}
+
 impl Test {
     pub fn new(comparison: &Comparison) -> Result<Self> {
         let operand = || String::from_utf8_lossy(&comparison.operand);
@@ -69,7 +78,7 @@ impl Test {
     }
 
     /// `None` if `stored` has the wrong length or form to be compared.
-    fn order(&self, stored: &[u8]) -> Option<Ordering> {
+    fn order<'a>(&'a self, stored: &'a [u8]) -> Option<Ordering> {
         let operand = &self.comparison.operand[..];
         let any_bit = |combine: fn(u8, u8) -> u8| {
             stored.len() == operand.len()
@@ -91,6 +100,14 @@ impl Test {
             (Comparator::Long, _) => {
                 let number = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
                 return Some(number(stored)?.cmp(&number(operand)?));
+            }
+            (Comparator::Integer, _) => {
+                let signed =
+                    |bytes: &'a [u8]| bytes.split_first().map(|(&it, rest)| (it as i8, rest));
+                return Some(signed(stored.get(..operand.len())?).cmp(&signed(operand)));
+            }
+            (Comparator::Float, _) => {
+                return Some(float(stored.get(..operand.len())?)?.total_cmp(&float(operand)?));
             }
             (_, Text::Number(number)) => {
                 // A counter below 2^56 in magnitude starts with 0x00 or 0xFF, and no text does.

@@ -123,6 +123,8 @@ enum Rule {
         last: Option<(Bytes, Vec<u8>)>,
     },
     FirstKeyOnly {
+        /// The qualifiers that count as a first key, unless all do.
+        among: Option<Arc<Keys>>,
         found: bool,
     },
     KeyOnly(Form),
@@ -354,7 +356,7 @@ impl Rule {
                 return stopped.then(every_row);
             }
             Self::ColumnPage { columns, last, .. } => (*columns, *last) = (0, None),
-            Self::FirstKeyOnly { found } => *found = false,
+            Self::FirstKeyOnly { found, .. } => *found = false,
             Self::SingleColumnValue { passed, .. } => *passed = None,
             Self::DependentColumn { timestamps, .. } => timestamps.clear(),
             _ => {}
@@ -411,7 +413,12 @@ impl Rule {
                 *columns += u64::from(is_new);
                 Verdict::of(is_new && *columns > page.offset.into(), Next::Column)
             }
-            Self::FirstKeyOnly { found } => {
+            Self::FirstKeyOnly { among: Some(keys), found: false }
+                if keys.gap_around(cell.qualifier).is_some() =>
+            {
+                Verdict::INCLUDE
+            }
+            Self::FirstKeyOnly { found, .. } => {
                 Verdict::of(!std::mem::replace(found, true), Next::Family)
             }
             Self::KeyOnly(form) => Verdict { form: *form, ..Verdict::INCLUDE },

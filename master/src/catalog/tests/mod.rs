@@ -70,7 +70,7 @@ impl Fixture {
         let mut held = queries::region_state(&self.0, claim).unwrap().files;
         held.retain(|file| removed.contains(&file.file_id()));
         let checkpoint = removed.is_empty().then(Checkpoint::default);
-        (CommitFiles { claim, number, added, removed: held, checkpoint }, id)
+        (CommitFiles { claim, number, added, removed: held, checkpoint, major_compacted_ms: 0 }, id)
     }
 
     fn write(&mut self, row: &str, number: u64, removed: &[FileId]) -> FileId {

@@ -24,6 +24,12 @@ public final class RunningCluster {
         }
       }
       admin.balancerSwitch(true, true);
+      admin.splitSwitch(true, true);
+      admin.mergeSwitch(true, true);
+      admin.snapshotCleanupSwitch(true, true);
+      for (ServerName server : admin.listDecommissionedRegionServers()) {
+        admin.recommissionRegionServer(server, List.of());
+      }
     }
   }
 

@@ -1,11 +1,9 @@
 //! Listing tables, with their schemas and states.
 
 use basalt_client::internal::Wire;
-use basalt_lsm::Pattern;
-use basalt_proto::filter::MAX_REGEX_BYTES;
 use basalt_proto::master::DescribeTable;
 use basalt_proto::table::SYSTEM_NAMESPACE;
-use basalt_proto::table::{Family, Schema, check_size, split_table_name};
+use basalt_proto::table::{Family, Schema, split_table_name};
 use basalt_proto::{ErrorKind, Result};
 
 use crate::ipc::exception::Outcome;
@@ -102,7 +100,6 @@ impl MasterCall<'_> {
         Ok(tables)
     }
 
-    /// A pattern must match a whole name, with or without the default namespace.
     async fn tables(
         &self,
         pattern: Option<String>,
@@ -118,19 +115,7 @@ impl MasterCall<'_> {
             tables.retain(|table| split_table_name(&table.name).0 == namespace);
             self.namespace(namespace).await?;
         }
-        if let Some(pattern) = pattern {
-            check_size("regular expression", pattern.len(), MAX_REGEX_BYTES)?;
-            let pattern = Pattern::whole(&pattern)?;
-            for table in std::mem::take(&mut tables) {
-                let (namespace, bare) = split_table_name(&table.name);
-                if pattern.is_match(&table.name)?
-                    || pattern.is_match(&format!("{namespace}:{bare}"))?
-                {
-                    tables.push(table);
-                }
-            }
-        }
-        Ok(tables)
+        Ok(crate::catalog::matching(tables, pattern)?)
     }
 }
 

@@ -8,6 +8,7 @@ mod listing;
 mod namespaces;
 mod regions;
 mod schema;
+mod servers;
 mod snapshots;
 mod status;
 mod switches;

@@ -2,10 +2,11 @@
 
 use crate::region::RegionName;
 use basalt_proto::ErrorKind;
-use basalt_proto::master::{GetHealth, Location, ServerHealth};
+use basalt_proto::master::{GetHealth, Location, TruncateRegion};
 use basalt_proto::table::KeyRange;
 use rand::seq::IteratorRandom;
 
+use super::servers::find_server;
 use super::{DONE, POLL_MS, TOO_SMALL_TO_SPLIT};
 use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::wire::{self, BoolResponse, Empty, ProcedureIdResponse};
@@ -95,20 +96,43 @@ impl MasterCall<'_> {
         self.done_once_served(regions.remove(0).0).await
     }
 
-    /// With no destination, the region moves to any other server.
+    pub async fn truncate_region(
+        &self,
+        request: wire::TruncateRegionRequest,
+    ) -> Outcome<ProcedureIdResponse> {
+        let wire::RegionInfo { table_name, start_key, region_id: id, .. } = request.region_info;
+        if table_name.name()? == names::META_TABLE {
+            // HBase's own tests compare the words.
+            return Err(Exception::refusal("Can't truncate region in catalog tables"));
+        }
+        let name = RegionName {
+            table: table_name.user_table()?,
+            start: start_key.unwrap_or_default(),
+            id,
+        };
+        let truncate =
+            TruncateRegion { table: name.table.clone(), region: name.region(self.cluster()) };
+        let truncated = self.once(request.nonce_group, request.nonce)?.change(truncate).await;
+        truncated.map_err(|cause| {
+            Exception::among(cause, &[(ErrorKind::NotFound, class::UNKNOWN_REGION)])
+        })?;
+        self.done_once_served(name.table).await
+    }
+
+    /// With no destination, the region moves to any other server, if there is one.
     pub async fn move_region(&self, request: wire::MoveRegionRequest) -> Outcome<Empty> {
         let (table, location) = self.find_region(&request.region).await?;
         let servers = self.client()?.ask(GetHealth {}).await?.servers;
-        let is_wanted = |server: &&ServerHealth| match &request.dest_server_name {
-            Some(wanted) => {
-                let name = names::server_name(&server.hbase_address, 0);
-                name.host_name.eq_ignore_ascii_case(&wanted.host_name) && name.port == wanted.port
+        let server = match &request.dest_server_name {
+            Some(wanted) => find_server(&servers, wanted)?,
+            None => {
+                let takers = servers.iter().filter(|server| !server.is_decommissioned);
+                let others =
+                    takers.filter(|it| it.address != location.server).choose(&mut rand::rng());
+                let Some(other) = others else { return Ok(Empty {}) };
+                other
             }
-            None => server.address != location.server || servers.len() == 1,
         };
-        let server = servers.iter().filter(is_wanted).choose(&mut rand::rng());
-        let server = server
-            .ok_or_else(|| Exception::refusal("the destination is not a live region server"))?;
         self.client()?
             .table(&table)
             .move_region(location.range.unwrap_or_default().start, &server.address)
@@ -135,7 +159,10 @@ impl MasterCall<'_> {
     }
 
     /// Finds a region by its full or encoded name, and returns its table too.
-    async fn find_region(&self, wanted: &wire::RegionSpecifier) -> Outcome<(String, Location)> {
+    pub(super) async fn find_region(
+        &self,
+        wanted: &wire::RegionSpecifier,
+    ) -> Outcome<(String, Location)> {
         let tables = match RegionName::parse(&wanted.value) {
             Some(name) => vec![name.table],
             None => self

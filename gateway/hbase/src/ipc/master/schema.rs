@@ -1,14 +1,11 @@
 //! Schemas as messages.
 
-use crate::schema::{self, Settings};
+use crate::schema::{self, CONFIGURATION, Settings};
 use basalt_proto::table::{Attribute, Durability, Family, Schema};
 
 use crate::ipc::exception::Outcome;
 use crate::ipc::names::{table_name, text};
 use crate::ipc::wire;
-
-/// A family has attributes and configuration. The latter is stored under names with this prefix.
-const CONFIGURATION: &str = "CONFIGURATION.";
 
 fn settings(
     attributes: &[wire::BytesBytesPair],
@@ -57,9 +54,9 @@ impl wire::TableSchema {
             .column_families
             .iter()
             .map(wire::ColumnFamilySchema::translate)
-            .collect::<Outcome<_>>()?;
+            .collect::<Outcome<Vec<_>>>()?;
         let (durability, attributes) =
-            schema::table_from(settings(&self.attributes, &self.configuration, "")?)?;
+            schema::table_from(settings(&self.attributes, &self.configuration, "")?, &families)?;
         Ok((families, durability, attributes))
     }
 

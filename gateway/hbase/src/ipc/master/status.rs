@@ -6,11 +6,11 @@ use std::time::Duration;
 use crate::semantics::{VERSION, cluster_id};
 use basalt_proto::ErrorKind::{PermissionDenied, TableNotFound};
 use basalt_proto::Result;
-use basalt_proto::master::{GetHealth, ServerHealth};
+use basalt_proto::master::{GetHealth, Location, ServerHealth};
 use basalt_proto::node::{Identify, Member};
-use basalt_proto::regionserver::ListRegions;
-use basalt_proto::{namenode, rpc};
-use futures::future::join_all;
+use basalt_proto::regionserver::{ListRegions, Regions};
+use basalt_proto::rpc;
+use futures::future::{join_all, try_join_all};
 
 use crate::ipc::exception::Outcome;
 use crate::ipc::wire::get_cluster_status_request::Part;
@@ -51,18 +51,36 @@ impl MasterCall<'_> {
         Ok(wire::GetClusterStatusResponse { cluster_status: status })
     }
 
-    /// A region server is decommissioned together with its node's data node.
-    pub async fn list_decommissioned_region_servers(
+    pub async fn get_last_major_compaction_timestamp(
         &self,
-        _: wire::Empty,
-    ) -> Outcome<wire::ListDecommissionedRegionServersResponse> {
-        let data_nodes = self.client()?.ask(namenode::GetHealth {}).await?.data_nodes.into_iter();
-        let draining: HashSet<_> =
-            data_nodes.filter(|it| it.draining).filter_map(|it| Some(it.node?.address)).collect();
-        let mut servers = self.client()?.ask(GetHealth {}).await?.servers;
-        servers.retain(|server| draining.contains(&server.address));
-        let server_name = servers.iter().map(server_name).collect();
-        Ok(wire::ListDecommissionedRegionServersResponse { server_name })
+        of: wire::MajorCompactionTimestampRequest,
+    ) -> Outcome<wire::MajorCompactionTimestampResponse> {
+        let regions = self.client()?.table(&of.table_name.name()?).locations().await?.regions;
+        self.oldest_major_compaction(&regions).await
+    }
+
+    pub async fn get_last_major_compaction_timestamp_for_region(
+        &self,
+        of: wire::RegionRequest,
+    ) -> Outcome<wire::MajorCompactionTimestampResponse> {
+        self.oldest_major_compaction(&[self.find_region(&of.region).await?.1]).await
+    }
+
+    /// As in HBase, only the regions that are open count, and 0 means that one has had none.
+    async fn oldest_major_compaction(
+        &self,
+        regions: &[Location],
+    ) -> Outcome<wire::MajorCompactionTimestampResponse> {
+        let ids: HashSet<_> = regions.iter().map(|location| location.region).collect();
+        let servers: HashSet<_> =
+            regions.iter().map(|location| &location.server).filter(|it| !it.is_empty()).collect();
+        let lists =
+            try_join_all(servers.iter().map(|server| self.ask_node(server, ListRegions {})))
+                .await?;
+        let reports =
+            lists.iter().flat_map(|list| &list.regions).filter(|it| ids.contains(&it.region));
+        let compaction_timestamp = reports.map(|it| it.major_compacted_ms).min().unwrap_or(0);
+        Ok(wire::MajorCompactionTimestampResponse { compaction_timestamp })
     }
 
     async fn ask_node<M: rpc::Method>(&self, address: &str, method: M) -> Result<M::Reply> {
@@ -84,12 +102,16 @@ impl MasterCall<'_> {
     }
 
     async fn load(&self, server: &ServerHealth) -> Result<wire::LiveServerInfo> {
-        let reports = self.ask_node(&server.address, ListRegions {}).await?.regions;
+        let Regions { regions: reports, calls } =
+            self.ask_node(&server.address, ListRegions {}).await?;
         let region_loads =
             reports.iter().map(|report| regions::load(self.cluster(), report)).collect();
         Ok(wire::LiveServerInfo {
             server: server_name(server),
-            server_load: wire::live_server_info::Load { region_loads },
+            server_load: wire::live_server_info::Load {
+                region_loads,
+                total_number_of_requests: Some(calls),
+            },
         })
     }
 
@@ -119,6 +141,6 @@ impl MasterCall<'_> {
     }
 }
 
-fn server_name(server: &ServerHealth) -> wire::ServerName {
+pub(super) fn server_name(server: &ServerHealth) -> wire::ServerName {
     names::server_name(&server.hbase_address, server.incarnation)
 }

@@ -9,13 +9,10 @@ use prost::Message;
 
 use super::results::{Results, Wants};
 use super::source::Source;
+use crate::ipc::RowsCall;
 use crate::ipc::exception::{Exception, Outcome};
 use crate::ipc::wire::{self, AggregateResponse};
-use crate::ipc::{RowsCall, decode};
 
-const SERVICE: &str = "AggregateService";
-const RESPONSE_CLASS: &str =
-    "org.apache.hadoop.hbase.protobuf.generated.AggregateProtos$AggregateResponse";
 const INTERPRETERS: &str = "org.apache.hadoop.hbase.client.coprocessor.";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -138,21 +135,7 @@ fn count(rows: u64) -> Bytes {
 }
 
 impl RowsCall<'_> {
-    pub async fn exec_service(
-        &self,
-        wire::CoprocessorServiceRequest { region, call }: wire::CoprocessorServiceRequest,
-    ) -> Outcome<wire::CoprocessorServiceResponse> {
-        if call.service_name != SERVICE {
-            return Err(Exception::coprocessors());
-        }
-        let request: wire::AggregateRequest = decode::bounded(call.request)?;
-        let response = self.aggregate(&region, &call.method_name, &request).await?;
-        let value = Some(response.encode_to_vec().into());
-        let value = wire::NameBytesPair { name: RESPONSE_CLASS.to_owned(), value };
-        Ok(wire::CoprocessorServiceResponse { region, value })
-    }
-
-    async fn aggregate(
+    pub(in crate::ipc) async fn aggregate(
         &self,
         region: &wire::RegionSpecifier,
         method: &str,

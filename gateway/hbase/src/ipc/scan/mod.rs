@@ -46,7 +46,9 @@ impl RowsCall<'_> {
                 (
                     id,
                     (
-                        Some(Box::new(self.open(region, scan).await?)),
+                        Some(Box::new(
+                            self.open(region, scan, request.track_scan_metrics()).await?,
+                        )),
                         u64::from(request.next_call_seq.is_some()),
                     ),
                 )
@@ -82,8 +84,14 @@ impl RowsCall<'_> {
         Ok(reply)
     }
 
-    async fn open(&self, region: &wire::RegionSpecifier, scan: &wire::Scan) -> Outcome<Scanner> {
-        let selection = scan.selection()?;
+    async fn open(
+        &self,
+        region: &wire::RegionSpecifier,
+        scan: &wire::Scan,
+        has_metrics: bool,
+    ) -> Outcome<Scanner> {
+        let mut selection = scan.selection()?;
+        selection.filter.iter_mut().filter(|_| has_metrics).for_each(filter::forbid_row_seeks);
         let judges_rows = selection.filter.as_ref().is_some_and(filter::judges_whole_rows);
         let or_most =
             |asked: u64, most: usize| if asked == 0 { most } else { most.min(asked as usize) };
@@ -136,6 +144,7 @@ impl Scanner {
             takes_pieces: is_patient && !self.keeps_rows_whole,
         };
         let (mut results, mut has_read) = (Vec::new(), false);
+        let (mut scanned, mut filtered) = (0, 0);
         call.request.reservation.charge(self.results.weight());
         loop {
             self.results.take(&mut wants, &mut results)?;
@@ -145,9 +154,21 @@ impl Scanner {
             {
                 break;
             }
-            self.results.add(self.source.next(call, wants.results.min(wants.rows)).await?)?;
+            let batch = self.source.next(call, wants.results.min(wants.rows)).await?;
+            scanned += i64::from(batch.counts.scanned);
+            filtered += i64::from(batch.counts.filtered);
+            self.results.add(batch)?;
             has_read = true;
         }
+        reply.scan_metrics = request.track_scan_metrics().then(|| {
+            let pair = |(name, count): (&str, _)| wire::NameInt64Pair {
+                name: Some(name.into()),
+                value: Some(count),
+            };
+            wire::ScanMetrics {
+                metrics: [("ROWS_SCANNED", scanned), ("ROWS_FILTERED", filtered)].map(pair).into(),
+            }
+        });
 
         if self.keeps_rows_whole && results.iter().any(|(_, is_partial)| *is_partial) {
             return Err(Exception::refusal(

@@ -59,7 +59,7 @@ pub struct Results {
 impl Results {
     pub fn add(
         &mut self,
-        ScanBatch { mut rows, continues, unfinished, end }: ScanBatch,
+        ScanBatch { mut rows, continues, unfinished, end, .. }: ScanBatch,
     ) -> Outcome<()> {
         if self.unfinished && !continues {
             if self.is_begun && self.rows.len() == 1 {
@@ -133,6 +133,7 @@ mod tests {
             cells: text.bytes().skip(1).map(cell).collect(),
         };
         ScanBatch {
+            counts: Default::default(),
             rows: rows.iter().map(row).map(Row::pack).collect(),
             continues,
             unfinished,

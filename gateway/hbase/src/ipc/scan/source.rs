@@ -26,6 +26,14 @@ pub struct ScanBatch {
     /// The last row so far, in this batch or an earlier one, may have more cells.
     pub unfinished: bool,
     pub end: Option<End>,
+    pub counts: RowCounts,
+}
+
+/// The rows that a scan has read, and how many of them had nothing to return.
+#[derive(Clone, Copy, Default)]
+pub struct RowCounts {
+    pub scanned: u32,
+    pub filtered: u32,
 }
 
 pub enum Source {
@@ -67,6 +75,7 @@ impl Source {
             continues: page.continues,
             unfinished: page.unfinished,
             end,
+            counts: RowCounts { scanned: page.rows_scanned, filtered: page.rows_filtered },
         })
     }
 

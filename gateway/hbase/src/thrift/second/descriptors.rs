@@ -7,11 +7,10 @@ use bytes::Bytes;
 use self::Setting::*;
 use crate::catalog::{family_settings, table_settings};
 use crate::column::text;
+use crate::schema::CONFIGURATION;
 use crate::schema::{self, DURABILITIES, Settings};
 use crate::thrift::value::{Fields, Type, Value};
 
-/// A family's configuration is stored among its settings, under names with this prefix.
-const CONFIGURATION: &str = "CONFIGURATION.";
 const DURABILITY: &str = "DURABILITY";
 
 /// The type of a setting's own field.

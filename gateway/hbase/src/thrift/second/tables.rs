@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use basalt_client::internal::Wire;
-use basalt_proto::filter::MAX_REGEX_BYTES;
 use basalt_proto::master::{AlterNamespace, AlterTable, CreateNamespace, Location, TruncateTable};
-use basalt_proto::table::{Schema, check_size, split_table_name};
+use basalt_proto::table::Schema;
 use basalt_proto::{ErrorKind, Result};
 use basalt_rpc::host_and_port;
 use bytes::Bytes;
@@ -99,17 +98,8 @@ impl Second<'_> {
         Ok(described(all))
     }
 
-    /// A pattern must match a whole name, with or without the default namespace.
     pub async fn matching(&self, pattern: Option<String>) -> Result<Vec<Schema>> {
-        let mut tables = catalog::tables(&self.0.client, None).await?;
-        let Some(pattern) = pattern else { return Ok(tables) };
-        check_size("regular expression", pattern.len(), MAX_REGEX_BYTES)?;
-        let whole = basalt_lsm::java_regex(&format!(r"\A(?:{pattern})\z"))?;
-        tables.retain(|Schema { name, .. }| {
-            let (namespace, bare) = split_table_name(name);
-            whole.is_match(name) || whole.is_match(&format!("{namespace}:{bare}"))
-        });
-        Ok(tables)
+        catalog::matching(catalog::tables(&self.0.client, None).await?, pattern)
     }
 
     pub async fn within(&self, namespace: String) -> Result<Vec<Schema>> {

@@ -7,7 +7,6 @@ import java.util.concurrent.Callable;
 import java.util.regex.Pattern;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
-import org.apache.hadoop.hbase.constraint.ConstraintException;
 import org.apache.hadoop.hbase.io.compress.Compression;
 import org.apache.hadoop.hbase.snapshot.*;
 import org.apache.hadoop.hbase.util.Bytes;
@@ -25,7 +24,25 @@ public final class Administration extends Suite {
     assertTrue(admin.getLocks().startsWith("["));
     assertFalse(admin.abortProcedure(Long.MAX_VALUE, true));
     assertEquals(List.of(), admin.listDecommissionedRegionServers());
-    assertThrows(ConstraintException.class, () -> admin.disableTable(TableName.META_TABLE_NAME));
+    assertThrows(DoNotRetryIOException.class, () -> admin.disableTable(TableName.META_TABLE_NAME));
+  }
+
+  @Test
+  public void aDescriptorComesBackAsItWasGiven() throws Exception {
+    var given = schema(name).setColumnFamily(family(Q).setNewVersionBehavior(false).build()).build();
+    admin.createTable(given);
+    assertArrayEquals(given.getColumnFamilies(), admin.getDescriptor(name).getColumnFamilies());
+  }
+
+  @Test
+  public void regionsCountTheRowsThatAreReadAndWritten() throws Exception {
+    Table table = create();
+    fill(table, numbered(7));
+    assertEquals(7, keys(table, new Scan()).size());
+    row(table, "00001");
+    ServerName server = connection.getRegionLocator(name).getRegionLocation(R).getServerName();
+    RegionMetrics metrics = admin.getRegionMetrics(server, name).get(0);
+    assertEquals(List.of(8L, 7L), List.of(metrics.getReadRequestCount(), metrics.getWriteRequestCount()));
   }
 
   @Test

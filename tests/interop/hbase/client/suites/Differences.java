@@ -8,7 +8,7 @@ import java.util.concurrent.FutureTask;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
 import org.apache.hadoop.hbase.filter.*;
-import org.apache.hadoop.hbase.protobuf.generated.MultiRowMutationProtos.*;
+import org.apache.hadoop.hbase.protobuf.generated.AuthenticationProtos.*;
 import org.apache.hadoop.hbase.security.visibility.CellVisibility;
 import org.apache.hadoop.hbase.shaded.com.google.protobuf.ServiceException;
 import org.junit.Test;
@@ -61,26 +61,12 @@ public final class Differences extends Suite {
     }
   }
 
-  private interface Switch {
-    boolean turn(boolean isOn) throws Exception;
-  }
-
-  private static void assertStays(boolean isOn, boolean reported, Switch it) throws Exception {
-    assertEquals(isOn, reported);
-    assertRefused("this switch", () -> it.turn(!isOn));
-    assertEquals(isOn, it.turn(isOn));
-  }
-
   @Test
-  public void aSwitchThatCannotTurnSaysSo() throws Exception {
-    assertStays(true, admin.isSplitEnabled(), on -> admin.splitSwitch(on, true));
-    assertStays(true, admin.isMergeEnabled(), on -> admin.mergeSwitch(on, true));
-    assertStays(true, admin.isCatalogJanitorEnabled(), admin::catalogJanitorSwitch);
-    assertStays(true, admin.isCleanerChoreEnabled(), admin::cleanerChoreSwitch);
-    assertStays(true, admin.isSnapshotCleanupEnabled(), on -> admin.snapshotCleanupSwitch(on, true));
-    assertStays(false, admin.isNormalizerEnabled(), admin::normalizerSwitch);
-    assertStays(false, admin.isRpcThrottleEnabled(), admin::switchRpcThrottle);
-    assertFalse(admin.normalize());
+  public void aTableThatAsksForTheNormalizerIsNamed() throws Exception {
+    admin.createTable(schema(name).setNormalizationEnabled(true).build());
+    assertRefused(name.toString(), admin::normalize);
+    admin.modifyTable(schema(name).build());
+    assertTrue(admin.normalize());
   }
 
   /** Java would take years. */
@@ -120,11 +106,9 @@ public final class Differences extends Suite {
   }
 
   @Test
-  public void coprocessorCallsAreRefused() throws Exception {
-    var service = MultiRowMutationService
-        .newBlockingStub(create().coprocessorService(R));
-    var request = MutateRowsRequest.getDefaultInstance();
-    Throwable cause = assertThrows(ServiceException.class, () -> service.mutateRows(null, request)).getCause();
+  public void otherCoprocessorCallsAreRefused() throws Exception {
+    var service = AuthenticationService.newBlockingStub(create().coprocessorService(R));
+    Throwable cause = assertThrows(ServiceException.class, () -> service.whoAmI(null, WhoAmIRequest.getDefaultInstance())).getCause();
     assertRefused("coprocessors", () -> { throw cause; });
   }
 }

@@ -32,7 +32,7 @@ public final class Load {
     void take(long n) throws Exception;
   }
 
-  private final Map<String, AtomicLong> steps = new TreeMap<>();
+  private final Map<String, AtomicLong> steps = new ConcurrentSkipListMap<>();
   private final List<Thread> workers = new ArrayList<>();
   private final Connection connection;
   private final AsyncConnection async;
@@ -71,6 +71,10 @@ public final class Load {
 
   private static byte[] place(long step) {
     return row(step % PLACES * (ROWS / PLACES));
+  }
+
+  private static Put pair(long row, long step) {
+    return new Put(row(row)).addColumn(BUFFERED, BUFFERED, Bytes.toBytes(step));
   }
 
   private static void assertWhole(Iterable<Result> scanned) {
@@ -116,6 +120,16 @@ public final class Load {
         mutator.mutate(new Put(place(at)).addColumn(BUFFERED, Bytes.toBytes(n), new byte[0]));
       }
       mutator.flush();
+    });
+    // These two rows stay in one region, and change together or not at all.
+    work("atomic pairs", n -> new MultiRow(pair(201, n), pair(202, n)).applyTo(table()));
+    work("scans of pairs", n -> {
+      Set<Long> seen = new HashSet<>();
+      long written = steps.get("atomic pairs").get();
+      for (Result result : table().getScanner(new Scan().withStartRow(row(201)).withStopRow(row(203)).addFamily(BUFFERED))) {
+        seen.add(Bytes.toLong(result.value()));
+      }
+      assertTrue(written + " were written, but there are " + seen, written == 0 || seen.size() == 1 && seen.iterator().next() >= written - 1);
     });
     // Replies that end inside rows.
     Scan scan = new Scan().addFamily(FIXED).setMaxResultSize(5000);
