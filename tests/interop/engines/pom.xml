@@ -45,6 +45,29 @@
       </dependencies>
     </profile>
 
+    <!-- These two are built for one minor release of Spark, which requirements-engines.txt pins. -->
+    <profile>
+      <id>iceberg</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.iceberg</groupId>
+          <artifactId>iceberg-spark-runtime-4.1_2.13</artifactId>
+          <version>1.12.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
+      <id>delta</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.delta</groupId>
+          <artifactId>delta-spark_4.1_2.13</artifactId>
+          <version>4.4.1</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
     <profile>
       <id>flink</id>
       <dependencies>
