@@ -176,6 +176,8 @@ pub struct RegionServerStatus {
     pub address: String,
     /// The number of regions assigned to it.
     pub regions: u64,
+    /// Whether it is being decommissioned, and so is given no regions.
+    pub is_decommissioned: bool,
 }
 
 impl Client {
@@ -194,7 +196,11 @@ impl Client {
             ..Default::default()
         });
         let region_server =
-            |master::ServerHealth { address, regions, .. }| RegionServerStatus { address, regions };
+            |master::ServerHealth { address, regions, is_decommissioned, .. }| RegionServerStatus {
+                address,
+                regions,
+                is_decommissioned,
+            };
         Ok(Status {
             cluster: format!("{:016x}", self.shared.cluster),
             files_problem: Some(files.problem).filter(|problem| !problem.is_empty()),

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
-use crate::table::Attribute;
+use crate::table::{Attribute, MAX_VALUE_BYTES, RAISED_VALUE_BYTES};
 use crate::{Result, bail, error};
 
 const READ_ONLY: &str = "READONLY";
@@ -29,6 +29,10 @@ pub struct Policy {
     pub splits: Splits,
     /// The largest cell that may be written, as HBase measures it.
     pub max_cell_bytes: Option<usize>,
+    /// The table sets its own limit on cells, or none, in place of the usual one on values.
+    pub has_own_cell_limit: bool,
+    /// Even a major compaction that is asked for keeps recent tombstones.
+    pub forbids_purges: bool,
 }
 
 /// The rows at which a region may split.
@@ -48,13 +52,20 @@ impl Policy {
     /// enforced may not, has no effect.
     pub fn of(attributes: &[Attribute]) -> Self {
         let settings = Settings(attributes);
+        let cell_limit = settings.parsed::<i64>(&[MAX_CELL_BYTES]).ok().flatten();
         Self {
+            has_own_cell_limit: cell_limit.is_some(),
+            forbids_purges: settings.switch("COMPACTION_ENABLED") == Ok(Some(false)),
             is_read_only: settings.switch(READ_ONLY) == Ok(Some(true)),
             forbids_merges: settings.switch("MERGE_ENABLED") == Ok(Some(false)),
             splits: settings.splits().unwrap_or_default(),
-            max_cell_bytes: (settings.parsed::<i64>(&[MAX_CELL_BYTES]).ok().flatten())
+            max_cell_bytes: cell_limit
                 .and_then(|bytes| usize::try_from(bytes).ok().filter(|&bytes| bytes > 0)),
         }
+    }
+
+    pub fn max_value_bytes(&self) -> usize {
+        if self.has_own_cell_limit { RAISED_VALUE_BYTES } else { MAX_VALUE_BYTES }
     }
 
     /// Refuses the settings that [`of`](Self::of) would pass over.

@@ -14,6 +14,8 @@ pub const MAX_ROW_KEY_BYTES: usize = 32_767;
 pub const MAX_FAMILY_NAME_BYTES: usize = 127;
 pub const MAX_QUALIFIER_BYTES: usize = 64 << 10;
 pub const MAX_VALUE_BYTES: usize = 10 << 20;
+/// As far as a table's [`Policy`] can raise that limit. A scan's page must still hold one value.
+pub const RAISED_VALUE_BYTES: usize = 16 << 20;
 /// The encoded size of all changes to one row in one mutation.
 pub const MAX_MUTATION_BYTES: usize = 32 << 20;
 /// The limit for one mutation. Each family delete may visit every column of the row, while the
@@ -124,7 +126,10 @@ impl Family {
             }
             _ => self.delete_rule,
         };
-        *self = Self { id: self.id, eras, delete_rule, ..new };
+        // A client that names no rule may not know that deleted cells can be kept.
+        let is_unnamed = new.delete_rule() == DeleteRule::Unspecified && new.keep_deleted == 0;
+        let keep_deleted = if is_unnamed { self.keep_deleted } else { new.keep_deleted };
+        *self = Self { id: self.id, eras, delete_rule, keep_deleted, ..new };
     }
 
     /// The family that a request for a new one makes.
@@ -247,8 +252,12 @@ impl Mutation {
         self.changes.iter().any(|change| change.ttl_ms != 0)
     }
 
-    /// Checks everything that does not depend on the table.
+    /// Checks everything that does not depend on the table, and the usual limit on values.
     pub fn check(&self) -> Result<()> {
+        self.check_within(MAX_VALUE_BYTES)
+    }
+
+    pub fn check_within(&self, value_bytes: usize) -> Result<()> {
         check_row_key(&self.row)?;
         if self.changes.is_empty() {
             bail!(InvalidArgument, "the mutation of row {} is empty", self.row.escape_ascii());
@@ -256,7 +265,7 @@ impl Mutation {
         if ![0, NONCE_BYTES].contains(&self.nonce.len()) {
             bail!(InvalidArgument, "a nonce is {NONCE_BYTES} bytes");
         }
-        self.changes.iter().try_for_each(Change::check)?;
+        self.changes.iter().try_for_each(|change| change.check(value_bytes))?;
         let condition = self.condition.as_ref().and_then(|condition| condition.selection.as_ref());
         condition.map_or(Ok(()), Selection::check)?;
         let count = |kind| self.changes.iter().filter(|change| change.kind() == kind).count();
@@ -289,10 +298,10 @@ impl Selection {
 }
 
 impl Change {
-    fn check(&self) -> Result<()> {
+    fn check(&self, value_bytes: usize) -> Result<()> {
         check_size("family name", self.family.len(), MAX_FAMILY_NAME_BYTES)?;
         check_size("qualifier", self.qualifier.len(), MAX_QUALIFIER_BYTES)?;
-        check_size("value", self.value.len(), MAX_VALUE_BYTES)?;
+        check_size("value", self.value.len(), value_bytes)?;
         self.builds_on.as_deref().map_or(Ok(()), TimeRange::check)?;
         match (ChangeKind::try_from(self.kind), self.timestamp) {
             (Err(_), _) => bail!(Unsupported, "unknown kind of change {}", self.kind),

@@ -39,7 +39,9 @@ def test_release(request, release, table_name):
         settings = find(request.getfixturevalue("cluster"))
     choices = [f"-Dclient.artifact={RELEASES[release]}", f"-Dclient.version={release}"]
     jars = resolved(f"hbase-{release}", SOURCES / "pom.xml", *choices, "-DincludeScope=runtime")
-    command = ["java", *hbase.OPTIONS, "-cp", f"{jars}/*", SOURCES / "Matrix.java", table_name]
+    # Given java.nio, 1.5 and 1.6 would call a method that Java has not had since 8.
+    options = [it for it in hbase.OPTIONS if "java.nio=" not in it or not release.startswith("1.")]
+    command = ["java", *options, "-cp", f"{jars}/*", SOURCES / "Matrix.java", table_name]
     command += [f"{name}={value}" for name, value in settings.items()]
     printed = subprocess.check_output(command, text=True, timeout=300)
     checks = [line.split("\t") for line in printed.splitlines()]

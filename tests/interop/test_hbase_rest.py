@@ -140,6 +140,7 @@ def test_versions_times_and_deletes(table):
         put(f"{table}/r", row("r", f"f:q={time}", "g:q=w", timestamp=time))
     assert curl("GET", f"{table}/r/f?v=2").cells() == ["r/f:q=3", "r/f:q=2"]
     assert curl("GET", f"{table}/r/f:q/1,3?v=9").cells() == ["r/f:q=2", "r/f:q=1"]
+    assert curl("DELETE", f"{table}/r/,").status == 400
     assert curl("DELETE", f"{table}/r/f:q/2").status == 200
     assert curl("GET", f"{table}/r?v=9").cells() == ["r/f:q=3", "r/g:q=w"]
     assert curl("DELETE", f"{table}/r").status == 200

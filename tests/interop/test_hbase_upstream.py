@@ -60,6 +60,7 @@ def test_class(run, totals, name):
     for test, outcome in outcomes.items():
         is_failure = outcome not in ("passed", "listed", "skipped")
         totals["failed" if is_failure else outcome] += 1
+        print(name, test, "failed" if is_failure else outcome)
         failures += [f"{test}: {outcome}"] if is_failure else []
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)

@@ -106,7 +106,8 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     }
     for server in &status.region_servers {
         let regions = counted(server.regions, "region");
-        line("region server", &format!("{}  {regions}", server.address))?;
+        let state = if server.is_decommissioned { "  decommissioned" } else { "" };
+        line("region server", &format!("{}  {regions}{state}", server.address))?;
     }
     if status.undo_snapshots > 0 {
         line("undo", &counted(status.undo_snapshots, "snapshot"))?;
@@ -183,7 +184,7 @@ fn to_json(overview: &Overview) -> Value {
             "drained": is_drained(node),
         })
     };
-    let region_server = |server: &RegionServerStatus| json!({ "address": server.address, "regions": server.regions });
+    let region_server = |server: &RegionServerStatus| json!({ "address": server.address, "regions": server.regions, "decommissioned": server.is_decommissioned });
     json!({
         "ready": overview.is_ready(),
         "healthy": overview.verdict() == Verdict::Healthy,

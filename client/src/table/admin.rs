@@ -52,6 +52,7 @@ impl Alteration {
 
     /// Replaces all the settings of the family of this name. Cells that the old settings have
     /// removed stay removed, and the [`DeleteRule`](crate::DeleteRule) changes only if one is given.
+    /// HBase's `KEEP_DELETED_CELLS` stays unless one is.
     pub fn change_family(mut self, family: Family) -> Self {
         self.0.change.push(family.0);
         self

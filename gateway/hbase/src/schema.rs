@@ -105,8 +105,9 @@ pub fn of_family(family: &Family) -> Settings {
         (KEEP_DELETED_CELLS, KEEPS_DELETED[family.keep_deleted() as usize].0.to_owned()),
     ];
     settings.extend(translated.map(|(key, value)| (key.to_owned(), value)));
-    if !family.has_timestamp_rule() {
-        settings.insert(NEW_VERSION_BEHAVIOR.into(), true.to_string());
+    // The stored attribute only says that the setting was named. Its value may be out of date.
+    if settings.contains_key(NEW_VERSION_BEHAVIOR) || !family.has_timestamp_rule() {
+        settings.insert(NEW_VERSION_BEHAVIOR.into(), (!family.has_timestamp_rule()).to_string());
     }
     settings
 }
@@ -214,6 +215,23 @@ mod tests {
         assert_eq!(given.map(|(key, _)| (key, back[key].as_str())), given);
         assert_eq!(of_family(&family_from("f".into(), back.clone()).unwrap().created(1)), back);
         assert_eq!(family(&[("TTL", "FOREVER")]).unwrap().ttl_ms, 0);
+    }
+
+    #[test]
+    fn an_attribute_from_the_first_release_does_not_hide_the_delete_rule() {
+        let attributes =
+            vec![Attribute { name: NEW_VERSION_BEHAVIOR.into(), value: "true".into() }];
+        let changed = Family { attributes, ..family(&[]).unwrap().created(1) };
+        assert_eq!(of_family(&changed)[NEW_VERSION_BEHAVIOR], "false");
+    }
+
+    #[test]
+    fn a_client_that_names_no_delete_rule_leaves_deleted_cells_kept() {
+        let mut kept = family(&[(KEEP_DELETED_CELLS, "TRUE")]).unwrap().created(1);
+        kept.change_to(Family { max_versions: 5, ..Family::default() }, 1, 0);
+        assert_eq!(kept.keep_deleted(), KeepDeleted::Yes);
+        kept.change_to(family(&[]).unwrap(), 1, 0);
+        assert_eq!(kept.keep_deleted(), KeepDeleted::No);
     }
 
     #[test]

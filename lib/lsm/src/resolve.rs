@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use basalt_proto::policy::Policy;
 use basalt_proto::table::{
-    Cell, Change, ChangeKind, Condition, Family, KeepDeleted, MAX_MUTATION_BYTES, MAX_VALUE_BYTES,
-    Mutation, Outcome, Schema, Sequence, check_size,
+    Attribute, Cell, Change, ChangeKind, Condition, Family, KeepDeleted, MAX_MUTATION_BYTES,
+    MAX_VALUE_BYTES, Mutation, Outcome, Schema, Sequence, check_size,
 };
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
@@ -136,6 +137,7 @@ impl Prepared {
             return Ok((Vec::new(), Outcome { cells, ..Outcome::default() }));
         }
         let mut resolved = Resolved {
+            attributes: &schema.attributes,
             returns_cells: mutation.returns_cells,
             writes: Vec::with_capacity(mutation.changes.len()),
             outcome: Outcome { skipped: self.is_skipped, ..Outcome::default() },
@@ -186,7 +188,9 @@ impl Prepared {
     }
 }
 
-struct Resolved {
+struct Resolved<'a> {
+    /// The table's attributes.
+    attributes: &'a [Attribute],
     returns_cells: bool,
     writes: Vec<Write>,
     outcome: Outcome,
@@ -194,7 +198,7 @@ struct Resolved {
     stamps: Stamps,
 }
 
-impl Resolved {
+impl Resolved<'_> {
     /// `stamp` is the timestamp for a change that has none of its own.
     fn add(
         &mut self,
@@ -332,7 +336,9 @@ impl Resolved {
         if change.kind() == ChangeKind::Append {
             let value = [old.map_or(&[][..], |old| old), &change.value].concat();
             self.appended_bytes += value.len();
-            check_size("value", value.len(), MAX_VALUE_BYTES)?;
+            if value.len() > MAX_VALUE_BYTES {
+                check_size("value", value.len(), Policy::of(self.attributes).max_value_bytes())?;
+            }
             check_size("mutation", self.appended_bytes, MAX_MUTATION_BYTES)?;
             self.outcome.lengths.push(value.len() as u32);
             return Ok(value.into());

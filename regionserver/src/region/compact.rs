@@ -54,9 +54,10 @@ impl Region {
         }
     }
 
-    /// Lets the next major compaction drop timestamp tombstones, however recent.
+    /// Lets the next major compaction drop timestamp tombstones, however recent, unless
+    /// the table's policy forbids it.
     pub fn request_purge(&self) {
-        self.is_purge_due.store(true, Ordering::SeqCst);
+        self.is_purge_due.store(!self.policy.forbids_purges, Ordering::SeqCst);
     }
 
     /// Flushes, then rewrites each family as one file.

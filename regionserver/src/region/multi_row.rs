@@ -7,7 +7,8 @@ use basalt_clock::now_ms;
 use basalt_lsm::Prepared;
 use basalt_proto::regionserver::{MutateRows, Processed, RowCondition};
 use basalt_proto::table::{
-    Durability, MAX_MUTATION_BYTES, Mutation, check_batch_length, check_row_key, check_size,
+    Durability, MAX_MUTATION_BYTES, Mutation, RAISED_VALUE_BYTES, check_batch_length,
+    check_row_key, check_size,
 };
 use basalt_proto::{ErrorKind, Result, bail, error};
 
@@ -44,7 +45,7 @@ impl Region {
         )?;
         let mut seen = HashSet::new();
         for mutation in mutations {
-            mutation.check()?;
+            mutation.check_within(RAISED_VALUE_BYTES)?;
             if mutation.condition.is_some() || !seen.insert(&mutation.row) {
                 bail!(
                     InvalidArgument,

@@ -3,6 +3,7 @@
 use basalt_lsm::{Kind, Write};
 use basalt_proto::master::{GetSwitches, Switch};
 use basalt_proto::policy::{MAX_CELL_BYTES, Splits};
+use basalt_proto::table::check_size;
 use basalt_proto::{ErrorKind, Result, bail};
 use bytes::Bytes;
 
@@ -20,6 +21,8 @@ impl Region {
     }
 
     pub(super) fn check_cell_sizes(&self, row: &[u8], writes: &[Write]) -> Result<()> {
+        let value_bytes = self.policy.max_value_bytes();
+        writes.iter().try_for_each(|write| check_size("value", write.value.len(), value_bytes))?;
         let Some(limit) = self.policy.max_cell_bytes else { return Ok(()) };
         for family in &self.schema.families {
             for put in writes.iter().filter(|it| it.family == family.id && it.kind == Kind::Put) {

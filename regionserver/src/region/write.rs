@@ -7,7 +7,9 @@ use basalt_clock::{now_ms, steady_ms};
 use basalt_lsm::{Kind, NEVER, Prepared, Stamps, Write, needs_read};
 use basalt_proto::regionserver::{Mutate, Outcomes};
 use basalt_proto::rpc::{CallId, Failure};
-use basalt_proto::table::{Durability, Mutation, Outcome, Sequence, check_batch_length};
+use basalt_proto::table::{
+    Durability, Mutation, Outcome, RAISED_VALUE_BYTES, Sequence, check_batch_length,
+};
 use basalt_proto::{ErrorKind, Result, bail, error};
 
 use super::retry_cache::Call;
@@ -134,7 +136,7 @@ impl Region {
         }
         check_batch_length(indexes.last().map_or(0, |&last| last as usize + 1))?;
         mutations.iter().try_for_each(|mutation| {
-            mutation.check()?;
+            mutation.check_within(RAISED_VALUE_BYTES)?;
             self.check_holds(&mutation.row)
         })
     }

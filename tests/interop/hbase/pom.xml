@@ -164,7 +164,7 @@
       </dependencies>
     </profile>
 
-    <!-- The HBase-Spark connector, with the Spark that it was built for. -->
+    <!-- The HBase-Spark connector, with the Spark and the HBase client that it was built for. -->
     <profile>
       <id>spark</id>
       <dependencies>
@@ -204,7 +204,7 @@
         <dependency>
           <groupId>org.apache.hbase</groupId>
           <artifactId>hbase-shaded-mapreduce</artifactId>
-          <version>${hbase.version}</version>
+          <version>2.5.4</version>
           <exclusions>
             <exclusion><groupId>org.apache.hadoop</groupId><artifactId>*</artifactId></exclusion>
           </exclusions>

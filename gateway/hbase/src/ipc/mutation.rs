@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::schema::DURABILITIES;
 use crate::semantics::{LATEST, ttl_of, value_condition};
 use basalt_proto::table::{
-    Change, ChangeKind, Condition, Durability, Mutation, Selection, TimeRange,
+    Change, ChangeKind, Condition, Durability, Mutation, RAISED_VALUE_BYTES, Selection, TimeRange,
 };
 use bytes::Bytes;
 
@@ -113,7 +113,7 @@ impl Write {
             return Err(Exception::refusal("a condition must be of the row that it changes"));
         }
         self.mutation.condition = condition.map(translate_condition).transpose()?.map(Box::new);
-        self.mutation.check()?;
+        self.mutation.check_within(RAISED_VALUE_BYTES)?;
         Ok(self)
     }
 }

@@ -93,18 +93,16 @@ impl<'a> Parser<'a> {
             ">=" => (Operator::GreaterOrEqual, self.typed_value()?),
             other => return Err(unexpected(other)),
         };
-        // The connector names only one part of a composite key. Spark tests each row again, so it
-        // is safe to pass a row that cannot be judged.
-        let Some(&Column { family, qualifier, .. }) = self.columns.get(name) else {
+        // A column with no family is the row key, or some unknown part of it. Spark narrows the
+        // scan by the key and tests each row again, so it is safe to pass a row that cannot be judged.
+        let column = self.columns.get(name).filter(|column| !column.family.is_empty());
+        let Some(&Column { family, qualifier, .. }) = column else {
             return Ok(Kind::All(List::default()));
         };
         self.bytes += size_of::<Kind>() + family.len() + qualifier.len() + operand.len();
         check_size("filter", self.bytes, MAX_BYTES)?;
         let (operator, comparator) = (operator.into(), comparator.into());
         let comparison = Comparison { operator, comparator, operand, offset: 0 };
-        if family.is_empty() {
-            return Ok(Kind::Row(comparison));
-        }
         let (family, qualifier) = (family.clone(), qualifier.clone());
         Ok(Kind::SingleColumnValue(SingleColumnValue {
             test: Some(ColumnTest { family, qualifier, comparison: Some(comparison) }),

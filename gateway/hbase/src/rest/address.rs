@@ -113,6 +113,10 @@ impl Cells {
             (first @ Some(_), Some(0)) => (None, first),
             (start, end) => (start.filter(|&start| start != 0), end),
         };
+        // Otherwise a delete whose columns were left out by mistake would take the whole row.
+        if !columns.is_empty() && list(columns).next().is_none() {
+            return Err(Failure::bad("the list of columns names none"));
+        }
         let mut cells = Self { rows, columns: Vec::new(), start, end };
         cells.add_columns(list(columns).map(key).collect::<Outcome<Vec<_>>>()?);
         Ok(cells)

@@ -65,8 +65,10 @@ public final class Matrix {
       Object[] results = new Object[actions.size()];
       try {
         table.batch(actions, results);
-      } catch (RetriesExhaustedWithDetailsException expected) {
-        return Arrays.stream(results).map(it -> it.getClass().getSimpleName()).toList();
+      } catch (RetriesExhaustedException expected) {
+        // From 3.0 on, the client wraps each failure.
+        return Arrays.stream(results).map(it -> it instanceof RetriesExhaustedException wrapper ? wrapper.getCause() : it)
+            .map(it -> it.getClass().getSimpleName()).toList();
       }
       return "no failure";
     });

@@ -13,7 +13,7 @@ public final class PushDown {
   private static final String COLUMNS = "id STRING :key, s SHORT f:s, i INT f:i, l LONG f:l, r FLOAT g:r, d DOUBLE g:d, t STRING g:t";
   private static final List<String> CONDITIONS = List.of(
       "i = 3", "i < -7", "s >= -2S", "l > 5000000000", "l <= -1", "r > -1.5F", "d < 0.25D", "t > 'text 5'", "t LIKE 'text 1%'",
-      "t IS NULL", "t IS NOT NULL", "id >= 'row 150' AND d > 9D", "id = 'row 010' OR i > 90",
+      "t IS NULL", "t IS NOT NULL", "id >= 'row 150' AND d > 9D", "i = -90 OR i > 90",
       "(i < -90 OR t IS NULL) AND (l > 0 OR s < -95S)", "i > 1000");
 
   public static void main(String[] args) {
@@ -21,7 +21,7 @@ public final class PushDown {
         .config("spark.driver.host", "127.0.0.1").config("spark.sql.shuffle.partitions", 2).getOrCreate();
     new HBaseContext(spark.sparkContext(), HBaseConfiguration.create(), null);
     Dataset<Row> own = spark.range(-100, 100).toDF("n").selectExpr(
-        "format_string('row %03d', n + 100) id", "short(n) s", "int(n) i", "n * 1000000000 l", "float(n / 4) r", "double(n / 8) d",
+        "format_string('row %03d', n + 100) id", "smallint(n) s", "int(n) i", "n * 1000000000 l", "float(n / 4) r", "double(n / 8) d",
         "if(n % 7 = 0, null, concat('text ', abs(n))) t");
     Map<String, String> options = Map.of("hbase.table", "spark", "hbase.columns.mapping", COLUMNS);
     own.write().format(FORMAT).options(options).save();

@@ -16,6 +16,7 @@ final class Rewriter {
 
   static void install(String testClass) throws Exception {
     supplyCategories(POOL.get(PACKAGE + testClass));
+    supplyCategories(POOL.get(PACKAGE + "HBaseClassTestRule"));
     // The rule looks at the categories to choose a time limit, and the harness has its own.
     rewrite("HBaseClassTestRule", Map.of("getTimeoutInSeconds", "return 1L;", "apply", "return $1;"));
     rewrite("HBaseZKTestingUtility", Map.of("startMiniZKCluster", "return null;", "getZooKeeperWatcher", REFUSE));

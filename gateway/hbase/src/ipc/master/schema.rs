@@ -7,6 +7,9 @@ use crate::ipc::exception::Outcome;
 use crate::ipc::names::{table_name, text};
 use crate::ipc::wire;
 
+/// HBase adds this to every table, and programs that compare descriptors allow for that.
+const FILE_TRACKER: &str = "hbase.store.file-tracker.impl";
+
 fn settings(
     attributes: &[wire::BytesBytesPair],
     configuration: &[wire::NameStringPair],
@@ -61,9 +64,11 @@ impl wire::TableSchema {
     }
 
     pub fn of(table: &Schema) -> Self {
+        let mut settings = schema::of_table(table);
+        settings.entry(FILE_TRACKER.into()).or_insert_with(|| "DEFAULT".into());
         Self {
             table_name: Some(table_name(&table.name)),
-            attributes: pairs(schema::of_table(table)),
+            attributes: pairs(settings),
             column_families: table.families.iter().map(wire::ColumnFamilySchema::of).collect(),
             configuration: Vec::new(),
         }

@@ -1,6 +1,9 @@
 //! Decommissioning region servers, which leaves their nodes' blocks where they are.
 
+use std::collections::HashSet;
+
 use basalt_proto::master::{Decommission, GetHealth, ServerHealth, SetDecommission};
+use basalt_proto::namenode;
 
 use super::status::server_name;
 use crate::ipc::exception::{Exception, Outcome};
@@ -12,9 +15,13 @@ impl MasterCall<'_> {
         &self,
         _: Empty,
     ) -> Outcome<wire::ListDecommissionedRegionServersResponse> {
-        let servers = self.client()?.ask(GetHealth {}).await?.servers;
-        let server_name =
-            servers.iter().filter(|it| it.is_decommissioned).map(server_name).collect();
+        // The master learns of a draining node only a moment after the name node.
+        let data_nodes = self.client()?.ask(namenode::GetHealth {}).await?.data_nodes.into_iter();
+        let draining: HashSet<_> =
+            data_nodes.filter(|it| it.draining).filter_map(|it| Some(it.node?.address)).collect();
+        let mut servers = self.client()?.ask(GetHealth {}).await?.servers;
+        servers.retain(|server| server.is_decommissioned || draining.contains(&server.address));
+        let server_name = servers.iter().map(server_name).collect();
         Ok(wire::ListDecommissionedRegionServersResponse { server_name })
     }
 

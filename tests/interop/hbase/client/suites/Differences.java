@@ -69,6 +69,32 @@ public final class Differences extends Suite {
     assertTrue(admin.normalize());
   }
 
+  @Test
+  public void aTableThatLiftsTheLimitOnCellsServesLargerOnes() throws Exception {
+    admin.createTable(schema(name).setValue("hbase.server.keyvalue.maxsize", "0").build());
+    Table table = connection.getTable(name);
+    Append half = new Append(R).addColumn(F, Q, new byte[8 << 20]).setReturnResults(false);
+    table.append(half);
+    table.append(half);
+    assertRefused("over the limit", () -> table.append(new Append(R).addColumn(F, Q, Q)));
+    admin.flush(name);
+    assertEquals(16 << 20, table.getScanner(F).next().value().length);
+    admin.modifyTable(schema(name).build());
+    assertRefused("limit of 10485760", () -> table.append(new Append(R).addColumn(F, Q, Q)));
+  }
+
+  @Test
+  public void aTableThatForbidsCompactionKeepsItsTombstones() throws Exception {
+    admin.createTable(schema(name).setCompactionEnabled(false).build());
+    Table table = connection.getTable(name);
+    table.delete(new Delete(R).addColumns(F, Q, 200));
+    admin.flush(name);
+    admin.majorCompact(name);
+    eventually("it is compacted", () -> admin.getCompactionState(name) == CompactionState.NONE);
+    table.put(new Put(R).addColumn(F, Q, 100, Q));
+    assertEquals("", row(table, "r"));
+  }
+
   /** Java would take years. */
   @Test
   public void aPatternThatBacktracksTooMuchFailsItsRead() throws Exception {
