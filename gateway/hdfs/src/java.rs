@@ -63,6 +63,23 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
     }
 }
 
+/// The class for a failed rename. HDFS has one for each place where a file is found instead of a
+/// directory, so the lookups of its two paths are run if that is what happened.
+pub async fn class_of_rename<T>(
+    kind: ErrorKind,
+    from: impl Future<Output = Result<T, Error>>,
+    to: impl Future<Output = Result<T, Error>>,
+) -> &'static str {
+    use ErrorKind::*;
+    let is_under_file = |found: Result<T, Error>| found.is_err_and(|it| it.kind() == NotADirectory);
+    match kind {
+        NotADirectory if is_under_file(from.await) => class::ACCESS_CONTROL,
+        NotADirectory if is_under_file(to.await) => class::PARENT_NOT_DIRECTORY,
+        NotADirectory | IsADirectory | DirectoryNotEmpty | InvalidArgument => class::IO,
+        _ => class_of(kind),
+    }
+}
+
 /// The error's message, with the wording that Hadoop programs look for.
 pub fn message_of(error: &Error) -> String {
     let message = error.to_string();

@@ -26,7 +26,7 @@ use futures::TryStreamExt;
 
 use self::report::Report;
 use crate::names;
-use crate::webhdfs::exception::Outcome;
+use crate::webhdfs::exception::{Exception, Outcome};
 use crate::webhdfs::query::Query;
 
 pub const PATH: &str = "/fsck";
@@ -88,10 +88,17 @@ pub fn answer(
 impl Check {
     fn new(node: &Client, principal: &Principal, uri: &Uri) -> Outcome<Self> {
         let query = Query::parse(uri.query().unwrap_or_default())?;
-        let has = |name: &str| query.all(name).next().is_some();
+        let has = |name: &str| query.has(name);
         // The tool always names its local user, who counts only if nobody has been authenticated.
         let named = query.text("user.name")?.or(query.text("ugi")?);
         let user = principal.user.as_deref().or(named).unwrap_or(principal.name());
+        // A proxy that names the user whom it serves must not be shown what it may see itself.
+        if let Some(other) = query.all("doas").chain(query.all("user.name")).find(|it| *it != user)
+        {
+            let feature =
+                format_args!("{PATH} on behalf of another user: {other:?} is not {user:?}");
+            return Err(Exception::unsupported(feature));
+        }
         Ok(Self {
             client: node.for_caller(user, principal.address)?,
             origin: principal.address,

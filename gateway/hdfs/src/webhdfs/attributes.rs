@@ -13,7 +13,7 @@ use super::exception::{Exception, Outcome};
 use super::query::missing;
 use super::{Call, boolean, done, reply};
 
-const STICKY: u32 = 0o1000;
+pub const STICKY: u32 = 0o1000;
 
 impl Call<'_> {
     pub async fn set_replication(&self) -> Outcome {
@@ -24,7 +24,7 @@ impl Call<'_> {
         match self.files.set_replication(&self.path, replication).await {
             Ok(()) => boolean(true),
             Err(error) if matches!(error.kind(), NotFound | IsADirectory) => boolean(false),
-            Err(error) => Err(error.into()),
+            Err(error) => Err(Exception::among(&[(InvalidArgument, class::IO)])(error)),
         }
     }
 
@@ -46,11 +46,9 @@ impl Call<'_> {
     }
 
     fn time(&self, name: &str) -> Outcome<Option<SystemTime>> {
-        match self.query.parsed(name)?.unwrap_or(-1_i64) {
-            -1 => Ok(None),
-            ms @ 0.. => Ok(Some(SystemTime::UNIX_EPOCH + Duration::from_millis(ms.unsigned_abs()))),
-            _ => Err(Exception::parameter(name, "cannot be below -1")),
-        }
+        // Only -1, which leaves the time as it is, can be negative by now.
+        let ms = self.query.parsed(name)?.and_then(|ms: i64| ms.try_into().ok());
+        Ok(ms.map(|ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms)))
     }
 
     pub async fn check_access(&self) -> Outcome {
@@ -90,15 +88,16 @@ impl Call<'_> {
     pub async fn xattrs(&self) -> Outcome {
         let encoding: XattrEncoding = self.query.parsed("encoding")?.unwrap_or_default();
         let mut found = BTreeMap::new();
-        for name in self.query.all("xattr.name") {
-            found.insert(name.to_owned(), self.files.xattr(&self.path, name).await?);
+        for name in self.query.all("xattr.name").map(xattr_name) {
+            let value = self.files.xattr(&self.path, &name).await?;
+            found.insert(name, value);
         }
         if found.is_empty() {
             found = self.files.xattrs(&self.path).await?;
         }
-        let xattrs = found
-            .iter()
-            .map(|(name, value)| json!({ "name": name, "value": encoding.encode(value) }));
+        let xattrs = found.iter().map(|(name, value)| {
+            json!({ "name": name, "value": (!value.is_empty()).then(|| encoding.encode(value)) })
+        });
         reply(json!({ "XAttrs": Value::from_iter(xattrs) }))
     }
 
@@ -109,8 +108,9 @@ impl Call<'_> {
     }
 
     pub async fn set_xattr(&self) -> Outcome {
-        let name = self.query.required("xattr.name")?;
-        let value = XattrEncoding::decode(self.query.text("xattr.value")?.unwrap_or_default())?;
+        let name = &xattr_name(self.query.required("xattr.name")?);
+        let value = XattrEncoding::decode(self.query.text("xattr.value")?.unwrap_or_default())
+            .map_err(|cause| Exception::new(class::IO, cause))?;
         let write = match self.query.keywords("flag", ["CREATE", "REPLACE"])? {
             Some([true, false]) => XattrWrite::Create,
             Some([false, true]) => XattrWrite::Replace,
@@ -121,7 +121,14 @@ impl Call<'_> {
     }
 
     pub async fn remove_xattr(&self) -> Outcome {
-        let removed = self.files.remove_xattr(&self.path, self.query.required("xattr.name")?).await;
+        let name = xattr_name(self.query.required("xattr.name")?);
+        let removed = self.files.remove_xattr(&self.path, &name).await;
         done(removed.map_err(Exception::among(&[(NoSuchAttribute, class::IO)])))
     }
+}
+
+/// HDFS takes the namespace in any case.
+fn xattr_name(given: &str) -> String {
+    let (namespace, rest) = given.split_at(given.find('.').unwrap_or(0));
+    namespace.to_ascii_lowercase() + rest
 }

@@ -67,9 +67,18 @@ impl<'a> Status<'a> {
 
 impl Call<'_> {
     pub async fn status(&self) -> Outcome {
-        let absent = Exception::among(&[(ErrorKind::NotADirectory, class::NOT_FOUND)]);
-        let status = self.files.stat(&self.path).await.map_err(absent)?;
+        let status = self.files.stat(&self.path).await.map_err(|it| self.lookup_failure(it))?;
         reply(json!({ "FileStatus": Status::new(&status, "") }))
+    }
+
+    /// HDFS tells only a superuser that a path under a file is absent.
+    pub fn lookup_failure(&self, error: Error) -> Exception {
+        match error.kind() {
+            ErrorKind::NotADirectory if self.is_superuser => {
+                Exception::new(class::NOT_FOUND, error)
+            }
+            _ => error.into(),
+        }
     }
 
     /// Streams a listing a page at a time. A failure after the first page drops the connection,
@@ -97,7 +106,13 @@ impl Call<'_> {
 
     pub async fn list_batch(&self) -> Outcome {
         let after = self.query.text("startafter")?.unwrap_or_default();
-        let page = self.files.list_page(&self.path, &names::stored(after)).await?;
+        let page = match self.files.list_page(&self.path, &names::stored(after)).await {
+            // HDFS lists a file wherever the listing is to start.
+            Err(error) if error.kind() == ErrorKind::NotADirectory => {
+                self.files.list_page(&self.path, "").await?
+            }
+            page => page?,
+        };
         let partial = json!({ "FileStatuses": { "FileStatus": Vec::from_iter(statuses(&page)) } });
         // Clients only compare it with 0.
         let remaining = u8::from(page.more);

@@ -36,6 +36,32 @@ const JSON: &str = "application/json; charset=utf-8";
 /// clients send their own options along.
 const REFUSED_PARAMETERS: [&str; 5] =
     ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagetype"];
+/// HDFS's other operations.
+const REFUSED_OPERATIONS: [&str; 23] = [
+    "ALLOWSNAPSHOT",
+    "CANCELDELEGATIONTOKEN",
+    "CREATESNAPSHOT",
+    "CREATESYMLINK",
+    "DELETESNAPSHOT",
+    "DISABLEECPOLICY",
+    "DISALLOWSNAPSHOT",
+    "ENABLEECPOLICY",
+    "GETECCODECS",
+    "GETECPOLICIES",
+    "GETECPOLICY",
+    "GETLINKTARGET",
+    "GETSNAPSHOTDIFF",
+    "GETSNAPSHOTDIFFLISTING",
+    "GETSNAPSHOTLIST",
+    "GETSNAPSHOTTABLEDIRECTORYLIST",
+    "GETTRASHROOTS",
+    "RENAMESNAPSHOT",
+    "RENEWDELEGATIONTOKEN",
+    "SATISFYSTORAGEPOLICY",
+    "SETECPOLICY",
+    "SETQUOTABYSTORAGETYPE",
+    "UNSETECPOLICY",
+];
 const DISCARD_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Gateway {
@@ -52,6 +78,7 @@ struct Call<'a> {
     path: String,
     query: Query,
     files: FileSystem,
+    is_superuser: bool,
     holder: Holder,
     owner: Owner,
     transfers: ConnectionLimit,
@@ -99,7 +126,7 @@ impl Gateway {
     }
 
     async fn dispatch(&self, call: &Call<'_>, body: &mut BodyDataStream) -> Outcome {
-        let op = call.query.required("op")?.to_ascii_uppercase();
+        let op = call.query.text("op")?.unwrap_or_default().to_ascii_uppercase();
         match (call.head.method.as_str(), op.as_str()) {
             ("GET", "OPEN") => call.open().await,
             ("PUT", "CREATE") => call.create(body).await,
@@ -154,13 +181,20 @@ impl Gateway {
             }
             // Given no token, clients keep authenticating as before.
             ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
-            (method, op) => Err(Exception::unsupported(format_args!("{method} with op={op}"))),
+            (_, "") => Err(Exception::new(class::UNSUPPORTED, "the parameter op is missing")),
+            (_, op) if REFUSED_OPERATIONS.contains(&op) => {
+                Err(Exception::unsupported(format_args!("op={op}")))
+            }
+            (method, op) => {
+                Err(Exception::parameter("op", format_args!("cannot be {op} in a {method}")))
+            }
         }
     }
 
     fn admit<'a>(&self, principal: &Principal, head: &'a Parts) -> Outcome<Call<'a>> {
         let path = names::stored(&given_path(head)?).into_owned();
         let query = Query::parse(head.uri.query().unwrap_or_default())?;
+        query.check_values()?;
         for name in REFUSED_PARAMETERS {
             if query.text(name)?.is_some() {
                 return Err(Exception::unsupported(format_args!("the parameter {name}")));
@@ -181,13 +215,14 @@ impl Gateway {
         }
         let owner = Owner::of(user, principal.address);
         let files = self.client.for_caller(user, principal.address)?.files();
-        let holder = principal.holder(user);
+        let (holder, is_superuser) = (principal.holder(user), user == self.superuser);
         Ok(Call {
             head,
             scheme: principal.scheme,
             path,
             query,
             files,
+            is_superuser,
             holder,
             owner,
             transfers: self.transfers.clone(),

@@ -1,12 +1,28 @@
 //! A request's parameters. Their names and keywords match in any case, and an empty one is absent.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::java::class;
 use percent_encoding::percent_decode_str;
 
 use super::exception::{Exception, Outcome};
+
+const FLAGS: [&str; 4] = ["createparent", "noredirect", "overwrite", "recursive"];
+/// Each number's radix, and the values that HDFS takes for it.
+const NUMBERS: [(&str, u32, RangeInclusive<i64>); 10] = [
+    ("accesstime", 10, -1..=i64::MAX),
+    ("blocksize", 10, 1..=i64::MAX),
+    ("buffersize", 10, 1..=i32::MAX as i64),
+    ("length", 10, 0..=i64::MAX),
+    ("modificationtime", 10, -1..=i64::MAX),
+    ("newlength", 10, 0..=i64::MAX),
+    ("offset", 10, 0..=i64::MAX),
+    ("permission", 8, 0..=0o1777),
+    ("replication", 10, 1..=i16::MAX as i64),
+    ("unmaskedpermission", 8, 0..=0o1777),
+];
 
 pub struct Query(Vec<(String, String)>);
 
@@ -25,6 +41,27 @@ impl Query {
             Ok((decode(name)?.to_ascii_lowercase(), decode(value)?))
         };
         query.split('&').map(parameter).collect::<Outcome<_>>().map(Self)
+    }
+
+    /// Refuses a malformed flag or number. HDFS does so before it looks at the path, and so in the
+    /// first step of a transfer.
+    pub fn check_values(&self) -> Outcome<()> {
+        for name in FLAGS {
+            self.flag(name)?;
+        }
+        for (name, radix, range) in NUMBERS {
+            self.number(name, |text| match i64::from_str_radix(text, radix) {
+                Ok(number) if range.contains(&number) => Ok(()),
+                Ok(_) => Err("it is out of range".to_owned()),
+                Err(cause) => Err(cause.to_string()),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Whether the parameter is there at all, even if it is empty.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(given, _)| given == name)
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -46,7 +83,7 @@ impl Query {
     }
 
     pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Outcome<Option<T>> {
-        self.with(name, str::parse)
+        self.number(name, str::parse)
     }
 
     pub fn flag(&self, name: &str) -> Outcome<Option<bool>> {
@@ -54,7 +91,7 @@ impl Query {
     }
 
     pub fn octal(&self, name: &str) -> Outcome<Option<u32>> {
-        self.with(name, |text| u32::from_str_radix(text, 8))
+        self.number(name, |text| u32::from_str_radix(text, 8))
     }
 
     /// Which of the `known` keywords a list has.
@@ -67,11 +104,19 @@ impl Query {
         let mut present = [false; N];
         for word in list.split(',').map(str::trim) {
             let place = known.iter().position(|known| known.eq_ignore_ascii_case(word));
-            present
-                [place.ok_or_else(|| Exception::unsupported(format_args!("{name}={word}")))?] =
-                true;
+            let unknown = || Exception::parameter(name, format_args!("cannot have {word:?}"));
+            present[place.ok_or_else(unknown)?] = true;
         }
         Ok(Some(present))
+    }
+
+    /// Java sends "null" for an absent number.
+    fn number<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Outcome<Option<T>> {
+        if self.text(name)? == Some("null") { Ok(None) } else { self.with(name, parse) }
     }
 
     fn with<T, E: Display>(
@@ -79,8 +124,7 @@ impl Query {
         name: &str,
         parse: impl Fn(&str) -> Result<T, E>,
     ) -> Outcome<Option<T>> {
-        // Java sends "null" for an absent number.
-        let Some(text) = self.text(name)?.filter(|text| *text != "null") else { return Ok(None) };
+        let Some(text) = self.text(name)? else { return Ok(None) };
         let invalid =
             |cause| Exception::parameter(name, format_args!("cannot be {text:?}: {cause}"));
         parse(text).map(Some).map_err(invalid)

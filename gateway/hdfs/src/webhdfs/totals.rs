@@ -25,7 +25,7 @@ impl Call<'_> {
             ("snapshotSpaceConsumed", 0),
         ];
         let mut content = usage(&summary, &counts);
-        content["ecPolicy"] = "".into();
+        content["ecPolicy"] = if summary.directories == 0 { "Replicated" } else { "" }.into();
         reply(json!({ "ContentSummary": content }))
     }
 
@@ -43,8 +43,15 @@ impl Call<'_> {
         if let Some(limit) = self.quota("storagespacequota")? {
             change = change.space(limit);
         }
-        let on_a_file = Exception::among(&[(ErrorKind::NotADirectory, class::NOT_DIRECTORY)]);
-        done(self.files.set_quota(&self.path, change).await.map_err(on_a_file))
+        match self.files.set_quota(&self.path, change).await {
+            Err(error)
+                if error.kind() == ErrorKind::NotADirectory
+                    && self.files.stat(&self.path).await.is_ok() =>
+            {
+                Err(Exception::new(class::NOT_DIRECTORY, error))
+            }
+            set => done(set),
+        }
     }
 
     fn quota(&self, name: &str) -> Outcome<Option<Option<u64>>> {

@@ -12,6 +12,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION, X_CONTENT
 use axum::http::uri::Authority;
 use axum::response::IntoResponse;
 use basalt_budget::{Reservation, chunks};
+use basalt_client::ErrorKind::{InvalidArgument, IsADirectory};
 use basalt_client::{ChecksumKind, CreateOptions, Error, FileReader, FileWriter};
 use basalt_http::replies::streamed;
 use basalt_proto::text::Hex;
@@ -23,6 +24,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncSeekExt};
 
+use super::attributes::STICKY;
 use super::exception::{Exception, Outcome};
 use super::{Call, PREFIX, done, given_path, reply};
 use crate::names;
@@ -39,12 +41,22 @@ const DOWNLOAD_BYTES: usize = 768 << 10;
 /// This much of an append is received before any is written, so that a small append that breaks off
 /// leaves the data nodes nothing to truncate.
 const WHOLE_APPEND_BYTES: usize = 4 << 20;
+/// HDFS's other flags for a new file.
+const REFUSED_FLAGS: [&str; 7] = [
+    "APPEND",
+    "IGNORE_CLIENT_LOCALITY",
+    "LAZY_PERSIST",
+    "NEW_BLOCK",
+    "NO_LOCAL_RACK",
+    "NO_LOCAL_WRITE",
+    "SHOULD_REPLICATE",
+];
 
 impl Call<'_> {
     pub async fn open(&self) -> Outcome {
         let offset = self.query.parsed("offset")?.unwrap_or(0);
         let wanted = self.query.parsed("length")?.unwrap_or(u64::MAX);
-        let reader = self.files.open(&self.path).await?;
+        let reader = self.files.open(&self.path).await.map_err(|it| self.lookup_failure(it))?;
         let Some(rest) = reader.len().checked_sub(offset) else {
             let message = format!("{} ends at {}, before offset {offset}", self.path, reader.len());
             return Err(Exception::new(class::EOF, message));
@@ -72,17 +84,21 @@ impl Call<'_> {
         let _place = self.take_place()?;
         let stored =
             async { self.upload(body, self.files.create_with(&self.path, options).await?).await };
-        stored.await.map_err(Exception::of_creation)?;
+        stored.await.map_err(|error| match error.kind() {
+            InvalidArgument => Exception::new(class::IO, error),
+            _ => Exception::of_creation(error),
+        })?;
         Ok((StatusCode::CREATED, [(LOCATION, location)]).into_response())
     }
 
     pub async fn append(&self, body: &mut BodyDataStream) -> Outcome {
         if self.is_first_step()? {
-            self.check_file().await?;
+            self.check_file(class::ALREADY_EXISTS).await?;
             return self.redirect();
         }
         let _place = self.take_place()?;
-        let mut writer = self.files.append_atomically(&self.path).await?;
+        let on_a_directory = Exception::among(&[(IsADirectory, class::ALREADY_EXISTS)]);
+        let mut writer = self.files.append_atomically(&self.path).await.map_err(on_a_directory)?;
         let mut start = Vec::new();
         while start.len() <= WHOLE_APPEND_BYTES
             && let Some(piece) = self.receive(body).await?
@@ -95,12 +111,13 @@ impl Call<'_> {
 
     pub async fn checksum(&self) -> Outcome {
         if self.is_first_step()? {
-            self.check_file().await?;
+            self.check_file(class::NOT_FOUND).await?;
             return self.redirect();
         }
         let checksum = self.files.checksum(&self.path, ChecksumKind::Md5).await?;
         let (algorithm, length) = (checksum.algorithm(), checksum.bytes().len());
-        let bytes = Hex(checksum.bytes()).to_string();
+        // HDFS sends the whole of its buffer, and scripts compare the text between clusters.
+        let bytes = format!("{:0<64}", Hex(checksum.bytes()).to_string());
         reply(
             json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }),
         )
@@ -139,6 +156,11 @@ impl Call<'_> {
     }
 
     async fn create_options(&self) -> Outcome<CreateOptions> {
+        let mut words = self.query.text("createflag")?.unwrap_or_default().split(',');
+        let is_refused = |word: &&str| REFUSED_FLAGS.contains(&&*word.trim().to_ascii_uppercase());
+        if let Some(flag) = words.find(is_refused) {
+            return Err(Exception::unsupported(format_args!("createflag={flag}")));
+        }
         // Every block is synced, whether or not that is asked for.
         let flags = self.query.keywords("createflag", ["CREATE", "OVERWRITE", "SYNC_BLOCK"])?;
         let [may_create, may_overwrite, _] = flags.unwrap_or([true, false, false]);
@@ -146,9 +168,11 @@ impl Call<'_> {
             self.files.stat(&self.path).await.map_err(Exception::of_creation)?;
         }
         let (mode, umask) = self.mode_and_umask(0o644)?;
-        let mut options = (CreateOptions::new().atomic(true).mode(mode).umask(umask))
-            .overwrite(self.query.flag("overwrite")? == Some(true) || may_overwrite)
-            .parents(self.query.flag("createparent")?.unwrap_or(true));
+        // HDFS drops a new file's sticky bit.
+        let mut options =
+            (CreateOptions::new().atomic(true).mode(mode & !STICKY).umask(umask & !STICKY))
+                .overwrite(self.query.flag("overwrite")? == Some(true) || may_overwrite)
+                .parents(self.query.flag("createparent")?.unwrap_or(true));
         if let Some(replication) = self.query.parsed("replication")? {
             options = options.replication(replication);
         }
@@ -158,9 +182,9 @@ impl Call<'_> {
         Ok(options)
     }
 
-    async fn check_file(&self) -> Result<()> {
-        match self.files.stat(&self.path).await?.is_dir() {
-            true => Err(error!(IsADirectory, "{} is a directory", self.path)),
+    async fn check_file(&self, if_directory: &'static str) -> Outcome<()> {
+        match self.files.stat(&self.path).await.map_err(|it| self.lookup_failure(it))?.is_dir() {
+            true => Err(Exception::new(if_directory, format!("Path is not a file: {}", self.path))),
             false => Ok(()),
         }
     }

@@ -1,6 +1,7 @@
 //! The mkdirs, rename, concat, truncate and delete calls. Several of them fail by answering false.
 
-use crate::java::class;
+use crate::java;
+use axum::response::IntoResponse;
 use basalt_client::ErrorKind::*;
 use basalt_client::{MkdirOptions, RenameOptions};
 
@@ -44,20 +45,21 @@ impl Call<'_> {
             }
             None => RenameOptions::new().move_inside(true),
         };
-        let renamed = self.files.rename_with(&self.path, &names::stored(to), options).await;
-        let failure = Exception::among(&[
-            (NotADirectory, class::PARENT_NOT_DIRECTORY),
-            (IsADirectory, class::IO),
-            (DirectoryNotEmpty, class::IO),
-            (InvalidArgument, class::IO),
-        ]);
-        match renamed {
-            _ if chosen.is_some() => done(renamed.map_err(failure)),
+        let to = names::stored(to);
+        match self.files.rename_with(&self.path, &to, options).await {
+            Ok(()) if chosen.is_some() => Ok(().into_response()),
             Ok(()) => boolean(true),
-            Err(error) if matches!(error.kind(), NotFound | AlreadyExists | InvalidArgument) => {
+            Err(error)
+                if chosen.is_none()
+                    && matches!(error.kind(), NotFound | AlreadyExists | InvalidArgument) =>
+            {
                 boolean(false)
             }
-            Err(error) => Err(failure(error)),
+            Err(error) => {
+                let (from, to) = (self.files.stat(&self.path), self.files.stat(&to));
+                let class = java::class_of_rename(error.kind(), from, to).await;
+                Err(Exception::new(class, java::message_of(&error)))
+            }
         }
     }
 

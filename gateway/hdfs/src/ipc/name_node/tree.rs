@@ -7,6 +7,7 @@ use basalt_proto::{Error, error};
 use super::NameNodeCall;
 use crate::ipc::exception::{Exception, Outcome, class};
 use crate::ipc::{convert, wire};
+use crate::java;
 use crate::names::check_new_path;
 
 impl NameNodeCall<'_> {
@@ -70,19 +71,10 @@ impl NameNodeCall<'_> {
         }
     }
 
-    /// HDFS throws a different exception for each place where a file is found instead of a
-    /// directory.
     async fn rename_failure(&self, rename: &Rename, error: Error) -> Exception {
-        let is_under_file = async |path| {
-            self.stat(path).await.is_err_and(|error: Error| error.kind() == NotADirectory)
-        };
-        let class = match error.kind() {
-            NotADirectory if is_under_file(&rename.from).await => class::ACCESS_CONTROL,
-            NotADirectory if is_under_file(&rename.to).await => class::PARENT_NOT_DIRECTORY,
-            NotADirectory | IsADirectory | DirectoryNotEmpty | InvalidArgument => class::IO,
-            _ => return error.into(),
-        };
-        Exception::new(class, error)
+        let (from, to) = (self.stat(&rename.from), self.stat(&rename.to));
+        let class = java::class_of_rename(error.kind(), from, to).await;
+        Exception::new(class, java::message_of(&error))
     }
 
     pub async fn concat(&self, call: wire::ConcatRequestProto) -> Outcome<wire::Empty> {

@@ -9,6 +9,8 @@ import org.apache.hadoop.hdfs.MiniDFSCluster;
 /** Real HDFS on 127.0.0.1: DIRECTORY DATA_NODES. Prints its two ports, and ends with its input. */
 public final class MiniHdfs {
   public static void main(String[] args) throws Exception {
+    // Otherwise WebHDFS fails to start, since its JAXB defines classes in a way that Java 17 forbids.
+    System.setProperty("com.sun.xml.bind.v2.bytecode.ClassTailor.noOptimize", "true");
     Configuration conf = new HdfsConfiguration();
     conf.setBoolean("dfs.namenode.acls.enabled", true);
     // Basalt's smallest block.
@@ -16,6 +18,9 @@ public final class MiniHdfs {
     // As on Basalt, an access time can be set, and reading does not change it.
     conf.setLong("dfs.namenode.accesstime.precision", Long.MAX_VALUE / 2);
     conf.setLong("dfs.heartbeat.interval", 1);
+    // For WebHDFS the data node is the writer, and by default it would wait 400 ms to close a file.
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", 5);
+    conf.setInt("dfs.client.block.write.locateFollowingBlock.retries", 12);
     conf.setBoolean("dfs.namenode.redundancy.considerLoad", false);
     conf.setLong("dfs.block.scanner.volume.bytes.per.second", 0);
 

@@ -1,0 +1,1 @@
+"""The requests that are sent to the WebHDFS of Basalt and of HDFS, and how answers compare."""
