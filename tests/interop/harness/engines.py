@@ -26,6 +26,15 @@ def class_path(*profiles: str) -> str:
     return jars
 
 
+def write_site(path: Path, settings: dict[str, object]) -> None:
+    root = ElementTree.Element("configuration")
+    for name, value in settings.items():
+        entry = ElementTree.SubElement(root, "property")
+        ElementTree.SubElement(entry, "name").text = name
+        ElementTree.SubElement(entry, "value").text = str(value)
+    ElementTree.ElementTree(root).write(path)
+
+
 class Engine:
     """Runs classes in `directory`, where they find the site files."""
 
@@ -36,12 +45,7 @@ class Engine:
         self.configure("mapred", staging | {"hadoop.tmp.dir": directory / "tmp"})
 
     def configure(self, site: str, settings: dict[str, object]) -> None:
-        root = ElementTree.Element("configuration")
-        for name, value in settings.items():
-            entry = ElementTree.SubElement(root, "property")
-            ElementTree.SubElement(entry, "name").text = name
-            ElementTree.SubElement(entry, "value").text = str(value)
-        ElementTree.ElementTree(root).write(self.directory / f"{site}-site.xml")
+        write_site(self.directory / f"{site}-site.xml", settings)
 
     def run(self, *args: object) -> str:
         return subprocess.check_output(self._command(args), cwd=self.directory, text=True)
