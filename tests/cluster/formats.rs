@@ -62,6 +62,10 @@ async fn every_fixture_opens_whole() {
         })
         .await;
         old.ok("admin quorum check").await;
+        // Earlier fixtures have no such listing.
+        let off =
+            std::fs::read_to_string(old.scratch().join("switched-off.txt")).unwrap_or_default();
+        assert_eq!(client.status().await.unwrap().switches_off.concat(), off, "{archive:?}");
 
         new.ok(&format!("restore {}", old.scratch().join("backups").display())).await;
         assert_eq!(describe(&new.client().await).await, backed_up, "{archive:?}");
@@ -83,6 +87,8 @@ async fn write_a_fixture() {
     cluster.start_all().await;
     fill(&cluster).await;
     cluster.ok("table grant t alice read").await;
+    cluster.ok("admin switch merges off").await;
+    std::fs::write(cluster.scratch().join("switched-off.txt"), "merges").unwrap();
     // The quorums' states get onto the disk, and all that follows is only in logs.
     cluster.nodes[0].terminate().await;
     cluster.start_all().await;
@@ -120,6 +126,7 @@ async fn write_a_fixture() {
             "image",
             "listed.txt",
             "backed-up.txt",
+            "switched-off.txt",
         ],
     );
 }

@@ -8,6 +8,7 @@ use basalt_client::{
     Table, TableOptions, XattrWrite,
 };
 use basalt_harness::Cluster;
+use basalt_proto::master::TruncateRegion;
 use futures::TryStreamExt;
 
 use crate::attributes::pattern;
@@ -84,6 +85,13 @@ pub async fn fill(cluster: &Cluster) {
     replayed.flush().await.unwrap();
     let late = |row| Mutation::new(row).at(100).put(family.name(), "q", "late");
     replayed.batch(["a", "b", "c"].map(late)).await.unwrap();
+
+    let options = TableOptions::new().split_at(["m"]);
+    let trimmed = client.create_table_with("trimmed", ["f"], options).await.unwrap();
+    trimmed.batch(["a", "z"].map(|row| Mutation::new(row).put("f", "q", row))).await.unwrap();
+    trimmed.compact().await.unwrap();
+    let region = trimmed.locations().await.unwrap().regions[0].region;
+    client.change(TruncateRegion { table: "trimmed".into(), region }).await.unwrap();
 }
 
 pub async fn describe(client: &Client) -> String {

@@ -148,7 +148,8 @@ async fn bytes_go_in_and_out_in_two_steps() {
     let sum = &web.ok("GET /d/f?op=GETFILECHECKSUM").await["FileChecksum"];
     let shown =
         format!("{} {}", sum["algorithm"].as_str().unwrap(), sum["bytes"].as_str().unwrap());
-    assert_eq!(shown, web.files.checksum("/d/f", Default::default()).await.unwrap().to_string());
+    let own = web.files.checksum("/d/f", Default::default()).await.unwrap();
+    assert_eq!(shown, format!("{own}00000000"));
 
     let found = web.ok("GET /d/f?op=GETFILEBLOCKLOCATIONS&offset=1048576&length=1048577").await;
     let found = found["BlockLocations"]["BlockLocation"].as_array().unwrap();
@@ -345,13 +346,13 @@ async fn failures_have_the_classes_and_statuses_of_hdfs() {
         ("PUT /x?op=MKDIRS&user.name=", denied, "dr.who"),
         ("DELETE /f?op=DELETE&user.name=basalt:system", denied, "reserved"),
         ("GET /f?op=OPEN&user.name=ann&doas=bob", (403, "AuthorizationException"), "ann"),
-        ("GET /f?offset=1", illegal, "op is missing"),
+        ("GET /f?offset=1", refused, "op is missing"),
         ("GET /f?op=OPEN&offset=-1", illegal, "offset"),
         ("GET /f?op=OPEN&offset=0&offset=1", illegal, "more than one"),
         ("GET /%ff?op=OPEN", illegal, "UTF-8"),
         ("DELETE /f?op=DELETE&recursive=yes", illegal, "recursive"),
         ("PUT /f?op=SETACL&aclspec=user", illegal, "aclspec"),
-        ("GET /f?op=DELETE", refused, "GET with op=DELETE"),
+        ("GET /f?op=DELETE", illegal, "DELETE in a GET"),
         ("PUT /f?op=CREATESNAPSHOT", refused, "CREATESNAPSHOT"),
         ("PUT /x?op=CREATE&createflag=CREATE,APPEND", refused, "createflag=APPEND"),
         ("GET /f?op=OPEN&delegation=abc", refused, "delegation"),

@@ -83,7 +83,9 @@ def test_mapreduce_copies_a_table(cluster, tmp_path):
 def test_sparks_connector_pushes_its_conditions_down(cluster, tmp_path):
     cluster.cli("table", "create", "spark", "f", "g", "--split-at", "row 070")
     cluster.cli("config", "hbase", "--out", tmp_path)
-    options = [f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.lang.invoke", "java.util")]
+    options = [
+        f"--add-opens=java.base/{name}=ALL-UNNAMED" for name in ("java.lang.invoke", "java.util")
+    ]
     job = hbase.java("PushDown", profile="spark", conf=tmp_path, options=options)
     local = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"}
     assert b"15 queries agree" in subprocess.check_output(job, cwd=tmp_path, env=local)

@@ -9,7 +9,7 @@ use prost::Message;
 use super::exception::{Exception, Outcome};
 use super::mutation::{self, Write};
 use super::wire::{self, CompareType};
-use super::{RowsCall, decode, names};
+use super::{RowsCall, decode, filter, names};
 
 const PACKAGE: &str = "org.apache.hadoop.hbase.protobuf.generated";
 
@@ -70,22 +70,13 @@ impl RowsCall<'_> {
     }
 }
 
-/// The endpoint compares the other way round from `checkAndMutate`, and ignores the operator when
-/// no value is expected.
+/// Unlike `checkAndMutate`, the endpoint ignores the operator when no value is expected.
 fn row_condition(mut sent: wire::Condition) -> Outcome<RowCondition> {
-    if let Some(comparator) = sent.comparator.as_ref().filter(|_| sent.filter.is_none()) {
-        let expected = super::filter::comparison(Default::default(), comparator)?.operand;
-        sent.set_compare_type(match sent.compare_type() {
-            _ if expected.is_empty() => CompareType::Equal,
-            CompareType::Less => CompareType::Greater,
-            CompareType::LessOrEqual => CompareType::GreaterOrEqual,
-            CompareType::Greater => CompareType::Less,
-            CompareType::GreaterOrEqual => CompareType::LessOrEqual,
-            symmetric => symmetric,
-        });
+    if let Some(comparator) = sent.comparator.as_ref().filter(|_| sent.filter.is_none())
+        && filter::comparison(Default::default(), comparator)?.operand.is_empty()
+    {
+        sent.set_compare_type(CompareType::Equal);
     }
-    Ok(RowCondition {
-        row: sent.row.clone(),
-        condition: Some(mutation::translate_condition(sent)?),
-    })
+    let row = sent.row.clone();
+    Ok(RowCondition { row, condition: Some(mutation::translate_condition(sent)?) })
 }

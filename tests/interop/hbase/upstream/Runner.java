@@ -14,7 +14,7 @@ import org.junit.platform.launcher.core.LauncherFactory;
 
 /**
  * CLASS PARAMETER LISTED... Runs a class of HBase's tests, but for the LISTED methods, on the cluster
- * that the site file names, which it empties first. A parameterized class runs with one PARAMETER.
+ * that the site file names, which it empties first. PARAMETER is a pattern for the numbers of the parameters to run.
  * Prints each test's outcome as JSON: "passed", "listed", "skipped", or a stack trace.
  */
 public final class Runner implements TestExecutionListener {

@@ -50,8 +50,8 @@ record Filters(Choices pick, boolean isClassic, boolean isReversed) {
     return switch (pick.below(8)) {
       case 0 -> comparing(ValueFilter::new, pick.value());
       case 1 -> comparing((is, to) -> new ColumnValueFilter(pick.family(), pick.qualifier(), is, to), pick.value());
-      // Under the new rule, HBase does not count the versions that it seeks past.
-      case 2 -> new TimestampsFilter(pick.some(4, pick::time), isClassic && pick.oneIn(2));
+      // With a hint, HBase seeks past tombstones, and past versions that it should count.
+      case 2 -> new TimestampsFilter(pick.some(4, pick::time), false);
       default -> ofNames();
     };
   }

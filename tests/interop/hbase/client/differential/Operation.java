@@ -64,6 +64,6 @@ record Operation(String name, String text, List<byte[]> writes, Call call) {
 
   /** The two servers' clocks are read at different moments. */
   private static String time(long timestamp) {
-    return timestamp > Choices.LAST_TIME ? "now" : Long.toString(timestamp);
+    return timestamp > Integer.MAX_VALUE ? "now" : Long.toString(timestamp);
   }
 }

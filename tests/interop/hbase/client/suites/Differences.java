@@ -95,6 +95,14 @@ public final class Differences extends Suite {
     assertEquals("", row(table, "r"));
   }
 
+  @Test
+  public void aFilterOfWholeRowsMayGoWithABatchThatHoldsEachRow() throws Exception {
+    Table table = create();
+    table.put(numbered(3).stream().map(column -> put("r", column, "v")).toList());
+    assertEquals(3, table.getScanner(new Scan().setBatch(4).setFilter(new RandomRowFilter(1))).next().size());
+    assertRefused("whole rows", () -> table.getScanner(new Scan().setBatch(2).setFilter(new RandomRowFilter(1))).next());
+  }
+
   /** Java would take years. */
   @Test
   public void aPatternThatBacktracksTooMuchFailsItsRead() throws Exception {

@@ -94,12 +94,8 @@ public final class Scans extends Suite {
     Table table = wideRows(5, 100);
     List<Integer> sizes = new ArrayList<>();
     Scan partial = new Scan().setAllowPartialResults(true).setMaxResultSize(1);
-    for (Scan scan : List.of(partial, new Scan().setBatch(6))) {
-      table.getScanner(scan.setFilter(new RandomRowFilter(1))).forEach(row -> sizes.add(row.size()));
-    }
-    assertEquals(Collections.nCopies(6, 5), sizes);
-    Scan batched = new Scan().setBatch(2).setFilter(new RandomRowFilter(1));
-    assertThrows(java.io.IOException.class, () -> table.getScanner(batched).next());
+    table.getScanner(partial.setFilter(new RandomRowFilter(1))).forEach(row -> sizes.add(row.size()));
+    assertEquals(Collections.nCopies(3, 5), sizes);
   }
 
   @Test

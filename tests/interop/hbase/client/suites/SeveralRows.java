@@ -19,14 +19,14 @@ public final class SeveralRows extends Suite {
   }
 
   @Test
-  public void aConditionComparesTheStoredValueWithItsOwn() throws Exception {
+  public void aConditionComparesItsOwnValueWithTheStoredOne() throws Exception {
     Table table = withEndpoint();
     table.put(put("c", "q", "5"));
     for (CompareOperator operator : List.of(CompareOperator.LESS, CompareOperator.EQUAL, CompareOperator.GREATER)) {
       var changes = new MultiRow(put("a", operator.name(), ""), put("b", operator.name(), ""));
-      assertEquals(operator == CompareOperator.LESS, changes.when(b("c"), F, Q, operator, b("7")).applyTo(table));
+      assertEquals(operator == CompareOperator.GREATER, changes.when(b("c"), F, Q, operator, b("7")).applyTo(table));
     }
-    assertEquals(List.of("f:LESS=", "f:LESS="), List.of(row(table, "a"), row(table, "b")));
+    assertEquals(List.of("f:GREATER=", "f:GREATER="), List.of(row(table, "a"), row(table, "b")));
     assertTrue(new MultiRow(new Delete(b("a"))).when(b("d"), F, Q, CompareOperator.NOT_EQUAL, null).applyTo(table));
     assertEquals(List.of("b", "c"), keys(table, new Scan()));
   }
