@@ -55,7 +55,7 @@ async fn everything_comes_back_in_a_new_cluster_and_takes_new_writes() {
     old.files().write("/large", pattern(9 << 20)).await.unwrap();
     old.table("t").grant("alice", Rights::READ).await.unwrap();
     let told = source.ok(&format!("backup {shelf}")).await;
-    assert!(told.starts_with("Backup 1 holds 7 files, 3 tables and 2 snapshots"), "{told}");
+    assert!(told.starts_with("Backup 1 holds 7 files, 4 tables and 3 snapshots"), "{told}");
     source.fails(&format!("restore {shelf}"), "only into an empty cluster").await;
     target.ok(&format!("restore {shelf}")).await;
     assert_eq!(describe(&new).await, describe(&old).await);
