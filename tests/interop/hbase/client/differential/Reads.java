@@ -37,6 +37,8 @@ record Reads(Choices pick, boolean isClassic) {
 
   private Get get(byte[] row, boolean isReversed) throws IOException {
     Get get = new Get(row).readVersions(pick.among(1, 1, 2, 5));
+    // With this optimisation, HBase's SingleColumnValueExcludeFilter lets rows through that fail.
+    get.setLoadColumnFamiliesOnDemand(false);
     for (int left = pick.oneIn(2) ? 0 : 1 + pick.below(3); left > 0; left--) {
       get = pick.oneIn(2) ? get.addFamily(pick.family()) : get.addColumn(pick.family(), pick.qualifier());
     }
@@ -61,8 +63,6 @@ record Reads(Choices pick, boolean isClassic) {
   private Scan scan() throws IOException {
     boolean isReversed = pick.oneIn(4);
     Scan scan = new Scan(get(pick.row(), isReversed)).setReversed(isReversed);
-    // With this optimisation, HBase's SingleColumnValueExcludeFilter lets rows through that fail.
-    scan.setLoadColumnFamiliesOnDemand(false);
     scan.withStartRow(pick.oneIn(2) ? new byte[0] : pick.edge(), true);
     scan.withStopRow(pick.oneIn(2) ? new byte[0] : pick.edge(), false);
     if (scan.getStartRow().length > 0 && scan.getStopRow().length > 0) {
