@@ -27,7 +27,7 @@ impl Java {
     /// Fetches and compiles what is missing, so it needs the real network.
     pub fn class_path() -> Result<String> {
         let mut script = Command::new(Path::new(ROOT).join("scripts/java-classes.sh"));
-        let output = script.arg("faults").stderr(Stdio::inherit()).output()?;
+        let output = script.arg("tests/faults").stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "cannot fetch Hadoop's and HBase's clients");
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
