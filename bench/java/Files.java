@@ -11,6 +11,7 @@ final class Files implements Workloads {
   private static final int PAGE = 4 << 10;
   private static final int PATTERN_MIB = 64;
   private static final int PER_DIRECTORY = 100;
+  private static final int START_MILLISECONDS = 180_000;
   private static final Path LARGE = new Path("/java/large");
   private static final Path SHELF = new Path("/java/shelf");
 
@@ -30,11 +31,15 @@ final class Files implements Workloads {
 
   @Override
   public void firstWrite() throws Exception {
+    Meter patience = new Meter(START_MILLISECONDS);
     while (true) {
       try {
         write(new Path("/first" + runs++), PAGE, true);
         return;
       } catch (IOException starting) {
+        if (!patience.hasTime()) {
+          throw starting;
+        }
         Thread.sleep(10);
       }
     }

@@ -53,6 +53,8 @@ enum Part {
     HbaseLarge,
     /// Starting, idling and losing a node, beside both
     Lifecycle,
+    /// Files at each level of Kerberos's protection, beside HDFS, through the Java client
+    Kerberos,
     /// No measurement: draws the results on standard input as SVG
     Chart,
     /// `fs put` and `fs get` beside `cp`, on one node
@@ -93,6 +95,7 @@ async fn main() -> Result<()> {
             Part::Hbase => peers::tables(&peers, dir).await?,
             Part::HbaseLarge => peers::large_table(&peers, dir).await?,
             Part::Lifecycle => peers::lifecycle::run(&peers, dir).await?,
+            Part::Kerberos => peers::kerberos::run(&peers, dir).await?,
             Part::Chart => chart::run()?,
             Part::Copy => copy::run(start(1, dir).await, dir).await?,
             Part::Files => files::run(&start(1, dir).await.client().await, dir).await?,

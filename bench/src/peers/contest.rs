@@ -1,13 +1,14 @@
 //! One workload on each contender in turn.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use basalt_harness::eventually;
 use basalt_workload::{Figures, Level, Sizes, Workload};
 use clap::ValueEnum;
 
+use super::kerberos::Security;
 use super::sdk::SdkClient;
 use super::side::{Servers, Side};
 use super::usage::Usage;
@@ -54,7 +55,7 @@ pub struct Contest<'a> {
     sizes: Sizes,
     peer: Option<Side>,
     basalt: Side,
-    sdk: SdkClient,
+    sdk: Option<SdkClient>,
     /// The contenders that have a large file stored.
     streamers: Vec<Contender>,
 }
@@ -65,14 +66,18 @@ impl<'a> Contest<'a> {
         dir: &Path,
         sizes: Sizes,
         has_tables: bool,
+        security: Option<&Security>,
     ) -> Result<Self> {
         let mut peer = None;
         if options.contenders.contains(&Contender::Peer) {
-            peer = Some(Side::peer(dir, sizes, has_tables).await?);
+            peer = Some(Side::peer(dir, sizes, has_tables, security).await?);
         }
-        let basalt = Side::basalt(dir, sizes, has_tables).await?;
+        let basalt = Side::basalt(dir, sizes, has_tables, security).await?;
         let Servers::Basalt(cluster) = &basalt.servers else { unreachable!() };
-        let sdk = SdkClient::start(cluster.hosts(), sizes).await?;
+        let mut sdk = None;
+        if options.contenders.contains(&Contender::Sdk) {
+            sdk = Some(SdkClient::start(cluster.hosts(), sizes).await?);
+        }
         Ok(Self { options, dir: dir.to_owned(), sizes, peer, basalt, sdk, streamers: Vec::new() })
     }
 
@@ -94,15 +99,24 @@ impl<'a> Contest<'a> {
     async fn warm_up(&mut self, contender: Contender, heat: Heat) -> Result<()> {
         let side = self.side(contender);
         let pids = [side.servers.pids(), vec![side.java.pid()]].concat();
-        for _ in 0..MOST_WARM_UPS {
+        let (started, limit) = (Instant::now(), self.options.warm_up.unwrap_or(u64::MAX));
+        for runs in 1.. {
             let before = Usage::of(&pids)?;
             self.run(contender, heat).await?;
             let used = Usage::of(&pids)?.since(before);
-            if used.compiling < used.cpu.mul_f64(WARM_SHARE) {
-                return Ok(());
+            let share = used.compiling.div_duration_f64(used.cpu);
+            if share < WARM_SHARE {
+                break;
+            }
+            if runs == MOST_WARM_UPS || started.elapsed().as_secs() >= limit {
+                let side = if contender == Contender::Peer { "the peer" } else { "Basalt" };
+                let (percent, workload) = (share * 100.0, heat.workload);
+                eprintln!(
+                    "The JVMs still spend {percent:.0}% on compiling after {runs} runs of {workload} on {side}"
+                );
+                break;
             }
         }
-        eprintln!("The JVMs are still compiling after {MOST_WARM_UPS} runs of {}", heat.workload);
         Ok(())
     }
 
@@ -113,6 +127,10 @@ impl<'a> Contest<'a> {
         let before = Usage::once_quiet(&pids).await?;
         side.java.prepare(Workload::Scan)?;
         Ok(Usage::once_quiet(&pids).await?.since(before))
+    }
+
+    fn sdk(&self) -> &SdkClient {
+        self.sdk.as_ref().expect("the SDK is a contender")
     }
 
     fn side(&mut self, contender: Contender) -> &mut Side {
@@ -138,7 +156,7 @@ impl<'a> Contest<'a> {
             self.side(contender).java.ask("tables compact")?;
         }
         let figures = match contender {
-            Contender::Sdk => self.sdk.run(workload, level, time).await?,
+            Contender::Sdk => self.sdk().run(workload, level, time).await?,
             _ => self.side(contender).java.run(workload, level, time)?,
         };
         Ok(Run { figures, used: Usage::once_quiet(&pids).await?.since(before) })
@@ -150,7 +168,7 @@ impl<'a> Contest<'a> {
             move || rustix::fs::statvfs(&dir).map(|it| (it.f_bavail * it.f_frsize) >> 20);
         let before = free_mib()?;
         match contender {
-            Contender::Sdk => self.sdk.prepare(workload).await?,
+            Contender::Sdk => self.sdk().prepare(workload).await?,
             _ => self.side(contender).java.prepare(workload)?,
         }
         if workload == Workload::Write && self.streamers.contains(&contender) {

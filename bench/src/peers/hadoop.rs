@@ -7,9 +7,11 @@ use anyhow::Result;
 use basalt_harness::eventually;
 
 use super::java::{Jvm, Site};
+use super::kdc::{REALM, USER};
+use super::kerberos::{Protection, Security};
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
-const LOOPBACK: &str = "127.0.0.1";
+pub const LOOPBACK: &str = "127.0.0.1";
 const ANY_PORT: &str = "127.0.0.1:0";
 const NAME_NODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
 const DATA_NODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
@@ -28,10 +30,10 @@ pub struct Hadoop {
 
 impl Hadoop {
     /// Writes the site files and formats the name node.
-    pub fn plan(dir: &Path) -> Result<Self> {
+    pub fn plan(dir: &Path, security: Option<&Security>) -> Result<Self> {
         let (site, name_node) =
-            (Site::new(dir.join("hadoop"))?, format!("{LOOPBACK}:{}", free_port()?));
-        write_hdfs_site(&site, &name_node)?;
+            (Site::new(dir.join("hadoop"), security)?, format!("{LOOPBACK}:{}", free_port()?));
+        write_hdfs_site(&site, &name_node, security)?;
         write_hbase_site(&site, &name_node)?;
         site.launch("format", &[NAME_NODE, "-format"])?.finish()?;
         Ok(Self {
@@ -79,40 +81,70 @@ impl Hadoop {
     }
 }
 
-fn free_port() -> Result<u16> {
+pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind(ANY_PORT)?.local_addr()?.port())
 }
 
-fn write_hdfs_site(site: &Site, name_node: &str) -> Result<()> {
+fn kerberos_settings(
+    Security { kdc, protection }: &Security,
+) -> Result<Vec<(&'static str, String)>> {
+    let principals = ["nn", "dn", "HTTP"].map(|service| format!("{service}/localhost@{REALM}"));
+    let keytab = kdc.keytab("hdfs", &principals)?;
+    let [name_node, data_node, http] = principals;
+    Ok(vec![
+        ("hadoop.security.authentication", "kerberos".into()),
+        ("hadoop.rpc.protection", protection.name()),
+        ("hadoop.user.group.static.mapping.overrides", format!("{USER}=supergroup;nn=;dn=")),
+        ("dfs.namenode.kerberos.principal", name_node),
+        ("dfs.namenode.keytab.file", keytab.clone()),
+        ("dfs.datanode.kerberos.principal", data_node),
+        ("dfs.datanode.keytab.file", keytab.clone()),
+        ("dfs.web.authentication.kerberos.principal", http),
+        ("dfs.web.authentication.kerberos.keytab", keytab),
+        ("dfs.block.access.token.enable", "true".into()),
+        ("dfs.data.transfer.protection", protection.name()),
+        ("dfs.encrypt.data.transfer", (*protection == Protection::Privacy).to_string()),
+        ("dfs.encrypt.data.transfer.cipher.suites", "AES/CTR/NoPadding".into()),
+        // This spares the idle web servers a key store. Block transfer still uses SASL.
+        ("ignore.secure.ports.for.testing", "true".into()),
+    ])
+}
+
+fn write_hdfs_site(site: &Site, name_node: &str, security: Option<&Security>) -> Result<()> {
+    let kerberos = security.map(kerberos_settings).transpose()?.unwrap_or_default();
+    let (core, hdfs): (Vec<_>, Vec<_>) = kerberos
+        .iter()
+        .map(|(name, value)| (*name, value.as_str()))
+        .partition(|(name, _)| name.starts_with("hadoop."));
+    let address = format!("hdfs://{name_node}");
     site.write(
         "core-site.xml",
-        &[("fs.defaultFS", &format!("hdfs://{name_node}")), ("hadoop.tmp.dir", "${user.dir}/tmp")],
+        &[&[("fs.defaultFS", &*address), ("hadoop.tmp.dir", "${user.dir}/tmp")], &core[..]]
+            .concat(),
     )?;
-    site.write(
-        "hdfs-site.xml",
-        &[
-            ("dfs.namenode.name.dir", "file://${user.dir}/name"),
-            ("dfs.datanode.data.dir", "file://${user.dir}/data${node}"),
-            ("dfs.namenode.http-address", ANY_PORT),
-            ("dfs.datanode.address", ANY_PORT),
-            ("dfs.datanode.http.address", ANY_PORT),
-            ("dfs.datanode.ipc.address", ANY_PORT),
-            ("dfs.datanode.hostname", LOOPBACK),
-            ("dfs.namenode.handler.count", "32"),
-            // So that a deletion is over before the next run.
-            ("dfs.heartbeat.interval", "1"),
-            ("dfs.namenode.redundancy.interval.seconds", "1"),
-            ("dfs.namenode.safemode.extension", "0"),
-            ("dfs.namenode.safemode.min.datanodes", "3"),
-            ("dfs.namenode.redundancy.considerLoad", "false"),
-            ("dfs.namenode.avoid.read.stale.datanode", "true"),
-            ("dfs.namenode.avoid.write.stale.datanode", "true"),
-            ("dfs.client.block.write.replace-datanode-on-failure.best-effort", "true"),
-            // The default of 400 ms is what a small file waits if its replicas are reported late.
-            ("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "5"),
-            ("dfs.client.block.write.locateFollowingBlock.retries", "12"),
-        ],
-    )
+    let usual = [
+        ("dfs.namenode.name.dir", "file://${user.dir}/name"),
+        ("dfs.datanode.data.dir", "file://${user.dir}/data${node}"),
+        ("dfs.namenode.http-address", ANY_PORT),
+        ("dfs.datanode.address", ANY_PORT),
+        ("dfs.datanode.http.address", ANY_PORT),
+        ("dfs.datanode.ipc.address", ANY_PORT),
+        ("dfs.datanode.hostname", LOOPBACK),
+        ("dfs.namenode.handler.count", "32"),
+        // So that a deletion is over before the next run.
+        ("dfs.heartbeat.interval", "1"),
+        ("dfs.namenode.redundancy.interval.seconds", "1"),
+        ("dfs.namenode.safemode.extension", "0"),
+        ("dfs.namenode.safemode.min.datanodes", "3"),
+        ("dfs.namenode.redundancy.considerLoad", "false"),
+        ("dfs.namenode.avoid.read.stale.datanode", "true"),
+        ("dfs.namenode.avoid.write.stale.datanode", "true"),
+        ("dfs.client.block.write.replace-datanode-on-failure.best-effort", "true"),
+        // The default of 400 ms is what a small file waits if its replicas are reported late.
+        ("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "5"),
+        ("dfs.client.block.write.locateFollowingBlock.retries", "12"),
+    ];
+    site.write("hdfs-site.xml", &[&usual, &hdfs[..]].concat())
 }
 
 fn write_hbase_site(site: &Site, name_node: &str) -> Result<()> {

@@ -9,6 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use basalt_workload::{Figures, LANES, Level, Sizes, Workload};
 
+use super::kdc::Env;
+use super::kerberos::Security;
+
 const OPENED: [&str; 7] = [
     "java.io",
     "java.nio",
@@ -37,16 +40,18 @@ log4j.appender.out.layout=org.apache.log4j.TTCCLayout
 pub struct Site {
     pub dir: PathBuf,
     jars: String,
+    env: Env,
 }
 
 impl Site {
-    pub fn new(dir: PathBuf) -> Result<Self> {
+    pub fn new(dir: PathBuf, security: Option<&Security>) -> Result<Self> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/java-classes.sh");
         let output = Command::new(script).arg("bench").stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "cannot fetch HDFS and HBase");
         fs::create_dir_all(&dir)?;
         fs::write(dir.join("log4j.properties"), LOGGING)?;
-        Ok(Self { dir, jars: String::from_utf8(output.stdout)?.trim().to_owned() })
+        let env = security.map(|it| it.kdc.env()).unwrap_or_default();
+        Ok(Self { dir, jars: String::from_utf8(output.stdout)?.trim().to_owned(), env })
     }
 
     /// `${name}` in a value is that of `-Dname` among a program's options.
@@ -69,6 +74,7 @@ impl Site {
             .args(OPENED.map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED")));
         command.arg("-cp").arg(format!("{}:{}", self.dir.display(), self.jars)).args(words);
         command
+            .envs(self.env.iter().cloned())
             .current_dir(&self.dir)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

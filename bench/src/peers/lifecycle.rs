@@ -27,8 +27,8 @@ pub async fn run(options: &Options, dir: &Path) -> Result<()> {
     let (mut peers, mut basalts) = (Vec::new(), Vec::new());
     for _ in 0..options.rounds {
         let scratch = TempDir::new_in(dir)?;
-        peers.push(live(Side::peer(scratch.path(), SIZES, true).await?).await?);
-        basalts.push(live(Side::basalt(scratch.path(), SIZES, true).await?).await?);
+        peers.push(live(Side::peer(scratch.path(), SIZES, true, None).await?).await?);
+        basalts.push(live(Side::basalt(scratch.path(), SIZES, true, None).await?).await?);
     }
     println!("| | HDFS and HBase | Basalt | Ratio |\n|---|---|---|---|");
     for (place, figure) in FIGURES.iter().enumerate() {

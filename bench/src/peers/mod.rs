@@ -3,6 +3,8 @@
 mod contest;
 mod hadoop;
 mod java;
+mod kdc;
+pub mod kerberos;
 pub mod lifecycle;
 mod report;
 mod sdk;
@@ -16,6 +18,7 @@ use basalt_workload::{Level, Sizes, Workload};
 use clap::{Args, ValueEnum, value_parser};
 
 use self::contest::{Contender, Contest, Heat};
+use self::kerberos::Protection;
 use self::report::Report;
 use crate::spread::short;
 
@@ -28,7 +31,7 @@ const SIZES: Sizes = Sizes { file_mib: 512, files: 10_000, rows: 100_000 };
 const ROW_BYTES: u64 = 23 + 10 * (6 + 100);
 const CACHE_BYTES: u64 = NODES as u64 * (TABLE_MEMORY_MIB << 20) * 2 / 5;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Beside HDFS and HBase")]
 pub struct Options {
     /// Only these workloads.
@@ -45,22 +48,33 @@ pub struct Options {
     /// How long a run lasts.
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..))]
     seconds: u64,
+    /// Ends a contender's warm-up for a workload after this long, even if the JVMs are not warm.
+    #[arg(long, value_name = "SECONDS")]
+    warm_up: Option<u64>,
+    /// The levels of protection that `kerberos` measures.
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "none,authentication,integrity,privacy"
+    )]
+    protections: Vec<Protection>,
 }
 
 pub async fn files(options: &Options, dir: &Path) -> Result<()> {
-    let mut contest = Contest::start(options, dir, SIZES, false).await?;
+    let mut contest = Contest::start(options, dir, SIZES, false, None).await?;
     hold_each(&mut contest, options, "HDFS", Workload::is_of_files).await.map(Report::finish)
 }
 
 pub async fn tables(options: &Options, dir: &Path) -> Result<()> {
-    let mut contest = Contest::start(options, dir, SIZES, true).await?;
+    let mut contest = Contest::start(options, dir, SIZES, true, None).await?;
     hold_each(&mut contest, options, "HBase", |it| !it.is_of_files()).await.map(Report::finish)
 }
 
 /// Four times the size of the block caches.
 pub async fn large_table(options: &Options, dir: &Path) -> Result<()> {
     let rows = (4 * CACHE_BYTES / ROW_BYTES).next_multiple_of(1000);
-    let mut contest = Contest::start(options, dir, Sizes { rows, ..SIZES }, true).await?;
+    let mut contest = Contest::start(options, dir, Sizes { rows, ..SIZES }, true, None).await?;
     for (contender, name) in [(Contender::Peer, "HBase"), (Contender::Java, "Basalt")] {
         if options.contenders.contains(&contender) {
             let used = contest.fill(contender).await?;
@@ -87,8 +101,17 @@ async fn hold_each(
     peer: &'static str,
     is_wanted: fn(Workload) -> bool,
 ) -> Result<Report> {
-    use Workload::*;
     let mut report = Report::start(peer);
+    for (heat, has_levels) in heats(options, is_wanted) {
+        report.add(heat, has_levels, &contest.hold(heat).await?);
+    }
+    Ok(report)
+}
+
+/// Each comes with whether its workload has levels of durability.
+fn heats(options: &Options, is_wanted: fn(Workload) -> bool) -> Vec<(Heat, bool)> {
+    use Workload::*;
+    let mut heats = Vec::new();
     let chosen = if options.only.is_empty() { Workload::value_variants() } else { &options.only };
     for &workload in chosen.iter().filter(|&&it| is_wanted(it)) {
         let has_levels = match workload.is_of_files() {
@@ -96,9 +119,8 @@ async fn hold_each(
             false => !matches!(workload, YcsbC | Scan),
         };
         for &level in &options.levels[..if has_levels { options.levels.len() } else { 1 }] {
-            let heat = Heat { workload, level, compacts: false };
-            report.add(heat, has_levels, &contest.hold(heat).await?);
+            heats.push((Heat { workload, level, compacts: false }, has_levels));
         }
     }
-    Ok(report)
+    heats
 }

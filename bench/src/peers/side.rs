@@ -10,6 +10,7 @@ use basalt_workload::Sizes;
 
 use super::hadoop::Hadoop;
 use super::java::{JavaClient, Site};
+use super::kerberos::Security;
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
 pub struct Side {
@@ -25,8 +26,13 @@ pub enum Servers {
 }
 
 impl Side {
-    pub async fn peer(dir: &Path, sizes: Sizes, has_tables: bool) -> Result<Self> {
-        let mut hadoop = Hadoop::plan(dir)?;
+    pub async fn peer(
+        dir: &Path,
+        sizes: Sizes,
+        has_tables: bool,
+        security: Option<&Security>,
+    ) -> Result<Self> {
+        let mut hadoop = Hadoop::plan(dir, security)?;
         let mut java = JavaClient::start(&hadoop.site, sizes)?;
         let launched = Instant::now();
         hadoop.launch_hdfs().await?;
@@ -44,16 +50,27 @@ impl Side {
     }
 
     /// Like the peers, it has one name node and one master.
-    pub async fn basalt(dir: &Path, sizes: Sizes, has_tables: bool) -> Result<Self> {
+    pub async fn basalt(
+        dir: &Path,
+        sizes: Sizes,
+        has_tables: bool,
+        security: Option<&Security>,
+    ) -> Result<Self> {
         let memory = format!("regionserver.memory={TABLE_MEMORY_MIB}MiB");
         let flush = format!("regionserver.flush_size={FLUSH_MIB}MiB");
         let threads = format!("node.threads={}", available_parallelism()?.get().div_ceil(NODES));
         let mut cluster = Cluster::plan(1, &[&memory, &flush, &threads]);
         (1..NODES).for_each(|_| _ = cluster.plan_node());
         cluster.nodes.iter_mut().for_each(|node| node.dir = dir.join(&node.host));
-        let (site, host) = (Site::new(dir.join("basalt"))?, &cluster.nodes[0].host);
-        site.write("core-site.xml", &[("fs.defaultFS", &format!("hdfs://{host}:8020"))])?;
-        site.write("hbase-site.xml", &[("hbase.zookeeper.quorum", host)])?;
+        let site = Site::new(dir.join("basalt"), security)?;
+        if let Some(security) = security {
+            cluster = cluster.secured();
+            start_with_kerberos(&mut cluster, security, &site).await?;
+        } else {
+            let host = &cluster.nodes[0].host;
+            site.write("core-site.xml", &[("fs.defaultFS", &format!("hdfs://{host}:8020"))])?;
+            site.write("hbase-site.xml", &[("hbase.zookeeper.quorum", host)])?;
+        }
 
         let mut java = JavaClient::start(&site, sizes)?;
         let launched = Instant::now();
@@ -69,6 +86,27 @@ impl Side {
             first_writes: [first_file, launched.elapsed()],
         })
     }
+}
+
+/// It starts before its client, whose site files it writes.
+async fn start_with_kerberos(
+    cluster: &mut Cluster,
+    Security { kdc, protection }: &Security,
+    site: &Site,
+) -> Result<()> {
+    for node in &mut cluster.nodes {
+        let principals = ["nn", "hbase", "HTTP"].map(|service| format!("{service}/{}", node.host));
+        let keytab = kdc.keytab(&node.host, &principals)?;
+        node.args.push(format!("--set=security.kerberos_keytab={keytab}"));
+        node.args.push(format!("--set=security.protection={}", protection.name()));
+        let replays = site.dir.join(format!("{}.replays", node.host));
+        std::fs::create_dir(&replays)?;
+        node.env = kdc.env();
+        node.env.push(("KRB5RCACHEDIR", replays.into()));
+    }
+    cluster.start_all().await;
+    cluster.cli(["config", "hadoop", "--out", &site.dir.to_string_lossy()]).await.text();
+    Ok(())
 }
 
 impl Servers {
