@@ -1,9 +1,11 @@
 import java.io.IOException;
+import java.security.PrivilegedExceptionAction;
 import java.util.*;
 import java.util.concurrent.ThreadLocalRandom;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.*;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.security.UserGroupInformation;
 
 /** Workloads on files and directories. */
 final class Files implements Workloads {
@@ -15,18 +17,32 @@ final class Files implements Workloads {
   private static final Path LARGE = new Path("/java/large");
   private static final Path SHELF = new Path("/java/shelf");
 
-  private final DistributedFileSystem files;
+  private final Configuration conf;
   private final int fileMib;
   private final int stock;
   private final byte[] pattern = new byte[PATTERN_MIB * MIB];
+  private DistributedFileSystem files;
   private int runs;
   private Path here;
 
   Files(Configuration conf, int fileMib, int stock) throws IOException {
+    this.conf = conf;
     this.files = (DistributedFileSystem) FileSystem.get(conf);
     this.fileMib = fileMib;
     this.stock = stock;
     new SplittableRandom().nextBytes(pattern);
+  }
+
+  /** Connects again, and offers only this level of protection. */
+  void protect(String level) throws Exception {
+    files.close();
+    CurrentProtection.set(level);
+    conf.set("hadoop.rpc.protection", level);
+    conf.set("dfs.data.transfer.protection", level);
+    // Connections are cached by context and by login, whatever their level, so both must change.
+    conf.set("dfs.client.context", level);
+    var login = UserGroupInformation.getUGIFromTicketCache(System.getenv("KRB5CCNAME"), null);
+    files = (DistributedFileSystem) login.doAs((PrivilegedExceptionAction<FileSystem>) () -> FileSystem.get(conf));
   }
 
   @Override

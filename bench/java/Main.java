@@ -31,6 +31,7 @@ public final class Main {
             answer = meter.figures();
           }
           case "first-write" -> workloads.firstWrite();
+          case "protect" -> files.protect(words[2]);
           case "compact" -> tables.startCompaction();
           case "touch" -> tables.writeToEveryRegion();
           case "spread" -> tables.spread();

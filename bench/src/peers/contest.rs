@@ -8,7 +8,7 @@ use basalt_harness::eventually;
 use basalt_workload::{Figures, Level, Sizes, Workload};
 use clap::ValueEnum;
 
-use super::kerberos::Security;
+use super::kdc::Kdc;
 use super::sdk::SdkClient;
 use super::side::{Servers, Side};
 use super::usage::Usage;
@@ -66,19 +66,25 @@ impl<'a> Contest<'a> {
         dir: &Path,
         sizes: Sizes,
         has_tables: bool,
-        security: Option<&Security>,
+        kdc: Option<&Kdc>,
     ) -> Result<Self> {
         let mut peer = None;
         if options.contenders.contains(&Contender::Peer) {
-            peer = Some(Side::peer(dir, sizes, has_tables, security).await?);
+            peer = Some(Side::peer(dir, sizes, has_tables, kdc).await?);
         }
-        let basalt = Side::basalt(dir, sizes, has_tables, security).await?;
+        let basalt = Side::basalt(dir, sizes, has_tables, kdc).await?;
         let Servers::Basalt(cluster) = &basalt.servers else { unreachable!() };
         let mut sdk = None;
         if options.contenders.contains(&Contender::Sdk) {
             sdk = Some(SdkClient::start(cluster.hosts(), sizes).await?);
         }
         Ok(Self { options, dir: dir.to_owned(), sizes, peer, basalt, sdk, streamers: Vec::new() })
+    }
+
+    /// Has the Java clients of clusters with Kerberos use this level of protection from now on.
+    pub fn protect(&mut self, protection: &str) -> Result<()> {
+        let mut sides = self.peer.iter_mut().chain([&mut self.basalt]);
+        sides.try_for_each(|side| side.java.ask(&format!("files protect {protection}")).map(drop))
     }
 
     /// Each contender's runs.

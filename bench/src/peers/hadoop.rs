@@ -7,8 +7,7 @@ use anyhow::Result;
 use basalt_harness::eventually;
 
 use super::java::{Jvm, Site};
-use super::kdc::{REALM, USER};
-use super::kerberos::{Protection, Security};
+use super::kdc::{Kdc, REALM, USER};
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
 pub const LOOPBACK: &str = "127.0.0.1";
@@ -18,6 +17,7 @@ const DATA_NODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
 const ZOOKEEPER: &str = "org.apache.hadoop.hbase.zookeeper.HQuorumPeer";
 const MASTER: &str = "org.apache.hadoop.hbase.master.HMaster";
 const REGION_SERVER: &str = "org.apache.hadoop.hbase.regionserver.HRegionServer";
+const EVERY_PROTECTION: &str = "authentication,integrity,privacy";
 const HEAP_MIB: f64 = 1024.0;
 
 pub struct Hadoop {
@@ -30,10 +30,10 @@ pub struct Hadoop {
 
 impl Hadoop {
     /// Writes the site files and formats the name node.
-    pub fn plan(dir: &Path, security: Option<&Security>) -> Result<Self> {
+    pub fn plan(dir: &Path, kdc: Option<&Kdc>) -> Result<Self> {
         let (site, name_node) =
-            (Site::new(dir.join("hadoop"), security)?, format!("{LOOPBACK}:{}", free_port()?));
-        write_hdfs_site(&site, &name_node, security)?;
+            (Site::new(dir.join("hadoop"), kdc)?, format!("{LOOPBACK}:{}", free_port()?));
+        write_hdfs_site(&site, &name_node, kdc)?;
         write_hbase_site(&site, &name_node)?;
         site.launch("format", &[NAME_NODE, "-format"])?.finish()?;
         Ok(Self {
@@ -85,15 +85,13 @@ pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind(ANY_PORT)?.local_addr()?.port())
 }
 
-fn kerberos_settings(
-    Security { kdc, protection }: &Security,
-) -> Result<Vec<(&'static str, String)>> {
+fn kerberos_settings(kdc: &Kdc) -> Result<Vec<(&'static str, String)>> {
     let principals = ["nn", "dn", "HTTP"].map(|service| format!("{service}/localhost@{REALM}"));
     let keytab = kdc.keytab("hdfs", &principals)?;
     let [name_node, data_node, http] = principals;
     Ok(vec![
         ("hadoop.security.authentication", "kerberos".into()),
-        ("hadoop.rpc.protection", protection.name()),
+        ("hadoop.rpc.protection", EVERY_PROTECTION.into()),
         ("hadoop.user.group.static.mapping.overrides", format!("{USER}=supergroup;nn=;dn=")),
         ("dfs.namenode.kerberos.principal", name_node),
         ("dfs.namenode.keytab.file", keytab.clone()),
@@ -102,16 +100,16 @@ fn kerberos_settings(
         ("dfs.web.authentication.kerberos.principal", http),
         ("dfs.web.authentication.kerberos.keytab", keytab),
         ("dfs.block.access.token.enable", "true".into()),
-        ("dfs.data.transfer.protection", protection.name()),
-        ("dfs.encrypt.data.transfer", (*protection == Protection::Privacy).to_string()),
+        ("dfs.data.transfer.protection", EVERY_PROTECTION.into()),
+        ("dfs.data.transfer.saslproperties.resolver.class", "CurrentProtection".into()),
         ("dfs.encrypt.data.transfer.cipher.suites", "AES/CTR/NoPadding".into()),
         // This spares the idle web servers a key store. Block transfer still uses SASL.
         ("ignore.secure.ports.for.testing", "true".into()),
     ])
 }
 
-fn write_hdfs_site(site: &Site, name_node: &str, security: Option<&Security>) -> Result<()> {
-    let kerberos = security.map(kerberos_settings).transpose()?.unwrap_or_default();
+fn write_hdfs_site(site: &Site, name_node: &str, kdc: Option<&Kdc>) -> Result<()> {
+    let kerberos = kdc.map(kerberos_settings).transpose()?.unwrap_or_default();
     let (core, hdfs): (Vec<_>, Vec<_>) = kerberos
         .iter()
         .map(|(name, value)| (*name, value.as_str()))

@@ -9,8 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use basalt_workload::{Figures, LANES, Level, Sizes, Workload};
 
-use super::kdc::Env;
-use super::kerberos::Security;
+use super::kdc::{Env, Kdc};
 
 const OPENED: [&str; 7] = [
     "java.io",
@@ -44,13 +43,13 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(dir: PathBuf, security: Option<&Security>) -> Result<Self> {
+    pub fn new(dir: PathBuf, kdc: Option<&Kdc>) -> Result<Self> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts/java-classes.sh");
         let output = Command::new(script).arg("bench").stderr(Stdio::inherit()).output()?;
         ensure!(output.status.success(), "cannot fetch HDFS and HBase");
         fs::create_dir_all(&dir)?;
         fs::write(dir.join("log4j.properties"), LOGGING)?;
-        let env = security.map(|it| it.kdc.env()).unwrap_or_default();
+        let env = kdc.map(Kdc::env).unwrap_or_default();
         Ok(Self { dir, jars: String::from_utf8(output.stdout)?.trim().to_owned(), env })
     }
 

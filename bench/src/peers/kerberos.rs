@@ -14,6 +14,8 @@ use super::{Options, SIZES, heats};
 
 const WORKLOADS: [Workload; 3] = [Workload::Write, Workload::Read, Workload::Stat];
 const FILES: u64 = 1000;
+/// A write ends only with its file, so the file is about what a run has time for.
+const MIB_PER_SECOND: u64 = 128;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Protection {
@@ -26,22 +28,10 @@ pub enum Protection {
 }
 
 impl Protection {
-    /// As both sides' settings spell it.
-    pub fn name(self) -> String {
+    /// As Hadoop's settings spell it.
+    fn name(self) -> String {
         self.to_possible_value().expect("no value is skipped").get_name().to_owned()
     }
-
-    /// A write ends only with its file, so the file is what a slow machine writes in that time.
-    fn file_mib(self, seconds: u64) -> u64 {
-        let mib_per_second = if self == Self::Integrity { 64 } else { 128 };
-        seconds.saturating_mul(mib_per_second).min(SIZES.file_mib)
-    }
-}
-
-/// How one pair of clusters is secured.
-pub struct Security {
-    pub kdc: Kdc,
-    pub protection: Protection,
 }
 
 pub async fn run(options: &Options, dir: &Path) -> Result<()> {
@@ -54,20 +44,27 @@ pub async fn run(options: &Options, dir: &Path) -> Result<()> {
     }
     let heats = heats(&options, Workload::is_of_files);
     let mut rows = vec![Vec::new(); heats.len()];
-    for &protection in &options.protections {
-        // Each level has clusters of its own, since HDFS's data nodes use it among themselves too.
-        let scratch = TempDir::new_in(dir)?;
-        let security = match protection {
-            Protection::None => None,
-            _ => Some(Security { kdc: Kdc::start(scratch.path().join("kdc")).await?, protection }),
-        };
-        let sizes = Sizes { file_mib: protection.file_mib(options.seconds), files: FILES, ..SIZES };
+    let file_mib = options.seconds.saturating_mul(MIB_PER_SECOND).min(SIZES.file_mib);
+    let sizes = Sizes { file_mib, files: FILES, ..SIZES };
+    // One pair of clusters serves every level of Kerberos, so that its JVMs warm up only once.
+    let (open, secure): (Vec<_>, Vec<_>) =
+        options.protections.iter().copied().partition(|&it| it == Protection::None);
+    for protections in [open, secure].into_iter().filter(|it| !it.is_empty()) {
+        let (scratch, mut kdc) = (TempDir::new_in(dir)?, None);
+        if protections[0] != Protection::None {
+            kdc = Some(Kdc::start(scratch.path().join("kdc")).await?);
+        }
         let mut contest =
-            Contest::start(&options, scratch.path(), sizes, false, security.as_ref()).await?;
+            Contest::start(&options, scratch.path(), sizes, false, kdc.as_ref()).await?;
         for (&(heat, shows_level), rows) in heats.iter().zip(&mut rows) {
-            let title = format!("{}, {}", title(heat, shows_level), protection.name());
-            eprintln!("Measuring {title}");
-            rows.push(wide_row(&title, &contest.hold(heat).await?));
+            for protection in protections.iter().map(|it| it.name()) {
+                let title = format!("{}, {protection}", title(heat, shows_level));
+                eprintln!("Measuring {title}");
+                if kdc.is_some() {
+                    contest.protect(&protection)?;
+                }
+                rows.push(wide_row(&title, &contest.hold(heat).await?));
+            }
         }
     }
     println!("{WIDE_HEADING}\n{}\n", rows.concat().join("\n"));

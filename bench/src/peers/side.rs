@@ -10,7 +10,7 @@ use basalt_workload::Sizes;
 
 use super::hadoop::Hadoop;
 use super::java::{JavaClient, Site};
-use super::kerberos::Security;
+use super::kdc::Kdc;
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
 pub struct Side {
@@ -30,9 +30,9 @@ impl Side {
         dir: &Path,
         sizes: Sizes,
         has_tables: bool,
-        security: Option<&Security>,
+        kdc: Option<&Kdc>,
     ) -> Result<Self> {
-        let mut hadoop = Hadoop::plan(dir, security)?;
+        let mut hadoop = Hadoop::plan(dir, kdc)?;
         let mut java = JavaClient::start(&hadoop.site, sizes)?;
         let launched = Instant::now();
         hadoop.launch_hdfs().await?;
@@ -54,7 +54,7 @@ impl Side {
         dir: &Path,
         sizes: Sizes,
         has_tables: bool,
-        security: Option<&Security>,
+        kdc: Option<&Kdc>,
     ) -> Result<Self> {
         let memory = format!("regionserver.memory={TABLE_MEMORY_MIB}MiB");
         let flush = format!("regionserver.flush_size={FLUSH_MIB}MiB");
@@ -62,10 +62,10 @@ impl Side {
         let mut cluster = Cluster::plan(1, &[&memory, &flush, &threads]);
         (1..NODES).for_each(|_| _ = cluster.plan_node());
         cluster.nodes.iter_mut().for_each(|node| node.dir = dir.join(&node.host));
-        let site = Site::new(dir.join("basalt"), security)?;
-        if let Some(security) = security {
+        let site = Site::new(dir.join("basalt"), kdc)?;
+        if let Some(kdc) = kdc {
             cluster = cluster.secured();
-            start_with_kerberos(&mut cluster, security, &site).await?;
+            start_with_kerberos(&mut cluster, kdc, &site).await?;
         } else {
             let host = &cluster.nodes[0].host;
             site.write("core-site.xml", &[("fs.defaultFS", &format!("hdfs://{host}:8020"))])?;
@@ -88,17 +88,13 @@ impl Side {
     }
 }
 
-/// It starts before its client, whose site files it writes.
-async fn start_with_kerberos(
-    cluster: &mut Cluster,
-    Security { kdc, protection }: &Security,
-    site: &Site,
-) -> Result<()> {
+/// It starts before its client, whose site files it writes. It accepts every level of protection.
+async fn start_with_kerberos(cluster: &mut Cluster, kdc: &Kdc, site: &Site) -> Result<()> {
     for node in &mut cluster.nodes {
         let principals = ["nn", "hbase", "HTTP"].map(|service| format!("{service}/{}", node.host));
         let keytab = kdc.keytab(&node.host, &principals)?;
         node.args.push(format!("--set=security.kerberos_keytab={keytab}"));
-        node.args.push(format!("--set=security.protection={}", protection.name()));
+        node.args.push("--set=security.protection=authentication".into());
         let replays = site.dir.join(format!("{}.replays", node.host));
         std::fs::create_dir(&replays)?;
         node.env = kdc.env();
