@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs whichever is missing of what compiling RocksDB needs: a C++ compiler, make and libclang.
-# Its arguments ask for more: codecs, python, java, curl, go, mount, acl, chromium, faketime, strace, faults, ip or postgres.
+# Its arguments ask for more: codecs, python, java, curl, go, mount, acl, chromium, faketime, strace, faults, ip,
+# postgres, kerberos or tcpdump.
 set -euo pipefail
 
 found() { compgen -G "$1" >/dev/null; }
@@ -34,11 +35,16 @@ for tool; do
         [[ $tool == faketime ]] || command -v ip >/dev/null || missing+=(iproute2)
         found '/usr/lib*/faketime' || found '/usr/lib/*/faketime' || missing+=(libfaketime)
         ;;
-    curl | chromium | strace) command -v "$tool" >/dev/null || missing+=("$tool") ;;
+    curl | chromium | strace | tcpdump) command -v "$tool" >/dev/null || missing+=("$tool") ;;
     mount) for program in git rsync sqlite3; do command -v $program >/dev/null || missing+=("$program"); done ;;
     ip) command -v ip >/dev/null || missing+=(iproute2) ;;
     postgres) found '/usr/lib/postgresql/*/bin/initdb' || command -v initdb >/dev/null || missing+=(postgresql) ;;
     acl) [[ -f /usr/include/sys/acl.h ]] || missing+=(libacl1-dev) ;;
+    kerberos)
+        PATH=$PATH:/usr/sbin command -v krb5kdc >/dev/null || missing+=(krb5-kdc)
+        PATH=$PATH:/usr/sbin command -v kadmin.local >/dev/null || missing+=(krb5-admin-server)
+        command -v kinit >/dev/null || missing+=(krb5-user)
+        ;;
     go) command -v go >/dev/null || missing+=(golang-go) ;;
     *) echo "$0: unknown tool $tool" >&2 && exit 2 ;;
     esac

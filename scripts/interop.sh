@@ -5,15 +5,16 @@ cd "$(dirname "$0")/.."
 
 requirements=(tests/interop/requirements.txt)
 if [[ $1 == quick ]]; then
-    scripts/install-packages.sh python java curl mount
+    scripts/install-packages.sh python java curl mount faketime kerberos
     checks=(test_{descriptors,contract,shell,webhdfs,differential,mount,parquet,secure}.py --rounds=2)
+    checks+=(test_kerberos_{clients,refusals}.py)
     checks+=(test_hbase_{descriptors,java,network,python,rest,thrift,differential}.py)
 elif [[ $1 == engines ]]; then
-    scripts/install-packages.sh python java ip postgres
+    scripts/install-packages.sh python java ip postgres kerberos
     requirements+=(tests/interop/requirements-engines.txt)
     checks=(engines)
 else
-    scripts/install-packages.sh python java curl mount go acl chromium
+    scripts/install-packages.sh python java curl mount go acl chromium faketime kerberos tcpdump
     requirements+=(tests/interop/requirements-full.txt)
     checks=()
 fi

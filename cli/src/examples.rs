@@ -96,6 +96,7 @@ config hbase --out conf
 bench ycsb-a --time 30s
 admin drain d
 admin forget d
+admin revoke 3fa2c19e7b4d8a06
 admin balancer off
 admin switch splits off
 admin fsimage save today.image

@@ -7,6 +7,9 @@ fn a_bad_command_line_is_refused_in_one_line_and_leaves_nothing() {
     for (option, value, named) in [
         ("--set", "namenode.colour=red", "unknown setting namenode.colour"),
         ("--set", "security.hadoop_networks=10.0.0.0/8", "need --cert"),
+        ("--set", "security.kerberos_keytab=basalt.keytab", "need --cert"),
+        ("--set", "security.proxy_users.hive.users=*", "proxy_users.hive needs hosts"),
+        ("--set", "security.proxy_users.hive.user=*", "unknown field `user`"),
         ("--cert", "absent.pem", "absent.pem"),
         ("--host", "192.0.2.1", "--cert, or --insecure"),
         ("--bind", "192.0.2.1", "--cert, or --insecure"),

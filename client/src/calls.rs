@@ -8,7 +8,7 @@ use basalt_proto::datanode::{self, DataNode};
 use basalt_proto::master::Master;
 use basalt_proto::namenode::NameNode;
 use basalt_proto::node::{Node, QuorumKind};
-use basalt_proto::rpc::{self, Header, Method, Protocol, Service};
+use basalt_proto::rpc::{self, Header, Login, Method, Protocol, Service};
 use basalt_proto::{Error, ErrorKind, Result, bail};
 use basalt_rpc::Session;
 use bytes::Bytes;
@@ -92,6 +92,7 @@ pub(crate) struct Retry<'a> {
     shared: &'a Shared,
     user: &'a str,
     origin: &'a Bytes,
+    login: &'a Option<Login>,
     overrides_modes: bool,
     lock_session: u64,
     started: Instant,
@@ -111,6 +112,7 @@ impl<'a> Retry<'a> {
             shared: &client.shared,
             user: client.user(),
             origin: &client.origin,
+            login: &client.login,
             overrides_modes: client.overrides_modes,
             lock_session: client.fence.session(),
             started: Instant::now(),
@@ -154,6 +156,7 @@ impl<'a> Retry<'a> {
             overrides_modes: self.overrides_modes,
             lock_session: self.lock_session,
             origin: self.origin.clone(),
+            login: self.login.clone(),
             newest_version: basalt_proto::version::NEWEST,
             ..Header::default()
         }

@@ -9,10 +9,10 @@ use basalt_proto::block::LocatedBlock;
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::master::Undo;
 use basalt_proto::node::{Cluster, Member, QuorumKind};
-use basalt_proto::rpc::{Header, RETRY_WINDOW};
+use basalt_proto::rpc::{Authentication, Header, Login, RETRY_WINDOW};
 use basalt_proto::transfer::ClientOperationHeaderProto;
 use basalt_proto::{Result, bail};
-use basalt_rpc::security::{Dialer, check_user};
+use basalt_rpc::security::{Dialer, Subject, check_user};
 use basalt_rpc::{Connections, Sessions};
 use bytes::Bytes;
 use tokio::sync::watch;
@@ -30,6 +30,8 @@ pub struct Client {
     user: Arc<str>,
     /// The user's IP address, if a gateway calls on their behalf.
     pub(crate) origin: Bytes,
+    /// How that user was authenticated.
+    pub(crate) login: Option<Login>,
     timeout: Duration,
     /// The session id for this handle's one change, if an HBase client has supplied a nonce.
     pub(crate) nonce: Option<[u8; 16]>,
@@ -102,11 +104,33 @@ impl Client {
         basalt_proto::version::require(self.shared.name_nodes.cluster_version(), version, feature)
     }
 
-    /// Like [`with_user`](Self::with_user), but for a gateway: the caller's address is passed on
-    /// for the logs.
+    /// Like [`with_user`](Self::with_user), but for a gateway: the caller's address and login
+    /// are passed on.
     #[doc(hidden)]
-    pub fn for_caller(&self, user: &str, origin: IpAddr) -> Result<Self> {
-        Ok(Self { origin: origin.to_string().into(), ..self.with_user(user)? })
+    pub fn for_caller(&self, caller: &Subject, origin: IpAddr) -> Result<Self> {
+        let (origin, login) = (origin.to_string().into(), Some(caller.login.clone()));
+        Ok(Self { origin, login, ..self.with_user(&caller.user)? })
+    }
+
+    /// How the caller for whom a gateway made this handle was authenticated.
+    #[doc(hidden)]
+    pub fn authentication(&self) -> Authentication {
+        self.login.as_ref().map_or(Authentication::None, Login::authentication)
+    }
+
+    /// Whether the cluster is secure.
+    #[doc(hidden)]
+    pub fn is_secure(&self) -> bool {
+        self.shared.dialer.user().is_some()
+    }
+
+    /// The addresses of a Raft group's members, as far as the client knows.
+    #[doc(hidden)]
+    pub fn members_of(&self, quorum: QuorumKind) -> Vec<String> {
+        match quorum {
+            QuorumKind::NameNode => self.shared.name_nodes.addresses(),
+            QuorumKind::Master => self.shared.masters.addresses(),
+        }
     }
 
     /// The header of a call that this user makes to a server in this process.
@@ -115,6 +139,7 @@ impl Client {
         Header {
             principal: self.user.to_string(),
             origin: self.origin.clone(),
+            login: self.login.clone(),
             ..Header::default()
         }
     }
@@ -179,6 +204,7 @@ impl Client {
             shared: Arc::new(shared),
             user,
             origin: Bytes::new(),
+            login: None,
             timeout,
             nonce: None,
             overrides_modes: false,

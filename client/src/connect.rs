@@ -7,7 +7,7 @@ use basalt_proto::node::{Cluster, Identify, Member};
 use basalt_proto::rpc::{self, Header};
 use basalt_proto::{Result, error};
 use basalt_rpc::Connection;
-use basalt_rpc::security::{Credentials, Dialer, check_user};
+use basalt_rpc::security::{ASKS_FOR_A_TICKET, Credentials, Dialer, check_user};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::watch;
@@ -56,8 +56,8 @@ impl ClientBuilder {
     }
 
     /// Sets the user to act as. The default is the credentials' user, or else this process's. A
-    /// secure cluster lets only its superuser act as another user. Any other cluster trusts the
-    /// name.
+    /// secure cluster lets only its superuser and its proxy users act as another user. Any other
+    /// cluster trusts the name.
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
     }
@@ -74,17 +74,30 @@ impl ClientBuilder {
 
     /// Connects through any of `hosts`, a comma-separated list of `HOST` or `HOST:PORT`. One live
     /// node of any role is enough: it names the others, and the client follows their changes.
+    ///
+    /// A client that has no credentials uses this process's Kerberos ticket if the cluster asks for
+    /// one.
     pub async fn connect(self, hosts: &str) -> Result<Client> {
-        let timeout = check_timeout(self.timeout)?;
-        let proven = self.credentials.as_ref().map(|credentials| credentials.user().to_owned());
-        let dialer = Dialer::new(self.credentials);
+        match self.connect_with(self.credentials.clone(), hosts).await {
+            Err(refusal)
+                if self.credentials.is_none()
+                    && refusal.to_string().contains(ASKS_FOR_A_TICKET) =>
+            {
+                let ticket = basalt_rpc::blocking(Credentials::from_kerberos).await;
+                let ticket = ticket.map_err(|cause| cause.context(refusal))?;
+                self.connect_with(Some(ticket), hosts).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn connect_with(&self, credentials: Option<Credentials>, hosts: &str) -> Result<Client> {
+        let (timeout, dialer) = (check_timeout(self.timeout)?, Dialer::new(credentials));
         let seed = |host: &str| {
             Ok(Connection::new(&dialer, &basalt_rpc::with_port(host.trim(), DEFAULT_PORT)?))
         };
         let seeds = hosts.split(',').map(seed).collect::<Result<Vec<_>>>()?;
-        let user = (self.user.or(proven).map_or_else(whoami::username, Ok))
-            .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?;
-        let user = check_user(&user)?;
+        let chosen = self.user.as_deref().map(check_user).transpose()?;
         let cluster =
             discover_any(&seeds, self.connect_timeout).await.map_err(|cause| {
                 match cause.is_transient() {
@@ -92,6 +105,14 @@ impl ClientBuilder {
                     false => cause,
                 }
             })?;
+        let user = match (chosen, dialer.user()) {
+            (Some(user), _) => user,
+            (None, Some(proven)) => check_user(proven)?,
+            (None, None) => check_user(
+                &whoami::username()
+                    .map_err(|cause| error!(Io, "cannot tell which user this is: {cause}"))?,
+            )?,
+        };
         let (updates, cluster) = watch::channel(cluster);
         let seeds = seeds.iter().map(|seed| seed.address().to_owned()).collect();
         tokio::spawn(members::follow(updates, seeds, dialer.clone()));

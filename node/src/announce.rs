@@ -51,6 +51,9 @@ pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
         waiting.because(problem);
         backoff.pause().await;
     }
+    while !launch.http_auth.authenticator.is_informed() {
+        tokio::time::sleep(SETTLING_POLL).await;
+    }
     let _ = tokio::time::timeout(SETTLING, settle(launch, &client)).await;
     say(&banner(launch, dir));
     std::future::pending().await
@@ -80,7 +83,7 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     let (host, _) = me.address.rsplit_once(':').unwrap_or_default();
     let Ports { grpc, transfer, hadoop, datanode_rpc, http, .. } = settings.ports;
     let (binder, security) = (launch.binder, &settings.security);
-    let [has_hadoop, has_hbase, has_thrift] =
+    let [has_hadoop, has_zookeeper, has_thrift] =
         [&security.hadoop_networks, &security.hbase_networks, &security.thrift_networks]
             .map(|it| binder.opens_to(it));
     let web = format!("{}://{host}:{http}", if binder.is_secure { "https" } else { "http" });
@@ -97,9 +100,9 @@ fn banner(launch: &Launch, dir: &Path) -> String {
     lines.extend(listeners.into_iter().filter(|(is_on, _)| *is_on).map(|(_, line)| line));
     let Ports { hbase_master, hbase_regionserver, zookeeper, thrift, rest, .. } = settings.ports;
     let for_tables = [
-        (Role::Master, has_hbase, hbase_master, "master"),
-        (Role::RegionServer, has_hbase, hbase_regionserver, "regions"),
-        (Role::Master, has_hbase, zookeeper, "ZooKeeper"),
+        (Role::Master, true, hbase_master, "master"),
+        (Role::RegionServer, true, hbase_regionserver, "regions"),
+        (Role::Master, has_zookeeper, zookeeper, "ZooKeeper"),
         (Role::Gateway, has_thrift, thrift, "Thrift"),
         (Role::Gateway, true, rest, "REST"),
     ];

@@ -13,6 +13,7 @@ mod open_files;
 mod peers;
 mod rebuild;
 mod recovery;
+mod revocations;
 mod roles;
 mod running;
 mod security;
@@ -142,7 +143,12 @@ pub async fn serve(
 fn prepare(args: &StartArgs, certificate: Option<&Path>) -> Result<(Settings, Authenticator)> {
     let mut settings = Settings::load(args.config.as_deref(), &args.set)?;
     clock::resume(&args.dir);
-    let authenticator = security::authenticator(certificate, &mut settings)?;
+    let authenticator = security::authenticator(
+        certificate,
+        &mut settings,
+        &args.host,
+        &roles::Wanted::parse(&args.roles)?,
+    )?;
     Ok((settings, authenticator))
 }
 
@@ -176,8 +182,11 @@ async fn run_until(
     let [hbase_master, _] = settings.hbase_addresses(&args.host)?;
 
     let advertised = resolve(&address).await?;
-    let binder =
-        Binder { address: args.bind.unwrap_or(advertised), is_secure: authenticator.is_secure() };
+    let binder = Binder {
+        address: args.bind.unwrap_or(advertised),
+        is_secure: authenticator.is_secure(),
+        has_kerberos: authenticator.kerberos().is_some(),
+    };
     security::check_exposure(binder.address, &authenticator, args.insecure)?;
     let grpc = binder.listen(settings.ports.grpc, "grpc").await?;
     let listeners = binder.for_roles(&settings, |role| wanted.includes(role)).await?;
@@ -191,7 +200,8 @@ async fn run_until(
     let me = directory.member_at(&address);
 
     let (router, transport) = (Router::default(), Transport::new(authenticator.clone()));
-    let monitor = Monitor::start(transport.clone(), settings.log.slow_call)?;
+    let openings = security::openings(&settings.security, binder.address, &authenticator);
+    let monitor = Monitor::start(transport.clone(), settings.log.slow_call, openings)?;
     let (roles, join) = (wanted.names(), peers.listed().to_vec());
     let has_hadoop = binder.opens_to(&settings.security.hadoop_networks);
     let hadoop_port = if has_hadoop { settings.ports.hadoop.into() } else { 0 };
@@ -208,6 +218,8 @@ async fn run_until(
             .zookeeper
             .as_ref()
             .map_or(0, |_| settings.ports.zookeeper.into()),
+        kerberos: security::kerberos_settings(&settings.security, &authenticator),
+        hbase_needs_login: binder.is_secure && settings.security.hbase_networks.is_empty(),
     };
     let authorizer = Authorizer {
         accounts: Arc::new(Users::new(&settings.namenode)?),
@@ -289,6 +301,7 @@ async fn run_until(
             never = upgrade::raise_when_possible(launch, &service.rising) => match never {},
             never = watermarks::keep_copying(launch, &args.dir) => match never {},
             never = launch.allow_deletions_once_backed() => match never {},
+            never = revocations::follow(launch.client(), &launch.http_auth.authenticator) => match never {},
             never = stale_nodes::call_back(launch) => match never {},
         }
     };

@@ -31,6 +31,7 @@ pub struct HbaseListeners {
 pub struct Binder {
     pub address: IpAddr,
     pub is_secure: bool,
+    pub has_kerberos: bool,
 }
 
 impl Binder {
@@ -46,12 +47,12 @@ impl Binder {
         })
     }
 
-    /// Whether a protocol that does not authenticate its callers is served at all.
+    /// Whether a protocol whose callers need Kerberos, or to be in `networks`, is served at all.
     pub fn opens_to(self, networks: &[IpNet]) -> bool {
-        !self.is_secure || !networks.is_empty()
+        !self.is_secure || self.has_kerberos || !networks.is_empty()
     }
 
-    /// Listens for a protocol that does not authenticate. In secure mode it admits only `networks`.
+    /// Listens for such a protocol.
     pub async fn listen_to(
         self,
         networks: &[IpNet],
@@ -61,8 +62,12 @@ impl Binder {
         if !self.opens_to(networks) || port == 0 {
             return Ok(None);
         }
-        let only_from = self.is_secure.then(|| Networks::new(networks));
-        Ok(Some(Listener { socket: self.listen(port, setting).await?, only_from }))
+        Ok(Some(self.trusting(self.listen(port, setting).await?, networks, self.has_kerberos)))
+    }
+
+    fn trusting(self, socket: TcpListener, networks: &[IpNet], authenticates: bool) -> Listener {
+        let trusted = if self.is_secure { Networks::new(networks) } else { Networks::all() };
+        Listener { socket, trusted, authenticates }
     }
 
     pub async fn for_roles(
@@ -90,21 +95,18 @@ impl Binder {
             true => self.listen_to(networks, port, setting).await,
             false => Ok(None),
         };
+        // HBase's clients can always authenticate, with a certificate.
+        let for_hbase = |socket| self.trusting(socket, hbase_networks, true);
         Ok(Listeners {
             transfer: open(Role::DataNode, transfer, "transfer").await?,
             datanode_rpc: trusting(Role::DataNode, hadoop_networks, datanode_rpc, "datanode_rpc")
                 .await?,
             hadoop: trusting(Role::NameNode, hadoop_networks, hadoop, "hadoop").await?,
             hbase: HbaseListeners {
-                master: trusting(Role::Master, hbase_networks, hbase_master, "hbase_master")
-                    .await?,
-                regionserver: trusting(
-                    Role::RegionServer,
-                    hbase_networks,
-                    hbase_regionserver,
-                    "hbase_regionserver",
-                )
-                .await?,
+                master: open(Role::Master, hbase_master, "hbase_master").await?.map(for_hbase),
+                regionserver: open(Role::RegionServer, hbase_regionserver, "hbase_regionserver")
+                    .await?
+                    .map(for_hbase),
                 zookeeper: trusting(Role::Master, hbase_networks, zookeeper, "zookeeper").await?,
                 thrift: trusting(Role::Gateway, thrift_networks, thrift, "thrift").await?,
                 rest: open(Role::Gateway, rest, "rest").await?,

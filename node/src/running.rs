@@ -120,11 +120,10 @@ impl Launch {
     }
 
     fn hadoop_options(&self) -> Result<hadoop::Options> {
-        let superuser = self.settings.namenode.superuser()?;
         Ok(hadoop::Options {
             cluster: self.cluster().id,
             node: self.me.id,
-            superuser,
+            superuser: self.settings.namenode.superuser()?,
             authenticator: self.http_auth.authenticator.clone(),
         })
     }
@@ -250,6 +249,7 @@ impl Running {
             self.servers.spawn(basalt_hbase::serve_thrift(
                 listener,
                 client.with_user(&launch.settings.security.thrift_user)?,
+                launch.http_auth.authenticator.clone(),
             ));
         }
         if let Some(listener) = listeners.rest {
@@ -264,6 +264,8 @@ impl Running {
             client: client.clone(),
             region_server,
             scanner_lease: launch.settings.hbase.scanner_lease,
+            authenticator: launch.http_auth.authenticator.clone(),
+            authorizer: launch.authorizer.clone(),
         };
         if let Some(listener) = listeners.master {
             self.servers.spawn(hbase::serve(listener, options(master, None)));

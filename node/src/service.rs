@@ -115,6 +115,11 @@ impl NodeService {
         let quorum = self.transport.quorum(kind.name());
         let quorum = &quorum.ok_or_else(|| error!(Unavailable, "no {} runs here", kind.name()))?;
         self.authorizer.require_superuser(&header.principal, "manage the quorums").await?;
+        if let (Some(login), Op::AddSeat(_) | Op::RemoveSeat(_) | Op::AcceptLoss(_)) =
+            (&header.login, &op)
+        {
+            self.transport.authenticator().require_informed(login.authentication())?;
+        }
         let as_leader = |_, request: Request| async move {
             let done = match request.op {
                 Some(Op::AddSeat(add)) => self.add(quorum, kind, add.address).await?,

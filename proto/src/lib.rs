@@ -18,6 +18,7 @@ pub mod table;
 pub mod text;
 pub mod transfer;
 pub mod version;
+pub mod writable;
 
 pub use error::{Error, Result};
 pub use rpc::ErrorKind;

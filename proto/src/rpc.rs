@@ -87,3 +87,17 @@ impl CallId {
         self.session[..].try_into().map_err(|_| error!(InvalidArgument, "a session id is 16 bytes"))
     }
 }
+
+impl Authentication {
+    /// As the audit log spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Certificate => "certificate",
+            Self::Token => "token",
+            Self::Kerberos => "kerberos",
+            Self::DelegationToken => "delegation-token",
+            Self::BlockToken => "block-token",
+        }
+    }
+}

@@ -139,6 +139,12 @@ pub mod namenode {
         SetLocks -> LockConflict;
         TestLocks -> LockConflict;
         Reserve -> FileStatus;
+        IssueToken -> DelegationToken;
+        LookUpToken -> DelegationToken;
+        RenewToken -> DelegationToken;
+        CancelToken -> Empty;
+        Revoke -> Empty;
+        GetRevocations -> Revocations;
     });
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use basalt_harness::{Cluster, eventually};
 
+use crate::credentials::{issue_token, look_up_token};
 use crate::holdings::{LASTING_UNDO, describe, fill};
 
 fn fixtures() -> PathBuf {
@@ -67,6 +68,15 @@ async fn every_fixture_opens_whole() {
             std::fs::read_to_string(old.scratch().join("switched-off.txt")).unwrap_or_default();
         assert_eq!(client.status().await.unwrap().switches_off.concat(), off, "{archive:?}");
 
+        let revoked =
+            std::fs::read_to_string(old.scratch().join("revoked.txt")).unwrap_or_default();
+        assert_eq!(old.ok("admin revoke").await.trim(), revoked, "{archive:?}");
+        if !revoked.is_empty() {
+            // The first token has expired by now, and the next one reads its record to sweep it away.
+            assert_eq!(issue_token(&old, "bob").await.id, 3, "{archive:?}");
+            assert!(look_up_token(&old, 2).await.is_err());
+        }
+
         new.ok(&format!("restore {}", old.scratch().join("backups").display())).await;
         assert_eq!(describe(&new.client().await).await, backed_up, "{archive:?}");
         let paths = old
@@ -89,6 +99,11 @@ async fn write_a_fixture() {
     cluster.ok("table grant t alice read").await;
     cluster.ok("admin switch merges off").await;
     std::fs::write(cluster.scratch().join("switched-off.txt"), "merges").unwrap();
+    cluster.ok("admin revoke 1234567890abcdef").await;
+    std::fs::write(cluster.scratch().join("revoked.txt"), "1234567890abcdef").unwrap();
+    issue_token(&cluster, "alice").await;
+    let cancelled = issue_token(&cluster, "alice").await.id;
+    cluster.ok(&format!("admin revoke --delegation-token {cancelled}")).await;
     // The quorums' states get onto the disk, and all that follows is only in logs.
     cluster.nodes[0].terminate().await;
     cluster.start_all().await;
@@ -127,6 +142,7 @@ async fn write_a_fixture() {
             "listed.txt",
             "backed-up.txt",
             "switched-off.txt",
+            "revoked.txt",
         ],
     );
 }

@@ -8,6 +8,7 @@ mod clocks;
 mod closed_pipes;
 mod connections;
 mod console;
+mod credentials;
 mod damaged_members;
 mod delete_rules;
 mod disks;

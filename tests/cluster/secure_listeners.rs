@@ -24,6 +24,8 @@ use tower::ServiceExt;
 use crate::http::request;
 
 const TRUSTING_PORTS: [u16; 6] = [8020, 9867, 16000, 16020, 2181, 9090];
+/// These are open in any case, for clients with certificates.
+const HBASE_PORTS: [u16; 2] = [16000, 16020];
 
 /// A way of connecting that must be refused.
 struct Stranger {
@@ -104,12 +106,13 @@ async fn every_listener_refuses_strangers_and_users_without_the_right() {
     raft(&cluster, &strangers).await;
     transfer(&cluster, &strangers).await;
     http(&cluster, &strangers).await;
-    for port in TRUSTING_PORTS {
+    for port in TRUSTING_PORTS.into_iter().filter(|port| !HBASE_PORTS.contains(port)) {
         let refusal = TcpStream::connect((cluster.hosts(), port)).await.unwrap_err();
         assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused, "{port}");
     }
     cluster.fails("config hadoop", "security.hadoop_networks").await;
-    cluster.fails("config hbase", "security.hbase_networks").await;
+    assert!(cluster.ok("config hbase").await.contains("hbase.client.netty.tls.enabled"));
+    assert_eq!(cluster.json("status").await[0]["warnings"], serde_json::json!([]));
 
     let log = cluster.nodes[0].dir.join("logs/audit.jsonl");
     let has_all = |log: String| {
@@ -140,7 +143,10 @@ async fn grpc(cluster: &Cluster, strangers: &[Stranger]) {
     assert_eq!(alice.files().read("/secret").await.unwrap(), "the plans");
     assert_denied(bob.files().read("/secret").await, "no read access");
     assert_denied(bob.table("secrets").get("r").await, "needs read");
-    assert_denied(bob.with_user("alice").unwrap().files().read("/secret").await, "may not act as");
+    assert_denied(
+        bob.with_user("alice").unwrap().files().read("/secret").await,
+        "may not impersonate",
+    );
     assert_denied(admin.with_user("bob").unwrap().files().read("/secret").await, "no read access");
     for user in ["bob", "admin"] {
         let dialer = Dialer::new(Some(cluster.authority().credentials(user)));
@@ -388,19 +394,28 @@ async fn a_protocol_that_takes_a_name_on_trust_answers_only_the_named_networks()
         String::from_utf8_lossy(&reply).into_owned()
     };
     let thrift = b"\x80\x01\0\x01\0\0\0\x03get\0\0\0\x01\x0b\0\x01\0\0\0\x07secrets\x0b\0\x02\0\0\0\x01r\x0b\0\x03\0\0\0\x03f:q\0";
+    let hbase = b"HBas\0\x50\0\0\0\0";
     let calls: [(&[u8], &str); 6] = [
         (b"hrpc\x08\0\0", "version"),
         (b"hrpc\x08\0\0", "version"),
-        (b"HBas\x07\x50", "version 0"),
-        (b"HBas\x07\x50", "version 0"),
+        (hbase, "does not serve"),
+        (hbase, "does not serve"),
         (b"ruok", "imok"),
         (thrift, r#""thrift" needs read"#),
     ];
     for (port, (request, words)) in TRUSTING_PORTS.into_iter().zip(calls) {
         let inside = answer("127.1.2.3", port, request).await;
         assert!(inside.contains(words), "{port}: {inside}");
-        assert_eq!(answer("127.1.3.3", port, request).await, "", "{port}");
+        match answer("127.1.3.3", port, request).await {
+            outside if HBASE_PORTS.contains(&port) => assert!(outside.contains("needs TLS")),
+            outside => assert_eq!(outside, "", "{port}"),
+        }
     }
+    let status = cluster.ok("status --healthy --wait 60").await;
+    assert!(
+        status.contains("Unauthenticated callers may use Thrift from 127.1.2.0/24."),
+        "{status}"
+    );
     let bare = LocatedBlock { token: Default::default(), ..granted.clone() };
     assert!(answer("127.1.2.3", 9866, &read(&granted, id)).await.contains("the plans"));
     assert!(answer("127.1.2.3", 9866, &read(&bare, id)).await.contains("only with a token"));

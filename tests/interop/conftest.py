@@ -4,7 +4,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from harness import clusters, hbase
+from harness import clusters, hbase, kerberos
 
 FIGURES = pytest.StashKey[list[str]]()
 
@@ -46,12 +46,14 @@ def figures(pytestconfig):
 @pytest.fixture(scope="session")
 def start_cluster(pytestconfig, tmp_path_factory):
     @contextmanager
-    def start(size, *settings, roles=None, secure=False, hdfs=pytestconfig.option.hdfs):
+    def start(size, *settings, roles=None, secure=False, kdc=None, hdfs=pytestconfig.option.hdfs):
         directory = tmp_path_factory.mktemp("hdfs" if hdfs else "basalt")
         starting = (
             clusters.hdfs(directory, size)
             if hdfs
-            else clusters.basalt(directory, size, settings, roles or {}, secure)
+            else clusters.basalt(
+                directory, size, settings, roles or {}, secure or kdc, kdc and kdc.enrol
+            )
         )
         with starting as cluster:
             yield cluster
@@ -65,6 +67,12 @@ def cluster(start_cluster):
     """Three nodes with default settings, which tests share and do not harm."""
     with start_cluster(3) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def kdc(tmp_path_factory):
+    with kerberos.kdc(tmp_path_factory.mktemp("kdc")) as kdc:
+        yield kdc
 
 
 @pytest.fixture(scope="session")

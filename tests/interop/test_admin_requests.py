@@ -8,13 +8,13 @@ from harness.admin import get
 pytestmark = pytest.mark.basalt_only
 
 
-def test_fsck_shows_a_proxy_nothing_on_behalf_of_another_user(cluster, home):
+def test_fsck_shows_a_proxy_only_what_its_user_may_see(cluster, home):
     cluster.cli("fs", "mkdir", "-m", "700", home)
     cluster.cli("fs", "touch", f"{home}/secret")
     query = {"path": home, "files": "1", "user.name": getpass.getuser()}
     assert "secret" in get(cluster.host, "fsck", **query).text
     refusal = get(cluster.host, "fsck", **query, doas="bob")
-    assert refusal.status_code == 400 and "secret" not in refusal.text
+    assert refusal.text.endswith("FAILED") and "secret" not in refusal.text
 
 
 def test_an_option_of_fsck_needs_no_value(cluster, home):

@@ -34,12 +34,18 @@ SKIPS = {
 }
 
 
+def runner(uri, conf=None):
+    [sources] = jars("test").glob("hadoop-hdfs-*-test-sources.jar")
+    options = f"jar:{sources.as_uri()}!/contract/hdfs.xml"
+    return java("contract.Runner", uri, options, scope="test", conf=conf)
+
+
 @pytest.fixture(scope="module")
 def run_suite(start_cluster, tmp_path_factory, figures):
     totals = Counter()
 
     def run(suite):
-        cases = runner.ask(suite)
+        cases = program.ask(suite)
         totals.update(case["outcome"] for case in cases)
         for case in cases:
             if case["outcome"] == "skipped":
@@ -47,18 +53,18 @@ def run_suite(start_cluster, tmp_path_factory, figures):
         return cases
 
     # A cluster of their own, since some of the tests empty the root directory.
-    with start_cluster(1) as cluster:
-        [sources] = jars("test").glob("hadoop-hdfs-*-test-sources.jar")
-        options = f"jar:{sources.as_uri()}!/contract/hdfs.xml"
-        command = java("contract.Runner", cluster.uri, options, scope="test")
-        with dialogue(command, cwd=tmp_path_factory.mktemp("contract")) as runner:
-            yield run
+    directory = tmp_path_factory.mktemp("contract")
+    with start_cluster(1) as cluster, dialogue(runner(cluster.uri), cwd=directory) as program:
+        yield run
     figures.append("contract: " + ", ".join(f"{n} {outcome}" for outcome, n in totals.items()))
 
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_contract(run_suite, suite):
-    cases = run_suite(suite)
+    judge(suite, run_suite(suite))
+
+
+def judge(suite, cases):
     failures = [f"{c['name']}: {c['detail']}" for c in cases if c["outcome"] == "failed"]
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)

@@ -38,7 +38,7 @@ SNAPPY = greeting(b"ClientService", b"org.apache.hadoop.io.compress.SnappyCodec"
 MALFORMED = {
     "another protocol": (b"GET / ", "speaks HBase RPC"),
     "another version": (b"HBas\7\x50", "version 0"),
-    "Kerberos": (b"HBas\0\x51", "no Kerberos"),
+    "another way to authenticate": (b"HBas\0\x53", "no way to authenticate"),
     "another service": (greeting(b"Mystery"), "Mystery"),
     "a garbled greeting": (b"HBas\0\x50" + frame(b"\xff\xff"), "malformed"),
     "a huge frame": (ROWS + b"\xff\xff\xff\xff", "over the limit"),

@@ -37,13 +37,18 @@ def test_release(request, release, table_name):
     else:
         find = hbase.by_registry if is_3 else hbase.by_zookeeper
         settings = find(request.getfixturevalue("cluster"))
+    check(release, table_name, settings)
+
+
+def check(release, table_name, settings, conf=None, env=None):
     choices = [f"-Dclient.artifact={RELEASES[release]}", f"-Dclient.version={release}"]
     jars = resolved(f"hbase-{release}", SOURCES / "pom.xml", *choices, "-DincludeScope=runtime")
     # Given java.nio, 1.5 and 1.6 would call a method that Java has not had since 8.
     options = [it for it in hbase.OPTIONS if "java.nio=" not in it or not release.startswith("1.")]
-    command = ["java", *options, "-cp", f"{jars}/*", SOURCES / "Matrix.java", table_name]
+    class_path = f"{conf}:{jars}/*" if conf else f"{jars}/*"
+    command = ["java", *options, "-cp", class_path, SOURCES / "Matrix.java", table_name]
     command += [f"{name}={value}" for name, value in settings.items()]
-    printed = subprocess.check_output(command, text=True, timeout=300)
+    printed = subprocess.check_output(command, text=True, env=env, timeout=300)
     checks = [line.split("\t") for line in printed.splitlines()]
     assert checks
     assert {name: found for name, _, found in checks} == {name: due for name, due, _ in checks}

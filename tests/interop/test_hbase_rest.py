@@ -262,7 +262,7 @@ def test_bad_requests_name_their_cause_and_change_nothing(cluster, table, table_
         (curl("PUT", f"{table}/r", b"\x0a\x7f", kind=PROTOBUF), 400, "longer"),
         (curl("PUT", f"{table}/r", b"\x0a\0" * 3_000_001, kind=PROTOBUF), 413, "values"),
         (curl("GET", f"{table}/r?v=0"), 400, "one version"),
-        (curl("GET", f"{table}/r?doAs=bob"), 400, "doAs"),
+        (curl("GET", f"{table}/r?doAs=bob"), 403, "may not impersonate"),
         (
             curl("PUT", f"{table}/r", {"Row": [good]}, "Origin: http://a.example"),
             403,

@@ -1,27 +1,25 @@
 //! `basalt config`: Basalt's settings, and those for other systems' clients.
 
 mod hadoop;
+mod hbase;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use basalt_node::{Ports, reference};
-use basalt_proto::node::{Cluster, Identify, Identity, Member, QuorumKind};
-use basalt_proto::rpc::{self, Header};
-use basalt_rpc::Connection;
+use anyhow::{Context, Result, bail};
+use basalt_client::Client;
+use basalt_node::reference;
+use basalt_proto::node::{Identify, Identity, KerberosSettings, Member, QuorumKind};
 use basalt_rpc::host_and_port;
-use basalt_rpc::security::Dialer;
 use clap::Subcommand;
-use futures::future::{join_all, select_ok};
+use futures::future::join_all;
 
 use super::Target;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// What `hdfs://` addresses call the cluster.
 pub const NAME_SERVICE: &str = "basalt";
-const RPC_REGISTRY: &str = "org.apache.hadoop.hbase.client.RpcConnectionRegistry";
 
 type Properties = Vec<(String, String)>;
 
@@ -40,26 +38,25 @@ pub enum ConfigCommand {
         /// Write the file into this directory, for use as HBASE_CONF_DIR or on a class path
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Use TLS with the certificate of --cert, even if the cluster has Kerberos or an open network
+        #[arg(long)]
+        tls: bool,
     },
 }
 
 pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
-    let members = async |quorum| {
-        let dialer = Dialer::new(target.credentials()?);
-        members(&dialer, &find_cluster(&dialer, &target.cluster).await?, quorum).await
-    };
+    let connect = async || anyhow::Ok(target.connect().await?.with_timeout(TIMEOUT)?);
     let (files, out) = match command {
         ConfigCommand::Reference => {
             return Ok(io::stdout().write_all(reference::markdown().as_bytes())?);
         }
         ConfigCommand::Hadoop { out } => {
-            (hadoop::files(target, &members(QuorumKind::NameNode).await?).await?, out)
+            let client = &connect().await?;
+            (hadoop::files(client, &members(client, QuorumKind::NameNode).await?).await?, out)
         }
-        ConfigCommand::Hbase { out } => {
-            let masters = members(QuorumKind::Master).await?;
-            let is_served = masters.iter().any(|(_, it)| !it.hbase_master.is_empty());
-            ensure!(is_served, "HBase RPC is off: security.hbase_networks opens it");
-            (vec![("hbase-site.xml", hbase_site(&masters))], out)
+        ConfigCommand::Hbase { out, tls } => {
+            let masters = members(&connect().await?, QuorumKind::Master).await?;
+            (vec![("hbase-site.xml", hbase::site(&masters, tls, target.cert.as_deref())?)], out)
         }
     };
     let files: Vec<_> =
@@ -73,33 +70,11 @@ pub async fn run(target: &Target, command: ConfigCommand) -> Result<()> {
     }
 }
 
-async fn identify(dialer: &Dialer, address: &str, cluster: u64) -> Result<Identity> {
-    let header = Header { cluster, ..Header::default() }.with_timeout(TIMEOUT);
-    Ok(rpc::call(&Connection::new(dialer, address), header, Identify {}).await?)
-}
-
-async fn find_cluster(dialer: &Dialer, hosts: &str) -> Result<Cluster> {
-    let addresses =
-        hosts.split(',').map(|host| basalt_rpc::with_port(host.trim(), Ports::default().grpc));
-    let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
-    let answers = addresses.iter().map(|address| {
-        Box::pin(async move {
-            let cluster = identify(dialer, address, 0).await?.cluster;
-            cluster.ok_or_else(|| anyhow!("{address} has not joined a cluster yet"))
-        })
-    });
-    Ok(select_ok(answers).await.with_context(|| format!("no cluster answers at {hosts}"))?.0)
-}
-
 /// Returns each member's host and identity. A member that is down is assumed to use the same ports
 /// as the others.
-async fn members(
-    dialer: &Dialer,
-    cluster: &Cluster,
-    quorum: QuorumKind,
-) -> Result<Vec<(String, Identity)>> {
-    let members = cluster.member_list(quorum).addresses();
-    let answers = join_all(members.iter().map(|member| identify(dialer, member, cluster.id))).await;
+async fn members(client: &Client, quorum: QuorumKind) -> Result<Vec<(String, Identity)>> {
+    let members = client.members_of(quorum);
+    let answers = join_all(members.iter().map(|member| client.ask_at(member, Identify {}))).await;
     let Some(usual) = answers.iter().flatten().next().cloned() else {
         bail!("no {} answers, so their ports are unknown", quorum.name());
     };
@@ -121,21 +96,16 @@ async fn members(
     Ok(described.collect())
 }
 
-/// Clients before 2.5 lack the RPC registry, and use the ZooKeeper quorum once it is unset.
-fn hbase_site(masters: &[(String, Identity)]) -> Properties {
-    let masters =
-        || masters.iter().map(|(_, identity)| identity).filter(|it| !it.hbase_master.is_empty());
-    let zookeeper = |it: &Identity| {
-        let (host, _) = it.hbase_master.rsplit_once(':').filter(|_| it.zookeeper_port != 0)?;
-        Some(format!("{host}:{}", it.zookeeper_port))
-    };
-    let properties = [
-        ("hbase.client.registry.impl", vec![RPC_REGISTRY.to_owned()]),
-        ("hbase.client.bootstrap.servers", masters().map(|it| it.hbase_master.clone()).collect()),
-        ("hbase.zookeeper.quorum", masters().filter_map(zookeeper).collect()),
-    ];
-    let known = properties.into_iter().filter(|(_, values)| !values.is_empty());
-    known.map(|(name, values)| (name.to_owned(), values.join(","))).collect()
+fn properties<const N: usize>(pairs: [(&str, &str); N]) -> [(String, String); N] {
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned()))
+}
+
+/// What Hadoop's own classes need, which HBase's clients use too.
+fn core_properties(kerberos: &KerberosSettings) -> [(String, String); 2] {
+    properties([
+        ("hadoop.security.authentication", "kerberos"),
+        ("hadoop.security.auth_to_local", &kerberos.auth_to_local),
+    ])
 }
 
 fn xml(file: &str, properties: &Properties) -> String {

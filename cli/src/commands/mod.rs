@@ -81,7 +81,8 @@ pub async fn run(target: &Target, command: ClientCommand) -> Result<()> {
         ClientCommand::Bench(arguments) => bench::run(&client.await?, arguments).await,
         ClientCommand::Import(arguments) => import::run(&client.await?, arguments).await,
         ClientCommand::Export(arguments) => {
-            export::run(&client.await?, arguments, target.credentials()?.is_some()).await
+            let client = client.await?;
+            export::run(&client, arguments, client.is_secure()).await
         }
     }
 }

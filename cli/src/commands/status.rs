@@ -67,6 +67,7 @@ fn print(out: &mut impl Write, overview: &Overview) -> io::Result<()> {
     let mut line = |label: &str, text: &str| writeln!(out, "{label:<15}{text}");
     line("health", overview.verdict().words())?;
     overview.concerns().iter().try_for_each(|concern| line("", concern))?;
+    overview.warnings().iter().try_for_each(|warning| line("warning", warning))?;
     line("cluster", &status.cluster)?;
     line("version", &overview.version().map_or("unknown".into(), |it| it.to_string()))?;
     line("files", status.files_problem.as_deref().unwrap_or("ready"))?;
@@ -189,6 +190,7 @@ fn to_json(overview: &Overview) -> Value {
         "ready": overview.is_ready(),
         "healthy": overview.verdict() == Verdict::Healthy,
         "concerns": overview.concerns(),
+        "warnings": overview.warnings(),
         "cluster": status.cluster,
         "cluster_version": overview.version(),
         "nodes": Value::from_iter(overview.nodes.iter().map(node)),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use basalt_client::{Client, ClientBuilder, Credentials};
+use clap::builder::BoolishValueParser;
 
 const DEFAULT_CLUSTER: &str = "127.0.0.1";
 
@@ -17,6 +18,11 @@ pub struct Target {
     /// uses the token in BASALT_TOKEN
     #[arg(long, global = true, env = "BASALT_CERT", value_name = "FILE", display_order = 101)]
     pub cert: Option<PathBuf>,
+    /// Use the Kerberos ticket and nothing else. Without this, the ticket is used if there is no
+    /// other credential and the cluster asks for one
+    #[arg(long, global = true, env = "BASALT_KERBEROS", value_parser = BoolishValueParser::new())]
+    #[arg(display_order = 102)]
+    pub kerberos: bool,
 }
 
 impl Target {
@@ -24,8 +30,9 @@ impl Target {
         self.cluster == DEFAULT_CLUSTER
     }
 
-    pub fn credentials(&self) -> Result<Option<Credentials>> {
+    fn credentials(&self) -> Result<Option<Credentials>> {
         Ok(match (&self.cert, variable("BASALT_TOKEN")?) {
+            _ if self.kerberos => Some(Credentials::from_kerberos()?),
             (Some(file), _) => Some(Credentials::from_file(file)?),
             (None, Some(token)) => Some(Credentials::from_token(&token).context("BASALT_TOKEN")?),
             (None, None) => None,

@@ -106,6 +106,13 @@ impl Overview {
         [self.outages(), self.risks()].concat()
     }
 
+    /// What is unsafe but was chosen by an operator, as sentences. It leaves the verdict alone.
+    pub fn warnings(&self) -> Vec<String> {
+        let openings: BTreeSet<_> = self.reports().flat_map(|(_, it)| &it.openings).collect();
+        let warning = |opening| format!("Unauthenticated callers may use {opening}.");
+        openings.into_iter().map(warning).collect()
+    }
+
     fn reports(&self) -> impl Iterator<Item = (&str, &Report)> + Clone {
         self.nodes.iter().filter_map(|node| Some((&*node.address, node.report.as_ref()?)))
     }

@@ -10,6 +10,8 @@ mod limits;
 mod peer;
 mod pull;
 mod read;
+mod sasl;
+mod sealed;
 mod threads;
 mod wire;
 mod write;

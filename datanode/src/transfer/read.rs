@@ -63,7 +63,7 @@ pub fn send_packets(
         Packet { sequence, offset, sums: &sums, ..Packet::default() }.put(span.length, &mut out);
         if out.len() + span.length <= COPIED_BYTES {
             reader.read_data(span, &mut out)?;
-        } else if wire.is_encrypted() {
+        } else if !wire.is_plain() {
             // A reader that stalls keeps one step in memory, and not a whole packet.
             for start in (0..span.length).step_by(COPIED_BYTES) {
                 let length = COPIED_BYTES.min(span.length - start);

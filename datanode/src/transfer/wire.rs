@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_proto::Result;
-use basalt_rpc::security::{Authenticator, Dialer, PeerIdentity, TLS_HANDSHAKE};
+use basalt_proto::{ErrorKind, Result};
+use basalt_rpc::security::{Authenticator, Dialer, PeerIdentity, TLS_HANDSHAKE, audit_refusal};
 use parking_lot::Mutex;
 use rustix::net::{SendAncillaryBuffer, SendFlags};
 use rustls::{Connection, ConnectionCommon, SideData};
 
-use super::peer::broken;
+use super::peer::{Peer, broken};
+use super::sasl;
+use super::sealed::Sealed;
 
 /// This is less than the upstream node's timeout for setting up a pipeline.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -20,7 +22,12 @@ const CIPHERTEXT_BYTES: usize = 64 << 10;
 
 pub struct Wire {
     pub socket: Arc<TcpStream>,
-    tls: Option<Mutex<Tls>>,
+    layer: Option<Mutex<Layer>>,
+}
+
+enum Layer {
+    Tls(Box<Tls>),
+    Sasl(Sealed),
 }
 
 struct Tls {
@@ -41,8 +48,21 @@ impl Wire {
         if authenticator.is_secure() {
             socket.peek(&mut first).map_err(broken)?;
         }
+        if first == sasl::MAGIC[..1] {
+            let plain = Self { socket, layer: None };
+            let sealed =
+                sasl::accept(authenticator, &mut Peer::new(&plain)).inspect_err(|cause| {
+                    if cause.kind() == ErrorKind::PermissionDenied {
+                        audit_refusal(from, cause);
+                    }
+                })?;
+            let mut peer_identity = PeerIdentity::plain(from);
+            peer_identity.has_transfer_key = true;
+            let layer = sealed.map(|sealed| Mutex::new(Layer::Sasl(sealed)));
+            return Ok((Self { layer, ..plain }, peer_identity));
+        }
         match authenticator.session().filter(|_| first == [TLS_HANDSHAKE]).transpose()? {
-            None => Ok((Self { socket, tls: None }, PeerIdentity::plain(from))),
+            None => Ok((Self { socket, layer: None }, PeerIdentity::plain(from))),
             Some(mut session) => {
                 shake_hands(&mut session, &socket)?;
                 let peer_identity = authenticator.peer_identity(&session, from);
@@ -53,7 +73,7 @@ impl Wire {
 
     pub fn open(dialer: &Dialer, socket: Arc<TcpStream>) -> Result<Self> {
         let Some(mut session) = dialer.session().transpose()? else {
-            return Ok(Self { socket, tls: None });
+            return Ok(Self { socket, layer: None });
         };
         socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
         shake_hands(&mut session, &socket)?;
@@ -64,31 +84,37 @@ impl Wire {
         // The buffer needs no limit, since it never holds more than one write.
         session.set_buffer_limit(None);
         let tls = Tls { session, ciphertext: Vec::new(), unread: 0..0 };
-        Self { socket, tls: Some(Mutex::new(tls)) }
+        Self { socket, layer: Some(Mutex::new(Layer::Tls(Box::new(tls)))) }
     }
 
-    pub fn is_encrypted(&self) -> bool {
-        self.tls.is_some()
+    /// Whether bytes go on the socket as they are, which `sendfile` needs.
+    pub fn is_plain(&self) -> bool {
+        self.layer.is_none()
     }
 
     /// Whether input has arrived that polling the socket would not show.
     pub fn has_buffered(&self) -> bool {
-        let tls = self.tls.as_ref().map(Mutex::lock);
-        tls.is_some_and(|tls| !tls.unread.is_empty() || !tls.session.wants_read())
+        self.layer.as_ref().is_some_and(|layer| match &*layer.lock() {
+            Layer::Tls(tls) => !tls.unread.is_empty() || !tls.session.wants_read(),
+            Layer::Sasl(sealed) => sealed.has_buffered(),
+        })
     }
 
     /// Frees its buffer until the next read, unless there is something in it.
     pub fn shrink(&self) {
-        if let Some(mut tls) = self.tls.as_ref().map(Mutex::lock).filter(|it| it.unread.is_empty())
-        {
-            (tls.ciphertext, tls.unread) = Default::default();
+        match self.layer.as_ref().map(Mutex::lock).as_deref_mut() {
+            Some(Layer::Tls(tls)) if tls.unread.is_empty() => {
+                (tls.ciphertext, tls.unread) = Default::default();
+            }
+            Some(Layer::Sasl(sealed)) => sealed.shrink(),
+            _ => {}
         }
     }
 
     pub fn send(&self, bytes: &[u8]) -> Result<()> {
-        let sent = match &self.tls {
+        let sent = match &self.layer {
             None => (&*self.socket).write_all(bytes),
-            Some(tls) => tls.lock().send(&[IoSlice::new(bytes)], &mut &*self.socket),
+            Some(layer) => layer.lock().send(&[IoSlice::new(bytes)], &mut &*self.socket),
         };
         sent.map_err(broken)
     }
@@ -97,8 +123,8 @@ impl Wire {
     /// again, even if `frames` is empty.
     pub fn send_without_waiting(&self, frames: &mut &mut [IoSlice]) -> io::Result<()> {
         let mut socket = Impatient(&self.socket);
-        if let Some(tls) = &self.tls {
-            return tls.lock().send(&std::mem::take(frames)[..], &mut socket);
+        if let Some(layer) = &self.layer {
+            return layer.lock().send(&std::mem::take(frames)[..], &mut socket);
         }
         while !frames.is_empty() {
             let sent = socket.write_vectored(frames)?;
@@ -120,6 +146,15 @@ fn shake_hands<S: SideData>(
     Ok(())
 }
 
+impl Layer {
+    fn send(&mut self, frames: &[IoSlice], socket: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Tls(tls) => tls.send(frames, socket),
+            Self::Sasl(sealed) => sealed.send(frames, socket),
+        }
+    }
+}
+
 impl Tls {
     fn send(&mut self, frames: &[IoSlice], socket: &mut impl Write) -> io::Result<()> {
         let length: usize = frames.iter().map(|frame| frame.len()).sum();
@@ -139,8 +174,11 @@ impl Tls {
 impl Read for &Wire {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let mut socket = &*self.socket;
-        let Some(tls) = &self.tls else { return socket.read(out) };
-        let Tls { session, ciphertext, unread } = &mut *tls.lock();
+        let Some(mut layer) = self.layer.as_ref().map(Mutex::lock) else { return socket.read(out) };
+        let Tls { session, ciphertext, unread } = match &mut *layer {
+            Layer::Tls(tls) => &mut **tls,
+            Layer::Sasl(sealed) => return sealed.read(&mut socket, out),
+        };
         loop {
             match session.reader().read(out) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}

@@ -44,7 +44,6 @@ pub struct Site {
 }
 
 impl Site {
-    /// `superuser` is the one user who may act for another.
     pub fn new(client: Client, superuser: String, has_webhdfs: bool) -> Self {
         let webhdfs = has_webhdfs.then(|| webhdfs::Gateway::new(client.clone(), superuser));
         Self { client, webhdfs }
@@ -101,12 +100,12 @@ async fn handle(State(port): State<Arc<Port>>, request: Request) -> Response {
             return refusal.mark(plain(StatusCode::FORBIDDEN, &refusal.cause.to_string()));
         }
     };
-    let Some(place) = port.views.take(principal.holder(principal.name())) else {
+    let Some(place) = port.views.take(principal.holder()) else {
         return plain(StatusCode::SERVICE_UNAVAILABLE, "too many pages are being made");
     };
     // A check takes as long as its tree is large, so it is streamed, and has no time limit.
     if let Some(site) = site.filter(|_| path == fsck::PATH && head.method.is_safe()) {
-        return fsck::answer(&site.client, &principal, &head.uri, place);
+        return fsck::answer(&site.client, &principal, &head.uri, place).await;
     }
     let built = timeout(
         VIEW_TIMEOUT,

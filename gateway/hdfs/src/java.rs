@@ -12,6 +12,7 @@ pub mod class {
     pub const HADOOP_ILLEGAL_ARGUMENT: &str = "org.apache.hadoop.HadoopIllegalArgumentException";
     pub const ILLEGAL_ARGUMENT: &str = "java.lang.IllegalArgumentException";
     pub const INVALID_PATH: &str = "org.apache.hadoop.fs.InvalidPathException";
+    pub const INVALID_TOKEN: &str = "org.apache.hadoop.security.token.SecretManager$InvalidToken";
     pub const IO: &str = "java.io.IOException";
     pub const LEASE_EXPIRED: &str = "org.apache.hadoop.hdfs.server.namenode.LeaseExpiredException";
     pub const NAME_QUOTA: &str = "org.apache.hadoop.hdfs.protocol.NSQuotaExceededException";
@@ -61,6 +62,11 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
         Busy => class::RETRIABLE,
         _ => class::IO,
     }
+}
+
+/// The class for a failure that has to do with a delegation token.
+pub fn class_of_token(kind: ErrorKind) -> &'static str {
+    if kind == ErrorKind::Expired { class::INVALID_TOKEN } else { class_of(kind) }
 }
 
 /// The class for a failed rename. HDFS has one for each place where a file is found instead of a

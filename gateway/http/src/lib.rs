@@ -4,5 +4,6 @@
 mod auth;
 pub mod listener;
 pub mod replies;
+mod spnego;
 
 pub use self::auth::{HttpAuth, Principal, Refusal};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once};
 
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
-use basalt_proto::rpc::Header;
+use basalt_proto::rpc::{Header, Role};
 use basalt_proto::{Result, bail};
 use bytes::Bytes;
 use hyper::Request;
@@ -67,7 +67,7 @@ impl Caller {
     }
 
     /// Leaves in `header` only what can be trusted. A node's headers are trusted in full.
-    pub fn vouch_for(&self, header: &mut Header) -> Result<()> {
+    pub async fn vouch_for(&self, header: &mut Header, role: Role) -> Result<()> {
         if self.subject.is_none() {
             self.note(&header.principal, header.forwarded || header.principal == SYSTEM_PRINCIPAL);
         }
@@ -76,12 +76,21 @@ impl Caller {
             header.origin = self.origin.clone();
         }
         let Some(user) = user else { return Ok(()) };
+        let Self { authenticator, occupant: Occupant { address, .. }, .. } = self;
+        // Forwarded calls are not audited, so a user may not mark a call as forwarded.
+        header.forwarded = false;
         if header.principal.is_empty() {
             header.principal = user.user.to_string();
         }
-        // Forwarded calls are not audited, so a user may not mark a call as forwarded.
-        header.forwarded = false;
-        let acting = self.authenticator.check_acting(user, &header.principal);
-        acting.inspect_err(|refusal| audit_refusal(self.origin.escape_ascii(), refusal))
+        // An operator must be able to ask a node how it is while the name nodes are down.
+        if role != Role::Node {
+            authenticator.require_informed(user.authentication())?;
+        }
+        let acting = match authenticator.check_current(user) {
+            Ok(()) => authenticator.act_as(user, &header.principal, *address).await,
+            Err(refusal) => Err(refusal),
+        };
+        header.login = Some(acting.inspect_err(|refusal| audit_refusal(address, refusal))?.login);
+        Ok(())
     }
 }

@@ -34,7 +34,7 @@ pub fn channel(dialer: &Dialer, address: &str) -> Result<Channel> {
     let way = Arc::new((dialer.clone(), address.to_owned()));
     let connect = move |_| {
         let way = way.clone();
-        async move { way.0.connect(&way.1).await.map(TokioIo::new) }
+        async move { way.0.connect_for_calls(&way.1).await.map(TokioIo::new) }
     };
     Ok(endpoint
         .initial_stream_window_size(WINDOW_BYTES)

@@ -16,6 +16,7 @@ pub mod net;
 mod router;
 pub mod security;
 mod sessions;
+pub mod wrapping;
 
 use std::time::Duration;
 

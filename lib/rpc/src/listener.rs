@@ -25,7 +25,7 @@ use tonic::service::Routes;
 use super::caller::{Caller, is_for_calls};
 use super::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, WINDOW_BYTES};
 use crate::net::{self, MAX_CONNECTIONS, MemoryBudget, Occupant, Port, RequestMemory};
-use crate::security::{Authenticator, halves};
+use crate::security::{Authenticator, halves, login};
 
 const STREAMS_PER_CONNECTION: u32 = 256;
 const ARRIVING_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
@@ -56,11 +56,16 @@ pub async fn serve(
         let (server, port, authenticator) = (server.clone(), port.clone(), authenticator.clone());
         let (routes, request_budgets) = (routes.clone(), request_budgets.clone());
         async move {
-            let (mut socket, peer_identity) =
+            let (mut socket, mut peer_identity) =
                 authenticator.accept(socket, occupant.address).await?;
             // Keep-alives start only after the preface.
             let mut preface = [0; PREFACE_BYTES];
             timeout(STALL, socket.read_exact(&mut preface)).await??;
+            if preface == *login::PREFACE {
+                timeout(STALL, authenticator.accept_login(&mut socket, &mut peer_identity))
+                    .await??;
+                timeout(STALL, socket.read_exact(&mut preface)).await??;
+            }
             let (input, output) = halves(&mut socket);
             let socket = TokioIo::new(tokio::io::join(Cursor::new(preface).chain(input), output));
 

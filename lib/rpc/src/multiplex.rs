@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use basalt_budget::{Recipient, Reservation};
 use bytes::{Buf, Bytes};
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use prost::Message;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+
+use crate::security::{Socket, halves};
+use crate::wrapping::{Input, PIECE_BYTES, Wrapping};
 
 /// The most waiting replies that are written together.
 const BATCH_REPLIES: usize = 64;
@@ -28,6 +30,8 @@ pub struct Reply {
     /// Follows `tail`, and is encoded as it is written.
     pub rest: Option<BoxStream<'static, basalt_proto::Result<Bytes>>>,
     pub is_last: bool,
+    /// The security layer for everything that is written after this reply.
+    pub then_wrap: Option<Wrapping>,
     /// The reply's memory, which is released once the reply is written.
     pub reservation: Reservation,
 }
@@ -35,14 +39,14 @@ pub struct Reply {
 /// Lets `read` start calls, and writes their replies in the order that they come. A call takes its
 /// place in the queue before it starts, so at most `calls` are unanswered.
 pub async fn serve(
-    mut socket: TcpStream,
+    mut socket: Socket,
     calls: usize,
     stall: Duration,
-    read: impl AsyncFnOnce(ReadHalf<'_>, mpsc::Sender<Reply>, Recipient) -> io::Result<()>,
+    read: impl AsyncFnOnce(Input<'_>, mpsc::Sender<Reply>, Recipient) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (input, output) = socket.split();
     let ((replies, queue), recipient) = (mpsc::channel(calls), Recipient::default());
     {
+        let (input, output) = halves(&mut socket);
         let mut writing = std::pin::pin!(async {
             tokio::select! {
                 biased;
@@ -52,35 +56,47 @@ pub async fn serve(
         });
         tokio::select! {
             written = &mut writing => written?,
-            read = read(input, replies, recipient.clone()) => {
+            read = read(Box::pin(BufReader::new(input)), replies, recipient.clone()) => {
                 read?;
                 writing.await?;
             }
         }
     }
-    socket.shutdown().await?;
+    timeout(stall, socket.shutdown()).await??;
     timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await?.map(drop)
 }
 
 async fn write_replies(
-    mut output: WriteHalf<'_>,
+    mut output: impl AsyncWrite + Unpin,
     mut queue: mpsc::Receiver<Reply>,
     stall: Duration,
     recipient: &Recipient,
 ) -> io::Result<()> {
-    let mut batch = Vec::new();
+    let (mut batch, mut wrapping) = (Vec::new(), None::<Wrapping>);
     while recipient.excused(queue.recv_many(&mut batch, BATCH_REPLIES)).await > 0 {
         let last = batch.iter().position(|reply| reply.is_last);
         batch.truncate(last.map_or(BATCH_REPLIES, |last| last + 1));
-        for run in batch.split_inclusive_mut(|reply| reply.rest.is_some()) {
+        for run in batch.split_inclusive_mut(|it| it.rest.is_some() || it.then_wrap.is_some()) {
             let parts = run.iter().flat_map(|reply| [&reply.bytes, &reply.tail]);
             let parts = parts.map(|part| IoSlice::new(part)).collect();
-            timeout(stall, write_together(&mut output, parts, recipient)).await??;
-            if let Some(rest) = run.last_mut().and_then(|reply| reply.rest.take()) {
-                recipient.write(&mut output, rest).await?;
+            match &wrapping {
+                None => timeout(stall, write_together(&mut output, parts, recipient)).await??,
+                Some(wrapping) => {
+                    timeout(stall, write_wrapped(&mut output, parts, wrapping, recipient)).await??
+                }
             }
+            let Some(end) = run.last_mut() else { continue };
+            match (end.rest.take(), &wrapping) {
+                (Some(rest), None) => recipient.write(&mut output, rest).await?,
+                (Some(rest), Some(it)) => {
+                    recipient.write(&mut output, it.wrap_all(rest).boxed()).await?
+                }
+                (None, _) => {}
+            }
+            wrapping = end.then_wrap.take().or(wrapping);
             run.fill_with(Reply::default);
         }
+        timeout(stall, output.flush()).await??;
         if last.is_some() {
             break;
         }
@@ -90,15 +106,37 @@ async fn write_replies(
 }
 
 async fn write_together(
-    output: &mut WriteHalf<'_>,
+    output: &mut (impl AsyncWrite + Unpin),
     mut parts: Vec<IoSlice<'_>>,
     recipient: &Recipient,
 ) -> io::Result<()> {
     let mut unsent = &mut parts[..];
+    IoSlice::advance_slices(&mut unsent, 0);
     while !unsent.is_empty() {
         let sent = output.write_vectored(unsent).await?;
         recipient.took(sent);
         IoSlice::advance_slices(&mut unsent, sent);
+    }
+    Ok(())
+}
+
+/// Small replies share a token.
+async fn write_wrapped(
+    output: &mut (impl AsyncWrite + Unpin),
+    mut parts: Vec<IoSlice<'_>>,
+    wrapping: &Wrapping,
+    recipient: &Recipient,
+) -> io::Result<()> {
+    let (mut unsent, mut piece) = (&mut parts[..], Vec::new());
+    IoSlice::advance_slices(&mut unsent, 0);
+    while !unsent.is_empty() {
+        piece.clear();
+        for part in &*unsent {
+            piece.extend_from_slice(&part[..part.len().min(PIECE_BYTES - piece.len())]);
+        }
+        output.write_all(&recipient.excused(wrapping.wrap(&piece)).await?).await?;
+        recipient.took(piece.len());
+        IoSlice::advance_slices(&mut unsent, piece.len());
     }
     Ok(())
 }

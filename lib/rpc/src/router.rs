@@ -63,14 +63,14 @@ impl Router {
         self.clone()
     }
 
-    fn dispatch(&self, call: Call, caller: &Caller, recipient: &Recipient) -> Result<Work> {
+    async fn dispatch(&self, call: Call, caller: &Caller, recipient: &Recipient) -> Result<Work> {
         let mut header = call.header.unwrap_or_default();
-        caller.vouch_for(&mut header)?;
+        let role = known(Role::try_from(call.role).ok())?;
+        caller.vouch_for(&mut header, role).await?;
         let (ours, theirs) = (self.cluster.load(Ordering::Relaxed), header.cluster);
         if ours != 0 && theirs != 0 && ours != theirs {
             bail!(WrongCluster, "the server belongs to cluster {ours:016x}, not {theirs:016x}");
         }
-        let role = known(Role::try_from(call.role).ok())?;
         let Some(handler) = self.handlers.read().get(&role).cloned() else {
             bail!(Unavailable, "the server's {role:?} role is not running");
         };
@@ -101,7 +101,7 @@ impl Router {
                 let weight = bytes.clamp(CALL_BYTES, RUNNING_BYTES) as u32;
                 let Ok(permit) = running.clone().acquire_many_owned(weight).await else { break };
                 let (tag, answers, work) =
-                    (call.tag, answers.clone(), self.dispatch(call, &caller, &recipient));
+                    (call.tag, answers.clone(), self.dispatch(call, &caller, &recipient).await);
                 executor.start(bytes, async move {
                     let unsent = match async { work?.answer(&answers).await }.await {
                         Ok((reply, held)) => (Answer { tag, reply, failure: None }, held),

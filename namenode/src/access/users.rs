@@ -65,6 +65,8 @@ impl Users {
 impl Accounts for Users {
     async fn look_up(&self, user: &str) -> Result<Account> {
         let Caller { groups, is_superuser, .. } = self.identify(user.to_owned()).await?;
+        // Proxy users are granted by group even if permissions are off.
+        let groups = if self.enforced { groups } else { self.groups(user).await? };
         Ok(Account { groups, is_superuser })
     }
 }

@@ -41,7 +41,7 @@ pub fn close_session(change: &mut Change, op: CloseLockSession) -> Result<()> {
     let may_close = |session: &LockSession| op.has_expired || session.user == change.caller.name;
     let Some(session) = session.filter(may_close) else { return Ok(()) };
     for (key, Empty {}) in change.read().page(keys::locked_files(id), usize::MAX)? {
-        let file = keys::locked_file_id(&key)?;
+        let file = keys::second_number(&key)?;
         let mut locks = change.read().file_locks(file)?;
         locks.owners.retain(|held| held.session != id);
         store(change, id, file, &locks);

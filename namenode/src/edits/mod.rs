@@ -5,6 +5,7 @@
 mod attributes;
 mod blocks;
 mod contents;
+mod credentials;
 mod files;
 mod links;
 mod locks;
@@ -113,6 +114,10 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::CloseLockSession(op) => locks::close_session(change, op).map(done),
         Op::SetLocks(op) => locks::set(change, op).map(Reply::of),
         Op::Reserve(op) => reservations::reserve(change, op).map(Reply::of),
+        Op::IssueToken(op) => credentials::issue(change, op).map(Reply::of),
+        Op::RenewToken(op) => credentials::renew(change, op).map(Reply::of),
+        Op::CancelToken(op) => credentials::cancel(change, op).map(done),
+        Op::Revoke(op) => credentials::revoke(change, op).map(done),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
         Op::Register(op) => nodes::register(change, op).map(done),
         Op::SetDrain(op) => nodes::set_drain(change, op).map(done),

@@ -1,6 +1,7 @@
 //! The name node role: starts its parts, and hands each call to the one that answers it.
 
 mod admit;
+mod credentials;
 mod images;
 mod inventory;
 mod listings;
@@ -139,7 +140,7 @@ impl NameNode {
         caller.lock_session = self.admit_fence(header.lock_session)?;
         let call = &Call { id: header.id, caller, deadline };
         let Self { journal, blocks, .. } = self;
-        let config = &blocks.config;
+        let (config, login) = (&blocks.config, || header.login.unwrap_or_default());
         match rpc::known(request.op)? {
             Op::Stat(op) => self.stat(call, &op.path).await.map(Reply::of),
             Op::List(op) => self.listings.page(journal, call, op).await.map(Reply::of),
@@ -219,6 +220,12 @@ impl NameNode {
             Op::SetLocks(op) => self.set_locks(call, op).await,
             Op::TestLocks(op) => self.test_locks(call, op).await.map(Reply::of),
 
+            Op::IssueToken(op) => self.issue_token(call, login(), op).await,
+            Op::LookUpToken(op) => self.look_up_token(call, op.id).await,
+            Op::RenewToken(op) => self.renew_token(call, login(), op.id).await,
+            Op::CancelToken(op) => self.cancel_token(call, op.id).await,
+            Op::Revoke(op) => self.revoke(call, login(), op).await,
+            Op::GetRevocations(_) => self.revocations(call).await.map(Reply::of),
             Op::GetDefaults(_) => Ok(Reply::of(Defaults {
                 block_size: config.block_size.as_u64(),
                 replication: config.replication,

@@ -20,6 +20,10 @@
 //! | `m` session, file | empty | the files on which each session has locks |
 //! | `c`, or `c` 0, user | `LockUsage` | the cluster's sessions and locks, or a user's, counted |
 //! | `u` end | `SkippedIds` | the ranges of block ids that were never issued |
+//! | `t` token | `DelegationToken` | the delegation tokens, until they are cancelled or swept away |
+//! | `v` expiry, token | empty | the same, in the order in which they expire |
+//! | `h`, or `h` 0, user | `TokenCount` | the cluster's tokens, or a user's, counted |
+//! | `w` | `TokenLedger` | the last token's id, and the latest cancellations |
 //!
 //! A finished block is keyed by where it ends and is never empty. So the first key past an offset
 //! is the block that holds it, the key of the file's length is its last block, and adding a block
@@ -46,6 +50,10 @@ const LOCK_SESSION: u8 = b'k';
 const FILE_LOCKS: u8 = b'l';
 const LOCKED_FILE: u8 = b'm';
 const LOCK_USAGE: u8 = b'c';
+const TOKEN: u8 = b't';
+const TOKEN_EXPIRY: u8 = b'v';
+const TOKEN_COUNT: u8 = b'h';
+const TOKEN_LEDGER: u8 = b'w';
 
 fn key(tag: u8, number: u64, rest: &[u8]) -> Key {
     [&[tag][..], &number.to_be_bytes(), rest].concat()
@@ -161,14 +169,35 @@ pub fn locked_files(session: u64) -> Range<Key> {
     locked_file(session, 0)..locked_file(session + 1, 0)
 }
 
-/// The file in a [`locked_file`] key.
-pub fn locked_file_id(key: &[u8]) -> Result<u64> {
+/// The file in a [`locked_file`] key, or the token in a [`token_expiry`] key.
+pub fn second_number(key: &[u8]) -> Result<u64> {
     number(key.get(size_of::<u64>()..).unwrap_or_default())
 }
 
 /// The key of a user's lock usage or, with no `user`, the whole cluster's.
 pub fn lock_usage(user: Option<&str>) -> Key {
     user.map_or(vec![LOCK_USAGE], |user| key(LOCK_USAGE, 0, user.as_bytes()))
+}
+
+pub fn token(id: u64) -> Key {
+    key(TOKEN, id, &[])
+}
+
+pub fn token_expiry(expires_ms: i64, id: u64) -> Key {
+    key(TOKEN_EXPIRY, expires_ms.cast_unsigned(), &id.to_be_bytes())
+}
+
+pub fn tokens_expired_by(now_ms: i64) -> Range<Key> {
+    all(TOKEN_EXPIRY).start..token_expiry(now_ms, 0)
+}
+
+/// The key of a user's count of tokens or, with no `user`, the whole cluster's.
+pub fn token_count(user: Option<&str>) -> Key {
+    user.map_or(vec![TOKEN_COUNT], |user| key(TOKEN_COUNT, 0, user.as_bytes()))
+}
+
+pub fn token_ledger() -> Key {
+    vec![TOKEN_LEDGER]
 }
 
 pub fn skipped_ids(end: i64) -> Key {

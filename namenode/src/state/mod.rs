@@ -1,5 +1,6 @@
 //! The stored namespace, read as records.
 
+pub mod credentials;
 mod inode;
 pub mod keys;
 pub mod locks;

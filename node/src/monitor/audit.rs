@@ -98,6 +98,11 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> AuditEvent {
         Drain(op) => detailed(&format!("{:016x}", op.node), format!("{:?}", op.action())),
         ReadImage(op) => AuditEvent { is_audited: op.image == 0, ..routine("/") },
 
+        IssueToken(op) => detailed("", format!("for {:?}, renewer {:?}", op.kind(), op.renewer)),
+        RenewToken(op) => audited(&op.id.to_string()),
+        CancelToken(op) => audited(&op.id.to_string()),
+        Revoke(op) if op.undoes => detailed(&format!("{:016x}", op.serial), "undo"),
+        Revoke(op) => audited(&format!("{:016x}", op.serial)),
         Stat(op) => routine(&op.path),
         List(op) => routine(&op.path),
         Summarize(op) => routine(&op.path),
@@ -118,6 +123,8 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> AuditEvent {
         | ChooseReplacements(_)
         | RenewLease(_)
         | GetDefaults(_)
+        | LookUpToken(_)
+        | GetRevocations(_)
         | GetHealth(_)
         | OfferUndo(_)
         | Suspect(_)

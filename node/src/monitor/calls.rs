@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use basalt_proto::layout::{SYSTEM_PRINCIPAL, path_by_id};
 use basalt_proto::rpc::{Header, Role, Service};
 use basalt_proto::{ErrorKind, Result};
-use basalt_rpc::security::AUDIT;
+use basalt_rpc::security::{AUDIT, audited};
 
 use super::Monitor;
 use super::audit::{AuditEvent, Audited, Subject};
@@ -25,13 +25,20 @@ impl<P: Audited> Service<P> for Observed<P> {
             return self.service.serve(header, request).await;
         };
         let (monitor, started) = (&self.monitor, Instant::now());
-        let by_user = (header.principal != SYSTEM_PRINCIPAL)
-            .then(|| (header.principal.clone(), header.origin.clone(), P::event(&request)));
+        let by_user = (header.principal != SYSTEM_PRINCIPAL).then(|| {
+            (
+                header.principal.clone(),
+                header.origin.clone(),
+                header.login.clone(),
+                P::event(&request),
+            )
+        });
         let outcome = self.service.serve(header, request).await;
         let (took, failure) = (started.elapsed(), outcome.as_ref().err());
         monitor.calls.count(P::LABEL, call, took, failure);
 
-        let Some((user, origin, AuditEvent { subject, detail, is_audited })) = by_user else {
+        let Some((user, origin, login, AuditEvent { subject, detail, is_audited })) = by_user
+        else {
             return outcome;
         };
         monitor.samples.count(P::ROLE, took);
@@ -44,7 +51,12 @@ impl<P: Audited> Service<P> for Observed<P> {
             let result = failure.map_or("Ok".into(), |it| format!("{:?}", it.kind()));
             let cause = failure.map(tracing::field::display);
             if is_audited {
-                tracing::info!(target: AUDIT, user, %from, call, subject, detail, outcome = result, cause);
+                let login = login.unwrap_or_default();
+                let (auth, credential, real_user) = audited(&login);
+                tracing::info!(
+                    target: AUDIT,
+                    user, %from, auth, credential, real_user, call, subject, detail, outcome = result, cause
+                );
             }
             if is_slow {
                 let ms = took.as_millis() as u64;

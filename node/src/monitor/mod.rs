@@ -35,6 +35,7 @@ pub struct Monitor {
     started: Instant,
     transport: Transport,
     slow_call: Duration,
+    openings: Vec<String>,
     calls: CallMetrics,
     samples: Samples,
     watched: OnceLock<Watched>,
@@ -54,13 +55,18 @@ pub struct Watched {
 }
 
 impl Monitor {
-    pub fn start(transport: Transport, slow_call: Duration) -> anyhow::Result<Arc<Self>> {
+    pub fn start(
+        transport: Transport,
+        slow_call: Duration,
+        openings: Vec<String>,
+    ) -> anyhow::Result<Arc<Self>> {
         let (calls, (samples, watched)) = (CallMetrics::new()?, Default::default());
         let monitor = Arc::new(Self {
             members: Members::new(transport.clone()),
             started: Instant::now(),
             transport,
             slow_call,
+            openings,
             calls,
             samples,
             watched,
@@ -107,6 +113,8 @@ impl Monitor {
             roles: roles.into_iter().map(|role| role.name().into()).collect(),
             uptime_ms: self.started.elapsed().as_millis() as u64,
             certificate_expires_ms: self.transport.authenticator().expires_ms(),
+            certificate_serial: self.transport.authenticator().serial().unwrap_or(0),
+            openings: self.openings.clone(),
             standings,
             samples: self.samples.latest(samples),
             data_node_id: self.data_node().map_or(0, DataNode::id),
@@ -136,6 +144,7 @@ impl HealthProbe for Monitor {
         let (files, tables) =
             tokio::join!(client.ask(namenode::Stat { path: "/".into() }), client.ask(namespace));
         files.is_ok()
+            && self.transport.authenticator().is_informed()
             && tables.err().is_none_or(|cause| cause.kind() == basalt_proto::ErrorKind::Unsupported)
     }
 

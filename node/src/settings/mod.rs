@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-pub use self::sections::{Hbase, Log, LogFormat, Node, Ports, Security};
+pub use self::sections::{Hbase, Log, LogFormat, Node, Ports, ProxyUser, Security};
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
@@ -110,15 +110,32 @@ fn read(file: &Path) -> Result<Table> {
 fn assign(table: &mut Table, assignment: &str) -> Result<()> {
     let parts = assignment.split_once('=').and_then(|(key, v)| Some((key.split_once('.')?, v)));
     let ((section, key), text) = parts.context("expected SECTION.KEY=VALUE")?;
+    // Only a proxy user's lists lie deeper, and its name may have dots.
+    let (is_list, parents, key) =
+        match key.strip_prefix("proxy_users.").filter(|_| section == "security") {
+            Some(rest) => {
+                let (name, list) =
+                    rest.rsplit_once('.').context("expected security.proxy_users.NAME.LIST")?;
+                (true, vec![section, "proxy_users", name], list)
+            }
+            None => (
+                matches!(reference::find(section, key)?.default, Some(Value::Array(_))),
+                vec![section],
+                key,
+            ),
+        };
     // Sizes, times and lists need no quotes.
-    let value = match reference::find(section, key)?.default {
-        Some(Value::Array(_)) if !text.starts_with('[') => {
+    let value = match is_list && !text.starts_with('[') {
+        true => {
             Vec::from_iter(text.split(',').map(str::trim).filter(|item| !item.is_empty())).into()
         }
-        _ => text.parse().unwrap_or_else(|_| Value::from(text)),
+        false => text.parse().unwrap_or_else(|_| Value::from(text)),
     };
-    let section = table.entry(section).or_insert_with(|| Table::new().into());
-    section.as_table_mut().context("that is not a section")?.insert(key.to_owned(), value);
+    let parent = parents.into_iter().try_fold(&mut *table, |table, name| {
+        let inner = table.entry(name).or_insert_with(|| Table::new().into());
+        inner.as_table_mut().context("that is not a section")
+    });
+    parent?.insert(key.to_owned(), value);
     Settings::from_table(table.clone()).map(drop)
 }
 

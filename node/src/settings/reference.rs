@@ -85,7 +85,7 @@ pub fn markdown() -> String {
         for Setting { key, meaning, default, .. } in settings {
             let default = match default {
                 Some(Value::String(text)) => text.replace(".0 ", ""),
-                Some(Value::Array(_)) | None => String::new(),
+                Some(Value::Array(_) | Value::Table(_)) | None => String::new(),
                 Some(other) => other.to_string(),
             };
             page += &format!("| `{key}` | {default} | {} |\n", meaning.replace('\n', " "));

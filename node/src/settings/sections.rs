@@ -1,11 +1,13 @@
 //! The settings that belong to no role. Their comments are the reference.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use basalt_rpc::net::IpNet;
+use basalt_rpc::security::Protection;
 use bytesize::ByteSize;
 use documented::DocumentedFields;
 use serde::{Deserialize, Serialize};
@@ -72,21 +74,47 @@ pub struct Hbase {
 #[derive(PartialEq, Deserialize, Serialize, DocumentedFields)]
 #[serde(default)]
 pub struct Security {
-    /// Networks, such as `10.1.0.0/16`, that may use Hadoop RPC, and transfer blocks without TLS.
-    /// Anyone there can act as any user.
+    /// A keytab with the keys of `nn/HOST`, `hbase/HOST` and `HTTP/HOST`. It turns
+    /// [Kerberos](kerberos.md) on.
+    pub kerberos_keytab: Option<PathBuf>,
+    /// Hadoop's rules that turn a principal into a user's name, with white space between them.
+    pub auth_to_local: String,
+    /// The weakest protection that a client of Kerberos may choose: `authentication`, `integrity` or
+    /// `privacy`. Only the last encrypts.
+    pub protection: Protection,
+    /// How long a delegation token lasts unless it is renewed. From 1s to the next setting.
+    #[serde(with = "humantime_serde")]
+    pub token_renewal: Duration,
+    /// How long one lasts at most, and how long HBase's last. Up to a year.
+    #[serde(with = "humantime_serde")]
+    pub token_lifetime: Duration,
+    /// The [proxy users](security.md#proxy-users), each as `NAME.users`, `NAME.groups` and
+    /// `NAME.hosts`. This one setting applies without `--cert` too.
+    pub proxy_users: BTreeMap<String, ProxyUser>,
+    /// Networks, such as `10.1.0.0/16`, that may use Hadoop RPC and transfer blocks without
+    /// authenticating. Anyone there can act as any user.
     pub hadoop_networks: Vec<IpNet>,
     /// The same for HBase RPC and the ZooKeeper look-ups.
     pub hbase_networks: Vec<IpNet>,
-    /// Networks that may use Thrift.
+    /// Networks that may use Thrift without authenticating.
     pub thrift_networks: Vec<IpNet>,
-    /// The user whose rights all Thrift's callers have.
+    /// The user whose rights those callers have.
     pub thrift_user: String,
-    /// The serial numbers of users' certificates and tokens to refuse, as `basalt certs` printed them.
+    /// The serial numbers of users' certificates and tokens to refuse, besides those that
+    /// `basalt admin revoke` lists.
     pub revoked: Vec<String>,
     /// How long a name node's grant of a block is good for, from 1s to a day. It must be longer than
     /// the nodes' clocks are apart.
     #[serde(with = "humantime_serde")]
     pub block_token_lifetime: Duration,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProxyUser {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub hosts: Vec<String>,
 }
 
 #[derive(Deserialize, Serialize, DocumentedFields)]
@@ -127,6 +155,12 @@ pub enum LogLevel {
 impl Default for Security {
     fn default() -> Self {
         Self {
+            kerberos_keytab: None,
+            auth_to_local: "DEFAULT".into(),
+            protection: Protection::default(),
+            token_renewal: Duration::from_hours(24),
+            token_lifetime: Duration::from_hours(7 * 24),
+            proxy_users: BTreeMap::new(),
             hadoop_networks: Vec::new(),
             hbase_networks: Vec::new(),
             thrift_networks: Vec::new(),

@@ -25,8 +25,13 @@ impl ClientOperationHeaderProto {
 }
 
 impl BaseHeaderProto {
+    /// The block token. A client that uses SASL has it as the password, since the handshake shows
+    /// the identifier.
     pub fn token(&self) -> &[u8] {
-        self.token.as_ref().map_or(&[], |token| &token.identifier)
+        self.token.as_ref().map_or(&[], |token| match token.password.is_empty() {
+            true => &token.identifier,
+            false => &token.password,
+        })
     }
 
     /// The block that is named, with no length. It fails if the block belongs to another cluster.

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use basalt_hbase::ipc::{Options, serve};
+use basalt_proto::rights::Authorizer;
 
 use crate::protobuf::*;
 use crate::servers::{self, StandIn};
@@ -22,6 +23,8 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
         client: servers::client(),
         region_server: Some(Arc::new(StandIn)),
         scanner_lease: Duration::from_millis(100),
+        authenticator: Default::default(),
+        authorizer: Authorizer { accounts: Arc::new(StandIn), enforces: false },
     };
     servers::start(|listener| serve(listener, options))
 });

@@ -2,10 +2,13 @@
 
 mod filters;
 mod hadoop;
+mod handshakes;
 mod hbase;
+mod kerberos;
 mod log;
 mod protobuf;
 mod rest;
+mod secure;
 mod servers;
 mod store_file;
 mod thrift;
@@ -20,13 +23,15 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 11] = [
     Target { name: "hadoop-rpc", seeds: hadoop::seeds, run: hadoop::run },
     Target { name: "block-transfer", seeds: transfer::seeds, run: transfer::run },
     Target { name: "hbase-rpc", seeds: hbase::seeds, run: hbase::run },
     Target { name: "zookeeper", seeds: zookeeper::seeds, run: zookeeper::run },
     Target { name: "thrift", seeds: thrift::seeds, run: thrift::run },
     Target { name: "rest", seeds: rest::seeds, run: rest::run },
+    Target { name: "handshakes", seeds: handshakes::seeds, run: handshakes::run },
+    Target { name: "kerberos-formats", seeds: kerberos::seeds, run: kerberos::run },
     Target { name: "filter-language", seeds: filters::seeds, run: filters::run },
     Target { name: "log", seeds: log::seeds, run: log::run },
     Target { name: "store-file", seeds: store_file::seeds, run: store_file::run },

@@ -8,6 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use basalt_client::Client;
 use basalt_proto::node::{Cluster, Member};
+use basalt_proto::rights::{Account, Accounts};
 use basalt_proto::rpc::{Header, Protocol, Service};
 use basalt_proto::{Result, bail, master, namenode};
 use basalt_rpc::{Router, Routes};
@@ -28,6 +29,13 @@ pub struct StandIn;
 impl<P: Protocol> Service<P> for StandIn {
     async fn serve(&self, _: Header, _: P::Request) -> Result<P::Reply> {
         bail!(PermissionDenied, "{REFUSAL}")
+    }
+}
+
+#[async_trait]
+impl Accounts for StandIn {
+    async fn look_up(&self, _: &str) -> Result<Account> {
+        Ok(Account { groups: Vec::new(), is_superuser: false })
     }
 }
 
@@ -65,7 +73,10 @@ pub fn client() -> Client {
 
 /// Sends all that there is to say, and hears the server out.
 pub fn exchange(server: SocketAddr, request: &[u8]) -> Vec<u8> {
-    let mut socket = TcpStream::connect(server).unwrap();
+    finish(TcpStream::connect(server).unwrap(), request)
+}
+
+pub fn finish(mut socket: TcpStream, request: &[u8]) -> Vec<u8> {
     let _ = (socket.write_all(request), socket.shutdown(Shutdown::Write));
     hear_out(socket)
 }
@@ -79,10 +90,14 @@ fn hear_out(mut socket: TcpStream) -> Vec<u8> {
 }
 
 /// An HTTP server drops the request of a caller that has closed its half of the connection.
-pub fn is_understood_while_open(server: SocketAddr, request: &[u8]) -> bool {
+pub fn exchange_while_open(server: SocketAddr, request: &[u8]) -> Vec<u8> {
     let mut socket = TcpStream::connect(server).unwrap();
     let _ = socket.write_all(request);
-    crate::contains(&hear_out(socket), REFUSAL.as_bytes())
+    hear_out(socket)
+}
+
+pub fn is_understood_while_open(server: SocketAddr, request: &[u8]) -> bool {
+    crate::contains(&exchange_while_open(server, request), REFUSAL.as_bytes())
 }
 
 pub fn is_understood(server: SocketAddr, request: &[u8]) -> bool {

@@ -7,7 +7,7 @@ use crate::{framed, servers};
 
 static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
     let client = servers::client();
-    servers::start(|listener| basalt_hbase::serve_thrift(listener, client))
+    servers::start(|listener| basalt_hbase::serve_thrift(listener, client, Default::default()))
 });
 
 pub fn run(input: &[u8]) -> bool {

@@ -58,6 +58,9 @@ class Basalt(Endpoint):
         self._roles = roles
         # In secure mode. Commands are then those of admin.
         self.certs: Path | None = None
+        # What differs from node to node, by host.
+        self.node_settings: dict[str, list[str]] = {}
+        self.node_env: dict[str, dict[str, str]] = {}
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def secure(self) -> None:
@@ -82,12 +85,14 @@ class Basalt(Endpoint):
                     ",".join(self.hosts[:3]),
                 ]
                 command += ["--dir", str(self._directory / host)]
-                command += [f"--set={setting}" for setting in self._settings]
+                settings = [*self._settings, *self.node_settings.get(host, [])]
+                command += [f"--set={setting}" for setting in settings]
                 command += self._certificate(f"nodes/{host}")
                 if number in self._roles:
                     command += ["--roles", self._roles[number]]
+                env = os.environ | self.node_env.get(host, {})
                 with open(self._directory / f"{host}.out", "w") as banner:
-                    self._processes[host] = subprocess.Popen(command, stdout=banner)
+                    self._processes[host] = subprocess.Popen(command, stdout=banner, env=env)
         eventually("the cluster serves", self._serves)
 
     def _serves(self) -> bool:
@@ -105,6 +110,11 @@ class Basalt(Endpoint):
 
     def replicas(self, host: str) -> list[Path]:
         return sorted((self._directory / host).glob("datanode/*/*.block"))
+
+    def audit(self) -> list[dict[str, str]]:
+        """The lines of all nodes' audit logs."""
+        logs = self._directory.glob("*/logs/audit.jsonl")
+        return [json.loads(line) for log in logs for line in log.read_text().splitlines()]
 
     def kill_all(self) -> None:
         for host in list(self._processes):
@@ -167,13 +177,20 @@ def address_block() -> Iterator[str]:
 
 @contextmanager
 def basalt(
-    directory: Path, size: int, settings: tuple[str, ...], roles: Roles, secure: bool = False
+    directory: Path,
+    size: int,
+    settings: tuple[str, ...],
+    roles: Roles,
+    secure: bool = False,
+    prepare: Callable[[Basalt], None] | None = None,
 ) -> Iterator[Basalt]:
     with address_block() as prefix:
         cluster = Basalt(directory, [f"{prefix}.{n + 1}" for n in range(size)], settings, roles)
         try:
             if secure:
                 cluster.secure()
+            if prepare:
+                prepare(cluster)
             cluster.start()
             yield cluster
         finally:

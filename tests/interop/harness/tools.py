@@ -165,7 +165,7 @@ def dialogue(command: list[str], **options: Any) -> Iterator[Dialogue]:
 
 
 class JavaError(Exception):
-    """What Hadoop's client threw."""
+    """What a Java client threw."""
 
 
 @contextmanager
@@ -173,7 +173,14 @@ def java_client(
     *settings: str, conf: Path | None = None, scope: str = "runtime", **options: Any
 ) -> Iterator[Callable[..., Any]]:
     """Hadoop's client, as a function of a verb and its arguments: see `Driver.java`."""
-    with dialogue(java("tools.Driver", *settings, scope=scope, conf=conf), **options) as driver:
+    with driven(java("tools.Driver", *settings, scope=scope, conf=conf), **options) as call:
+        yield call
+
+
+@contextmanager
+def driven(command: list[str], **options: Any) -> Iterator[Callable[..., Any]]:
+    """A running program that answers a verb and its arguments with a value or an error."""
+    with dialogue(command, **options) as driver:
 
         def call(*words: object) -> Any:
             answer = driver.ask([str(word) for word in words])

@@ -3,6 +3,7 @@
 mod drain;
 mod fsimage;
 mod quorum;
+mod revoke;
 mod upgrade;
 
 use anyhow::Result;
@@ -33,6 +34,8 @@ pub enum AdminCommand {
         #[arg(value_name = "on|off", action = ArgAction::Set, hide_possible_values = true, value_parser = BoolishValueParser::new())]
         is_on: bool,
     },
+    /// Make every node refuse a user's certificate or token
+    Revoke(revoke::RevokeArgs),
     /// Save and inspect the metadata of all files
     #[command(subcommand)]
     Fsimage(fsimage::ImageCommand),
@@ -64,6 +67,7 @@ pub async fn run(target: &Target, command: AdminCommand) -> Result<()> {
         AdminCommand::Forget { host } => {
             Ok(target.connect().await?.files().forget_data_node(&host).await?)
         }
+        AdminCommand::Revoke(args) => revoke::run(&target.connect().await?, args).await,
         AdminCommand::Fsimage(command) => fsimage::run(target, command).await,
         AdminCommand::Quorum(command) => quorum::run(target, command).await,
         AdminCommand::Upgrade(command) => upgrade::run(&target.connect().await?, command).await,

@@ -4,11 +4,12 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use basalt_client::Client;
 use basalt_node::Ports;
 use basalt_proto::namenode::{DataNodeHealth, GetHealth};
-use basalt_proto::node::Identity;
+use basalt_proto::node::{Identity, KerberosSettings};
 
-use super::{NAME_SERVICE, Properties, TIMEOUT, Target};
+use super::{NAME_SERVICE, Properties, core_properties, properties};
 
 const FAILOVER_PROVIDER: &str =
     "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider";
@@ -20,13 +21,16 @@ struct Addresses {
 }
 
 pub async fn files(
-    target: &Target,
+    client: &Client,
     name_nodes: &[(String, Identity)],
 ) -> Result<Vec<(&'static str, Properties)>> {
     let is_served = name_nodes.iter().all(|(_, identity)| identity.hadoop_port != 0);
-    ensure!(is_served, "Hadoop RPC is off: security.hadoop_networks opens it");
+    ensure!(
+        is_served,
+        "Hadoop RPC is off: security.kerberos_keytab or security.hadoop_networks opens it"
+    );
     // Only data nodes report the port of their gateway. The files are still wanted with no leader.
-    let health = target.connect().await?.with_timeout(TIMEOUT)?.ask(GetHealth {}).await;
+    let health = client.ask(GetHealth {}).await;
     let data_nodes = health.map(|health| health.data_nodes).unwrap_or_default();
     let addresses = name_nodes.iter().enumerate().map(|(place, (host, identity))| {
         let member = identity.member.as_ref().map_or("", |member| &member.address);
@@ -37,7 +41,27 @@ pub async fn files(
         });
         Addresses { rpc: format!("{host}:{}", identity.hadoop_port), http }
     });
-    Ok(site_files(&Vec::from_iter(addresses), target.credentials()?.is_some()).into())
+    let [mut core, mut hdfs] = site_files(&Vec::from_iter(addresses), client.is_secure());
+    if let Some(kerberos) = name_nodes.iter().find_map(|(_, identity)| identity.kerberos.as_ref()) {
+        add_kerberos(kerberos, &mut core.1, &mut hdfs.1);
+    }
+    Ok(vec![core, hdfs])
+}
+
+fn add_kerberos(kerberos: &KerberosSettings, core: &mut Properties, hdfs: &mut Properties) {
+    let KerberosSettings { realm, protection, .. } = kerberos;
+    core.extend(core_properties(kerberos));
+    core.extend(properties([("hadoop.rpc.protection", protection)]));
+    // With a pattern, a client need not find a node's name from its address.
+    for role in ["namenode", "datanode"] {
+        hdfs.push((format!("dfs.{role}.kerberos.principal"), format!("nn/_HOST@{realm}")));
+        hdfs.push((format!("dfs.{role}.kerberos.principal.pattern"), format!("nn/*@{realm}")));
+    }
+    hdfs.extend(properties([
+        ("dfs.web.authentication.kerberos.principal", &format!("HTTP/_HOST@{realm}")),
+        ("dfs.data.transfer.protection", protection),
+        ("dfs.encrypt.data.transfer.cipher.suites", "AES/CTR/NoPadding"),
+    ]));
 }
 
 /// The name node's own gateway. One that has none is given a live one, each in turn.

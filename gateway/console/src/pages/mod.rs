@@ -57,7 +57,12 @@ pub async fn answer(
 }
 
 async fn page(node: &Client, principal: &Principal, uri: &Uri, has_webhdfs: bool) -> Result<Page> {
-    let client = &principal.client(node)?.with_timeout(TIMEOUT)?;
+    let client = match uri.path() {
+        // The overview is needed most when a node has restarted and the name nodes are down.
+        "/" => node.for_caller(&principal.subject, principal.address),
+        _ => principal.client(node),
+    };
+    let client = &client?.with_timeout(TIMEOUT)?;
     let after = uri.query().and_then(|query| query.strip_prefix("after=")).unwrap_or_default();
     let (path, after) = (decode(uri.path())?, decode(after)?);
     let path = path.trim_start_matches('/');

@@ -15,7 +15,8 @@ use super::layout::{Page, Section, fact, table, unknown};
 
 pub async fn page(client: &Client) -> Result<Page> {
     let overview = Overview::gather(client, KEPT_SAMPLES).await?;
-    let (verdict, concerns) = (overview.verdict(), overview.concerns());
+    let (verdict, concerns) =
+        (overview.verdict(), [overview.concerns(), overview.warnings()].concat());
     let mood = match verdict {
         Verdict::Healthy => "good",
         Verdict::Degraded => "fair",

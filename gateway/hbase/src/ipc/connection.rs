@@ -4,43 +4,38 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use crate::semantics::cluster_id;
 use basalt_budget::{Owner, Recipient};
 use basalt_client::Client;
-use basalt_proto::layout::ANONYMOUS;
 use basalt_proto::rpc::STALL;
 use basalt_rpc::InlineExecutor;
 use basalt_rpc::multiplex::{self, Reply, closed};
 use basalt_rpc::net::{Listener, MAX_CONNECTIONS, MemoryBudget, Occupant, Port, read_in_steps};
+use basalt_rpc::security::PeerIdentity;
+use basalt_rpc::wrapping::Input;
 use bytes::Bytes;
-use prost::Message;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::tcp::ReadHalf;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::exception::{Class, Exception, class};
 use super::peer::Peer;
 use super::rpc::{self, NO_CALL, Request, ServiceName};
-use super::wire::{ClusterId, ConnectionHeader};
 use super::{Server, snappy};
 
 /// A connection is not read while this many of its calls are unanswered.
 const CALLS_PER_CONNECTION: usize = 256;
-const FRAME_BYTES: usize = 256 << 20;
-const GREETING_BYTES: usize = 64 << 10;
+pub const FRAME_BYTES: usize = 256 << 20;
 /// A larger frame reserves memory before it is read, from a different budget than smaller ones.
 const SMALL_FRAME_BYTES: usize = 16 << 10;
 const MEDIUM_FRAME_BYTES: usize = 256 << 10;
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 8 << 10;
 
-const SIMPLE_AUTHENTICATION: u8 = 0x50;
-
 /// What all connections share.
 pub struct Budgets {
     port: Port,
-    greetings: MemoryBudget,
+    pub greetings: MemoryBudget,
     small_calls: Arc<Semaphore>,
     medium_calls: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
@@ -60,20 +55,21 @@ impl Default for Budgets {
 }
 
 pub async fn serve(listener: Listener, server: &Arc<Server>) -> Infallible {
-    let converse = |socket, occupant| {
-        let server = server.clone();
-        let read = async move |input: ReadHalf<'_>, replies, recipient| {
-            Reader { server, occupant, input: BufReader::new(input), replies, recipient }
-                .run()
-                .await
-        };
-        multiplex::serve(socket, CALLS_PER_CONNECTION, STALL, read)
-    };
+    let converse = |socket, occupant| converse(server.clone(), socket, occupant);
     basalt_rpc::net::serve(listener, &server.budgets.port, converse).await
 }
 
+async fn converse(server: Arc<Server>, socket: TcpStream, occupant: Occupant) -> io::Result<()> {
+    let (socket, peer_identity) =
+        server.options.authenticator.accept_from_tls_1_2(socket, occupant.address).await?;
+    let read = async |input: Input<'_>, replies, recipient| {
+        Reader { server, occupant, peer_identity, input, replies, recipient }.run().await
+    };
+    multiplex::serve(socket, CALLS_PER_CONNECTION, STALL, read).await
+}
+
 /// Why no more frames are read.
-enum End {
+pub enum End {
     Socket(io::Error),
     LastWord(Reply),
 }
@@ -90,21 +86,22 @@ impl From<Exception> for End {
     }
 }
 
-fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
+pub fn refuse<T>(class: Class, message: impl std::fmt::Display) -> Result<T, End> {
     Err(Exception::new(class, message).into())
 }
 
-struct Reader<'a> {
-    server: Arc<Server>,
+pub struct Reader<'a> {
+    pub server: Arc<Server>,
     occupant: Occupant,
-    input: BufReader<ReadHalf<'a>>,
-    replies: mpsc::Sender<Reply>,
+    pub peer_identity: PeerIdentity,
+    pub input: Input<'a>,
+    pub replies: mpsc::Sender<Reply>,
     recipient: Recipient,
 }
 
 impl Reader<'_> {
     async fn run(mut self) -> io::Result<()> {
-        match self.read_calls().await {
+        match self.converse().await {
             Ok(()) => Ok(()),
             Err(End::Socket(cause)) => Err(cause),
             Err(End::LastWord(reply)) => {
@@ -113,9 +110,25 @@ impl Reader<'_> {
         }
     }
 
-    async fn read_calls(&mut self) -> Result<(), End> {
-        timeout(STALL, self.read_preamble()).await??;
-        let (service, client, peer) = timeout(STALL, self.read_greeting()).await??;
+    async fn converse(&mut self) -> Result<(), End> {
+        let (service, caller, peer) = timeout(STALL, self.read_greeting()).await??;
+        self.occupant.belongs_to(&caller.user);
+        let server = self.server.clone();
+        let client = Arc::new(server.options.client.for_caller(&caller, self.occupant.address)?);
+        tokio::select! {
+            biased;
+            // The client connects again, and is told then.
+            () = server.options.authenticator.until_lapsed(&caller) => Ok(()),
+            end = self.read_calls(service, client, peer) => end,
+        }
+    }
+
+    async fn read_calls(
+        &mut self,
+        service: ServiceName,
+        client: Arc<Client>,
+        peer: Peer,
+    ) -> Result<(), End> {
         let (executor, owner) =
             (InlineExecutor::open(), Owner::of(client.user(), self.occupant.address));
         while !self.server.budgets.port.bear_with(self.input.fill_buf()).await??.is_empty() {
@@ -140,54 +153,6 @@ impl Reader<'_> {
             });
         }
         Ok(())
-    }
-
-    async fn read_preamble(&mut self) -> Result<(), End> {
-        let mut preamble = [0; 6];
-        self.input.read_exact(&mut preamble).await?;
-        match &preamble {
-            [b'H', b'B', b'a', b's', 0, SIMPLE_AUTHENTICATION] => Ok(()),
-            [b'H', b'B', b'a', b's', 0, _] | b"Securi" => refuse(
-                class::BAD_AUTH,
-                "Basalt has no Kerberos and no tokens: use simple authentication",
-            ),
-            [b'H', b'B', b'a', b's', version, _] => refuse(
-                class::WRONG_VERSION,
-                format_args!("Basalt speaks version 0 of HBase RPC, not {version}"),
-            ),
-            b"Regist" => {
-                let id = ClusterId { cluster_id: cluster_id(self.server.options.client.cluster()) };
-                Err(End::LastWord(rpc::reply(
-                    NO_CALL,
-                    Ok(id.encode_length_delimited_to_vec()),
-                    Default::default(),
-                )))
-            }
-            // Clients look for these first words.
-            _ => refuse(class::FATAL, "Expected HEADER=HBas: this port speaks HBase RPC"),
-        }
-    }
-
-    /// Reads the connection header: the service, the user, and what kind of client it is.
-    async fn read_greeting(&mut self) -> Result<(ServiceName, Arc<Client>, Peer), End> {
-        let length = self.read_length(GREETING_BYTES).await?;
-        let frame = self.server.budgets.greetings.begin().read(&mut self.input, length).await?;
-        let greeting = match ConnectionHeader::decode(frame) {
-            Ok(greeting) => greeting,
-            Err(cause) => {
-                return refuse(
-                    class::FATAL,
-                    format_args!("a malformed connection header: {cause}"),
-                );
-            }
-        };
-        let peer = Peer::new(&greeting)?;
-        let user = greeting.user.as_ref().map(|user| multiplex::short_name(&user.effective));
-        let user = user.filter(|user| !user.is_empty()).unwrap_or(ANONYMOUS);
-        self.occupant.belongs_to(user);
-        let client = self.server.options.client.for_caller(user, self.occupant.address);
-        let client = client.map_err(|cause| Exception::new(class::FATAL, cause))?;
-        Ok((ServiceName::parse(greeting.service_name())?, Arc::new(client), peer))
     }
 
     async fn read_call(&mut self) -> Result<(Bytes, OwnedSemaphorePermit), End> {
@@ -223,7 +188,7 @@ impl Reader<'_> {
         Ok(room)
     }
 
-    async fn read_length(&mut self, limit: usize) -> Result<usize, End> {
+    pub async fn read_length(&mut self, limit: usize) -> Result<usize, End> {
         match self.input.read_u32().await? as usize {
             length if length <= limit => Ok(length),
             length => refuse(

@@ -28,6 +28,13 @@ impl RowsCall<'_> {
                 let response = self.mutate_rows(&region, decode::bounded(call.request)?).await?;
                 ("MultiRowMutationProtos$MutateRowsResponse", response.encode_to_vec())
             }
+            ("AuthenticationService", "GetAuthenticationToken") => {
+                let response = self.issue_token().await?;
+                ("AuthenticationProtos$GetAuthenticationTokenResponse", response.encode_to_vec())
+            }
+            ("AuthenticationService", "WhoAmI") => {
+                ("AuthenticationProtos$WhoAmIResponse", self.who_am_i().encode_to_vec())
+            }
             _ => return Err(Exception::coprocessors()),
         };
         let value = wire::NameBytesPair {

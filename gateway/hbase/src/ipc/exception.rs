@@ -43,7 +43,7 @@ impl Exception {
     pub fn coprocessors() -> Self {
         Self::new(
             class::UNKNOWN_PROTOCOL,
-            "Basalt does not support coprocessors, but for single calls to AggregateService and MultiRowMutationService",
+            "Basalt does not support coprocessors, but for single calls to AggregateService, AuthenticationService and MultiRowMutationService",
         )
     }
 

@@ -10,6 +10,7 @@ mod decode;
 mod endpoints;
 mod exception;
 mod filter;
+mod handshake;
 mod master;
 mod meta;
 mod multi;
@@ -24,6 +25,7 @@ mod scan;
 mod selection;
 mod snappy;
 mod spark;
+mod tokens;
 mod zookeeper;
 
 use std::convert::Infallible;
@@ -33,9 +35,11 @@ use std::time::Duration;
 use basalt_client::Client;
 use basalt_clock::now_ms;
 use basalt_proto::regionserver::{self, RegionServer};
+use basalt_proto::rights::Authorizer;
 use basalt_proto::rpc::{Method, Service};
 use basalt_proto::{Result, error};
-use basalt_rpc::net::Listener;
+use basalt_rpc::net::{Listener, Networks};
+use basalt_rpc::security::Authenticator;
 
 use self::connection::Budgets;
 use self::exception::Outcome;
@@ -56,11 +60,15 @@ pub struct Options {
     pub region_server: Option<Arc<dyn Service<RegionServer>>>,
     /// How long a scanner outlasts its last call.
     pub scanner_lease: Duration,
+    pub authenticator: Authenticator,
+    pub authorizer: Authorizer,
 }
 
 /// Dropping the future closes the listener and its connections.
 pub async fn serve(listener: impl Into<Listener>, options: Options) -> Infallible {
+    let listener = listener.into();
     let server = Server {
+        trusted: listener.trusted.clone(),
         me: names::server_name(&options.address, now_ms() as u64),
         scanners: Leases::new(options.scanner_lease),
         budgets: Budgets::default(),
@@ -68,7 +76,7 @@ pub async fn serve(listener: impl Into<Listener>, options: Options) -> Infallibl
     };
     let server = Arc::new(server);
     tokio::select! {
-        never = connection::serve(listener.into(), &server) => never,
+        never = connection::serve(listener, &server) => never,
         never = server.scanners.keep_expiring() => never,
     }
 }
@@ -81,6 +89,7 @@ pub(crate) fn decode_filter(message: bytes::Bytes) -> Result<basalt_proto::filte
 
 struct Server {
     options: Options,
+    trusted: Networks,
     me: wire::ServerName,
     scanners: Leases,
     budgets: Budgets,

@@ -30,7 +30,7 @@ impl Peer {
             return Err(Exception::new(class::BAD_COMPRESSOR, message));
         }
         if greeting.cipher.is_some() {
-            let message = "Basalt does not support encrypted connections";
+            let message = "Basalt does not support hbase.rpc.crypto.encryption.aes.enabled: turn it off, or use TLS";
             return Err(Exception::new(class::FATAL, message));
         }
         let version = greeting.version_info.as_ref().map_or("", |info| &info.version);

@@ -56,6 +56,7 @@ mod code {
     pub const CONNECTION_LOSS: i32 = -4;
     pub const UNIMPLEMENTED: i32 = -6;
     pub const NO_NODE: i32 = -101;
+    pub const NO_AUTH: i32 = -102;
     pub const READ_ONLY: i32 = -119;
 }
 
@@ -81,9 +82,12 @@ pub async fn serve_zookeeper(
     client: Client,
     address: String,
 ) -> Infallible {
-    let tree = Arc::new(Tree::new(client, &address));
+    let (listener, tree) = (listener.into(), Arc::new(Tree::new(client, &address)));
+    let trusted = listener.trusted.clone();
     let request_budget = MemoryBudget::new(ARRIVING_BYTES);
-    let converse = |socket, _| tree.clone().converse(socket, request_budget.clone());
+    let converse = |socket, occupant: net::Occupant| {
+        tree.clone().converse(socket, trusted.has(occupant.address), request_budget.clone())
+    };
     net::serve(listener, &Port::new("ZooKeeper", MAX_CONNECTIONS), converse).await
 }
 
@@ -110,6 +114,7 @@ impl Tree {
     async fn converse(
         self: Arc<Self>,
         mut socket: TcpStream,
+        is_trusted: bool,
         request_budget: MemoryBudget,
     ) -> io::Result<()> {
         let mut is_greeted = false;
@@ -127,7 +132,7 @@ impl Tree {
                 let mut out = Vec::new();
                 let is_over = match std::mem::replace(&mut is_greeted, true) {
                     false => greet(&mut request, &mut out).map(|()| false)?,
-                    true => self.answer(&mut request, &mut out).await?,
+                    true => self.answer(&mut request, is_trusted, &mut out).await?,
                 };
                 socket.write_all(&out).await.map(|()| is_over)
             };
@@ -138,7 +143,12 @@ impl Tree {
     }
 
     /// Says whether the session is over.
-    async fn answer(&self, request: &mut Bytes, out: &mut Vec<u8>) -> io::Result<bool> {
+    async fn answer(
+        &self,
+        request: &mut Bytes,
+        is_trusted: bool,
+        out: &mut Vec<u8>,
+    ) -> io::Result<bool> {
         let (id, op) = (request.try_get_i32()?, request.try_get_i32()?);
         let mut body = Vec::new();
         let code = match op {
@@ -149,7 +159,7 @@ impl Tree {
             }
             op::EXISTS | op::GET_DATA | op::GET_CHILDREN | op::GET_CHILDREN_AND_STAT => {
                 let (path, is_watched) = (take_bytes(request)?, request.first() == Some(&1));
-                match self.find(&String::from_utf8_lossy(&path), is_watched).await {
+                match self.find(&String::from_utf8_lossy(&path), is_watched, is_trusted).await {
                     Ok(node) => {
                         node.encode(op, &mut body);
                         code::OK
@@ -176,17 +186,24 @@ impl Tree {
     }
 
     /// The node at `path`, or the code of the failure.
-    async fn find(&self, path: &str, is_watched: bool) -> Result<Node, i32> {
+    async fn find(&self, path: &str, is_watched: bool, is_trusted: bool) -> Result<Node, i32> {
         let below = PARENTS.iter().find_map(|&it| path.strip_prefix(it)?.strip_prefix(TABLES));
         if let Some(below) = below.filter(|below| below.is_empty() || below.starts_with('/')) {
             if is_watched {
                 return Err(code::UNIMPLEMENTED);
             }
-            let found = self.find_in_catalog(below.strip_prefix('/')).await;
-            return found.map_err(|cause| match cause.kind() {
-                TableNotFound | NamespaceNotFound | InvalidArgument => code::NO_NODE,
+            let table = below.strip_prefix('/');
+            if table.is_none() && !is_trusted {
+                return Err(code::NO_AUTH);
+            }
+            return self.find_in_catalog(table).await.or_else(|cause| match cause.kind() {
+                TableNotFound | NamespaceNotFound | InvalidArgument if is_trusted => {
+                    Err(code::NO_NODE)
+                }
+                // A stranger may not learn which tables exist. Clients learn that from `hbase:meta`.
+                TableNotFound | NamespaceNotFound | InvalidArgument => Ok(Node::of_table(false)),
                 // Clients try again after this.
-                _ => code::CONNECTION_LOSS,
+                _ => Err(code::CONNECTION_LOSS),
             });
         }
         let data = self.fixed.get(path).ok_or(code::NO_NODE)?.clone();
@@ -205,11 +222,15 @@ impl Tree {
             return Ok(Node { children: names.map(str::to_owned).collect(), ..Node::default() });
         };
         let disabled = table != META_TABLE && !client.table(table).schema().await?.is_enabled();
-        Ok(Node { data: value(&wire::TableState::new(disabled)), ..Node::default() })
+        Ok(Node::of_table(disabled))
     }
 }
 
 impl Node {
+    fn of_table(is_disabled: bool) -> Self {
+        Self { data: value(&wire::TableState::new(is_disabled)), ..Self::default() }
+    }
+
     /// Writes as much of the node as `op` asks for.
     fn encode(&self, op: i32, body: &mut Vec<u8>) {
         let Self { data, children } = self;

@@ -168,7 +168,7 @@ impl Query {
     /// Refuses any other parameter of a write, since a misspelt condition must not be passed over.
     /// Those that mean nothing to a write are allowed.
     pub fn allow(&self, known: &[&str]) -> Outcome<()> {
-        let known = known.iter().chain(&["e", "v", "rr", "nocache", "cacheblocks", "_"]);
+        let known = known.iter().chain(&["e", "v", "rr", "nocache", "cacheblocks", "_", "doAs"]);
         match self.0.iter().find(|(name, _)| known.clone().all(|known| name != known)) {
             Some((name, _)) => Err(Failure::bad(format_args!(
                 "Basalt does not support the parameter \"{}\" here",

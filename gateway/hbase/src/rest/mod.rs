@@ -91,12 +91,13 @@ async fn respond(gateway: &Gateway, request: Request) -> Outcome {
         Ok(principal) => principal,
         Err(refusal) => return Ok(refusal.mark(Failure::bad(&refusal.cause).into_response())),
     };
+    let query = Query::parse(head.uri.query().unwrap_or_default());
+    let principal = &principal.acting_as(None, do_as(&query)?.as_deref()).await?;
     let mut memory = gateway.request_budget.begin();
     let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time");
     let body = timeout(STALL, receive(body, &mut memory)).await.map_err(late)??;
     let body = media::decompress(&head, body, &mut memory).await?;
     let body = media::unwrap_lines(&head, body);
-    let query = Query::parse(head.uri.query().unwrap_or_default());
     let client = &principal.client(&gateway.client)?;
     let (scanners, memory) = (&gateway.scanners, memory.into());
     let call = Call { client, principal, scanners, head: &head, query, body, memory };
@@ -106,6 +107,16 @@ async fn respond(gateway: &Gateway, request: Request) -> Outcome {
     }
     let response = reservation.scope(answer()).await;
     Ok(replies::hold(reservation, response))
+}
+
+/// The user on whose behalf a proxy user calls. A proxy adds this to its own caller's parameters,
+/// so that caller must not get a second one in.
+fn do_as(query: &Query) -> Outcome<Option<String>> {
+    let mut named = query.all("doAs");
+    match (named.next(), named.next()) {
+        (user, None) => Ok(user.map(|user| text(user)).transpose()?),
+        _ => Err(Failure::bad("the parameter \"doAs\" comes more than once")),
+    }
 }
 
 fn is_of_rows(path: &[&str]) -> bool {
@@ -139,9 +150,6 @@ impl Call<'_> {
     async fn answer(&self) -> Outcome {
         let path = self.path();
         let (method, name) = (self.head.method.as_str(), |encoded| text(&unescape(encoded)));
-        if self.query.bytes("doAs").is_some() {
-            return Err(Failure::bad("Basalt does not support the parameter \"doAs\""));
-        }
         match method {
             "GET" | "HEAD" => {}
             "PUT" | "POST" if is_of_rows(&path) => self.query.allow(&["check"])?,

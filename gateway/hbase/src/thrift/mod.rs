@@ -1,52 +1,38 @@
 //! HBase's two Thrift interfaces, on one port. A connection's calls are answered one at a time.
 
+mod connection;
 mod read;
 mod reads;
 mod rows;
+mod sasl;
 mod second;
 mod tables;
 mod value;
 mod write;
 mod writes;
 
-use std::convert::Infallible;
-use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::class;
-use crate::semantics::{cluster_id, ttl_of};
-use basalt_budget::{Owner, Reservation};
 use basalt_client::Client;
-use basalt_proto::rpc::STALL;
 use basalt_proto::{Error, Result};
-use basalt_rpc::net::{self, MAX_CONNECTIONS, MemoryBudget, Occupant, Port};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
 
-use self::read::{Head, Reader};
+pub use self::connection::serve_thrift;
+use self::read::Head;
 use self::rows::{Rows, Shape};
 use self::second::Second;
 use self::value::{Fields, FromValue, Value};
 use self::write::Kind;
+use crate::class;
 use crate::scanners::Scanners;
-use crate::tables::ALL_REQUESTS_BYTES;
+use crate::semantics::{cluster_id, ttl_of};
 
-/// Closing a socket with unread input resets it, which can destroy the reply that says why.
-const LINGER: Duration = Duration::from_secs(1);
-/// Until a read has taken this long, a caller that has half-closed is assumed to be listening.
-const SLOW_READ: Duration = Duration::from_secs(5);
 const UNKNOWN_METHOD: i32 = 1;
-const PROTOCOL_ERROR: i32 = 7;
 
+/// Answers the calls of one user.
 struct Gateway {
     client: Client,
-    scanners: Scanners<Shape>,
-    port: Port,
-    request_budget: MemoryBudget,
+    scanners: Arc<Scanners<Shape>>,
 }
 
 /// The exceptions that methods declare, as `IOError` 1, `IllegalArgument` 2 and `AlreadyExists` 3.
@@ -72,54 +58,7 @@ enum Answer {
     Rows(Rows),
 }
 
-/// Serves until it is dropped. The protocol names no user, so every call is made as `client`'s.
-pub async fn serve_thrift(listener: impl Into<net::Listener>, client: Client) -> Infallible {
-    let (port, request_budget) =
-        (Port::new("Thrift", MAX_CONNECTIONS), MemoryBudget::new(ALL_REQUESTS_BYTES));
-    let gateway = Arc::new(Gateway { client, scanners: Scanners::default(), port, request_budget });
-    let converse = |socket, occupant| gateway.clone().converse(socket, occupant);
-    tokio::select! {
-        never = net::serve(listener, &gateway.port, converse) => never,
-        never = gateway.scanners.keep_expiring() => never,
-    }
-}
-
 impl Gateway {
-    async fn converse(self: Arc<Self>, socket: TcpStream, occupant: Occupant) -> io::Result<()> {
-        let (mut socket, owner) = (BufReader::new(socket), Owner::of("", occupant.address));
-        let mut is_second = false;
-        // Pools never check a connection that they have kept, so an idle one is left open.
-        while !self.port.bear_with(socket.fill_buf()).await??.is_empty() {
-            let mut memory = self.request_budget.begin();
-            let mut reader = Reader::new(&mut socket, &mut memory);
-            let head = timeout(STALL, reader.head()).await??;
-            match timeout(STALL, reader.arguments(&head)).await? {
-                Ok(arguments) => {
-                    let reservation = Reservation::alone(owner);
-                    let outcome = tokio::select! {
-                        biased;
-                        outcome = reservation.scope(self.answer(&head.method, &arguments, &mut is_second)) => outcome,
-                        () = until_abandoned(&mut socket, &head) => return Ok(()),
-                    };
-                    send(&mut socket, &head, outcome, reservation).await?;
-                }
-                Err(cause) => {
-                    // Free the memory now, or refused calls would keep it from calls that fit.
-                    drop(memory);
-                    timeout(
-                        STALL,
-                        socket.write_all(&exception(&head, PROTOCOL_ERROR, cause.to_string())),
-                    )
-                    .await??;
-                    socket.shutdown().await?;
-                    timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await??;
-                    return Err(cause);
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// `is_second` tells the interface of the connection's latest call that only one of them has.
     async fn answer(&self, method: &[u8], args: &Fields, is_second: &mut bool) -> Outcome<Answer> {
         let method = str::from_utf8(method).unwrap_or_default();
@@ -231,44 +170,6 @@ impl<'a> Arguments<'a> {
 /// Checks the attributes of a read or a write. Returns the TTL of what is written, or 0.
 fn ttl_among(attributes: Vec<[Bytes; 2]>) -> Result<u64> {
     attributes.iter().try_fold(0, |ttl, [name, value]| Ok(ttl_of(name, value)?.unwrap_or(ttl)))
-}
-
-/// Resolves if the caller of a slow read hangs up. Reads that wait for memory would otherwise each be
-/// built for nobody, while their callers try again behind them.
-async fn until_abandoned(socket: &mut BufReader<TcpStream>, head: &Head) {
-    if head.method.starts_with(b"get") || head.method.starts_with(b"scannerGet") {
-        sleep(SLOW_READ).await;
-        if !socket.fill_buf().await.is_ok_and(|input| !input.is_empty()) {
-            return;
-        }
-    }
-    std::future::pending().await
-}
-
-async fn send(
-    socket: &mut BufReader<TcpStream>,
-    head: &Head,
-    outcome: Outcome<Answer>,
-    reservation: Reservation,
-) -> io::Result<()> {
-    let whole = |outcome| {
-        let (bytes, mut portion) = (reply(head, outcome), reservation.portion());
-        portion.resize(bytes.len());
-        let chunk = stream::iter([Ok(bytes.into())]);
-        (reservation.recipient(), Some(portion), chunk.left_stream())
-    };
-    let (recipient, _held, chunks) = match outcome {
-        Ok(Answer::Rows(rows)) => {
-            (rows.portion.reservation().recipient(), None, rows.reply(head).right_stream())
-        }
-        Ok(Answer::Value(value)) => whole(Ok(value)),
-        Err(failure) => whole(Err(failure)),
-    };
-    tokio::select! {
-        biased;
-        written = recipient.write(socket, chunks) => written,
-        cause = recipient.fell_behind() => Err(cause.into()),
-    }
 }
 
 fn reply(head: &Head, outcome: Outcome) -> Vec<u8> {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use basalt_budget::{Owner, Reservation, SMALL_BYTES, Sink, chunks};
+use basalt_budget::{Reservation, SMALL_BYTES, Sink, chunks};
 use basalt_client::{Access, Client};
 use basalt_http::Principal;
 use basalt_http::replies::streamed;
@@ -26,7 +26,8 @@ use futures::TryStreamExt;
 
 use self::report::Report;
 use crate::names;
-use crate::webhdfs::exception::{Exception, Outcome};
+use crate::webhdfs::callers::acting;
+use crate::webhdfs::exception::Outcome;
 use crate::webhdfs::query::Query;
 
 pub const PATH: &str = "/fsck";
@@ -66,13 +67,13 @@ struct Check {
 }
 
 /// Streams the report. `place` is held until it ends.
-pub fn answer(
+pub async fn answer(
     node: &Client,
     principal: &Principal,
     uri: &Uri,
     place: ConnectionPermit,
 ) -> Response {
-    let check = match Check::new(node, principal, uri) {
+    let check = match Check::new(node, principal, uri).await {
         Ok(check) => check,
         Err(refusal) => return refusal.into_response(),
     };
@@ -86,21 +87,14 @@ pub fn answer(
 }
 
 impl Check {
-    fn new(node: &Client, principal: &Principal, uri: &Uri) -> Outcome<Self> {
+    async fn new(node: &Client, principal: &Principal, uri: &Uri) -> Outcome<Self> {
         let query = Query::parse(uri.query().unwrap_or_default())?;
         let has = |name: &str| query.has(name);
         // The tool always names its local user, who counts only if nobody has been authenticated.
-        let named = query.text("user.name")?.or(query.text("ugi")?);
-        let user = principal.user.as_deref().or(named).unwrap_or(principal.name());
-        // A proxy that names the user whom it serves must not be shown what it may see itself.
-        if let Some(other) = query.all("doas").chain(query.all("user.name")).find(|it| *it != user)
-        {
-            let feature =
-                format_args!("{PATH} on behalf of another user: {other:?} is not {user:?}");
-            return Err(Exception::unsupported(feature));
-        }
+        let local = query.text("ugi")?.filter(|_| !principal.authenticator.is_secure());
+        let principal = acting(principal, query.text("user.name")?.or(local), &query).await?;
         Ok(Self {
-            client: node.for_caller(user, principal.address)?,
+            client: principal.client(node)?,
             origin: principal.address,
             path: names::stored(query.text("path")?.unwrap_or("/")).into_owned(),
             options: Options {
@@ -113,7 +107,7 @@ impl Check {
                 only_corrupt: has("listcorruptfileblocks"),
             },
             refused: REFUSED.into_iter().find(|(option, _)| has(option)),
-            reservation: Reservation::alone(Owner::of(user, principal.address)),
+            reservation: principal.reserve(),
         })
     }
 

@@ -36,7 +36,6 @@ pub struct Options {
     pub cluster: u64,
     /// The id of this node.
     pub node: u64,
-    /// The one user who may act in the name of others.
     pub superuser: String,
     pub authenticator: Authenticator,
 }
@@ -48,9 +47,9 @@ pub async fn serve_name_node(
     member: Arc<dyn LocalMember>,
     options: Options,
 ) -> Infallible {
-    let superuser = options.superuser.clone();
+    let authenticator = options.authenticator.clone();
     let protocol = NameNodeProtocol::new(service, member, options);
-    rpc::serve(listener, protocol, superuser, Limits::DEFAULT).await
+    rpc::serve(listener, protocol, authenticator, Limits::DEFAULT).await
 }
 
 /// Serves HDFS's `ClientDatanodeProtocol`, likewise.
@@ -59,6 +58,7 @@ pub async fn serve_data_node(
     service: Arc<dyn Service<DataNode>>,
     options: Options,
 ) -> Infallible {
-    let superuser = options.superuser.clone();
-    rpc::serve(listener, DataNodeProtocol { service, options }, superuser, Limits::DEFAULT).await
+    let authenticator = options.authenticator.clone();
+    rpc::serve(listener, DataNodeProtocol { service, options }, authenticator, Limits::DEFAULT)
+        .await
 }

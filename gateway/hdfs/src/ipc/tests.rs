@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use basalt_rpc::security::{Authenticator, Proxies};
 use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -29,14 +30,16 @@ impl Protocol for WhoAmI {
             "release" => self.0.notify_one(),
             other => return Err(Exception::no_such_method(other)),
         }
-        Ok(PathRequest { path: request.user.to_string() }.encode_length_delimited_to_vec())
+        Ok(PathRequest { path: request.caller.user.to_string() }.encode_length_delimited_to_vec())
     }
 }
 
 async fn serve(limits: Limits) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(rpc::serve(listener, WhoAmI::default(), "boss".into(), limits));
+    let proxies = Proxies::new("boss".into(), Default::default(), None);
+    let authenticator = Authenticator::default().with_proxies(proxies);
+    tokio::spawn(rpc::serve(listener, WhoAmI::default(), authenticator, limits));
     address
 }
 
@@ -133,8 +136,8 @@ async fn calls_overtake_each_other_and_outlive_an_unknown_method() {
 
 #[tokio::test]
 async fn sasl_falls_back_to_simple() {
-    let negotiate =
-        RpcSaslProto { step: SaslStep::Negotiate.into() }.encode_length_delimited_to_vec();
+    let negotiate = RpcSaslProto { step: SaslStep::Negotiate.into(), ..Default::default() }
+        .encode_length_delimited_to_vec();
     let opening: [&[u8]; 2] = [b"hrpc\x09\0\xdf", &frame(-33, &negotiate)];
     let mut peer = Peer::sending(serve(Limits::DEFAULT).await, &opening).await;
     let (header, sasl) = peer.reply().await;

@@ -1,6 +1,7 @@
 //! WebHDFS: Hadoop's file API over HTTP. `docs/webhdfs.md` describes it.
 
 mod attributes;
+pub(crate) mod callers;
 pub(crate) mod exception;
 mod listing;
 mod locations;
@@ -18,10 +19,9 @@ use axum::http::Method;
 use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use basalt_budget::{Owner, Reservation};
 use basalt_client::{Client, FileSystem};
 use basalt_http::{HttpAuth, Principal, replies};
-use basalt_rpc::net::{ConnectionLimit, Holder};
+use basalt_rpc::net::ConnectionLimit;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -34,12 +34,11 @@ pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
 /// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
 /// clients send their own options along.
-const REFUSED_PARAMETERS: [&str; 5] =
-    ["delegation", "ecpolicy", "oldsnapshotname", "snapshotname", "storagetype"];
+const REFUSED_PARAMETERS: [&str; 4] =
+    ["ecpolicy", "oldsnapshotname", "snapshotname", "storagetype"];
 /// HDFS's other operations.
-const REFUSED_OPERATIONS: [&str; 23] = [
+const REFUSED_OPERATIONS: [&str; 21] = [
     "ALLOWSNAPSHOT",
-    "CANCELDELEGATIONTOKEN",
     "CREATESNAPSHOT",
     "CREATESYMLINK",
     "DELETESNAPSHOT",
@@ -56,7 +55,6 @@ const REFUSED_OPERATIONS: [&str; 23] = [
     "GETSNAPSHOTTABLEDIRECTORYLIST",
     "GETTRASHROOTS",
     "RENAMESNAPSHOT",
-    "RENEWDELEGATIONTOKEN",
     "SATISFYSTORAGEPOLICY",
     "SETECPOLICY",
     "SETQUOTABYSTORAGETYPE",
@@ -73,14 +71,13 @@ pub struct Gateway {
 /// One request, with the files as its user sees them.
 struct Call<'a> {
     head: &'a Parts,
-    scheme: &'static str,
+    principal: Principal,
     /// The path as it is stored.
     path: String,
     query: Query,
+    client: Client,
     files: FileSystem,
     is_superuser: bool,
-    holder: Holder,
-    owner: Owner,
     transfers: ConnectionLimit,
 }
 
@@ -91,14 +88,18 @@ impl Gateway {
 
     pub async fn handle(&self, http_auth: &HttpAuth, head: Parts, body: Body) -> Response {
         let mut body = body.into_data_stream();
-        let response = match http_auth.admit(&head) {
+        let query = Query::parse(head.uri.query().unwrap_or_default());
+        let from_url = match &query {
+            Ok(query) => callers::from_url(&http_auth.authenticator, &head, query).await,
+            Err(_) => None,
+        };
+        let response = match http_auth.admit_with(&head, from_url) {
             Ok(principal) => {
-                let outcome = self.answer(&principal, &head, &mut body).await;
+                let outcome =
+                    async { self.answer(&principal, &head, query?, &mut body).await }.await;
                 outcome.map_err(|failure| failure.answering(&head.method)).into_response()
             }
-            Err(refusal) => {
-                refusal.mark(Exception::new(class::ACCESS_CONTROL, &refusal.cause).into_response())
-            }
+            Err(refusal) => refusal.mark(callers::of_token(refusal.cause.clone()).into_response()),
         };
         // Most clients read no answer until their body is sent. One that sent `Expect` sends none.
         if !body.is_end_stream() && !head.headers.contains_key(EXPECT) {
@@ -112,9 +113,10 @@ impl Gateway {
         &self,
         principal: &Principal,
         head: &Parts,
+        query: Query,
         body: &mut BodyDataStream,
     ) -> Outcome {
-        let call = &self.admit(principal, head)?;
+        let call = &self.admit(principal, head, query).await?;
         if head.method != Method::GET {
             return self.dispatch(call, body).await;
         }
@@ -122,7 +124,7 @@ impl Gateway {
             let outcome = self.dispatch(call, &mut Body::empty().into_data_stream()).await;
             outcome.map_err(|failure| failure.answering(&head.method)).into_response()
         };
-        Ok(replies::build(Reservation::alone(call.owner), read).await?)
+        Ok(replies::build(call.principal.reserve(), read).await?)
     }
 
     async fn dispatch(&self, call: &Call<'_>, body: &mut BodyDataStream) -> Outcome {
@@ -179,8 +181,9 @@ impl Gateway {
             ("GET", "GETTRASHROOT") => {
                 reply(json!({ "Path": names::shown(&call.files.trash_root()) }))
             }
-            // Given no token, clients keep authenticating as before.
-            ("GET", "GETDELEGATIONTOKEN") => reply(json!({ "Token": null })),
+            ("GET", "GETDELEGATIONTOKEN") => call.issue_token().await,
+            ("PUT", "RENEWDELEGATIONTOKEN") => call.renew_token().await,
+            ("PUT", "CANCELDELEGATIONTOKEN") => call.cancel_token().await,
             (_, "") => Err(Exception::new(class::UNSUPPORTED, "the parameter op is missing")),
             (_, op) if REFUSED_OPERATIONS.contains(&op) => {
                 Err(Exception::unsupported(format_args!("op={op}")))
@@ -191,10 +194,17 @@ impl Gateway {
         }
     }
 
-    fn admit<'a>(&self, principal: &Principal, head: &'a Parts) -> Outcome<Call<'a>> {
+    async fn admit<'a>(
+        &self,
+        principal: &Principal,
+        head: &'a Parts,
+        query: Query,
+    ) -> Outcome<Call<'a>> {
         let path = names::stored(&given_path(head)?).into_owned();
-        let query = Query::parse(head.uri.query().unwrap_or_default())?;
         query.check_values()?;
+        if query.text("delegation")?.is_some() && principal.authenticator.kerberos().is_none() {
+            return Err(Exception::unsupported("the parameter delegation without Kerberos"));
+        }
         for name in REFUSED_PARAMETERS {
             if query.text(name)?.is_some() {
                 return Err(Exception::unsupported(format_args!("the parameter {name}")));
@@ -205,26 +215,16 @@ impl Gateway {
         {
             return Err(Exception::unsupported(format_args!("storagepolicy={policy}")));
         }
-        let named = query.text("user.name")?.unwrap_or(principal.name());
-        let (caller, user) =
-            (principal.user.as_deref().unwrap_or(named), query.text("doas")?.unwrap_or(named));
-        if user != caller && caller != self.superuser {
-            let message =
-                format!("{caller:?} may not impersonate {user:?}: only the superuser may");
-            return Err(Exception::new(class::AUTHORIZATION, message));
-        }
-        let owner = Owner::of(user, principal.address);
-        let files = self.client.for_caller(user, principal.address)?.files();
-        let (holder, is_superuser) = (principal.holder(user), user == self.superuser);
+        let principal = callers::acting(principal, query.text("user.name")?, &query).await?;
+        let client = principal.client(&self.client)?;
         Ok(Call {
             head,
-            scheme: principal.scheme,
             path,
             query,
-            files,
-            is_superuser,
-            holder,
-            owner,
+            files: client.files(),
+            client,
+            is_superuser: principal.name() == self.superuser,
+            principal,
             transfers: self.transfers.clone(),
         })
     }

@@ -25,7 +25,9 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncSeekExt};
 
 use super::attributes::STICKY;
+use super::callers::PASS;
 use super::exception::{Exception, Outcome};
+use super::query::Query;
 use super::{Call, PREFIX, done, given_path, reply};
 use crate::names;
 
@@ -78,7 +80,7 @@ impl Call<'_> {
         if self.is_first_step()? {
             return self.redirect();
         }
-        let scheme = if self.scheme == "https" { "swebhdfs" } else { "webhdfs" };
+        let scheme = if self.principal.scheme == "https" { "swebhdfs" } else { "webhdfs" };
         let location =
             format!("{scheme}://{}{}", self.host()?, &self.encoded_path()[PREFIX.len()..]);
         let _place = self.take_place()?;
@@ -130,7 +132,7 @@ impl Call<'_> {
                 "this gateway is at its limit of {MAX_TRANSFERS} transfers, or at one user's share of them"
             )
         };
-        self.transfers.take(self.holder).ok_or_else(full)
+        self.transfers.take(self.principal.holder()).ok_or_else(full)
     }
 
     /// A failure drops the writer, which abandons the file.
@@ -194,16 +196,20 @@ impl Call<'_> {
     }
 
     fn redirect(&self) -> Outcome {
+        let pass = self.pass()?;
         let is_kept = |pair: &&str| {
             let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-            name != "noredirect" && name != SECOND_STEP
+            // A pass names the user.
+            let is_replaced = pass.is_some() && ["doas", "user.name"].contains(&&*name);
+            !is_replaced && !["noredirect", SECOND_STEP, PASS].contains(&&*name)
         };
         let pairs = self.head.uri.query().unwrap_or_default().split('&').filter(is_kept);
-        let query: String =
+        let mut query: String =
             pairs.flat_map(|pair| utf8_percent_encode(pair, CONTROLS).chain(["&"])).collect();
+        query.extend(pass.map(|pass| format!("{PASS}={pass}&")));
         let location = format!(
             "{}://{}{}?{query}{SECOND_STEP}=true",
-            self.scheme,
+            self.principal.scheme,
             self.host()?,
             self.encoded_path()
         );
@@ -219,10 +225,17 @@ impl Call<'_> {
     }
 
     /// The name by which the client reached this gateway, which works through tunnels too.
-    fn host(&self) -> Outcome<Authority> {
+    pub fn host(&self) -> Outcome<Authority> {
         let host = self.head.headers.get(HOST).and_then(|host| host.as_bytes().try_into().ok());
         host.ok_or_else(|| Exception::new(class::ILLEGAL_ARGUMENT, "a valid Host header is needed"))
     }
+}
+
+/// Whether the request moves a file's bytes or its checksum, after a redirect.
+pub fn is_second_step(query: &Query) -> bool {
+    let op = query.text("op").ok().flatten().unwrap_or_default().to_ascii_uppercase();
+    ["OPEN", "CREATE", "APPEND", "GETFILECHECKSUM"].contains(&&*op)
+        && matches!(query.flag(SECOND_STEP), Ok(Some(true)))
 }
 
 /// The first bytes are fetched here, while a failure can still be explained.

@@ -44,7 +44,7 @@ pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'stati
     port: &Port,
     converse: impl Fn(TcpStream, Occupant) -> F,
 ) -> Infallible {
-    let Listener { socket: listener, only_from } = listener.into();
+    let Listener { socket: listener, trusted, authenticates } = listener.into();
     let (mut tasks, protocol) = (JoinSet::new(), port.protocol());
     loop {
         let accepted = tokio::select! {
@@ -59,7 +59,7 @@ pub async fn serve<E: Display, F: Future<Output = Result<(), E>> + Send + 'stati
                 continue;
             }
         };
-        if only_from.as_ref().is_some_and(|networks| !networks.has(peer.ip())) {
+        if !authenticates && !trusted.has(peer.ip()) {
             let refusal = error!(PermissionDenied, "{protocol} is not open to that network");
             audit_refusal(peer.ip(), &refusal);
             continue;

@@ -1,4 +1,4 @@
-//! Listeners that are open to some networks only.
+//! Listeners that trust some networks only.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,6 +14,10 @@ impl Networks {
         Self(networks.into())
     }
 
+    pub fn all() -> Self {
+        Self::new(&[IpNet::V4(Default::default()), IpNet::V6(Default::default())])
+    }
+
     pub fn has(&self, address: IpAddr) -> bool {
         self.0.iter().any(|network| network.contains(&address.to_canonical()))
     }
@@ -21,12 +25,14 @@ impl Networks {
 
 pub struct Listener {
     pub socket: TcpListener,
-    /// If this is set, connections from any other network are closed.
-    pub only_from: Option<Networks>,
+    /// The networks whose callers are believed when they name themselves.
+    pub trusted: Networks,
+    /// Whether others may authenticate. If not, their connections are closed.
+    pub authenticates: bool,
 }
 
 impl From<TcpListener> for Listener {
     fn from(socket: TcpListener) -> Self {
-        Self { socket, only_from: None }
+        Self { socket, trusted: Networks::all(), authenticates: false }
     }
 }

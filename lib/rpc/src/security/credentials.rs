@@ -1,94 +1,49 @@
-//! Certificates and tokens, as `basalt certs` issues them.
+//! What a client proves itself with: a certificate, a token or a Kerberos ticket.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use basalt_clock::{now_ms, wall_us};
-use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use basalt_clock::now_ms;
+use basalt_proto::rpc::Authentication;
 use basalt_proto::{Result, bail, error};
+use basalt_sasl::gss;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
-use x509_parser::prelude::{GeneralName, X509Certificate, parse_x509_certificate};
+use x509_parser::prelude::{X509Certificate, parse_x509_certificate};
 
 use super::validity::ServerVerifier;
-use super::{ciphers, token, unusable};
+use super::{Subject, ciphers, token, unusable};
 
 /// Every node's certificate has this name, and no user's does. Nodes are all trusted alike, so it is
 /// the name that Basalt's own connections verify.
 pub const NODE_NAME: &str = "node.basalt.invalid";
 /// The PEM tag of the key, in a node's certificate file, that signs and checks block tokens.
 pub const BLOCK_KEY_TAG: &str = "BASALT BLOCK KEY";
-const MAX_USER_BYTES: usize = 512;
-
-/// Whom a certificate or a token names.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Subject {
-    /// The user's name, or [`SYSTEM_PRINCIPAL`] for a node.
-    pub user: Arc<str>,
-    pub serial: u64,
-    pub expires_ms: i64,
-}
-
-impl Subject {
-    pub fn is_node(&self) -> bool {
-        &*self.user == SYSTEM_PRINCIPAL
-    }
-
-    pub fn check_current(&self) -> Result<()> {
-        // Nodes must be able to reach one whose time has gone ahead, to correct it.
-        if now_ms() > self.expires_ms && !(self.is_node() && wall_us() / 1000 <= self.expires_ms) {
-            let (user, serial) = (&self.user, self.serial);
-            bail!(PermissionDenied, "the credential {serial:016x} of {user:?} has expired");
-        }
-        Ok(())
-    }
-
-    /// Reads the subject of a certificate, without verifying it.
-    pub(super) fn of_certificate(der: &[u8]) -> Result<Self> {
-        let certificate = parse(der)?;
-        let names = certificate.subject_alternative_name().map_err(unusable)?;
-        let is_node = names
-            .is_some_and(|it| it.value.general_names.contains(&GeneralName::DNSName(NODE_NAME)));
-        let name = certificate.subject().iter_common_name().next().and_then(|it| it.as_str().ok());
-        let serial = certificate.raw_serial().iter();
-        Ok(Self {
-            user: if is_node { SYSTEM_PRINCIPAL.into() } else { check_user(name.unwrap_or(""))? },
-            serial: serial.fold(0, |number, &byte| number << 8 | u64::from(byte)),
-            expires_ms: certificate.validity().not_after.timestamp().saturating_mul(1000),
-        })
-    }
-}
-
-pub fn check_user(user: &str) -> Result<Arc<str>> {
-    if user.is_empty() || user.len() > MAX_USER_BYTES {
-        bail!(InvalidArgument, "a user's name must have from 1 to {MAX_USER_BYTES} bytes");
-    }
-    // A user's name is also the name of a home directory.
-    if user.contains(|c: char| c == '/' || c.is_control()) {
-        bail!(
-            InvalidArgument,
-            "{user:?} is not a user's name: it has a slash or a control character"
-        );
-    }
-    if user == SYSTEM_PRINCIPAL {
-        bail!(PermissionDenied, "the name {SYSTEM_PRINCIPAL} is reserved for Basalt's own servers");
-    }
-    Ok(user.into())
-}
 
 /// Proof of who a client is, for a cluster in secure mode: a certificate or a token from
-/// `basalt certs`. Either also says which cluster to trust. Clones are cheap.
+/// `basalt certs`, either of which also says which cluster to trust, or a Kerberos ticket. Clones
+/// are cheap.
 #[derive(Clone)]
 pub struct Credentials(pub(super) Arc<Parts>);
 
 pub(super) struct Parts {
     pub subject: Subject,
-    pub authority: CertificateDer<'static>,
     pub proof: Proof,
+    /// A client with a Kerberos ticket learns this when it first logs in.
+    pub trust: Option<Trust>,
+}
+
+/// The cluster whose nodes a client talks to.
+#[derive(Clone, Debug)]
+pub(super) struct Trust {
+    pub authority: CertificateDer<'static>,
     pub tls: Arc<ClientConfig>,
+    /// The client's name there.
+    pub user: Arc<str>,
 }
 
 pub(super) enum Proof {
@@ -98,6 +53,7 @@ pub(super) enum Proof {
         block_key: Option<Vec<u8>>,
     },
     Token(String),
+    Kerberos,
 }
 
 impl Credentials {
@@ -135,7 +91,17 @@ impl Credentials {
         Self::new(claims.subject()?, claims.authority.into(), Proof::Token(token.trim().into()))
     }
 
-    /// The user whom they name.
+    /// Uses the Kerberos ticket that `kinit` left, or the keytab in `KRB5_CLIENT_KTNAME`. Each new
+    /// connection uses whichever ticket is there by then. This reads files, and may ask the KDC.
+    pub fn from_kerberos() -> Result<Self> {
+        let (principal, lifetime) = gss::own_ticket()?;
+        let name = principal.to_string();
+        let expires_ms = now_ms().saturating_add(lifetime.as_millis() as i64);
+        let subject = Subject::issued(name.into(), Authentication::Kerberos, 0, expires_ms);
+        Ok(Self(Arc::new(Parts { subject, proof: Proof::Kerberos, trust: None })))
+    }
+
+    /// The user whom they name, or a ticket's principal.
     pub fn user(&self) -> &str {
         &self.0.subject.user
     }
@@ -146,21 +112,34 @@ impl Credentials {
     }
 
     fn new(subject: Subject, authority: CertificateDer<'static>, proof: Proof) -> Result<Self> {
-        let builder = ClientConfig::builder_with_provider(ciphers());
-        let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]);
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots(&authority)?, ciphers());
-        let verifier = Arc::new(ServerVerifier(verifier.build().map_err(unusable)?));
-        let builder =
-            builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier);
-        let mut tls = match &proof {
-            Proof::Certificate { certificate, key, .. } => builder
-                .with_client_auth_cert(vec![certificate.clone()], key.clone_key())
-                .map_err(unusable)?,
-            Proof::Token(_) => builder.with_no_client_auth(),
-        };
-        tls.resumption = Resumption::disabled();
-        Ok(Self(Arc::new(Parts { subject, authority, proof, tls: Arc::new(tls) })))
+        let trust = Some(Trust::new(authority, &proof, subject.user.clone())?);
+        Ok(Self(Arc::new(Parts { subject, proof, trust })))
     }
+}
+
+impl Trust {
+    pub fn new(authority: CertificateDer<'static>, proof: &Proof, user: Arc<str>) -> Result<Self> {
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots(&authority)?, ciphers());
+        let verifier = ServerVerifier(verifier.build().map_err(unusable)?);
+        Ok(Self { authority, tls: client_tls(Arc::new(verifier), proof)?, user })
+    }
+}
+
+pub(super) fn client_tls(
+    verifier: Arc<dyn ServerCertVerifier>,
+    proof: &Proof,
+) -> Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(ciphers());
+    let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).map_err(unusable)?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let mut tls = match proof {
+        Proof::Certificate { certificate, key, .. } => builder
+            .with_client_auth_cert(vec![certificate.clone()], key.clone_key())
+            .map_err(unusable)?,
+        Proof::Token(_) | Proof::Kerberos => builder.with_no_client_auth(),
+    };
+    tls.resumption = Resumption::disabled();
+    Ok(Arc::new(tls))
 }
 
 impl fmt::Debug for Credentials {

@@ -5,24 +5,45 @@
 
 mod authenticator;
 mod block_token;
+mod cluster_key;
 mod credentials;
 mod dialer;
+mod kerberos;
+pub(crate) mod login;
+mod proxies;
+mod revocation;
+mod sasl;
 mod socket;
+mod subject;
 pub mod token;
 mod validity;
 
 use std::sync::Arc;
 
-pub use authenticator::{Authenticator, PeerIdentity, Policy, TLS_HANDSHAKE};
+pub use authenticator::{ASKS_FOR_A_TICKET, Authenticator, PeerIdentity, Policy, TLS_HANDSHAKE};
 use basalt_proto::Error;
-pub use block_token::BlockRight;
-pub use credentials::{BLOCK_KEY_TAG, Credentials, NODE_NAME, Subject, check_user};
+use basalt_proto::rpc::Login;
+pub use basalt_sasl::Protection;
+pub use block_token::{BlockRight, block_identifier};
+pub use credentials::{BLOCK_KEY_TAG, Credentials, NODE_NAME};
 pub use dialer::Dialer;
+pub use kerberos::{Kerberos, Service};
+pub use proxies::{Proxies, ProxyGrant};
+pub use revocation::TokenStore;
 use rustls::crypto::{CryptoProvider, ring};
+pub use sasl::{HANDSHAKE_BYTES, SaslChannel, audit_login, read_token};
 pub use socket::{Socket, halves};
+pub use subject::{Subject, check_user};
 
 /// The target of the events that make the audit log.
 pub const AUDIT: &str = "audit";
+
+/// The audit log's `auth`, `credential` and `real_user`.
+pub fn audited(login: &Login) -> (&'static str, Option<&str>, Option<&str>) {
+    let [credential, real_user] = [&login.credential, &login.real_user]
+        .map(|text| str::from_utf8(text).ok().filter(|text| !text.is_empty()));
+    (login.authentication().name(), credential, real_user)
+}
 
 /// Audits a caller who was refused before any call was made.
 pub fn audit_refusal(origin: impl std::fmt::Display, cause: &Error) {

@@ -9,7 +9,9 @@ use tokio_util::either::Either;
 pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// Splits a socket for reading and writing at once. A plain socket needs no lock for that.
-pub fn halves(socket: &mut Socket) -> (impl AsyncRead + Unpin, impl AsyncWrite + Unpin) {
+pub fn halves(
+    socket: &mut Socket,
+) -> (impl AsyncRead + Send + Unpin, impl AsyncWrite + Send + Unpin) {
     match socket {
         Either::Left(plain) => {
             let (input, output) = plain.split();

@@ -1,6 +1,7 @@
 //! A user's token: `basalt1.CLAIMS.SIGNATURE`, in URL-safe Base64. The authority signs all that
 //! comes before the last dot.
 
+use basalt_proto::rpc::Authentication;
 use basalt_proto::{Error, Result, bail, error};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -32,8 +33,8 @@ impl Claims {
     }
 
     pub(super) fn subject(&self) -> Result<Subject> {
-        let (serial, expires_ms) = (self.serial, self.expires_ms);
-        Ok(Subject { user: check_user(&self.user)?, serial, expires_ms })
+        let user = check_user(&self.user)?;
+        Ok(Subject::issued(user, Authentication::Token, self.serial, self.expires_ms))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The edits against a state in memory.
 
 mod contents;
+mod credentials;
 mod files;
 mod locks;
 mod model;

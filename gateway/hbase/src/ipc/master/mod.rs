@@ -4,6 +4,7 @@
 //! is over before it is answered, so the id only says how it went, and any node can be polled. A
 //! call that is repeated, even after another master has taken over, is recognised by its nonce.
 
+mod grants;
 mod listing;
 mod namespaces;
 mod regions;
@@ -21,7 +22,7 @@ use basalt_proto::{ErrorKind, Result};
 use super::exception::{Outcome, class};
 use super::wire::get_procedure_result_response::{Cause, Failure, State};
 use super::wire::{self, BoolResponse, Empty, ProcedureIdResponse};
-use super::{MasterCall, names};
+use super::{MasterCall, Options, names};
 
 const DONE: ProcedureIdResponse = ProcedureIdResponse { proc_id: 1 };
 const TOO_SMALL_TO_SPLIT: ProcedureIdResponse = ProcedureIdResponse { proc_id: 2 };
@@ -41,8 +42,12 @@ impl MasterCall<'_> {
         &self,
         _: Empty,
     ) -> Outcome<wire::SecurityCapabilitiesResponse> {
-        let simple = wire::security_capabilities_response::Capability::SimpleAuthentication;
-        Ok(wire::SecurityCapabilitiesResponse { capabilities: vec![simple.into()] })
+        use wire::security_capabilities_response::Capability::*;
+        let Options { authenticator, authorizer, .. } = &self.server.options;
+        let login = authenticator.kerberos().map_or(SimpleAuthentication, |_| SecureAuthentication);
+        let capabilities = [Some(login), authorizer.enforces.then_some(Authorization)];
+        let capabilities = capabilities.into_iter().flatten().map(i32::from).collect();
+        Ok(wire::SecurityCapabilitiesResponse { capabilities })
     }
 
     pub async fn get_procedure_result(

@@ -104,7 +104,8 @@ impl NameNodeCall<'_> {
     }
 
     async fn require_superuser(&self, action: &str) -> Result<()> {
-        let allowed = self.protocol.member.require_superuser(&self.request.user, action).await;
+        let allowed =
+            self.protocol.member.require_superuser(&self.request.caller.user, action).await;
         allowed.inspect_err(|cause| audit_refusal(self.request.peer, cause))
     }
 }

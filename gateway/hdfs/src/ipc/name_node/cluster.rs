@@ -26,6 +26,7 @@ impl NameNodeCall<'_> {
             packet_bytes: 64 << 10,
             replication: ours.replication,
             buffer_bytes: 4096,
+            encrypts_transfers: self.encrypts_transfers().then_some(true),
             trash_minutes: Some(ours.trash_minutes),
             checksum: Some(Algorithm::Crc32c.into()),
             key_provider: Some(String::new()),
@@ -105,14 +106,6 @@ impl NameNodeCall<'_> {
     ) -> Outcome<wire::HaServiceStateResponseProto> {
         self.ask(GetHealth {}).await?;
         Ok(wire::HaServiceStateResponseProto { duty: wire::Duty::Active.into() })
-    }
-
-    pub async fn get_delegation_token(&self, _: Empty) -> Outcome<Empty> {
-        Ok(Empty {})
-    }
-
-    pub async fn get_data_encryption_key(&self, _: Empty) -> Outcome<Empty> {
-        Ok(Empty {})
     }
 
     pub async fn get_ez_for_path(&self, call: wire::PathRequest) -> Outcome<Empty> {

@@ -6,6 +6,7 @@ use basalt_budget::Reservation;
 use basalt_proto::block::{DataNodeInfo, LocatedBlock};
 use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks, Suspect};
 use basalt_proto::{Result, bail};
+use basalt_rpc::security::BlockRight;
 
 use super::NameNodeCall;
 use super::reading::if_present;
@@ -142,7 +143,7 @@ impl NameNodeCall<'_> {
             (!convert::runs_at(node, self.request.peer), rack != Some(&node.rack))
         };
         block.nodes.get_mut(..block.sound as usize).unwrap_or_default().sort_by_key(distance);
-        convert::located_block(block, self.cluster())
+        self.located(block, BlockRight::Read)
     }
 }
 

@@ -9,6 +9,7 @@ mod locations;
 mod paths;
 mod policies;
 mod reading;
+mod tokens;
 mod tree;
 mod writing;
 
@@ -117,13 +118,14 @@ impl NameNodeCall<'_> {
     /// A client's calls overlap, and the retry cache has one entry a session, so each call is a
     /// session.
     async fn change_once<M: NameNodeMethod>(&self, method: M) -> Result<M::Reply> {
-        let Request { user, client, call, method: name, body, .. } = self.request;
+        let Request { caller, client, call, method: name, body, .. } = self.request;
         if client.is_empty() {
             return self.change(method).await;
         }
         // Hashing the whole call keeps a client that reuses its ids from getting another's result.
         let mut hash = Xxh3::new();
-        for part in [client, &call.to_be_bytes()[..], user.as_bytes(), name.as_bytes(), body] {
+        for part in [client, &call.to_be_bytes()[..], caller.user.as_bytes(), name.as_bytes(), body]
+        {
             hash.update(&(part.len() as u64).to_be_bytes());
             hash.update(part);
         }
@@ -136,9 +138,10 @@ impl NameNodeCall<'_> {
         let (deadline, mut backoff) = (started + terms.total, Backoff::default());
         loop {
             let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
-            let (principal, cluster) = (self.request.user.to_string(), self.cluster());
+            let (principal, cluster) = (self.request.caller.user.to_string(), self.cluster());
             let origin = self.request.peer.to_string().into();
-            let header = Header { principal, id, cluster, origin, ..Header::default() }
+            let login = Some(self.request.caller.login.clone());
+            let header = Header { principal, id, cluster, origin, login, ..Header::default() }
                 .with_timeout(terms.attempt.min(deadline - Instant::now()));
             match self.protocol.service.serve(header, request.clone()).await {
                 Err(failure) if failure.is_transient() => {

@@ -50,7 +50,7 @@ impl NameNodeCall<'_> {
 
     /// HDFS tells only a superuser that a path under a file is absent.
     async fn find(&self, path: &str) -> Result<Option<FileStatus>> {
-        let is_superuser = *self.request.user == self.protocol.options.superuser;
+        let is_superuser = *self.request.caller.user == self.protocol.options.superuser;
         match self.stat(path).await {
             Err(error) if error.kind() == NotADirectory && is_superuser => Ok(None),
             found => if_present(found),

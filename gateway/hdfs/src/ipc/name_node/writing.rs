@@ -11,6 +11,7 @@ use basalt_proto::namenode::{
 };
 use basalt_proto::transfer::ExtendedBlockProto;
 use basalt_proto::{Error, Result};
+use basalt_rpc::security::BlockRight;
 
 use super::cluster::check_coding;
 use super::policies::check_storage_policy;
@@ -81,7 +82,7 @@ impl NameNodeCall<'_> {
         });
         let last = appending.reopened.or(finished);
         Ok(wire::AppendResponseProto {
-            last: last.map(|last| convert::located_block(last, self.cluster())).transpose()?,
+            last: last.map(|last| self.located(last, BlockRight::Write)).transpose()?,
             status: Some(status_for_writer(status, &nodes)),
         })
     }
@@ -215,7 +216,7 @@ impl NameNodeCall<'_> {
     }
 
     fn pipeline(&self, block: LocatedBlock) -> Outcome<wire::LocatedBlockResponse> {
-        Ok(wire::LocatedBlockResponse { block: convert::located_block(block, self.cluster())? })
+        Ok(wire::LocatedBlockResponse { block: self.located(block, BlockRight::Write)? })
     }
 }
 

@@ -7,29 +7,27 @@ use basalt_budget::{OTHER_PORTS, Owner, Recipient, Reservation};
 use basalt_rpc::InlineExecutor;
 use basalt_rpc::multiplex::{self, Reply, closed};
 use basalt_rpc::net::Occupant;
+use basalt_rpc::security::{Socket, Subject};
+use basalt_rpc::wrapping::Input;
 use bytes::Bytes;
-use prost::Message;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::ReadHalf;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::frame::{MAGIC, VERSION, bad_header, reply, reply_to_http, take_message};
-use super::{Protocol, Request, Server, identity};
+use super::{Protocol, Request, Server};
 use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{
-    Encoding, Fault, RequestHeaderProto, RpcRequestHeaderProto, RpcSaslProto, SaslStep,
-};
+use crate::ipc::wire::{Encoding, Fault, RequestHeaderProto, RpcRequestHeaderProto};
 
 const AUTH_NONE: u8 = 0;
 const AUTH_SASL: u8 = 0xDF;
 
 /// Call ids that mark a frame as something other than a call.
 const NO_CALL: i32 = -1;
-const CONTEXT: i32 = -3;
-const PING: i32 = -4;
-const SASL: i32 = -33;
+pub const CONTEXT: i32 = -3;
+pub const PING: i32 = -4;
+pub const SASL: i32 = -33;
 
 /// The least that a call counts for, which bounds how many run at once.
 const CALL_BYTES: usize = 8 << 10;
@@ -52,41 +50,55 @@ pub async fn run<P: Protocol>(
     occupant: Occupant,
 ) -> io::Result<()> {
     let limits = server.limits;
-    let read = async |input: ReadHalf<'_>, replies, recipient| {
-        let (input, executor) = (BufReader::new(input), InlineExecutor::open());
+    let read = async |input: Input<'_>, replies, recipient| {
+        let executor = InlineExecutor::open();
         Reader { server, input, occupant, replies, recipient, executor }.run().await
     };
-    multiplex::serve(socket, limits.calls_per_connection, limits.stall, read).await
+    multiplex::serve(Socket::Left(socket), limits.calls_per_connection, limits.stall, read).await
 }
 
-struct Reader<'a, P> {
-    server: Arc<Server<P>>,
-    input: BufReader<ReadHalf<'a>>,
-    occupant: Occupant,
+pub struct Reader<'a, P> {
+    pub server: Arc<Server<P>>,
+    pub input: Input<'a>,
+    pub occupant: Occupant,
     /// The reply queue, in which a call reserves a slot before it starts.
-    replies: mpsc::Sender<Reply>,
+    pub replies: mpsc::Sender<Reply>,
     recipient: Recipient,
     executor: InlineExecutor,
 }
 
 impl<P: Protocol> Reader<'_, P> {
     async fn run(mut self) -> io::Result<()> {
-        match self.read_calls().await {
+        match self.converse().await {
             Ok(()) => Ok(()),
             Err(End::Socket(cause)) => Err(cause),
             Err(End::Refused(refusal)) => self.replies.send(refusal).await.map_err(closed),
         }
     }
 
-    async fn read_calls(&mut self) -> Result<(), End> {
+    async fn converse(&mut self) -> Result<(), End> {
+        let server = self.server.clone();
+        let greeting = async {
+            let negotiates = self.read_preamble().await? == AUTH_SASL;
+            self.read_greeting(negotiates).await.map_err(End::Refused)
+        };
+        let caller = Arc::new(timeout(server.limits.stall, greeting).await??);
+        self.occupant.belongs_to(&caller.user);
+        tokio::select! {
+            biased;
+            // The client connects again, with a newer token if it has one, and is told then.
+            () = server.authenticator.until_lapsed(&caller) => Ok(()),
+            end = self.read_calls(&caller) => end,
+        }
+    }
+
+    async fn read_calls(&mut self, caller: &Arc<Subject>) -> Result<(), End> {
         let stall = self.server.limits.stall;
-        let user: Arc<str> = timeout(stall, self.read_greeting()).await??.into();
-        self.occupant.belongs_to(&user);
         while self.has_more().await? {
             let (header, rest) = timeout(stall, self.read_frame()).await??;
             match header.call {
                 PING => {}
-                0.. => self.start(header, rest, user.clone()).await?,
+                0.. => self.start(header, rest, caller.clone()).await?,
                 other => {
                     let message = format!("a frame of kind {other} cannot follow the context");
                     return Err(refuse(&header, bad_header(message)));
@@ -94,36 +106,6 @@ impl<P: Protocol> Reader<'_, P> {
             }
         }
         Ok(())
-    }
-
-    /// Reads all that comes before the first call, and says who is calling.
-    async fn read_greeting(&mut self) -> Result<String, End> {
-        let may_negotiate = self.read_preamble().await? == AUTH_SASL;
-        loop {
-            let (header, mut rest) = self.read_frame().await?;
-            let refused = |exception| refuse(&header, exception);
-            match header.call {
-                PING => {}
-                CONTEXT => {
-                    let context = take_message(&mut rest, "context").map_err(refused)?;
-                    return identity::user_of(context, &self.server.superuser).map_err(refused);
-                }
-                SASL if may_negotiate => {
-                    let sasl: RpcSaslProto =
-                        take_message(&mut rest, "SASL message").map_err(refused)?;
-                    if sasl.step != SaslStep::Negotiate as i32 {
-                        let message = "Basalt offers no SASL mechanism: use simple authentication";
-                        let (fault, class) = (Fault::Unauthorized, class::ACCESS_CONTROL);
-                        return Err(refused(Exception::of_rpc(fault, class, message)));
-                    }
-                    // Success at once tells the client to go on without SASL.
-                    let done = RpcSaslProto { step: SaslStep::Success.into() };
-                    let done = reply(&header, Ok(done.encode_length_delimited_to_vec()));
-                    self.replies.send(done).await.map_err(closed)?;
-                }
-                _ => return Err(refused(bad_header("the connection's context must come first"))),
-            }
-        }
     }
 
     /// Gives the kind of authentication that the client asks for.
@@ -177,7 +159,7 @@ impl<P: Protocol> Reader<'_, P> {
         &mut self,
         header: RpcRequestHeaderProto,
         mut body: Bytes,
-        user: Arc<str>,
+        caller: Arc<Subject>,
     ) -> Result<(), End> {
         if header.encoding != Some(Encoding::Protobuf.into()) {
             return Err(refuse(&header, bad_header("calls must be encoded as protocol buffers")));
@@ -190,12 +172,12 @@ impl<P: Protocol> Reader<'_, P> {
         let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
 
         let (peer, client, call) = (self.occupant.address, header.client.clone(), header.call);
-        let reservation = self.recipient.reserve(&OTHER_PORTS, Owner::of(&user, peer), None);
+        let reservation = self.recipient.reserve(&OTHER_PORTS, Owner::of(&caller.user, peer), None);
         self.executor.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;
                 let RequestHeaderProto { protocol, method, .. } = named;
-                let request = Request { user, peer, client, call, protocol, method, body };
+                let request = Request { caller, peer, client, call, protocol, method, body };
                 answer(&server.protocol, &request, &reservation).await
             };
             let outcome = outcome.await;

@@ -1,24 +1,35 @@
-//! Who a connection acts for. As in Hadoop without Kerberos, the client's word is taken.
+//! Who a connection acts for, from its handshake and its context.
 
-use basalt_proto::layout::SYSTEM_PRINCIPAL;
+use std::net::IpAddr;
+
+use basalt_proto::rpc::Authentication;
+use basalt_proto::{Result, error};
 use basalt_rpc::multiplex::short_name;
+use basalt_rpc::security::{Authenticator, Subject};
 
-use crate::ipc::exception::{Exception, Outcome, class};
-use crate::ipc::wire::{Fault, IpcConnectionContextProto};
+use crate::ipc::wire::IpcConnectionContextProto;
 
-const MAX_USER_BYTES: usize = 512;
-
-pub fn user_of(context: IpcConnectionContextProto, superuser: &str) -> Outcome<String> {
+/// `proven` is whom the handshake authenticated. Without one, the client's word is taken.
+pub async fn caller_of(
+    authenticator: &Authenticator,
+    proven: Option<Subject>,
+    context: IpcConnectionContextProto,
+    from: IpAddr,
+) -> Result<Subject> {
     let users = context.users.unwrap_or_default();
-    let (user, real) = (short_name(users.effective()), short_name(users.real()));
-    let refusal = if user.is_empty() || user.len().max(real.len()) > MAX_USER_BYTES {
-        format!("a connection must name a user, in at most {MAX_USER_BYTES} bytes")
-    } else if user == SYSTEM_PRINCIPAL || real == SYSTEM_PRINCIPAL {
-        format!("the name {SYSTEM_PRINCIPAL} is reserved for Basalt's own servers")
-    } else if !real.is_empty() && real != user && real != superuser {
-        format!("{real:?} may not impersonate {user:?}: only the superuser may")
-    } else {
-        return Ok(user.to_owned());
+    let Some(proven) = proven else {
+        let (user, real) = (short_name(users.effective()), short_name(users.real()));
+        let named =
+            |name| Subject::unproven(name).map_err(|cause| error!(PermissionDenied, "{cause}"));
+        let user = named(user)?;
+        return match real {
+            "" => Ok(user),
+            real => authenticator.act_as(&named(real)?, &user.user, from).await,
+        };
     };
-    Err(Exception::of_rpc(Fault::Unauthorized, class::AUTHORIZATION, refusal))
+    // A client that logs in with a block token names itself after the block.
+    if users.effective().is_empty() || proven.authentication() == Authentication::BlockToken {
+        return Ok(proven);
+    }
+    authenticator.act_as(&proven, &authenticator.user_named(users.effective()).await?, from).await
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod frame;
+mod handshake;
 mod identity;
 
 use std::convert::Infallible;
@@ -9,7 +10,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_rpc::net::{self, Listener, MAX_CONNECTIONS, MemoryBudget, Port};
+use basalt_rpc::net::{self, Listener, MAX_CONNECTIONS, MemoryBudget, Networks, Port};
+use basalt_rpc::security::{Authenticator, Subject};
 use bytes::Bytes;
 use prost::Message;
 use tokio::sync::Semaphore;
@@ -40,16 +42,24 @@ impl Limits {
     };
 }
 
+/// The tokens with which callers may log in on a port.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tokens {
+    Delegation,
+    Block,
+}
+
 pub trait Protocol: Send + Sync + 'static {
     /// The Java interfaces by which clients name what is served.
     const NAMES: &[&str];
+    const TOKENS: Tokens = Tokens::Delegation;
 
     /// Answers a call, and returns the length-prefixed result.
     fn answer(&self, request: &Request) -> impl Future<Output = Outcome<Vec<u8>>> + Send;
 }
 
 pub struct Request {
-    pub user: Arc<str>,
+    pub caller: Arc<Subject>,
     pub peer: IpAddr,
     /// With `call`, this identifies a call across retries. It is empty if the client does not want
     /// retries detected.
@@ -70,7 +80,8 @@ impl Request {
 
 struct Server<P> {
     protocol: P,
-    superuser: String,
+    authenticator: Authenticator,
+    trusted: Networks,
     limits: Limits,
     connections: Port,
     request_budget: MemoryBudget,
@@ -80,15 +91,17 @@ struct Server<P> {
 pub async fn serve<P: Protocol>(
     listener: impl Into<Listener>,
     protocol: P,
-    superuser: String,
+    authenticator: Authenticator,
     limits: Limits,
 ) -> Infallible {
+    let listener = listener.into();
     let connections = Port::new("Hadoop RPC", limits.connections);
     let request_budget = MemoryBudget::new(2 * limits.running_bytes);
     let running_bytes = Arc::new(Semaphore::new(limits.running_bytes));
     let server = Arc::new(Server {
         protocol,
-        superuser,
+        authenticator,
+        trusted: listener.trusted.clone(),
         limits,
         connections,
         request_budget,

@@ -8,7 +8,7 @@ import java.util.concurrent.FutureTask;
 import org.apache.hadoop.hbase.*;
 import org.apache.hadoop.hbase.client.*;
 import org.apache.hadoop.hbase.filter.*;
-import org.apache.hadoop.hbase.protobuf.generated.AuthenticationProtos.*;
+import org.apache.hadoop.hbase.protobuf.generated.VisibilityLabelsProtos.*;
 import org.apache.hadoop.hbase.security.visibility.CellVisibility;
 import org.apache.hadoop.hbase.shaded.com.google.protobuf.ServiceException;
 import org.junit.Test;
@@ -141,8 +141,8 @@ public final class Differences extends Suite {
 
   @Test
   public void otherCoprocessorCallsAreRefused() throws Exception {
-    var service = AuthenticationService.newBlockingStub(create().coprocessorService(R));
-    Throwable cause = assertThrows(ServiceException.class, () -> service.whoAmI(null, WhoAmIRequest.getDefaultInstance())).getCause();
+    var service = VisibilityLabelsService.newBlockingStub(create().coprocessorService(R));
+    Throwable cause = assertThrows(ServiceException.class, () -> service.listLabels(null, ListLabelsRequest.getDefaultInstance())).getCause();
     assertRefused("coprocessors", () -> { throw cause; });
   }
 }

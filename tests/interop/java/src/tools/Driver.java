@@ -2,6 +2,8 @@ package tools;
 
 import com.google.gson.Gson;
 import java.io.ByteArrayOutputStream;
+import java.io.DataOutputStream;
+import java.io.FileOutputStream;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
@@ -22,6 +24,7 @@ import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
 import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
 import org.apache.hadoop.hdfs.security.token.delegation.DelegationTokenIdentifier;
 import org.apache.hadoop.io.Text;
+import org.apache.hadoop.security.Credentials;
 import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.hadoop.security.token.Token;
 import org.apache.hadoop.util.Tool;
@@ -68,6 +71,15 @@ public final class Driver {
       var token = new Token<>(new byte[1], new byte[1], kind, new Text("elsewhere"));
       return UserGroupInformation.getCurrentUser().addToken(token);
     }
+    if (verb.equals("renewToken") || verb.equals("cancelToken")) {
+      var token = new Token<>();
+      token.decodeFromUrlString(args[0]);
+      if (verb.equals("renewToken")) {
+        return token.renew(conf);
+      }
+      token.cancel(conf);
+      return null;
+    }
     Path path = new Path(args[0]);
     FileSystem fs = path.getFileSystem(conf);
     FSDataOutputStream out = writers.get(args[0]);
@@ -86,6 +98,20 @@ public final class Driver {
         try (var in = fs.open(path)) {
           return new String(in.readAllBytes(), StandardCharsets.UTF_8);
         }
+      }
+      case "getToken" -> {
+        // The file is for HADOOP_TOKEN_FILE_LOCATION, as YARN hands it to a container.
+        var token = fs.getDelegationToken(args[1]);
+        var credentials = new Credentials();
+        credentials.addToken(token.getService(), token);
+        try (var file = new DataOutputStream(new FileOutputStream(args[2]))) {
+          credentials.writeTokenStorageToStream(file);
+        }
+        return token.encodeToUrlString();
+      }
+      case "blockToken" -> {
+        var client = ((DistributedFileSystem) fs).getClient();
+        return client.getLocatedBlocks(args[0], 0).get(0).getBlockToken().encodeToUrlString();
       }
       case "holders" -> {
         return fs.getFileBlockLocations(path, 0, 1)[0].getHosts();
