@@ -26,6 +26,7 @@ LOOSE = {
     "transfer.BlockOpResponseProto": ("hdfs.BlockOpResponseProto", True),
     "transfer.ClientReadStatusProto": ("hdfs.ClientReadStatusProto", True),
     "transfer.PacketHeaderProto": ("hdfs.PacketHeaderProto", True),
+    "transfer.DataTransferEncryptorMessageProto": ("hdfs.DataTransferEncryptorMessageProto", True),
     "transfer.PipelineAckProto": ("hdfs.PipelineAckProto", True),
 }
 

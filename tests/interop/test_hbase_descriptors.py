@@ -20,6 +20,7 @@ SENT = {
     "MasterZnode": "Master",
     "MetaRegionServer": "MetaRegionServer",
     "RegionInfo": "RegionInfo",
+    "SecurityPreamableResponse": "SecurityPreamableResponse",
     "LongMsg": "LongMsg",
     "DoubleMsg": "DoubleMsg",
     "TableState": "TableState DeprecatedTableState",
