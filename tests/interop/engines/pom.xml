@@ -294,6 +294,21 @@
       </dependencies>
     </profile>
 
+    <!-- HBase's formats for MapReduce, to go with the profile below. -->
+    <profile>
+      <id>tables</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.hbase</groupId>
+          <artifactId>hbase-shaded-mapreduce</artifactId>
+          <version>${hbase.version}</version>
+          <exclusions>
+            <exclusion><groupId>org.apache.hadoop</groupId><artifactId>*</artifactId></exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
+    </profile>
+
     <!-- Hadoop itself: YARN, MapReduce and DistCp. -->
     <profile>
       <id>hadoop</id>

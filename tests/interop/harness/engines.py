@@ -47,12 +47,14 @@ class Engine:
     def configure(self, site: str, settings: dict[str, object]) -> None:
         write_site(self.directory / f"{site}-site.xml", settings)
 
-    def run(self, *args: object) -> str:
-        return subprocess.check_output(self._command(args), cwd=self.directory, text=True)
+    def run(self, *args: object, env: dict[str, str] | None = None) -> str:
+        return subprocess.check_output(self._command(args), cwd=self.directory, env=env, text=True)
 
     @contextmanager
-    def running(self, *args: object) -> Iterator[subprocess.Popen[Any]]:
-        with subprocess.Popen(self._command(args), cwd=self.directory) as process:
+    def running(
+        self, *args: object, env: dict[str, str] | None = None
+    ) -> Iterator[subprocess.Popen[Any]]:
+        with subprocess.Popen(self._command(args), cwd=self.directory, env=env) as process:
             try:
                 yield process
             finally:
