@@ -18,6 +18,8 @@ use crate::members;
 
 const DEFAULT_PORT: u16 = 7420;
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const NO_CREDENTIAL: &str =
+    "the cluster needs a Kerberos ticket from kinit, a certificate or a token";
 
 /// Settings for a [`Client`].
 #[derive(Clone, Debug)]
@@ -84,7 +86,7 @@ impl ClientBuilder {
                     && refusal.to_string().contains(ASKS_FOR_A_TICKET) =>
             {
                 let ticket = basalt_rpc::blocking(Credentials::from_kerberos).await;
-                let ticket = ticket.map_err(|cause| cause.context(refusal))?;
+                let ticket = ticket.map_err(|cause| cause.context(NO_CREDENTIAL))?;
                 self.connect_with(Some(ticket), hosts).await
             }
             outcome => outcome,

@@ -79,6 +79,11 @@ fn kerberos(settings: &Settings, host: &str, wanted: &Wanted) -> Result<Option<K
     let for_hbase = settings.hbase_addresses(host)?;
     let hosts =
         Vec::from_iter([host].into_iter().chain(for_hbase.iter().map(|it| host_and_port(it).0)));
+    // The library opens its replay cache only at the first login, which is too late to find this.
+    if let Some(directory) = std::env::var_os("KRB5RCACHEDIR") {
+        tempfile::tempfile_in(&directory)
+            .with_context(|| format!("KRB5RCACHEDIR: {}", directory.display()))?;
+    }
     let kerberos = Kerberos::new(keytab, &services, &hosts, rules);
     kerberos.map(Some).with_context(|| format!("security.kerberos_keytab: {}", keytab.display()))
 }
@@ -94,7 +99,8 @@ fn proxies(Settings { security, namenode, .. }: &Settings) -> Result<Proxies> {
         );
         ensure!(!hosts.is_empty(), "{key} needs hosts; * stands for all");
         for host in &hosts {
-            let is_name = host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
+            let is_name = host.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it))
+                && host.contains(char::is_alphabetic);
             ensure!(
                 is_name
                     || host == "*"

@@ -72,6 +72,7 @@ async fn a_revoked_credential_stops_working_on_open_connections_and_stays_revoke
     cluster
         .fails(&format!("admin revoke {}", serial_of(&cluster, "user admin")), "this very call")
         .await;
+    cluster.fails("admin revoke 2", "--delegation-token").await;
     let listed = carol.ask(basalt_proto::namenode::GetRevocations {}).await;
     assert_eq!(listed.unwrap_err().kind(), ErrorKind::PermissionDenied);
 
@@ -96,6 +97,18 @@ async fn a_revoked_credential_stops_working_on_open_connections_and_stays_revoke
 
     cluster.ok(&format!("admin revoke --undo {}", serial_of(&cluster, "user alice"))).await;
     eventually("it is accepted again", async || alice.files().stat("/").await.ok()).await;
+}
+
+#[tokio::test]
+async fn the_certificate_of_a_node_that_is_gone_can_be_revoked() {
+    let mut cluster = Cluster::plan(1, &[]).secured();
+    cluster.start_all().await;
+    let file = cluster.authority().node("retired");
+    let builder = Client::builder().credentials(Credentials::from_file(file).unwrap());
+    let retired = builder.connect(&cluster.hosts()).await.unwrap();
+    retired.files().stat("/").await.unwrap();
+    cluster.ok(&format!("admin revoke {}", serial_of(&cluster, "node retired"))).await;
+    eventually("it is refused", async || is_revoked(&retired).await).await;
 }
 
 #[tokio::test]

@@ -188,6 +188,8 @@ def test_a_redirect_is_good_without_a_ticket_for_its_one_transfer(users):
         ("GET", reading.replace("OPEN", "GETDELEGATIONTOKEN")),
         ("GET", writing.replace("CREATE", "OPEN")),
         ("POST", reading.replace("OPEN", "APPEND")),
+        ("PUT", location("APPEND", "-X", "POST").replace("APPEND", "CREATE")),
+        ("GET", location("GETFILECHECKSUM").replace("GETFILECHECKSUM", "OPEN")),
         ("DELETE", writing.replace("CREATE", "DELETE")),
     ]:
         assert call(method, misused).status_code == 401, misused

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import socket
+import ssl
 import subprocess
 
 import happybase
@@ -130,6 +131,13 @@ def last_token_id(users):
     return max((int(it["credential"]) for it in logins), default=0)
 
 
+def test_a_shell_with_a_ticket_is_not_audited_as_refused(users):
+    before = users.cluster.audit()
+    users.shell("alice", "fs", "mkdir", "/user/alice/audited").check_returncode()
+    eventually("the call is logged", lambda: "/user/alice/audited" in str(users.cluster.audit()))
+    assert {it["outcome"] for it in users.cluster.audit() if it not in before} == {"Ok"}
+
+
 def test_no_credential(users):
     host, simple = users.cluster.host, {"HADOOP_USER_NAME": "admin"}
     with java_client(f"fs.defaultFS={users.cluster.uri}", env=os.environ | simple) as java:
@@ -206,6 +214,20 @@ def test_the_same_over_http(users, gss, page):
         assert answer.status_code == 403 and words in answer.text
 
 
+def test_another_nodes_ticket_though_the_keytab_has_its_key(start_cluster, kdc, tmp_path):
+    """It would otherwise be good once on each node, since each has a replay cache of its own."""
+    others = [f"{service}/other" for service in ("nn", "hbase", "HTTP")]
+    with start_cluster(1, kdc=kdc) as cluster:
+        cluster.kill(cluster.host)
+        kdc.keytab(cluster.host, *others, "HTTP/balancer")
+        cluster.start()
+        users = Users(kdc, cluster, tmp_path)
+        page = f"https://{cluster.host}:9870/"
+        for name, status in [("other", 403), ("balancer", 200)]:
+            as_name = ["-k", "--connect-to", f"{name}:9870:{cluster.host}:9870"]
+            assert users.curl("alice", page.replace(cluster.host, name), *as_name)[0] == status
+
+
 def test_a_login_through_a_relay_that_ends_tls(users, gss):
     connection, context = connect(users, 7420), gss("alice", "nn")
     connection.begin("KERBEROS")
@@ -223,6 +245,12 @@ def test_a_ticket_with_a_weaker_protection(users, gss, port, level):
     with pytest.raises(Refused, match="security.protection is privacy"):
         connection.choose(context, level)
         connection.receive()
+
+
+def test_tls_does_not_lower_hbases_protection(users, gss):
+    connection, tls = connect(users, 16020), ssl.create_default_context(cafile=users.authority)
+    connection.socket = tls.wrap_socket(connection.socket, server_hostname=users.cluster.host)
+    assert connection.offer(gss("alice", "hbase")) == sasl.PRIVACY
 
 
 def test_a_message_that_is_only_signed_after_privacy_was_agreed(users, gss):
@@ -353,9 +381,11 @@ def test_a_proxy_user_beyond_its_grant(users, gss, proxy, user, words):
         assert words in java("shell", "-ls", "/")["err"]
     with users.hbase(acting) as java, pytest.raises(JavaError, match=words):
         java("get", "t", "r")
-    for page in [":9870/webhdfs/v1/?op=LISTSTATUS&doas=", ":9870/fsck?doas=", ":8080/?doAs="]:
-        status, body = users.curl(proxy, f"https://{host}{page}{user}")
-        assert status == 403 and words in body
+    for name in ("doas", "doAs"):
+        for page in [":9870/webhdfs/v1/?op=LISTSTATUS&", ":9870/fsck?", ":8080/?"]:
+            status, body = users.curl(proxy, f"https://{host}{page}{name}={user}")
+            assert status == 403 and words in body
+        assert users.curl(proxy, f"https://{host}:9870/files/?{name}={user}")[0] == 400
     connection, context = connect(users, 9090), gss(proxy, "hbase")
     connection.offer(context)
     with pytest.raises(Refused, match=words):
@@ -390,6 +420,7 @@ def test_a_faulty_keytab_or_rule_stops_the_node_with_one_line(users, tmp_path):
             "log.level=warn",
             f"no key for HTTP/{host}, but only",
         ),
+        (kdc.keytab("another", "nn/another"), "log.level=warn", f"no key for nn/{host}"),
         (whole, "security.auth_to_local=RULE:[1:$2]", "auth_to_local: RULE:[1:$2]: "),
         (whole, "security.protection=none", "expected one of `authentication`"),
     ]:

@@ -53,7 +53,14 @@ impl Caller {
             }
             Ok(caller)
         };
-        admit().inspect_err(|refusal| audit_refusal(peer_identity.address, refusal))
+        // A client with a ticket first comes with nothing, to learn whether it needs one.
+        let is_asked_for_a_ticket =
+            authenticator.kerberos().is_some() && !peer_identity.is_encrypted;
+        admit().inspect_err(|refusal| {
+            if !is_asked_for_a_ticket {
+                audit_refusal(peer_identity.address, refusal);
+            }
+        })
     }
 
     /// Counts the connection as that of its first user, until it shows that it is a node's.

@@ -194,6 +194,9 @@ async fn exchange(
             cause = deeper;
         }
         let kind = cause.downcast_ref().map_or(ErrorKind::Unavailable, Error::kind);
+        if kind == ErrorKind::PermissionDenied {
+            return error!(PermissionDenied, "cannot log in to {address}: {cause}");
+        }
         Error::new(kind, format!("cannot reach {address}: {cause}"))
     };
     let client = BasaltClient::new(channel(dialer, address)?);

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use basalt_proto::rpc::STALL;
 use basalt_proto::{Result, bail};
@@ -11,12 +11,12 @@ use basalt_sasl::SecurityLayer;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
 use crate::blocking;
-use crate::net::{MemoryBudget, RequestMemory};
+use crate::net::read_in_steps;
 
 /// How much is wrapped at once. Clients ask for tokens of at most 64 KiB.
 pub const PIECE_BYTES: usize = 60 << 10;
@@ -25,8 +25,14 @@ const INLINE_BYTES: usize = 128 << 10;
 /// What a token may have besides its message.
 const OVERHEAD_BYTES: usize = 1 << 10;
 
-/// For the tokens that are arriving, or being read, on all ports together.
-static BUDGET: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new(512 << 20));
+/// A token up to this long waits for no budget.
+const SMALL_BYTES: usize = 16 << 10;
+const MEDIUM_BYTES: usize = 256 << 10;
+
+/// The bytes of tokens that are arriving, or being read, on all ports together. Large ones have a
+/// budget apart, so that a few of them cannot hold up the usual calls.
+static MEDIUM: Semaphore = Semaphore::const_new(128 << 20);
+static LARGE: Semaphore = Semaphore::const_new(512 << 20);
 
 /// The reading half of a connection, which a handshake may replace.
 pub type Input<'a> = Pin<Box<dyn AsyncBufRead + Send + 'a>>;
@@ -74,18 +80,17 @@ impl Wrapping {
     }
 
     async fn read(&self, input: &mut Input<'_>, limit: usize) -> Result<Bytes> {
-        let mut memory = BUDGET.begin();
-        let arrival = async {
-            let length = input.read_u32().await? as usize;
-            if length > limit + OVERHEAD_BYTES {
-                bail!(
-                    InvalidArgument,
-                    "a wrapped call of {length} bytes is over the limit of {limit}"
-                );
-            }
-            (self.envelope.strip)(memory.read(input, length).await?)
+        let length = timeout(STALL, input.read_u32()).await.map_err(io::Error::from)?? as usize;
+        if length > limit + OVERHEAD_BYTES {
+            bail!(InvalidArgument, "a wrapped call of {length} bytes is over the limit of {limit}");
+        }
+        let budget = if length > MEDIUM_BYTES { &LARGE } else { &MEDIUM };
+        let share = budget.acquire_many(length.saturating_sub(SMALL_BYTES) as u32);
+        let Ok(Ok(memory)) = timeout(STALL, share).await else {
+            bail!(Busy, "the server has had no room for a wrapped call of {length} bytes");
         };
-        let token = Vec::from(timeout(STALL, arrival).await.map_err(io::Error::from)??);
+        let arrival = timeout(STALL, read_in_steps(input, length, |_| Ok(())));
+        let token = Vec::from((self.envelope.strip)(arrival.await.map_err(io::Error::from)??)?);
         let mut layer = self.layer.clone().lock_owned().await;
         let bytes = match token.len() {
             ..=INLINE_BYTES => layer.unwrap(token)?,
@@ -125,7 +130,7 @@ impl Wrapping {
 /// An unwrapped message, which counts against the budget until it has been read.
 struct Message {
     bytes: Vec<u8>,
-    _memory: RequestMemory,
+    _memory: SemaphorePermit<'static>,
 }
 
 impl AsRef<[u8]> for Message {

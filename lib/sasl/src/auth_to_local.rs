@@ -83,13 +83,10 @@ impl Rules {
     /// Applies the first rule that matches. `DEFAULT` matches only in `own_realm`.
     pub fn map(&self, principal: &Principal, own_realm: &str) -> Result<Mapping> {
         let applied = |rule: &'_ Rule| {
-            let user = match &rule.template {
-                Some(template) => template.apply(principal)?,
-                None if principal.realm == own_realm => principal.components.first()?.clone(),
-                None => return None,
-            };
-            let user = if rule.lowers_case { user.to_lowercase() } else { user };
-            Some(Mapping { is_named: rule.spells(&user), user })
+            let user = rule.apply(principal, own_realm)?;
+            let follows = |other| rule.apply(&other, own_realm).is_some_and(|it| it != user);
+            let is_named = rule.spells(&user) && !lookalikes(principal).any(follows);
+            Some(Mapping { user, is_named })
         };
         match self.0.iter().find_map(applied) {
             Some(Mapping { user, .. }) if user.is_empty() || user.contains(['/', '@']) => bail!(
@@ -133,6 +130,15 @@ impl Rule {
         })
     }
 
+    fn apply(&self, principal: &Principal, own_realm: &str) -> Option<String> {
+        let user = match &self.template {
+            Some(template) => template.apply(principal)?,
+            None if principal.realm == own_realm => principal.components.first()?.clone(),
+            None => return None,
+        };
+        Some(if self.lowers_case { user.to_lowercase() } else { user })
+    }
+
     fn spells(&self, user: &str) -> bool {
         let is_of_a_name = |it: char| it.is_alphanumeric() || "_-".contains(it);
         self.template.is_some()
@@ -168,6 +174,21 @@ impl Template {
         }
         Some(result + &name[copied..])
     }
+}
+
+/// The principal with each component in turn respelt, in the same shape. A rule that gives one of
+/// these another name copies that component, whatever words its patterns have.
+fn lookalikes(principal: &Principal) -> impl Iterator<Item = Principal> {
+    let respell = |letter| match letter {
+        'b'..='z' | 'B'..='Z' | '1'..='9' => char::from(letter as u8 - 1),
+        'a' | 'A' | '0' => char::from(letter as u8 + 1),
+        _ => letter,
+    };
+    (0..principal.components.len()).map(move |at| {
+        let mut other = principal.clone();
+        other.components[at] = principal.components[at].chars().map(respell).collect();
+        other
+    })
 }
 
 /// Compiles one of Java's patterns. Its `\Q...\E` is common in rules, and the library lacks it.
@@ -221,6 +242,7 @@ mod tests {
         RULE:[2:$1@$0](nn@A.COM)s/.*/hdfs/
         RULE:[1:$1@$0](.*@\QAD.B.COM\E$)s/@\QAD.B.COM\E$///L
         RULE:[2:$1;$2](^.*;etl$)s/(.*);(.*)/$2_$1/ RULE:[3:$1.$2.$3]s/\./-/g
+        RULE:[2:$1;$2](^[a-z]+;root$)s/;root$// RULE:[1:$1@$0](ops@C.COM)s/@.*//
         RULE:[1:$1@$0](.*@KEPT)
         DEFAULT";
 
@@ -238,6 +260,8 @@ mod tests {
             ("a/b/c@C.COM", "a-b-c", false),
             ("ann@A.COM", "ann", false),
             ("admin/host@A.COM", "admin", false),
+            ("root/root@C.COM", "root", false),
+            ("ops@C.COM", "ops", true),
             ("DEFAULT@A.COM", "DEFAULT", false),
         ] {
             assert_eq!(map(principal), Ok((user.to_owned(), is_named)), "{principal}");

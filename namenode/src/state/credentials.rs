@@ -7,7 +7,7 @@ use super::{Namespace, ROOT, keys};
 use crate::records::TokenLedger;
 
 /// The attribute of `/` that lists the revoked serial numbers, in hexadecimal and with commas
-/// between them. As an attribute it is in every backup, so a restore revives no credential.
+/// between them. As an attribute it is in every backup.
 pub const REVOKED: &str = "trusted.basalt.revoked";
 
 impl Namespace<'_> {

@@ -24,6 +24,11 @@ pub trait Audited: Protocol {
 
     fn name(request: &Self::Request) -> Option<&'static str>;
     fn event(request: &Self::Request) -> AuditEvent;
+
+    /// The subject of a call that has none until it is answered.
+    fn subject_made(_: &Self::Reply) -> Option<Subject> {
+        None
+    }
 }
 
 fn cut(text: &str) -> String {
@@ -43,7 +48,7 @@ fn detailed(name: &str, detail: impl AsRef<str>) -> AuditEvent {
 }
 
 macro_rules! told {
-    ($module:ident::$protocol:ident, $event:ident) => {
+    ($module:ident::$protocol:ident, $event:ident $(, $more:item)?) => {
         impl Audited for $module::$protocol {
             const LABEL: &str = stringify!($module);
 
@@ -54,11 +59,24 @@ macro_rules! told {
             fn event(request: &Self::Request) -> AuditEvent {
                 request.op.as_ref().map_or_else(|| routine(""), |op| $event(request, op))
             }
+
+            $($more)?
         }
     };
 }
 
-told!(namenode::NameNode, of_files);
+told!(
+    namenode::NameNode,
+    of_files,
+    fn subject_made(reply: &namenode::Reply) -> Option<Subject> {
+        match &reply.value {
+            Some(namenode::reply::Value::DelegationToken(token)) => {
+                Some(Subject::Name(token.id.to_string()))
+            }
+            _ => None,
+        }
+    }
+);
 told!(master::Master, of_tables);
 told!(regionserver::RegionServer, of_rows);
 told!(node::Node, of_quorums);

@@ -47,6 +47,7 @@ impl<P: Audited> Service<P> for Observed<P> {
         // Calls to the node service, such as the membership watch, wait by design.
         let is_slow = took >= monitor.slow_call && P::ROLE != Role::Node;
         if is_slow || is_audited && tracing::enabled!(target: AUDIT, tracing::Level::INFO) {
+            let subject = outcome.as_ref().ok().and_then(P::subject_made).unwrap_or(subject);
             let (from, subject) = (origin.escape_ascii(), monitor.spell(subject));
             let result = failure.map_or("Ok".into(), |it| format!("{:?}", it.kind()));
             let cause = failure.map(tracing::field::display);

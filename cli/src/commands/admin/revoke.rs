@@ -1,9 +1,8 @@
 //! `basalt admin revoke`.
 
 use std::io::{self, Write};
-use std::num::ParseIntError;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use basalt_client::Client;
 use basalt_client::internal::Overview;
 use basalt_proto::namenode::{CancelToken, GetRevocations, Revoke};
@@ -21,8 +20,13 @@ pub struct RevokeArgs {
     delegation_token: Option<u64>,
 }
 
-fn hexadecimal(text: &str) -> Result<u64, ParseIntError> {
-    u64::from_str_radix(text, 16)
+/// A shorter number is more likely a delegation token's, which would be left working.
+fn hexadecimal(text: &str) -> Result<u64> {
+    let serial = u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16);
+    serial.context(
+        "a serial number has 16 hexadecimal digits; a delegation token needs --delegation-token, \
+         and a principal is disabled in the KDC",
+    )
 }
 
 pub async fn run(client: &Client, args: RevokeArgs) -> Result<()> {
@@ -32,7 +36,7 @@ pub async fn run(client: &Client, args: RevokeArgs) -> Result<()> {
             let holder = nodes
                 .iter()
                 .find(|it| it.report.as_ref().is_some_and(|it| it.certificate_serial == serial));
-            if let Some(node) = holder.filter(|_| client.is_secure()) {
+            if let Some(node) = holder.filter(|_| client.is_secure() && !args.undo) {
                 bail!(
                     "that is the certificate of node {}, whose file holds the cluster's key: make a new authority instead",
                     node.address

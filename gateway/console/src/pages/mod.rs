@@ -57,6 +57,13 @@ pub async fn answer(
 }
 
 async fn page(node: &Client, principal: &Principal, uri: &Uri, has_webhdfs: bool) -> Result<Page> {
+    // To pass over it would show a proxy's user what only the proxy may see.
+    for (name, _) in uri.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='))
+    {
+        if decode(name)?.eq_ignore_ascii_case("doas") {
+            bail!(InvalidArgument, "the console does not support the parameter doas");
+        }
+    }
     let client = match uri.path() {
         // The overview is needed most when a node has restarted and the name nodes are down.
         "/" => node.for_caller(&principal.subject, principal.address),

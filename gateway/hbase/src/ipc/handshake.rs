@@ -113,10 +113,8 @@ impl Reader<'_> {
             return self.send(switch, None).await.map(|()| None);
         }
         authenticator.require_kerberos()?;
-        let least = match self.peer_identity.is_encrypted {
-            true => Protection::Authentication,
-            false => authenticator.protection(),
-        };
+        // Nothing binds SASL to TLS, so a relay could put a client's weak login within its own.
+        let least = authenticator.protection();
         // No message ends GSSAPI's handshake.
         let (subject, last, Session { protection, layer }) = if method == KERBEROS {
             let (subject, session) =
@@ -143,8 +141,7 @@ impl Reader<'_> {
     ) -> Result<Subject> {
         let (authenticator, peer) = (&self.server.options.authenticator, &self.peer_identity);
         let (effective, real) = (claimed.effective.as_str(), claimed.real());
-        let protection =
-            login.as_ref().filter(|_| !peer.is_encrypted).map_or("TLS", |(_, it)| it.name());
+        let protection = login.as_ref().map_or("TLS", |(_, it)| it.name());
         let (proven, wanted) = match login {
             Some((subject, _)) => (subject, authenticator.user_named(effective).await?),
             None if peer.has_certificate() => {

@@ -162,7 +162,10 @@ impl Query {
             .split('&')
             .filter(|pair| !pair.is_empty())
             .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        Self(pairs.map(|(name, value)| (decode(name), decode(value))).collect())
+        // To pass over another spelling of `doAs` would lend a user the proxy's own permissions.
+        let known =
+            |name: Bytes| if name.eq_ignore_ascii_case(b"doAs") { "doAs".into() } else { name };
+        Self(pairs.map(|(name, value)| (known(decode(name)), decode(value))).collect())
     }
 
     /// Refuses any other parameter of a write, since a misspelt condition must not be passed over.

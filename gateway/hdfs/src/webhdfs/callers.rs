@@ -1,6 +1,5 @@
 //! Who a request is made for: delegation tokens, proxy users, and the pass in a redirect.
 
-use axum::http::Method;
 use axum::http::request::Parts;
 use basalt_clock::now_ms;
 use basalt_http::Principal;
@@ -24,7 +23,7 @@ use crate::java::{self, class};
 pub const PASS: &str = "pass";
 const PASS_PURPOSE: &str = "a redirect";
 
-/// Lets its holder read one path, or write it, for as long as a block token lasts.
+/// Lets its holder do one operation on one path, for as long as a block token lasts.
 #[derive(Clone, PartialEq, Message)]
 struct Pass {
     #[prost(string, tag = "1")]
@@ -33,17 +32,17 @@ struct Pass {
     login: Login,
     #[prost(int64, tag = "3")]
     expires_ms: i64,
-    /// It covers the other fields, the path, and whether the method only reads.
+    /// It covers the other fields, the operation and the path.
     #[prost(bytes = "vec", tag = "4")]
     signature: Vec<u8>,
 }
 
 impl Pass {
-    fn terms(&self, head: &Parts) -> Outcome<Vec<u8>> {
+    fn terms(&self, op: &str, head: &Parts) -> Outcome<Vec<u8>> {
         let unsigned =
             Self { signature: Vec::new(), ..self.clone() }.encode_length_delimited_to_vec();
-        Ok([&unsigned[..], &[(head.method == Method::GET).into()], given_path(head)?.as_bytes()]
-            .concat())
+        let op = op.to_ascii_uppercase().encode_length_delimited_to_vec();
+        Ok([&unsigned[..], &op, given_path(head)?.as_bytes()].concat())
     }
 }
 
@@ -68,9 +67,15 @@ pub async fn from_url(
 /// A pass that is no good counts as none, so that the client is asked for a ticket.
 fn holder_of_pass(authenticator: &Authenticator, head: &Parts, query: &Query) -> Option<Subject> {
     let pass = Pass::decode(&*URL_SAFE_NO_PAD.decode(query.all(PASS).next()?).ok()?).ok()?;
+    let is_for = |op| {
+        let terms = pass.terms(op, head);
+        terms.is_ok_and(|terms| authenticator.is_signed(PASS_PURPOSE, &terms, &pass.signature))
+    };
+    let op = query.required("op").ok()?;
+    // fsspec fills a new file by appending at the address that it was given to create it.
     let is_good = is_second_step(query)
         && now_ms() < pass.expires_ms
-        && authenticator.is_signed(PASS_PURPOSE, &pass.terms(head).ok()?, &pass.signature);
+        && (is_for(op) || op.eq_ignore_ascii_case("APPEND") && is_for("CREATE"));
     let mut holder = Subject::unproven(&pass.user).ok().filter(|_| is_good)?;
     holder.login = pass.login;
     Some(holder)
@@ -102,7 +107,8 @@ impl Call<'_> {
             expires_ms: now_ms() + policy.block_token_lifetime.as_millis() as i64,
             signature: Vec::new(),
         };
-        pass.signature = authenticator.sign(PASS_PURPOSE, &pass.terms(self.head)?)?;
+        pass.signature = authenticator
+            .sign(PASS_PURPOSE, &pass.terms(self.query.required("op")?, self.head)?)?;
         Ok(Some(URL_SAFE_NO_PAD.encode(pass.encode_to_vec())))
     }
 

@@ -81,13 +81,14 @@ fn own_principals(all: &[Principal], service: Service, hosts: &[&str]) -> Result
     };
     let at_each = hosts.iter().flat_map(|host| of_service.iter().filter(|it| is_at(it, host)));
     let mut own: Vec<_> = at_each.collect();
-    if service == Service::Http || of_service.len() == 1 {
-        own.extend(&of_service);
-    }
     if own.is_empty() {
         let (host, held) = (hosts.first().unwrap_or(&""), all.iter().take(10));
         let held = Vec::from_iter(held.map(Principal::to_string)).join(", ");
         bail!(InvalidArgument, "it has no key for {name}/{host}, but only for [{held}]");
+    }
+    if service == Service::Http {
+        let nodes = Vec::from_iter(all.iter().filter_map(|it| it.host_of(Service::Files.name())));
+        own.extend(of_service.iter().filter(|it| !nodes.iter().any(|node| is_at(it, node))));
     }
     Ok(own.into_iter().map(|&it| it.clone()).collect())
 }

@@ -67,10 +67,9 @@ impl Subject {
         &*self.user == SYSTEM_PRINCIPAL
     }
 
-    /// Whether it is a user's certificate or token from `basalt certs`.
+    /// Whether it is a certificate or a token from `basalt certs`.
     pub(super) fn is_revocable(&self) -> bool {
         matches!(self.authentication(), Authentication::Certificate | Authentication::Token)
-            && !self.is_node()
     }
 
     pub(super) fn check_current(&self) -> Result<()> {

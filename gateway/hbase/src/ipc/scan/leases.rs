@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,10 +24,13 @@ pub struct Leases {
     finished: Mutex<ScannerTable>,
 }
 
+/// A scanner's user and its id. Its rows were read with that user's permissions.
+pub type Key = (Arc<str>, u64);
+
 #[derive(Default)]
 struct ScannerTable {
-    by_id: HashMap<u64, Idle>,
-    by_age: BTreeMap<(Instant, u64), usize>,
+    by_key: HashMap<Key, Idle>,
+    by_age: BTreeMap<(Instant, Key), usize>,
     weight: usize,
 }
 
@@ -47,10 +51,11 @@ impl Leases {
     }
 
     /// The scanner, unless it has finished, and the number of the call after this one.
-    pub fn take(&self, id: u64, call: Option<u64>) -> Outcome<(Option<Box<Scanner>>, u64)> {
+    pub fn take(&self, key: &Key, call: Option<u64>) -> Outcome<(Option<Box<Scanner>>, u64)> {
+        let (_, id) = key;
         let idle = [&self.open, &self.finished]
             .into_iter()
-            .find_map(|scanners| scanners.lock().remove(id));
+            .find_map(|scanners| scanners.lock().remove(key));
         match (idle, call) {
             (None, _) => {
                 let message = format_args!(
@@ -68,7 +73,7 @@ impl Leases {
         }
     }
 
-    pub fn put(&self, id: u64, scanner: Option<Box<Scanner>>, calls: u64) {
+    pub fn put(&self, key: Key, scanner: Option<Box<Scanner>>, calls: u64) {
         let (scanners, weight, limit) = match &scanner {
             Some(scanner) => (
                 &self.open,
@@ -79,8 +84,8 @@ impl Leases {
         };
         let (mut scanners, since) = (scanners.lock(), Instant::now());
         scanners.drop_while(|scanners, _| scanners.weight + weight > limit);
-        scanners.by_id.insert(id, Idle { scanner, calls, since });
-        scanners.by_age.insert((since, id), weight);
+        scanners.by_key.insert(key.clone(), Idle { scanner, calls, since });
+        scanners.by_age.insert((since, key), weight);
         scanners.weight += weight;
     }
 
@@ -95,18 +100,31 @@ impl Leases {
 }
 
 impl ScannerTable {
-    fn remove(&mut self, id: u64) -> Option<Idle> {
-        let idle = self.by_id.remove(&id)?;
-        self.weight -= self.by_age.remove(&(idle.since, id))?;
+    fn remove(&mut self, key: &Key) -> Option<Idle> {
+        let idle = self.by_key.remove(key)?;
+        self.weight -= self.by_age.remove(&(idle.since, key.clone()))?;
         Some(idle)
     }
 
     /// Drops scanners while `must_go` holds, starting with the one that has been idle longest.
     fn drop_while(&mut self, must_go: impl Fn(&Self, Instant) -> bool) {
-        while let Some(&(since, id)) = self.by_age.keys().next()
+        while let Some((since, key)) = self.by_age.keys().next().cloned()
             && must_go(self, since)
         {
-            self.remove(id);
+            self.remove(&key);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scanner_is_only_its_users() {
+        let (leases, key) = (Leases::new(Duration::MAX), |user: &str| (user.into(), 7));
+        leases.put(key("alice"), None, 0);
+        assert!(leases.take(&key("bob"), None).is_err_and(|it| it.class == class::UNKNOWN_SCANNER));
+        assert!(leases.take(&key("alice"), None).is_ok());
     }
 }

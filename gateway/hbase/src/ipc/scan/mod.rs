@@ -30,11 +30,12 @@ pub struct Scanner {
 impl RowsCall<'_> {
     pub async fn scan(&self, request: wire::ScanRequest) -> Outcome<wire::ScanResponse> {
         let leases = &self.server.scanners;
+        let key = |id| (self.request.client.user().into(), id);
         let mut reply = wire::ScanResponse::default();
         let (id, (scanner, calls)) = match (request.scanner_id, &request.region, &request.scan) {
             (Some(id), ..) => (
                 id,
-                match leases.take(id, request.next_call_seq) {
+                match leases.take(&key(id), request.next_call_seq) {
                     Err(_) if request.close_scanner() => return Ok(reply),
                     taken => taken?,
                 },
@@ -61,7 +62,7 @@ impl RowsCall<'_> {
         };
         reply.scanner_id = Some(id);
         let Some(mut scanner) = scanner else {
-            leases.put(id, None, calls);
+            leases.put(key(id), None, calls);
             return Ok(wire::ScanResponse::default());
         };
         let mut goes_on = true;
@@ -80,7 +81,7 @@ impl RowsCall<'_> {
         if !goes_on {
             scanner.source.close(self).await;
         }
-        leases.put(id, goes_on.then_some(scanner), calls);
+        leases.put(key(id), goes_on.then_some(scanner), calls);
         Ok(reply)
     }
 
