@@ -4,8 +4,8 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pytest
 import requests
@@ -33,7 +33,6 @@ def configure_yarn(engine, kdc):
         "yarn.nodemanager.log-dirs": engine.directory / "logs",
         "yarn.nodemanager.resource.memory-mb": 4096,
         "yarn.nodemanager.vmem-check-enabled": "false",
-        "yarn.resourcemanager.connect.max-wait.ms": 60_000,
         "yarn.resourcemanager.connect.retry-interval.ms": 500,
         "yarn.resourcemanager.scheduler.class": f"{YARN}.resourcemanager.scheduler.fifo.FifoScheduler",
     }
@@ -50,12 +49,22 @@ def configure_yarn(engine, kdc):
         "mapreduce.map.maxattempts": 1,
         "mapreduce.map.speculative": "false",
         "yarn.app.mapreduce.am.command-opts": " ".join(OPTIONS),
-        # If the test fails, the application master soon follows the resource manager.
-        "yarn.app.mapreduce.am.scheduler.connection.wait.interval-ms": 10_000,
         "yarn.app.mapreduce.am.staging-dir": "/user",
     }
     engine.configure("yarn", yarn)
     engine.configure("mapred", mapreduce)
+
+
+@contextmanager
+def node_manager(engine, env):
+    with engine.running(f"{YARN}.nodemanager.NodeManager", env=env) as process:
+        try:
+            eventually("YARN has a node", has_a_node)
+            yield
+        finally:
+            # If it were killed, its containers would outlive a test that fails.
+            process.terminate()
+            process.wait(60)
 
 
 def write_input(directory):
@@ -95,10 +104,8 @@ def logins(lines):
 
 @pytest.mark.jars("tables", "hadoop")
 def test_mapreduce_loads_a_table_with_only_tokens_through_a_failover(start_cluster, kdc, tmp_path):
-    with (
-        start_cluster(3, "namenode.block_size=1MiB", kdc=kdc) as cluster,
-        TemporaryDirectory(dir=tmp_path) as pauses,
-    ):
+    (pauses := tmp_path / "pauses").mkdir()
+    with start_cluster(3, "namenode.block_size=1MiB", kdc=kdc) as cluster:
         users, engine = Users(kdc, cluster, tmp_path), Engine(tmp_path, "tables", "hadoop")
         configure_yarn(engine, kdc)
         rows = write_input(tmp_path / "in")
@@ -116,22 +123,21 @@ def test_mapreduce_loads_a_table_with_only_tokens_through_a_failover(start_clust
             subprocess.run(["kdestroy"], env=alice, check=True)
             kdc.keytab("alice").unlink()
 
-            with engine.running(f"{YARN}.nodemanager.NodeManager", env=users.env({})):
-                eventually("YARN has a node", has_a_node)
+            with node_manager(engine, users.env({})):
                 submitted = audited(cluster, user="alice", auth="kerberos")
                 eventually(
                     "two tasks are halfway",
-                    lambda: is_running() and len(list(Path(pauses).iterdir())) == 2,
+                    lambda: is_running() and len(list(pauses.iterdir())) == 2,
                 )
                 assert 0 < len(cluster.rows("t")) <= len(rows) / 3
                 leader = json.loads(cluster.cli("status", "--json"))["name_nodes"]["leader"]
                 cluster.kill(leader.rsplit(":", 1)[0])
                 before = cluster.audit()
-                Path(pauses, "resume").touch()
+                (pauses / "resume").touch()
 
                 eventually(
                     "the third task is halfway",
-                    lambda: len(list(Path(pauses).glob("attempt*"))) == 3 or not is_running(),
+                    lambda: len(list(pauses.glob("attempt*"))) == 3 or not is_running(),
                 )
                 eventually("the job ends", lambda: not is_running())
                 eventually("YARN cancels the token", lambda: audited(cluster, call="CancelToken"))

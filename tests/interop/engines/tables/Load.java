@@ -57,8 +57,7 @@ public final class Load extends Mapper<LongWritable, Text, NullWritable, Put> {
   private static void pause(Context context) throws IOException, InterruptedException {
     String pauses = context.getConfiguration().get(PAUSES);
     new File(pauses, context.getTaskAttemptID().toString()).createNewFile();
-    // The directory goes when the test ends, so no task outlives a test that fails.
-    while (new File(pauses).exists() && !new File(pauses, "resume").exists()) {
+    while (!new File(pauses, "resume").exists()) {
       Thread.sleep(50);
     }
   }
