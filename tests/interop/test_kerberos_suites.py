@@ -20,6 +20,8 @@ from harness.users import Users, holding
 pytestmark = pytest.mark.basalt_only
 
 LEVELS = {"authentication": "auth", "integrity": "auth-int", "privacy": "auth-conf"}
+# Hadoop before 3.2 reads the default realm from a class that Java has since hidden.
+OLD_JAVA = {"JDK_JAVA_OPTIONS": "--add-exports=java.security.jgss/sun.security.krb5=ALL-UNNAMED"}
 SECRET = "what nobody may overhear"
 
 
@@ -114,9 +116,11 @@ def test_a_release_of_hadoops_client(users, release, tmp_path):
     command = ["java", *hbase.OPTIONS, "-cp", f"{users.conf}:{test_releases.jars(release)}"]
     command += ["org.apache.hadoop.fs.FsShell"]
     subprocess.run(
-        [*command, "-put", tmp_path / "data", f"/{release}"], env=users.env("admin"), check=True
+        [*command, "-put", tmp_path / "data", f"/{release}"],
+        env=users.env("admin") | OLD_JAVA,
+        check=True,
     )
-    task = users.env(holding(tmp_path / "tokens"))
+    task = users.env(holding(tmp_path / "tokens")) | OLD_JAVA
     assert (
         subprocess.check_output([*command, "-cat", f"/{release}"], env=task, text=True)
         == SECRET * 100_000
@@ -125,7 +129,9 @@ def test_a_release_of_hadoops_client(users, release, tmp_path):
 
 @pytest.mark.parametrize("release", test_hbase_releases.RELEASES)
 def test_a_release_of_hbases_client(users, release, table_name):
-    test_hbase_releases.check(release, table_name, {}, conf=users.conf, env=users.env("admin"))
+    test_hbase_releases.check(
+        release, table_name, {}, conf=users.conf, env=users.env("admin") | OLD_JAVA
+    )
 
 
 @pytest.mark.parametrize("who", ["ticket", "token"])
