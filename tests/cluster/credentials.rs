@@ -105,10 +105,11 @@ async fn the_certificate_of_a_node_that_is_gone_can_be_revoked() {
     cluster.start_all().await;
     let file = cluster.authority().node("retired");
     let builder = Client::builder().credentials(Credentials::from_file(file).unwrap());
-    let retired = builder.connect(&cluster.hosts()).await.unwrap();
-    retired.files().stat("/").await.unwrap();
+    let connect = async || builder.clone().user("admin").connect(&cluster.hosts()).await;
+    connect().await.unwrap().files().stat("/").await.unwrap();
     cluster.ok(&format!("admin revoke {}", serial_of(&cluster, "node retired"))).await;
-    eventually("it is refused", async || is_revoked(&retired).await).await;
+    let refusal = eventually("it is refused", async || connect().await.err()).await;
+    assert!(refusal.to_string().contains("has been revoked"), "{refusal}");
 }
 
 #[tokio::test]
