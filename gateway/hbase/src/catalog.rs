@@ -3,10 +3,10 @@
 use basalt_client::Client;
 use basalt_client::internal::Wire;
 use basalt_lsm::Pattern;
-use basalt_proto::Result;
 use basalt_proto::filter::MAX_REGEX_BYTES;
-use basalt_proto::master::{AlterTable, CreateTable, DescribeNamespace};
+use basalt_proto::master::{AlterTable, AwaitTable, CreateTable, DescribeNamespace};
 use basalt_proto::table::{Family, SYSTEM_NAMESPACE, Schema, check_size, split_table_name};
+use basalt_proto::{ErrorKind, Result};
 use bytes::Bytes;
 
 use crate::schema::{self, Settings};
@@ -45,8 +45,20 @@ pub async fn create(
 ) -> Result<()> {
     let (durability, attributes) = schema::table_from(settings, &families)?;
     client.check_schema(&families, &attributes)?;
-    let create = CreateTable { name, families, splits, durability: durability.into(), attributes };
-    client.change(create).await.map(drop)
+    let durability = durability.into();
+    client
+        .change(CreateTable { name: name.clone(), families, splits, durability, attributes })
+        .await?;
+    until_served(client, name).await
+}
+
+/// As in HBase, a table is available once its change has returned. Besides, not every client
+/// retries at a region that is opening.
+pub async fn until_served(client: &Client, name: String) -> Result<()> {
+    match client.ask(AwaitTable { name }).await {
+        Err(cause) if cause.kind() != ErrorKind::TableNotFound => Err(cause),
+        _ => Ok(()),
+    }
 }
 
 /// Gives a table a whole new schema.

@@ -53,7 +53,8 @@ impl Gateway {
     }
 
     pub async fn set_enabled(&self, name: String, enabled: bool) -> Outcome {
-        self.client.change(SetEnabled { name, enabled, must_change: true }).await?;
+        self.client.change(SetEnabled { name: name.clone(), enabled, must_change: true }).await?;
+        catalog::until_served(&self.client, name).await?;
         Ok(None)
     }
 

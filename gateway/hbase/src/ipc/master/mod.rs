@@ -16,8 +16,7 @@ mod switches;
 mod tables;
 
 use basalt_client::Client;
-use basalt_proto::master::AwaitTable;
-use basalt_proto::{ErrorKind, Result};
+use basalt_proto::Result;
 
 use super::exception::{Outcome, class};
 use super::wire::get_procedure_result_response::{Cause, Failure, State};
@@ -83,11 +82,8 @@ impl MasterCall<'_> {
         Ok(self.client()?.with_nonce(names::nonce(nonce_group, nonce)))
     }
 
-    /// Waits until the table is served, since not every client retries at a region that is opening.
     async fn done_once_served(&self, name: String) -> Outcome<ProcedureIdResponse> {
-        match self.client()?.ask(AwaitTable { name }).await {
-            Err(cause) if cause.kind() != ErrorKind::TableNotFound => Err(cause.into()),
-            _ => Ok(DONE),
-        }
+        crate::catalog::until_served(&self.client()?, name).await?;
+        Ok(DONE)
     }
 }

@@ -47,9 +47,14 @@ impl Second<'_> {
             }
             "truncateTable" => {
                 let (name, keep_regions) = (read_name(args.get(1)?)?, args.get(2)?);
-                let truncate =
-                    TruncateTable { name, keep_regions, from_disabled: true, undo: None };
-                client.change(truncate).await.map(drop)
+                let truncate = TruncateTable {
+                    name: name.clone(),
+                    keep_regions,
+                    from_disabled: true,
+                    undo: None,
+                };
+                client.change(truncate).await?;
+                catalog::until_served(client, name).await
             }
             "addColumnFamily" => {
                 catalog::alter(client, AlterTable { add: families()?, ..of_table()? }).await
