@@ -42,6 +42,7 @@ impl Cluster {
         let join = (0..size).map(|position| block.host(position)).collect::<Vec<_>>().join(",");
         let args = settings.iter().map(|setting| format!("--set={setting}")).collect();
         let dir = TempDir::with_prefix("basalt-").expect("a temporary directory can be made");
+        require_room(dir.path());
         let mut cluster = Self { nodes: Vec::new(), authority: None, join, args, dir, block };
         for _ in 0..size {
             cluster.plan_node();
@@ -228,4 +229,13 @@ impl AddressBlock {
     fn host(&self, position: usize) -> String {
         format!("{}.{}", self.prefix, position + 1)
     }
+}
+
+/// A cluster that is short of room empties its trash and drops its undo snapshots, which would fail
+/// tests in ways that do not name the cause.
+fn require_room(dir: &Path) {
+    let disk = rustix::fs::statvfs(dir).expect("the temporary directory has a file system");
+    let (free, capacity) = (disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize);
+    let (free, wanted) = (free >> 20, ((capacity / 20).min(4 << 30) >> 20) + 1536);
+    assert!(free >= wanted, "{dir:?} has {free} MiB free, and a test cluster needs {wanted} MiB");
 }
