@@ -48,8 +48,9 @@ pub use client::Client;
 pub use connect::ClientBuilder;
 pub use files::{
     Access, Acl, AclEntry, AclKey, AclSubject, BlockHolder, BlockLocation, ChecksumKind,
-    CreateOptions, Defaults, DrainOptions, FileChecksum, FileReader, FileStatus, FileSystem,
-    FileWriter, Listing, MkdirOptions, QuotaChange, RenameOptions, Space, Summary, XattrWrite,
+    CreateOptions, Defaults, Difference, DifferenceKind, DirectorySnapshot, DrainOptions,
+    FileChecksum, FileReader, FileStatus, FileSystem, FileWriter, Listing, MkdirOptions,
+    QuotaChange, RenameOptions, SnapshotRoot, SnapshotSchedule, Space, Summary, XattrWrite,
 };
 pub use status::{
     BlockCounts, DataNodeStatus, Dependents, Evictions, QuorumStatus, RegionServerStatus, Status,

@@ -40,6 +40,7 @@ pub fn summary(inode: &Inode) -> Summary {
         replicated_length: totals.space,
         name_quota: directory.and_then(|directory| directory.name_quota),
         space_quota: directory.and_then(|directory| directory.space_quota),
+        ..Summary::default()
     }
 }
 

@@ -9,6 +9,9 @@ pub const MAX_NAME_BYTES: usize = 255;
 pub const MAX_BLOCKS_PER_FILE: u32 = 100_000;
 /// Followed by an id, this names a file or directory wherever it is.
 pub const BY_ID: &str = "/.reserved/.inodes/";
+/// A directory's snapshots lie under this name, which its listing does not show.
+pub const SNAPSHOTS_DIR: &str = ".snapshot";
+pub const MAX_SNAPSHOTS_PER_DIRECTORY: u32 = 65_536;
 
 /// The root of Basalt's own files. Listing `/` does not show it, and only [`SYSTEM_PRINCIPAL`] may
 /// change anything in it, so that no clean-up of user files can take tables with it.
@@ -44,6 +47,11 @@ pub fn fewest_replicas(staying: usize, replication: u32) -> usize {
 
 pub fn path_by_id(id: u64) -> String {
     format!("{BY_ID}{id}")
+}
+
+/// Names a file or directory as it is in a snapshot, or as it is now if `snapshot` is 0.
+pub fn path_by_ids(id: u64, snapshot: u64) -> String {
+    if snapshot == 0 { path_by_id(id) } else { format!("{BY_ID}{id}@{snapshot}") }
 }
 
 pub fn log_dir(server: u64) -> String {

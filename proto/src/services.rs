@@ -145,6 +145,17 @@ pub mod namenode {
         CancelToken -> Empty;
         Revoke -> Empty;
         GetRevocations -> Revocations;
+        AllowSnapshots -> Empty;
+        CreateSnapshot -> Snapshot;
+        RenameSnapshot -> Empty;
+        DropSnapshot -> Empty;
+        ListSnapshots -> Snapshots;
+        ScheduleSnapshots -> Empty;
+        UnscheduleSnapshots -> Empty;
+        ListSnapshotRoots -> SnapshotRoots;
+        DiffSnapshots -> SnapshotDiff;
+        CopyFile -> FileStatus;
+        GetEvents -> Events;
     });
 }
 

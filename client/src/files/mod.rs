@@ -13,6 +13,7 @@ mod locks;
 mod options;
 mod reader;
 mod reservation;
+mod snapshots;
 mod status;
 mod trash;
 mod writer;
@@ -23,7 +24,8 @@ pub use acl::{Acl, AclEntry, AclKey, AclSubject};
 pub use attributes::QuotaChange;
 use basalt_clock::Backoff;
 use basalt_proto::namenode::{
-    Append, Appending, Concat, Delete, List, MakeLink, RecoverLease, Stat, Summarize, Truncate,
+    Append, Appending, Concat, CopyFile, Delete, List, MakeLink, RecoverLease, Stat, Summarize,
+    Truncate,
 };
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use bytes::Bytes;
@@ -39,6 +41,9 @@ pub use locks::{LockHolder, LockKey, LockRequest};
 pub use options::{CreateOptions, MkdirOptions, RenameOptions};
 pub use reader::FileReader;
 pub use reservation::Reservation;
+pub use snapshots::{
+    Difference, DifferenceKind, DirectorySnapshot, SnapshotRoot, SnapshotSchedule,
+};
 pub(crate) use status::time_of;
 pub use status::{FileStatus, Listing, Summary};
 use tokio::time::Instant;
@@ -235,6 +240,14 @@ impl FileSystem {
     ) -> Result<()> {
         let sources = sources.into_iter().map(Into::into).collect();
         self.client.change(Concat { target: target.into(), sources }).await.map(drop)
+    }
+
+    /// Makes `to` a copy of `from` in one step, by sharing its blocks: no data is copied, and a later
+    /// change to either file leaves the other as it was. `from` must be closed, or in a snapshot.
+    /// The copy has its block size.
+    pub async fn copy(&self, from: &str, to: &str, options: CreateOptions) -> Result<FileStatus> {
+        let copy = CopyFile { from: from.into(), to: Some(options.request(to, "")?) };
+        Ok(FileStatus::of(to, self.client.change(copy).await?))
     }
 
     /// The checksum of a closed file, equal to HDFS's for the same bytes and layout. No data is read.

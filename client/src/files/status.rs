@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use basalt_proto::layout::path_by_ids;
 use basalt_proto::namenode;
 
 /// A file or directory as it was at one moment.
@@ -127,6 +128,22 @@ impl FileStatus {
     pub fn entries(&self) -> u64 {
         self.record.entries
     }
+
+    /// The [id](crate::DirectorySnapshot::id) of the snapshot in which it was seen, if any.
+    pub fn snapshot(&self) -> Option<u64> {
+        Some(self.record.snapshot).filter(|&id| id != 0)
+    }
+
+    /// Whether this is a directory that allows snapshots, or has some.
+    pub fn is_snapshottable(&self) -> bool {
+        self.record.is_snapshottable
+    }
+
+    /// A path that leads to this file or directory after any rename.
+    #[doc(hidden)]
+    pub fn path_by_id(&self) -> String {
+        path_by_ids(self.record.id, self.record.snapshot)
+    }
 }
 
 /// One page of a listing.
@@ -173,21 +190,27 @@ pub struct Summary {
     pub replicated_length: u64,
     /// The most that `files` and `directories` may add up to, if the top directory has a quota.
     pub name_quota: Option<u64>,
-    /// The most that `replicated_length` may be, if the top directory has a quota.
+    /// The most that `replicated_length` and `snapshot_space` may add up to, if the top directory
+    /// has a quota.
     pub space_quota: Option<u64>,
+    /// The bytes that snapshots in the tree hold, and that its files no longer have.
+    pub snapshot_length: u64,
+    /// The same, counting each replica.
+    pub snapshot_space: u64,
 }
 
 impl Summary {
     pub(super) fn of(totals: namenode::Summary) -> Self {
-        let namenode::Summary {
-            files,
-            directories,
-            length,
-            replicated_length,
-            name_quota,
-            space_quota,
-        } = totals;
-        Self { files, directories, length, replicated_length, name_quota, space_quota }
+        Self {
+            files: totals.files,
+            directories: totals.directories,
+            length: totals.length,
+            replicated_length: totals.replicated_length,
+            name_quota: totals.name_quota,
+            space_quota: totals.space_quota,
+            snapshot_length: totals.snapshot_length,
+            snapshot_space: totals.snapshot_space,
+        }
     }
 }
 

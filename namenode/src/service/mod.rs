@@ -226,6 +226,17 @@ impl NameNode {
             Op::CancelToken(op) => self.cancel_token(call, op.id).await,
             Op::Revoke(op) => self.revoke(call, login(), op).await,
             Op::GetRevocations(_) => self.revocations(call).await.map(Reply::of),
+            Op::AllowSnapshots(_)
+            | Op::CreateSnapshot(_)
+            | Op::RenameSnapshot(_)
+            | Op::DropSnapshot(_)
+            | Op::ListSnapshots(_)
+            | Op::ScheduleSnapshots(_)
+            | Op::UnscheduleSnapshots(_)
+            | Op::ListSnapshotRoots(_)
+            | Op::DiffSnapshots(_)
+            | Op::CopyFile(_)
+            | Op::GetEvents(_) => bail!(Unsupported, "this name node does not serve that call"),
             Op::GetDefaults(_) => Ok(Reply::of(Defaults {
                 block_size: config.block_size.as_u64(),
                 replication: config.replication,

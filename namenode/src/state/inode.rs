@@ -106,6 +106,7 @@ impl Inode {
             version: file.version,
             rewrites: file.rewrites,
             cuts: file.cuts,
+            ..FileStatus::default()
         }
     }
 }

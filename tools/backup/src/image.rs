@@ -44,6 +44,6 @@ async fn attempt(client: &Client, file: &File) -> Result<()> {
         let page = client.ask(next).await?;
         page.entries.iter().try_for_each(|entry| writer.add(entry))?;
         let Some(last) = page.entries.last() else { return writer.finish().map(drop) };
-        next = ReadImage { image: page.image, after: last.path.clone() };
+        next = ReadImage { image: page.image, after: last.path.clone(), snapshot: 0 };
     }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::datanode::GetVisibleLength;
+use basalt_proto::layout::path_by_ids;
 use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks};
 use basalt_proto::{Error, ErrorKind, Result, bail, error};
 use parking_lot::Mutex;
@@ -85,12 +86,10 @@ impl Source {
 
     /// The block that holds `offset`, as the name node now sees it.
     pub async fn locate(&self, offset: u64) -> Result<Arc<LocatedBlock>> {
-        let locate = LocateBlocks {
-            path: self.path.clone(),
-            file: self.status.id,
-            offset,
-            ..Default::default()
-        };
+        // A snapshot may have been renamed, or another may have taken its name.
+        let FileStatus { id: file, snapshot, .. } = self.status;
+        let path = if snapshot == 0 { self.path.clone() } else { path_by_ids(file, snapshot) };
+        let locate = LocateBlocks { path, file, offset, ..Default::default() };
         let mut page = self.client.ask(locate).await?;
         let FileStatus { rewrites, cuts, .. } = page.status.take().unwrap_or_default();
         if rewrites != self.status.rewrites {
