@@ -134,10 +134,10 @@ impl Blocks {
         let look = self.journal.look(call, path, move |namespace, _, walk| {
             let file = walk.file()?;
             let offset = offset.min(file.length.saturating_sub(1));
-            Ok((namespace.blocks_from(walk.existing()?.id, offset, 1)?.pop(), file.replication))
+            Ok((namespace.extents_from(walk.existing()?.id, offset, 1)?.pop(), file.replication))
         });
         let (found, replication) = look.await.ok()?;
-        let (_, block) = found?;
+        let block = found?.1.block();
         // A holder that is left out loses its replica, so wait for outstanding block reports.
         let mut located = [LocatedBlock { block: Some(block), ..LocatedBlock::default() }];
         self.find_holders(&mut located, replication, STRAGGLER_WAIT, call.deadline).await;
@@ -154,7 +154,8 @@ impl Blocks {
     pub async fn locate(&self, call: &Call, locate: LocateBlocks) -> Result<FileBlocks> {
         let caller = call.caller.clone();
         let look = self.journal.read(move |namespace| queries::blocks(namespace, &caller, &locate));
-        let mut found = look.await?;
+        let mut page = look.await?;
+        let found = &mut page.found;
         // A block that is being truncated already has its nodes.
         let finished = found.blocks.iter().take_while(|block| block.nodes.is_empty()).count();
         let (finished, cut) = found.blocks.split_at_mut(finished);
@@ -162,13 +163,7 @@ impl Blocks {
         for open in cut.iter_mut().chain(&mut found.open_block) {
             self.data_nodes.lock().refresh(&mut open.nodes);
         }
-        // The block in which an atomic append began may be longer than the file's visible length.
-        if let (Some(file), Some(last)) = (&found.status, found.blocks.last_mut())
-            && let Some(block) = &mut last.block
-        {
-            block.length = block.length.min(file.length - last.offset);
-        }
-        Ok(found)
+        Ok(page.into_visible())
     }
 
     /// Fills in each block's locations. If a block has fewer than `enough` healthy replicas, waits

@@ -3,22 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use basalt_clock::Backoff;
+use basalt_clock::{Backoff, now_ms};
+use basalt_proto::version::FIRST;
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::commands::{Abandon, Reclaim, Register};
+use crate::commands::{Abandon, Migrate, Reclaim, Register, RunSchedule};
 use crate::data_nodes::{DataNodes, Registry};
 use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::machine::Machine;
 use crate::recovery::Recoverer;
 use crate::repair::Repairer;
+use crate::state::{FORMAT, Namespace};
 use crate::{Config, trash};
 
 /// Small enough that calls queued behind one such edit barely notice it.
 const RECLAIM_BUDGET: u32 = 256;
+const MIGRATION_BUDGET: u32 = 256;
+const SCHEDULE_CHECK: Duration = Duration::from_millis(500);
+const SCHEDULES_AT_ONCE: usize = 32;
 pub const CHECKS_PER_LEASE: u32 = 20;
 pub const EXPIRIES_AT_ONCE: usize = 64;
 const REGISTRATION_CHECK: Duration = Duration::from_secs(60);
@@ -43,6 +49,8 @@ pub async fn run(
             evictions.run(&journal, &data_nodes, &config),
             reclaim_garbage(&journal, &garbage_queued),
             register_data_nodes(&journal, &data_nodes),
+            migrate(&journal),
+            run_schedules(&journal),
         );
     };
     journal.raft_group.while_leading(duties).await;
@@ -75,6 +83,38 @@ async fn reclaim_garbage(journal: &Journal, queued: &Notify) {
         if let Err(cause) = journal.edit_as_leader(Reclaim { budget: RECLAIM_BUDGET }).await {
             tracing::debug!("cannot reclaim deleted files: {cause}");
             backoff.pause().await;
+        }
+    }
+}
+
+async fn migrate(journal: &Journal) {
+    journal.raft_group.version_after(FIRST).await;
+    let mut backoff = Backoff::default();
+    let is_done = |namespace: Namespace| {
+        namespace
+            .superblock()
+            .map(|it| it.version == FORMAT && it.first_unmigrated == it.end_of_unmigrated)
+    };
+    while journal.read(is_done).await != Ok(true) {
+        if let Err(cause) = journal.edit_as_leader(Migrate { budget: MIGRATION_BUDGET }).await {
+            tracing::debug!("cannot migrate the namespace: {cause}");
+            backoff.pause().await;
+        }
+    }
+}
+
+async fn run_schedules(journal: &Journal) {
+    loop {
+        let due = journal.read(|namespace| namespace.due_schedules(now_ms(), SCHEDULES_AT_ONCE));
+        let due = due.await.unwrap_or_default();
+        let has_more = due.len() == SCHEDULES_AT_ONCE;
+        let run = |(directory, name)| journal.edit_as_leader(RunSchedule { directory, name });
+        let outcome = try_join_all(due.into_iter().map(run)).await;
+        if let Err(cause) = &outcome {
+            tracing::debug!("cannot take a scheduled snapshot: {cause}");
+        }
+        if !has_more || outcome.is_err() {
+            sleep(SCHEDULE_CHECK).await;
         }
     }
 }

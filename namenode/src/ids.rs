@@ -21,6 +21,8 @@ const LATEST_MS: i64 = 1 << 45;
 
 pub fn open_term(state: &mut dyn Edit, now_ms: i64) -> Result<()> {
     let mut counters = Namespace(state).superblock()?;
+    // Terms are opened only from cluster version 2 on.
+    crate::edits::upgrade(&mut counters);
     let first_id = from_clock(counters.next_block.cast_unsigned(), now_ms).cast_signed();
     if counters.next_block < first_id {
         // If the last term issued no ids, extend its skipped range.

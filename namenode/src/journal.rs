@@ -62,7 +62,8 @@ impl Journal {
         self.raft_group.read(move |view| query(Namespace(view))).await
     }
 
-    /// Resolves `path` as the caller and runs `query` on the result, in one linearizable read.
+    /// Resolves `path` as the caller and runs `query` on the result, in one linearizable read. For
+    /// a path into a snapshot, the query sees the snapshot.
     pub async fn look<T: Send + 'static>(
         &self,
         call: &Call,
@@ -70,7 +71,11 @@ impl Journal {
         query: impl Fn(Namespace, &Caller, Walk) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (caller, path) = (call.caller.clone(), Path::parse(path)?);
-        self.read(move |namespace| query(namespace, &caller, namespace.walk(&path, &caller)?)).await
+        self.read(move |live| {
+            let walk = live.walk(&path, &caller)?;
+            live.at(walk.place.moment(), |namespace| query(namespace, &caller, walk))
+        })
+        .await
     }
 
     /// A read of whatever this member has applied.

@@ -9,6 +9,7 @@ mod access;
 mod blocks;
 mod config;
 mod data_nodes;
+mod diff;
 mod duties;
 mod edits;
 mod ids;

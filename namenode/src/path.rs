@@ -2,15 +2,12 @@
 
 use std::fmt::{self, Write};
 
-use basalt_proto::layout::SYSTEM_DIR;
-use basalt_proto::layout::{BY_ID, MAX_NAME_BYTES};
+use basalt_proto::layout::{BY_ID, MAX_NAME_BYTES, SNAPSHOTS_DIR, SYSTEM_DIR};
 use basalt_proto::{Result, bail};
 
 use crate::records::PathExtent;
 
 const RESERVED: &str = "/.reserved";
-/// This name is reserved for the snapshots of a directory.
-const SNAPSHOTS: &str = ".snapshot";
 /// The furthest that a path may extend.
 pub const LIMIT: PathExtent = PathExtent { depth: 1000, bytes: 8000 };
 /// How much of a refused path an error repeats.
@@ -36,8 +33,8 @@ impl Path {
         if !given.starts_with('/') {
             bail!(InvalidPath, "it must start with /");
         }
-        let mut text = String::new();
-        let mut reach = PathExtent::default();
+        let mut text = String::with_capacity(given.len().min(LIMIT.bytes as usize));
+        let (mut reach, mut snapshot_names) = (PathExtent::default(), 0);
         for name in given.split('/').filter(|name| !name.is_empty()) {
             if name == "." || name == ".." {
                 bail!(InvalidPath, "{name:?} is not allowed as a name");
@@ -45,7 +42,12 @@ impl Path {
             if name.contains('\0') {
                 bail!(InvalidPath, "a name may not hold a NUL");
             }
-            reach = reach.plus(PathExtent::of(name));
+            // `.snapshot/NAME` is not counted, so that the longest path can be read in a snapshot.
+            match snapshot_names {
+                0 if name == SNAPSHOTS_DIR => snapshot_names = 1,
+                1 if name.len() <= MAX_NAME_BYTES => snapshot_names = 2,
+                _ => reach = reach.plus(PathExtent::of(name)),
+            }
             reach.check()?;
             text.extend(["/", name]);
         }
@@ -61,17 +63,24 @@ impl Path {
         Self::parse(&format!("{}/{rest}", self.text))
     }
 
-    /// The id that the path starts from, if any, and what follows it.
-    pub fn by_id(&self) -> Option<(u64, &str)> {
+    /// The inode and the snapshot (or 0) that the path starts from, if any, and what follows.
+    pub fn by_id(&self) -> Option<(u64, u64, &str)> {
         let rest = self.text.strip_prefix(BY_ID)?;
         let (id, rest) = rest.split_once('/').unwrap_or((rest, ""));
-        Some((id.parse().ok()?, rest))
+        let (id, snapshot) = id.split_once('@').unwrap_or((id, "0"));
+        Some((id.parse().ok()?, snapshot.parse().ok()?, rest))
+    }
+
+    /// Whether the path leads into a snapshot, if anywhere.
+    pub fn is_in_snapshot(&self) -> bool {
+        self.by_id().is_some_and(|(_, snapshot, _)| snapshot != 0)
+            || self.names().any(|name| name == SNAPSHOTS_DIR)
     }
 
     /// Refuses a path that may be looked up but not created.
     pub fn check_new(&self) -> Result<()> {
-        if self.starts_with(RESERVED) || self.names().any(|name| name == SNAPSHOTS) {
-            bail!(InvalidPath, "{self}: {RESERVED} and the name {SNAPSHOTS} are reserved");
+        if self.starts_with(RESERVED) || self.names().any(|name| name == SNAPSHOTS_DIR) {
+            bail!(InvalidPath, "{self}: {RESERVED} and the name {SNAPSHOTS_DIR} are reserved");
         }
         match self.names().find(|name| name.len() > MAX_NAME_BYTES) {
             Some(name) => {
@@ -191,6 +200,7 @@ mod tests {
         let name = |bytes: usize| format!("/{}", "n".repeat(bytes));
         for fits in [name(255), "/d".repeat(1000), name(99).repeat(80)] {
             assert_eq!(String::from(path(&fits)), fits);
+            assert!(path(&format!("/.snapshot{}{fits}", name(255))).is_in_snapshot());
         }
         for (bad, cause) in [
             (String::new(), "start with /"),

@@ -6,7 +6,7 @@ use super::{ALL, EXECUTE, READ};
 use crate::commands::Caller;
 use crate::path::Path;
 use crate::records::{Entry, Inode};
-use crate::state::{Namespace, Walk, keys};
+use crate::state::{Moment, Namespace, Walk, keys};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -18,6 +18,7 @@ pub enum Purpose {
 pub struct SubtreeCheck {
     caller: Caller,
     purpose: Purpose,
+    moment: Option<Moment>,
     unfinished: Vec<Directory>,
 }
 
@@ -33,7 +34,9 @@ struct Directory {
 
 impl SubtreeCheck {
     pub fn start(caller: &Caller, purpose: Purpose, walk: &Walk) -> Result<Self> {
-        let mut subtree_check = Self { caller: caller.clone(), purpose, unfinished: Vec::new() };
+        let moment = walk.place.moment();
+        let mut subtree_check =
+            Self { caller: caller.clone(), purpose, moment, unfinished: Vec::new() };
         if let Some(top) = walk.target.as_ref().filter(|_| !caller.is_superuser) {
             subtree_check.enter(top, walk.path.clone())?;
         }
@@ -45,7 +48,11 @@ impl SubtreeCheck {
     }
 
     /// Looks at up to `budget` more entries.
-    pub fn advance(mut self, namespace: Namespace, mut budget: usize) -> Result<Self> {
+    pub fn advance(self, live: Namespace, budget: usize) -> Result<Self> {
+        live.at(self.moment, |namespace| self.advance_in(namespace, budget))
+    }
+
+    fn advance_in(mut self, namespace: Namespace, mut budget: usize) -> Result<Self> {
         while budget > 0
             && let Some(directory) = self.unfinished.pop()
         {
@@ -56,9 +63,9 @@ impl SubtreeCheck {
                 self.unfinished.push(Directory { after, ..directory.clone() });
             }
             budget = budget.saturating_sub(entries.len() + 1);
-            for (_, entry) in entries {
+            for (key, entry) in entries {
                 if entry.is_directory || directory.is_sticky {
-                    let child = namespace.inode(entry.inode)?;
+                    let child = namespace.inode_of(entry, directory.id, keys::entry_name(&key)?)?;
                     let path = Path::of(directory.path.names().chain([&*child.name]));
                     if directory.is_sticky {
                         self.caller.require_own_entry(&child, || path.clone())?;

@@ -1,10 +1,10 @@
 //! Edits to what an inode carries: owner, mode, times, replication, quotas, ACL and attributes.
 
-use basalt_proto::namenode::{Xattr, Xattrs};
+use basalt_proto::namenode::{Event, EventKind, Xattr, Xattrs};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::{self, UsageDelta};
-use super::{Change, blocks};
+use super::{Change, events, owners};
 use crate::access::{STICKY, WRITE, acl};
 use crate::commands::{ChangeAcl, ChangeXattr, SetAttributes, SetQuota};
 use crate::records::File;
@@ -29,6 +29,12 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
         caller.require_superuser("give a file to a group without being in it")?;
     }
 
+    let kinds = [
+        (EventKind::Mode, mode.is_some()),
+        (EventKind::Owner, owner.is_some() || group.is_some()),
+        (EventKind::Times, modified_ms.or(accessed_ms).is_some()),
+        (EventKind::Replication, replication.is_some()),
+    ];
     let mut inode = walk.existing()?.clone();
     inode.changed_ms = change.now_ms;
     inode.mode = mode.unwrap_or(inode.mode);
@@ -40,14 +46,18 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
         Some(replication) => {
             let file = File { replication, ..walk.file()? };
             UsageDelta { before: inode.totals(), after: file.totals() }.check(&walk, 0)?;
-            if walk.file()? != file {
-                for (_, block) in change.read().blocks_from(inode.id, 0, usize::MAX)? {
-                    blocks::replicate(change, inode.id, block, replication);
+            let before = walk.file()?.replication;
+            if before != replication {
+                for (_, extent) in change.read().extents_from(inode.id, 0, usize::MAX)? {
+                    owners::replace(change, extent.id, before, inode.id, replication)?;
                 }
             }
-            totals::store_file(change, &mut walk.ancestors, &mut inode, file);
+            totals::store_file(change, &mut walk.ancestors, &mut inode, file)?;
         }
-        None => change.put_inode(&inode),
+        None => change.put_inode(&inode)?,
+    }
+    for (kind, _) in kinds.into_iter().filter(|(_, is_set)| *is_set) {
+        change.note(|| events::describing(kind, &walk.path, &inode));
     }
     Ok(())
 }
@@ -61,8 +71,7 @@ pub fn set_quota(change: &mut Change, op: SetQuota) -> Result<()> {
     let directory = inode.directory_mut().ok_or_else(is_file)?;
     directory.name_quota = op.names.map_or(directory.name_quota, |quota| quota.limit);
     directory.space_quota = op.space.map_or(directory.space_quota, |quota| quota.limit);
-    change.put_inode(&inode);
-    Ok(())
+    change.put_inode(&inode)
 }
 
 pub fn change_acl(change: &mut Change, op: ChangeAcl) -> Result<()> {
@@ -72,8 +81,11 @@ pub fn change_acl(change: &mut Change, op: ChangeAcl) -> Result<()> {
     acl::change(&mut inode, op.change(), &op.entries)
         .map_err(|error| error.context(format_args!("invalid ACL for {}", walk.path)))?;
     inode.changed_ms = change.now_ms;
-    change.put_inode(&inode);
-    Ok(())
+    change.note(|| Event {
+        acl: inode.acl.clone(),
+        ..events::describing(EventKind::Acl, &walk.path, &inode)
+    });
+    change.put_inode(&inode)
 }
 
 pub fn change_xattr(change: &mut Change, op: ChangeXattr) -> Result<()> {
@@ -84,6 +96,11 @@ pub fn change_xattr(change: &mut Change, op: ChangeXattr) -> Result<()> {
         true => change.caller.require_owner(&walk)?,
         false => change.caller.require_on(WRITE, &walk)?,
     }
+    change.note(|| Event {
+        xattr: Some(Xattr { name: name.clone(), value: value.clone().unwrap_or_default().into() }),
+        flag: value.is_none(),
+        ..events::of(EventKind::Xattr, path)
+    });
     let mut xattrs = change.read().xattrs(&inode)?;
     match (xattrs.binary_search_by(|xattr| xattr.name.cmp(&name)), value) {
         (Ok(at), None) => drop(xattrs.remove(at)),
@@ -99,9 +116,8 @@ pub fn change_xattr(change: &mut Change, op: ChangeXattr) -> Result<()> {
     }
     (inode.has_xattrs, inode.changed_ms) = (!xattrs.is_empty(), change.now_ms);
     match inode.has_xattrs {
-        true => change.put(keys::xattrs(inode.id), &Xattrs { xattrs }),
-        false => change.delete(keys::xattrs(inode.id)),
+        true => change.put_versioned(inode.id, keys::xattrs(inode.id), &Xattrs { xattrs })?,
+        false => change.delete_versioned(inode.id, keys::xattrs(inode.id))?,
     }
-    change.put_inode(&inode);
-    Ok(())
+    change.put_inode(&inode)
 }

@@ -4,9 +4,9 @@ use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
 use basalt_proto::layout::MAX_BLOCKS_PER_FILE;
 use basalt_proto::{Result, bail, error};
 
-use super::{Change, Effect};
+use super::{Change, Effect, owners};
 use crate::commands::LocationHint;
-use crate::records::{BlockRecord, File, OpenBlock};
+use crate::records::{BlockRecord, Extent, File, OpenBlock};
 use crate::state::keys;
 
 pub fn check_count(count: u64) -> Result<()> {
@@ -27,41 +27,56 @@ pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> Open
 }
 
 /// Adds `block`, which is not empty, to the end of a file.
-pub fn finish(change: &mut Change, id: u64, file: &mut File, block: Block, holders: Vec<u64>) {
-    attach(change, id, file, block);
-    let is_under_replicated = holders.len() != file.replication as usize;
+pub fn finish(
+    change: &mut Change,
+    id: u64,
+    file: &mut File,
+    block: Block,
+    holders: Vec<u64>,
+) -> Result<()> {
+    attach(change, id, file, Extent::whole(block));
+    let mut record = BlockRecord::of(id, block, file.replication);
+    let may_be_shared = change.counters.snapshots + change.counters.dropped_snapshots > 0;
+    if may_be_shared
+        && let Some(open) = change.read().block(block.id)?.filter(BlockRecord::is_shared)
+    {
+        record.owners = open.owners;
+        record.add_owner(file.replication);
+        record.replication = record.highest_replication().unwrap_or(file.replication);
+    }
+    change.put(keys::block(block.id), &record);
+    let is_under_replicated = holders.len() != record.replication as usize;
     change.effects.push(Effect::Finished { block, holders });
     change.effects.extend(is_under_replicated.then_some(Effect::Recheck { id: block.id }));
+    Ok(())
 }
 
-/// Records a finished block as a file's last.
-pub fn attach(change: &mut Change, id: u64, file: &mut File, block: Block) {
-    file.length += block.length;
+/// Makes an extent a file's last. The caller counts the file as an owner of the block.
+pub fn attach(change: &mut Change, id: u64, file: &mut File, extent: Extent) {
+    file.length += extent.length();
     file.blocks += 1;
-    change.put(keys::file_block(id, file.length), &block);
-    record(change, id, block, file.replication);
+    change.add_versioned(keys::file_block(id, file.length), &extent);
 }
 
-fn record(
-    change: &mut Change,
-    file: u64,
-    Block { id, gen_stamp, length }: Block,
-    replication: u32,
-) {
-    change.put(keys::block(id), &BlockRecord { file, gen_stamp, length, replication });
-}
-
-/// Changes a finished block's replication, and has repair recheck it.
-pub fn replicate(change: &mut Change, file: u64, block: Block, replication: u32) {
-    record(change, file, block, replication);
-    change.effects.push(Effect::Recheck { id: block.id });
-}
-
-/// Removes the last finished block from a file.
-pub fn detach(change: &mut Change, id: u64, file: &mut File, last: Block) {
-    change.delete(keys::file_block(id, file.length));
-    file.length -= last.length;
+/// Takes the last extent from a file, which still counts as an owner of the block.
+pub fn detach(change: &mut Change, id: u64, file: &mut File, last: Extent) -> Result<()> {
+    change.delete_versioned(id, keys::file_block(id, file.length))?;
+    file.length -= last.length();
     file.blocks -= 1;
+    Ok(())
+}
+
+/// Removes the last extent from a file, and its block unless that has another owner.
+pub fn drop_last(change: &mut Change, id: u64, file: &mut File, last: Extent) -> Result<()> {
+    detach(change, id, file, last)?;
+    owners::release(change, last.id, file.replication)
+}
+
+/// Whether a file's last block may be written again. One that is shared never changes.
+pub fn may_reopen(change: &mut Change, id: u64, file: &File, last: Extent) -> Result<bool> {
+    Ok(last.taken.is_none()
+        && !change.read().block(last.id)?.is_some_and(|record| record.is_shared())
+        && !change.is_in_snapshot(id, &keys::file_block(id, file.length))?)
 }
 
 /// Opens a file's last block again, on the nodes that hold it.
@@ -69,14 +84,14 @@ pub fn reopen(
     change: &mut Change,
     id: u64,
     file: &mut File,
-    last: Block,
+    last: Extent,
     pipeline: Vec<DataNodeInfo>,
-) -> OpenBlock {
-    detach(change, id, file, last);
-    record(change, id, last, 0);
-    file.open_length = Some(last.length);
-    let (id, gen_stamp, min_length) = (last.id, last.gen_stamp, last.length);
-    OpenBlock { id, gen_stamp, pipeline, min_length, ..OpenBlock::default() }
+) -> Result<OpenBlock> {
+    detach(change, id, file, last)?;
+    change.put(keys::block(last.id), &BlockRecord::of(id, last.block(), 0));
+    file.open_length = Some(last.length());
+    let (id, gen_stamp, min_length) = (last.id, last.gen_stamp, last.length());
+    Ok(OpenBlock { id, gen_stamp, pipeline, min_length, ..OpenBlock::default() })
 }
 
 pub fn remove(change: &mut Change, id: i64, suspects: Vec<u64>) {
@@ -89,6 +104,12 @@ pub fn retire(change: &mut Change, id: i64, gen_stamp: u64, suspects: Vec<u64>) 
     change.counters.retirements += 1;
     let number = change.counters.retirements;
     change.effects.push(Effect::Retired { id, gen_stamp, suspects, number });
+}
+
+impl BlockRecord {
+    fn of(file: u64, Block { gen_stamp, length, .. }: Block, replication: u32) -> Self {
+        Self { file, gen_stamp, length, replication, owners: Vec::new() }
+    }
 }
 
 impl OpenBlock {

@@ -1,11 +1,11 @@
 //! Edits to a file, from its opening until it is closed by its writer or by recovery.
 
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::namenode::{Appending, FileStatus};
+use basalt_proto::namenode::{Appending, Event, EventKind, FileStatus};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::UsageDelta;
-use super::{Change, Effect, Writing, blocks, contents, links, reservations};
+use super::{Change, Effect, Writing, blocks, contents, events, links, reservations};
 use crate::access::{READ, STICKY, WRITE};
 use crate::commands::{
     Abandon, AbandonBlock, AddBlock, Append, Complete, Create, FinishRecovery, LocationHint,
@@ -23,19 +23,19 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
     if let Some(version) = destination.rewrites {
         // The path is stored as given, so that a path by inode id follows the file if it moves.
         contents::walk_to_rewrite(change, &destination.path, version, 0, &holder)?;
-        change.put_inode(&inode);
+        change.put_inode(&inode)?;
     } else if atomic {
         let path = walk_to_free(change, &destination, inode.totals())?.path;
         inode.name = path.name().to_owned();
         destination.path = path.into();
-        change.put_inode(&inode);
+        change.put_inode(&inode)?;
     } else {
         inode = put_in_place(change, &destination, inode)?;
     }
     let destination = atomic.then_some(destination);
     let open =
         OpenFile { holder, user: change.caller.name.clone(), destination, ..OpenFile::default() };
-    change.put(keys::open_file(inode.id), &open);
+    change.add_versioned(keys::open_file(inode.id), &open);
     change.effects.push(Effect::Opened { file: inode.id, holder: open.holder });
     Ok(inode.into_status())
 }
@@ -77,14 +77,20 @@ pub(super) fn put_in_place(
         let is_shared = |it: &Inode| it.mode & STICKY != 0 && it.owner != old.owner;
         old.owner != inode.owner && walk.ancestors.last().is_some_and(is_shared)
     };
-    match replaced.filter(|old| !is_planted(old)).zip(destination.keeps_rights) {
+    let path = walk.path.clone();
+    let inode = match replaced.filter(|old| !is_planted(old)).zip(destination.keeps_rights) {
         Some((Inode { owner, group, mode, acl, .. }, kept)) => {
             // A file that not everyone may read must not pass to another owner by accident.
             let owner = if kept & READ != 0 { owner } else { inode.owner };
-            Ok(links::link(change, walk, Inode { owner, group, mode: mode & kept, acl, ..inode }))
+            links::link(change, walk, Inode { owner, group, mode: mode & kept, acl, ..inode })?
         }
-        None => links::link_new(change, walk, inode, destination.modes.unwrap_or_default()),
+        None => links::link_new(change, walk, inode, destination.modes.unwrap_or_default())?,
+    };
+    change.note(|| Event { flag: destination.overwrite, ..events::created(&path, &inode) });
+    if inode.file().is_some_and(|file| !file.open) {
+        change.note(|| events::closed(&path, &inode));
     }
+    Ok(inode)
 }
 
 pub(super) fn require_closed(change: &Change, walk: &Walk) -> Result<()> {
@@ -106,28 +112,32 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
     let file = walk.file()?;
     change.caller.require_on(WRITE, &walk)?;
     reservations::require_free_for(change, &walk, &op.holder)?;
-    let mut last = change.read().last_finished_block(walk.existing()?)?;
+    let mut last = change.read().last_extent(walk.existing()?)?;
     if let Some(last) = last {
-        let filled = File { length: file.length - last.length, open_length: Some(0), ..file };
+        let filled = File { length: file.length - last.length(), open_length: Some(0), ..file };
         UsageDelta { before: file.totals(), after: filled.totals() }.check(&walk, 0)?;
     }
 
+    change.note(|| Event { flag: op.new_block, ..events::of(EventKind::Append, &walk.path) });
     let mut writing = Writing::reopen(walk, op.holder.clone())?;
     writing.open.user.clone_from(&change.caller.name);
     writing.file.committed_length = op.atomic.then_some(file.length);
     let id = writing.inode.id;
-    if let Some(partial) = last.filter(|last| last.length < file.block_size && !op.new_block) {
-        let holders = LocationHint::holders_of(op.location_hint, partial)?;
+    if let Some(partial) = last.filter(|last| last.length() < file.block_size && !op.new_block)
+        && blocks::may_reopen(change, id, &file, partial)?
+    {
+        let holders = LocationHint::holders_of(op.location_hint, partial.block())?;
         if !holders.is_empty() {
             writing.open.block =
-                Some(blocks::reopen(change, id, &mut writing.file, partial, holders));
+                Some(blocks::reopen(change, id, &mut writing.file, partial, holders)?);
             last = None;
         }
     }
     let reopened = writing.located();
-    writing.save(change);
+    writing.save(change)?;
     change.effects.push(Effect::Opened { file: id, holder: op.holder });
     let status = Some(change.read().inode(id)?.into_status());
+    let last = last.map(|extent| extent.visible());
     Ok(Appending { status, reopened, last, is_atomic: op.atomic })
 }
 
@@ -144,7 +154,7 @@ pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {
     writing.start_block(blocks::open(change, op.file, op.pipeline));
     writing.check_quotas(change)?;
     let located = writing.located().unwrap_or_default();
-    writing.save(change);
+    writing.save(change)?;
     Ok(located)
 }
 
@@ -153,7 +163,7 @@ pub fn abandon_block(change: &mut Change, op: AbandonBlock) -> Result<()> {
     if let Some(open) = writing.take_block().filter(|open| open.id == op.block) {
         writing.check_length(&open, 0)?;
         blocks::remove(change, open.id, open.members());
-        writing.save(change);
+        writing.save(change)?;
     } else if change.read().block(op.block)?.is_some() {
         bail!(InvalidArgument, "block {} is not the file's open block", op.block);
     }
@@ -167,7 +177,7 @@ pub fn set_open_length(change: &mut Change, op: SetOpenLength) -> Result<()> {
     {
         writing.check_length(open, op.length)?;
         writing.file.open_length = Some(op.length);
-        writing.save(change);
+        writing.save(change)?;
     }
     Ok(())
 }
@@ -190,8 +200,7 @@ pub fn update_pipeline(change: &mut Change, op: UpdatePipeline) -> Result<()> {
     (open.gen_stamp, open.pipeline, open.restamped) = (gen_stamp, op.pipeline, true);
     writing.open.block = Some(open);
     writing.file.open_length = writing.file.open_length.max(Some(length));
-    writing.save(change);
-    Ok(())
+    writing.save(change)
 }
 
 pub fn complete(change: &mut Change, op: Complete) -> Result<FileStatus> {
@@ -257,7 +266,7 @@ pub fn finish_recovery(change: &mut Change, op: FinishRecovery) -> Result<()> {
     } else {
         let mut left_behind = open.members();
         left_behind.retain(|member| !op.sealed.contains(member));
-        blocks::finish(change, op.file, &mut writing.file, block, op.sealed);
+        blocks::finish(change, op.file, &mut writing.file, block, op.sealed)?;
         blocks::retire(change, block.id, block.gen_stamp - 1, left_behind);
     }
     writing.close(change, true).map(drop)

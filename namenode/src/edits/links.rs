@@ -3,11 +3,11 @@
 use basalt_proto::{Result, bail};
 
 use super::totals::UsageDelta;
-use super::{Change, reclaim};
+use super::{Change, events, reclaim};
 use crate::access::{STICKY, acl};
 use crate::records::inode::Kind;
 use crate::records::{Directory, Entry, Inode, Modes, PathExtent, Totals};
-use crate::state::{Walk, keys};
+use crate::state::{FORMAT, Walk, keys};
 
 /// An implicitly created parent always gives its owner write and search permission.
 const OWNER_MAY_ADD: u32 = 0o300;
@@ -18,7 +18,7 @@ pub fn check_room(walk: &Walk, totals: Totals) -> Result<()> {
     walk.path.check_new()?;
     let before = walk.target.as_ref().map(Inode::totals).unwrap_or_default();
     let after = totals.plus(Totals { directories: walk.missing as u64, ..Totals::default() });
-    UsageDelta { before, after }.check(walk, 0)
+    UsageDelta { before, after }.check_replacing(walk)
 }
 
 /// Links a new inode at the walk's path, which must be free, and sets its group, mode and ACL.
@@ -54,12 +54,15 @@ pub fn link_new(
     acl::inherit(&mut inode, made.last().unwrap_or(nearest), modes);
     inode.group.clone_from(&nearest.group);
     walk.ancestors.extend(made);
-    Ok(link(change, walk, inode))
+    for level in walk.ancestors.len() - walk.missing..walk.ancestors.len() {
+        change.note(|| events::created(&walk.path_of(level), &walk.ancestors[level]));
+    }
+    link(change, walk, inode)
 }
 
 /// Stores `inode` under the walk's path, which must be free. The last `missing` of its ancestors
 /// are linked too.
-pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
+pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Result<Inode> {
     let Walk { path, mut ancestors, missing, .. } = walk;
     (inode.name, inode.changed_ms) = (path.name().to_owned(), change.now_ms);
     let mut added = inode.totals();
@@ -67,9 +70,8 @@ pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
     for (height, parent) in ancestors.iter_mut().rev().enumerate() {
         if height <= missing {
             child.parent = parent.id;
-            let entry = Entry { inode: child.id, is_directory: child.is_directory() };
-            change.put(keys::entry(parent.id, &child.name), &entry);
-            count_entry(parent, 1, change.now_ms);
+            add_entry(change, child)?;
+            count_entry(change, parent, 1);
         }
         let reach = parent.reach().covering(child.reach().plus(PathExtent::of(&child.name)));
         if let Some(directory) = parent.directory_mut() {
@@ -79,8 +81,29 @@ pub fn link(change: &mut Change, walk: Walk, mut inode: Inode) -> Inode {
         added.directories += u64::from(height < missing);
         child = parent;
     }
-    ancestors.iter().chain([&inode]).for_each(|changed| change.put_inode(changed));
-    inode
+    let existing = &ancestors[..ancestors.len() - missing];
+    existing.iter().try_for_each(|changed| change.put_inode(changed))?;
+    Ok(inode)
+}
+
+/// Stores an inode that has just been given its parent and its name.
+fn add_entry(change: &mut Change, inode: &mut Inode) -> Result<()> {
+    let key = keys::entry(inode.parent, &inode.name);
+    inode.linked = change.epoch();
+    if change.counters.version < FORMAT {
+        let (id, is_directory) = (inode.id, inode.is_directory());
+        change.add_versioned(key, &Entry { inode: id, is_directory, ..Entry::default() });
+        return change.put_inode(inode);
+    }
+    (inode.is_in_entry, inode.born) = (true, change.epoch());
+    change.add_versioned(key, &inode.to_entry());
+    put_pointer(change, inode)
+}
+
+/// Records where the entry that holds an inode is.
+pub fn put_pointer(change: &mut Change, inode: &Inode) -> Result<()> {
+    let pointer = Inode { parent: inode.parent, name: inode.name.clone(), ..Inode::default() };
+    change.put_versioned(inode.id, keys::inode(inode.id), &pointer)
 }
 
 /// Deletes the walk's target and everything under it.
@@ -94,15 +117,24 @@ pub fn unlink(change: &mut Change, mut walk: Walk) -> Result<Inode> {
     let (Some(parent), Some(inode)) = (walk.ancestors.last_mut(), walk.target) else {
         bail!(Internal, "{} is not linked", walk.path);
     };
-    change.delete(keys::entry(parent.id, &inode.name));
-    count_entry(parent, -1, change.now_ms);
-    UsageDelta::removing(inode.totals()).store(change, &mut walk.ancestors);
-    Ok(Inode { parent: 0, ..inode })
+    let inode = remove_entry(change, inode)?;
+    count_entry(change, parent, -1);
+    UsageDelta::removing(inode.totals()).store(change, &mut walk.ancestors)?;
+    Ok(inode)
 }
 
-fn count_entry(parent: &mut Inode, difference: i64, now_ms: i64) {
-    parent.modify(now_ms);
+/// Deletes an inode's entry, and leaves its directory's counts as they are.
+pub fn remove_entry(change: &mut Change, inode: Inode) -> Result<Inode> {
+    let key = keys::entry(inode.parent, &inode.name);
+    let inode = change.detach(inode)?;
+    change.delete_versioned(inode.id, key)?;
+    Ok(inode)
+}
+
+fn count_entry(change: &Change, parent: &mut Inode, difference: i64) {
+    parent.modify(change.now_ms);
     if let Some(directory) = parent.directory_mut() {
         directory.entries = directory.entries.saturating_add_signed(difference);
+        directory.version += u64::from(change.epoch() > 0);
     }
 }

@@ -6,13 +6,19 @@ mod attributes;
 mod blocks;
 mod contents;
 mod credentials;
+mod events;
 mod files;
+mod history;
 mod links;
 mod locks;
+mod migration;
 mod nodes;
+mod owners;
 mod reclaim;
 mod reservations;
 mod reshape;
+mod schedules;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -23,9 +29,10 @@ use std::collections::HashMap;
 
 use basalt_consensus::Edit;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::namenode::Reply;
+use basalt_proto::namenode::{Event, Reply};
 use basalt_proto::rpc::Empty;
 use basalt_proto::{ErrorKind, Result, bail, error};
+pub use migration::upgrade;
 use prost::Message;
 pub use writing::Writing;
 
@@ -82,13 +89,16 @@ pub fn apply(state: &mut dyn Edit, now_ms: i64, command: Command) -> Result<(Rep
     };
     let before = Namespace(state).superblock()?;
     let caller = &command.caller.unwrap_or_default();
-    let mut change = Change { state, now_ms, caller, counters: before, effects: Vec::new() };
+    let (effects, events, history) = Default::default();
+    let mut change = Change { state, now_ms, caller, counters: before, effects, events, history };
     let reply = dispatch(&mut change, op).map_err(|refusal| match refusal.kind() {
         ErrorKind::FileBusy | ErrorKind::RecoveryInProgress if command.is_patient => {
             error!(Busy, "{refusal}")
         }
         _ => refusal,
     })?;
+    change.settle_history()?;
+    change.log_events()?;
     if change.counters != before {
         change.state.put(keys::superblock(), change.counters.encode_to_vec());
     }
@@ -104,6 +114,7 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::Rename(op) => tree::rename(change, op).map(done),
         Op::Delete(op) => tree::delete(change, op).map(done),
         Op::Create(op) => files::create(change, op).map(Reply::of),
+        Op::CopyFile(op) => contents::copy(change, op).map(Reply::of),
         Op::AddBlock(op) => files::add_block(change, op).map(Reply::of),
         Op::AbandonBlock(op) => files::abandon_block(change, op).map(done),
         Op::Complete(op) => files::complete(change, op).map(Reply::of),
@@ -118,6 +129,15 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::RenewToken(op) => credentials::renew(change, op).map(Reply::of),
         Op::CancelToken(op) => credentials::cancel(change, op).map(done),
         Op::Revoke(op) => credentials::revoke(change, op).map(done),
+        Op::AllowSnapshots(op) => snapshots::allow(change, op).map(done),
+        Op::CreateSnapshot(op) => snapshots::create(change, op).map(Reply::of),
+        Op::RenameSnapshot(op) => snapshots::rename(change, op).map(done),
+        Op::DropSnapshot(op) => snapshots::drop_named(change, op).map(done),
+        Op::ScheduleSnapshots(op) => schedules::set(change, op).map(done),
+        Op::UnscheduleSnapshots(op) => schedules::unset(change, op).map(done),
+        Op::RunSchedule(op) => schedules::run(change, op).map(done),
+        Op::KeepEvents(op) => events::keep(change, op).map(done),
+        Op::Migrate(op) => migration::migrate(change, op).map(done),
         Op::Reclaim(op) => reclaim::reclaim(change, op).map(done),
         Op::Register(op) => nodes::register(change, op).map(done),
         Op::SetDrain(op) => nodes::set_drain(change, op).map(done),
@@ -147,6 +167,8 @@ struct Change<'a> {
     /// The counters are stored only if the command succeeds.
     counters: Superblock,
     effects: Vec<Effect>,
+    events: Vec<Event>,
+    history: history::Pending,
 }
 
 impl Change<'_> {
@@ -157,6 +179,7 @@ impl Change<'_> {
     /// Resolves a path that the command means to change.
     fn walk(&self, path: &str) -> Result<Walk> {
         let walk = self.read().walk(&Path::parse(path)?, self.caller)?;
+        walk.require_live()?;
         let allowed = self.caller.require_outside_system(walk.path.is_system());
         allowed.map_err(|error| error.context(&walk.path))?;
         Ok(walk)
@@ -168,15 +191,13 @@ impl Change<'_> {
     }
 
     fn put(&mut self, key: Key, record: &impl Message) {
+        debug_assert!(keys::versioned(&key).is_none());
         self.state.put(key, record.encode_to_vec());
     }
 
     fn delete(&mut self, key: Key) {
+        debug_assert!(keys::versioned(&key).is_none());
         self.state.delete(key);
-    }
-
-    fn put_inode(&mut self, inode: &Inode) {
-        self.put(keys::inode(inode.id), inode);
     }
 
     fn new_inode(&mut self, kind: Kind) -> Inode {

@@ -1,11 +1,10 @@
 //! Removes unlinked inodes and their blocks, a bounded number in each edit.
 
-use basalt_proto::block::Block;
 use basalt_proto::{Result, error};
 
-use super::{Change, Effect, blocks, take_next};
+use super::{Change, Effect, Writing, blocks, history, links, owners, snapshots, take_next};
 use crate::commands::Reclaim;
-use crate::records::{Entry, Garbage, Inode};
+use crate::records::{Entry, Extent, Garbage, Inode};
 use crate::state::keys;
 
 /// How many inodes and blocks a delete removes itself, so that most need no second edit.
@@ -36,7 +35,7 @@ pub fn reclaim(change: &mut Change, op: Reclaim) -> Result<()> {
             change.put(key, &garbage);
         }
     }
-    Ok(())
+    history::reclaim(change, budget)
 }
 
 fn dismantle_or_queue(change: &mut Change, inode: Inode, budget: &mut usize) -> Result<()> {
@@ -44,22 +43,33 @@ fn dismantle_or_queue(change: &mut Change, inode: Inode, budget: &mut usize) -> 
         && let Some(open) = change.read().open_file(inode.id)?
     {
         if let Some(block) = open.block {
+            if has_snapshot_bytes(change, &inode, block.id)? {
+                return Writing::recover_deleted(change, &inode);
+            }
             blocks::remove(change, block.id, block.members());
         }
-        change.delete(keys::open_file(inode.id));
+        change.delete_versioned(inode.id, keys::open_file(inode.id))?;
         change.effects.push(Effect::Released { file: inode.id });
     }
     let mut garbage = Garbage { inode: inode.id, resume: Vec::new() };
     if !dismantle(change, &inode, &mut garbage, budget)? {
-        queue(change, inode, &garbage);
+        queue(change, &inode, &garbage)?;
     }
     Ok(())
 }
 
-fn queue(change: &mut Change, inode: Inode, garbage: &Garbage) {
-    change.put_inode(&Inode { parent: 0, ..inode });
+/// Whether a snapshot may have some bytes of the block that a file has open.
+fn has_snapshot_bytes(change: &mut Change, inode: &Inode, block: i64) -> Result<bool> {
+    Ok(inode.file().is_some_and(|file| file.open_length > Some(0))
+        && (change.read().block(block)?.is_some_and(|record| record.is_shared())
+            || change.is_in_snapshot(inode.id, &keys::open_file(inode.id))?))
+}
+
+fn queue(change: &mut Change, inode: &Inode, garbage: &Garbage) -> Result<()> {
+    change.put_inode(inode)?;
     let number = take_next(&mut change.counters.garbage_tail);
     change.put(keys::garbage(number), garbage);
+    Ok(())
 }
 
 /// Removes what `budget` allows of the inode's entries or blocks, and then the inode itself.
@@ -81,33 +91,36 @@ fn dismantle(
         let entries = change.read().page::<Entry>(parts, limit)?;
         *budget -= entries.len();
         for (key, entry) in entries {
-            let child = change.read().inode(entry.inode)?;
+            let child = change.read().inode_of(entry, inode.id, keys::entry_name(&key)?)?;
+            let child = links::remove_entry(change, child)?;
             if child.has_entries() {
                 // Queued rather than entered, so that a deep tree needs no deep stack.
-                queue(change, child, &Garbage { inode: entry.inode, resume: Vec::new() });
+                queue(change, &child, &Garbage { inode: child.id, resume: Vec::new() })?;
             } else {
                 // The entry's unit of budget also covers the child and its first block.
                 let mut allowance = *budget + 2;
                 dismantle_or_queue(change, child, &mut allowance)?;
                 *budget = allowance.min(*budget);
             }
-            change.delete(key.clone());
             (progress.resume, removed) = (key, removed + 1);
         }
-    } else if inode.file().is_some_and(|file| file.length > 0) {
-        for (key, block) in change.read().page::<Block>(parts, limit)? {
-            blocks::remove(change, block.id, Vec::new());
-            change.delete(key.clone());
+    } else if let Some(file) = inode.file().filter(|file| file.length > 0) {
+        for (key, extent) in change.read().page::<Extent>(parts, limit)? {
+            change.delete_versioned(inode.id, key.clone())?;
+            owners::release(change, extent.id, file.replication)?;
             (progress.resume, removed) = (key, removed + 1);
         }
         *budget -= removed;
     }
     let gone = removed < limit;
     if gone {
-        change.delete(keys::inode(inode.id));
         if inode.has_xattrs {
-            change.delete(keys::xattrs(inode.id));
+            change.delete_versioned(inode.id, keys::xattrs(inode.id))?;
         }
+        if inode.is_snapshottable() {
+            snapshots::forget_root(change, inode.id)?;
+        }
+        change.delete_versioned(inode.id, keys::inode(inode.id))?;
         *budget = budget.saturating_sub(1);
     }
     Ok(gone)

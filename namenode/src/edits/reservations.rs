@@ -27,7 +27,7 @@ pub fn reserve(change: &mut Change, op: Reserve) -> Result<FileStatus> {
     writing.open.user.clone_from(&change.caller.name);
     writing.file.reserved = file.reserved.max(Some(peak));
     writing.check_quotas(change)?;
-    writing.save(change);
+    writing.save(change)?;
     change.effects.push(Effect::Opened { file: op.file, holder: op.holder });
     Ok(change.read().inode(op.file)?.into_status())
 }
@@ -44,10 +44,11 @@ pub fn require_free_for(change: &Change, walk: &Walk, holder: &str) -> Result<()
 }
 
 /// Closes a file if it is reserved. The caller stores it.
-pub fn end(change: &mut Change, id: u64, file: &mut File) {
+pub fn end(change: &mut Change, id: u64, file: &mut File) -> Result<()> {
     if file.reserved.take().is_some() {
         file.open = false;
-        change.delete(keys::open_file(id));
+        change.delete_versioned(id, keys::open_file(id))?;
         change.effects.push(Effect::Released { file: id });
     }
+    Ok(())
 }

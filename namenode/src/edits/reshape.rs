@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
-use basalt_proto::block::Block;
-use basalt_proto::namenode::Recovery;
+use basalt_proto::namenode::{Event, EventKind, Recovery};
 use basalt_proto::{Result, bail};
 
 use super::files::require_closed;
 use super::totals::{self, UsageDelta};
-use super::{Change, Writing, blocks, contents, links};
+use super::{Change, Writing, blocks, contents, events, links};
 use crate::access::{READ, WRITE};
 use crate::commands::{Concat, LocationHint, Truncate};
-use crate::records::{File, OpenBlock, Totals};
+use crate::records::{Extent, File, OpenBlock, Totals};
 use crate::state::Walk;
 
 pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
@@ -36,12 +35,13 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
         return Ok(Recovery { closed: true });
     }
 
+    change.note(|| Event { length: op.length, ..events::of(EventKind::Truncate, &path) });
     let mut writing = Writing::reopen(walk, String::new())?;
     writing.inode.modify(change.now_ms);
     writing.file.version += 1;
     writing.file.cuts += 1;
     if let Some(block) = drop_blocks_from(change, &mut writing, op.length)? {
-        let holders = LocationHint::holders_of(op.location_hint, block)?;
+        let holders = LocationHint::holders_of(op.location_hint, block.block())?;
         if holders.is_empty() {
             bail!(
                 Unavailable,
@@ -49,7 +49,7 @@ pub fn truncate(change: &mut Change, op: Truncate) -> Result<Recovery> {
                 block.id
             );
         }
-        let open = blocks::reopen(change, id, &mut writing.file, block, holders);
+        let open = blocks::reopen(change, id, &mut writing.file, block, holders)?;
         cut_open_block(&mut writing, open, op.length);
         writing.check_quotas(change)?;
     }
@@ -66,7 +66,8 @@ pub(super) fn roll_back(change: &mut Change, writing: &mut Writing, length: u64)
             added.inspect(|open| blocks::remove(change, open.id, open.members()));
             // The block may have moved since it was finished, so recovery looks for its holders.
             let (id, filled) = (writing.inode.id, drop_blocks_from(change, writing, length)?);
-            filled.map(|block| blocks::reopen(change, id, &mut writing.file, block, Vec::new()))
+            let reopen = |block| blocks::reopen(change, id, &mut writing.file, block, Vec::new());
+            filled.map(reopen).transpose()?
         }
     };
     if let Some(first) = first {
@@ -75,19 +76,24 @@ pub(super) fn roll_back(change: &mut Change, writing: &mut Writing, length: u64)
     Ok(())
 }
 
-/// Removes the finished blocks from `length` on, and returns any block that `length` falls inside.
+/// Removes the finished blocks from `length` on. Returns any block that `length` falls inside, unless
+/// it is shared: then the file just takes less of it.
 fn drop_blocks_from(
     change: &mut Change,
     writing: &mut Writing,
     length: u64,
-) -> Result<Option<Block>> {
+) -> Result<Option<Extent>> {
     let id = writing.inode.id;
-    for (start, block) in change.read().blocks_from(id, length, usize::MAX)?.into_iter().rev() {
-        if start < length {
-            return Ok(Some(block));
+    let file = &mut writing.file;
+    for (start, extent) in change.read().extents_from(id, length, usize::MAX)?.into_iter().rev() {
+        if start >= length {
+            blocks::drop_last(change, id, file, extent)?;
+        } else if blocks::may_reopen(change, id, file, extent)? {
+            return Ok(Some(extent));
+        } else {
+            blocks::detach(change, id, file, extent)?;
+            blocks::attach(change, id, file, Extent { taken: Some(length - start), ..extent });
         }
-        blocks::detach(change, id, &mut writing.file, block);
-        blocks::remove(change, block.id, Vec::new());
     }
     Ok(None)
 }
@@ -121,14 +127,17 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
         .check(&target, 0)?;
 
     let id = target.existing()?.id;
+    change.note(|| events::of(EventKind::Append, &target.path));
     for walk in &sources {
+        change.note(|| events::of(EventKind::Unlink, &walk.path));
         let emptied = links::unlink(change, change.walk_again(walk)?)?;
         contents::absorb(change, id, &mut file, emptied)?;
     }
     let mut target = change.walk_again(&target)?;
     let mut inode = target.existing()?.clone();
     inode.modify(change.now_ms);
-    totals::store_file(change, &mut target.ancestors, &mut inode, file);
+    totals::store_file(change, &mut target.ancestors, &mut inode, file)?;
+    change.note(|| events::closed(&target.path, &inode));
     Ok(())
 }
 

@@ -28,11 +28,23 @@ impl UsageDelta {
 
     /// Refuses growth past a quota on the walk's ancestors, from `level` down.
     pub fn check(self, walk: &Walk, level: usize) -> Result<()> {
-        let Self { before, after } = self;
+        self.check_with(walk, level, |_| self.before)
+    }
+
+    /// Like `check`, for new bytes that replace old ones, whose space a snapshot may keep.
+    pub fn check_replacing(self, walk: &Walk) -> Result<()> {
+        self.check_with(walk, 0, |ancestor| match ancestor.totals().snapshots {
+            0 => self.before,
+            _ => Totals { space: 0, ..self.before },
+        })
+    }
+
+    fn check_with(self, walk: &Walk, level: usize, freed: impl Fn(&Inode) -> Totals) -> Result<()> {
         for (level, ancestor) in walk.ancestors.iter().enumerate().skip(level).rev() {
             let Some(directory) = ancestor.directory() else { continue };
+            let (before, after) = (freed(ancestor), self.after);
             let total = ancestor.totals().minus(before).plus(after);
-            let (names, space) = (total.names(), total.space);
+            let (names, space) = (total.names(), total.space.wrapping_add(total.snapshot_space));
             if let Some(quota) = directory.name_quota
                 && after.names() > before.names()
                 && names > quota
@@ -48,10 +60,11 @@ impl UsageDelta {
                 && space > quota
             {
                 let path = walk.path_of(level);
+                let held = if total.snapshot_space > 0 { ", what snapshots hold" } else { "" };
                 bail!(
                     SpaceQuotaExceeded,
                     "{path} has a quota of {quota} bytes, and this would make {space}, \
-                     counting each replica, and an open block as full"
+                     counting each replica{held}, and an open block as full"
                 );
             }
         }
@@ -65,20 +78,25 @@ impl UsageDelta {
         }
     }
 
-    pub fn store(self, change: &mut Change, ancestors: &mut [Inode]) {
-        for ancestor in ancestors {
+    pub fn store(self, change: &mut Change, ancestors: &mut [Inode]) -> Result<()> {
+        ancestors.iter_mut().try_for_each(|ancestor| {
             self.count_in(ancestor);
-            change.put_inode(ancestor);
-        }
+            change.put_inode(ancestor)
+        })
     }
 }
 
 /// Stores a changed file, and updates its ancestors' totals.
-pub fn store_file(change: &mut Change, ancestors: &mut [Inode], inode: &mut Inode, file: File) {
+pub fn store_file(
+    change: &mut Change,
+    ancestors: &mut [Inode],
+    inode: &mut Inode,
+    file: File,
+) -> Result<()> {
     let shift = UsageDelta { before: inode.totals(), after: file.totals() };
     if shift.before != shift.after {
-        shift.store(change, ancestors);
+        shift.store(change, ancestors)?;
     }
     inode.kind = Some(Kind::File(file));
-    change.put_inode(inode);
+    change.put_inode(inode)
 }

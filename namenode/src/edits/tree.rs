@@ -1,10 +1,10 @@
 //! Edits to the shape of the tree.
 
-use basalt_proto::namenode::FileStatus;
+use basalt_proto::namenode::{Event, EventKind, FileStatus};
 use basalt_proto::{Result, bail};
 
 use super::totals::UsageDelta;
-use super::{Change, contents, links};
+use super::{Change, contents, events, links};
 use crate::access::{Purpose, SubtreeCheck};
 use crate::commands::{Delete, MakeDirectory, MakeLink, Rename};
 use crate::records::inode::Kind;
@@ -29,8 +29,7 @@ pub fn make_directory(change: &mut Change, op: MakeDirectory) -> Result<FileStat
             }
             let directory = change.new_inode(Kind::Directory(Directory::default()));
             links::check_room(&walk, directory.totals())?;
-            links::link_new(change, walk, directory, op.modes.unwrap_or_default())
-                .map(Inode::into_status)
+            make(change, walk, directory, op.modes.unwrap_or_default())
         }
     }
 }
@@ -45,7 +44,14 @@ pub fn make_link(change: &mut Change, op: MakeLink) -> Result<FileStatus> {
     let link = Inode { link: op.target, ..change.new_inode(Kind::File(File::default())) };
     links::check_room(&walk, link.totals())?;
     let modes = Modes { masked: 0o777, ..Modes::default() };
-    links::link_new(change, walk, link, modes).map(Inode::into_status)
+    make(change, walk, link, modes)
+}
+
+fn make(change: &mut Change, walk: Walk, inode: Inode, modes: Modes) -> Result<FileStatus> {
+    let path = walk.path.clone();
+    let inode = links::link_new(change, walk, inode, modes)?;
+    change.note(|| events::created(&path, &inode));
+    Ok(inode.into_status())
 }
 
 pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
@@ -59,7 +65,20 @@ pub fn delete(change: &mut Change, op: Delete) -> Result<()> {
     if walk.is_root() {
         bail!(InvalidArgument, "{} is a root and cannot be deleted", walk.path);
     }
+    require_no_snapshots(&walk, "deleted")?;
+    change.note(|| events::of(EventKind::Unlink, &walk.path));
     contents::remove_for(change, walk, op.keeper)
+}
+
+fn require_no_snapshots(walk: &Walk, done: &str) -> Result<()> {
+    match walk.target.as_ref().map_or(0, |inode| inode.totals().snapshots) {
+        0 => Ok(()),
+        count => bail!(
+            SnapshotConflict,
+            "{} cannot be {done} while it or a directory under it has snapshots: there are {count}",
+            walk.path
+        ),
+    }
 }
 
 /// Requires the walk's target to be inode `id`, unless `id` is 0.
@@ -107,6 +126,8 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
         false => check_replaceable(&source, &target, &op)?,
     }
     target.require_parent()?;
+    require_no_snapshots(&source, "renamed")?;
+    require_no_snapshots(&target, "replaced")?;
     // HDFS lets a rename replace another's entry in a sticky directory, which defeats the bit.
     if target.target.is_some() {
         change.caller.require_to_unlink(&target)?;
@@ -118,13 +139,14 @@ pub fn rename(change: &mut Change, op: Rename) -> Result<()> {
     let before = target.target.as_ref().map(Inode::totals).unwrap_or_default();
     UsageDelta { before, after: moved.totals() }.check(&target, shared.count())?;
 
+    change.note(|| Event { target: to.clone().into(), ..events::of(EventKind::Rename, from) });
+
     // The two paths may share ancestors, so each step reads them afresh.
     let moved = links::unlink(change, source)?;
     if target.target.is_some() {
         contents::remove_for(change, change.walk_again(&target)?, op.keeper)?;
     }
-    links::link(change, change.walk_again(&target)?, moved);
-    Ok(())
+    links::link(change, change.walk_again(&target)?, moved).map(drop)
 }
 
 fn check_replaceable(source: &Walk, target: &Walk, op: &Rename) -> Result<()> {

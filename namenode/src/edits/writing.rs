@@ -5,7 +5,7 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::{Result, bail, error};
 
 use super::totals::{self, UsageDelta};
-use super::{Change, Effect, blocks, contents, files, links, reclaim, reshape};
+use super::{Change, Effect, blocks, contents, events, files, links, reclaim, reshape};
 use crate::commands::Caller;
 use crate::path::Path;
 use crate::records::inode::Kind;
@@ -143,7 +143,7 @@ impl Writing {
             blocks::remove(change, last.id, open.members());
             return Ok(());
         }
-        blocks::finish(change, self.inode.id, &mut self.file, last, open.members());
+        blocks::finish(change, self.inode.id, &mut self.file, last, open.members())?;
         if open.restamped {
             blocks::retire(change, last.id, last.gen_stamp - 1, Vec::new());
         }
@@ -183,19 +183,19 @@ impl Writing {
         Ok(())
     }
 
-    fn store(&mut self, change: &mut Change) {
+    fn store(&mut self, change: &mut Change) -> Result<()> {
         let ancestors = self.ancestors.as_deref_mut().unwrap_or_default();
-        totals::store_file(change, ancestors, &mut self.inode, self.file);
+        totals::store_file(change, ancestors, &mut self.inode, self.file)
     }
 
-    pub(super) fn save(mut self, change: &mut Change) {
-        self.store(change);
-        change.put(keys::open_file(self.inode.id), &self.open);
+    pub(super) fn save(mut self, change: &mut Change) -> Result<()> {
+        self.store(change)?;
+        change.put_versioned(self.inode.id, keys::open_file(self.inode.id), &self.open)
     }
 
     /// Closes a file that has no open block.
     pub(super) fn close(mut self, change: &mut Change, recovered: bool) -> Result<Inode> {
-        change.delete(keys::open_file(self.inode.id));
+        change.delete_versioned(self.inode.id, keys::open_file(self.inode.id))?;
         change.effects.push(Effect::Released { file: self.inode.id });
         let version = self.file.version + 1;
         self.file = File {
@@ -219,7 +219,15 @@ impl Writing {
                 contents::rewrite(change, walk, inode)
             }
             None => {
-                self.store(change);
+                self.store(change)?;
+                // A truncation that needs no recovery has never shown the file as open.
+                let was_seen_open = !self.open.holder.is_empty() || self.open.recovery_stamp != 0;
+                if self.open.is_deleted {
+                    reclaim::discard(change, self.inode.clone())?;
+                } else if let Some(above) = self.ancestors.as_ref().filter(|_| was_seen_open) {
+                    let names = above.iter().chain([&self.inode]).map(|inode| &*inode.name);
+                    change.note(|| events::closed(&Path::of(names), &self.inode));
+                }
                 Ok(self.inode)
             }
         }
@@ -238,7 +246,14 @@ impl Writing {
         }
         self.open.recovery_stamp = change.new_stamp();
         change.effects.push(Effect::RecoveryStarted { file: self.inode.id });
-        self.save(change);
-        Ok(())
+        self.save(change)
+    }
+
+    /// Has recovery finish the open block of an unlinked file, and then discard the file.
+    pub(super) fn recover_deleted(change: &mut Change, inode: &Inode) -> Result<()> {
+        change.put_inode(inode)?;
+        let Some(mut writing) = Self::find(change.read(), inode.id)? else { return Ok(()) };
+        writing.open.is_deleted = true;
+        writing.take_over(change)
     }
 }

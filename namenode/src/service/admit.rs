@@ -2,7 +2,7 @@
 //! refused here, and never reaches the log.
 
 use basalt_proto::namenode::{self as calls, AclChange, AclKind};
-use basalt_proto::version::SECOND;
+use basalt_proto::version::{self, SECOND};
 use basalt_proto::{Result, bail, error};
 
 use crate::Config;
@@ -124,6 +124,14 @@ pub fn create(call: calls::Create, defaults: &Config, version: u32) -> Result<co
         block_size,
         atomic,
     })
+}
+
+pub fn copy(call: calls::CopyFile, defaults: &Config, version: u32) -> Result<commands::CopyFile> {
+    version::require(version, SECOND, "sharing a file's blocks")?;
+    // A copy is never open, so its holder and its own block size are not used.
+    let to = calls::Create { holder: "copy".into(), atomic: false, ..call.to.unwrap_or_default() };
+    let commands::Create { destination, replication, .. } = create(to, defaults, version)?;
+    Ok(commands::CopyFile { from: path(&call.from)?, destination, replication })
 }
 
 pub fn concat(call: calls::Concat) -> Result<commands::Concat> {

@@ -1,4 +1,4 @@
-//! Namespace images, like HDFS's fsimage: read a page at a time from a checkpoint.
+//! Namespace images, like HDFS's fsimage: read a page at a time from a checkpoint or a snapshot.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -12,11 +12,10 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::NameNode;
-use crate::commands::Caller;
 use crate::journal::Call;
 use crate::path::Path;
 use crate::records::Inode;
-use crate::state::{Namespace, ROOT};
+use crate::state::{Moment, Namespace, ROOT};
 
 /// Open images are limited because each pins files on disk that the state no longer needs.
 const IMAGES_AT_ONCE: usize = 8;
@@ -63,12 +62,16 @@ async fn close_when_idle(open: Weak<Open>, id: u64) {
 impl NameNode {
     pub(super) async fn read_image(&self, call: &Call, op: ReadImage) -> Result<ImagePage> {
         call.caller.require_superuser("read an image of the namespace")?;
+        if op.snapshot != 0 {
+            let entries = self.journal.read(move |live| snapshot_page(live, &op)).await?;
+            return Ok(ImagePage { image: 0, entries });
+        }
         let image = match op.image {
             0 => self.images.keep(self.journal.raft_group.freeze().await?)?,
             image => image,
         };
         let frozen = self.images.get(image)?;
-        let read = move || frozen.read(|view| page(Namespace(view), &op.after));
+        let read = move || frozen.read(|view| page(Namespace(view), ROOT, &op.after));
         let entries = tokio::task::spawn_blocking(read).await;
         let entries = entries.map_err(|_| error!(Unavailable, "the name node is stopping"))??;
         if entries.is_empty() {
@@ -86,17 +89,26 @@ struct Level {
     last_name: String,
 }
 
-fn page(namespace: Namespace, after: &str) -> Result<Vec<ImageEntry>> {
+fn snapshot_page(live: Namespace, op: &ReadImage) -> Result<Vec<ImageEntry>> {
+    let Some(snapshot) = live.snapshot(op.snapshot)? else {
+        bail!(SnapshotNotFound, "the snapshot has been dropped");
+    };
+    let root = snapshot.directory;
+    live.at(Some(Moment { root, snapshot: snapshot.id }), |past| page(past, root, &op.after))
+}
+
+fn page(namespace: Namespace, top: u64, after: &str) -> Result<Vec<ImageEntry>> {
     if after.is_empty() {
-        return Ok(vec![describe(namespace, "/".into(), namespace.inode(ROOT)?)?]);
+        return Ok(vec![describe(namespace, "/".into(), namespace.inode(top)?)?]);
     }
-    let walk = namespace.walk(&Path::parse(after)?, &Caller::system())?;
+    let (after, mut id) = (Path::parse(after)?, top);
     let (mut levels, mut path) = (Vec::new(), String::new());
-    for (directory, name) in walk.ancestors.iter().zip(walk.path.names()) {
-        levels.push(Level { id: directory.id, path: path.clone(), last_name: name.into() });
-        path = format!("{path}/{name}");
+    for name in after.names() {
+        levels.push(Level { id, path: path.clone(), last_name: name.into() });
+        let missing = || error!(NotFound, "the image has no {after}");
+        (id, path) = (namespace.child(id, name)?.ok_or_else(missing)?.id, format!("{path}/{name}"));
     }
-    levels.push(Level { id: walk.existing()?.id, path, last_name: String::new() });
+    levels.push(Level { id, path, last_name: String::new() });
 
     let (mut entries, mut bytes) = (Vec::new(), 0);
     while let Some(level) = levels.last_mut().filter(|_| bytes < PAGE_BYTES) {
@@ -116,14 +128,14 @@ fn page(namespace: Namespace, after: &str) -> Result<Vec<ImageEntry>> {
 
 fn describe(namespace: Namespace, path: String, inode: Inode) -> Result<ImageEntry> {
     let count = inode.file().map_or(0, |file| file.blocks as usize);
-    let blocks = namespace.blocks_from(inode.id, 0, count)?;
+    let blocks = namespace.extents_from(inode.id, 0, count)?;
     Ok(ImageEntry {
         path,
         acl: inode.acl.clone(),
         xattrs: namespace.xattrs(&inode)?,
         name_quota: inode.directory().and_then(|directory| directory.name_quota),
         space_quota: inode.directory().and_then(|directory| directory.space_quota),
-        blocks: blocks.into_iter().map(|(_, block)| block).collect(),
+        blocks: blocks.into_iter().map(|(_, extent)| extent.visible()).collect(),
         status: Some(inode.into_status()),
     })
 }

@@ -75,7 +75,8 @@ impl NameNode {
             let (owners, mut blocks): (Vec<_>, Vec<_>) = (records.iter())
                 .filter_map(|(id, record)| {
                     let block = Some(record.finished(*id)?);
-                    Some(((*id, record.file), LocatedBlock { block, ..LocatedBlock::default() }))
+                    let owner = (*id, record.file, !record.owners.is_empty());
+                    Some((owner, LocatedBlock { block, ..LocatedBlock::default() }))
                 })
                 .unzip();
             let (start_up, deadline) =
@@ -83,13 +84,17 @@ impl NameNode {
             self.blocks.find_holders(&mut blocks, 1, start_up, deadline).await;
 
             let mut found = Vec::new();
-            for ((id, file), located) in owners.into_iter().zip(blocks) {
-                if located.sound == 0
-                    && found.len() < FILES_PER_READ
-                    && let Some(walk) = self.journal.read_local(move |at| at.walk_to(file)).await?
-                    && walk.path.is_within(&top)
-                {
-                    found.push((id, walk.path.into()));
+            for ((id, file, was_shared), located) in owners.into_iter().zip(blocks) {
+                if located.sound > 0 || found.len() == FILES_PER_READ {
+                    continue;
+                }
+                let walk = self.journal.read_local(move |at| at.walk_to(file)).await?;
+                match walk.map(|walk| walk.path).filter(|path| path.is_within(&top)) {
+                    Some(path) => found.push((id, path.into())),
+                    None if was_shared && top.name().is_empty() => {
+                        found.push((id, format!("(a copy or a snapshot of inode {file})")));
+                    }
+                    None => {}
                 }
             }
             if !found.is_empty() {

@@ -2,12 +2,14 @@
 
 mod admit;
 mod credentials;
+mod events;
 mod images;
 mod inventory;
 mod listings;
 mod locks;
 mod nodes;
 mod reads;
+mod snapshots;
 mod takeover;
 #[cfg(test)]
 mod tests;
@@ -179,6 +181,9 @@ impl NameNode {
             Op::RemoveXattr(op) => journal.edit(call, admit::remove_xattr(op, &call.caller)?).await,
 
             Op::Create(op) => self.create(call, op).await,
+            Op::CopyFile(op) => {
+                journal.edit(call, admit::copy(op, config, journal.raft_group.version())?).await
+            }
             Op::Append(op) => self.append(call, op).await,
             Op::Truncate(op) => self.truncate(call, op).await,
             Op::AddBlock(op) => blocks.add(call, op).await,
@@ -226,17 +231,18 @@ impl NameNode {
             Op::CancelToken(op) => self.cancel_token(call, op.id).await,
             Op::Revoke(op) => self.revoke(call, login(), op).await,
             Op::GetRevocations(_) => self.revocations(call).await.map(Reply::of),
-            Op::AllowSnapshots(_)
-            | Op::CreateSnapshot(_)
-            | Op::RenameSnapshot(_)
-            | Op::DropSnapshot(_)
-            | Op::ListSnapshots(_)
-            | Op::ScheduleSnapshots(_)
-            | Op::UnscheduleSnapshots(_)
-            | Op::ListSnapshotRoots(_)
-            | Op::DiffSnapshots(_)
-            | Op::CopyFile(_)
-            | Op::GetEvents(_) => bail!(Unsupported, "this name node does not serve that call"),
+
+            Op::AllowSnapshots(op) => self.edit_snapshots(call, op).await,
+            Op::CreateSnapshot(op) => self.edit_snapshots(call, op).await,
+            Op::RenameSnapshot(op) => self.edit_snapshots(call, op).await,
+            Op::DropSnapshot(op) => self.edit_snapshots(call, op).await,
+            Op::ScheduleSnapshots(op) => self.edit_snapshots(call, op).await,
+            Op::UnscheduleSnapshots(op) => self.edit_snapshots(call, op).await,
+            Op::ListSnapshots(op) => self.snapshots(call, op).await.map(Reply::of),
+            Op::ListSnapshotRoots(op) => self.snapshot_roots(call, op).await.map(Reply::of),
+            Op::DiffSnapshots(op) => self.diff(call, op).await.map(Reply::of),
+            Op::GetEvents(op) => self.events(call, op).await.map(Reply::of),
+
             Op::GetDefaults(_) => Ok(Reply::of(Defaults {
                 block_size: config.block_size.as_u64(),
                 replication: config.replication,

@@ -37,6 +37,11 @@ impl NameNode {
         let place = self.checks.clone().try_acquire_owned();
         let place = place
             .map_err(|_| error!(Busy, "{CHECKS_AT_ONCE} blocks are being verified already"))?;
+        // The reader's file may have only the start of the block.
+        let named = block.unwrap_or_default();
+        let record = self.journal.read_local(move |at| at.block(named.id)).await?;
+        let whole = record.and_then(|record| record.finished(named.id));
+        let block = whole.filter(|whole| whole.gen_stamp == named.gen_stamp).or(block);
         let data_nodes = self.blocks.data_nodes.clone();
         let mut located = LocatedBlock { block, ..LocatedBlock::default() };
         data_nodes.lock().locate(&mut located, Instant::now());

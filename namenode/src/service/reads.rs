@@ -27,8 +27,8 @@ impl NameNode {
 
     pub(super) async fn inode(&self, call: &Call, path: &str) -> Result<Inode> {
         let mut inode = self.journal.look(call, path, |_, _, walk| walk.into_existing()).await?;
-        // Until its owner is changed, the root belongs to whoever is the superuser now.
-        if inode.id == ROOT && inode.owner == SYSTEM_PRINCIPAL {
+        // Until its owner is changed, the root (with its `.snapshot`) belongs to whoever is the superuser now.
+        if inode.id <= ROOT && inode.owner == SYSTEM_PRINCIPAL {
             inode.owner.clone_from(&self.users.superuser);
         }
         Ok(inode)

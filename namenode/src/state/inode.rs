@@ -5,7 +5,7 @@ use basalt_proto::layout::{SYSTEM_DIR, SYSTEM_PRINCIPAL};
 use basalt_proto::namenode::FileStatus;
 
 use crate::records::inode::Kind;
-use crate::records::{BlockRecord, Directory, File, Inode, PathExtent, Totals};
+use crate::records::{BlockRecord, Directory, Entry, Extent, File, Inode, PathExtent, Totals};
 
 pub const ROOT: u64 = 1;
 /// The inode of [`SYSTEM_DIR`], which is no entry of [`ROOT`].
@@ -68,6 +68,29 @@ impl Inode {
         self.entries() > 0
     }
 
+    pub fn is_snapshottable(&self) -> bool {
+        self.directory().is_some_and(|directory| directory.is_snapshottable)
+    }
+
+    /// The entry that holds this inode.
+    pub fn to_entry(&self) -> Entry {
+        let attributes = Self {
+            id: 0,
+            parent: 0,
+            name: String::new(),
+            is_in_entry: false,
+            born: 0,
+            owner: self.owner.clone(),
+            group: self.group.clone(),
+            acl: self.acl.clone(),
+            link: self.link.clone(),
+            former: self.former.clone(),
+            ..*self
+        };
+        let (inode, is_directory) = (self.id, self.is_directory());
+        Entry { inode, is_directory, attributes: Some(attributes), born: 0 }
+    }
+
     /// The totals of this inode and everything below it.
     pub fn totals(&self) -> Totals {
         match self.file() {
@@ -91,8 +114,9 @@ impl Inode {
             is_directory: self.is_directory(),
             entries: self.entries(),
             has_acl: !self.acl.is_empty(),
+            is_snapshottable: self.is_snapshottable() && self.snapshot == 0,
             name: self.name,
-            length: file.committed_length.unwrap_or(file.totals().length),
+            length: file.visible_length(),
             replication: file.replication,
             block_size: file.block_size,
             modified_ms: self.modified_ms,
@@ -106,20 +130,55 @@ impl Inode {
             version: file.version,
             rewrites: file.rewrites,
             cuts: file.cuts,
-            ..FileStatus::default()
+            snapshot: self.snapshot,
+            was_open: file.was_open,
         }
     }
 }
 
+impl Entry {
+    /// The inode, if the entry holds it.
+    pub fn into_inode(self, parent: u64, name: &str) -> Option<Inode> {
+        let (id, born) = (self.inode, self.born);
+        Some(Inode { id, parent, name: name.into(), born, is_in_entry: true, ..self.attributes? })
+    }
+}
+
+impl Extent {
+    pub fn whole(Block { id, gen_stamp, length }: Block) -> Self {
+        Self { id, gen_stamp, block_length: length, taken: None }
+    }
+
+    /// How many bytes of the file it holds.
+    pub fn length(&self) -> u64 {
+        self.taken.unwrap_or(self.block_length)
+    }
+
+    /// The block as its replicas are.
+    pub fn block(&self) -> Block {
+        Block { id: self.id, gen_stamp: self.gen_stamp, length: self.block_length }
+    }
+
+    /// The block as the file's clients see it.
+    pub fn visible(&self) -> Block {
+        Block { length: self.length(), ..self.block() }
+    }
+}
+
 impl File {
+    /// The length that readers are told.
+    pub fn visible_length(&self) -> u64 {
+        self.committed_length.unwrap_or(self.totals().length)
+    }
+
     pub fn totals(&self) -> Totals {
         let reserved = self.length + self.open_length.map_or(0, |_| self.block_size);
         let reserved = reserved.max(self.reserved.unwrap_or(0));
         Totals {
             files: 1,
-            directories: 0,
             length: self.length + self.open_length.unwrap_or(0),
             space: reserved.wrapping_mul(self.replication.into()),
+            ..Totals::default()
         }
     }
 }
@@ -145,11 +204,20 @@ impl Totals {
             directories: with(self.directories, other.directories),
             length: with(self.length, other.length),
             space: with(self.space, other.space),
+            snapshots: with(self.snapshots, other.snapshots),
+            snapshot_length: with(self.snapshot_length, other.snapshot_length),
+            snapshot_space: with(self.snapshot_space, other.snapshot_space),
         }
     }
 }
 
 impl BlockRecord {
+    /// Whether more than one extent or snapshot has the block, or any beside its writer.
+    pub fn is_shared(&self) -> bool {
+        let writers = u64::from(self.replication == 0);
+        writers + self.owners.iter().map(|owners| owners.count).sum::<u64>() > 1
+    }
+
     /// The block with this record and `id`, unless it is open.
     pub fn finished(&self, id: i64) -> Option<Block> {
         (self.replication > 0).then_some(Block {

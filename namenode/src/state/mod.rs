@@ -1,9 +1,11 @@
 //! The stored namespace, read as records.
 
 pub mod credentials;
+mod history;
 mod inode;
 pub mod keys;
 pub mod locks;
+mod snapshots;
 mod walk;
 
 use std::collections::HashMap;
@@ -13,15 +15,17 @@ use basalt_consensus::View;
 use basalt_proto::block::{Block, DataNodeInfo};
 use basalt_proto::namenode::{Xattr, Xattrs};
 use basalt_proto::{Result, bail, error};
+pub use history::Moment;
 pub use inode::{ROOT, SYSTEM_ROOT};
 use keys::Key;
 use prost::Message;
-pub use walk::Walk;
+pub use walk::{Place, Walk};
 
-use crate::records::{BlockRecord, Drain, Entry, Inode, OpenFile, Superblock};
+use crate::records::{BlockRecord, Drain, Entry, Extent, Inode, OpenFile, Superblock};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"BsNs");
-const VERSION: u32 = 1;
+/// The format from which entries hold their inodes. It comes with cluster version 2.
+pub const FORMAT: u32 = 2;
 /// The system root has this mode whatever is stored, because anyone who could read the tables'
 /// files would bypass the tables' permissions.
 const SYSTEM_MODE: u32 = 0o700;
@@ -55,7 +59,7 @@ impl Namespace<'_> {
         let Some(stored) = self.get::<Superblock>(&keys::superblock())? else {
             return Ok(Superblock {
                 magic: MAGIC,
-                version: VERSION,
+                version: 1,
                 next_inode: SYSTEM_ROOT + 1,
                 next_block: 1,
                 next_stamp: 1,
@@ -65,15 +69,21 @@ impl Namespace<'_> {
         if stored.magic != MAGIC {
             bail!(Corrupt, "the name node's state is not a namespace");
         }
-        if stored.version > VERSION {
+        if stored.version > FORMAT {
             let found = stored.version;
-            bail!(NewerFormat, "the namespace has format {found}; this Basalt reads {VERSION}");
+            bail!(NewerFormat, "the namespace has format {found}; this Basalt reads {FORMAT}");
         }
         Ok(stored)
     }
 
     pub fn find_inode(self, id: u64) -> Result<Option<Inode>> {
-        let inode = self.get(&keys::inode(id))?.or_else(|| Inode::implied_root(id));
+        let inode = match self.get(&keys::inode(id))? {
+            Some(Inode { kind: None, parent, name, .. }) => {
+                let entry = self.get::<Entry>(&keys::entry(parent, &name))?;
+                entry.filter(|it| it.inode == id).and_then(|it| it.into_inode(parent, &name))
+            }
+            whole => whole.or_else(|| Inode::implied_root(id)),
+        };
         Ok(inode.map(
             |inode| if id == SYSTEM_ROOT { Inode { mode: SYSTEM_MODE, ..inode } } else { inode },
         ))
@@ -86,14 +96,31 @@ impl Namespace<'_> {
 
     pub fn child(self, parent: u64, name: &str) -> Result<Option<Inode>> {
         let entry = self.get::<Entry>(&keys::entry(parent, name))?;
-        entry.map(|entry| self.inode(entry.inode)).transpose()
+        entry.map(|entry| self.inode_of(entry, parent, name)).transpose()
+    }
+
+    pub fn inode_of(self, entry: Entry, parent: u64, name: &str) -> Result<Inode> {
+        let id = entry.inode;
+        entry.into_inode(parent, name).map_or_else(|| self.inode(id), Ok)
     }
 
     /// The first `limit` children, at least one if there is any, whose names sort after `name`.
     pub fn children_after(self, parent: u64, name: &str, limit: usize) -> Result<Vec<Inode>> {
+        self.map_children(parent, name, limit, |inode| inode)
+    }
+
+    /// Like `children_after`, and keeps only what `convert` makes of each.
+    pub fn map_children<T>(
+        self,
+        parent: u64,
+        name: &str,
+        limit: usize,
+        convert: impl Fn(Inode) -> T,
+    ) -> Result<Vec<T>> {
         let (entries, mut children) = (keys::entries_after(parent, name), Vec::new());
-        self.0.scan(&entries.start, &entries.end, &mut |_, entry| {
-            children.push(self.inode(Entry::decode(entry)?.inode)?);
+        self.0.scan(&entries.start, &entries.end, &mut |key, entry| {
+            let inode = self.inode_of(Entry::decode(entry)?, parent, keys::entry_name(key)?)?;
+            children.push(convert(inode));
             Ok(until_full(&children, limit))
         })?;
         Ok(children)
@@ -117,7 +144,12 @@ impl Namespace<'_> {
         files.into_iter().map(|(key, open)| Ok((keys::number(&key)?, open))).collect()
     }
 
+    /// The file's last finished block, with the length that the file has of it.
     pub fn last_finished_block(self, file: &Inode) -> Result<Option<Block>> {
+        Ok(self.last_extent(file)?.map(|extent| extent.visible()))
+    }
+
+    pub fn last_extent(self, file: &Inode) -> Result<Option<Extent>> {
         match file.file().map_or(0, |file| file.length) {
             0 => Ok(None),
             length => self.get(&keys::file_block(file.id, length)),
@@ -125,12 +157,13 @@ impl Namespace<'_> {
     }
 
     /// Up to `limit` finished blocks from the one that holds `offset`, each with where it starts.
-    pub fn blocks_from(self, file: u64, offset: u64, limit: usize) -> Result<Vec<(u64, Block)>> {
-        let place =
-            |(key, block): (Key, Block)| match keys::block_end(&key)?.checked_sub(block.length) {
-                Some(start) => Ok((start, block)),
-                None => bail!(Corrupt, "block {} is misplaced", block.id),
-            };
+    pub fn extents_from(self, file: u64, offset: u64, limit: usize) -> Result<Vec<(u64, Extent)>> {
+        let place = |(key, extent): (Key, Extent)| match keys::block_end(&key)?
+            .checked_sub(extent.length())
+        {
+            Some(start) => Ok((start, extent)),
+            None => bail!(Corrupt, "block {} is misplaced", extent.id),
+        };
         self.page(keys::file_blocks_from(file, offset), limit)?.into_iter().map(place).collect()
     }
 
@@ -150,7 +183,8 @@ impl Namespace<'_> {
     }
 
     pub fn has_garbage(self) -> Result<bool> {
-        self.superblock().map(|counters| counters.garbage_head < counters.garbage_tail)
+        let counters = self.superblock()?;
+        Ok(counters.garbage_head < counters.garbage_tail || counters.dropped_snapshots > 0)
     }
 }
 

@@ -25,14 +25,31 @@ use crate::records::{Destination, Modes, Totals};
 const HOLDER: &str = "writer";
 const BLOCK_SIZE: u64 = 4096;
 
-#[derive(Default)]
 struct Sandbox {
     state: MemoryState,
     now_ms: i64,
     effects: Vec<Effect>,
 }
 
+impl Default for Sandbox {
+    fn default() -> Self {
+        let mut sandbox = Self::of_format_1();
+        sandbox.upgrade();
+        sandbox
+    }
+}
+
 impl Sandbox {
+    fn of_format_1() -> Self {
+        Self { state: MemoryState::default(), now_ms: 0, effects: Vec::new() }
+    }
+
+    fn upgrade(&mut self) {
+        let mut counters = self.read().superblock().unwrap();
+        upgrade(&mut counters);
+        self.state.put(keys::superblock(), counters.encode_to_vec());
+    }
+
     fn edit_as(&mut self, caller: &Caller, op: impl Into<Op>) -> Result<Value> {
         self.now_ms += 1;
         let mut state = self.state.clone();
@@ -65,7 +82,10 @@ impl Sandbox {
 
     fn list(&self, path: &str, after: &str, limit: u32) -> Listing {
         let call = List { after: after.into(), limit, ..List::default() };
-        queries::list(self.read(), &superuser(), self.walk(path).unwrap(), &call).unwrap()
+        let walk = self.walk(path).unwrap();
+        let list =
+            self.read().at(walk.place.moment(), |at| queries::list(at, &superuser(), walk, &call));
+        list.unwrap()
     }
 
     fn names(&self, path: &str) -> Vec<String> {
@@ -74,7 +94,7 @@ impl Sandbox {
 
     fn locate(&self, file: u64, offset: u64) -> Result<FileBlocks> {
         let call = LocateBlocks { file, offset, ..LocateBlocks::default() };
-        queries::blocks(self.read(), &superuser(), &call)
+        queries::blocks(self.read(), &superuser(), &call).map(queries::BlockPage::into_visible)
     }
 
     fn mkdirs(&mut self, path: &str) {
@@ -128,7 +148,7 @@ impl Sandbox {
     #[track_caller]
     fn assert_only_roots_remain(&self) {
         assert!(self.count_keys(b'i') <= 1);
-        assert_eq!(b"efbogx".map(|tag| self.count_keys(tag)), [0; 6]);
+        assert_eq!(b"efbogxRSNLPHJQCD".map(|tag| self.count_keys(tag)), [0; 16]);
         assert_eq!(self.totals("/"), Totals { directories: 1, ..Totals::default() });
     }
 }
@@ -191,9 +211,9 @@ fn what_a_newer_version_wrote_is_refused() {
     let unknown_op = Command::decode(&[0xfa, 0x07, 0][..]).unwrap();
     assert_refused(apply(&mut state, 0, unknown_op), ErrorKind::NewerFormat, "newer version");
 
-    let newer = Superblock { version: 2, ..Namespace(&state).superblock().unwrap() };
+    let newer = Superblock { version: 3, ..Namespace(&state).superblock().unwrap() };
     state.put(keys::superblock(), newer.encode_to_vec());
-    assert_refused(Namespace(&state).superblock(), ErrorKind::NewerFormat, "format 2");
+    assert_refused(Namespace(&state).superblock(), ErrorKind::NewerFormat, "format 3");
 }
 
 #[test]
