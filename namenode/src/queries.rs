@@ -90,6 +90,7 @@ pub fn xattrs(
 }
 
 /// A page of a file's blocks, at their replicas' lengths. The file may have less of some.
+#[derive(Debug)]
 pub struct BlockPage {
     pub found: FileBlocks,
     /// The offset at which the file's part of the last block ends.

@@ -161,7 +161,10 @@ fn concat_moves_blocks_and_retires_none() {
     fs.edit(concat(&["/d/c", "/d/b"])).unwrap();
     assert_eq!(fs.effects, []);
     assert_eq!(fs.blocks(files[0]), [a, c, b].concat());
-    assert_eq!(fs.totals("/d"), Totals { files: 1, directories: 1, length: 21, space: 63 });
+    assert_eq!(
+        fs.totals("/d"),
+        Totals { files: 1, directories: 1, length: 21, space: 63, ..<_>::default() }
+    );
     for path in ["/d", "/elsewhere"] {
         fs.edit(delete(path, true)).unwrap();
     }

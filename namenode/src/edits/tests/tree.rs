@@ -113,7 +113,7 @@ fn a_big_tree_is_paged_counted_and_reclaimed_in_bounded_steps() {
     let length = 100 * BLOCK_SIZE;
     assert_eq!(
         fs.totals("/top"),
-        Totals { files: 1, directories: 4502, length, space: 3 * length }
+        Totals { files: 1, directories: 4502, length, space: 3 * length, ..<_>::default() }
     );
 
     fs.edit(delete("/top", true)).unwrap();
@@ -164,5 +164,8 @@ fn quotas_refuse_growth_and_nothing_else() {
     fs.complete(file, Some(first)).unwrap();
     fs.edit(rename("/q/a/file", "/q/moved", false)).unwrap();
     fs.edit(delete("/q/a", false)).unwrap();
-    assert_eq!(fs.totals("/q"), Totals { files: 2, directories: 1, length: 101, space: 303 });
+    assert_eq!(
+        fs.totals("/q"),
+        Totals { files: 2, directories: 1, length: 101, space: 303, ..<_>::default() }
+    );
 }
