@@ -98,7 +98,7 @@ fn a_kept_file_is_still_guarded_by_the_directories_that_it_was_in() {
     let locate =
         |file| queries::blocks(sandbox.read(), &stranger, &LocateBlocks { file, ..<_>::default() });
     assert_refused(locate(private), ErrorKind::PermissionDenied, "/private");
-    assert_eq!(locate(public).unwrap().blocks.len(), 1);
+    assert_eq!(locate(public).unwrap().found.blocks.len(), 1);
 }
 
 #[test]
