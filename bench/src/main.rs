@@ -10,6 +10,7 @@ mod mount;
 mod namespace;
 mod network;
 mod peers;
+mod snapshots;
 mod spread;
 mod tables;
 mod tls;
@@ -73,6 +74,8 @@ enum Part {
     Failover,
     /// A name node with millions of files: speed, memory, a restart and a large delete
     Namespace,
+    /// Snapshots of a million files beside those of ten, and live calls under a thousand of them
+    Snapshots,
     /// The pauses of a table's writers when one node of three is killed or frozen
     TableFailover,
     /// The same when it is cut off, in network namespaces; needs root and `ip`
@@ -107,6 +110,10 @@ async fn main() -> Result<()> {
             }
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
             Part::Namespace => namespace::run(dir, millions).await?,
+            Part::Snapshots => {
+                let (one, other) = (start(1, dir).await, start(1, dir).await);
+                snapshots::run(&one.client().await.files(), &other.client().await.files()).await?
+            }
             Part::Failover => failover::run(start(3, dir).await).await?,
             Part::TableFailover => {
                 tables::failover::run(start(3, dir).await, &[Mishap::Killed, Mishap::Frozen])

@@ -15,6 +15,7 @@ use crate::data_nodes::{DataNodes, Registry};
 use crate::journal::Journal;
 use crate::leases::Leases;
 use crate::machine::Machine;
+use crate::open_lengths::OpenLengths;
 use crate::recovery::Recoverer;
 use crate::repair::Repairer;
 use crate::state::{FORMAT, Namespace};
@@ -35,6 +36,7 @@ pub async fn run(
     machine: Machine,
     repairer: Arc<Repairer>,
     evictions: Arc<trash::Evictions>,
+    open_lengths: OpenLengths,
     config: Config,
 ) {
     let Machine { leases, locks, data_nodes, garbage_queued } = machine;
@@ -50,7 +52,7 @@ pub async fn run(
             reclaim_garbage(&journal, &garbage_queued),
             register_data_nodes(&journal, &data_nodes),
             migrate(&journal),
-            run_schedules(&journal),
+            run_schedules(&journal, &open_lengths),
         );
     };
     journal.raft_group.while_leading(duties).await;
@@ -103,11 +105,12 @@ async fn migrate(journal: &Journal) {
     }
 }
 
-async fn run_schedules(journal: &Journal) {
+async fn run_schedules(journal: &Journal, open_lengths: &OpenLengths) {
     loop {
         let due = journal.read(|namespace| namespace.due_schedules(now_ms(), SCHEDULES_AT_ONCE));
         let due = due.await.unwrap_or_default();
         let has_more = due.len() == SCHEDULES_AT_ONCE;
+        open_lengths.record(due.iter().map(|(directory, _)| *directory).collect()).await;
         let run = |(directory, name)| journal.edit_as_leader(RunSchedule { directory, name });
         let outcome = try_join_all(due.into_iter().map(run)).await;
         if let Err(cause) = &outcome {

@@ -17,6 +17,7 @@ mod journal;
 mod leases;
 mod locks;
 mod machine;
+mod open_lengths;
 mod path;
 mod placement;
 mod queries;

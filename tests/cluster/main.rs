@@ -11,6 +11,7 @@ mod console;
 mod credentials;
 mod damaged_members;
 mod delete_rules;
+mod directory_snapshots;
 mod disks;
 mod engines;
 mod exchange;

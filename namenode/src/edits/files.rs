@@ -173,6 +173,7 @@ pub fn abandon_block(change: &mut Change, op: AbandonBlock) -> Result<()> {
 pub fn set_open_length(change: &mut Change, op: SetOpenLength) -> Result<()> {
     let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
     if let Some(open) = &writing.open.block
+        && [0, open.id].contains(&op.block)
         && writing.file.open_length < Some(op.length)
     {
         writing.check_length(open, op.length)?;

@@ -38,6 +38,7 @@ use crate::journal::{Call, Journal};
 use crate::leases::Leases;
 use crate::locks::Locks;
 use crate::machine::Machine;
+use crate::open_lengths::OpenLengths;
 use crate::repair::Repairer;
 use crate::{Config, commands, duties, queries, trash};
 
@@ -53,6 +54,7 @@ pub struct NameNode {
     blocks: Blocks,
     repairer: Arc<Repairer>,
     evictions: Arc<trash::Evictions>,
+    open_lengths: OpenLengths,
     checks: Arc<Semaphore>,
     duties: AbortOnDropHandle<()>,
 }
@@ -97,11 +99,17 @@ impl NameNode {
             config.clone(),
         ));
         let evictions = Arc::new(trash::Evictions::default());
+        let open_lengths = OpenLengths {
+            journal: journal.clone(),
+            data_nodes: data_nodes.clone(),
+            authenticator: authenticator.clone(),
+        };
         let duties = duties::run(
             journal.clone(),
             machine,
             repairer.clone(),
             evictions.clone(),
+            open_lengths.clone(),
             config.clone(),
         );
         let duties = AbortOnDropHandle::new(tokio::spawn(duties));
@@ -120,6 +128,7 @@ impl NameNode {
             blocks,
             repairer,
             evictions,
+            open_lengths,
             checks,
             duties,
         }))
@@ -193,7 +202,7 @@ impl NameNode {
             }
             Op::SetOpenLength(namenode::SetOpenLength { file, holder, length }) => {
                 let holder = admit::holder(holder)?;
-                journal.edit(call, commands::SetOpenLength { file, holder, length }).await
+                journal.edit(call, commands::SetOpenLength { file, holder, length, block: 0 }).await
             }
             Op::NewStamp(namenode::NewStamp { holder, block }) => {
                 let (holder, block) = (admit::holder(holder)?, block.unwrap_or_default().id);
@@ -233,7 +242,7 @@ impl NameNode {
             Op::GetRevocations(_) => self.revocations(call).await.map(Reply::of),
 
             Op::AllowSnapshots(op) => self.edit_snapshots(call, op).await,
-            Op::CreateSnapshot(op) => self.edit_snapshots(call, op).await,
+            Op::CreateSnapshot(op) => self.create_snapshot(call, op).await,
             Op::RenameSnapshot(op) => self.edit_snapshots(call, op).await,
             Op::DropSnapshot(op) => self.edit_snapshots(call, op).await,
             Op::ScheduleSnapshots(op) => self.edit_snapshots(call, op).await,

@@ -97,6 +97,22 @@ impl NameNode {
         self.journal.edit(call, op).await
     }
 
+    pub(super) async fn create_snapshot(&self, call: &Call, op: CreateSnapshot) -> Result<Reply> {
+        let own = self.journal.look(call, &op.path, |_, caller, walk| {
+            caller.require_owner(&walk).and(walk.require_live())?;
+            Ok(walk.require_directory()?.id)
+        });
+        match own.await {
+            Ok(directory) if self.journal.raft_group.version() >= SECOND => {
+                self.open_lengths.record(vec![directory]).await;
+            }
+            Err(passing) if passing.is_transient() => return Err(passing),
+            // The edit reports the error, unless it is a retry that has an answer.
+            _ => {}
+        }
+        self.edit_snapshots(call, op).await
+    }
+
     pub(super) async fn snapshots(&self, call: &Call, op: ListSnapshots) -> Result<Snapshots> {
         let after = op.after;
         let look = self.journal.look(call, &op.path, move |namespace, caller, walk| {

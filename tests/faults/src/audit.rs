@@ -99,6 +99,11 @@ async fn nothing_leaked(lab: &mut Lab) -> Result<()> {
         Ok(())
     })
     .await?;
+    for root in files.snapshot_roots().await? {
+        for snapshot in files.snapshots(&root.path).await? {
+            files.drop_snapshot(&root.path, &snapshot.name).await?;
+        }
+    }
     files.remove_all(load::HOME).await?;
     // The master looks for files that were never committed when a server goes, or in ten minutes.
     lab.node(0).terminate().await;

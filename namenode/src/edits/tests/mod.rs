@@ -3,10 +3,12 @@
 mod contents;
 mod credentials;
 mod files;
+mod histories;
 mod locks;
 mod model;
 mod reopening;
 mod rights;
+mod snapshots;
 mod tree;
 
 use std::ops::ControlFlow;
@@ -14,7 +16,9 @@ use std::ops::ControlFlow;
 use basalt_consensus::{MemoryState, View};
 use basalt_proto::ErrorKind;
 use basalt_proto::layout::SYSTEM_DIR;
-use basalt_proto::namenode::{FileBlocks, FileStatus, List, Listing, LocateBlocks, Value};
+use basalt_proto::namenode::{
+    CreateSnapshot, DropSnapshot, FileBlocks, FileStatus, List, Listing, LocateBlocks, Value,
+};
 
 use super::*;
 use crate::commands::*;

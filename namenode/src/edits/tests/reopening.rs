@@ -82,7 +82,7 @@ fn a_new_stamp_counts_once_the_pipeline_is_updated() {
     }
     fs.edit(update(new)).unwrap();
     assert_eq!(queries::obsolete(fs.read(), &[old]), Ok(vec![]));
-    fs.edit(SetOpenLength { file, holder: HOLDER.into(), length: 180 }).unwrap();
+    fs.edit(SetOpenLength { file, holder: HOLDER.into(), length: 180, block: 0 }).unwrap();
     assert_eq!(fs.stat("/f").unwrap().length, 180);
 
     assert_refused(fs.complete(file, None), InvalidArgument, "last block");

@@ -3,6 +3,7 @@
 mod history;
 mod names;
 mod registers;
+mod snapshots;
 mod streams;
 mod ways_back;
 mod write_once;
@@ -22,6 +23,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use self::history::Histories;
+use self::snapshots::Snapshots;
 use self::streams::Streams;
 use self::write_once::WriteOnce;
 use crate::clients::{Client, Java, Sdk, TABLE};
@@ -49,6 +51,7 @@ enum Job {
     WriteStreams,
     ReadStreams,
     TakeBack,
+    TakeSnapshots,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +66,7 @@ pub struct Books {
     rows: Histories,
     directories: Histories,
     write_once: WriteOnce,
+    snapshots: Snapshots,
     pub streams: Streams,
 }
 
@@ -93,6 +97,7 @@ impl Load {
             rows: Histories::default(),
             directories: Histories::default(),
             write_once: WriteOnce::default(),
+            snapshots: Snapshots::default(),
             streams: Streams::default(),
         };
         names::prepare(&lab.observer.files()).await?;
@@ -109,7 +114,9 @@ impl Load {
                 load.hire(job, &format!("beside node {}", node + 1), client, site, &mut lab.random);
             }
         }
-        for job in [ChangeRegisters, Scan, ChangeNames, WriteStreams, ReadStreams, TakeBack] {
+        for job in
+            [ChangeRegisters, Scan, ChangeNames, WriteStreams, ReadStreams, TakeBack, TakeSnapshots]
+        {
             let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
             load.hire(job, "outside", client, &Handle::current(), &mut lab.random);
         }
@@ -174,10 +181,11 @@ impl Load {
         for Worker { name, task, .. } in self.workers {
             timeout(TIMEOUT, task).await.with_context(|| format!("{name} hangs"))??;
         }
-        let (Books { rows, directories, write_once, streams }, client) =
+        let (Books { rows, directories, write_once, snapshots, streams }, client) =
             (&*self.books, &mut observer(lab));
         write_once.read_back(client).await?;
         streams.read_back(client).await?;
+        snapshots.read_back(&lab.observer.files()).await?;
         registers::read_back(rows, client).await?;
         names::read_back(directories, client).await?;
         rows.judge(lab.cluster.scratch())?;
@@ -192,7 +200,7 @@ pub fn observer(lab: &Lab) -> Client {
 impl Job {
     /// Whether it got through.
     async fn work(self, books: &Books, who: u32, client: &mut Client, random: &mut StdRng) -> bool {
-        let Books { rows, directories, write_once, streams } = books;
+        let Books { rows, directories, write_once, snapshots, streams } = books;
         match self {
             Self::ChangeRegisters => registers::change(rows, who, client, random).await,
             Self::ReadRegisters => registers::read(rows, who, client, random).await,
@@ -201,6 +209,10 @@ impl Job {
             Self::ChangeNames => names::change(directories, who, client, random).await,
             Self::WriteStreams => streams.write(client, random).await,
             Self::ReadStreams => streams.read_any(client, random).await,
+            Self::TakeSnapshots => match client {
+                Client::Sdk(sdk) => snapshots.take_turn(&sdk.client.files(), random).await,
+                Client::Java { .. } => unreachable!("only the SDK is given this job"),
+            },
             Self::TakeBack => match client {
                 Client::Sdk(sdk) => ways_back::take_turn(&sdk.client, random).await,
                 Client::Java { .. } => unreachable!("only the SDK is given this job"),
@@ -213,7 +225,7 @@ impl Job {
             Self::ChangeRegisters => 30,
             Self::ReadRegisters => 60,
             Self::Insert | Self::ReadStreams => 150,
-            Self::ChangeNames | Self::WriteStreams => 400,
+            Self::ChangeNames | Self::WriteStreams | Self::TakeSnapshots => 400,
             Self::Scan | Self::TakeBack => 1000,
         })
     }
