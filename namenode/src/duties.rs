@@ -18,7 +18,7 @@ use crate::machine::Machine;
 use crate::open_lengths::OpenLengths;
 use crate::recovery::Recoverer;
 use crate::repair::Repairer;
-use crate::state::{FORMAT, Namespace};
+use crate::state::FORMAT;
 use crate::{Config, trash};
 
 /// Small enough that calls queued behind one such edit barely notice it.
@@ -91,13 +91,18 @@ async fn reclaim_garbage(journal: &Journal, queued: &Notify) {
 
 async fn migrate(journal: &Journal) {
     journal.raft_group.version_after(FIRST).await;
-    let mut backoff = Backoff::default();
-    let is_done = |namespace: Namespace| {
-        namespace
-            .superblock()
-            .map(|it| it.version == FORMAT && it.first_unmigrated == it.end_of_unmigrated)
-    };
-    while journal.read(is_done).await != Ok(true) {
+    let (mut backoff, mut told) = (Backoff::default(), None);
+    loop {
+        if let Ok(counters) = journal.read(|namespace| namespace.superblock()).await {
+            let (next, end) = (counters.first_unmigrated, counters.end_of_unmigrated);
+            let percent = (100 * u128::from(next)).checked_div(end.into()).unwrap_or(0);
+            if (next < end || told.is_some()) && told.replace(percent / 10) != Some(percent / 10) {
+                tracing::info!("the namespace is {percent}% migrated to format {FORMAT}");
+            }
+            if next == end && counters.version == FORMAT {
+                return;
+            }
+        }
         if let Err(cause) = journal.edit_as_leader(Migrate { budget: MIGRATION_BUDGET }).await {
             tracing::debug!("cannot migrate the namespace: {cause}");
             backoff.pause().await;

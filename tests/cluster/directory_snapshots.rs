@@ -151,7 +151,8 @@ async fn a_schedule_goes_on_after_a_restart_and_keeps_only_its_latest() {
 #[tokio::test]
 async fn events_are_recorded_once_asked_for_and_outlast_a_crash() {
     use EventKind::*;
-    let mut cluster = Cluster::start(1).await;
+    let mut cluster = Cluster::plan(1, &[]).secured();
+    cluster.start_all().await;
     let client = cluster.client().await;
     let files = client.files();
     files.mkdir("/before").await.unwrap();

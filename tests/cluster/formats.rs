@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
+use basalt_client::Client;
 use basalt_harness::{Cluster, eventually};
+use basalt_proto::namenode::GetEvents;
 
 use crate::credentials::{issue_token, look_up_token};
-use crate::holdings::{LASTING_UNDO, describe, fill};
+use crate::holdings::{LASTING_UNDO, describe, describe_files, fill};
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
@@ -50,6 +53,9 @@ async fn every_fixture_opens_whole() {
         );
         client.files().remove("/open").await.unwrap();
         client.drop_table("late").await.unwrap();
+        if let Ok(frozen) = std::fs::read_to_string(old.scratch().join("frozen.txt")) {
+            check_snapshots(&client, &frozen).await;
+        }
         // The first line is the root's, whose time has just changed.
         assert_eq!(
             describe(&client).await.split_once('\n').unwrap().1,
@@ -88,6 +94,42 @@ async fn every_fixture_opens_whole() {
     }
 }
 
+/// Leaves a snapshot whose files have since changed in every way, and returns what it holds.
+async fn fill_snapshots(client: &Client) -> String {
+    let files = client.files();
+    client.ask(GetEvents { after: None }).await.unwrap();
+    for name in ["cut", "deleted", "moved"] {
+        files.copy("/data/blocks", &format!("/versions/{name}"), <_>::default()).await.unwrap();
+    }
+    let mut writer = files.create("/versions/open").await.unwrap();
+    writer.write_bytes("flushed".into()).await.unwrap();
+    writer.flush().await.unwrap();
+    files.create_snapshot("/versions", "first").await.unwrap();
+    writer.write_bytes(" later".into()).await.unwrap();
+    writer.close().await.unwrap();
+    files.truncate("/versions/cut", 1500).await.unwrap();
+    files.remove("/versions/deleted").await.unwrap();
+    files.rename("/versions/moved", "/versions/elsewhere").await.unwrap();
+    files.schedule_snapshots("/versions", "rare", Duration::from_hours(1 << 24), 3).await.unwrap();
+    let is_taken = async || files.snapshots("/versions").await.ok()?.get(1).map(drop);
+    eventually("the schedule has taken a snapshot", is_taken).await;
+    describe_files(client, "/versions/.snapshot").await
+}
+
+/// Checks what `fill_snapshots` left, and removes it.
+async fn check_snapshots(client: &Client, frozen: &str) {
+    let files = client.files();
+    assert_eq!(describe_files(client, "/versions/.snapshot").await, frozen);
+    assert_eq!(files.snapshot_roots().await.unwrap()[0].schedules[0].keep, 3);
+    let events = client.ask(GetEvents { after: Some(0) }).await.unwrap();
+    assert_eq!(events.batches[0].events[0].path, "/versions");
+    files.unschedule_snapshots("/versions", "rare").await.unwrap();
+    for snapshot in files.snapshots("/versions").await.unwrap() {
+        files.drop_snapshot("/versions", &snapshot.name).await.unwrap();
+    }
+    files.remove_all("/versions").await.unwrap();
+}
+
 #[tokio::test]
 #[ignore = "it writes the fixture that FIXTURE names"]
 async fn write_a_fixture() {
@@ -118,6 +160,7 @@ async fn write_a_fixture() {
     std::fs::write(cluster.scratch().join("listed.txt"), paths.collect::<String>()).unwrap();
     std::fs::write(cluster.scratch().join("backed-up.txt"), describe(&client).await).unwrap();
 
+    std::fs::write(cluster.scratch().join("frozen.txt"), fill_snapshots(&client).await).unwrap();
     let mut writer = client.files().create("/open").await.unwrap();
     writer.write_bytes("synced".into()).await.unwrap();
     writer.sync().await.unwrap();
@@ -143,6 +186,7 @@ async fn write_a_fixture() {
             "backed-up.txt",
             "switched-off.txt",
             "revoked.txt",
+            "frozen.txt",
         ],
     );
 }

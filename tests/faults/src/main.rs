@@ -7,6 +7,7 @@ mod descriptors;
 mod disk;
 mod lab;
 mod load;
+mod migration;
 mod network;
 mod operator;
 mod power;
@@ -48,7 +49,7 @@ enum Command {
         #[arg(long, default_value_t = 30)]
         minutes: u32,
     },
-    /// A rolling upgrade under load, in which one node goes back for a while
+    /// A rolling upgrade under load, in which one node goes back for a while, and a migration that is killed
     Upgrade {
         /// What `scripts/build-release.sh` printed
         release: std::path::PathBuf,
@@ -105,7 +106,10 @@ async fn run(command: Command) -> Result<()> {
         Command::Writers { nodes, files } => writers::run(nodes, files).await,
         Command::Readers(options) => readers::run(options).await,
         Command::Soak { minutes } => soak::run(Duration::from_secs(60) * minutes).await,
-        Command::Upgrade { release } => upgrade::run(&release).await,
+        Command::Upgrade { release } => {
+            upgrade::run(&release).await?;
+            migration::run(&release).await
+        }
         Command::Round(kind) => {
             match kind {
                 Kind::Mixed(round) => schedule::run(&round).await?,
