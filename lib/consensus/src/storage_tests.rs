@@ -32,11 +32,13 @@ fn watermarks(dir: &Path) -> std::sync::Arc<Watermarks> {
 }
 
 fn open_state(dir: &Path) -> (std::sync::Arc<State>, Applier) {
+    open_with(dir, Recorder)
+}
+
+pub fn open_with(dir: &Path, machine: impl StateMachine) -> (std::sync::Arc<State>, Applier) {
     let state = State::open(dir, 1 << 20).unwrap();
-    (
-        state.clone(),
-        Applier::new(state, Box::new(Recorder), watermarks(dir), Fault::default()).unwrap(),
-    )
+    let applier = Applier::new(state.clone(), Box::new(machine), watermarks(dir), Fault::default());
+    (state, applier.unwrap())
 }
 
 pub fn entry(index: u64, now_ms: i64, body: impl Into<Bytes>) -> Entry {

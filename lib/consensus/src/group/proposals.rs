@@ -1,45 +1,54 @@
 //! Hands commands to Raft a batch at a time, so that they share its work as well as its sync.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use basalt_clock::steady_ms;
 use futures::{StreamExt, stream};
 use openraft::raft::WriteResult;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::sleep;
 
 use crate::{Raft, Types, wire};
 
 const BATCH_COMMANDS: usize = 128;
-/// The next batch waits for the previous one's results for at most this long. It does not wait at
-/// all if the previous one was full.
+/// This many commands do not wait for the previous batch's results, but are synced while that one
+/// is applied. Fewer would spend more on their own sync than they gain.
+const PIPELINED_COMMANDS: usize = 48;
+/// The next batch waits for the previous one's results for at most this long.
 const TIMEOUT: Duration = Duration::from_millis(5);
 /// Caps a command's `elapsed_ms`, since other leaders may have counted that time already.
 const LONGEST_LAP_MS: i64 = 1000;
 
 type Proposal = (wire::Command, oneshot::Sender<WriteResult<Types>>);
 
-pub struct Proposals(mpsc::Sender<Proposal>);
+pub struct Proposals {
+    queue: mpsc::Sender<Proposal>,
+    has_grown: Arc<Notify>,
+}
 
 impl Proposals {
     pub fn start(raft: Raft) -> Self {
-        let (proposals, queue) = mpsc::channel(BATCH_COMMANDS);
-        tokio::spawn(propose(raft, queue));
-        Self(proposals)
+        let ((queue, waiting), has_grown) =
+            (mpsc::channel(BATCH_COMMANDS), Arc::<Notify>::default());
+        tokio::spawn(propose(raft, waiting, has_grown.clone()));
+        Self { queue, has_grown }
     }
 
     /// Proposes `command` and waits for its result. Returns `None` if Raft has stopped.
     pub async fn submit(&self, command: wire::Command) -> Option<WriteResult<Types>> {
         let (proposer, result) = oneshot::channel();
-        self.0.send((command, proposer)).await.ok()?;
+        self.queue.send((command, proposer)).await.ok()?;
+        if BATCH_COMMANDS - self.queue.capacity() >= PIPELINED_COMMANDS {
+            self.has_grown.notify_one();
+        }
         result.await.ok()
     }
 }
 
-async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>) {
+async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>, has_grown: Arc<Notify>) {
     let (mut batch, mut last_ms) = (Vec::new(), steady_ms());
     while queue.recv_many(&mut batch, BATCH_COMMANDS).await > 0 {
-        let is_full = batch.len() == BATCH_COMMANDS;
         let (mut commands, proposers): (Vec<wire::Command>, Vec<_>) =
             batch.drain(..).filter(|(_, proposer)| !proposer.is_closed()).unzip();
         let (Some(first), now_ms) = (commands.first_mut(), steady_ms()) else { continue };
@@ -54,8 +63,17 @@ async fn propose(raft: Raft, mut queue: mpsc::Receiver<Proposal>) {
                 let _ = proposer.send(result);
             }
         });
-        if is_full || timeout(TIMEOUT, &mut answering).await.is_err() {
-            tokio::spawn(answering);
+        let enough_wait = async {
+            while queue.len() < PIPELINED_COMMANDS {
+                has_grown.notified().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = &mut answering => continue,
+            () = enough_wait => {}
+            () = sleep(TIMEOUT) => {}
         }
+        tokio::spawn(answering);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use basalt_proto::version::SECOND;
 use basalt_proto::{ErrorKind, Result};
@@ -12,22 +13,28 @@ use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::WriteBatch;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::batch::Batch;
-use super::retry_cache::RetryCache;
-use super::view::{MachineKeys, Reader};
+use super::layer::{Key, Write};
+use super::reader::Reader;
+use super::retry_cache::{self, RetryCache};
+use super::view::MachineKeys;
 use super::{Image, MAGIC, PROGRESS_KEY, State, terms};
 use crate::codec::weight;
-use crate::database::{self, FORMAT_KEY, Fault, failed};
+use crate::database::{self, FORMAT_KEY, Fault};
 use crate::log::BATCH_BYTES;
 use crate::watermark::Watermarks;
 use crate::wire::{Command, Progress};
-use crate::{Edit, Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types};
+use crate::{Edit, Entry, LogId, Snapshot, SnapshotMeta, StateMachine, Types, View};
 use basalt_rpc::blocking;
 
 /// The GC grace after a lost majority: a week, for someone to salvage what that majority stored.
 const SPARED_AFTER_LOSS_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+/// A batch of up to this size is applied on the async worker, which saves two thread switches,
+/// unless the batch before it was slow.
+const INLINE_BYTES: usize = 64 << 10;
+const SLOW_BATCH: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub struct Applier {
@@ -40,6 +47,9 @@ struct Core {
     machine: Box<dyn StateMachine>,
     progress: Progress,
     watermarks: Arc<Watermarks>,
+    /// Nothing in the retry cache expires before this.
+    next_expiry_ms: i64,
+    was_slow: bool,
 }
 
 impl Applier {
@@ -49,7 +59,8 @@ impl Applier {
         watermarks: Arc<Watermarks>,
         fault: Fault,
     ) -> Result<Self> {
-        let mut core = Core { machine, progress: Progress::default(), watermarks };
+        let progress = Progress::default();
+        let mut core = Core { machine, progress, watermarks, next_expiry_ms: 0, was_slow: false };
         core.restore(&state)?;
         Ok(Self { state, core: Arc::new(Mutex::new(core)), fault })
     }
@@ -63,6 +74,12 @@ impl Applier {
         result.map_err(|error| self.fault.record(error))
     }
 
+    fn may_apply_inline(&self, bytes: usize) -> bool {
+        bytes <= INLINE_BYTES
+            && !self.core.lock().was_slow
+            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+    }
+
     fn snapshot(&self) -> Snapshot {
         Snapshot { meta: self.state.applied().clone(), snapshot: Image::Live(self.state.clone()) }
     }
@@ -70,41 +87,50 @@ impl Applier {
 
 impl Core {
     fn restore(&mut self, state: &State) -> Result<()> {
+        self.next_expiry_ms = 0;
         state.database.with(|db| {
-            self.progress = super::progress(db)?;
-            self.machine.restore(&MachineKeys(&Reader::pinned(db)))
+            let reader = Reader::pinned(db, &state.memory);
+            self.progress = Progress::decode((&reader).get(PROGRESS_KEY)?.unwrap_or_default())?;
+            self.machine.restore(&MachineKeys(&reader))
         })?;
-        self.publish(state)
-    }
-
-    fn publish(&self, state: &State) -> Result<()> {
         self.watermarks.note_applied(self.progress.applied.map(Into::into))?;
         state.publish(&self.progress)
     }
 
-    /// Writes the effects of `entries` and the applied id atomically, and only then answers.
-    fn apply(&mut self, state: &State, entries: Vec<EntryResponder<Types>>) -> Result<()> {
-        let mut answers = Vec::new();
+    /// Makes the effects of `entries` and the applied id visible at once, and only then answers.
+    fn apply(
+        &mut self,
+        state: &State,
+        entries: Vec<EntryResponder<Types>>,
+        is_inline: bool,
+    ) -> Result<()> {
+        let (mut answers, started) = (Vec::with_capacity(entries.len()), Instant::now());
         state.database.with(|db| {
-            let reader = Reader::latest(db, &state.value_cache);
+            let turn = state.memory.turn();
+            let reader = Reader::applying(db, &turn, is_inline);
             let mut batch = Batch::over(&reader);
             for (entry, responder) in entries {
                 let outcome = self.apply_entry(&mut batch, entry)?;
                 answers.extend(responder.map(|responder| (responder, outcome)));
             }
-            let (writes, mut stored) = (batch.finish(), WriteBatch::with_capacity_bytes(4 << 10));
-            for (key, write) in &writes {
-                match write {
-                    Some(value) => stored.put(key, value),
-                    None => stored.delete(key),
+            batch.write(PROGRESS_KEY.into(), Some(self.progress.encode_to_vec()));
+            let writes = batch.finish();
+            let is_needless =
+                |(key, write): (&Key, &Write)| write.is_none() && reader.is_unstored(key);
+            let needless: Vec<_> = writes.iter().map(is_needless).collect();
+            // The reader's clone of the layer would make each write copy a leaf.
+            drop(reader);
+            state.exposed.raise(self.progress.applied.map_or(0, |id| id.index));
+            turn.commit(|recent| {
+                for ((key, write), is_needless) in writes.into_iter().zip(needless) {
+                    if is_needless { recent.remove(&key) } else { recent.insert(key, write) }
                 }
-            }
-            stored.put(PROGRESS_KEY, self.progress.encode_to_vec());
-            state
-                .value_cache
-                .change(writes, || db.write_opt(stored, &super::unlogged()).map_err(failed))
+            });
+            Ok(())
         })?;
-        self.publish(state)?;
+        self.watermarks.note_applied(self.progress.applied.map(Into::into))?;
+        state.advance(&self.progress)?;
+        self.was_slow = started.elapsed() > SLOW_BATCH;
         for (responder, outcome) in answers {
             responder.send(outcome);
         }
@@ -140,6 +166,9 @@ impl Core {
         command: &Command,
     ) -> Result<()> {
         if command.version > self.progress.version {
+            if self.progress.version < SECOND {
+                retry_cache::begin_buckets(&mut self.progress);
+            }
             self.progress.version = command.version;
             batch.put(FORMAT_KEY.into(), database::format(MAGIC, command.version));
             terms::record(&mut batch, id);
@@ -169,10 +198,11 @@ impl Core {
             return Ok(Ok(Bytes::new()));
         }
         let mut retry_cache = RetryCache { state: batch, progress: &mut self.progress };
-        retry_cache.expire_some()?;
-        let earlier = retry_cache.get(&command.session)?;
-        let steady_ms = retry_cache.progress.steady_ms;
-        if let Some(outcome) = earlier.as_ref().and_then(|it| it.answer(command, steady_ms)) {
+        if retry_cache.progress.steady_ms >= self.next_expiry_ms {
+            self.next_expiry_ms = retry_cache.expire_some()?;
+        }
+        let earlier = retry_cache.look_up(command)?;
+        if let Some(outcome) = earlier.answer(command, retry_cache.progress.steady_ms) {
             return Ok(outcome);
         }
         retry_cache.state.keep();
@@ -184,7 +214,7 @@ impl Core {
                 _ => retry_cache.state.discard(),
             }
         }
-        retry_cache.save(command, &outcome, earlier.is_none());
+        retry_cache.save(command, &outcome, earlier);
         Ok(outcome)
     }
 }
@@ -219,13 +249,21 @@ impl RaftStateMachine<Types> for Applier {
                 }
                 batch.push(next);
             }
-            if !batch.is_empty() {
-                self.run(move |core, state| match check {
-                    Some(index) => state.check_after(index, || core.apply(state, batch)),
-                    None => core.apply(state, batch),
-                })
-                .await?;
+            match check {
+                Some(index) => {
+                    self.run(move |core, state| {
+                        state.check_after(index, || core.apply(state, batch, false))
+                    })
+                    .await?
+                }
+                None if batch.is_empty() => {}
+                None if self.may_apply_inline(bytes) => {
+                    let applied = self.core.lock().apply(&self.state, batch, true);
+                    applied.map_err(|error| self.fault.record(error))?
+                }
+                None => self.run(move |core, state| core.apply(state, batch, false)).await?,
             }
+            self.state.bound_memory().await.map_err(|error| self.fault.record(error))?;
             if bytes < BATCH_BYTES && check.is_none() {
                 return Ok(());
             }

@@ -1,21 +1,18 @@
-//! The writes of several commands, held in memory until they reach the database together.
+//! The writes of several commands, held in memory until they take effect together.
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, ControlFlow};
 
 use basalt_proto::Result;
 use bytes::Bytes;
 
+use super::layer::{Key, Write, range, scan_through};
 use crate::{Edit, View, Visitor};
-
-/// A new value, or a deletion.
-type Write = Option<Bytes>;
 
 pub struct Batch<V> {
     base: V,
-    writes: BTreeMap<Bytes, Write>,
+    writes: BTreeMap<Key, Write>,
     /// What each write since the last `keep` replaced in `writes`.
-    undo: Vec<(Bytes, Option<Write>)>,
+    undo: Vec<(Key, Option<Write>)>,
 }
 
 impl<V> Batch<V> {
@@ -37,11 +34,13 @@ impl<V> Batch<V> {
         }
     }
 
-    pub fn finish(self) -> BTreeMap<Bytes, Write> {
+    pub fn finish(self) -> BTreeMap<Key, Write> {
         self.writes
     }
 
-    fn write(&mut self, key: Bytes, write: Write) {
+    pub fn write(&mut self, key: Key, value: Option<Vec<u8>>) {
+        // The value may be kept for long, and only its length is counted.
+        let write = value.map(|value| value.into_boxed_slice().into());
         let replaced = self.writes.insert(key.clone(), write);
         self.undo.push((key, replaced));
     }
@@ -59,47 +58,24 @@ impl<V: View> View for &mut Batch<V> {
         if from >= to {
             return Ok(());
         }
-        let bounds = (Bound::Included(from), Bound::Excluded(to));
-        let mut writes = self.writes.range::<[u8], _>(bounds).peekable();
-        let mut flow = ControlFlow::Continue(());
-        let mut show = |key: &[u8], value: Option<&[u8]>| {
-            if let (ControlFlow::Continue(()), Some(value)) = (flow, value) {
-                flow = visit(key, value)?;
-            }
-            Ok(flow)
-        };
-        self.base.scan(from, to, &mut |key, stored| {
-            while let Some((earlier, write)) = writes.next_if(|(written, _)| written[..] < *key) {
-                if show(earlier, write.as_deref())?.is_break() {
-                    return Ok(ControlFlow::Break(()));
-                }
-            }
-            match writes.next_if(|(written, _)| written[..] == *key) {
-                Some((_, write)) => show(key, write.as_deref()),
-                None => show(key, Some(stored)),
-            }
-        })?;
-        for (key, write) in writes {
-            if show(key, write.as_deref())?.is_break() {
-                break;
-            }
-        }
-        Ok(())
+        scan_through(range(&self.writes, from, to), |visit| self.base.scan(from, to, visit), visit)
     }
 }
 
 impl<V: View> Edit for &mut Batch<V> {
     fn put(&mut self, key: Vec<u8>, value: Vec<u8>) {
-        self.write(key.into(), Some(value.into()));
+        self.write(Key::from_slice(&key), Some(value));
     }
 
     fn delete(&mut self, key: Vec<u8>) {
-        self.write(key.into(), None);
+        self.write(Key::from_slice(&key), None);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::ops::ControlFlow;
+
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use basalt_proto::Result;
 use rocksdb::DB;
 
-use super::view::{MachineKeys, Reader};
+use super::reader::Reader;
+use super::view::MachineKeys;
 use super::{MAGIC, STAGING, State, terms};
 use crate::database::{check_format, failed, sync_directory};
 use crate::{LogId, Snapshot, SnapshotMeta, View};
@@ -24,6 +25,7 @@ impl Image {
         match self {
             Self::Received(checkpoint) => Ok(checkpoint),
             Self::Live(state) => state.database.with(|db| {
+                state.memory.write_back(db)?;
                 let checkpoint = Checkpoint::reserve(&state);
                 let maker = rocksdb::checkpoint::Checkpoint::new(db).map_err(failed)?;
                 maker.create_checkpoint(checkpoint.path()).map_err(failed)?;
@@ -65,7 +67,7 @@ impl Frozen {
 
     /// Runs `read` on the frozen state. This blocks the calling thread.
     pub fn read<T>(&self, read: impl FnOnce(&dyn View) -> T) -> T {
-        read(&MachineKeys(&Reader::pinned(&self.db)))
+        read(&MachineKeys(&Reader::of_database(&self.db)))
     }
 }
 

@@ -1,17 +1,24 @@
-//! The replicated state: RocksDB without its own log, since Raft's log can replay what is lost.
+//! The replicated state: recent writes in memory, and the rest in RocksDB without its own log, since
+//! Raft's log can replay what is lost.
 
 mod applier;
 mod batch;
 mod checksum;
 mod image;
+mod layer;
+mod read_cache;
+mod reader;
 mod retry_cache;
 mod terms;
-mod value_cache;
+#[cfg(test)]
+mod tests;
 mod view;
+mod write_back;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub use applier::Applier;
 use basalt_proto::{Error, Result, version};
@@ -22,10 +29,11 @@ use prost::Message;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, Options, WriteOptions,
 };
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use self::value_cache::ValueCache;
-use self::view::{MachineKeys, Reader};
+use self::reader::Reader;
+use self::view::MachineKeys;
+use self::write_back::Memory;
 use crate::database::{self, Database, failed, is_damage, stopped, sync_directory};
 use crate::{SnapshotMeta, View, wire};
 use basalt_rpc::blocking;
@@ -33,6 +41,8 @@ use basalt_rpc::blocking;
 const MAGIC: &[u8; 8] = b"BSLTRSTA";
 const PROGRESS_KEY: &[u8] = b"progress";
 const WRITE_BUFFER_BYTES: usize = 8 << 20;
+/// A larger layer would make the write that follows a reader's clone of it slow.
+const MOST_LAYER_BYTES: usize = 32 << 20;
 
 const CURRENT: &str = "state";
 /// A complete checkpoint that is to replace the current state.
@@ -44,13 +54,32 @@ pub struct State {
     dir: PathBuf,
     options: Options,
     database: Database,
-    value_cache: ValueCache,
+    memory: Memory,
+    layer_bytes: usize,
+    /// Its one permit is held by the write-back that runs in the background.
+    background: Arc<Semaphore>,
+    exposed: Exposed,
     applied: watch::Sender<SnapshotMeta>,
     readable: watch::Sender<u64>,
     membership_index: watch::Sender<u64>,
     version: watch::Sender<u32>,
     checks: watch::Sender<Checks>,
     damage: watch::Sender<Option<Error>>,
+}
+
+/// The highest index whose effects a reader may have seen, here or on a follower that this member
+/// told of its commit. It is raised before the fact, so it may be ahead of what is applied here.
+#[derive(Clone, Default)]
+pub struct Exposed(Arc<AtomicU64>);
+
+impl Exposed {
+    pub fn raise(&self, index: u64) {
+        self.0.fetch_max(index, SeqCst);
+    }
+
+    pub fn index(&self) -> u64 {
+        self.0.load(SeqCst)
+    }
 }
 
 impl State {
@@ -61,15 +90,18 @@ impl State {
     pub fn open(dir: &Path, cache_bytes: usize) -> Result<Arc<Self>> {
         remove_if_present(&dir.join(STAGING))?;
         fs::create_dir(dir.join(STAGING))?;
-        let recent_bytes = cache_bytes / 4;
-        let options = options(cache_bytes - recent_bytes);
+        let (read_bytes, layer_bytes) = (cache_bytes / 4, (cache_bytes / 16).min(MOST_LAYER_BYTES));
+        let options = options(cache_bytes - read_bytes - 2 * layer_bytes);
         let db = open_newest(dir, &options)?;
         let progress = progress(&db)?;
         let state = Self {
             dir: dir.to_owned(),
             options,
             database: Database::new(db),
-            value_cache: ValueCache::new(recent_bytes),
+            memory: Memory::new(read_bytes),
+            layer_bytes,
+            background: Arc::new(Semaphore::new(1)),
+            exposed: Exposed::default(),
             applied: watch::Sender::default(),
             readable: watch::Sender::default(),
             membership_index: watch::Sender::default(),
@@ -89,6 +121,10 @@ impl State {
     /// Watches the index of the last applied entry.
     pub fn readable(&self) -> watch::Receiver<u64> {
         self.readable.subscribe()
+    }
+
+    pub fn exposed(&self) -> &Exposed {
+        &self.exposed
     }
 
     /// Watches the index of the entry that set the applied membership.
@@ -124,7 +160,7 @@ impl State {
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let quick = self.database.try_with(|db| {
-            let reader = Reader::of_memory(db, &self.value_cache);
+            let reader = Reader::quick(db, &self.memory);
             let result = read(&MachineKeys(&reader));
             (!reader.gave_up()).then_some(result)
         });
@@ -134,7 +170,7 @@ impl State {
         let state = self.clone();
         blocking(move || {
             state.database.with(|db| {
-                let reader = Reader::pinned(db);
+                let reader = Reader::pinned(db, &state.memory);
                 let result = read(&MachineKeys(&reader));
                 reader.failure().inspect(|failure| state.suspect(failure));
                 result
@@ -143,25 +179,62 @@ impl State {
         .await
     }
 
+    /// Makes everything that has been applied durable.
     pub fn flush(&self) -> Result<()> {
-        self.database.with(|db| db.flush().map_err(failed))
+        self.database.with(|db| self.flush_into(db))
     }
 
     /// Flushes first, so that the next start has nothing to replay.
     pub fn close(&self) -> Result<()> {
         self.checks.send_modify(|checks| checks.running = None);
-        self.database.exclusive().take().map_or(Ok(()), |db| db.flush().map_err(failed))
+        self.database.exclusive().take().map_or(Ok(()), |db| self.flush_into(&db))
+    }
+
+    fn flush_into(&self, db: &DB) -> Result<()> {
+        self.memory.write_back(db)?;
+        db.flush().map_err(failed)
+    }
+
+    /// Starts a write-back when the recent layer is nearly full, and waits for one when it is full.
+    async fn bound_memory(self: &Arc<Self>) -> Result<()> {
+        let bytes = self.memory.recent_bytes();
+        if bytes < self.layer_bytes / 4 * 3 {
+            return Ok(());
+        }
+        let state = self.clone();
+        let write_back = move || state.database.with(|db| state.memory.write_back(db));
+        if bytes >= self.layer_bytes {
+            return blocking(write_back).await;
+        }
+        if let Ok(permit) = self.background.clone().try_acquire_owned() {
+            // If this fails, the writes stay in memory, and the next write-back reports it.
+            tokio::task::spawn_blocking(move || drop((write_back(), permit)));
+        }
+        Ok(())
     }
 
     /// Replaces the state atomically: a crash leaves either the old state or the new one.
     fn install(&self, checkpoint: &Checkpoint) -> Result<()> {
         let mut db = self.database.exclusive();
         drop(db.take().ok_or_else(stopped)?);
-        self.value_cache.clear();
+        self.memory.clear();
         self.checks.send_replace(Checks::default());
         self.damage.send_replace(None);
         fs::rename(checkpoint.path(), self.dir.join(SUCCESSOR))?;
         *db = Some(open_newest(&self.dir, &self.options)?);
+        Ok(())
+    }
+
+    /// Publishes the progress of a batch, of which usually only the applied id is new.
+    fn advance(&self, progress: &wire::Progress) -> Result<()> {
+        let membership_id = progress.membership_id.map(Into::into);
+        if *self.applied.borrow().last_membership.log_id() != membership_id
+            || *self.version.borrow() != version::stated(progress.version)
+        {
+            return self.publish(progress);
+        }
+        self.applied.send_modify(|meta| meta.last_log_id = progress.applied.map(Into::into));
+        self.readable.send_replace(progress.applied.map_or(0, |id| id.index));
         Ok(())
     }
 
