@@ -54,7 +54,7 @@ impl Journal {
         Ok(Reply::decode(self.raft_group.propose(id, command.encode_to_vec()).await?)?)
     }
 
-    /// A linearizable read, on the leader.
+    /// A linearizable read: on the leader, or for a call that `serve` lets a follower answer.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl Fn(Namespace) -> Result<T> + Send + 'static,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use basalt_client::{BlockLocation, Client, ErrorKind};
 use basalt_harness::{Cluster, Node, Output, eventually};
+use basalt_proto::namenode::{GetHealth, List, Stat};
 use rustix::process::Signal;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -242,6 +243,24 @@ async fn a_sole_member_that_has_moved_can_grow() {
     cluster.start_all().await;
     change(&cluster, "add", 1).await.text();
     assert_voters(&cluster, &[1, 0]).await;
+}
+
+#[tokio::test]
+async fn every_name_node_reads_a_change_as_soon_as_it_is_acknowledged() {
+    let cluster = Cluster::start(3).await;
+    let client = cluster.client().await;
+    let members = client.ask(GetHealth {}).await.unwrap().members;
+    for count in 1..=30 {
+        let path = format!("/d/{count}");
+        client.files().mkdir_all(&path).await.unwrap();
+        for member in &members {
+            let stat = client.ask_at(&member.address, Stat { path: path.clone() });
+            let list =
+                client.ask_at(&member.address, List { path: "/d".into(), ..List::default() });
+            let (status, listing) = tokio::try_join!(stat, list).unwrap();
+            assert!(status.is_directory && listing.entries.len() == count);
+        }
+    }
 }
 
 /// With `--nocapture` it shows how long a client waited.

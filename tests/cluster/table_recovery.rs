@@ -145,7 +145,8 @@ async fn a_retry_is_recognised_after_replay_flush_split_and_restore() {
         };
         let mutations =
             vec![table::Mutation { row: "r".into(), changes: vec![change], ..Default::default() }];
-        let id = CallId { session: vec![9; 16].into(), serial, age_ms: age.as_millis() as u32 };
+        let age_ms = age.as_millis() as u32;
+        let id = CallId { session: vec![9; 16].into(), serial, age_ms, bucket: 0 };
         let direct = Direct::locate(&client).await;
         match direct.call(Some(id), Mutate { mutations, indexes: vec![0], durability: 0 }).await? {
             Value::Outcomes(reply) => Ok(reply.outcomes[0].counters[0]),

@@ -135,7 +135,7 @@ impl NameNode {
         self.journal.raft_group.stop().await;
     }
 
-    /// Answers a call, on the leader unless it is a heartbeat.
+    /// Answers a call, on the leader unless it is a heartbeat or a read that a follower serves.
     async fn answer(&self, header: Header, request: Request, deadline: Instant) -> Result<Reply> {
         let mut caller = self.users.identify(header.principal).await?;
         caller.overrides_modes = header.overrides_modes;
@@ -314,14 +314,19 @@ impl Service<namenode::NameNode> for NameNode {
                 .for_each(|right| tokens::grant(&self.authenticator, right, &mut reply));
             Ok(reply)
         };
+        let raft_group = &self.journal.raft_group;
         match request.op {
             Some(Op::Heartbeat(_)) | None => answer(header, request).await,
-            Some(_) => {
-                self.journal
-                    .raft_group
-                    .route::<namenode::NameNode, _>(header, request, answer)
-                    .await
-            }
+            // These depend on nothing that only the leader knows, unlike the locations of blocks.
+            Some(
+                Op::Stat(_)
+                | Op::List(_)
+                | Op::Summarize(_)
+                | Op::GetAcl(_)
+                | Op::GetXattrs(_)
+                | Op::CheckAccess(_),
+            ) => raft_group.route_read::<namenode::NameNode, _>(header, request, answer).await,
+            Some(_) => raft_group.route::<namenode::NameNode, _>(header, request, answer).await,
         }
     }
 }

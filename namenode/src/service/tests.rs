@@ -193,7 +193,7 @@ async fn files_and_receipts_survive_a_reopening_and_locations_are_awaited() {
     rig.call(Complete { file, holder: "w".into(), last: Some(block) }).await.unwrap();
     assert_eq!(rig.first_block("/a/f").await, (block, vec![1]));
 
-    let id = Some(CallId { session: vec![1; 16].into(), serial: 1, age_ms: 0 });
+    let id = Some(CallId { session: vec![1; 16].into(), serial: 1, ..CallId::default() });
     let once = Header { id, ..Header::system(CLUSTER, TIMEOUT) };
     let rename =
         Rename { from: "/a".into(), to: "/b".into(), overwrite: false, ..Default::default() };

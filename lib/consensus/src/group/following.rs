@@ -66,13 +66,19 @@ impl RaftGroup {
         !matches!(self.defect(), Some(Defect::Differs(_))) && (self.holds_lease() || follows())
     }
 
+    /// Whether this member applies in good time what its leaders say is committed.
+    pub(super) fn keeps_up(&self) -> bool {
+        let applied = *self.applied().borrow();
+        self.0.following.lock().keeps_up(applied, Instant::now())
+    }
+
     /// Whether the Raft group could count on this member if another were stopped.
     pub fn is_in_step(&self) -> bool {
-        let (me, applied) = (self.0.options.me.id, *self.applied().borrow());
+        let me = self.0.options.me.id;
         let membership = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
         membership.voter_ids().any(|voter| voter == me)
             && self.is_backed()
-            && (self.leads() || self.0.following.lock().keeps_up(applied, Instant::now()))
+            && (self.leads() || self.keeps_up())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Confirming this member's leadership, running the leader's tasks, and transferring leadership.
 
 use std::future::pending;
+use std::time::Duration;
 
 use basalt_proto::Result;
 use openraft::async_runtime::WatchReceiver;
@@ -56,11 +57,30 @@ impl RaftGroup {
         }
     }
 
-    /// Succeeds once the state is known to hold every change that any leader has acknowledged.
+    /// Succeeds once the state is known to hold every change that any leader has acknowledged, or
+    /// that a read on any member has seen.
     pub(super) async fn confirm_leadership(&self) -> Result<()> {
-        if self.holds_lease() {
-            return Ok(());
+        // The rare waits are boxed, since every call's future would otherwise have room for them.
+        if !self.holds_lease() {
+            Box::pin(self.renew_lease()).await?;
         }
+        // A follower may apply an entry a moment before its leader does.
+        let exposed = self.0.state.exposed().index();
+        if self.0.state.applied().last_log_id.is_none_or(|id| id.index < exposed) {
+            let applied = self.apply_up_to(exposed, super::COMMIT_TIMEOUT);
+            Box::pin(applied).await.ok_or_else(|| self.not_leader())?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the entry at `index` is applied, unless that takes longer than `limit`.
+    pub(super) async fn apply_up_to(&self, index: u64, limit: Duration) -> Option<()> {
+        let mut applied = self.applied();
+        let reached = tokio::time::timeout(limit, applied.wait_for(|&it| it >= index));
+        self.0.stopping.run_until_cancelled(reached).await?.ok()?.ok().map(drop)
+    }
+
+    async fn renew_lease(&self) -> Result<()> {
         let on_lease = LinearizerOption::new(Some(self.0.options.config.read_lease()), true);
         let confirmed = self.0.raft.ensure_linearizable(on_lease);
         match tokio::time::timeout(super::COMMIT_TIMEOUT, confirmed).await {

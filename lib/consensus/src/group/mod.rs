@@ -8,6 +8,7 @@ mod leading;
 mod member_list;
 mod membership;
 mod proposals;
+mod read_index;
 mod route;
 mod startup;
 
@@ -33,6 +34,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::following::Following;
 pub use self::health::Defect;
 use self::proposals::Proposals;
+use self::read_index::ReadIndexes;
 use self::startup::Promise;
 use crate::database::{Fault, stopped};
 use crate::log::Log;
@@ -71,6 +73,7 @@ struct Inner {
     options: MemberOptions,
     raft: Raft,
     proposals: Proposals,
+    read_indexes: ReadIndexes,
     log: Log,
     state: Arc<State>,
     watermarks: Arc<Watermarks>,
@@ -105,7 +108,8 @@ impl RaftGroup {
         let session = id.as_ref().map(CallId::check).transpose()?;
         let command = wire::Command {
             session: session.map(|session| Bytes::copy_from_slice(&session)).unwrap_or_default(),
-            serial: id.map_or(0, |id| id.serial),
+            serial: id.as_ref().map_or(0, |id| id.serial),
+            bucket: id.map_or(0, |id| id.bucket),
             body: command.into(),
             ..wire::Command::under(self.version())
         };
@@ -133,12 +137,14 @@ impl RaftGroup {
     }
 
     /// Reads one consistent view that holds every acknowledged change, or fails with `NotLeader`.
-    /// The closure may run more than once.
+    /// The closure may run more than once. A follower reads only within [`Self::route_read`].
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl Fn(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.confirm_leadership().await?;
+        if !self.has_reached_read_index() {
+            self.confirm_leadership().await?;
+        }
         self.read_local(read).await
     }
 

@@ -16,6 +16,26 @@ enum Destination {
 }
 
 impl RaftGroup {
+    /// Like [`route`](Self::route), for a call that only [reads](Self::read) the state. A follower
+    /// runs it too, once it has applied all that its leader had when the call came.
+    pub async fn route_read<P: Protocol, F: Future<Output = Result<P::Reply>> + Send>(
+        &self,
+        mut header: Header,
+        request: P::Request,
+        local: impl Fn(Header, P::Request) -> F + Send + Sync,
+    ) -> Result<P::Reply> {
+        if !header.forwarded && self.may_read_as_follower() {
+            let (arrived, limit) = (Instant::now(), header.timeout());
+            let here = self.after_read_index(limit / 2, || local(header.clone(), request.clone()));
+            match Box::pin(here).await {
+                Err(error) if error.kind() == ErrorKind::NotLeader => {}
+                outcome => return outcome,
+            }
+            header = header.with_timeout(limit.saturating_sub(arrived.elapsed()));
+        }
+        self.route::<P, F>(header, request, local).await
+    }
+
     /// Runs `local` if this member leads, else forwards the call to the leader. It holds the call
     /// through elections until the header's timeout. A forwarded call is not forwarded again.
     pub async fn route<P: Protocol, F: Future<Output = Result<P::Reply>> + Send>(

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::proposals::Proposals;
+use super::read_index::ReadIndexes;
 use super::{Following, Inner, MemberOptions, RaftGroup};
 use crate::database::{Fault, sync_directory};
 use crate::log::Log;
@@ -71,19 +72,22 @@ impl RaftGroup {
 
         let dialer = options.transport.authenticator().dialer();
         let following = Arc::<Mutex<Following>>::default();
-        let peers = Peers::new(options.cluster, name, dialer.clone(), following.clone());
+        let exposed = state.exposed().clone();
+        let peers = Peers::new(options.cluster, name, dialer.clone(), following.clone(), exposed);
         let raft = Raft::new(options.me.id, config, peers.clone(), log.clone(), applier).await;
         let raft = raft.map_err(|cause| {
             let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
             cause.context(options.dir.display())
         })?;
 
+        let (read_indexes, readers) = ReadIndexes::open();
         let inner = Inner {
             name,
             hint: Mutex::new(options.member_list.clone()),
             heard_version: options.version.into(),
             options,
             proposals: Proposals::start(raft.clone()),
+            read_indexes,
             raft,
             log,
             state,
@@ -100,6 +104,10 @@ impl RaftGroup {
         };
         let group = Self(Arc::new(inner));
         group.0.options.transport.add(name, group.clone());
+        let member = group.clone();
+        tokio::spawn(async move {
+            member.0.stopping.run_until_cancelled(member.ask_for_read_indexes(readers)).await
+        });
         let member = group.clone();
         tokio::spawn(async move {
             let errands = async {

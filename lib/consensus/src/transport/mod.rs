@@ -206,6 +206,14 @@ impl wire::raft_server::Raft for Transport {
         respond(self.recipient(Some(envelope.get_ref())).map(|group| group.condition()))
     }
 
+    async fn read_index(
+        &self,
+        envelope: Request<Envelope>,
+    ) -> Result<Response<wire::LogId>, Status> {
+        let reply = async { self.recipient(Some(envelope.get_ref()))?.read_index().await };
+        respond(reply.await.map(Into::into))
+    }
+
     async fn install_snapshot(
         &self,
         chunks: Request<Streaming<wire::SnapshotChunk>>,

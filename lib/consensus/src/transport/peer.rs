@@ -30,11 +30,11 @@ use tonic::{Code, Status};
 use super::{ANY_MEMBER, snapshot};
 use crate::codec::required;
 use crate::group::Following;
-use crate::state::Image;
+use crate::state::{Exposed, Image};
 use crate::wire::append_reply::Outcome;
 use crate::wire::raft_client::RaftClient;
 use crate::wire::{self, Envelope};
-use crate::{Snapshot, Types, Vote};
+use crate::{LogId, Snapshot, Types, Vote};
 use basalt_rpc::blocking;
 
 /// How many messages may wait for the connection, beyond those in its window.
@@ -55,6 +55,7 @@ pub struct Peers {
     dialer: Dialer,
     channels: Arc<Mutex<HashMap<(String, ChannelKind), Channel>>>,
     following: Arc<Mutex<Following>>,
+    exposed: Exposed,
 }
 
 impl Peers {
@@ -63,8 +64,9 @@ impl Peers {
         group: &'static str,
         dialer: Dialer,
         following: Arc<Mutex<Following>>,
+        exposed: Exposed,
     ) -> Self {
-        Self { cluster, group, dialer, channels: Arc::default(), following }
+        Self { cluster, group, dialer, channels: Arc::default(), following, exposed }
     }
 
     /// Asks the leader at `address` to let `me` replace its former member. Returns true once done.
@@ -82,6 +84,12 @@ impl Peers {
         client?.ping(envelope).await.map(tonic::Response::into_inner).map_err(from_status)
     }
 
+    pub async fn read_index(&self, leader: &Member) -> Result<LogId> {
+        let Peer { client, envelope, .. } =
+            self.peer(leader.id, &leader.address, ChannelKind::Heartbeats);
+        Ok(client?.read_index(envelope).await.map_err(from_status)?.into_inner().into())
+    }
+
     fn peer(&self, recipient: u64, address: &str, channel_kind: ChannelKind) -> Peer {
         let client = match self.channels.lock().entry((address.to_owned(), channel_kind)) {
             Entry::Occupied(open) => Ok(open.get().clone()),
@@ -89,7 +97,7 @@ impl Peers {
         };
         let client = client.map(RaftClient::new);
         let envelope = Envelope { cluster: self.cluster, group: self.group.to_owned(), recipient };
-        Peer { client, envelope, following: self.following.clone() }
+        Peer { client, envelope, following: self.following.clone(), exposed: self.exposed.clone() }
     }
 }
 
@@ -110,6 +118,7 @@ pub struct Peer {
     client: Result<RaftClient<Channel>>,
     envelope: Envelope,
     following: Arc<Mutex<Following>>,
+    exposed: Exposed,
 }
 
 fn from_status(status: Status) -> Error {
@@ -154,6 +163,18 @@ impl Peer {
         Ok(VoteResponse::new(required::<_, Vote>(vote)?, last.map(Into::into), granted))
     }
 
+    /// Encodes a request, which lets the follower's readers see all that it says is committed.
+    fn announce(&self, request: AppendEntriesRequest<Types>) -> wire::AppendRequest {
+        self.exposed.raise(request.leader_commit.map_or(0, |id| id.index));
+        wire::AppendRequest {
+            envelope: Some(self.envelope.clone()),
+            vote: Some(request.vote.into()),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        }
+    }
+
     async fn send_snapshot(&self, vote: Vote, image: Image) -> Result<Vote> {
         let mut client = self.client.clone()?;
         client.ping(self.envelope.clone()).await.map_err(from_status)?;
@@ -189,9 +210,8 @@ impl NetStreamAppend<Types> for Peer {
             let feed = async move {
                 let mut requests = stream::iter([first]).chain(requests);
                 while let Some(request) = requests.next().await
-                    && sender.send(encode_append(&self.envelope, request)).await.is_ok()
-                {
-                }
+                    && sender.send(self.announce(request)).await.is_ok()
+                {}
                 drop((sender, requests));
                 sleep(STALL).await
             };
@@ -205,16 +225,6 @@ impl NetStreamAppend<Types> for Peer {
 }
 
 type Replies<'s> = BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>;
-
-fn encode_append(envelope: &Envelope, request: AppendEntriesRequest<Types>) -> wire::AppendRequest {
-    wire::AppendRequest {
-        envelope: Some(envelope.clone()),
-        vote: Some(request.vote.into()),
-        previous: request.prev_log_id.map(Into::into),
-        entries: request.entries.into_iter().map(Into::into).collect(),
-        committed: request.leader_commit.map(Into::into),
-    }
-}
 
 fn decode_append(reply: wire::AppendReply) -> AppendResult<Types> {
     match reply.outcome {

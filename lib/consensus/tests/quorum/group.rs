@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub const CLUSTER: u64 = 7;
 pub const SNAPSHOT_INTERVAL: u64 = 5;
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Each command is the name of a counter to increase.
 struct Counters;
@@ -39,15 +39,24 @@ pub fn count(view: &dyn View, name: &[u8]) -> Result<u64> {
     Ok(view.get(name)?.map_or(0, |text| str::from_utf8(&text).unwrap().parse().unwrap()))
 }
 
-/// Answers with the member that ran the call, having increased the counter "routed".
+/// Answers with the member that ran the call. A call with an id increases the counter "routed", and
+/// one without reads it into the reply's `hadoop_port`.
 struct Routed(RaftGroup, Member);
 
 #[async_trait]
 impl Service<Node> for Routed {
     async fn serve(&self, header: Header, request: node::Request) -> Result<node::Reply> {
+        let identity = || Identity { member: Some(self.1.clone()), ..Identity::default() };
+        if header.id.is_none() {
+            let local = |_, _| async move {
+                let hadoop_port = self.0.read(|view| count(view, b"routed")).await? as u32;
+                Ok(node::Reply::of(Identity { hadoop_port, ..identity() }))
+            };
+            return self.0.route_read::<Node, _>(header, request, local).await;
+        }
         let local = |header: Header, _| async move {
             self.0.propose(header.id, b"routed".into()).await?;
-            Ok(node::Reply::of(Identity { member: Some(self.1.clone()), ..Identity::default() }))
+            Ok(node::Reply::of(identity()))
         };
         self.0.route::<Node, _>(header, request, local).await
     }
@@ -57,7 +66,7 @@ pub struct Host {
     pub options: MemberOptions,
     running: Option<RaftGroup>,
     router: Router,
-    _server: AbortOnDropHandle<std::convert::Infallible>,
+    server: AbortOnDropHandle<std::convert::Infallible>,
 }
 
 impl Host {
@@ -83,7 +92,7 @@ impl Host {
             options,
             running: None,
             router,
-            _server: AbortOnDropHandle::new(tokio::spawn(server)),
+            server: AbortOnDropHandle::new(tokio::spawn(server)),
         }
     }
 
@@ -115,6 +124,18 @@ impl Host {
     pub async fn call(&self, header: Header) -> Result<Member> {
         let connection = basalt_rpc::Connection::new(&Default::default(), &self.options.me.address);
         Ok(rpc::call(&connection, header, Identify {}).await?.member.unwrap())
+    }
+
+    /// Has this host read the counter "routed". Gives the id of the member that did, and the count.
+    pub async fn read(&self, timeout: Duration) -> Result<(u64, u64)> {
+        let routed = Routed(self.quorum().clone(), self.options.me.clone());
+        let found = rpc::call(&routed, Header::system(CLUSTER, timeout), Identify {}).await?;
+        Ok((found.member.unwrap().id, found.hadoop_port.into()))
+    }
+
+    /// Leaves the member running, but unable to hear from any other.
+    pub fn deafen(&self) {
+        self.server.abort();
     }
 
     pub async fn catches_up(&self, name: &'static str, expected: u64) {
@@ -198,7 +219,13 @@ impl Group {
 }
 
 pub fn new_id() -> CallId {
-    CallId { session: rand::random::<[u8; 16]>().to_vec().into(), serial: 1, age_ms: 0 }
+    let session = rand::random::<[u8; 16]>();
+    CallId {
+        session: session.to_vec().into(),
+        serial: 1,
+        age_ms: 0,
+        bucket: u64::from(session[0] % 4),
+    }
 }
 
 pub fn header() -> Header {

@@ -1,5 +1,6 @@
 //! Raft groups of one and of three members, over real sockets and disks.
 
+mod follower_reads;
 mod group;
 mod histories;
 
@@ -194,7 +195,7 @@ async fn a_member_behind_the_purged_log_catches_up_by_snapshot() {
 async fn a_sole_member_reopens_after_a_purge_at_a_new_address() {
     let mut group = Group::start(1).await;
     // These are more keys than a read may visit without moving to the blocking pool.
-    let names: Vec<_> = (0..300).map(|i| format!("key {i}")).collect();
+    let names: Vec<_> = (0..3000).map(|i| format!("key {i}")).collect();
     join_all(names.iter().map(|name| group.increase(name, 1))).await;
     group.increase("n", PAST_PURGE).await;
     let host = &mut group.hosts[0];
@@ -203,7 +204,7 @@ async fn a_sole_member_reopens_after_a_purge_at_a_new_address() {
     host.start().await;
 
     assert_eq!(group.read(|view| count(view, b"key 7")).await, 1);
-    assert_eq!(group.read(|view| Ok((count(view, b"n")?, keys(view)?))).await, (PAST_PURGE, 301));
+    assert_eq!(group.read(|view| Ok((count(view, b"n")?, keys(view)?))).await, (PAST_PURGE, 3001));
     let host = &mut group.hosts[0];
     assert_eq!(host.quorum().members(), std::slice::from_ref(&host.options.me));
 
