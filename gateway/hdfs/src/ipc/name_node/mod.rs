@@ -23,7 +23,7 @@ use basalt_proto::{Result, error};
 use basalt_rpc::{Session, Sessions};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 pub use self::admin::{HaServiceCall, LocalMember, OpenFile, UserMappingsCall};
 use super::Options;
@@ -39,6 +39,9 @@ const USER_MAPPINGS: &str = "org.apache.hadoop.tools.GetUserMappingsProtocol";
 const HOLD: Duration = Duration::from_secs(30);
 /// How old a list of data nodes may be when it only guides a choice.
 const NODES_LIFETIME: Duration = Duration::from_secs(1);
+/// How many of a client's consecutive calls share a bucket of the retry cache. A retry may reach a
+/// node of another release, so neither this nor the hashes of a call may ever change.
+const CALLS_PER_BUCKET: u32 = 32;
 
 pub struct NameNodeProtocol {
     service: Arc<dyn Service<NameNode>>,
@@ -129,7 +132,11 @@ impl NameNodeCall<'_> {
             hash.update(&(part.len() as u64).to_be_bytes());
             hash.update(part);
         }
-        self.call(Terms::change(Session::single(hash.digest128().to_be_bytes())), method).await
+        // A client numbers its calls in order, so its buckets are also stored side by side.
+        let of_client = xxh3_64_with_seed(client, xxh3_64(caller.user.as_bytes()));
+        let bucket = (of_client << u32::BITS) | u64::from(call.cast_unsigned() / CALLS_PER_BUCKET);
+        let session = Session::in_bucket(hash.digest128().to_be_bytes(), bucket);
+        self.call(Terms::change(session), method).await
     }
 
     async fn call<M: NameNodeMethod>(&self, terms: Terms<'_>, method: M) -> Result<M::Reply> {
@@ -139,7 +146,7 @@ impl NameNodeCall<'_> {
         loop {
             let id = terms.session.as_ref().map(|session| session.call_id(started.elapsed()));
             let (principal, cluster) = (self.request.caller.user.to_string(), self.cluster());
-            let origin = self.request.peer.to_string().into();
+            let origin = self.request.origin.clone();
             let login = Some(self.request.caller.login.clone());
             let header = Header { principal, id, cluster, origin, login, ..Header::default() }
                 .with_timeout(terms.attempt.min(deadline - Instant::now()));

@@ -7,6 +7,8 @@ use basalt_proto::namenode::{FileStatus, List, Summarize, Summary};
 use basalt_proto::{Result, bail, error};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::locations::Purpose;
 use super::{NameNodeCall, Terms};
@@ -17,6 +19,9 @@ use crate::ipc::{convert, wire};
 const BLOCKS_PER_PAGE: usize = 1000;
 /// How many of a listing's files are located at once.
 const LOCATE_AHEAD: usize = 32;
+/// The field number of `DirectoryListingProto.entries`, and the room to start with for each.
+const ENTRIES_FIELD: u32 = 1;
+const ENTRY_BYTES: usize = 128;
 /// Counting a large tree is slow by nature. Java waits two minutes.
 const COUNT_LIMIT: Duration = Duration::from_secs(110);
 
@@ -87,8 +92,8 @@ impl NameNodeCall<'_> {
                     name: take_name(&mut entry),
                     ..convert::status(entry)
                 };
-                let entries = page.entries.into_iter().map(describe).collect();
-                let listing = wire::DirectoryListingProto { entries, remaining: page.more.into() };
+                let listing =
+                    encode_listing(page.entries.into_iter().map(describe), page.more.into());
                 return Ok(wire::GetListingResponseProto { listing: Some(listing) });
             }
             let mut left = page.entries.len();
@@ -114,7 +119,7 @@ impl NameNodeCall<'_> {
             if !entries.is_empty() || !page.more {
                 let remaining = left as u32 + u32::from(page.more);
                 return Ok(wire::GetListingResponseProto {
-                    listing: Some(wire::DirectoryListingProto { entries, remaining }),
+                    listing: Some(encode_listing(entries.into_iter(), remaining)),
                 });
             }
         }
@@ -174,6 +179,24 @@ impl NameNodeCall<'_> {
         let terms = Terms { attempt: COUNT_LIMIT, total: COUNT_LIMIT, ..Terms::read() };
         self.call(terms, Summarize { path }).await
     }
+}
+
+/// Encodes each entry as it comes. prost would need them all first, and measure each three times.
+fn encode_listing(
+    entries: impl ExactSizeIterator<Item = wire::HdfsFileStatusProto>,
+    remaining: u32,
+) -> Bytes {
+    let mut listing = Vec::with_capacity(entries.len() * ENTRY_BYTES);
+    let mut encoded = Vec::with_capacity(ENTRY_BYTES);
+    for entry in entries {
+        encoded.clear();
+        entry.encode_raw(&mut encoded);
+        encode_key(ENTRIES_FIELD, WireType::LengthDelimited, &mut listing);
+        encode_varint(encoded.len() as u64, &mut listing);
+        listing.extend_from_slice(&encoded);
+    }
+    wire::DirectoryListingProto { entries: Vec::new(), remaining }.encode_raw(&mut listing);
+    listing.into()
 }
 
 /// Maps a missing path to `None`. A name that is too long cannot exist, so it counts as missing.

@@ -52,7 +52,8 @@ pub async fn run<P: Protocol>(
     let limits = server.limits;
     let read = async |input: Input<'_>, replies, recipient| {
         let executor = InlineExecutor::open();
-        Reader { server, input, occupant, replies, recipient, executor }.run().await
+        let origin = occupant.address.to_string().into();
+        Reader { server, input, occupant, origin, replies, recipient, executor }.run().await
     };
     multiplex::serve(Socket::Left(socket), limits.calls_per_connection, limits.stall, read).await
 }
@@ -61,6 +62,7 @@ pub struct Reader<'a, P> {
     pub server: Arc<Server<P>>,
     pub input: Input<'a>,
     pub occupant: Occupant,
+    origin: Bytes,
     /// The reply queue, in which a call reserves a slot before it starts.
     pub replies: mpsc::Sender<Reply>,
     recipient: Recipient,
@@ -95,7 +97,10 @@ impl<P: Protocol> Reader<'_, P> {
     async fn read_calls(&mut self, caller: &Arc<Subject>) -> Result<(), End> {
         let stall = self.server.limits.stall;
         while self.has_more().await? {
-            let (header, rest) = timeout(stall, self.read_frame()).await??;
+            let (header, rest) = match self.take_buffered_frame().await? {
+                Some(frame) => split_header(frame)?,
+                None => timeout(stall, self.read_frame()).await??,
+            };
             match header.call {
                 PING => {}
                 0.. => self.start(header, rest, caller.clone()).await?,
@@ -143,6 +148,16 @@ impl<P: Protocol> Reader<'_, P> {
         }
     }
 
+    /// Takes the next frame if all of it has been read already, as is usual. Some of it must have.
+    async fn take_buffered_frame(&mut self) -> io::Result<Option<Bytes>> {
+        let limit = self.server.limits.frame_bytes.min(CALL_BYTES);
+        let frame = self.input.fill_buf().await?.split_first_chunk().and_then(|(length, rest)| {
+            rest.get(..u32::from_be_bytes(*length) as usize).filter(|frame| frame.len() <= limit)
+        });
+        let frame = frame.map(Bytes::copy_from_slice);
+        Ok(frame.inspect(|frame| self.input.consume(size_of::<u32>() + frame.len())))
+    }
+
     async fn read_frame(&mut self) -> Result<(RpcRequestHeaderProto, Bytes), End> {
         let (length, limit) =
             (self.input.read_u32().await? as usize, self.server.limits.frame_bytes);
@@ -150,9 +165,7 @@ impl<P: Protocol> Reader<'_, P> {
             let message = format!("a frame of {length} bytes is over the limit of {limit}");
             return Err(refuse_unread(bad_header(message)));
         }
-        let mut frame = self.server.request_budget.begin().read(&mut self.input, length).await?;
-        let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
-        Ok((header, frame))
+        split_header(self.server.request_budget.begin().read(&mut self.input, length).await?)
     }
 
     async fn start(
@@ -172,12 +185,14 @@ impl<P: Protocol> Reader<'_, P> {
         let room = server.running_bytes.clone().acquire_many_owned(weight).await.map_err(closed)?;
 
         let (peer, client, call) = (self.occupant.address, header.client.clone(), header.call);
+        let origin = self.origin.clone();
         let reservation = self.recipient.reserve(&OTHER_PORTS, Owner::of(&caller.user, peer), None);
         self.executor.start(body.len(), async move {
             let outcome = async {
                 check_protocol::<P>(&named)?;
                 let RequestHeaderProto { protocol, method, .. } = named;
-                let request = Request { caller, peer, client, call, protocol, method, body };
+                let request =
+                    Request { caller, peer, origin, client, call, protocol, method, body };
                 answer(&server.protocol, &request, &reservation).await
             };
             let outcome = outcome.await;
@@ -187,6 +202,11 @@ impl<P: Protocol> Reader<'_, P> {
         });
         Ok(())
     }
+}
+
+fn split_header(mut frame: Bytes) -> Result<(RpcRequestHeaderProto, Bytes), End> {
+    let header = take_message(&mut frame, "header").map_err(refuse_unread)?;
+    Ok((header, frame))
 }
 
 /// Only reads have large replies, and they are safe to repeat.

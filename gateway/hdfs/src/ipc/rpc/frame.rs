@@ -1,7 +1,7 @@
 //! Frames: a big-endian length, then messages that each have a varint length of their own.
 
 use basalt_rpc::multiplex::{self, Reply};
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use prost::Message;
 
 use crate::ipc::exception::{Exception, Outcome, class};
@@ -26,14 +26,13 @@ pub fn reply(request: &RpcRequestHeaderProto, outcome: Outcome<Vec<u8>>) -> Repl
         Vec::new()
     });
     let is_last = header.verdict() == Verdict::Fatal;
-    let header = header.encode_length_delimited_to_vec();
-    let length = (header.len() + result.len()) as u32;
-    Reply {
-        bytes: [&length.to_be_bytes()[..], &header].concat(),
-        tail: result,
-        is_last,
-        ..Reply::default()
-    }
+    let header_length = header.encoded_len();
+    let header_bytes = prost::length_delimiter_len(header_length) + header_length;
+    let mut bytes = Vec::with_capacity(size_of::<u32>() + header_bytes);
+    bytes.put_u32((header_bytes + result.len()) as u32);
+    prost::encoding::encode_varint(header_length as u64, &mut bytes);
+    header.encode_raw(&mut bytes);
+    Reply { bytes, tail: result, is_last, ..Reply::default() }
 }
 
 /// Builds the reply for a browser or a WebHDFS client that has connected to this port.

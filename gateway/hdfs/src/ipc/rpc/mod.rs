@@ -61,6 +61,8 @@ pub trait Protocol: Send + Sync + 'static {
 pub struct Request {
     pub caller: Arc<Subject>,
     pub peer: IpAddr,
+    /// The same as text, which a connection's calls share.
+    pub origin: Bytes,
     /// With `call`, this identifies a call across retries. It is empty if the client does not want
     /// retries detected.
     pub client: Bytes,
