@@ -17,8 +17,8 @@ if [[ ! -f $jars/built ]]; then
 fi
 if [[ ! -f $classes/built ]]; then
     javac -proc:none -nowarn -d "$classes" -cp "$jars/*" "$1"/java/*.java >&2
-    # HDFS does not start without its web pages, which are not in its jar. Empty ones do.
-    mkdir -p "$classes"/webapps/{hdfs,datanode,static}
     touch "$classes/built"
 fi
+# HDFS does not start without its web pages, which are not in its jar. Empty ones do.
+mkdir -p "$classes"/webapps/{hdfs,datanode,journal,static}
 echo "$classes:$jars/*"

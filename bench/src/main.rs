@@ -47,6 +47,8 @@ struct Arguments {
 enum Part {
     /// Files, beside HDFS
     Hdfs,
+    /// Files on three name nodes, beside HDFS with a standby and three journal nodes
+    HdfsHa,
     /// Tables that fit in the cache, beside HBase
     Hbase,
     /// A table of four times the cache, beside HBase
@@ -92,6 +94,7 @@ async fn main() -> Result<()> {
         let dir = scratch.path();
         match part {
             Part::Hdfs => peers::files(&peers, dir).await?,
+            Part::HdfsHa => peers::highly_available_files(&peers, dir).await?,
             Part::Hbase => peers::tables(&peers, dir).await?,
             Part::HbaseLarge => peers::large_table(&peers, dir).await?,
             Part::Lifecycle => peers::lifecycle::run(&peers, dir).await?,

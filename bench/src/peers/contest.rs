@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use basalt_harness::eventually;
-use basalt_workload::{Figures, Level, Sizes, Workload};
+use basalt_workload::{Figures, LANES, Level, Sizes, Workload};
 use clap::ValueEnum;
 
 use super::kdc::Kdc;
 use super::sdk::SdkClient;
-use super::side::{Servers, Side};
+use super::side::{Servers, Shape, Side};
 use super::usage::Usage;
 use super::{NODES, Options};
 use crate::memory;
@@ -27,6 +27,20 @@ pub enum Contender {
     Java,
     /// Basalt, through its SDK
     Sdk,
+    /// The same, with 256 calls in flight
+    #[value(name = "sdk-256")]
+    Sdk256,
+}
+
+impl Contender {
+    /// How many calls it keeps in flight, if it is the SDK.
+    fn sdk_lanes(self) -> Option<usize> {
+        match self {
+            Self::Peer | Self::Java => None,
+            Self::Sdk => Some(LANES),
+            Self::Sdk256 => Some(256),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -65,17 +79,17 @@ impl<'a> Contest<'a> {
         options: &'a Options,
         dir: &Path,
         sizes: Sizes,
-        has_tables: bool,
+        shape: Shape,
         kdc: Option<&Kdc>,
     ) -> Result<Self> {
         let mut peer = None;
         if options.contenders.contains(&Contender::Peer) {
-            peer = Some(Side::peer(dir, sizes, has_tables, kdc).await?);
+            peer = Some(Side::peer(dir, sizes, shape, kdc).await?);
         }
-        let basalt = Side::basalt(dir, sizes, has_tables, kdc).await?;
+        let basalt = Side::basalt(dir, sizes, shape, kdc).await?;
         let Servers::Basalt(cluster) = &basalt.servers else { unreachable!() };
         let mut sdk = None;
-        if options.contenders.contains(&Contender::Sdk) {
+        if options.contenders.iter().any(|it| it.sdk_lanes().is_some()) {
             sdk = Some(SdkClient::start(cluster.hosts(), sizes).await?);
         }
         Ok(Self { options, dir: dir.to_owned(), sizes, peer, basalt, sdk, streamers: Vec::new() })
@@ -161,9 +175,9 @@ impl<'a> Contest<'a> {
         if compacts {
             self.side(contender).java.ask("tables compact")?;
         }
-        let figures = match contender {
-            Contender::Sdk => self.sdk().run(workload, level, time).await?,
-            _ => self.side(contender).java.run(workload, level, time)?,
+        let figures = match contender.sdk_lanes() {
+            Some(lanes) => self.sdk().run(workload, level, time, lanes).await?,
+            None => self.side(contender).java.run(workload, level, time)?,
         };
         Ok(Run { figures, used: Usage::once_quiet(&pids).await?.since(before) })
     }
@@ -173,9 +187,9 @@ impl<'a> Contest<'a> {
         let free_mib =
             move || rustix::fs::statvfs(&dir).map(|it| (it.f_bavail * it.f_frsize) >> 20);
         let before = free_mib()?;
-        match contender {
-            Contender::Sdk => self.sdk().prepare(workload).await?,
-            _ => self.side(contender).java.prepare(workload)?,
+        match contender.sdk_lanes() {
+            Some(_) => self.sdk().prepare(workload).await?,
+            None => self.side(contender).java.prepare(workload)?,
         }
         if workload == Workload::Write && self.streamers.contains(&contender) {
             let wanted = before + self.sizes.file_mib * 11 / 4;

@@ -8,11 +8,12 @@ use basalt_harness::eventually;
 
 use super::java::{Jvm, Site};
 use super::kdc::{Kdc, REALM, USER};
+use super::standby::{NAME_SERVICE, Pair};
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
 pub const LOOPBACK: &str = "127.0.0.1";
-const ANY_PORT: &str = "127.0.0.1:0";
-const NAME_NODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
+pub const ANY_PORT: &str = "127.0.0.1:0";
+pub const NAME_NODE: &str = "org.apache.hadoop.hdfs.server.namenode.NameNode";
 const DATA_NODE: &str = "org.apache.hadoop.hdfs.server.datanode.DataNode";
 const ZOOKEEPER: &str = "org.apache.hadoop.hbase.zookeeper.HQuorumPeer";
 const MASTER: &str = "org.apache.hadoop.hbase.master.HMaster";
@@ -22,33 +23,45 @@ const HEAP_MIB: f64 = 1024.0;
 
 pub struct Hadoop {
     pub site: Site,
+    /// An address, or the name service of `pair`.
     name_node: String,
+    pair: Option<Pair>,
     singles: Vec<Jvm>,
     /// A data node, and then a region server.
     nodes: Vec<Vec<Jvm>>,
 }
 
 impl Hadoop {
-    /// Writes the site files and formats the name node.
-    pub fn plan(dir: &Path, kdc: Option<&Kdc>) -> Result<Self> {
-        let (site, name_node) =
-            (Site::new(dir.join("hadoop"), kdc)?, format!("{LOOPBACK}:{}", free_port()?));
-        write_hdfs_site(&site, &name_node, kdc)?;
+    /// Writes the site files, and formats the name node if there is only one.
+    pub fn plan(dir: &Path, kdc: Option<&Kdc>, has_standby: bool) -> Result<Self> {
+        let site = Site::new(dir.join("hadoop"), kdc)?;
+        let (name_node, pair) = match has_standby {
+            true => (NAME_SERVICE.to_owned(), Some(Pair::plan()?)),
+            false => (format!("{LOOPBACK}:{}", free_port()?), None),
+        };
+        write_hdfs_site(&site, &name_node, kdc, pair.as_ref())?;
         write_hbase_site(&site, &name_node)?;
-        site.launch("format", &[NAME_NODE, "-format"])?.finish()?;
+        if !has_standby {
+            site.launch("format", &[NAME_NODE, "-format"])?.finish()?;
+        }
         Ok(Self {
             site,
             name_node,
+            pair,
             singles: Vec::new(),
             nodes: (0..NODES).map(|_| Vec::new()).collect(),
         })
     }
 
     pub async fn launch_hdfs(&mut self) -> Result<()> {
-        self.singles.push(self.site.launch("namenode", &[NAME_NODE])?);
+        match &self.pair {
+            Some(pair) => self.singles.extend(pair.launch(&self.site).await?),
+            None => self.singles.push(self.site.launch("namenode", &[NAME_NODE])?),
+        }
         (0..NODES).try_for_each(|node| self.launch_data_node(node))?;
-        let listens = async || tokio::net::TcpStream::connect(&self.name_node).await.ok();
-        eventually("HDFS's name node listens", listens).await;
+        if self.pair.is_none() {
+            listens(&self.name_node).await;
+        }
         Ok(())
     }
 
@@ -81,6 +94,11 @@ impl Hadoop {
     }
 }
 
+pub async fn listens(address: &str) {
+    let connects = async || tokio::net::TcpStream::connect(address).await.ok();
+    eventually(&format!("HDFS listens at {address}"), connects).await;
+}
+
 pub fn free_port() -> Result<u16> {
     Ok(TcpListener::bind(ANY_PORT)?.local_addr()?.port())
 }
@@ -108,7 +126,12 @@ fn kerberos_settings(kdc: &Kdc) -> Result<Vec<(&'static str, String)>> {
     ])
 }
 
-fn write_hdfs_site(site: &Site, name_node: &str, kdc: Option<&Kdc>) -> Result<()> {
+fn write_hdfs_site(
+    site: &Site,
+    name_node: &str,
+    kdc: Option<&Kdc>,
+    pair: Option<&Pair>,
+) -> Result<()> {
     let kerberos = kdc.map(kerberos_settings).transpose()?.unwrap_or_default();
     let (core, hdfs): (Vec<_>, Vec<_>) = kerberos
         .iter()
@@ -142,7 +165,10 @@ fn write_hdfs_site(site: &Site, name_node: &str, kdc: Option<&Kdc>) -> Result<()
         ("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "5"),
         ("dfs.client.block.write.locateFollowingBlock.retries", "12"),
     ];
-    site.write("hdfs-site.xml", &[&usual, &hdfs[..]].concat())
+    // A later setting replaces an earlier one of the same name.
+    let of_pair = pair.map(Pair::settings).unwrap_or_default();
+    let of_pair = Vec::from_iter(of_pair.iter().map(|(name, value)| (&**name, &**value)));
+    site.write("hdfs-site.xml", &[&usual, &hdfs[..], &of_pair].concat())
 }
 
 fn write_hbase_site(site: &Site, name_node: &str) -> Result<()> {

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::contest::{Contender, Contest};
 use super::kdc::Kdc;
 use super::report::{WIDE_HEADING, title, wide_row};
+use super::side::Shape;
 use super::{Options, SIZES, heats};
 
 const WORKLOADS: [Workload; 3] = [Workload::Write, Workload::Read, Workload::Stat];
@@ -55,7 +56,7 @@ pub async fn run(options: &Options, dir: &Path) -> Result<()> {
             kdc = Some(Kdc::start(scratch.path().join("kdc")).await?);
         }
         let mut contest =
-            Contest::start(&options, scratch.path(), sizes, false, kdc.as_ref()).await?;
+            Contest::start(&options, scratch.path(), sizes, Shape::Files, kdc.as_ref()).await?;
         for (&(heat, shows_level), rows) in heats.iter().zip(&mut rows) {
             for protection in protections.iter().map(|it| it.name()) {
                 let title = format!("{}, {protection}", title(heat, shows_level));

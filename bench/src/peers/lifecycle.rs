@@ -8,7 +8,7 @@ use basalt_workload::Level;
 use basalt_workload::Workload::Load;
 use tempfile::TempDir;
 
-use super::side::Side;
+use super::side::{Shape, Side};
 use super::usage::Usage;
 use super::{NODES, Options, SIZES};
 use crate::spread::Spread;
@@ -27,8 +27,8 @@ pub async fn run(options: &Options, dir: &Path) -> Result<()> {
     let (mut peers, mut basalts) = (Vec::new(), Vec::new());
     for _ in 0..options.rounds {
         let scratch = TempDir::new_in(dir)?;
-        peers.push(live(Side::peer(scratch.path(), SIZES, true, None).await?).await?);
-        basalts.push(live(Side::basalt(scratch.path(), SIZES, true, None).await?).await?);
+        peers.push(live(Side::peer(scratch.path(), SIZES, Shape::Tables, None).await?).await?);
+        basalts.push(live(Side::basalt(scratch.path(), SIZES, Shape::Tables, None).await?).await?);
     }
     println!("| | HDFS and HBase | Basalt | Ratio |\n|---|---|---|---|");
     for (place, figure) in FIGURES.iter().enumerate() {

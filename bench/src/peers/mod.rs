@@ -9,6 +9,7 @@ pub mod lifecycle;
 mod report;
 mod sdk;
 mod side;
+mod standby;
 mod usage;
 
 use std::path::Path;
@@ -20,6 +21,7 @@ use clap::{Args, ValueEnum, value_parser};
 use self::contest::{Contender, Contest, Heat};
 use self::kerberos::Protection;
 use self::report::Report;
+use self::side::Shape;
 use crate::spread::short;
 
 const NODES: usize = 3;
@@ -62,19 +64,28 @@ pub struct Options {
 }
 
 pub async fn files(options: &Options, dir: &Path) -> Result<()> {
-    let mut contest = Contest::start(options, dir, SIZES, false, None).await?;
+    files_on(Shape::Files, options, dir).await
+}
+
+pub async fn highly_available_files(options: &Options, dir: &Path) -> Result<()> {
+    files_on(Shape::HighlyAvailable, options, dir).await
+}
+
+async fn files_on(shape: Shape, options: &Options, dir: &Path) -> Result<()> {
+    let mut contest = Contest::start(options, dir, SIZES, shape, None).await?;
     hold_each(&mut contest, options, "HDFS", Workload::is_of_files).await.map(Report::finish)
 }
 
 pub async fn tables(options: &Options, dir: &Path) -> Result<()> {
-    let mut contest = Contest::start(options, dir, SIZES, true, None).await?;
+    let mut contest = Contest::start(options, dir, SIZES, Shape::Tables, None).await?;
     hold_each(&mut contest, options, "HBase", |it| !it.is_of_files()).await.map(Report::finish)
 }
 
 /// Four times the size of the block caches.
 pub async fn large_table(options: &Options, dir: &Path) -> Result<()> {
     let rows = (4 * CACHE_BYTES / ROW_BYTES).next_multiple_of(1000);
-    let mut contest = Contest::start(options, dir, Sizes { rows, ..SIZES }, true, None).await?;
+    let mut contest =
+        Contest::start(options, dir, Sizes { rows, ..SIZES }, Shape::Tables, None).await?;
     for (contender, name) in [(Contender::Peer, "HBase"), (Contender::Java, "Basalt")] {
         if options.contenders.contains(&contender) {
             let used = contest.fill(contender).await?;

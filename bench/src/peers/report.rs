@@ -38,6 +38,7 @@ impl Report {
                 Contender::Peer => self.peer,
                 Contender::Java => "Java",
                 Contender::Sdk => "SDK",
+                Contender::Sdk256 => "SDK, 256",
             };
             let ranges = [SPEED, CPU].map(|figure| spread(runs, figure).to_string());
             let medians = [P50, P99, RESIDENT].map(|figure| short(spread(runs, figure).median));

@@ -29,8 +29,15 @@ impl SdkClient {
         self.thread.spawn_pinned(async move || driver.prepare(workload).await).await?
     }
 
-    pub async fn run(&self, workload: Workload, level: Level, time: Duration) -> Result<Figures> {
-        let driver = self.driver.clone().lock_owned().await;
+    pub async fn run(
+        &self,
+        workload: Workload,
+        level: Level,
+        time: Duration,
+        lanes: usize,
+    ) -> Result<Figures> {
+        let mut driver = self.driver.clone().lock_owned().await;
+        driver.lanes = lanes;
         self.thread.spawn_pinned(async move || driver.run(workload, level, time).await).await?
     }
 }

@@ -13,6 +13,16 @@ use super::java::{JavaClient, Site};
 use super::kdc::Kdc;
 use super::{FLUSH_MIB, NODES, TABLE_MEMORY_MIB};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// One name node.
+    Files,
+    /// One name node and one master.
+    Tables,
+    /// Files that outlast the loss of any node.
+    HighlyAvailable,
+}
+
 pub struct Side {
     pub java: JavaClient,
     pub servers: Servers,
@@ -26,19 +36,14 @@ pub enum Servers {
 }
 
 impl Side {
-    pub async fn peer(
-        dir: &Path,
-        sizes: Sizes,
-        has_tables: bool,
-        kdc: Option<&Kdc>,
-    ) -> Result<Self> {
-        let mut hadoop = Hadoop::plan(dir, kdc)?;
+    pub async fn peer(dir: &Path, sizes: Sizes, shape: Shape, kdc: Option<&Kdc>) -> Result<Self> {
+        let mut hadoop = Hadoop::plan(dir, kdc, shape == Shape::HighlyAvailable)?;
         let mut java = JavaClient::start(&hadoop.site, sizes)?;
         let launched = Instant::now();
         hadoop.launch_hdfs().await?;
         java.ask("files first-write")?;
         let first_file = launched.elapsed();
-        if has_tables {
+        if shape == Shape::Tables {
             hadoop.launch_hbase()?;
             java.ask("tables first-write")?;
         }
@@ -49,23 +54,20 @@ impl Side {
         })
     }
 
-    /// Like the peers, it has one name node and one master.
-    pub async fn basalt(
-        dir: &Path,
-        sizes: Sizes,
-        has_tables: bool,
-        kdc: Option<&Kdc>,
-    ) -> Result<Self> {
+    pub async fn basalt(dir: &Path, sizes: Sizes, shape: Shape, kdc: Option<&Kdc>) -> Result<Self> {
         let memory = format!("regionserver.memory={TABLE_MEMORY_MIB}MiB");
         let flush = format!("regionserver.flush_size={FLUSH_MIB}MiB");
         let threads = format!("node.threads={}", available_parallelism()?.get().div_ceil(NODES));
-        let mut cluster = Cluster::plan(1, &[&memory, &flush, &threads]);
-        (1..NODES).for_each(|_| _ = cluster.plan_node());
+        let founders = if shape == Shape::HighlyAvailable { NODES } else { 1 };
+        let mut cluster = Cluster::plan(founders, &[&memory, &flush, &threads]);
+        (founders..NODES).for_each(|_| _ = cluster.plan_node());
         cluster.nodes.iter_mut().for_each(|node| node.dir = dir.join(&node.host));
         let site = Site::new(dir.join("basalt"), kdc)?;
         if let Some(kdc) = kdc {
             cluster = cluster.secured();
             start_with_kerberos(&mut cluster, kdc, &site).await?;
+        } else if shape == Shape::HighlyAvailable {
+            start_and_configure(&mut cluster, &site).await;
         } else {
             let host = &cluster.nodes[0].host;
             site.write("core-site.xml", &[("fs.defaultFS", &format!("hdfs://{host}:8020"))])?;
@@ -77,7 +79,7 @@ impl Side {
         cluster.start_all().await;
         java.ask("files first-write")?;
         let first_file = launched.elapsed();
-        if has_tables {
+        if shape == Shape::Tables {
             java.ask("tables first-write")?;
         }
         Ok(Self {
@@ -100,9 +102,13 @@ async fn start_with_kerberos(cluster: &mut Cluster, kdc: &Kdc, site: &Site) -> R
         node.env = kdc.env();
         node.env.push(("KRB5RCACHEDIR", replays.into()));
     }
+    start_and_configure(cluster, site).await;
+    Ok(())
+}
+
+async fn start_and_configure(cluster: &mut Cluster, site: &Site) {
     cluster.start_all().await;
     cluster.cli(["config", "hadoop", "--out", &site.dir.to_string_lossy()]).await.text();
-    Ok(())
 }
 
 impl Servers {

@@ -111,6 +111,8 @@ pub struct Sizes {
 pub struct Driver {
     files: Files,
     tables: Tables,
+    /// How many calls a run keeps under way.
+    pub lanes: usize,
 }
 
 impl Driver {
@@ -119,6 +121,7 @@ impl Driver {
         Self {
             files: Files::new(client, directory, sizes),
             tables: Tables::new(client, table, sizes.rows),
+            lanes: LANES,
         }
     }
 
@@ -132,7 +135,7 @@ impl Driver {
 
     /// It ends sooner if it uses up what was prepared, and `Write` always writes its whole file.
     pub async fn run(&self, workload: Workload, level: Level, time: Duration) -> Result<Figures> {
-        let meter = Meter::start(time);
+        let meter = Meter::start(time).with_lanes(self.lanes);
         match workload.is_of_files() {
             true => self.files.run(workload, level, &meter).await?,
             false => self.tables.run(workload, level, &meter).await?,

@@ -27,13 +27,18 @@ impl Figures {
 pub struct Meter {
     started: Instant,
     time: Duration,
+    lanes: usize,
     nanoseconds: RefCell<Histogram<u64>>,
 }
 
 impl Meter {
     pub fn start(time: Duration) -> Self {
         let nanoseconds = Histogram::new(3).expect("three digits are allowed").into();
-        Self { started: Instant::now(), time, nanoseconds }
+        Self { started: Instant::now(), time, lanes: LANES, nanoseconds }
+    }
+
+    pub fn with_lanes(self, lanes: usize) -> Self {
+        Self { lanes, ..self }
     }
 
     pub fn has_time(&self) -> bool {
@@ -60,7 +65,7 @@ impl Meter {
             }
             Ok(())
         };
-        (0..LANES).map(|_| lane()).collect::<FuturesUnordered<_>>().try_collect().await
+        (0..self.lanes).map(|_| lane()).collect::<FuturesUnordered<_>>().try_collect().await
     }
 
     pub fn figures(self) -> Figures {
