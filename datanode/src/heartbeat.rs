@@ -20,9 +20,14 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A stream of small files is reported a batch at a time.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(5);
-const SHORTEST_RETRY: Duration = Duration::from_millis(2);
+/// The name node of a node that is starting may be starting in the same process.
+const SHORTEST_FIRST_RETRY: Duration = Duration::from_millis(2);
+/// A name node that restarts must not be swamped by the retries of all its data nodes.
+const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 /// The most changes in one heartbeat, and the most replicas in one part of a full block report.
 const CHUNK: usize = 10_000;
+/// A longer full block report waits until the name node asks for it, which it does a few at a time.
+const MOST_UNASKED: u64 = 200;
 
 /// What the reporters to all name nodes share.
 pub struct Reporting {
@@ -59,11 +64,15 @@ struct Reporter {
     connection: Connection,
     feed: Arc<ChangeFeed>,
     report: Report,
+    /// The number of the last heartbeat.
+    number: u64,
 }
 
 /// The progress of a full block report.
 #[derive(Clone, Copy, PartialEq)]
 enum Report {
+    /// This node knows that one is needed, and the name node does not.
+    Needed,
     Due,
     From(i64),
     Done,
@@ -73,18 +82,22 @@ impl Reporter {
     fn new(shared: Arc<Reporting>, address: &str) -> Self {
         let (connection, feed) =
             (Connection::new(&shared.dialer, address), shared.store.subscribe());
-        Self { shared, connection, feed, report: Report::Due }
+        Self { shared, connection, feed, report: Report::Needed, number: 0 }
     }
 
     async fn run(mut self) {
-        let run = rand::random();
-        for number in 1.. {
+        let (run, mut shortest_retry) = (rand::random(), SHORTEST_FIRST_RETRY);
+        loop {
             let store = self.shared.store.clone();
-            let usage = Some(blocking(move || Ok(store.usage())).await.unwrap_or_default());
+            let usage = blocking(move || Ok(store.usage())).await.unwrap_or_default();
+            let report = self.incremental_report(usage.replicas);
+            self.number += 1;
             let node = Some(self.shared.node.clone());
-            let heartbeat = Heartbeat { node, usage, run, number, ..self.incremental_report() };
+            let heartbeat =
+                Heartbeat { node, usage: Some(usage), run, number: self.number, ..report };
             let backlog = heartbeat.removed.len() + heartbeat.replicas.len() >= CHUNK;
-            let Some(orders) = self.deliver(heartbeat).await else { return };
+            let Some(orders) = self.deliver(heartbeat, shortest_retry).await else { return };
+            shortest_retry = SHORTEST_RETRY;
             // Another batch of deletions may be waiting behind this one.
             let deleting = !orders.delete.is_empty();
             let pause = if deleting { INTERVAL / 10 } else { INTERVAL };
@@ -98,11 +111,11 @@ impl Reporter {
     }
 
     /// Builds a heartbeat from the changed replicas and the next part of a full block report.
-    fn incremental_report(&mut self) -> Heartbeat {
+    fn incremental_report(&mut self, replicas: u64) -> Heartbeat {
         let store = &self.shared.store;
         let mut incremental_report = Heartbeat::default();
         let changed = self.feed.take(CHUNK).unwrap_or_else(|| {
-            self.report = Report::Due;
+            self.report = Report::Needed;
             Vec::new()
         });
         for id in changed {
@@ -112,7 +125,12 @@ impl Reporter {
             }
         }
         let first = match self.report {
-            Report::Due => i64::MIN,
+            Report::Needed if replicas > MOST_UNASKED => {
+                // A gap in the numbers makes the name node want a report.
+                (self.number, self.report) = (self.number + 1, Report::Done);
+                return Heartbeat { highest_id: store.highest_id(), ..incremental_report };
+            }
+            Report::Needed | Report::Due => i64::MIN,
             Report::From(first) => first,
             Report::Done => return incremental_report,
         };
@@ -120,7 +138,7 @@ impl Reporter {
         let next = page.split_off(page.len().min(CHUNK)).pop().and_then(|next| next.block);
         incremental_report.replicas.extend(page);
         (incremental_report.report_starts, incremental_report.report_ends) =
-            (self.report == Report::Due, next.is_none());
+            (first == i64::MIN, next.is_none());
         incremental_report.highest_id =
             incremental_report.report_starts.then(|| store.highest_id()).flatten();
         incremental_report.report_next = next.map(|next| next.id);
@@ -129,9 +147,12 @@ impl Reporter {
     }
 
     /// Repeats `heartbeat` until it is answered, or its name node has left the Raft group. The
-    /// pauses grow with the outage, so a name node that is just starting is reached within
-    /// milliseconds.
-    async fn deliver(&self, heartbeat: Heartbeat) -> Option<DataNodeCommands> {
+    /// pauses grow with the outage.
+    async fn deliver(
+        &self,
+        mut heartbeat: Heartbeat,
+        shortest: Duration,
+    ) -> Option<DataNodeCommands> {
         let (started, address, mut warned) = (Instant::now(), self.connection.address(), false);
         loop {
             let header = Header::system(self.shared.cluster, TIMEOUT);
@@ -145,7 +166,9 @@ impl Reporter {
             if started.elapsed() > TIMEOUT && !std::mem::replace(&mut warned, true) {
                 tracing::warn!("cannot report to the name node at {address}: {failure}");
             }
-            tokio::time::sleep((started.elapsed() / 16).clamp(SHORTEST_RETRY, INTERVAL / 4)).await;
+            tokio::time::sleep((started.elapsed() / 16).clamp(shortest, INTERVAL / 4)).await;
+            // The name node may be starting on an older namespace, and must learn that at once.
+            heartbeat.highest_id = self.shared.store.highest_id();
         }
     }
 
@@ -153,9 +176,6 @@ impl Reporter {
         &mut self,
         DataNodeCommands { send_full_report, delete, members }: DataNodeCommands,
     ) {
-        if send_full_report {
-            self.report = Report::Due;
-        }
         if !members.is_empty() {
             self.shared.members.send_replace(members);
         }
@@ -163,6 +183,9 @@ impl Reporter {
         // name node sends the dropped deletions again.
         if !delete.is_empty() && self.shared.deletions.send_timeout(delete, INTERVAL).await.is_err()
         {
+            self.report = Report::Needed;
+        }
+        if send_full_report {
             self.report = Report::Due;
         }
     }

@@ -19,6 +19,7 @@ mod machine;
 mod path;
 mod placement;
 mod queries;
+mod racks;
 mod recovery;
 mod repair;
 mod room;

@@ -2,10 +2,11 @@
 
 use basalt_proto::block::DataNodeInfo;
 use basalt_proto::layout::fewest_replicas;
-use basalt_proto::{Result, bail};
+use basalt_proto::{Error, Result, error};
 use bytesize::ByteSize;
 use rand::Rng;
-use rand::seq::SliceRandom;
+
+use crate::racks::Racks;
 
 /// A registered data node.
 pub struct Candidate<'a> {
@@ -16,6 +17,15 @@ pub struct Candidate<'a> {
     pub draining: bool,
     pub available: u64,
     pub short_of_inodes: bool,
+}
+
+/// The registered data nodes, each at its place in [`racks`](Self::racks).
+pub trait Candidates {
+    fn racks(&self) -> &Racks;
+    /// How many are not being decommissioned.
+    fn staying(&self) -> usize;
+    fn place_of(&self, id: u64) -> Option<usize>;
+    fn at(&self, place: usize) -> Candidate<'_>;
 }
 
 #[derive(Default)]
@@ -30,59 +40,75 @@ pub struct Demand<'a> {
     pub is_system: bool,
 }
 
+impl Demand<'_> {
+    fn is_met_by(&self, candidate: &Candidate, only_prompt: bool) -> bool {
+        candidate.alive
+            && (candidate.prompt || !only_prompt)
+            && !candidate.draining
+            && candidate.available >= self.block_size
+            && !self.excluded.contains(&candidate.node.id)
+    }
+}
+
 /// A pipeline of as many nodes as the demand asks for and the cluster can give: the writer's own
 /// first, then on racks not yet used, and otherwise at random.
 pub fn place(
-    registered: &[Candidate],
+    registered: &impl Candidates,
     demand: &Demand,
     rng: &mut impl Rng,
 ) -> Result<Vec<DataNodeInfo>> {
-    Ok(grow(Vec::new(), usable(registered, demand)?, demand, rng))
+    let least = fewest_replicas(registered.staying(), demand.replication);
+    [true, false]
+        .into_iter()
+        .map(|only_prompt| grow(Vec::new(), registered, demand, only_prompt, rng))
+        .find(|pipeline| pipeline.len() >= least)
+        .ok_or_else(|| why_too_few(registered, demand, least))
 }
 
 /// `pipeline`, lengthened towards the demand by as many nodes as can be found.
 pub fn extend(
     pipeline: Vec<DataNodeInfo>,
-    registered: &[Candidate],
+    registered: &impl Candidates,
     demand: &Demand,
     rng: &mut impl Rng,
 ) -> Vec<DataNodeInfo> {
-    let mut others = usable(registered, &Demand { replication: 1, ..*demand }).unwrap_or_default();
-    others.retain(|node| pipeline.iter().all(|member| member.id != node.id));
-    grow(pipeline, others, demand, rng)
+    let is_prompt = |place| demand.is_met_by(&registered.at(place), true);
+    let only_prompt = registered.racks().pick(&[], is_prompt, rng).is_some();
+    grow(pipeline, registered, demand, only_prompt, rng)
 }
 
 fn grow(
     mut pipeline: Vec<DataNodeInfo>,
-    mut usable: Vec<&DataNodeInfo>,
+    registered: &impl Candidates,
     demand: &Demand,
+    only_prompt: bool,
     rng: &mut impl Rng,
 ) -> Vec<DataNodeInfo> {
-    usable.shuffle(rng);
-    while pipeline.len() < demand.replication as usize {
-        let rank = |node: &DataNodeInfo| {
-            let neighbours = pipeline.iter().filter(|chosen| chosen.rack == node.rack).count();
-            (node.id != demand.local_node, neighbours)
-        };
-        let Some(best) = (0..usable.len()).min_by_key(|&index| rank(usable[index])) else { break };
-        pipeline.push(usable.swap_remove(best).clone());
+    let suits = |place| demand.is_met_by(&registered.at(place), only_prompt);
+    let mut chosen: Vec<_> = pipeline.iter().filter_map(|it| registered.place_of(it.id)).collect();
+    let local = registered.place_of(demand.local_node);
+    let mut local = local.filter(|&place| !chosen.contains(&place) && suits(place));
+    while pipeline.len() < demand.replication as usize
+        && let Some(next) = local.take().or_else(|| registered.racks().pick(&chosen, suits, rng))
+    {
+        chosen.push(next);
+        pipeline.push(registered.at(next).node.clone());
     }
     pipeline
 }
 
-/// The nodes that could take the block, or why there are too few.
-fn usable<'a>(registered: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a DataNodeInfo>> {
-    let total = registered.len();
-    let staying = registered.iter().filter(|candidate| !candidate.draining).count();
-    let least = fewest_replicas(staying, demand.replication);
-    let need = if least == 1 { "a block needs one" } else { "a block needs two" };
-    let mut nodes: Vec<_> =
-        registered.iter().filter(|candidate| candidate.alive && !candidate.draining).collect();
+/// Why fewer than `least` nodes can take the block.
+fn why_too_few(registered: &impl Candidates, demand: &Demand, least: usize) -> Error {
+    let total = registered.racks().nodes();
     if total == 0 {
-        bail!(Unavailable, "no data node has joined the cluster");
+        return error!(Unavailable, "no data node has joined the cluster");
     }
+    let need = if least == 1 { "a block needs one" } else { "a block needs two" };
+    let all = (0..total).map(|place| registered.at(place));
+    let mut nodes: Vec<_> = all.filter(|it| it.alive && !it.draining).collect();
     if nodes.len() < least {
-        bail!(Unavailable, "too few data nodes are alive: {} of {total}, and {need}", nodes.len());
+        let count = nodes.len();
+        return error!(Unavailable, "too few data nodes are alive: {count} of {total}, and {need}");
     }
     let lacking = nodes.iter().filter(|it| it.short_of_inodes && it.available < demand.block_size);
     let why = match lacking.count() {
@@ -93,20 +119,13 @@ fn usable<'a>(registered: &[Candidate<'a>], demand: &Demand) -> Result<Vec<&'a D
     nodes.retain(|candidate| candidate.available >= demand.block_size);
     if nodes.len() < least {
         let (count, size) = (nodes.len(), ByteSize(demand.block_size));
-        bail!(
+        return error!(
             NoSpace,
             "too few live data nodes have {size} free: {count} of {total}, and {need}{why}"
         );
     }
-    nodes.retain(|candidate| !demand.excluded.contains(&candidate.node.id));
-    if nodes.len() < least {
-        let count = nodes.len();
-        bail!(Unavailable, "too few data nodes can be reached: {count} of {total}, and {need}");
-    }
-    if nodes.iter().filter(|candidate| candidate.prompt).count() >= least {
-        nodes.retain(|candidate| candidate.prompt);
-    }
-    Ok(nodes.into_iter().map(|candidate| candidate.node).collect())
+    let count = nodes.iter().filter(|candidate| demand.is_met_by(candidate, false)).count();
+    error!(Unavailable, "too few data nodes can be reached: {count} of {total}, and {need}")
 }
 
 #[cfg(test)]
@@ -121,24 +140,45 @@ mod tests {
 
     /// Each node is its rack's letter, then `!` if it is dead, `?` if late, `-` if draining or `=`
     /// if full. Ids count from 1.
-    fn choose(cluster: &str, demand: &Demand, seed: u64) -> Result<Vec<u64>> {
-        let info = |(id, node): (u64, &str)| DataNodeInfo {
-            id,
-            rack: node[..1].into(),
-            ..Default::default()
-        };
-        let infos: Vec<_> = (1..).zip(cluster.split_whitespace()).map(info).collect();
-        let candidates =
-            infos.iter().zip(cluster.split_whitespace()).map(|(node, text)| Candidate {
+    struct Written(Vec<(DataNodeInfo, &'static str)>, Racks);
+
+    impl Written {
+        fn new(cluster: &'static str) -> Self {
+            let node =
+                |(id, text): (u64, &'static str)| (DataNodeInfo { id, ..Default::default() }, text);
+            let nodes = cluster.split_whitespace();
+            Self((1..).zip(nodes.clone()).map(node).collect(), Racks::new(nodes.map(|it| &it[..1])))
+        }
+    }
+
+    impl Candidates for Written {
+        fn racks(&self) -> &Racks {
+            &self.1
+        }
+
+        fn staying(&self) -> usize {
+            self.0.iter().filter(|(_, text)| !text.ends_with('-')).count()
+        }
+
+        fn place_of(&self, id: u64) -> Option<usize> {
+            self.0.iter().position(|(node, _)| node.id == id)
+        }
+
+        fn at(&self, place: usize) -> Candidate<'_> {
+            let (node, text) = &self.0[place];
+            Candidate {
                 node,
                 alive: !text.ends_with('!'),
                 prompt: !text.ends_with('?'),
                 draining: text.ends_with('-'),
                 available: if text.ends_with('=') { 99 } else { 100 },
                 short_of_inodes: false,
-            });
-        let candidates: Vec<_> = candidates.collect();
-        let pipeline = place(&candidates, demand, &mut StdRng::seed_from_u64(seed))?;
+            }
+        }
+    }
+
+    fn choose(cluster: &'static str, demand: &Demand, seed: u64) -> Result<Vec<u64>> {
+        let pipeline = place(&Written::new(cluster), demand, &mut StdRng::seed_from_u64(seed))?;
         Ok(pipeline.iter().map(|node| node.id).collect())
     }
 
@@ -152,6 +192,16 @@ mod tests {
             let demand = Demand { local_node: 2, ..copies(3) };
             let pipeline = choose("a a a a b b! c c=", &demand, seed).unwrap();
             assert!(pipeline == [2, 5, 7] || pipeline == [2, 7, 5], "{pipeline:?}");
+        }
+    }
+
+    #[test]
+    fn a_pipeline_is_extended_to_a_new_rack_first_and_never_to_a_member() {
+        let cluster = Written::new("a a a b b? c!");
+        for seed in 0..20 {
+            let members = cluster.0[..2].iter().map(|(node, _)| node.clone()).collect();
+            let pipeline = extend(members, &cluster, &copies(9), &mut StdRng::seed_from_u64(seed));
+            assert_eq!(Vec::from_iter(pipeline.iter().map(|node| node.id)), [1, 2, 4, 3]);
         }
     }
 

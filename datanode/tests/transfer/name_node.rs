@@ -23,6 +23,9 @@ pub struct State {
     pub blocks: Vec<LocatedBlock>,
     pub reported: HashMap<u64, BTreeMap<i64, Replica>>,
     pub orders: HashMap<u64, DataNodeCommands>,
+    /// How many full block reports were asked for because of a gap in a node's heartbeats.
+    pub gaps: usize,
+    sequences: HashMap<u64, (u64, u64)>,
     pub abandoned_blocks: usize,
     pub abandoned: bool,
     pub suspects: Vec<Suspect>,
@@ -55,7 +58,13 @@ impl State {
         let held = self.reported.entry(id).or_default();
         held.retain(|id, _| !heartbeat.report_starts && !heartbeat.removed.contains(id));
         held.extend(heartbeat.replicas.iter().map(|replica| (replica.block.unwrap().id, *replica)));
-        self.orders.remove(&id).unwrap_or_default()
+        let last = self.sequences.insert(id, (heartbeat.run, heartbeat.number));
+        let follows =
+            last.is_some_and(|last| last.0 == heartbeat.run && last.1 + 1 >= heartbeat.number);
+        let is_gap = !follows && !heartbeat.report_starts;
+        self.gaps += usize::from(is_gap);
+        let orders = self.orders.remove(&id).unwrap_or_default();
+        DataNodeCommands { send_full_report: orders.send_full_report || is_gap, ..orders }
     }
 }
 

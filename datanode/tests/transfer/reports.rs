@@ -50,6 +50,7 @@ async fn a_long_report_comes_from_names_alone_and_again_on_request() {
     }
     cluster.launch(1).await;
     cluster.until(|state| state.reported[&1].len() == 12_000).await;
+    assert_eq!(cluster.name_node.0.lock().gaps, 1, "only a long report waits to be asked for");
 
     cluster.name_node.0.lock().reported.insert(1, Default::default());
     cluster

@@ -1,7 +1,10 @@
-//! The map from blocks to replica locations. A block with three replicas takes 24 bytes.
+//! The map from blocks to replica locations, and from data nodes to blocks. A block with three
+//! replicas takes 24 bytes in the first, and up to about 9 in the second.
 
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
+
+use super::id_set::IdSet;
 
 /// A data node's index in the registry.
 pub type Slot = u16;
@@ -9,6 +12,7 @@ pub type Slot = u16;
 pub const NO_SLOT: Slot = Slot::MAX;
 /// Ids are given out in order, so those that differ only in their last byte share a page.
 const PAGE_BITS: u32 = 8;
+const PAGE_IDS: usize = 1 << PAGE_BITS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
@@ -35,25 +39,31 @@ struct Group {
     slots: [Slot; 3],
 }
 
-/// Each page is sorted by id. A node appears at most once for each id.
 #[derive(Default)]
-pub struct Locations(BTreeMap<i64, Vec<Group>>);
+pub struct Locations {
+    /// Each page is sorted by id. A node appears at most once for each id.
+    pages: BTreeMap<i64, Vec<Group>>,
+    /// The blocks of each node, by slot.
+    blocks: Vec<IdSet>,
+}
 
 impl Locations {
     pub fn of(&self, id: i64) -> impl Iterator<Item = (Slot, ReplicaInfo)> {
-        let groups = self.0.get(&(id >> PAGE_BITS)).map_or(&[][..], |page| &page[span(page, id)]);
+        let groups =
+            self.pages.get(&(id >> PAGE_BITS)).map_or(&[][..], |page| &page[span(page, id)]);
         groups.iter().flat_map(|group| group.members().map(|slot| (slot, group.held())))
     }
 
     /// An exclusive upper bound on the block ids that have a replica.
     pub fn end(&self) -> i64 {
-        let last = self.0.last_key_value().and_then(|(number, page)| Some((number, page.last()?)));
+        let last =
+            self.pages.last_key_value().and_then(|(number, page)| Some((number, page.last()?)));
         last.map_or(0, |(number, group)| id_of(*number, group.last_byte).saturating_add(1))
     }
 
     /// Each replica with an id in `ids`, in order of id.
     pub fn within(&self, ids: Range<i64>) -> impl Iterator<Item = (i64, Slot)> {
-        let pages = self.0.range(ids.start >> PAGE_BITS..=ids.end.max(ids.start) >> PAGE_BITS);
+        let pages = self.pages.range(ids.start >> PAGE_BITS..=ids.end.max(ids.start) >> PAGE_BITS);
         let groups = pages.flat_map(|(&number, page)| {
             page.iter().map(move |it| (id_of(number, it.last_byte), it))
         });
@@ -65,9 +75,22 @@ impl Locations {
         self.of(id).find_map(|(holder, held)| (holder == slot).then_some(held))
     }
 
+    /// The blocks of which a node has a replica, unless it has never had any.
+    pub fn blocks_of(&self, slot: Slot) -> Option<&IdSet> {
+        self.blocks.get(usize::from(slot))
+    }
+
     pub fn set(&mut self, slot: Slot, id: i64, held: ReplicaInfo) {
-        self.remove(id, |holder, _| holder == slot);
-        let page = self.0.entry(id >> PAGE_BITS).or_default();
+        let page = self.pages.entry(id >> PAGE_BITS).or_default();
+        let mut is_new = true;
+        thin(page, id, |holder, _| {
+            is_new &= holder != slot;
+            holder == slot
+        });
+        if is_new {
+            self.blocks.resize_with(self.blocks.len().max(usize::from(slot) + 1), IdSet::default);
+            self.blocks[usize::from(slot)].insert(id);
+        }
         let span = span(page, id);
         let alike = page[span.clone()].iter_mut().filter(|group| group.held() == held);
         match alike.flat_map(|group| &mut group.slots).find(|place| **place == NO_SLOT) {
@@ -76,7 +99,9 @@ impl Locations {
                 let ReplicaInfo { gen_stamp, length, condition } = held;
                 let slots = [slot, NO_SLOT, NO_SLOT];
                 if page.len() == page.capacity() {
-                    page.reserve_exact(page.len() / 4 + 1);
+                    // Most pages end up with one group for each id.
+                    let rest = PAGE_IDS.checked_sub(page.len()).filter(|&rest| rest > 0);
+                    page.reserve_exact((page.len() / 4 + 1).min(rest.unwrap_or(usize::MAX)));
                 }
                 page.insert(
                     span.end,
@@ -88,38 +113,19 @@ impl Locations {
 
     /// Removes the block's replicas that `pick` chooses.
     pub fn remove(&mut self, id: i64, mut pick: impl FnMut(Slot, ReplicaInfo) -> bool) {
-        let number = id >> PAGE_BITS;
-        if let Some(page) = self.0.get_mut(&number) {
-            let span = span(page, id);
-            if thin(page, span, |_, slot, held| pick(slot, held)) {
-                self.0.remove(&number);
+        let Some(page) = self.pages.get_mut(&(id >> PAGE_BITS)) else { return };
+        thin(page, id, |slot, held| {
+            let is_picked = pick(slot, held);
+            if is_picked {
+                self.blocks[usize::from(slot)].remove(id);
             }
+            is_picked
+        });
+        if page.is_empty() {
+            self.pages.remove(&(id >> PAGE_BITS));
+        } else if page.len() < page.capacity() / 2 {
+            page.shrink_to_fit();
         }
-    }
-
-    /// Removes a node's replicas in `ids` that `pick` chooses, from the first `pages` pages there.
-    /// Returns the id to go on from.
-    pub fn sweep(
-        &mut self,
-        slot: Slot,
-        ids: RangeInclusive<i64>,
-        pages: usize,
-        mut pick: impl FnMut(i64) -> bool,
-    ) -> Option<i64> {
-        let numbers = self.0.range(ids.start() >> PAGE_BITS..=ids.end() >> PAGE_BITS);
-        let mut numbers: Vec<_> = numbers.map(|(&number, _)| number).take(pages + 1).collect();
-        let next = if numbers.len() > pages { numbers.pop() } else { None };
-        for number in numbers {
-            let Some(page) = self.0.get_mut(&number) else { continue };
-            let doomed = |last_byte: u8, holder, _| {
-                let id = id_of(number, last_byte);
-                holder == slot && ids.contains(&id) && pick(id)
-            };
-            if thin(page, 0..page.len(), doomed) {
-                self.0.remove(&number);
-            }
-        }
-        next.map(|number| number << PAGE_BITS)
     }
 }
 
@@ -132,25 +138,19 @@ fn span(page: &[Group], id: i64) -> Range<usize> {
     start..start + page[start..].iter().take_while(|group| group.last_byte == id as u8).count()
 }
 
-/// Removes the chosen replicas from part of a page, and says whether the page is now empty.
-fn thin(
-    page: &mut Vec<Group>,
-    part: Range<usize>,
-    mut pick: impl FnMut(u8, Slot, ReplicaInfo) -> bool,
-) -> bool {
-    let emptied = page.extract_if(part, |group| {
-        let (last_byte, held) = (group.last_byte, group.held());
+/// Removes the chosen replicas of one block from its page.
+fn thin(page: &mut Vec<Group>, id: i64, mut pick: impl FnMut(Slot, ReplicaInfo) -> bool) {
+    let span = span(page, id);
+    let emptied = page.extract_if(span, |group| {
+        let held = group.held();
         for slot in &mut group.slots {
-            if *slot != NO_SLOT && pick(last_byte, *slot, held) {
+            if *slot != NO_SLOT && pick(*slot, held) {
                 *slot = NO_SLOT;
             }
         }
         group.members().next().is_none()
     });
-    if emptied.count() > 0 && page.len() < page.capacity() / 2 {
-        page.shrink_to_fit();
-    }
-    page.is_empty()
+    emptied.for_each(drop);
 }
 
 impl Group {
@@ -193,13 +193,9 @@ mod tests {
                         .retain(|&(at, holder), found| at != id || holder < slot || *found != held);
                 }
                 _ => {
-                    let (mut next, last) = (Some(id), id + 700);
-                    while let Some(first) = next {
-                        next = locations.sweep(slot, first..=last, 1, |id| id != 500);
-                    }
-                    model.retain(|&(at, holder), _| {
-                        holder != slot || at == 500 || !(id..=last).contains(&at)
-                    });
+                    let listed = locations.blocks_of(slot).into_iter();
+                    let held = model.keys().filter(|key| key.1 == slot).map(|key| key.0);
+                    assert!(listed.flat_map(|ids| ids.starting_at(i64::MIN)).eq(held));
                 }
             }
             let mut found: Vec<_> =
@@ -208,9 +204,19 @@ mod tests {
             let expected = model.range((id, 0)..=(id, NO_SLOT)).map(|(&key, &held)| (key, held));
             assert_eq!(found, expected.collect::<Vec<_>>());
         }
-        (0..6).for_each(|slot| {
-            assert_eq!(locations.sweep(slot, i64::MIN..=i64::MAX, 99, |_| true), None)
-        });
-        assert!(locations.0.is_empty());
+        model.keys().for_each(|&(id, _)| locations.remove(id, |_, _| true));
+        assert!(locations.pages.is_empty() && locations.blocks.iter().all(|ids| ids.len() == 0));
+    }
+
+    #[test]
+    fn a_page_has_no_room_to_spare_once_all_its_blocks_are_there() {
+        let held = ReplicaInfo { gen_stamp: 1, length: 9, condition: Condition::Healthy };
+        let mut locations = Locations::default();
+        for slot in 0..30 {
+            (0..1024).filter(|id| id % 10 == slot % 10).for_each(|id| {
+                locations.set(slot as Slot, id, held);
+            });
+        }
+        assert_eq!(Vec::from_iter(locations.pages.values().map(Vec::capacity)), [PAGE_IDS; 4]);
     }
 }

@@ -67,7 +67,9 @@ impl Deletions {
     }
 
     pub fn next(&mut self) -> Vec<Block> {
-        let orders = std::iter::from_fn(|| self.queued.pop_first()).take(PER_HEARTBEAT);
+        // A node acknowledges nothing while it waits to send its first full block report.
+        let count = PER_HEARTBEAT.min(MAX_QUEUED - self.sent.len());
+        let orders = std::iter::from_fn(|| self.queued.pop_first()).take(count);
         let orders: Vec<_> = orders.map(|(_, order)| order).collect();
         self.sent.extend(&orders);
         orders

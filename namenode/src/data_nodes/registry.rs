@@ -5,32 +5,34 @@ use std::time::Duration;
 
 use basalt_clock::has_waited;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::layout::fewest_replicas;
 use basalt_proto::namenode::{DataNodeHealth, Usage};
 use basalt_proto::node::Member;
 use tokio::time::Instant;
 
+use super::id_set::IdSet;
 use super::locations::{Condition, Locations, NO_SLOT, Slot};
 use super::orders::Deletions;
-use super::reports::Report;
-use crate::placement::Candidate;
+use super::roster::Roster;
+use super::schedule::Schedule;
 use crate::records::Drain;
 
 /// A node silent for this long (three heartbeats) gets no block that other nodes can take.
-const PROMPT: Duration = Duration::from_secs(3);
+pub(super) const PROMPT: Duration = Duration::from_secs(3);
 
+#[derive(Default)]
 pub struct Registry {
-    dead_after: Duration,
-    /// The initial members stand in for the registered nodes until the first registration is
-    /// logged.
-    initial_members: Vec<DataNodeInfo>,
-    logged: Vec<DataNodeInfo>,
-    drains: HashMap<u64, Drain>,
+    pub(super) dead_after: Duration,
+    pub(super) roster: Roster,
     slots: HashMap<u64, Slot>,
     pub(super) nodes: Vec<Node>,
     pub(super) locations: Locations,
+    pub(super) schedule: Schedule,
     /// How many of the namespace's retirements have been acted on here.
     pub retirements: u64,
+    /// Rises when a node joins, returns or is changed, and with each part of a full block report.
+    pub news: u64,
+    /// Rises whenever a block, a replica or a node's usage changes.
+    pub changes: u64,
 }
 
 #[derive(Default)]
@@ -39,10 +41,11 @@ pub(super) struct Node {
     pub contact: Option<Contact>,
     /// The run and number of the last heartbeat that was accepted.
     pub sequence: Option<(u64, u64)>,
-    pub report: Report,
+    /// Some of that heartbeat has yet to be recorded.
+    pub is_behind: bool,
     /// When the last full block report began, on this member's clock.
     pub report_started_ms: i64,
-    /// How many full block reports have been completed.
+    /// How many full block reports have been completed, not counting the periodic ones.
     pub reports: u32,
     pub deletions: Deletions,
 }
@@ -67,29 +70,15 @@ pub struct DataNodeState {
 
 impl Registry {
     pub fn new(initial_members: Vec<Member>, dead_after: Duration) -> Self {
-        let info = |Member { id, address }| DataNodeInfo { id, address, ..Default::default() };
-        Self {
-            dead_after,
-            initial_members: initial_members.into_iter().map(info).collect(),
-            logged: Vec::new(),
-            drains: HashMap::new(),
-            slots: HashMap::new(),
-            nodes: Vec::new(),
-            locations: Locations::default(),
-            retirements: 0,
-        }
+        let mut registry = Self { dead_after, ..Self::default() };
+        registry.set_initial_members(initial_members);
+        registry
     }
 
-    /// Resets any other node at this address. A wiped machine comes back under a new id, without
-    /// its old replicas.
-    pub(super) fn evict_others_at(&mut self, info: &DataNodeInfo) {
-        let replaced =
-            |other: &Contact| other.info.address == info.address && other.info.id != info.id;
-        for node in &mut self.nodes {
-            if node.contact.as_ref().is_some_and(replaced) {
-                *node = Node::default();
-            }
-        }
+    /// The blocks that each of the nodes holds, unless they have more than `limit` replicas in all.
+    pub fn blocks_of(&self, slots: &[Slot], limit: usize) -> Option<Vec<IdSet>> {
+        let each = slots.iter().filter_map(|&slot| self.locations.blocks_of(slot));
+        (each.clone().map(IdSet::len).sum::<usize>() <= limit).then(|| each.cloned().collect())
     }
 
     /// The nodes that have a finished block's bytes, and in what condition.
@@ -134,61 +123,6 @@ impl Registry {
         }
     }
 
-    pub fn set_registered(&mut self, nodes: Vec<DataNodeInfo>, drains: HashMap<u64, Drain>) {
-        (self.logged, self.drains) = (nodes, drains);
-    }
-
-    pub fn registered(&self) -> &[DataNodeInfo] {
-        if self.logged.is_empty() { &self.initial_members } else { &self.logged }
-    }
-
-    pub fn is_draining(&self, id: u64) -> bool {
-        self.drains.contains_key(&id)
-    }
-
-    /// The fewest nodes on which a write may be acknowledged.
-    pub fn fewest(&self, replication: u32) -> usize {
-        let staying = self.registered().iter().filter(|info| !self.is_draining(info.id));
-        fewest_replicas(staying.count(), replication)
-    }
-
-    /// The nodes to log so that every live node is registered as it now describes itself.
-    pub fn to_register(&self, now: Instant) -> Vec<DataNodeInfo> {
-        let logged: HashMap<_, _> = self.logged.iter().map(|info| (info.id, info)).collect();
-        let live = self.nodes.iter().flat_map(|node| &node.contact);
-        let live = live.filter(|contact| self.is_alive(contact, now)).map(|contact| &contact.info);
-        let mut unregistered: Vec<_> =
-            live.filter(|info| logged.get(&info.id) != Some(info)).cloned().collect();
-        if logged.is_empty() && !unregistered.is_empty() {
-            unregistered.splice(..0, self.initial_members.iter().cloned());
-        }
-        unregistered
-    }
-
-    /// The registered nodes as placement sees them. Only Basalt's own files may use the last of a
-    /// node's space.
-    pub fn candidates(&self, now: Instant, is_system: bool) -> Vec<Candidate<'_>> {
-        let candidates = self.registered().iter().map(|info| match self.contact(info.id) {
-            Some(contact @ Contact { info, usage, at }) => Candidate {
-                node: info,
-                alive: self.is_alive(contact, now),
-                prompt: !has_waited(PROMPT, *at, now),
-                draining: self.is_draining(info.id),
-                available: if is_system { usage.available_to_system } else { usage.available },
-                short_of_inodes: usage.short_of_inodes,
-            },
-            None => Candidate {
-                node: info,
-                alive: false,
-                prompt: false,
-                draining: self.is_draining(info.id),
-                available: 0,
-                short_of_inodes: false,
-            },
-        });
-        candidates.collect()
-    }
-
     pub fn node_states(&self, now: Instant) -> Vec<DataNodeState> {
         let node_state = |info: &DataNodeInfo| {
             let slot = self.slots.get(&info.id).copied().unwrap_or(NO_SLOT);
@@ -200,7 +134,7 @@ impl Registry {
                 alive: contact.is_some_and(|contact| self.is_alive(contact, now)),
                 last_heard: contact.map(|contact| contact.at),
                 reports: self.nodes.get(usize::from(slot)).map_or(0, |node| node.reports),
-                drain: self.drains.get(&info.id).copied(),
+                drain: self.drain_of(info.id),
             }
         };
         self.registered().iter().map(node_state).collect()
@@ -220,12 +154,6 @@ impl Registry {
         self.node_states(now).into_iter().map(describe).collect()
     }
 
-    /// The registered node with this id, as it last described itself.
-    pub fn describe(&self, id: u64) -> Option<&DataNodeInfo> {
-        let registered = self.registered().iter().find(|info| info.id == id)?;
-        Some(self.contact(id).map_or(registered, |contact| &contact.info))
-    }
-
     pub fn heard_within(&self, id: u64, period: Duration, now: Instant) -> bool {
         self.contact(id).is_some_and(|contact| !has_waited(period, contact.at, now))
     }
@@ -240,22 +168,28 @@ impl Registry {
             .any(|(holder, condition)| Some(holder) == slot && condition == Condition::Healthy)
     }
 
-    pub fn has_heard_from_all(&self) -> bool {
-        self.registered().iter().all(|info| self.contact(info.id).is_some())
-    }
-
     /// Whether some live node has yet to complete a full block report.
     pub fn awaits_reports(&self, now: Instant) -> bool {
-        let unreported = self.nodes.iter().filter(|node| node.report != Report::Complete);
-        unreported.flat_map(|node| &node.contact).any(|contact| self.is_alive(contact, now))
+        self.schedule.all().any(|(slot, _)| self.live_contact(slot, now).is_some())
     }
 
-    fn is_alive(&self, contact: &Contact, now: Instant) -> bool {
+    /// The same, but for periodic reports, which are not expected to correct anything.
+    pub fn doubts_locations(&self, now: Instant) -> bool {
+        let mut owing = self.schedule.all().filter(|(_, owed)| !owed.is_periodic);
+        owing.any(|(slot, _)| self.live_contact(slot, now).is_some())
+    }
+
+    pub(super) fn is_alive(&self, contact: &Contact, now: Instant) -> bool {
         !has_waited(self.dead_after, contact.at, now)
     }
 
-    fn contact(&self, id: u64) -> Option<&Contact> {
+    pub(super) fn contact(&self, id: u64) -> Option<&Contact> {
         self.nodes[usize::from(*self.slots.get(&id)?)].contact.as_ref()
+    }
+
+    pub(super) fn live_contact(&self, slot: Slot, now: Instant) -> Option<&Contact> {
+        let contact = self.nodes.get(usize::from(slot))?.contact.as_ref();
+        contact.filter(|contact| self.is_alive(contact, now))
     }
 
     /// The node's slot, which is allocated on first use. Returns `NO_SLOT` if none is left.
@@ -266,10 +200,5 @@ impl Registry {
             self.nodes.push(Node::default());
         }
         self.slots.get(&id).copied().unwrap_or(NO_SLOT)
-    }
-
-    pub(super) fn node_mut(&mut self, id: u64) -> Option<&mut Node> {
-        let slot = self.slot(id);
-        self.nodes.get_mut(usize::from(slot))
     }
 }

@@ -1,11 +1,14 @@
 //! Replicas of blocks that the namespace never issued. They show that it has lost changes.
 
+use std::ops::Range;
+
 use basalt_proto::namenode::Heartbeat;
 use basalt_proto::version::SECOND;
 use basalt_proto::{Result, error};
 use tokio::time::Instant;
 
 use super::DataNodes;
+use super::reports::STEP;
 use crate::journal::Journal;
 use crate::state::Namespace;
 
@@ -15,14 +18,25 @@ impl DataNodes {
         // An id that is issued after the read must not be counted.
         let end = self.lock().locations.end();
         let ranges = journal.read(move |namespace| namespace.unissued_below(end)).await?;
-        let (nodes, now) = (self.lock(), Instant::now());
-        let live: Vec<_> =
-            nodes.node_states(now).iter().filter(|it| it.alive).map(|it| it.slot).collect();
-        let replicas = ranges.into_iter().flat_map(|ids| nodes.locations.within(ids));
-        let mut previous = None;
-        let is_next_block =
-            |&(id, slot): &(i64, _)| live.contains(&slot) && previous.replace(id) != Some(id);
-        Ok(replicas.filter(is_next_block).count() as u64)
+        let (mut count, now) = (0, Instant::now());
+        for mut ids in ranges {
+            while let Some(last) = self.count_some(ids.clone(), now, &mut count) {
+                ids.start = last + 1;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Adds the first few blocks in `ids` to `count` if live nodes hold them, and returns the last.
+    fn count_some(&self, ids: Range<i64>, now: Instant, count: &mut u64) -> Option<i64> {
+        let nodes = self.lock();
+        let mut ids: Vec<_> = nodes.locations.within(ids).take(STEP).map(|(id, _)| id).collect();
+        ids.dedup();
+        let is_live = |(slot, _)| {
+            nodes.live_contact(slot, now).is_some_and(|it| nodes.describe(it.info.id).is_some())
+        };
+        *count += ids.iter().filter(|&&id| nodes.locations.of(id).any(is_live)).count() as u64;
+        ids.pop()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Edits to the list of data nodes.
 
+use std::collections::HashMap;
+
 use basalt_proto::{Result, bail};
 
 use super::{Change, Effect};
@@ -7,14 +9,18 @@ use crate::commands::{Forget, Register, SetDrain};
 use crate::state::keys;
 
 pub fn register(change: &mut Change, op: Register) -> Result<()> {
-    let mut nodes = change.read().data_nodes()?;
+    let known = change.read().data_nodes()?;
+    let mut ids: HashMap<_, _> = known.into_iter().map(|node| (node.address, node.id)).collect();
+    let mut addresses: HashMap<_, _> = ids.iter().map(|(at, &id)| (id, at.clone())).collect();
     for node in op.nodes {
-        for former in nodes.extract_if(.., |old| old.id != node.id && old.address == node.address) {
-            strike(change, former.id);
+        if let Some(vacated) = addresses.insert(node.id, node.address.clone()) {
+            ids.remove(&vacated);
+        }
+        if let Some(former) = ids.insert(node.address.clone(), node.id) {
+            addresses.remove(&former);
+            strike(change, former);
         }
         change.put(keys::data_node(node.id), &node);
-        nodes.retain(|old| old.id != node.id);
-        nodes.push(node);
     }
     announce(change)
 }

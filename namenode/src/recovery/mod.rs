@@ -119,7 +119,7 @@ impl Recoverer {
     /// that a wiped machine has replaced would never answer.
     fn update(&self, pipeline: &mut Vec<DataNodeInfo>) {
         let registry = self.data_nodes.lock();
-        pipeline.retain(|member| registry.registered().iter().any(|node| node.id == member.id));
+        pipeline.retain(|member| registry.describe(member.id).is_some());
         registry.refresh(pipeline);
     }
 

@@ -1,7 +1,7 @@
 //! Keeps each finished block on the right number of the right nodes. The leader drives it.
 //!
-//! Events mark single blocks for a recheck, and a change among the nodes starts a `pass` over all
-//! of them. Either way `plan` says how urgent a block is, it waits in the `queue`, `replicate`
+//! Events mark single blocks for a recheck, and a change among the nodes starts a `pass` over
+//! their blocks. Either way `plan` says how urgent a block is, it waits in the `queue`, `replicate`
 //! re-replicates it, and `trim` removes excess replicas. Decommissioning a node and balancing are
 //! the same work at a lower urgency.
 
@@ -41,10 +41,12 @@ const FIRST_TICKS: Duration = Duration::from_millis(25);
 const FIRST_TICKS_FOR: Duration = Duration::from_secs(5);
 /// Faults that cannot be repaired are recounted after this many times as long as a pass takes.
 const RECOUNT_REST: u32 = 10;
-/// The longest time between passes.
+/// The longest time between passes over all blocks, unless no block or replica has changed.
 const PASS_INTERVAL: Duration = Duration::from_mins(10);
 /// After this long without work, the nodes' heartbeats show what the work did.
 const SETTLING: Duration = Duration::from_secs(2);
+/// For this long, and while there is no news, the same states of the nodes serve for any block.
+const RECENT: Duration = Duration::from_millis(100);
 const RECHECKS_PER_READ: usize = 200;
 /// Lets blocks to recheck accumulate, so that a stream of small files costs few reads.
 const RECHECK_PAUSE: Duration = Duration::from_millis(50);
@@ -59,6 +61,8 @@ pub struct Repairer {
     queue: Mutex<Queue>,
     queued: Notify,
     listening_since: Instant,
+    /// The nodes' states as last taken, with the time and the registry's count of news.
+    recent: Mutex<Option<(Arc<DataNodeStates>, Instant, u64)>>,
     /// The latest block counts, and how many times they have been invalidated.
     stats: Mutex<(Option<BlockStats>, u64)>,
     /// An event has shown a fault since the last pass began.
@@ -82,7 +86,7 @@ impl Repairer {
         leases: Arc<Leases>,
         config: Config,
     ) -> Self {
-        let (queue, queued, stats, has_uncounted) = Default::default();
+        let (queue, queued, recent, stats, has_uncounted) = Default::default();
         let listening_since = Instant::now();
         Self {
             journal,
@@ -92,6 +96,7 @@ impl Repairer {
             queue,
             queued,
             listening_since,
+            recent,
             stats,
             has_uncounted,
         }
@@ -99,7 +104,9 @@ impl Repairer {
 
     pub fn stats(&self) -> Option<BlockStats> {
         let mut stats = self.stats.lock().0.clone()?;
-        stats.blocks.is_outdated = stats.roll != self.node_states().roll();
+        // A report that ends between these two looks changes the roll.
+        let is_doubted = self.nodes.lock().doubts_locations(Instant::now());
+        stats.blocks.is_outdated = is_doubted || stats.roll != self.node_states().roll();
         Some(stats)
     }
 
@@ -116,14 +123,27 @@ impl Repairer {
         tokio::join!(rounds, self.work(&trimmer), self.recheck_blocks(), self.make_passes());
     }
 
-    fn node_states(&self) -> DataNodeStates {
-        let (now, since) = (Instant::now(), self.listening_since);
-        DataNodeStates::new(
-            self.nodes.lock().node_states(now),
-            now,
-            since,
-            self.config.repair_after,
-        )
+    fn node_states(&self) -> Arc<DataNodeStates> {
+        self.node_states_within(Duration::ZERO)
+    }
+
+    /// The states for work on single blocks, which is too frequent to take them afresh.
+    fn recent_node_states(&self) -> Arc<DataNodeStates> {
+        self.node_states_within(RECENT)
+    }
+
+    fn node_states_within(&self, age: Duration) -> Arc<DataNodeStates> {
+        let (mut recent, nodes, now) = (self.recent.lock(), self.nodes.lock(), Instant::now());
+        if let Some((states, taken, news)) = &*recent
+            && now - *taken < age
+            && *news == nodes.news
+        {
+            return states.clone();
+        }
+        let (all, news) = (nodes.node_states(now), nodes.news);
+        drop(nodes);
+        let states = DataNodeStates::new(all, now, self.listening_since, self.config.repair_after);
+        recent.insert((Arc::new(states), now, news)).0.clone()
     }
 
     async fn work(&self, trimmer: &Trimmer) {
@@ -137,6 +157,8 @@ impl Repairer {
             tokio::select! {
                 () = self.queued.notified() => {}
                 Some((id, outcome)) = jobs.next() => {
+                    // A move that stops halfway leaves a block that no pass has seen unsettled.
+                    self.nodes.rechecks.note_unsettled([id]);
                     let mut queue = self.queue.lock();
                     queue.finish(id);
                     queue.has_leftovers |= outcome.is_err();
@@ -157,15 +179,10 @@ impl Repairer {
                 sleep(RECHECK_PAUSE).await;
                 continue;
             }
-            let records = self.journal.read(move |namespace| {
-                let record =
-                    |&id: &i64| Some(namespace.block(id).transpose()?.map(|record| (id, record)));
-                ids.iter().filter_map(record).collect::<Result<Vec<_>, _>>()
-            });
-            match records.await {
+            match self.look_up(ids).await {
                 Ok(records) => {
                     let mut found = BlockStats::default();
-                    self.assess(&self.node_states(), &records, &mut found, &mut None);
+                    self.assess(&self.recent_node_states(), &records, &mut found, &mut None);
                     self.has_uncounted.fetch_or(found.has_faults(), Relaxed);
                 }
                 Err(_) => self.queue.lock().has_leftovers = true,
@@ -178,7 +195,7 @@ impl Repairer {
             (Default::default(), Instant::now(), Instant::now());
         // A pass that found work is followed by another, which counts afresh and may balance.
         let (mut follow_up, mut retry_after) = (false, SETTLING);
-        let (began, mut recount_after) = (Instant::now(), SETTLING);
+        let (began, mut recount_after, mut has_failed) = (Instant::now(), SETTLING, false);
         loop {
             sleep(if began.elapsed() < FIRST_TICKS_FOR { FIRST_TICKS } else { TICK }).await;
             let (node_states, now) = (self.node_states(), Instant::now());
@@ -194,7 +211,7 @@ impl Repairer {
                 true if is_draining || stats.is_none() => SETTLING,
                 true => retry_after,
                 false if follow_up || is_draining || stats.is_none() => SETTLING,
-                false => PASS_INTERVAL,
+                false => Duration::MAX,
             };
             // The count is kept current even if repair can do nothing, as when a node is gone.
             let has_faults = self.has_uncounted.load(Relaxed)
@@ -202,8 +219,11 @@ impl Repairer {
             let pause = if has_faults { pause.min(recount_after) } else { pause };
             let has_changed = node_states.outline() != outline
                 || stats.as_ref().is_some_and(|it| it.roll != node_states.roll());
-            let is_due =
-                has_changed || (is_settled && now - ended >= pause) || now - ended >= PASS_INTERVAL;
+            let is_stale = stats.as_ref().and_then(|it| it.scanned).is_some_and(|(at, changes)| {
+                now - at >= PASS_INTERVAL && changes != self.nodes.lock().changes
+            });
+            let is_overdue = is_stale && (!has_failed || now - ended >= PASS_INTERVAL);
+            let is_due = has_changed || is_overdue || (is_settled && now - ended >= pause);
             if !node_states.are_known() || !(is_due || self.nodes.rechecks.take_overflow()) {
                 continue;
             }
@@ -215,7 +235,12 @@ impl Repairer {
             follow_up = balancer.is_some() && !is_settled;
             outline = node_states.outline();
             self.has_uncounted.store(false, Relaxed);
-            match self.pass(&mut balancer.filter(|_| is_settled)).await {
+            let mut balancer = balancer.filter(|_| is_settled);
+            // A pass that failed has taken the unsettled blocks with it.
+            let previous = stats.filter(|_| !is_stale && !has_failed && balancer.is_none());
+            let outcome = self.pass(previous.as_ref(), &mut balancer).await;
+            has_failed = outcome.is_err();
+            match outcome {
                 Ok(stats) => {
                     let mut kept = self.stats.lock();
                     kept.0 = (kept.1 == edition).then_some(stats);

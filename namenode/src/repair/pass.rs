@@ -1,4 +1,7 @@
-//! A scan of every block, which counts them and finds the faults that no event has shown.
+//! A pass over the blocks, which counts them and finds the faults that no event has shown.
+//!
+//! A [settled](DataNodeStates::is_settled) block adds to no count but the total. So after one pass
+//! over all blocks, the next needs only the unsettled ones, and those of the nodes that have changed.
 
 use std::collections::HashMap;
 
@@ -6,15 +9,19 @@ use basalt_clock::now_ms;
 use basalt_proto::Result;
 use basalt_proto::datanode::EvictWriter;
 use basalt_proto::namenode::{BlockCounts, Dependents};
+use smallvec::SmallVec;
 use tokio::time::{Instant, sleep};
 
 use super::balance::Balancer;
 use super::plan::{DataNodeStates, Roll, Urgency};
 use super::{Repairer, TICK};
 use crate::commands::Abandon;
+use crate::data_nodes::IdSet;
 use crate::records::BlockRecord;
 
 const BLOCKS_PER_READ: usize = 2000;
+/// Looking one block up costs about as much as scanning this many.
+const LOOK_UP_COST: usize = 16;
 /// A pass rests this many times as long as it works.
 const REST: u32 = 3;
 const EXAMPLES: usize = 5;
@@ -27,6 +34,8 @@ pub struct BlockStats {
     pub dependents: HashMap<u64, Dependents>,
     /// The nodes' states when the pass began.
     pub(super) roll: Roll,
+    /// When the last pass over all blocks ended, and the registry's count of changes as it began.
+    pub(super) scanned: Option<(Instant, u64)>,
 }
 
 impl BlockStats {
@@ -36,8 +45,78 @@ impl BlockStats {
 }
 
 impl Repairer {
-    pub(super) async fn pass(&self, balancer: &mut Option<Balancer>) -> Result<BlockStats> {
+    /// Looks at every block, unless it is cheaper to go on from the `previous` pass.
+    pub(super) async fn pass(
+        &self,
+        previous: Option<&BlockStats>,
+        balancer: &mut Option<Balancer>,
+    ) -> Result<BlockStats> {
         let node_states = self.node_states();
+        let unsettled = self.nodes.rechecks.take_unsettled();
+        let few = previous.and_then(|previous| {
+            Some((previous, self.to_review(&node_states, previous, unsettled)?))
+        });
+        let mut stats = match few {
+            Some((previous, ids)) => self.review(&node_states, previous, &ids).await?,
+            None => self.scan(&node_states, balancer).await?,
+        };
+        stats.blocks.counted_ms = now_ms();
+        Ok(stats)
+    }
+
+    /// The blocks that may have changed since the `previous` pass or were unsettled then, in order.
+    /// Returns `None` if a scan would cost less.
+    fn to_review(
+        &self,
+        node_states: &DataNodeStates,
+        previous: &BlockStats,
+        unsettled: IdSet,
+    ) -> Option<Vec<i64>> {
+        let total = Some(previous.blocks.total as usize).filter(|&it| it > BLOCKS_PER_READ)?;
+        let limit = (total / LOOK_UP_COST).checked_sub(unsettled.len())?;
+        let slots = node_states.roll().to_review(&previous.roll)?;
+        let held = self.nodes.lock().blocks_of(&slots, limit)?;
+        let sets = held.iter().chain([&unsettled]);
+        let mut ids: Vec<_> = sets.flat_map(|ids| ids.starting_at(1)).collect();
+        ids.sort();
+        ids.dedup();
+        Some(ids)
+    }
+
+    async fn review(
+        &self,
+        node_states: &DataNodeStates,
+        previous: &BlockStats,
+        ids: &[i64],
+    ) -> Result<BlockStats> {
+        let (roll, scanned) = (node_states.roll(), previous.scanned);
+        let mut stats = BlockStats { roll, scanned, ..BlockStats::default() };
+        for ids in ids.chunks(BLOCKS_PER_READ) {
+            let started = Instant::now();
+            let records = self.look_up(ids.to_vec()).await?;
+            self.assess(&self.recent_node_states(), &records, &mut stats, &mut None);
+            rest(started).await;
+        }
+        stats.blocks.total = previous.blocks.total;
+        Ok(stats)
+    }
+
+    /// The records of those blocks that still exist.
+    pub(super) async fn look_up(&self, ids: Vec<i64>) -> Result<Vec<(i64, BlockRecord)>> {
+        let records = self.journal.read(move |namespace| {
+            let record =
+                |&id: &i64| Some(namespace.block(id).transpose()?.map(|record| (id, record)));
+            ids.iter().filter_map(record).collect()
+        });
+        records.await
+    }
+
+    async fn scan(
+        &self,
+        node_states: &DataNodeStates,
+        balancer: &mut Option<Balancer>,
+    ) -> Result<BlockStats> {
+        let changes = self.nodes.lock().changes;
         let draining = node_states
             .all
             .iter()
@@ -51,7 +130,7 @@ impl Repairer {
             let started = Instant::now();
             let records =
                 self.journal.read(move |at| at.block_records(first, BLOCKS_PER_READ)).await?;
-            let node_states = self.node_states();
+            let node_states = self.recent_node_states();
             self.assess(&node_states, &records, &mut stats, balancer);
             if !stats.dependents.is_empty() {
                 for (id, _) in records.iter().filter(|(id, record)| record.finished(*id).is_none())
@@ -63,9 +142,9 @@ impl Repairer {
                 Some((last, _)) => first = last + 1,
                 None => break,
             }
-            sleep((started.elapsed() * REST).min(TICK)).await;
+            rest(started).await;
         }
-        stats.blocks.counted_ms = now_ms();
+        stats.scanned = Some((Instant::now(), changes));
         Ok(stats)
     }
 
@@ -77,24 +156,26 @@ impl Repairer {
         stats: &mut BlockStats,
         balancer: &mut Option<Balancer>,
     ) {
-        let (nodes, mut queue, rng) = (self.nodes.lock(), self.queue.lock(), &mut rand::rng());
-        for (id, record) in records {
-            let Some(block) = record.finished(*id) else { continue };
-            let holders = node_states.holders(nodes.replicas(&block));
-            let attainable = node_states.attainable(record.replication);
+        let finished =
+            records.iter().filter_map(|(id, record)| Some((record.finished(*id)?, record)));
+        let located: Vec<_> = {
+            let nodes = self.nodes.lock();
+            let replicas = |block| SmallVec::<[_; 4]>::from_iter(nodes.replicas(&block));
+            finished.map(|(block, record)| (block, record.replication, replicas(block))).collect()
+        };
+        let (mut queue, mut unsettled, rng) = (self.queue.lock(), Vec::new(), &mut rand::rng());
+        for (block, replication, replicas) in located {
+            let holders = node_states.holders(replicas.iter().copied());
+            unsettled.extend((!node_states.is_settled(replication, &holders)).then_some(block.id));
+            let attainable = node_states.attainable(replication);
             stats.blocks.total += 1;
             match holders.sound() {
                 0 if holders.flawed.is_empty() => stats.blocks.missing += 1,
                 0 => stats.blocks.damaged += 1,
-                sound => {
-                    stats.blocks.short +=
-                        u64::from(sound < node_states.expected(record.replication))
-                }
+                sound => stats.blocks.short += u64::from(sound < node_states.expected(replication)),
             }
             if holders.kept.len() < attainable {
-                for place in
-                    nodes.replicas(&block).filter_map(|(slot, _)| node_states.place_of(slot))
-                {
+                for place in replicas.iter().filter_map(|&(slot, _)| node_states.place_of(slot)) {
                     stats
                         .dependents
                         .entry(node_states.info(place).id)
@@ -103,15 +184,16 @@ impl Repairer {
             }
 
             if let Some((urgency, _)) =
-                node_states.next_step(block.length, record.replication, &holders, None, rng)
+                node_states.next_step(block.length, replication, &holders, None, rng)
             {
-                queue.push(urgency, *id, None);
+                queue.push(urgency, block.id, None);
             } else if let Some(planned) =
                 balancer.as_mut().and_then(|it| it.consider(node_states, block.length, &holders))
             {
-                queue.push(Urgency::Unbalanced, *id, Some(planned));
+                queue.push(Urgency::Unbalanced, block.id, Some(planned));
             }
         }
+        self.nodes.rechecks.note_unsettled(unsettled);
         self.queued.notify_one();
     }
 
@@ -134,8 +216,8 @@ impl Repairer {
             self.assess(node_states, &[(id, record)], stats, &mut None);
             return Ok(());
         };
-        let is_member = |id| open.pipeline.iter().any(|member| member.id == id);
-        let members = node_states.all.iter().filter(|node_state| is_member(node_state.info.id));
+        let members = open.pipeline.iter().filter_map(|member| node_states.place_of_id(member.id));
+        let members = members.map(|place| &node_states.all[place]);
         // Java's writers may go on with the nodes that are left, so those must be enough.
         let can_move = members
             .clone()
@@ -167,4 +249,8 @@ impl Repairer {
         }
         Ok(())
     }
+}
+
+async fn rest(worked_since: Instant) {
+    sleep((worked_since.elapsed() * REST).min(TICK)).await;
 }

@@ -1,6 +1,6 @@
 //! What to do next about one finished block. No I/O, and time passed in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use basalt_clock::has_waited;
@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::data_nodes::{Condition, DataNodeState, Slot};
+use crate::racks::Racks;
 
 /// Indexes into [`DataNodeStates::all`].
 pub type Places = SmallVec<[usize; 4]>;
@@ -20,16 +21,47 @@ pub struct DataNodeStates {
     /// Whether each node has been silent for so long that its replicas no longer count.
     lost: Vec<bool>,
     places: HashMap<Slot, usize>,
+    places_by_id: HashMap<u64, usize>,
     /// How many nodes could hold a replica.
     eligible: usize,
     /// How many nodes could hold a replica if the lost ones came back.
     staying: usize,
+    are_known: bool,
+    racks: Racks,
+}
+
+/// What the counts of replicas depend on among the nodes.
+#[derive(Clone, Default, PartialEq)]
+pub struct Roll {
+    lines: Vec<Line>,
     has_racks: bool,
 }
 
-/// Each node's id, whether it is alive, lost or decommissioning, and its count of full reports.
-#[derive(Clone, Default, PartialEq)]
-pub struct Roll(Vec<(u64, bool, bool, u32, bool)>);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Line {
+    id: u64,
+    slot: Slot,
+    alive: bool,
+    lost: bool,
+    draining: bool,
+    reports: u32,
+}
+
+impl Roll {
+    /// The nodes whose blocks a pass must look at, if the last one began `before`. Returns `None` if
+    /// it must look at all blocks.
+    pub fn to_review(&self, before: &Self) -> Option<Vec<Slot>> {
+        // A decommissioning node may be in the pipeline of a block that it has not reported yet.
+        if self.has_racks != before.has_racks || self.lines.iter().any(|line| line.draining) {
+            return None;
+        }
+        let [now, then] = [self, before].map(|roll| HashSet::<&Line>::from_iter(&roll.lines));
+        let changed = now.symmetric_difference(&then).copied();
+        // A block may have been finished on a node since it fell silent.
+        let silent = self.lines.iter().filter(|line| !line.alive);
+        Some(Vec::from_iter(BTreeSet::from_iter(changed.chain(silent).map(|line| line.slot))))
+    }
+}
 
 /// Where a block's replicas are, except for those on lost nodes.
 #[derive(Default)]
@@ -80,15 +112,17 @@ impl DataNodeStates {
             .zip(&lost)
             .filter(|(node_state, lost)| !**lost && node_state.drain.is_none())
             .count();
-        let has_racks = all.iter().any(|node_state| node_state.info.rack != all[0].info.rack);
+        let places_by_id = all.iter().map(|node_state| node_state.info.id).zip(0..).collect();
+        let racks = Racks::new(all.iter().map(|node_state| &*node_state.info.rack));
         let staying = all.iter().filter(|node_state| node_state.drain.is_none()).count();
-        Self { all, lost, places, eligible, staying, has_racks }
+        let are_known = all.iter().zip(&lost).all(|(it, &lost)| it.reports > 0 || lost);
+        Self { all, lost, places, places_by_id, eligible, staying, are_known, racks }
     }
 
     /// Whether every node that is not lost has sent a full block report. Until then, a block may
     /// only seem under-replicated.
     pub fn are_known(&self) -> bool {
-        self.all.iter().zip(&self.lost).all(|(node_state, &lost)| node_state.reports > 0 || lost)
+        self.are_known
     }
 
     pub fn are_all_here(&self) -> bool {
@@ -98,15 +132,11 @@ impl DataNodeStates {
     /// A summary that changes whenever any block's replica counts may have changed.
     pub fn roll(&self) -> Roll {
         let line = |(node_state, &lost): (&DataNodeState, &bool)| {
-            (
-                node_state.info.id,
-                node_state.alive,
-                lost,
-                node_state.reports,
-                node_state.drain.is_some(),
-            )
+            let DataNodeState { slot, alive, reports, drain, .. } = *node_state;
+            Line { id: node_state.info.id, slot, alive, lost, draining: drain.is_some(), reports }
         };
-        Roll(self.all.iter().zip(&self.lost).map(line).collect())
+        let lines = self.all.iter().zip(&self.lost).map(line).collect();
+        Roll { lines, has_racks: self.racks.are_several() }
     }
 
     /// A summary that changes whenever any block may need new work.
@@ -124,6 +154,10 @@ impl DataNodeStates {
 
     pub fn place_of(&self, slot: Slot) -> Option<usize> {
         self.places.get(&slot).copied()
+    }
+
+    pub fn place_of_id(&self, id: u64) -> Option<usize> {
+        self.places_by_id.get(&id).copied()
     }
 
     /// As many replicas as the block asks for, or else as the cluster can give it.
@@ -161,9 +195,34 @@ impl DataNodeStates {
 
     /// How many of `others`, not counting the node itself, share its rack.
     pub fn neighbours(&self, place: usize, others: &[usize]) -> usize {
-        let shares =
-            |&&other: &&usize| other != place && self.info(other).rack == self.info(place).rack;
-        others.iter().filter(shares).count()
+        self.racks.neighbours(place, others)
+    }
+
+    /// Whether the block will need nothing until its record, a replica or a holder changes, whatever
+    /// becomes of the other nodes.
+    pub fn is_settled(&self, replication: u32, holders: &Holders) -> bool {
+        holders.kept.len() == replication as usize
+            && holders.flawed.is_empty()
+            && !self.are_on_one_rack(&holders.kept)
+    }
+
+    fn are_on_one_rack(&self, kept: &[usize]) -> bool {
+        self.racks.are_several()
+            && kept.len() > 1
+            && self.neighbours(kept[0], kept) == kept.len() - 1
+    }
+
+    /// The node with a flawed replica that would best take a healthy one.
+    fn to_overwrite(&self, length: u64, holders: &Holders) -> Option<usize> {
+        let flawed = holders.flawed.iter().copied().filter(|&to| self.can_take(to, length));
+        flawed.min_by_key(|&to| self.neighbours(to, &holders.kept))
+    }
+
+    /// The best node for another replica: by its rack, and then by having a flawed one.
+    fn target(&self, length: u64, holders: &Holders, rng: &mut impl Rng) -> Option<usize> {
+        let any = self.racks.pick(&holders.kept, |to| self.can_take(to, length), rng);
+        let both = self.to_overwrite(length, holders).into_iter().chain(any);
+        both.min_by_key(|&to| self.neighbours(to, &holders.kept))
     }
 
     /// The block's next step, if any. `shed` is the preferred node to lose an excess replica.
@@ -176,16 +235,8 @@ impl DataNodeStates {
         rng: &mut impl Rng,
     ) -> Option<(Urgency, Step)> {
         let (Holders { kept, away, leaving, flawed }, wanted) = (holders, replication as usize);
-        let mut copy = |suits: &dyn Fn(usize) -> bool| {
-            let free =
-                (0..self.all.len()).filter(|to| !kept.contains(to) && self.can_take(*to, length));
-            let rank = |to: &usize| {
-                (self.neighbours(*to, kept), !flawed.contains(to), rng.random::<u32>())
-            };
-            let to = free.filter(|&to| suits(to)).min_by_key(rank)?;
-            let from = holders.sources(rng);
-            (!from.is_empty()).then_some(Step::Copy { to, from })
-        };
+        let from = holders.sources(rng);
+        let copy = |to| (!from.is_empty()).then_some(Step::Copy { to, from });
 
         if kept.len() + away.len() < wanted {
             let urgency = match holders.sound() {
@@ -193,11 +244,11 @@ impl DataNodeStates {
                 sound if sound + away.len() < wanted => Urgency::UnderReplicated,
                 _ => Urgency::Draining,
             };
-            return Some((urgency, copy(&|_| true)?));
+            return Some((urgency, copy(self.target(length, holders, rng)?)?));
         }
         if kept.len() < wanted {
             // There are enough once the silent nodes return, but a corrupt one is replaced now.
-            return Some((Urgency::UnderReplicated, copy(&|to| flawed.contains(&to))?));
+            return Some((Urgency::UnderReplicated, copy(self.to_overwrite(length, holders)?)?));
         }
         if kept.len() > wanted || !flawed.is_empty() {
             let (mut keep, mut drop) = (kept.clone(), flawed.clone());
@@ -212,9 +263,11 @@ impl DataNodeStates {
             }
             return Some((Urgency::Untidy, Step::Trim { drop, keep }));
         }
-        let on_one_rack =
-            self.has_racks && wanted > 1 && self.neighbours(kept[0], kept) == wanted - 1;
-        on_one_rack.then(|| Some((Urgency::Untidy, copy(&|to| self.neighbours(to, kept) == 0)?)))?
+        if !self.are_on_one_rack(kept) {
+            return None;
+        }
+        let to = self.target(length, holders, rng).filter(|&to| self.neighbours(to, kept) == 0)?;
+        Some((Urgency::Untidy, copy(to)?))
     }
 }
 

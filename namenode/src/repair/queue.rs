@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use super::balance::Move;
 use super::plan::Urgency;
+use crate::data_nodes::IdSet;
 
 const CAPACITY: usize = 100_000;
 
@@ -21,6 +22,8 @@ pub struct RecheckQueue {
 struct Pending {
     ids: BTreeSet<i64>,
     overflowed: bool,
+    /// The blocks that the next pass must look at, whichever nodes hold them.
+    unsettled: IdSet,
 }
 
 /// Collection stops when this is dropped.
@@ -30,6 +33,7 @@ impl RecheckQueue {
     pub fn add(&self, ids: impl IntoIterator<Item = i64>) {
         let Some(pending) = &mut *self.pending.lock() else { return };
         for id in ids {
+            pending.unsettled.insert(id);
             pending.overflowed |= pending.ids.len() >= CAPACITY;
             if !pending.overflowed && pending.ids.insert(id) {
                 self.arrived.notify_one();
@@ -45,6 +49,17 @@ impl RecheckQueue {
     pub(super) fn take(&self, limit: usize) -> Vec<i64> {
         let Some(pending) = &mut *self.pending.lock() else { return Vec::new() };
         std::iter::from_fn(|| pending.ids.pop_first()).take(limit).collect()
+    }
+
+    pub(super) fn note_unsettled(&self, ids: impl IntoIterator<Item = i64>) {
+        if let Some(pending) = &mut *self.pending.lock() {
+            pending.unsettled.extend(ids);
+        }
+    }
+
+    pub(super) fn take_unsettled(&self) -> IdSet {
+        let mut pending = self.pending.lock();
+        pending.as_mut().map(|pending| std::mem::take(&mut pending.unsettled)).unwrap_or_default()
     }
 
     pub(super) fn take_overflow(&self) -> bool {
@@ -77,8 +92,10 @@ impl Queue {
 
     /// Takes the most urgent block that is not being worked on, unless `limit` already are.
     pub fn start(&mut self, limit: usize) -> Option<(i64, Option<Move>)> {
-        let is_free =
-            |(_, id): &&(Urgency, i64)| self.running.len() < limit && !self.running.contains(id);
+        if self.running.len() >= limit {
+            return None;
+        }
+        let is_free = |(_, id): &&(Urgency, i64)| !self.running.contains(id);
         let key = *self.waiting.keys().take(limit + 1).find(is_free)?;
         self.running.insert(key.1);
         self.waiting.remove(&key).map(|planned| (key.1, planned))

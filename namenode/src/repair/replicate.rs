@@ -40,9 +40,9 @@ impl Repairer {
             else {
                 return Ok(());
             };
-            let node_states = self.node_states();
+            let node_states = self.recent_node_states();
             let holders = node_states.holders(self.nodes.lock().replicas(&block));
-            let place = |id| node_states.all.iter().position(|node_state| node_state.info.id == id);
+            let place = |id| node_states.place_of_id(id);
             let infos = |places: Places| {
                 places.iter().map(|&place| node_states.info(place).clone()).collect::<Vec<_>>()
             };
@@ -96,7 +96,7 @@ impl Repairer {
         let has_it = |nodes: &Registry, _| {
             nodes.replicas(&block).any(|held| held == (slot, Condition::Healthy))
         };
-        self.nodes.wait(Instant::now() + REPORT_WAIT, has_it).await;
+        self.nodes.wait_for_node(target.id, Instant::now() + REPORT_WAIT, has_it).await;
         // The target may have had the replica all along, unknown to this member.
         if !has_it(&self.nodes.lock(), Instant::now()) && self.is_current(block).await? {
             self.nodes.lock().want_report(target.id);
@@ -120,7 +120,7 @@ impl DataNodes {
         {
             Err(fault) if matches!(fault.kind(), ErrorKind::Corrupt | ErrorKind::NotFound) => {
                 let is_known = |nodes: &Registry, _| !nodes.has_healthy(node.id, &block);
-                self.wait(Instant::now() + REPORT_WAIT, is_known).await;
+                self.wait_for_node(node.id, Instant::now() + REPORT_WAIT, is_known).await;
                 let mut nodes = self.lock();
                 if nodes.has_healthy(node.id, &block) {
                     nodes.want_report(node.id);

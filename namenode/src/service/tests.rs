@@ -1,5 +1,7 @@
 //! The service over a real Raft group of one member, with stand-ins for the data nodes.
 
+mod recounts;
+
 use std::time::Duration;
 
 use basalt_clock::Backoff;

@@ -1,11 +1,14 @@
 //! Heartbeats and edits, in the orders in which they can reach a member.
 
+mod many_nodes;
+
 use std::time::Duration;
 
 use basalt_proto::block::{LocatedBlock, Replica, ReplicaState};
 use basalt_proto::node::Member;
 
 use super::orders::MAX_QUEUED;
+use super::reports::Intake;
 use super::*;
 
 const DEAD_AFTER: Duration = Duration::from_secs(10);
@@ -47,11 +50,15 @@ impl Observer {
         }
     }
 
+    fn take_in<'a>(&mut self, node: &DataNodeInfo, beat: &'a Heartbeat) -> Intake<'a> {
+        let heard = self.registry.hear(node, beat, self.now, self.now_ms).unwrap();
+        let Some(mut intake) = heard else { return Intake::default() };
+        while self.registry.record(&mut intake) {}
+        intake
+    }
+
     fn hear(&mut self, id: u64, beat: Heartbeat) -> DataNodeCommands {
-        let mut sweep = self.registry.hear(&info(id), &beat, self.now, self.now_ms).unwrap().sweep;
-        while let Some(step) = sweep {
-            sweep = self.registry.sweep(step);
-        }
+        self.take_in(&info(id), &beat);
         self.registry.orders(id, self.now_ms)
     }
 
