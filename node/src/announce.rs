@@ -18,6 +18,8 @@ const QUIET: Duration = Duration::from_secs(2);
 /// How long a serving node waits for the cluster to be healthy before it prints the banner.
 const SETTLING: Duration = Duration::from_secs(10);
 const SETTLING_POLL: Duration = Duration::from_millis(20);
+/// That wait polls every node, so a node of a larger cluster does without it.
+const MOST_NODES_POLLED: usize = 32;
 
 /// Says what a long wait is for, whenever that changes.
 pub struct Waiting {
@@ -62,7 +64,8 @@ pub async fn when_ready(launch: &Launch, dir: &Path) -> Infallible {
 async fn settle(launch: &Launch, client: &Client) {
     let is_listed = |it: &Overview| it.nodes.iter().any(|node| node.address == launch.me.address);
     let is_ever_listed = launch.roles != [Role::Gateway];
-    while let Ok(overview) = Overview::gather(client, 0).await
+    while client.files().data_nodes().await.is_ok_and(|nodes| nodes.len() <= MOST_NODES_POLLED)
+        && let Ok(overview) = Overview::gather(client, 0).await
         && (overview.is_settling() || is_ever_listed && !is_listed(&overview))
     {
         tokio::time::sleep(SETTLING_POLL).await;

@@ -1,7 +1,7 @@
 //! Reading the clocks of the nodes that decide the time.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use basalt_client::Client;
 use basalt_clock::{uptime_us, wall_us};
@@ -18,6 +18,8 @@ use super::rules::Poll;
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// The fewest witnesses among which one wrong clock is outvoted.
 const ENOUGH: usize = 3;
+/// Every node asks for the list of all data nodes, so it does that less often the more there are.
+const LIST_LIFETIME_PER_NODE: Duration = Duration::from_millis(100);
 
 /// The nodes whose clocks decide: the Raft groups' members, and live data nodes if those are too
 /// few.
@@ -25,6 +27,7 @@ pub struct Witnesses {
     own_address: String,
     members: BTreeSet<String>,
     data_nodes: BTreeSet<String>,
+    listed: Instant,
     connections: Connections,
 }
 
@@ -34,6 +37,7 @@ impl Witnesses {
             own_address: own_address.to_owned(),
             members: members_of(cluster),
             data_nodes: BTreeSet::new(),
+            listed: Instant::now(),
             connections: Connections::new(dialer),
         }
     }
@@ -44,11 +48,13 @@ impl Witnesses {
 
     pub async fn add_data_nodes(&mut self, client: &Client) {
         if self.members.len() < ENOUGH
+            && self.listed.elapsed() >= LIST_LIFETIME_PER_NODE * self.data_nodes.len() as u32
             && let Ok(client) = client.with_timeout(TIMEOUT)
             && let Ok(health) = client.ask(GetHealth {}).await
         {
             let alive = health.data_nodes.into_iter().filter(|node| node.alive);
             self.data_nodes = alive.filter_map(|node| Some(node.node?.address)).collect();
+            self.listed = Instant::now();
         }
     }
 
