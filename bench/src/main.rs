@@ -33,12 +33,11 @@ struct Arguments {
     /// A directory on the disk to measure. What is put there is removed afterwards.
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     dir: PathBuf,
-    /// How many million files `namespace` makes.
-    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(2..))]
-    millions: u64,
     /// The network that `cut-off` has made, and runs in.
     #[arg(long, hide = true)]
     network: Option<String>,
+    #[command(flatten)]
+    namespace: namespace::Options,
     #[command(flatten)]
     peers: peers::Options,
 }
@@ -71,7 +70,7 @@ enum Part {
     Tables,
     /// The pauses of writers when one node of three is killed or frozen
     Failover,
-    /// A name node with millions of files: speed, memory, a restart and a large delete
+    /// A name node with many files and data nodes: speed, memory, a restart, idling and a delete
     Namespace,
     /// The pauses of a table's writers when one node of three is killed or frozen
     TableFailover,
@@ -85,7 +84,7 @@ enum Part {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { parts, dir, millions, network, peers } = Arguments::parse();
+    let Arguments { parts, dir, network, namespace, peers } = Arguments::parse();
     for part in parts {
         let scratch = TempDir::with_prefix_in("basalt-bench-", &dir)
             .with_context(|| format!("cannot make a directory in {}", dir.display()))?;
@@ -106,7 +105,7 @@ async fn main() -> Result<()> {
                 tls::run(start(3, dir).await, secure).await?
             }
             Part::Tables => tables::speed::run(&start(1, dir).await.client().await).await?,
-            Part::Namespace => namespace::run(dir, millions).await?,
+            Part::Namespace => namespace::run(&namespace, dir).await?,
             Part::Failover => failover::run(start(3, dir).await).await?,
             Part::TableFailover => {
                 tables::failover::run(start(3, dir).await, &[Mishap::Killed, Mishap::Frozen])

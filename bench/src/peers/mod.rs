@@ -9,7 +9,7 @@ pub mod lifecycle;
 mod report;
 mod sdk;
 mod side;
-mod usage;
+pub mod usage;
 
 use std::path::Path;
 
