@@ -21,6 +21,7 @@ mod open_lengths;
 mod path;
 mod placement;
 mod queries;
+mod racks;
 mod recovery;
 mod repair;
 mod room;

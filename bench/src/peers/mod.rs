@@ -10,7 +10,7 @@ mod report;
 mod sdk;
 mod side;
 mod standby;
-mod usage;
+pub mod usage;
 
 use std::path::Path;
 
