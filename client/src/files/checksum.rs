@@ -13,6 +13,7 @@ use basalt_proto::{Error, Result, bail, error};
 use futures::{StreamExt, TryStreamExt, stream};
 use md5::{Digest as _, Md5};
 
+use super::locations::follow;
 use crate::calls::Retry;
 use crate::{Client, block};
 
@@ -88,7 +89,7 @@ pub(crate) async fn file_checksum(
         if status.is_open || *version.get_or_insert(seen) != seen {
             return Err(about(error!(FileBusy, "it is being written")));
         }
-        locate.file = status.id;
+        follow(&mut locate, &status);
         let digests = stream::iter(page.blocks).map(|located| part(client, located, kind));
         match digests.buffered(BLOCKS_AT_ONCE).try_collect::<Vec<_>>().await {
             Ok(more) => {

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use basalt_budget::Reservation;
 use basalt_proto::block::{Block, DataNodeInfo, LocatedBlock};
-use basalt_proto::namenode::{LocateBlocks, Suspect};
+use basalt_proto::layout::path_by_ids;
+use basalt_proto::namenode::{FileStatus, LocateBlocks, Suspect};
 use basalt_proto::{Result, bail, error};
 
 use super::FileSystem;
@@ -89,7 +90,8 @@ impl FileSystem {
                 blocks.retain(|block| block.overlaps(&range));
                 return Ok(blocks);
             }
-            (locate.file, locate.offset) = (status.id, reached);
+            locate.offset = reached;
+            follow(&mut locate, &status);
         }
     }
 
@@ -101,6 +103,14 @@ impl FileSystem {
         }
         let block = Some(Block { id: block.id, gen_stamp: block.generation, length: block.length });
         self.client.ask(Suspect { block, nodes: Vec::new(), wait: true }).await.map(drop)
+    }
+}
+
+/// Aims further calls at this very file, even if it or its snapshot is renamed or replaced.
+pub(super) fn follow(locate: &mut LocateBlocks, file: &FileStatus) {
+    locate.file = file.id;
+    if file.snapshot != 0 {
+        locate.path = path_by_ids(file.id, file.snapshot);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Moving things to the trash, which is laid out as HDFS's. The name node empties it.
 
 use basalt_clock::{Backoff, now_ms};
-use basalt_proto::layout::{MAX_NAME_BYTES, SYSTEM_DIR};
+use basalt_proto::layout::{MAX_NAME_BYTES, SNAPSHOTS_DIR, SYSTEM_DIR};
 use basalt_proto::{ErrorKind, Result, bail};
 
 use super::status::tidy;
@@ -33,8 +33,10 @@ impl FileSystem {
         }
         let (source, root) = (self.stat(path).await?, self.trash_root());
         let path = source.path();
-        // Deleting one of Basalt's own files is refused, with no trash being made for it.
-        if is_within(path, &root) || is_within(path, SYSTEM_DIR) {
+        // Deleting one of Basalt's own files, or a snapshot's, is refused, with no trash being made
+        // for it.
+        let is_read_only = source.snapshot().is_some() || source.name() == SNAPSHOTS_DIR;
+        if is_within(path, &root) || is_within(path, SYSTEM_DIR) || is_read_only {
             return Ok(None);
         }
         if is_within(&root, path) {
