@@ -1,5 +1,7 @@
 //! WebHDFS, as an HTTP client sees it.
 
+mod snapshots;
+
 use axum::body::{Body, to_bytes};
 use basalt_client::{CreateOptions, FileSystem};
 use basalt_harness::{Cluster, eventually};
@@ -353,7 +355,7 @@ async fn failures_have_the_classes_and_statuses_of_hdfs() {
         ("DELETE /f?op=DELETE&recursive=yes", illegal, "recursive"),
         ("PUT /f?op=SETACL&aclspec=user", illegal, "aclspec"),
         ("GET /f?op=DELETE", illegal, "DELETE in a GET"),
-        ("PUT /f?op=CREATESNAPSHOT", refused, "CREATESNAPSHOT"),
+        ("PUT /f?op=SETECPOLICY", refused, "SETECPOLICY"),
         ("PUT /x?op=CREATE&createflag=CREATE,APPEND", refused, "createflag=APPEND"),
         ("GET /f?op=OPEN&delegation=abc", refused, "delegation"),
     ] {

@@ -29,6 +29,9 @@ pub mod class {
         "org.apache.hadoop.hdfs.server.datanode.ReplicaNotFoundException";
     pub const RETRIABLE: &str = "org.apache.hadoop.ipc.RetriableException";
     pub const RPC_SERVER: &str = "org.apache.hadoop.ipc.RpcServerException";
+    pub const SNAPSHOT: &str = "org.apache.hadoop.hdfs.protocol.SnapshotException";
+    pub const SNAPSHOT_ACCESS: &str =
+        "org.apache.hadoop.hdfs.protocol.SnapshotAccessControlException";
     pub const SPACE_QUOTA: &str = "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException";
     pub const STANDBY: &str = "org.apache.hadoop.ipc.StandbyException";
     pub const UNHEALTHY: &str = "org.apache.hadoop.ha.HealthCheckFailedException";
@@ -56,6 +59,8 @@ pub fn class_of(kind: ErrorKind) -> &'static str {
         NameTooLong => class::NAME_TOO_LONG,
         InvalidAcl => class::ACL,
         NoSuchAttribute => class::XATTR_NOT_FOUND,
+        ReadOnly => class::SNAPSHOT_ACCESS,
+        SnapshotConflict | SnapshotNotFound => class::SNAPSHOT,
         Unsupported => class::UNSUPPORTED,
         // This member has given up, so clients that know of other name nodes should fail over.
         Unavailable | NotLeader | TimedOut => class::STANDBY,
@@ -82,6 +87,19 @@ pub async fn class_of_rename<T>(
         NotADirectory if is_under_file(from.await) => class::ACCESS_CONTROL,
         NotADirectory if is_under_file(to.await) => class::PARENT_NOT_DIRECTORY,
         NotADirectory | IsADirectory | DirectoryNotEmpty | InvalidArgument => class::IO,
+        _ => class_of(kind),
+    }
+}
+
+/// The class for a failed call about a directory's snapshots. The directory's lookup is run if a
+/// file was met, since HDFS has another class for one on the way there.
+pub async fn class_of_snapshot<T>(
+    kind: ErrorKind,
+    directory: impl Future<Output = Result<T, Error>>,
+) -> &'static str {
+    match kind {
+        ErrorKind::NotADirectory if directory.await.is_ok() => class::NOT_DIRECTORY,
+        ErrorKind::AlreadyExists => class::SNAPSHOT,
         _ => class_of(kind),
     }
 }

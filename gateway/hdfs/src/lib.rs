@@ -8,4 +8,5 @@ mod java;
 pub mod jmx;
 pub mod names;
 mod reports;
+mod snapshots;
 pub mod webhdfs;

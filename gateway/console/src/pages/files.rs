@@ -3,6 +3,7 @@
 use basalt_client::{Access, BlockLocation, Client, FileStatus, FileSystem};
 use basalt_hdfs::{names, webhdfs};
 use basalt_proto::Result;
+use basalt_proto::layout::SNAPSHOTS_DIR;
 use basalt_proto::text::{Plain, counted};
 use bytesize::ByteSize;
 use maud::{Markup, html};
@@ -57,6 +58,10 @@ async fn directory(files: &FileSystem, status: &FileStatus, after: &str) -> Resu
         }
     };
     Ok(html! {
+        @if status.is_snapshottable() && status.snapshot().is_none() {
+            @let directory = encoded(status.path().trim_end_matches('/'));
+            p { a.button href={ "/files" (directory) "/" (SNAPSHOTS_DIR) } { "Snapshots" } }
+        }
         @if listing.entries.is_empty() { p.quiet { "There is nothing here." } } @else {
             (table(&["Name", ">Size", ">Replicas", "Owner", "Mode", "Modified (UTC)"], rows))
         }

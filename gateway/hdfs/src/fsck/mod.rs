@@ -52,6 +52,8 @@ struct Options {
     racks: bool,
     replica_details: bool,
     open_files: bool,
+    /// The files of snapshots are checked too.
+    snapshots: bool,
     /// Only the blocks that cannot be read are printed, a line each.
     only_corrupt: bool,
 }
@@ -104,6 +106,7 @@ impl Check {
                 racks: has("racks"),
                 replica_details: has("replicadetails"),
                 open_files: has("openforwrite"),
+                snapshots: has("includesnapshots"),
                 only_corrupt: has("listcorruptfileblocks"),
             },
             refused: REFUSED.into_iter().find(|(option, _)| has(option)),
@@ -167,7 +170,7 @@ impl Check {
         let mut report =
             Report::new(self.options, pool_id(self.client.cluster()), nodes, replication);
         for (path, status) in tops {
-            let mut entries = walk::tree(self.client.clone(), path, status);
+            let mut entries = walk::tree(self.client.clone(), path, status, self.options.snapshots);
             while let Some(mut entry) = entries.try_next().await? {
                 if entry.locate_the_rest(&self.client, &self.reservation).await? {
                     report.add(&entry, &mut out.text);

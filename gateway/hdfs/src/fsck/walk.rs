@@ -4,6 +4,7 @@
 use basalt_budget::Reservation;
 use basalt_client::Client;
 use basalt_proto::block::LocatedBlock;
+use basalt_proto::layout::{SNAPSHOTS_DIR, path_by_ids};
 use basalt_proto::namenode::{FileBlocks, FileStatus, List, LocateBlocks};
 use basalt_proto::{ErrorKind, Result};
 use futures::stream::{self, BoxStream};
@@ -32,22 +33,32 @@ struct Level {
     after: Option<String>,
 }
 
-pub fn tree(client: Client, path: String, top: FileStatus) -> BoxStream<'static, Result<Entry>> {
-    let levels = Vec::from_iter(Level::of(&path, &top));
-    let below = stream::try_unfold((client.clone(), levels), |(client, mut levels)| async move {
-        let found = next(&client, &mut levels).await;
-        found.map(|found| found.map(|found| (found, (client, levels))))
-    });
+pub fn tree(
+    client: Client,
+    path: String,
+    top: FileStatus,
+    with_snapshots: bool,
+) -> BoxStream<'static, Result<Entry>> {
+    let levels = Vec::from_iter(Level::of(&path, &top, with_snapshots));
+    let below =
+        stream::try_unfold((client.clone(), levels), move |(client, mut levels)| async move {
+            let found = next(&client, &mut levels, with_snapshots).await;
+            found.map(|found| found.map(|found| (found, (client, levels))))
+        });
     let entries = stream::iter([Ok((path, top))]).chain(below);
     let entries = entries.map_ok(move |(path, status)| Entry::new(client.clone(), path, status));
     entries.try_buffered(FILES_AT_ONCE).boxed()
 }
 
-async fn next(client: &Client, levels: &mut Vec<Level>) -> Result<Option<(String, FileStatus)>> {
+async fn next(
+    client: &Client,
+    levels: &mut Vec<Level>,
+    with_snapshots: bool,
+) -> Result<Option<(String, FileStatus)>> {
     while let Some(level) = levels.last_mut() {
         if let Some(status) = level.entries.next() {
             let path = format!("{}/{}", level.path.trim_end_matches('/'), status.name);
-            levels.extend(Level::of(&path, &status));
+            levels.extend(Level::of(&path, &status, with_snapshots));
             return Ok(Some((path, status)));
         }
         let Some(after) = level.after.take() else {
@@ -64,8 +75,14 @@ async fn next(client: &Client, levels: &mut Vec<Level>) -> Result<Option<(String
 }
 
 impl Level {
-    fn of(path: &str, status: &FileStatus) -> Option<Self> {
-        let (entries, after) = (Default::default(), Some(String::new()));
+    fn of(path: &str, status: &FileStatus, with_snapshots: bool) -> Option<Self> {
+        let has_snapshots = with_snapshots && status.is_snapshottable && status.snapshot == 0;
+        let unlisted = has_snapshots.then(|| FileStatus {
+            name: SNAPSHOTS_DIR.to_owned(),
+            is_directory: true,
+            ..FileStatus::default()
+        });
+        let (entries, after) = (Vec::from_iter(unlisted).into_iter(), Some(String::new()));
         status.is_directory.then(|| Self { path: path.to_owned(), entries, after })
     }
 }
@@ -98,7 +115,8 @@ impl Entry {
 
     /// Like a listing with locations, this needs no permission to read the file.
     async fn locate_a_page(&mut self, client: &Client) -> Result<()> {
-        let (path, file, offset) = (self.path.clone(), self.status.id, self.reached());
+        let (file, snapshot, offset) = (self.status.id, self.status.snapshot, self.reached());
+        let path = if snapshot == 0 { self.path.clone() } else { path_by_ids(file, snapshot) };
         let locate = LocateBlocks { path, file, offset, length: 0, metadata_only: true };
         match unless_deleted(client.ask(locate).await)? {
             Some(FileBlocks { status, blocks, open_block }) => {

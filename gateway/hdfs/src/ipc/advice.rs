@@ -42,7 +42,6 @@ pub fn instead_of(method: &str) -> Option<&'static str> {
         "submitDiskBalancerPlan" | "queryDiskBalancerPlan" | "cancelDiskBalancerPlan" => {
             "to empty a node's disks, use `basalt admin drain HOST`"
         }
-        "allowSnapshot" | "createSnapshot" => "use `basalt backup` for a copy of the files",
         "satisfyStoragePolicy" | "enableErasureCodingPolicy" | "addErasureCodingPolicies" => {
             FEWER_REPLICAS
         }

@@ -12,6 +12,7 @@ use crate::names;
 use crate::reports::{rack_path, storage_id};
 
 const HAS_ACL: u32 = 1;
+const IS_SNAPSHOTTABLE: u32 = 8;
 /// The mode bit in which clients older than Hadoop 3 look for the ACL flag.
 const MODE_HAS_ACL: u32 = 1 << 12;
 
@@ -39,7 +40,10 @@ pub fn status(status: FileStatus) -> wire::HdfsFileStatusProto {
         blocks: None,
         id: Some(status.id),
         entries: Some(status.entries.try_into().unwrap_or(i32::MAX)),
-        flags: Some(if status.has_acl { HAS_ACL } else { 0 }),
+        flags: Some(
+            u32::from(status.has_acl) * HAS_ACL
+                + u32::from(status.is_snapshottable) * IS_SNAPSHOTTABLE,
+        ),
     }
 }
 

@@ -22,6 +22,7 @@ use basalt_rpc::net::Listener;
 use basalt_rpc::security::Authenticator;
 
 use self::data_node::{DataNodeCall, DataNodeProtocol};
+pub(crate) use self::name_node::paths::Shown;
 use self::name_node::{HaServiceCall, NameNodeCall, NameNodeProtocol, UserMappingsCall};
 pub use self::name_node::{LocalMember, OpenFile};
 use self::rpc::Limits;

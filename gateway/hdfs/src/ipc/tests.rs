@@ -123,7 +123,7 @@ async fn a_bad_frame_closes_its_own_connection_and_says_why() {
 async fn calls_overtake_each_other_and_outlive_an_unknown_method() {
     let opening = [GREETING, &context("ada", Some("boss")), &call(1, "wait"), &frame(-4, b"")];
     let mut peer = Peer::sending(serve(Limits::DEFAULT).await, &opening).await;
-    peer.send(&call(2, "createSnapshot")).await;
+    peer.send(&call(2, "addCachePool")).await;
     let (header, _) = peer.reply().await;
     assert_eq!(
         (header.call, header.verdict(), header.fault()),

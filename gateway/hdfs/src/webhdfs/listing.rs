@@ -16,7 +16,7 @@ use crate::names;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Status<'a> {
+pub struct Status<'a> {
     access_time: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     acl_bit: bool,
@@ -30,6 +30,8 @@ struct Status<'a> {
     path_suffix: Cow<'a, str>,
     permission: String,
     replication: u32,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    snapshot_enabled: bool,
     storage_policy: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     symlink: Option<Cow<'a, str>>,
@@ -37,7 +39,7 @@ struct Status<'a> {
 }
 
 impl<'a> Status<'a> {
-    fn new(status: &'a FileStatus, path_suffix: &'a str) -> Self {
+    pub fn new(status: &'a FileStatus, path_suffix: &'a str) -> Self {
         let ms = |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
         };
@@ -54,6 +56,7 @@ impl<'a> Status<'a> {
             path_suffix: names::shown(path_suffix),
             permission: format!("{:o}", status.mode()),
             replication: status.replication(),
+            snapshot_enabled: status.is_snapshottable(),
             storage_policy: 0,
             symlink: status.link_target().map(names::shown_target),
             r#type: match status.link_target() {

@@ -7,6 +7,7 @@ mod listing;
 mod locations;
 mod policies;
 pub(crate) mod query;
+mod snapshots;
 mod totals;
 mod transfer;
 mod tree;
@@ -34,27 +35,17 @@ pub const PREFIX: &str = "/webhdfs/v1";
 const JSON: &str = "application/json; charset=utf-8";
 /// Each asks for a feature that Basalt lacks. Unknown parameters pass, as they do in HDFS: some
 /// clients send their own options along.
-const REFUSED_PARAMETERS: [&str; 4] =
-    ["ecpolicy", "oldsnapshotname", "snapshotname", "storagetype"];
+const REFUSED_PARAMETERS: [&str; 2] = ["ecpolicy", "storagetype"];
 /// HDFS's other operations.
-const REFUSED_OPERATIONS: [&str; 21] = [
-    "ALLOWSNAPSHOT",
-    "CREATESNAPSHOT",
+const REFUSED_OPERATIONS: [&str; 12] = [
     "CREATESYMLINK",
-    "DELETESNAPSHOT",
     "DISABLEECPOLICY",
-    "DISALLOWSNAPSHOT",
     "ENABLEECPOLICY",
     "GETECCODECS",
     "GETECPOLICIES",
     "GETECPOLICY",
     "GETLINKTARGET",
-    "GETSNAPSHOTDIFF",
-    "GETSNAPSHOTDIFFLISTING",
-    "GETSNAPSHOTLIST",
-    "GETSNAPSHOTTABLEDIRECTORYLIST",
     "GETTRASHROOTS",
-    "RENAMESNAPSHOT",
     "SATISFYSTORAGEPOLICY",
     "SETECPOLICY",
     "SETQUOTABYSTORAGETYPE",
@@ -164,6 +155,16 @@ impl Gateway {
             ("GET", "LISTXATTRS") => call.xattr_names().await,
             ("PUT", "SETXATTR") => call.set_xattr().await,
             ("PUT", "REMOVEXATTR") => call.remove_xattr().await,
+
+            ("PUT", "ALLOWSNAPSHOT") => call.allow_snapshots(true).await,
+            ("PUT", "DISALLOWSNAPSHOT") => call.allow_snapshots(false).await,
+            ("PUT", "CREATESNAPSHOT") => call.create_snapshot().await,
+            ("PUT", "RENAMESNAPSHOT") => call.rename_snapshot().await,
+            ("DELETE", "DELETESNAPSHOT") => call.delete_snapshot().await,
+            ("GET", "GETSNAPSHOTTABLEDIRECTORYLIST") => call.snapshot_roots().await,
+            ("GET", "GETSNAPSHOTLIST") => call.snapshots().await,
+            ("GET", "GETSNAPSHOTDIFF") => call.snapshot_diff().await,
+            ("GET", "GETSNAPSHOTDIFFLISTING") => call.snapshot_diff_page().await,
 
             ("GET", "GETALLSTORAGEPOLICY") => policies::all(),
             ("GET", "GETSTORAGEPOLICY") => call.storage_policy().await,

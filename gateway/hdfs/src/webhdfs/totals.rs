@@ -18,11 +18,11 @@ impl Call<'_> {
         let counts = [
             ("directoryCount", summary.directories),
             ("fileCount", summary.files),
-            ("length", summary.length),
+            ("length", summary.length + summary.snapshot_length),
             ("snapshotDirectoryCount", 0),
             ("snapshotFileCount", 0),
-            ("snapshotLength", 0),
-            ("snapshotSpaceConsumed", 0),
+            ("snapshotLength", summary.snapshot_length),
+            ("snapshotSpaceConsumed", summary.snapshot_space),
         ];
         let mut content = usage(&summary, &counts);
         content["ecPolicy"] = if summary.directories == 0 { "Replicated" } else { "" }.into();
@@ -89,7 +89,7 @@ fn usage(summary: &Summary, counts: &[(&str, u64)]) -> Value {
     let quota = |limit: Option<u64>| limit.map_or(json!(NO_QUOTA), Value::from);
     let mut usage = json!({
         "quota": quota(summary.name_quota),
-        "spaceConsumed": summary.replicated_length,
+        "spaceConsumed": summary.replicated_length + summary.snapshot_space,
         "spaceQuota": quota(summary.space_quota),
         "typeQuota": {},
     });

@@ -183,7 +183,7 @@ fn access_from(given: i32) -> Result<u32> {
     access.map_err(|_| error!(InvalidArgument, "{given} is not a kind of access"))
 }
 
-fn acl_entry(entry: AclEntry) -> Result<wire::AclEntryProto> {
+pub(super) fn acl_entry(entry: AclEntry) -> Result<wire::AclEntryProto> {
     let (kind, _) = (ACL_KINDS.into_iter().find(|(_, ours)| *ours as i32 == entry.kind))
         .ok_or_else(|| error!(Internal, "Hadoop has no ACL entry of kind {}", entry.kind))?;
     Ok(wire::AclEntryProto {
@@ -207,7 +207,7 @@ fn acl_entry_from(entry: wire::AclEntryProto) -> Result<AclEntry> {
     })
 }
 
-fn xattr(Xattr { name, value }: Xattr) -> Result<wire::XAttrProto> {
+pub(super) fn xattr(Xattr { name, value }: Xattr) -> Result<wire::XAttrProto> {
     let (namespace, rest) = (NAMESPACES.into_iter())
         .find_map(|(namespace, prefix)| Some((namespace, name.strip_prefix(prefix)?)))
         .ok_or_else(|| error!(Internal, "Hadoop has no namespace for the attribute {name:?}"))?;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use basalt_budget::Reservation;
 use basalt_proto::block::{DataNodeInfo, LocatedBlock};
+use basalt_proto::layout::path_by_ids;
 use basalt_proto::namenode::{FileBlocks, FileStatus, LocateBlocks, Suspect};
 use basalt_proto::{Result, bail};
 use basalt_rpc::security::BlockRight;
@@ -62,6 +63,8 @@ impl NameNodeCall<'_> {
         if status.is_directory || !status.link.is_empty() {
             return Ok(Some(convert::status(status)));
         }
+        let pinned = path_in_snapshot(&status);
+        let path = pinned.as_deref().unwrap_or(path);
         let found = if_present(self.locate(path, status.id, 0..u64::MAX, purpose).await)?;
         Ok(found.map(|(status, blocks)| wire::HdfsFileStatusProto {
             blocks: Some(blocks),
@@ -76,7 +79,7 @@ impl NameNodeCall<'_> {
         range: Range<u64>,
         purpose: Purpose,
     ) -> Result<(FileStatus, wire::LocatedBlocksProto)> {
-        let page = |file, range: Range<u64>| {
+        let page = |path: &str, file, range: Range<u64>| {
             self.ask(LocateBlocks {
                 path: path.to_owned(),
                 file,
@@ -85,13 +88,15 @@ impl NameNodeCall<'_> {
                 metadata_only: purpose == Purpose::Describe,
             })
         };
-        let mut found = page(file, range.clone()).await?;
+        let mut found = page(path, file, range.clone()).await?;
         reserve_for(&found.blocks).await?;
         let id = found.status.as_ref().map_or(file, |status| status.id);
+        let pinned = found.status.as_ref().and_then(path_in_snapshot);
+        let path = pinned.as_deref().unwrap_or(path);
         while let Some(reached) = found.blocks.last().map(end)
             && reached < range.end.min(finished_length(&found))
         {
-            let next = page(id, reached..range.end).await?;
+            let next = page(path, id, reached..range.end).await?;
             if next.blocks.first().map_or(finished_length(&next), |first| first.offset) != reached {
                 bail!(Busy, "{path} was truncated while its blocks were being listed");
             }
@@ -107,7 +112,7 @@ impl NameNodeCall<'_> {
             None if length == 0 => None,
             None => match blocks.last().filter(|last| end(last) == length) {
                 Some(last) => Some(last.clone()),
-                None => page(id, length - 1..length).await?.blocks.pop(),
+                None => page(path, id, length - 1..length).await?.blocks.pop(),
             },
         };
         let last_is_finished = open_block.is_none() && last.is_some();
@@ -145,6 +150,11 @@ impl NameNodeCall<'_> {
         block.nodes.get_mut(..block.sound as usize).unwrap_or_default().sort_by_key(distance);
         self.located(block, BlockRight::Read)
     }
+}
+
+/// A file has the same id in every snapshot, so only this path is sure to lead to the same blocks.
+fn path_in_snapshot(status: &FileStatus) -> Option<String> {
+    (status.snapshot != 0).then(|| path_by_ids(status.id, status.snapshot))
 }
 
 async fn reserve_for(blocks: &[LocatedBlock]) -> Result<()> {

@@ -4,11 +4,13 @@
 mod admin;
 mod attributes;
 mod cluster;
+mod events;
 mod exclusions;
 mod locations;
-mod paths;
+pub(crate) mod paths;
 mod policies;
 mod reading;
+mod snapshots;
 mod tokens;
 mod tree;
 mod writing;

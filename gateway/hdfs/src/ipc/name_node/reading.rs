@@ -145,12 +145,14 @@ impl NameNodeCall<'_> {
     ) -> Outcome<wire::GetContentSummaryResponseProto> {
         let totals = self.summarize(call.path).await?;
         let summary = wire::ContentSummaryProto {
-            length: totals.length,
+            length: totals.length + totals.snapshot_length,
             files: totals.files,
             directories: totals.directories,
             name_quota: quota(totals.name_quota),
-            space: totals.replicated_length,
+            space: totals.replicated_length + totals.snapshot_space,
             space_quota: quota(totals.space_quota),
+            snapshot_length: Some(totals.snapshot_length),
+            snapshot_space: Some(totals.snapshot_space),
             coding: (totals.directories == 0).then(|| "Replicated".to_owned()),
         };
         Ok(wire::GetContentSummaryResponseProto { summary })
@@ -164,7 +166,7 @@ impl NameNodeCall<'_> {
         let usage = wire::QuotaUsageProto {
             names: totals.files + totals.directories,
             name_quota: quota(totals.name_quota),
-            space: totals.replicated_length,
+            space: totals.replicated_length + totals.snapshot_space,
             space_quota: quota(totals.space_quota),
         };
         Ok(wire::GetQuotaUsageResponseProto { usage })

@@ -7,10 +7,11 @@ use basalt_proto::block::{Block, LocatedBlock};
 use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::{
     AbandonBlock, AddBlock, Append, ChooseReplacements, Complete, Create, DataNodeHealth,
-    FileStatus, NewStamp, RecoverLease, RenewLease, SetOpenLength, UpdatePipeline,
+    FileBlocks, FileStatus, LocateBlocks, NewStamp, RecoverLease, RenewLease, SetOpenLength,
+    UpdatePipeline,
 };
 use basalt_proto::transfer::ExtendedBlockProto;
-use basalt_proto::{Error, Result};
+use basalt_proto::{Error, Result, bail};
 use basalt_rpc::security::BlockRight;
 
 use super::cluster::check_coding;
@@ -24,6 +25,9 @@ use crate::names::check_new_path;
 
 /// How long `recoverLease` waits for the file to close, which spares most callers their polling.
 const RECOVERY_WAIT: Duration = Duration::from_secs(4);
+/// The bytes that Java's writer covers with one checksum, and puts in one packet, by default.
+const CHUNK_BYTES: u64 = 512;
+const PACKET_BYTES: u64 = 64 << 10;
 
 impl NameNodeCall<'_> {
     pub async fn create(
@@ -70,7 +74,9 @@ impl NameNodeCall<'_> {
         check_flags(call.flags())?;
         let new_block = has(call.flags(), OpenFlag::NewBlock);
         let nodes = self.recent_nodes().await?;
-        let append = Append { path: call.path, holder: call.holder, new_block, atomic: false };
+        let is_misaligned = !new_block && self.is_misaligned(&call.path).await;
+        let (path, holder) = (call.path, call.holder);
+        let append = Append { path, holder, new_block: new_block || is_misaligned, atomic: false };
         let appending = (self.change_once(append).await)
             .map_err(|error| Exception::among(error, &[(IsADirectory, class::ALREADY_EXISTS)]))?;
         let status = appending.status.unwrap_or_default();
@@ -85,6 +91,26 @@ impl NameNodeCall<'_> {
             last: last.map(|last| self.located(last, BlockRight::Write)).transpose()?,
             status: Some(status_for_writer(status, &nodes)),
         })
+    }
+
+    /// Whether a client would fail to fill the file's last block. Any error is left for the append
+    /// to report.
+    async fn is_misaligned(&self, path: &str) -> bool {
+        let at = |offset| {
+            self.ask(LocateBlocks {
+                path: path.into(),
+                file: 0,
+                offset,
+                length: 1,
+                metadata_only: true,
+            })
+        };
+        let Ok(FileBlocks { status: Some(file), blocks, .. }) = at(0).await else { return false };
+        if blocks.first().and_then(|first| first.block).is_none_or(|it| it.length >= file.length) {
+            return false;
+        }
+        let last = at(file.length - 1).await.ok().and_then(|mut found| found.blocks.pop());
+        last.is_some_and(|last| !java_can_fill(last.offset, file.length, file.block_size))
     }
 
     pub async fn add_block(
@@ -188,7 +214,14 @@ impl NameNodeCall<'_> {
     }
 
     async fn file_id(&self, given: u64, path: &str) -> Result<u64> {
-        if given == 0 { Ok(self.stat_file(path).await?.id) } else { Ok(given) }
+        if given != 0 {
+            return Ok(given);
+        }
+        let status = self.stat_file(path).await?;
+        if status.snapshot != 0 {
+            bail!(ReadOnly, "{path} is in a snapshot");
+        }
+        Ok(status.id)
     }
 
     /// Changes an open file. As in HDFS, a deleted file and a lost lease give different exceptions.
@@ -227,6 +260,16 @@ fn status_for_writer(status: FileStatus, nodes: &[DataNodeHealth]) -> wire::Hdfs
         > status.replication as usize;
     let replication = if has_spare { status.replication } else { status.replication.min(2) };
     convert::status(FileStatus { replication, ..status })
+}
+
+/// Java sizes an append's first chunk and packet by the file's length, as if every earlier block
+/// were full. After a short one, such as a block that a snapshot shares, it may then overrun the
+/// last block, which starts at `offset`.
+fn java_can_fill(offset: u64, length: u64, block_size: u64) -> bool {
+    let room = block_size.saturating_sub(length.saturating_sub(offset));
+    let first_packet_fits = !length.is_multiple_of(CHUNK_BYTES)
+        || !length.is_multiple_of(block_size) && room >= PACKET_BYTES;
+    offset.is_multiple_of(block_size) || offset.is_multiple_of(CHUNK_BYTES) && first_packet_fits
 }
 
 fn writer_failure(error: Error) -> Exception {
