@@ -2,6 +2,7 @@
 
 mod locks;
 mod rights;
+mod snapshots;
 mod writes;
 
 use std::fs::{self, File, Permissions};

@@ -113,7 +113,7 @@ impl Volume {
     }
 
     async fn show_new_rights(&self, files: &FileSystem, inode: INodeNo) -> Result<()> {
-        self.rights.note(&files.stat(&self.path(inode)).await.or_stale()?);
+        self.rights.note(self.id(inode), &files.stat(&self.path(inode)).await.or_stale()?);
         self.cache.discard_attributes(inode.0);
         Ok(())
     }

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::time::{Duration, SystemTime};
 
 use basalt_client::{Access, FileStatus, FileSystem, XattrWrite};
-use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{AttrResponse, EntryResponse, Result, SetAttr};
 use fuser::{
     Errno, FileAttr, FileHandle, FileType, Generation, INodeNo, Mode, TimeOrNow, XattrFlags,
@@ -22,17 +21,17 @@ const LENGTH_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Volume {
     /// Returns a file's attributes in the cluster, adjusted for this mount's unsaved writes.
-    pub fn attributes(&self, status: &FileStatus) -> FileAttr {
+    pub fn attributes(&self, id: u64, status: &FileStatus) -> FileAttr {
         let (mut size, mut mtime, mut ctime) = (status.len(), status.modified(), status.changed());
         let mut nlink = 1;
-        self.rights.note(status);
-        if let Some(file) = self.open_file(status.id()) {
+        self.rights.note(id, status);
+        if let Some(file) = self.open_file(id) {
             let view = file.learn(status);
             (size, nlink) = (view.length(), u32::from(!view.is_unlinked));
             if let Some(unsaved) = view.unsaved {
                 (mtime, ctime) = (unsaved.time, ctime.max(unsaved.time));
             }
-        } else if let Some(known) = self.cache.edition(status.id()) {
+        } else if let Some(known) = self.cache.edition(id) {
             // The status may be stale, if it was in flight while the file was closed.
             size = known.max(Edition::of(status)).length;
         }
@@ -42,7 +41,7 @@ impl Volume {
             None => (FileType::RegularFile, size),
         };
         FileAttr {
-            ino: self.inode(status.id()),
+            ino: self.inode(id),
             size,
             blocks: size.div_ceil(512),
             atime: status.accessed(),
@@ -60,17 +59,23 @@ impl Volume {
         }
     }
 
-    pub fn entry(&self, parent: INodeNo, status: &FileStatus, lifetime: Duration) -> EntryResponse {
+    pub fn entry(
+        &self,
+        parent: INodeNo,
+        status: &FileStatus,
+        lifetime: Duration,
+    ) -> Result<EntryResponse> {
+        let id = self.ids.of_entry(self.id(parent), status)?;
         // The kernel shows a name that it has cached to every user.
         let is_public = !self.options.allow_other
             || self.rights.get(self.id(parent)).is_some_and(|rights| rights.lets_all_search);
         let name_lifetime = if is_public { lifetime } else { Duration::ZERO };
         if !status.is_dir() {
-            self.names.note(status.id(), format!("{}/{}", self.path(parent), status.name()));
+            self.names.note(id, format!("{}/{}", self.path(parent), status.name()));
         }
         let (attributes, lifetime) =
-            (self.attributes(status), self.unless_outdated(status, lifetime));
-        EntryResponse::new(lifetime, name_lifetime, attributes, Generation(0))
+            (self.attributes(id, status), self.unless_outdated(id, lifetime));
+        Ok(EntryResponse::new(lifetime, name_lifetime, attributes, Generation(0)))
     }
 
     pub async fn look_up(
@@ -81,19 +86,19 @@ impl Volume {
     ) -> Result<EntryResponse> {
         let status = self.stat(files, &self.entry_path(parent, name)?).await.or_errno()?;
         if self.options.allow_other && self.rights.get(self.id(parent)).is_none() {
-            self.rights.note(&files.stat(&self.path(parent)).await.or_errno()?);
+            self.rights.note(self.id(parent), &files.stat(&self.path(parent)).await.or_errno()?);
         }
-        Ok(self.entry(parent, &status, self.options.cache))
+        self.entry(parent, &status, self.options.cache)
     }
 
-    pub fn attribute_reply(&self, status: &FileStatus) -> AttrResponse {
-        let attributes = self.attributes(status);
-        AttrResponse::new(self.unless_outdated(status, self.options.cache), attributes)
+    pub fn attribute_reply(&self, id: u64, status: &FileStatus) -> AttrResponse {
+        let attributes = self.attributes(id, status);
+        AttrResponse::new(self.unless_outdated(id, self.options.cache), attributes)
     }
 
     /// Returns zero if the file has an outdated reader, so that the kernel asks before each read.
-    fn unless_outdated(&self, status: &FileStatus, lifetime: Duration) -> Duration {
-        let is_outdated = self.open_file(status.id()).is_some_and(|it| it.has_outdated_readers());
+    fn unless_outdated(&self, id: u64, lifetime: Duration) -> Duration {
+        let is_outdated = self.open_file(id).is_some_and(|it| it.has_outdated_readers());
         if is_outdated { Duration::ZERO } else { lifetime }
     }
 
@@ -103,6 +108,9 @@ impl Volume {
         inode: INodeNo,
         wanted: Access,
     ) -> Result<()> {
+        if wanted.contains(Access::WRITE) && self.snapshot_root(inode).is_none() {
+            self.check_writable(inode)?;
+        }
         let path = &self.path(inode);
         files.check_access(path, wanted).await.or_stale()?;
         // Unlike HDFS, Linux lets not even a superuser execute a file that nobody else may.
@@ -120,7 +128,7 @@ impl Volume {
         let status = files.stat(path).await?;
         let is_ours = self.open_file(status.id()).is_some_and(|file| file.view().unsaved.is_some());
         if status.is_open() && !is_ours {
-            let by_id = path_by_id(status.id());
+            let by_id = status.path_by_id();
             if let Ok(Ok(reader)) = tokio::time::timeout(LENGTH_TIMEOUT, files.open(&by_id)).await {
                 return Ok(reader.status());
             }
@@ -134,7 +142,7 @@ impl Volume {
             Some(view) if view.is_unlinked => view.status,
             _ => self.stat(files, &self.path(inode)).await.or_stale()?,
         };
-        Ok(self.attribute_reply(&status))
+        Ok(self.attribute_reply(self.id(inode), &status))
     }
 
     pub async fn set_attributes(
@@ -151,7 +159,7 @@ impl Volume {
         }
         if changes.uid.is_some() || changes.gid.is_some() {
             // Several names may map to one uid or gid, so setting the same id must keep the name.
-            let now = self.attributes(&files.stat(path).await.or_stale()?);
+            let now = self.attributes(self.id(inode), &files.stat(path).await.or_stale()?);
             let (uid, gid) =
                 (changes.uid.filter(|&it| it != now.uid), changes.gid.filter(|&it| it != now.gid));
             let owner = uid.map(|uid| self.users.name_to_store(uid)).transpose()?;

@@ -47,19 +47,19 @@ impl KernelCache {
     }
 
     /// Records a change that went through the kernel, whose pages are therefore current.
-    pub fn note(&self, status: &FileStatus) {
-        self.editions.insert(status.id(), Edition::of(status));
+    pub fn note(&self, file: u64, status: &FileStatus) {
+        self.editions.insert(file, Edition::of(status));
     }
 
     /// Returns once the kernel has no pages but those of `status`.
-    pub async fn catch_up(&self, status: &FileStatus) {
-        if self.edition(status.id()) != Some(Edition::of(status)) {
-            self.discard(status.id());
-            self.note(status);
+    pub async fn catch_up(&self, file: u64, status: &FileStatus) {
+        if self.edition(file) != Some(Edition::of(status)) {
+            self.discard(file);
+            self.note(file, status);
         }
         // A late discard would make the kernel ignore the next attributes, and keep an old size.
         let mut discarding = self.discarding.subscribe();
-        let _ = discarding.wait_for(|files| !files.contains_key(&status.id())).await;
+        let _ = discarding.wait_for(|files| !files.contains_key(&file)).await;
     }
 
     /// Invalidates the kernel's cached attributes. Unlike `discard`, this never waits.

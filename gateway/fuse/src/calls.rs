@@ -18,7 +18,7 @@ use crate::attributes::bits;
 use crate::errno::OrErrno;
 use crate::listing::Listing;
 use crate::locks::Lock;
-use crate::volume::Volume;
+use crate::volume::{Volume, name_of};
 
 const WRITE_BYTES: u32 = 1 << 20;
 const READS_AHEAD_AT_ONCE: u16 = 64;
@@ -65,7 +65,9 @@ impl AsyncFilesystem for Calls {
         open.file.check_cached_read(&open.opener).await?;
         match attributes {
             // A process that has a file open needs no permission on its directories.
-            Err(Errno::EACCES) => Ok(self.0.attribute_reply(&open.file.view().status)),
+            Err(Errno::EACCES) => {
+                Ok(self.0.attribute_reply(open.file.id, &open.file.view().status))
+            }
             attributes => attributes,
         }
     }
@@ -78,6 +80,7 @@ impl AsyncFilesystem for Calls {
         handle: Option<FileHandle>,
         _: bool,
     ) -> Result<AttrResponse> {
+        self.0.check_writable(inode)?;
         let files = self.0.files(caller)?;
         self.0.change(self.0.set_attributes(&files, inode, changes, handle)).await?;
         self.0.get_attributes(&files.overriding_modes(), inode).await
@@ -112,10 +115,10 @@ impl AsyncFilesystem for Calls {
         if kind != FileType::RegularFile {
             return Err(Errno::EPERM);
         }
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let (files, path) = (self.0.files(caller)?, self.0.path_to_change(parent, name)?);
         let options = CreateOptions::new().parents(false).mode(bits(mode)?).umask(bits(umask)?);
         let writer = self.0.change(files.create_with(&path, options)).await.or_errno()?;
-        Ok(self.0.entry(parent, &writer.finish().await.or_errno()?, self.0.options.cache))
+        self.0.entry(parent, &writer.finish().await.or_errno()?, self.0.options.cache)
     }
 
     async fn mkdir(
@@ -127,10 +130,14 @@ impl AsyncFilesystem for Calls {
         umask: Mode,
         _: Owner,
     ) -> Result<EntryResponse> {
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let files = self.0.files(caller)?;
+        if let Some(directory) = self.0.snapshot_root(parent) {
+            return self.0.create_snapshot(&files, &directory, parent, name).await;
+        }
+        let path = self.0.path_to_change(parent, name)?;
         let options = MkdirOptions::new().mode(bits(mode)?).umask(bits(umask)?);
         let status = self.0.change(files.mkdir_for_status(&path, options)).await.or_errno()?;
-        Ok(self.0.entry(parent, &status, self.0.options.cache))
+        self.0.entry(parent, &status, self.0.options.cache)
     }
 
     async fn symlink(
@@ -141,9 +148,9 @@ impl AsyncFilesystem for Calls {
         target: &Path,
         _: Owner,
     ) -> Result<EntryResponse> {
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let (files, path) = (self.0.files(caller)?, self.0.path_to_change(parent, name)?);
         let link = files.symlink(target.to_str().ok_or(Errno::EILSEQ)?, &path);
-        Ok(self.0.entry(parent, &self.0.change(link).await.or_errno()?, self.0.options.cache))
+        self.0.entry(parent, &self.0.change(link).await.or_errno()?, self.0.options.cache)
     }
 
     async fn link(
@@ -157,13 +164,16 @@ impl AsyncFilesystem for Calls {
     }
 
     async fn unlink(&self, caller: &RequestContext, parent: INodeNo, name: &OsStr) -> Result<()> {
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
+        let (files, path) = (self.0.files(caller)?, self.0.path_to_change(parent, name)?);
         self.0.change(self.0.unlink(&files, &path)).await
     }
 
     async fn rmdir(&self, caller: &RequestContext, parent: INodeNo, name: &OsStr) -> Result<()> {
-        let (files, path) = (self.0.files(caller)?, self.0.entry_path(parent, name)?);
-        self.0.change(files.remove(&path)).await.or_errno()
+        let files = self.0.files(caller)?;
+        if let Some(directory) = self.0.snapshot_root(parent) {
+            return self.0.change(files.drop_snapshot(&directory, name_of(name)?)).await.or_errno();
+        }
+        self.0.change(files.remove(&self.0.path_to_change(parent, name)?)).await.or_errno()
     }
 
     async fn rename(
@@ -176,9 +186,13 @@ impl AsyncFilesystem for Calls {
         flags: RenameFlags,
         _: Option<Owner>,
     ) -> Result<()> {
+        let files = self.0.files(caller)?;
+        if let Some(directory) = self.0.snapshot_root(parent).filter(|_| new_parent == parent) {
+            return self.0.rename_snapshot(&files, &directory, [name, new_name], flags).await;
+        }
         let (from, to) =
-            (self.0.entry_path(parent, name)?, self.0.entry_path(new_parent, new_name)?);
-        self.0.change(self.0.rename(&self.0.files(caller)?, &from, &to, flags)).await
+            (self.0.path_to_change(parent, name)?, self.0.path_to_change(new_parent, new_name)?);
+        self.0.change(self.0.rename(&files, &from, &to, flags)).await
     }
 
     async fn create(
@@ -192,7 +206,7 @@ impl AsyncFilesystem for Calls {
         _: bool,
         _: Owner,
     ) -> Result<(EntryResponse, OpenResponse)> {
-        let path = self.0.entry_path(parent, name)?;
+        let path = self.0.path_to_change(parent, name)?;
         let options = CreateOptions::new().mode(bits(mode)?).umask(bits(umask)?);
         let creation = self.0.create(caller, &path, options, flags);
         let (status, handle) = match self.0.change(creation).await {
@@ -203,7 +217,7 @@ impl AsyncFilesystem for Calls {
             created => created,
         }?;
         let opened = OpenResponse::new(handle, FopenFlags::FOPEN_KEEP_CACHE);
-        Ok((self.0.entry(parent, &status, self.0.options.cache), opened))
+        Ok((self.0.entry(parent, &status, self.0.options.cache)?, opened))
     }
 
     async fn open(
@@ -382,6 +396,7 @@ impl AsyncFilesystem for Calls {
         value: &[u8],
         flags: XattrFlags,
     ) -> Result<()> {
+        self.0.check_writable(inode)?;
         self.0.change(self.0.set_xattr(&self.0.files(caller)?, inode, name, value, flags)).await
     }
 
@@ -391,6 +406,7 @@ impl AsyncFilesystem for Calls {
         inode: INodeNo,
         name: &OsStr,
     ) -> Result<()> {
+        self.0.check_writable(inode)?;
         self.0.change(self.0.remove_xattr(&self.0.files(caller)?, inode, name)).await
     }
 }

@@ -23,7 +23,7 @@ impl<T> OrErrno<T> for basalt_client::Result<T> {
 fn errno(error: &Error) -> Errno {
     use ErrorKind::*;
     let vague = match error.kind() {
-        NotFound => return Errno::ENOENT,
+        NotFound | SnapshotNotFound => return Errno::ENOENT,
         AlreadyExists => return Errno::EEXIST,
         NotADirectory => return Errno::ENOTDIR,
         IsADirectory => return Errno::EISDIR,
@@ -31,6 +31,8 @@ fn errno(error: &Error) -> Errno {
         PermissionDenied => return Errno::EACCES,
         NameTooLong => return Errno::ENAMETOOLONG,
         NoSuchAttribute => return Errno::NO_XATTR,
+        ReadOnly => return Errno::EROFS,
+        SnapshotConflict => Errno::EPERM,
         InvalidArgument | InvalidPath | InvalidAcl => Errno::EINVAL,
         Unsupported => Errno::EOPNOTSUPP,
         NoSpace => Errno::ENOSPC,

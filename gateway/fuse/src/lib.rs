@@ -1,7 +1,8 @@
 //! A cluster's files as a FUSE mount. `docs/mount.md` says how it behaves.
 //!
 //! An inode's number is its file's id, and every call names files by id. So there is no table of
-//! inodes to keep, and only files that are open have any state here.
+//! inodes to keep, and only files that are open have any state here. In a snapshot, the number
+//! names the snapshot too.
 
 mod acl;
 mod attributes;
@@ -17,6 +18,7 @@ mod names;
 mod opening;
 mod read_ahead;
 mod rights;
+mod snapshots;
 mod users;
 mod volume;
 mod write_back;
@@ -72,7 +74,7 @@ impl Mount {
             MountOption::NoAtime,
             if options.read_only { MountOption::RO } else { MountOption::RW },
         ];
-        let volume = Arc::new(Volume::new(client, root.id(), options));
+        let volume = Arc::new(Volume::new(client, &root, options).await?);
         let adapter = AsyncAdapter::with_runtime(calls::Calls(volume.clone()), Handle::current());
         let directory = directory.to_owned();
         let mounting = spawn_blocking(move || Session::new(adapter, directory, &config));

@@ -62,8 +62,8 @@ impl Listing {
         for (status, next) in entries.zip(first + 1..) {
             // The length of a file that is being written may lag.
             let lifetime = if status.is_open() { Duration::ZERO } else { lifetime };
-            if reply.add(next, status.name(), &volume.entry(self.inode, status, lifetime)).is_err()
-            {
+            let entry = volume.entry(self.inode, status, lifetime)?;
+            if reply.add(next, status.name(), &entry).is_err() {
                 break;
             }
         }

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use basalt_client::internal::{LockHolder, LockKey};
 use basalt_client::{Access, CreateOptions, Error, ErrorKind, FileReader, FileStatus, FileSystem};
-use basalt_proto::layout::path_by_id;
 use fuser::asynchronous::{OpenResponse, RequestContext, Result};
 use fuser::{Errno, FileHandle, FopenFlags, INodeNo, LockOwner, OpenAccMode, OpenFlags};
 use parking_lot::Mutex;
@@ -45,13 +44,14 @@ impl Volume {
             // Lock files are created this way. Left open, the file would be busy to others, and
             // would change when closed.
             let status = writer.finish().await.or_errno()?;
-            self.cache.note(&status);
-            let handle = self.add_descriptor(caller, &locks, self.hold(files, &status), mode);
+            self.cache.note(status.id(), &status);
+            let handle =
+                self.add_descriptor(caller, &locks, self.hold(files, status.id(), &status), mode);
             return Ok((status, handle));
         }
         let status = writer.status();
-        self.cache.note(&status);
-        let file = self.hold(files, &status);
+        self.cache.note(status.id(), &status);
+        let file = self.hold(files, status.id(), &status);
         file.adopt_writer(writer).await;
         Ok((status, self.add_descriptor(caller, &locks, file, mode)))
     }
@@ -66,6 +66,9 @@ impl Volume {
         let (user, locks) = (self.user(caller)?, self.locks(caller)?);
         let files = locks.files();
         let (id, mode) = (self.id(inode), flags.acc_mode());
+        if mode != OpenAccMode::O_RDONLY {
+            self.check_writable(inode)?;
+        }
         let (status, reader) = match self.open_file(id).map(|file| file.view()) {
             // This happens through /proc/self/fd. The name node can no longer check permissions.
             Some(view) if view.is_unlinked => {
@@ -75,16 +78,16 @@ impl Volume {
                 }
             }
             _ => match self.names.to_check(id, caller.pid())? {
-                None => open_at(files, &path_by_id(id), mode).await?,
+                None => open_at(files, &self.path(inode), mode).await?,
                 // Any other failure may come from another file at that path, so the kernel retries.
                 Some(path) => match open_at(files, &path, mode).await {
-                    Ok(opened) if opened.0.id() == id => opened,
+                    Ok(opened) if self.ids.of(&opened.0) == Ok(id) => opened,
                     Err(Errno::EIO) => return Err(Errno::EIO),
                     _ => return Err(self.names.refuse(id, caller.pid())),
                 },
             },
         };
-        let file = self.hold(files, &status);
+        let file = self.hold(files, id, &status);
         file.offer_reader(reader);
         self.catch_up(&file, &status).await;
         let handle = self.add_descriptor(caller, &locks, file, mode);
@@ -94,12 +97,12 @@ impl Volume {
     /// Returns once the kernel has nothing older than `status`.
     pub async fn catch_up(&self, file: &OpenFile, status: &FileStatus) {
         // A copy that is about to be made must get the present mode and ACL.
-        if self.rights.note(status) {
+        if self.rights.note(file.id, status) {
             self.cache.discard_attributes(file.id);
         }
         let view = file.learn(status);
         if view.unsaved.is_none() {
-            self.cache.catch_up(&view.status).await;
+            self.cache.catch_up(file.id, &view.status).await;
         }
     }
 
@@ -141,7 +144,7 @@ impl Volume {
         let path = &self.path(inode);
         files.check_access(path, Access::WRITE).await.or_stale()?;
         let status = files.stat(path).await.or_stale()?;
-        let file = self.hold(files, &status);
+        let file = self.hold(files, status.id(), &status);
         file.learn(&status);
         let resized = async {
             file.resize(&file.opener(files), size).await?;
@@ -178,11 +181,11 @@ impl Volume {
         }
     }
 
-    fn hold(&self, files: &FileSystem, status: &FileStatus) -> Arc<OpenFile> {
+    fn hold(&self, files: &FileSystem, id: u64, status: &FileStatus) -> Arc<OpenFile> {
         let mut open_files = self.open_files.lock();
-        let (file, users) = open_files.entry(status.id()).or_insert_with(|| {
+        let (file, users) = open_files.entry(id).or_insert_with(|| {
             let (cache, staging) = (self.cache.clone(), self.options.staging.clone());
-            (Arc::new(OpenFile::new(files, status, cache, staging)), 0)
+            (Arc::new(OpenFile::new(id, files, status, cache, staging)), 0)
         });
         *users += 1;
         file.clone()

@@ -33,15 +33,15 @@ impl RecentRights {
 
     /// Records a status unless a later one is known, and returns whether it is newer than any
     /// before.
-    pub fn note(&self, status: &FileStatus) -> bool {
-        let (known, changed) = (self.known.get(&status.id()), status.changed());
+    pub fn note(&self, file: u64, status: &FileStatus) -> bool {
+        let (known, changed) = (self.known.get(&file), status.changed());
         if known.is_none_or(|known| known.changed <= changed) {
             // Two statuses of one millisecond may come in either order.
             let had_acl = known.is_some_and(|known| known.changed == changed && known.has_acl);
             let has_acl = status.has_acl() || had_acl;
             let lets_all_search = !has_acl && status.mode() & ALL_MAY_SEARCH == ALL_MAY_SEARCH;
             let rights = Rights { has_acl, lets_all_search, changed, seen: Instant::now() };
-            self.known.insert(status.id(), rights);
+            self.known.insert(file, rights);
         }
         known.is_none_or(|known| known.changed < changed)
     }

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use basalt_client::internal::LockHolder;
-use basalt_client::{Client, FileSystem};
-use basalt_proto::layout::{MAX_NAME_BYTES, path_by_id};
+use basalt_client::{Client, FileStatus, FileSystem};
+use basalt_proto::layout::{MAX_NAME_BYTES, SNAPSHOTS_DIR};
 use fuser::asynchronous::{RequestContext, Result, StatfsResponse};
 use fuser::{Errno, INodeNo};
 use parking_lot::Mutex;
@@ -22,6 +23,7 @@ use crate::handles::Handles;
 use crate::listing::Listing;
 use crate::opening::Descriptor;
 use crate::rights::RecentRights;
+use crate::snapshots::{PackedIds, is_read_only};
 use crate::users::Accounts;
 
 const BLOCK_BYTES: u32 = 4096;
@@ -30,6 +32,7 @@ pub struct Volume {
     pub client: Client,
     pub options: Options,
     root: u64,
+    pub ids: PackedIds,
     pub users: Accounts,
     pub groups: Accounts,
     pub cache: Arc<KernelCache>,
@@ -48,8 +51,21 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn new(client: Client, root: u64, options: Options) -> Self {
-        Self {
+    pub async fn new(
+        client: Client,
+        root: &FileStatus,
+        options: Options,
+    ) -> basalt_client::Result<Self> {
+        let (ids, mut parent) = (PackedIds::default(), 0);
+        if let Some(directory) =
+            root.path().strip_suffix(SNAPSHOTS_DIR).filter(|it| it.ends_with('/'))
+        {
+            parent = client.files().stat(directory).await?.id();
+        }
+        let root = ids
+            .of_entry(parent, root)
+            .map_err(|errno| io::Error::from_raw_os_error(errno.code()))?;
+        Ok(Self {
             users: Accounts::users(client.user()),
             groups: Accounts::groups(),
             rights: RecentRights::new(options.cache),
@@ -58,6 +74,7 @@ impl Volume {
             client,
             options,
             root,
+            ids,
             cache: Arc::new(KernelCache::new()),
             open_files: Mutex::default(),
             descriptors: Handles::new(),
@@ -65,7 +82,7 @@ impl Volume {
             changes: AtomicU64::new(0),
             has_ended: RwLock::new(false),
             has_lost_unheard: AtomicBool::new(false),
-        }
+        })
     }
 
     /// Returns a client that acts as the caller, whose permissions the name node checks.
@@ -101,14 +118,21 @@ impl Volume {
     }
 
     pub fn path(&self, inode: INodeNo) -> String {
-        path_by_id(self.id(inode))
+        self.ids.path(self.id(inode))
     }
 
     pub fn entry_path(&self, parent: INodeNo, name: &OsStr) -> Result<String> {
-        if name.len() > MAX_NAME_BYTES {
-            return Err(Errno::ENAMETOOLONG);
-        }
-        Ok(format!("{}/{}", self.path(parent), name.to_str().ok_or(Errno::EILSEQ)?))
+        Ok(format!("{}/{}", self.path(parent), name_of(name)?))
+    }
+
+    pub fn check_writable(&self, inode: INodeNo) -> Result<()> {
+        if is_read_only(self.id(inode)) { Err(Errno::EROFS) } else { Ok(()) }
+    }
+
+    /// The path of an entry that is to be made, renamed or deleted.
+    pub fn path_to_change(&self, parent: INodeNo, name: &OsStr) -> Result<String> {
+        self.check_writable(parent)?;
+        self.entry_path(parent, name)
     }
 
     pub fn open_file(&self, id: u64) -> Option<Arc<OpenFile>> {
@@ -136,4 +160,11 @@ impl Volume {
         room.bavail = blocks(space.available);
         Ok(room)
     }
+}
+
+pub fn name_of(name: &OsStr) -> Result<&str> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(Errno::ENAMETOOLONG);
+    }
+    name.to_str().ok_or(Errno::EILSEQ)
 }

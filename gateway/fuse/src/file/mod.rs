@@ -16,7 +16,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use basalt_client::internal::Kept;
 use basalt_client::{FileReader, FileStatus, FileSystem, FileWriter};
-use basalt_proto::layout::path_by_id;
 use bytes::Bytes;
 use fuser::Errno;
 use fuser::asynchronous::Result;
@@ -31,7 +30,10 @@ use crate::locks::Queues;
 use crate::read_ahead::ReadAhead;
 
 pub struct OpenFile {
+    /// The mount's id for it, which is the cluster's unless it is in a snapshot.
     pub id: u64,
+    /// A path that leads to it after any rename.
+    pub path: String,
     /// The last part of its path, when it was opened.
     pub name: String,
     /// A client with the permissions of the user who opened the file first.
@@ -102,6 +104,7 @@ impl View {
 
 impl OpenFile {
     pub fn new(
+        id: u64,
         files: &FileSystem,
         status: &FileStatus,
         cache: Arc<KernelCache>,
@@ -115,7 +118,8 @@ impl OpenFile {
             losses: (0, Errno::EIO),
         };
         Self {
-            id: status.id(),
+            id,
+            path: status.path_by_id(),
             name: status.clone().into_record().name,
             files: files.overriding_modes(),
             cache,
@@ -257,7 +261,7 @@ impl OpenFile {
             let flushed = writer.flush().await;
             self.unless_lost(state, flushed)?;
         }
-        let reader = Arc::new(files.open(&path_by_id(self.id)).await.or_stale()?);
+        let reader = Arc::new(files.open(&self.path).await.or_stale()?);
         let status = reader.status();
         self.learn(&status);
         state.reader = Some((Edition::of(&status), reader.clone()));

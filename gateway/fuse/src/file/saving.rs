@@ -130,7 +130,7 @@ impl OpenFile {
 
     fn note_saved(&self, status: FileStatus) {
         *self.write_back_at.lock() = None;
-        self.cache.note(&status);
+        self.cache.note(self.id, &status);
         let mut view = self.view.lock();
         (view.status, view.unsaved) = (status, None);
         drop(view);

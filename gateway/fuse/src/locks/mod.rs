@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use basalt_client::ErrorKind;
 use basalt_client::internal::{LockKey, LockRequest};
-use basalt_proto::layout::path_by_id;
 use basalt_proto::namenode::LockRange;
 use fuser::asynchronous::{LockResponse, RequestContext, Result};
 use fuser::{Errno, LockOwner, LockType};
@@ -20,6 +19,7 @@ pub use self::queue::Queues;
 use crate::errno::OrErrno;
 use crate::file::OpenFile;
 use crate::opening::Descriptor;
+use crate::snapshots::is_read_only;
 use crate::volume::Volume;
 
 /// The kernel releases a `flock` only after `close` has returned, so one may be about to go.
@@ -66,6 +66,10 @@ impl Volume {
         lock: Lock,
         waits: bool,
     ) -> Result<()> {
+        if is_read_only(open.file.id) {
+            // With no exclusive locks in a snapshot, a shared one conflicts with nothing.
+            return if lock.kind == LockType::Write { Err(Errno::EROFS) } else { Ok(()) };
+        }
         if lock.kind == LockType::Unlock {
             return self.unlock(open, lock).await;
         }
@@ -99,6 +103,9 @@ impl Volume {
     }
 
     pub async fn test_lock(&self, open: &Descriptor, lock: Lock) -> Result<Option<LockResponse>> {
+        if is_read_only(open.file.id) {
+            return Ok(None);
+        }
         let key = lock.key(&open.file);
         let (range, pid) = if lock.kind == LockType::Unlock {
             // With `F_UNLCK`, `F_OFD_GETLK` asks what the owner itself holds.
@@ -206,7 +213,7 @@ impl Volume {
     }
 
     async fn refresh(&self, open: &Descriptor) -> Result<()> {
-        match self.stat(open.opener.files(), &path_by_id(open.file.id)).await {
+        match self.stat(open.opener.files(), &open.file.path).await {
             Err(deleted) if deleted.kind() == ErrorKind::NotFound => {}
             status => self.catch_up(&open.file, &status.or_errno()?).await,
         }
