@@ -29,6 +29,7 @@ fs rm -r '/logs/2024-*'
 fs put -r -p photos /
 fs get '/results/part-*' results/
 fs cp -r /data/today /archive/2026-06-01
+fs cp -rp /data/.snapshot/monday/reports /data/
 fs append - /logs/app.log
 fs cat '/results/part-*'
 fs tail -f -n 100 /logs/app.log
@@ -52,6 +53,17 @@ fs setfacl -m user:etl:rwx /data
 fs du -h '/user/*'
 fs quota --space 10TiB /user/etl
 fs df
+fs snapshot create /data monday
+fs snapshot list /data
+fs snapshot diff /data monday tuesday
+fs snapshot drop /data monday
+fs snapshot diff /data monday
+fs snapshot list
+fs snapshot rename /data monday before-import
+fs snapshot allow /user/ann
+fs snapshot disallow /user/ann
+fs snapshot schedule /data hourly --every 1h --keep 24
+fs snapshot unschedule /data hourly
 table list
 table describe people
 table alter people --add history --versions 5

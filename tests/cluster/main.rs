@@ -18,6 +18,7 @@ mod files;
 mod formats;
 mod fs_commands;
 mod fs_copies;
+mod fs_snapshots;
 mod health;
 mod holdings;
 mod http;

@@ -9,6 +9,7 @@ mod globs;
 pub mod listing;
 mod mode;
 mod names;
+mod snapshot;
 mod tail;
 mod transfer;
 pub mod usage;
@@ -55,10 +56,13 @@ pub enum FsCommand {
         /// The copy, a directory to put it in, or - for standard output
         local: PathBuf,
     },
-    /// Copy files within the cluster
+    /// Copy files within the cluster; a copy shares its source's blocks
     Cp {
         #[command(flatten)]
         options: CopyOptions,
+        /// Rewrite the files that have another block size, as in 128MiB
+        #[arg(long, value_name = "SIZE", value_parser = usage::bytes)]
+        block_size: Option<u64>,
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<String>,
         /// The copy, or a directory to put it in; missing parents are made
@@ -169,6 +173,9 @@ pub enum FsCommand {
     },
     #[command(flatten)]
     Usage(usage::UsageCommand),
+    /// Take, list, compare and drop snapshots of directories
+    #[command(subcommand)]
+    Snapshot(snapshot::SnapshotCommand),
 }
 
 #[derive(Debug, Args)]
@@ -204,6 +211,7 @@ impl FsCommand {
             | Self::Concat { sources: paths, target: to } => paths.iter_mut().chain([to]).collect(),
             Self::Attribute(command) => command.paths().iter_mut().collect(),
             Self::Usage(command) => command.paths().iter_mut().collect(),
+            Self::Snapshot(command) => Vec::from_iter(command.path()),
         }
     }
 
@@ -259,7 +267,10 @@ async fn run_on(fs: &FileSystem, mut command: FsCommand) -> Result<()> {
     match command {
         FsCommand::Put { options, locals, path } => copy::put(fs, locals, &path, options).await?,
         FsCommand::Get { options, paths, local } => copy::get(fs, &paths, &local, options).await?,
-        FsCommand::Cp { options, paths, to } => copy::within(fs, &paths, &to, options).await?,
+        FsCommand::Cp { mut options, block_size, paths, to } => {
+            options.block_size = block_size;
+            copy::within(fs, &paths, &to, options).await?
+        }
         FsCommand::Append { local, path } => transfer::append(fs, &local, &path).await?,
         FsCommand::Tail(arguments) => tail::run(fs, arguments).await?,
         FsCommand::Cat { paths } => {
@@ -313,6 +324,7 @@ async fn run_on(fs: &FileSystem, mut command: FsCommand) -> Result<()> {
             trees.change(fs, async |entry| edit.apply(fs, entry, trees.recursive).await).await?
         }
         FsCommand::Usage(command) => usage::run(fs, command, &mut out).await?,
+        FsCommand::Snapshot(command) => snapshot::run(fs, command, &mut out).await?,
     }
     Ok(out.flush()?)
 }

@@ -29,6 +29,8 @@ enum Wanted {
     Words(Vec<String>),
     Table,
     Snapshot,
+    /// A snapshot of this directory.
+    SnapshotOf(String),
     Path,
     LocalPath,
 }
@@ -48,6 +50,10 @@ impl Completion {
             }
             Wanted::Snapshot => {
                 self.client.list_snapshots().await?.iter().map(|it| it.name().into()).collect()
+            }
+            Wanted::SnapshotOf(directory) => {
+                let snapshots = self.client.files().snapshots(&directory).await?;
+                snapshots.into_iter().map(|it| it.name).collect()
             }
             Wanted::Path | Wanted::LocalPath => {
                 let directory = word.rfind('/').map_or("/", |slash| &word[..=slash]);
@@ -92,7 +98,7 @@ impl Completer for Completion {
 }
 
 fn wanted(mut command: &Command, before: &[String], word: &str) -> Wanted {
-    let (mut positionals, mut awaiting_value) = (0, None::<&Arg>);
+    let (mut positionals, mut awaiting_value) = (Vec::new(), None::<&Arg>);
     for typed in before {
         if awaiting_value.take().is_some() {
             continue;
@@ -107,7 +113,7 @@ fn wanted(mut command: &Command, before: &[String], word: &str) -> Wanted {
         } else if let Some(inner) = command.find_subcommand(typed) {
             command = inner;
         } else {
-            positionals += 1;
+            positionals.push(typed);
         }
     }
     if awaiting_value.is_none() && word.starts_with('-') {
@@ -118,13 +124,16 @@ fn wanted(mut command: &Command, before: &[String], word: &str) -> Wanted {
         return Wanted::Words(command.get_subcommands().map(|it| it.get_name().into()).collect());
     }
     let positional =
-        || command.get_positionals().nth(positionals).or(command.get_positionals().last());
+        || command.get_positionals().nth(positionals.len()).or(command.get_positionals().last());
     let Some(argument) = awaiting_value.or_else(positional) else {
         return Wanted::Words(Vec::new());
     };
     match argument.get_id().as_str() {
         "table" => Wanted::Table,
         "snapshot" => Wanted::Snapshot,
+        "taken" | "also_taken" if !positionals.is_empty() => {
+            Wanted::SnapshotOf(positionals[0].clone())
+        }
         "path" | "paths" | "to" | "target" | "sources" | "root" => Wanted::Path,
         _ if argument.get_value_hint() == ValueHint::AnyPath => Wanted::LocalPath,
         _ => Wanted::Words(
@@ -162,5 +171,7 @@ mod tests {
         assert_eq!(at_end("fs put a /d"), Wanted::Path);
         assert_eq!(at_end("fs rm /a /b /"), Wanted::Path);
         assert_eq!(at_end("snapshot clone "), Wanted::Snapshot);
+        assert_eq!(at_end("fs snapshot diff /"), Wanted::Path);
+        assert_eq!(at_end("fs snapshot diff --json /d a "), Wanted::SnapshotOf("/d".into()));
     }
 }

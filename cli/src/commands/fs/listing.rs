@@ -73,7 +73,10 @@ pub async fn describe(
     let mut line = |label: &str, value: &dyn Display| writeln!(out, "{label:<13}{value}");
     line("path", &escaped(status.path()))?;
     if status.is_dir() {
-        line("type", &"directory")?;
+        line(
+            "type",
+            &if status.is_snapshottable() { "directory, snapshottable" } else { "directory" },
+        )?;
         line("entries", &status.entries())?;
     } else if let Some(target) = status.link_target() {
         line("type", &"symbolic link")?;
@@ -123,6 +126,7 @@ fn to_json(status: &FileStatus) -> Value {
         "open": status.is_open(),
         "entries": status.is_dir().then(|| status.entries()),
         "target": status.link_target(),
+        "snapshottable": status.is_snapshottable(),
     })
 }
 

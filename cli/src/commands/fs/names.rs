@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use basalt_client::{ErrorKind, FileSystem, MkdirOptions, RenameOptions};
+use basalt_client::{Error, ErrorKind, FileSystem, MkdirOptions, RenameOptions};
 
 use super::escaped;
 
@@ -62,14 +62,31 @@ pub async fn remove(
     // Without -r, a directory with entries is left for the delete to refuse.
     if !skip_trash && (fs.stat(path).await?.entries() == 0 || recursive) {
         let moved = fs.move_to_trash(path).await;
-        let moved = moved.map_err(|cause| anyhow!("{cause}; --skip-trash deletes for good"))?;
+        let moved = moved.map_err(|cause| match cause.kind() {
+            ErrorKind::SnapshotConflict => with_advice(cause),
+            _ => anyhow!("{cause}; --skip-trash deletes for good"),
+        })?;
         if let Some(place) = moved {
             // A closed pipe must not end the deleting early. Other failures show at the last flush.
             let _ = writeln!(out, "moved to {}", escaped(&place));
             return Ok(());
         }
     }
-    Ok(if recursive { fs.remove_all(path).await } else { fs.remove(path).await }?)
+    if recursive { fs.remove_all(path).await } else { fs.remove(path).await }.map_err(with_advice)
+}
+
+/// Says what to do about snapshots that stop a delete.
+fn with_advice(cause: Error) -> anyhow::Error {
+    match cause.kind() {
+        ErrorKind::SnapshotConflict => anyhow!(
+            "{cause}; see `basalt fs snapshot list`, and first remove any schedule with \
+             `basalt fs snapshot unschedule` and each snapshot with `basalt fs snapshot drop`"
+        ),
+        ErrorKind::ReadOnly => {
+            anyhow!("{cause}; `basalt fs snapshot drop` deletes a whole snapshot")
+        }
+        _ => cause.into(),
+    }
 }
 
 /// Whether a destination is a directory to go inside, as opposed to the new path itself.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use basalt_client::{ErrorKind, FileReader, FileSystem};
-use basalt_proto::layout::path_by_id;
 use clap::Args;
 
 use super::transfer::print;
@@ -50,12 +49,12 @@ pub async fn run(fs: &FileSystem, TailArgs { lines, bytes, follow, path }: TailA
         let named = open_if_there(fs, &path).await?;
         let (before, mut printed) = (reader.status(), reader.len());
         let successor = match named {
-            Some(named) if named.status().id() == before.id() => {
+            Some(named) if named.status().path_by_id() == before.path_by_id() => {
                 reader = named;
                 None
             }
             other => {
-                let moved = open_if_there(fs, &path_by_id(before.id())).await?;
+                let moved = open_if_there(fs, &before.path_by_id()).await?;
                 reader = moved.unwrap_or(reader);
                 other
             }

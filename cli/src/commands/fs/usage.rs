@@ -38,6 +38,9 @@ pub enum UsageCommand {
         /// Also print the bytes with replicas, the files and the directories
         #[arg(short, long)]
         long: bool,
+        /// Also print the bytes that only snapshots hold
+        #[arg(long)]
+        snapshots: bool,
         #[command(flatten)]
         figures: Figures,
         #[arg(default_value = "/", value_name = "PATH")]
@@ -91,7 +94,7 @@ pub fn bytes(typed: &str) -> Result<u64, String> {
 
 pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -> Result<()> {
     match command {
-        UsageCommand::Du { long, figures, mut paths } => {
+        UsageCommand::Du { long, snapshots, figures, mut paths } => {
             globs::expand_all(fs, &mut paths).await?;
             for path in paths {
                 let tree = fs.summarize(&path).await?;
@@ -103,6 +106,8 @@ pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -
                         "replicated_length": replicated_length,
                         "files": files,
                         "directories": directories,
+                        "snapshot_length": tree.snapshot_length,
+                        "snapshot_space": tree.snapshot_space,
                     });
                     write_json(out, &object)?;
                     continue;
@@ -111,16 +116,22 @@ pub async fn run(fs: &FileSystem, command: UsageCommand, out: &mut impl Write) -
                 if long {
                     write!(out, "{}\t{files}\t{directories}\t", figures.size(replicated_length))?;
                 }
+                if snapshots {
+                    write!(out, "{}\t", figures.size(tree.snapshot_length))?;
+                }
                 writeln!(out, "{}", escaped(&path))?;
             }
         }
         UsageCommand::Quota { names: None, space: None, path } => {
             let tree = fs.summarize(&path).await?;
             let names = ("names", tree.files + tree.directories, tree.name_quota);
-            for (label, used, quota) in [names, ("space", tree.replicated_length, tree.space_quota)]
-            {
+            let space = ("space", tree.replicated_length + tree.snapshot_space, tree.space_quota);
+            for (label, used, quota) in [names, space] {
                 let quota = quota.map_or("none".into(), |quota| quota.to_string());
                 writeln!(out, "{label}\t{used}\t{quota}")?;
+            }
+            if tree.snapshot_space > 0 {
+                writeln!(out, "snapshots\t{}", tree.snapshot_space)?;
             }
         }
         UsageCommand::Quota { names, space, path } => {

@@ -36,6 +36,9 @@ pub struct CopyOptions {
     #[arg(short, long, value_name = "N", default_value_t = 16)]
     #[arg(value_parser = value_parser!(u16).range(1..=256))]
     jobs: u16,
+    /// What `cp` was asked to give its copies.
+    #[arg(skip)]
+    pub block_size: Option<u64>,
 }
 
 pub async fn put(

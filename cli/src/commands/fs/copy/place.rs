@@ -35,6 +35,8 @@ pub struct Entry {
     pub kind: Kind,
     /// A pipe or a local link has no attributes.
     pub attributes: Option<Attributes>,
+    /// That of a file in the cluster.
+    pub block_size: Option<u64>,
 }
 
 #[derive(PartialEq)]
@@ -62,6 +64,7 @@ impl Place {
                 name.map(|name| name.with_context(|| format!("the name of {self} is not UTF-8")))
                     .transpose()?
             }
+            Self::Cluster { path, .. } if path.ends_with("/.") => None,
             Self::Cluster { path, .. } => Some(last_name(path)).filter(|name| !name.is_empty()),
         })
     }
@@ -96,7 +99,10 @@ impl Place {
                 Ok(Entry { attributes, ..Entry::pipe(self.clone()) })
             }
             Self::Local { path, is_typed } => Entry::local(path.clone(), *is_typed),
-            Self::Cluster { fs, path } => Entry::cluster(fs, fs.stat(path).await?).await,
+            Self::Cluster { fs, path } => {
+                let directory = path.strip_suffix('.').filter(|rest| rest.ends_with('/'));
+                Entry::cluster(fs, fs.stat(directory.unwrap_or(path)).await?).await
+            }
         }
     }
 
@@ -214,7 +220,7 @@ impl fmt::Display for Place {
 
 impl Entry {
     fn pipe(place: Place) -> Self {
-        Self { place, kind: Kind::File { length: None }, attributes: None }
+        Self { place, kind: Kind::File { length: None }, attributes: None, block_size: None }
     }
 
     fn local(path: PathBuf, is_typed: bool) -> Result<Self> {
@@ -238,7 +244,8 @@ impl Entry {
             return Ok(Self::pipe(place));
         };
         let attributes = (!metadata.is_symlink()).then(|| Attributes::local(&path, &metadata));
-        Ok(Self { place, kind, attributes: attributes.transpose().with_context(unreadable)? })
+        let attributes = attributes.transpose().with_context(unreadable)?;
+        Ok(Self { place, kind, attributes, block_size: None })
     }
 
     async fn cluster(fs: &FileSystem, status: FileStatus) -> Result<Self> {
@@ -248,7 +255,8 @@ impl Entry {
             None => Kind::File { length: Some(status.len()) },
         };
         let attributes = Some(Attributes::cluster(fs, &status).await?);
-        Ok(Self { place: Place::cluster(fs, status.path()), kind, attributes })
+        let block_size = status.is_file().then(|| status.block_size());
+        Ok(Self { place: Place::cluster(fs, status.path()), kind, attributes, block_size })
     }
 
     pub fn is_dir(&self) -> bool {

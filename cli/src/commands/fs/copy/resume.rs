@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use basalt_client::{ErrorKind, FileSystem, MkdirOptions, XattrWrite};
+use basalt_client::{BlockLocation, ErrorKind, FileSystem, MkdirOptions, XattrWrite};
 use bytes::{Buf, Bytes};
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_64;
@@ -110,6 +110,18 @@ impl Mark {
         }
         Ok(())
     }
+}
+
+/// Whether two files consist of the very same finished blocks, so that neither needs to be read.
+pub async fn share_all_blocks(a: &Place, b: &Place) -> Result<bool> {
+    let (Place::Cluster { fs, path: a }, Place::Cluster { path: b, .. }) = (a, b) else {
+        return Ok(false);
+    };
+    let (a, b) =
+        tokio::try_join!(fs.block_locations(a, 0..u64::MAX), fs.block_locations(b, 0..u64::MAX))?;
+    let identity = |block: &BlockLocation| (block.id, block.generation, block.length);
+    let are_finished = a.iter().chain(&b).all(|block| !block.is_open);
+    Ok(are_finished && a.iter().map(identity).eq(b.iter().map(identity)))
 }
 
 /// Whether two files have the same bytes, in whatever pieces those come.

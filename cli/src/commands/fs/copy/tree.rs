@@ -1,7 +1,7 @@
 //! One task walks the trees and makes directories, and others each copy a file.
 
 use anyhow::{Context, Result, bail};
-use basalt_client::{CreateOptions, FileSystem};
+use basalt_client::{CreateOptions, ErrorKind, FileStatus, FileSystem};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::CopyOptions;
 use super::attributes::Attributes;
 use super::place::{Entry, Kind, Place};
-use super::resume::{Mark, are_equal};
+use super::resume::{Mark, are_equal, share_all_blocks};
 use crate::commands::fs::transfer::{self, Pieces};
 use basalt_local::files::{Draft, Input, PRIVATE_MODE, USUAL_MODE};
 use basalt_local::interrupt::until_stopped;
@@ -179,6 +179,10 @@ impl Copier {
         if let Kind::Link { .. } = source.kind {
             return Ok(true);
         }
+        if share_all_blocks(&source.place, copy).await? {
+            self.progress.inc(source.total_bytes().await.unwrap_or(0));
+            return Ok(true);
+        }
         let both = [self.read_counted(source.place.clone()).await?, self.read(copy.clone()).await?];
         until_stopped(&self.stop, are_equal(both)).await
     }
@@ -201,15 +205,13 @@ impl Copier {
         Ok(self.read(place).await?.inspect_ok(move |it| progress.inc(it.len() as u64)).boxed())
     }
 
-    async fn write(&self, Entry { place, attributes, .. }: Entry, copy: Place) -> Result<()> {
-        let pieces = self.read_counted(place).await?;
+    async fn write(&self, entry: Entry, copy: Place) -> Result<()> {
         let CopyOptions { force, preserve, .. } = self.options;
         let (path, is_typed) = match copy {
-            Place::Cluster { fs, path } => {
-                return self.upload(pieces, &fs, &path, attributes).await;
-            }
+            Place::Cluster { fs, path } => return self.store(&entry, &fs, &path).await,
             Place::Local { path, is_typed } => (path, is_typed),
         };
+        let (pieces, attributes) = (self.read_counted(entry.place).await?, entry.attributes);
         let mode = match &attributes {
             Some(_) if preserve => PRIVATE_MODE,
             Some(source) => source.first_mode(false, false),
@@ -229,17 +231,15 @@ impl Copier {
         spawn_blocking(keep).await?
     }
 
-    async fn upload(
-        &self,
-        pieces: Pieces,
-        fs: &FileSystem,
-        path: &str,
-        source: Option<Attributes>,
-    ) -> Result<()> {
-        let CopyOptions { force, preserve, .. } = self.options;
-        let mut options = CreateOptions::new().atomic(true).overwrite(force);
+    async fn store(&self, entry: &Entry, fs: &FileSystem, path: &str) -> Result<()> {
+        let CopyOptions { force, preserve, block_size, .. } = self.options;
+        let (source, mut options) =
+            (entry.attributes.as_ref(), CreateOptions::new().atomic(true).overwrite(force));
+        if let Some(bytes) = block_size.or(entry.block_size) {
+            options = options.block_size(bytes);
+        }
         let (mut creator, mut replaced) = (fs.clone(), None);
-        match &source {
+        match source {
             Some(source) if preserve => {
                 options = options.mode(source.first_mode(false, true));
                 // An earlier run may have left a copy that is read-only.
@@ -255,12 +255,44 @@ impl Copier {
             }
             None => {}
         }
-        let writer = creator.create_with(path, options).await?;
-        let copy = transfer::upload(pieces, source.is_none(), writer, &self.stop).await?;
+        let copy = match self.share(entry, &creator, path, options).await? {
+            Some(copy) => copy,
+            None => {
+                let pieces = self.read_counted(entry.place.clone()).await?;
+                let writer = creator.create_with(path, options).await?;
+                transfer::upload(pieces, source.is_none(), writer, &self.stop).await?
+            }
+        };
         match source.filter(|_| replaced.is_none()) {
             Some(source) => source.finish_in_cluster(fs, &copy, preserve).await,
             None => Ok(()),
         }
+    }
+
+    /// Makes a copy that shares its source's blocks, unless the bytes have to be copied.
+    async fn share(
+        &self,
+        source: &Entry,
+        fs: &FileSystem,
+        to: &str,
+        options: CreateOptions,
+    ) -> Result<Option<FileStatus>> {
+        use ErrorKind::{FileBusy, RecoveryInProgress, Unsupported};
+        let Place::Cluster { path: from, .. } = &source.place else { return Ok(None) };
+        if self.options.block_size.is_some_and(|wanted| Some(wanted) != source.block_size) {
+            return Ok(None);
+        }
+        let copy = match fs.copy(from, to, options).await {
+            // The source is being written, or the cluster's upgrade is not finished.
+            Err(refusal)
+                if matches!(refusal.kind(), FileBusy | RecoveryInProgress | Unsupported) =>
+            {
+                return Ok(None);
+            }
+            copy => copy?,
+        };
+        self.progress.inc(copy.len());
+        Ok(Some(copy))
     }
 
     async fn finish(&self, underway: &mut Underway) -> Result<()> {
