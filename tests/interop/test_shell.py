@@ -122,5 +122,6 @@ def test_the_clusters_trash_is_used_with_or_without_a_home(start_cluster, tmp_pa
 
 
 @pytest.mark.basalt_only
-def test_an_unknown_method_is_named(fs, home):
-    assert 'method "createSnapshot"' in fs("-createSnapshot", home, status=1)
+def test_an_unknown_method_is_named(java):
+    ran = java("tool", "org.apache.hadoop.hdfs.tools.CacheAdmin", "-addPool", "pool")
+    assert 'method "addCachePool"' in ran["err"]

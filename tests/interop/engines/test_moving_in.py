@@ -1,6 +1,8 @@
 """The commands of docs/moving-in.md."""
 
+import json
 import random
+import subprocess
 
 import pytest
 from harness import hbase, tools
@@ -53,6 +55,71 @@ def test_distcp_from_hdfs(engine, cluster, start_cluster, home, tmp_path):
         assert cluster.cli("fs", "cat", f"{home}/a/small") == changed
         assert cluster.cli("fs", "stat", "--blocks", f"{home}/a/b/blocks") == unchanged
         assert b"empty" not in cluster.cli("fs", "ls", home)
+
+
+@pytest.mark.jars("hadoop")
+@pytest.mark.fetches(by=tools.classes)
+def test_distcp_diff_from_hdfs(engine, cluster, start_cluster, home):
+    with (
+        start_cluster(1, hdfs=True) as hdfs,
+        tools.java_client(f"fs.defaultFS={hdfs.uri}", scope="test") as old,
+    ):
+
+        def shell(*args):
+            ran = old("shell", *args)
+            assert ran["status"] == 0, ran["err"]
+
+        def write(name, text, opening="create"):
+            for verb, *rest in [(opening,), ("write", text), ("close",)]:
+                old(verb, f"/data/{name}", *rest)
+
+        def copy(*options, source=f"{hdfs.uri}/data"):
+            distcp = ["org.apache.hadoop.tools.DistCp", "-update", "-pbugpcaxt"]
+            engine.run(*distcp, *options, source, f"hdfs://basalt{home}")
+
+        def seen(root):
+            entries = map(json.loads, cluster.cli("fs", "ls", "-R", "--json", root).splitlines())
+            return {
+                it["path"].removeprefix(f"{root}/"): cluster.cli("fs", "cat", it["path"]).decode()
+                for it in entries
+                if it["type"] == "file"
+            }
+
+        def identity(name):
+            return json.loads(cluster.cli("fs", "stat", "--json", f"{home}/{name}"))["id"]
+
+        first = {name: name for name in ["same", "gone", "log", "new", "dir/a", "dir/b", "x", "y"]}
+        for name, text in first.items():
+            write(name, text)
+        admin = "org.apache.hadoop.hdfs.tools.DFSAdmin"
+        assert old("tool", admin, "-allowSnapshot", "/data")["status"] == 0
+        shell("-createSnapshot", "/data", "s1")
+        copy(source=f"{hdfs.uri}/data/.snapshot/s1")
+        cluster.cli("fs", "snapshot", "create", home, "s1")
+        kept = [identity(name) for name in ["same", "dir/a", "x"]]
+
+        for name in ["gone", "new", "dir/b"]:
+            old("delete", f"/data/{name}")
+        for source, target in [("dir", "moved"), ("x", "z"), ("y", "x"), ("z", "y")]:
+            old("rename", f"/data/{source}", f"/data/{target}")
+        write("log", " and more", "append")
+        write("new", "newer")
+        write("moved/deep/c", "c")
+        shell("-createSnapshot", "/data", "s2")
+        write("late", "too late")
+        copy("-diff", "s1", "s2")
+        second = {"same": "same", "log": "log and more", "new": "newer", "x": "y", "y": "x"}
+        assert seen(home) == second | {"moved/a": "dir/a", "moved/deep/c": "c"}
+        assert [identity(name) for name in ["same", "moved/a", "y"]] == kept
+        assert seen(f"{home}/.snapshot/s1") == first
+
+        # DistCp asks Basalt for a diff, and refuses a target that has changed since its snapshot.
+        cluster.cli("fs", "snapshot", "create", home, "s2")
+        shell("-createSnapshot", "/data", "s3")
+        cluster.cli("fs", "touch", f"{home}/stray")
+        with pytest.raises(subprocess.CalledProcessError):
+            copy("-diff", "s2", "s3")
+        assert "late" not in seen(home)
 
 
 @pytest.mark.jars("clients")

@@ -20,6 +20,10 @@ public final class Main {
     boolean keepGoing = Boolean.parseBoolean(args[5]);
 
     Report report = new Report();
+    int snapshotsEnd = Math.min(end, SnapshotRound.ROUNDS);
+    for (int round = first; round < snapshotsEnd && (keepGoing || report.clean()); round++) {
+      new SnapshotRound(seed, round, hdfs, basalt, report).run(keepGoing);
+    }
     for (int round = first; round < end && (keepGoing || report.clean()); round++) {
       new Round(seed, round, hdfs, basalt, report).run(keepGoing);
     }

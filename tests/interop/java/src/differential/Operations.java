@@ -13,8 +13,10 @@ import java.util.EnumSet;
 import java.util.List;
 import java.util.TreeSet;
 import java.util.concurrent.Callable;
+import org.apache.hadoop.fs.BlockLocation;
 import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.Options.Rename;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.XAttrSetFlag;
@@ -29,6 +31,7 @@ import org.apache.hadoop.hdfs.protocol.HdfsConstants;
 /** Draws operations, each sort by its weight. */
 final class Operations {
   private static final int BUFFER = 4096;
+  private static final int CHUNK = 512;
   private static final int MOST_WRITERS = 3;
 
   private interface Change {
@@ -133,7 +136,23 @@ final class Operations {
   private Operation append() {
     Path path = choose.file();
     var flags = choose.percent(80) ? EnumSet.of(APPEND) : EnumSet.of(APPEND, NEW_BLOCK);
-    return open("append", path, fs -> fs.append(path, flags, BUFFER, null), flags);
+    var onHdfs = isMisaligned(path) ? EnumSet.of(APPEND, NEW_BLOCK) : flags;
+    Opening opening =
+        fs -> fs.append(path, fs.getUri().equals(hdfs.admin().getUri()) ? onHdfs : flags, BUFFER, null);
+    return open("append", path, opening, flags);
+  }
+
+  /** Basalt starts a new block where the client could overrun the last, and HDFS is made to match. */
+  private boolean isMisaligned(Path path) {
+    try {
+      FileStatus file = hdfs.admin().getFileStatus(path);
+      BlockLocation[] blocks = hdfs.admin().getFileBlockLocations(file, 0, file.getLen());
+      long offset = blocks.length == 0 ? 0 : blocks[blocks.length - 1].getOffset();
+      boolean endsFirstChunk = offset % CHUNK == 0 && file.getLen() % CHUNK != 0;
+      return offset > 0 && offset % file.getBlockSize() != 0 && !endsFirstChunk;
+    } catch (IOException noFile) {
+      return false;
+    }
   }
 
   private Operation open(String name, Path path, Opening opening, Object settings) {

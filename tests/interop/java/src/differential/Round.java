@@ -47,7 +47,7 @@ final class Round {
       Outcome actual = operation.runOn(basalt);
       report.count(operation, expected);
       history.add(new Step(step, operation, expected));
-      boolean agreed = expected.matches(actual) || isWithheld(operation, expected, actual);
+      boolean agreed = expected.matches(actual) || isWithheld(hdfs, operation, expected, actual);
       if (expected.isBreakdown() && !actual.threw()) {
         report.breakdown("round %d, step %d: %s".formatted(number, step, expected.kind()));
       } else if (!agreed) {
@@ -72,7 +72,7 @@ final class Round {
   }
 
   /** HDFS tells a user who may not reach a path that it is no file. Basalt only refuses them. */
-  private boolean isWithheld(Operation operation, Outcome expected, Outcome actual) {
+  static boolean isWithheld(Side hdfs, Operation operation, Outcome expected, Outcome actual) {
     if (!operation.onlyReads() || !expected.threw() || !actual.isDenial()) {
       return false;
     }
@@ -122,7 +122,7 @@ final class Round {
     return fields;
   }
 
-  private static void collect(Side side, Path directory, SortedSet<Path> paths) throws IOException {
+  static void collect(Side side, Path directory, SortedSet<Path> paths) throws IOException {
     paths.add(directory);
     for (FileStatus entry : side.admin().listStatus(directory)) {
       if (entry.isDirectory()) {

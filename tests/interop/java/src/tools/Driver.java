@@ -23,6 +23,7 @@ import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.protocol.DatanodeInfo;
 import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
 import org.apache.hadoop.hdfs.security.token.delegation.DelegationTokenIdentifier;
+import org.apache.hadoop.hdfs.web.WebHdfsFileSystem;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.security.Credentials;
 import org.apache.hadoop.security.UserGroupInformation;
@@ -137,6 +138,21 @@ public final class Driver {
       }
       case "corruptFiles" -> {
         return all(fs.listCorruptFileBlocks(path), it -> it);
+      }
+      case "diff" -> {
+        var report =
+            fs instanceof WebHdfsFileSystem web
+                ? web.getSnapshotDiffReport(path, args[1], args[2])
+                : ((DistributedFileSystem) fs).getSnapshotDiffReport(path, args[1], args[2]);
+        return report.getDiffList().stream().map(Object::toString).toList();
+      }
+      case "nextEvents" -> {
+        var events = ((DistributedFileSystem) fs).getInotifyEventStream(Long.parseLong(args[1]));
+        var batch = events.poll();
+        return batch == null ? null : Arrays.toString(batch.getEvents());
+      }
+      case "txid" -> {
+        return ((DistributedFileSystem) fs).getClient().getNamenode().getCurrentEditLogTxid();
       }
       case "policy" -> {
         return fs.getStoragePolicy(path).getName();
