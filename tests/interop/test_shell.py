@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from harness.tools import java_client
+from harness.tools import JavaError, java_client
 
 DATA = random.Random(1).randbytes(2_500_000)
 
@@ -122,6 +122,6 @@ def test_the_clusters_trash_is_used_with_or_without_a_home(start_cluster, tmp_pa
 
 
 @pytest.mark.basalt_only
-def test_an_unknown_method_is_named(java):
-    ran = java("tool", "org.apache.hadoop.hdfs.tools.CacheAdmin", "-addPool", "pool")
-    assert 'method "addCachePool"' in ran["err"]
+def test_an_unknown_method_is_named(java, home):
+    with pytest.raises(JavaError, match='method "satisfyStoragePolicy"'):
+        java("satisfy", home)

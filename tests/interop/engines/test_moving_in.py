@@ -62,7 +62,7 @@ def test_distcp_from_hdfs(engine, cluster, start_cluster, home, tmp_path):
 def test_distcp_diff_from_hdfs(engine, cluster, start_cluster, home):
     with (
         start_cluster(1, hdfs=True) as hdfs,
-        tools.java_client(f"fs.defaultFS={hdfs.uri}", scope="test") as old,
+        tools.java_client(f"fs.defaultFS={hdfs.uri}", "dfs.replication=1", scope="test") as old,
     ):
 
         def shell(*args):

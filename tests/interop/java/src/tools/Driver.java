@@ -154,6 +154,7 @@ public final class Driver {
       case "txid" -> {
         return ((DistributedFileSystem) fs).getClient().getNamenode().getCurrentEditLogTxid();
       }
+      case "satisfy" -> fs.satisfyStoragePolicy(path);
       case "policy" -> {
         return fs.getStoragePolicy(path).getName();
       }
