@@ -6,6 +6,7 @@ mod config;
 mod disk;
 mod heartbeat;
 mod pace;
+mod pack;
 mod replica;
 mod store;
 mod transfer;
@@ -21,7 +22,7 @@ use basalt_proto::block::DataNodeInfo;
 use basalt_proto::datanode::{self, Op, Reply, Request};
 use basalt_proto::layout::SYSTEM_PRINCIPAL;
 use basalt_proto::namenode::Usage;
-use basalt_proto::node::Member;
+use basalt_proto::node::{Cluster, Member};
 use basalt_proto::rpc::{self, Header, Service};
 use basalt_proto::{Result, bail};
 use basalt_rpc::blocking;
@@ -58,6 +59,8 @@ pub struct Options {
     pub http_port: u16,
     /// The name nodes' commands to delete replicas wait until this is true.
     pub may_delete: watch::Receiver<bool>,
+    /// What the node knows of its cluster, whose version decides which formats may be written.
+    pub known: watch::Receiver<Cluster>,
 }
 
 /// The traffic on the block-transfer port. Bytes are counted from the node's start.
@@ -91,6 +94,7 @@ impl DataNode {
             rpc_port,
             http_port,
             may_delete,
+            known,
         } = options;
         let dialer = authenticator.dialer();
         let store = Arc::new(open_store(&config, me.id, dir).await?);
@@ -126,7 +130,7 @@ impl DataNode {
             Upkeep { store: store.clone(), stopping: stopping.clone(), halt: halt.clone() };
         let parts = Arc::new(Parts { store, server, repairs, halt });
         let node = Arc::new(Self { id: me.id, parts, name_nodes, stopping, tasks });
-        upkeep.start(&config, doomed, may_delete, &node.tasks)?;
+        upkeep.start(&config, doomed, may_delete, known, &node.tasks)?;
         Ok(node)
     }
 
@@ -167,7 +171,7 @@ impl DataNode {
         self.parts.server.finished().await;
         let store = self.parts.store.clone();
         if let Err(failure) = blocking(move || store.close()).await {
-            tracing::warn!("cannot update the manifest of disks: {failure}");
+            tracing::warn!("cannot close the disks cleanly: {failure}");
         }
     }
 

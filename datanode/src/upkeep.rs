@@ -1,10 +1,13 @@
-//! The node's background work: deleting, checking suspect replicas, watching and scrubbing disks.
+//! The node's background work: deleting, checking suspect replicas, watching and scrubbing disks, and
+//! compacting packs.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use basalt_proto::Result;
 use basalt_proto::block::Block;
+use basalt_proto::node::Cluster;
+use basalt_proto::{Result, version};
+use bytesize::ByteSize;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -17,6 +20,9 @@ const FENCE_SWEEP: Duration = Duration::from_secs(60 * 60);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A disk with no failed operations gets a test write once in this many checks.
 const LOOKS_PER_PROBE: u64 = 60;
+/// How often each disk's packs are looked at, and the most bytes a second that compaction moves.
+const PACKS_INTERVAL: Duration = Duration::from_millis(500);
+const COMPACTION_RATE: ByteSize = ByteSize::mib(32);
 
 type DiskWork = Box<dyn FnOnce(&Upkeep, &Arc<Volume>) + Send>;
 
@@ -32,11 +38,13 @@ impl Upkeep {
         config: &Config,
         doomed: mpsc::Receiver<Vec<Block>>,
         may_delete: watch::Receiver<bool>,
+        known: watch::Receiver<Cluster>,
         tasks: &TaskTracker,
     ) -> Result<()> {
         let upkeep = Arc::new(self);
         tasks.spawn(upkeep.clone().tidy(doomed, may_delete));
         tasks.spawn(upkeep.clone().check_suspects());
+        tasks.spawn(upkeep.clone().allow_packs(known));
         // Each disk has threads of its own, so that one that hangs holds up no other.
         for volume in upkeep.store.working() {
             let spawn = |name: &str, work: DiskWork| {
@@ -48,6 +56,7 @@ impl Upkeep {
             };
             let (period, pace) = (config.scrub_period, Pace::new(config.scrub_rate));
             spawn("disk watch", Box::new(Self::watch))?;
+            spawn("compaction", Box::new(Self::tend_packs))?;
             spawn(
                 "scrub",
                 Box::new(move |me, disk| me.store.scrub(disk, period, &pace, &me.halt)),
@@ -61,6 +70,23 @@ impl Upkeep {
         while !volume.has_failed() && self.halt.pause(WATCH_INTERVAL).is_ok() {
             looks += 1;
             self.store.examine(volume, looks % LOOKS_PER_PROBE == 0);
+        }
+    }
+
+    fn tend_packs(&self, volume: &Arc<Volume>) {
+        let pace = Pace::new(COMPACTION_RATE);
+        let pause = |bytes| self.halt.pause(pace.book(bytes, Instant::now()));
+        while !volume.has_failed()
+            && self.halt.pause(PACKS_INTERVAL).is_ok()
+            && self.store.tend_packs(volume, pause).is_ok()
+        {}
+    }
+
+    /// Until the second version is committed, the node may go back to a program that has no packs.
+    async fn allow_packs(self: Arc<Self>, mut known: watch::Receiver<Cluster>) {
+        let raised = async { known.wait_for(|it| it.version() >= version::SECOND).await.is_ok() };
+        if self.stopping.run_until_cancelled(raised).await == Some(true) {
+            self.store.allow_packs();
         }
     }
 

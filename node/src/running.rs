@@ -171,6 +171,7 @@ impl Running {
                     name_nodes: cluster.name_nodes.clone(),
                     authenticator: launch.http_auth.authenticator.clone(),
                     may_delete: launch.may_delete.subscribe(),
+                    known: launch.known.subscribe(),
                     transfer,
                     advertised: Some(launch.advertised),
                     rpc_port: settings.ports.datanode_rpc,

@@ -7,6 +7,10 @@ use crate::table::FileId;
 pub const MAX_NAME_BYTES: usize = 255;
 /// This limit bounds the size of edits that touch all of a file's blocks.
 pub const MAX_BLOCKS_PER_FILE: u32 = 100_000;
+/// A replica of up to this size is kept in a pack, and the SDK makes such a file with one edit. It is
+/// less than a full packet of any stock client, so a stream's bytes never pass through a pack.
+pub const SMALL_BLOCK_BYTES: u64 = 60 << 10;
+pub const MAX_PREALLOCATED_BLOCKS: u32 = 256;
 /// Followed by an id, this names a file or directory wherever it is.
 pub const BY_ID: &str = "/.reserved/.inodes/";
 /// A directory's snapshots lie under this name, which its listing does not show.

@@ -1,18 +1,14 @@
 //! Files that change hands: appends, truncations and recoveries, and the checksums that follow them.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use basalt_client::{ChecksumKind, Client, ErrorKind, FileSystem, FileWriter};
-use basalt_harness::{Cluster, Node, eventually};
+use basalt_harness::{Cluster, Node, StoredReplica, eventually};
 use bytes::Bytes;
 
 const BLOCK: usize = 4096;
 const PATH: &str = "/file";
-/// Where a short replica's data starts in its file.
-const DATA_AT: usize = 4096;
 
 /// One founder and some workers, any number of which can die without stopping the name node.
 async fn start(workers: usize) -> (Cluster, FileSystem) {
@@ -41,25 +37,16 @@ async fn synced(mut writer: FileWriter, bytes: Bytes) -> FileWriter {
 }
 
 /// The node's replica of a first block that holds the [`pattern`].
-fn replica(node: &Node) -> Option<PathBuf> {
-    fn find(path: &Path) -> Option<PathBuf> {
-        if let Ok(entries) = fs::read_dir(path) {
-            return entries.flatten().find_map(|entry| find(&entry.path()));
-        }
-        path.extension().filter(|kind| *kind == "open" || *kind == "block")?;
-        fs::read(path).ok()?.get(DATA_AT..)?.starts_with(&pattern(100)).then(|| path.to_owned())
-    }
-    find(&node.dir)
+fn replica(node: &Node) -> Option<StoredReplica> {
+    node.replicas().into_iter().find(|it| it.read(100).is_some_and(|start| start == pattern(100)))
 }
 
-fn finalized_copies(cluster: &Cluster, length: usize) -> usize {
-    let is_whole = |path: &PathBuf| path.to_string_lossy().ends_with(&format!("_{length}.block"));
-    cluster.nodes.iter().filter_map(replica).filter(is_whole).count()
+fn finalized_copies(cluster: &Cluster, length: u64) -> usize {
+    cluster.nodes.iter().filter_map(replica).filter(|it| it.length == Some(length)).count()
 }
 
-fn damage(node: &Node, offset: usize) {
-    let file = fs::File::options().write(true).open(replica(node).unwrap()).unwrap();
-    file.write_all_at(b"rot", (DATA_AT + offset) as u64).unwrap();
+fn damage(node: &Node, offset: u64) {
+    replica(node).unwrap().damage(offset);
 }
 
 #[tokio::test]
@@ -156,8 +143,10 @@ async fn recovery_brings_short_replicas_up_to_the_longest() {
     // A writer that outlived the cluster would start the recovery before all nodes were back.
     let (doomed, hosts) = (tokio::runtime::Runtime::new().unwrap(), cluster.hosts());
     let create = async move { Client::connect(&hosts).await?.files().create(PATH).await };
-    let mut writer = synced(doomed.spawn(create).await.unwrap().unwrap(), bytes.slice(..700)).await;
-    let paths = [0, 1].map(|node| replica(&cluster.nodes[node]).unwrap());
+    // The second sync moves the replicas out of their packs.
+    let writer = synced(doomed.spawn(create).await.unwrap().unwrap(), bytes.slice(..100)).await;
+    let mut writer = synced(writer, bytes.slice(100..700)).await;
+    let paths = [0, 1].map(|node| replica(&cluster.nodes[node]).unwrap().path);
     let durable = paths.map(|path| (fs::read(&path).unwrap(), path));
     writer.write_bytes(bytes.slice(700..)).await.unwrap();
     writer.flush().await.unwrap();

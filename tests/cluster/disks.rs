@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -124,15 +123,7 @@ async fn a_damaged_tail_can_be_truncated_away() {
     let cluster = Cluster::start(1).await;
     let (files, bytes) = (cluster.client().await.files(), vec![7; 9000]);
     files.write("/file", bytes.clone()).await.unwrap();
-    let replicas = walkdir::WalkDir::new(cluster.nodes[0].dir.join("datanode")).into_iter();
-    let mut replicas = replicas.map(|entry| entry.unwrap().into_path());
-    let replica = replicas.find(|path| path.to_string_lossy().ends_with("_9000.block")).unwrap();
-    fs::File::options()
-        .write(true)
-        .open(replica)
-        .unwrap()
-        .write_all_at(b"rot", 4096 + 8000)
-        .unwrap();
+    cluster.nodes[0].replicas().iter().find(|it| it.length == Some(9000)).unwrap().damage(8000);
     assert_eq!(files.read("/file").await.unwrap_err().kind(), ErrorKind::Corrupt);
 
     files.truncate("/file", 7000).await.unwrap();

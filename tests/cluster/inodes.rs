@@ -8,6 +8,8 @@ use basalt_harness::{Cluster, eventually};
 use crate::disks::SmallDisk;
 
 const INODES: usize = 400;
+/// A file of these bytes is too large for a pack.
+const UNPACKED: &[u8] = &[7; 64 << 10];
 
 /// One node, with all that it stores on a disk of few inodes.
 async fn start() -> (Cluster, SmallDisk) {
@@ -21,7 +23,7 @@ async fn start() -> (Cluster, SmallDisk) {
 }
 
 #[tokio::test]
-async fn small_files_leave_inodes_for_tables_and_tables_for_the_quorums() {
+async fn files_leave_inodes_for_tables_and_tables_for_the_quorums() {
     let (mut cluster, _disk) = start().await;
     let client = cluster.client().await;
     let (files, table) = (client.files(), client.create_table("t", ["f"]).await.unwrap());
@@ -29,7 +31,7 @@ async fn small_files_leave_inodes_for_tables_and_tables_for_the_quorums() {
     let mut count = 0;
     let refusal = loop {
         count += 1;
-        if let Err(refusal) = files.write(&format!("/bulk/{count}"), "bytes").await {
+        if let Err(refusal) = files.write(&format!("/bulk/{count}"), UNPACKED).await {
             break refusal;
         }
     };
@@ -60,7 +62,7 @@ async fn small_files_leave_inodes_for_tables_and_tables_for_the_quorums() {
 
     cluster.nodes[0].kill();
     cluster.nodes[0].start();
-    assert_eq!(files.read("/bulk/1").await.unwrap(), "bytes");
+    assert_eq!(files.read("/bulk/1").await.unwrap(), UNPACKED);
     assert!(table.get("row").await.unwrap().is_some());
     files.remove_all("/bulk").await.unwrap();
     eventually("files take writes", async || files.write("/later", "bytes").await.ok()).await;
@@ -73,7 +75,7 @@ async fn a_node_starts_on_a_disk_whose_last_inode_another_program_took() {
     let files = cluster.client().await.files();
     files.mkdir("/bulk").await.unwrap();
     for number in 0..120 {
-        files.write(&format!("/bulk/{number}"), "bytes").await.unwrap();
+        files.write(&format!("/bulk/{number}"), UNPACKED).await.unwrap();
     }
     cluster.nodes[0].kill();
     let foreign = disk.path.join("foreign");
@@ -82,7 +84,7 @@ async fn a_node_starts_on_a_disk_whose_last_inode_another_program_took() {
     assert!(made.count() < INODES);
 
     cluster.nodes[0].start();
-    assert_eq!(files.read("/bulk/0").await.unwrap(), "bytes");
+    assert_eq!(files.read("/bulk/0").await.unwrap(), UNPACKED);
     files.remove_all("/bulk").await.unwrap();
     eventually("files take writes", async || files.write("/later", "bytes").await.ok()).await;
     cluster.ready().await;

@@ -1,12 +1,9 @@
 //! Writers and readers while data nodes die, freeze and rot.
 
-use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use basalt_client::{Client, CreateOptions, ErrorKind, FileWriter};
-use basalt_harness::{Cluster, Node, eventually};
+use basalt_harness::{Cluster, Node, StoredReplica, eventually};
 use basalt_proto::block::LocatedBlock;
 use basalt_proto::namenode::{LocateBlocks, RecoverLease};
 use bytes::Bytes;
@@ -17,8 +14,6 @@ use tokio::io::AsyncReadExt;
 
 const MIB: usize = 1 << 20;
 const PATH: &str = "/file";
-/// Where a replica's data starts in its file.
-const DATA_AT: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Mishap {
@@ -83,16 +78,13 @@ async fn holders(cluster: &Cluster, client: &Client, path: &str) -> Vec<usize> {
 }
 
 /// Each node's finalized replica of a file's last block, if it has one.
-async fn replicas(cluster: &Cluster, client: &Client, path: &str) -> Vec<PathBuf> {
-    fn find(path: &Path, name: &str) -> Option<PathBuf> {
-        match fs::read_dir(path) {
-            Ok(entries) => entries.flatten().find_map(|entry| find(&entry.path(), name)),
-            Err(_) => path.ends_with(name).then(|| path.to_owned()),
-        }
-    }
+async fn replicas(cluster: &Cluster, client: &Client, path: &str) -> Vec<StoredReplica> {
     let block = last_block(client, path).await.block.unwrap();
-    let name = format!("{}_{}_{}.block", block.id, block.gen_stamp, block.length);
-    cluster.nodes.iter().filter_map(|node| find(&node.dir, &name)).collect()
+    cluster
+        .nodes
+        .iter()
+        .filter_map(|it| it.replica(block.id, block.gen_stamp, block.length))
+        .collect()
 }
 
 /// A writer whose pipeline has `nodes`, with 700 of `bytes` synced. A node that has just come back
@@ -323,8 +315,7 @@ async fn a_read_pieces_a_block_together_from_damaged_replicas() {
         write_to(&mut writer, &bytes, bytes.len()).await;
         writer.close().await.unwrap();
         for (replica, &offset) in replicas(&cluster, &client, path).await.iter().zip(rot) {
-            let file = fs::File::options().write(true).open(replica).unwrap();
-            file.write_all_at(&[!bytes[offset]], (DATA_AT + offset) as u64).unwrap();
+            replica.damage(offset);
         }
         assert!(client.files().read(path).await.unwrap() == bytes);
         assert!(cluster.cli(["fs", "cat", path]).await.bytes() == bytes);

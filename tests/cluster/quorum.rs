@@ -1,6 +1,5 @@
 //! Quorums that grow, shrink, fail over, and come back from a lost majority.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -324,12 +323,8 @@ async fn write_one_block(client: &Client, path: &str) -> (u64, BlockLocation) {
     (files.stat(path).await.unwrap().id(), block)
 }
 
-fn replicas_under(dir: &Path, block: &BlockLocation) -> usize {
-    let count = |entry: std::fs::DirEntry| {
-        let is_replica = entry.file_name().to_string_lossy().starts_with(&format!("{}_", block.id));
-        usize::from(is_replica) + replicas_under(&entry.path(), block)
-    };
-    dir.read_dir().into_iter().flatten().flatten().map(count).sum()
+fn replicas(cluster: &Cluster, block: &BlockLocation) -> usize {
+    cluster.nodes.iter().flat_map(Node::replicas).filter(|replica| replica.id == block.id).count()
 }
 
 #[tokio::test]
@@ -353,7 +348,6 @@ async fn a_survivor_goes_on_alone_and_the_old_members_return_as_workers() {
     cluster.nodes[0].kill();
     let (lost_inode, lost) = write_one_block(&before, "/lost").await;
     cluster.nodes[1..3].iter_mut().for_each(Node::kill);
-    let replicas = |cluster: &Cluster, block| replicas_under(cluster.scratch(), block);
     let lost_replicas = replicas(&cluster, &lost);
     assert!(lost_replicas >= 2);
 

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 
 use basalt_client::{BlockLocation, CreateOptions, FileSystem};
-use basalt_harness::{Cluster, Node, eventually};
+use basalt_harness::{Cluster, Node, StoredReplica, eventually};
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -36,16 +34,12 @@ async fn blocks(files: &FileSystem, path: &str) -> Vec<BlockLocation> {
     files.block_locations(path, 0..u64::MAX).await.unwrap()
 }
 
-/// The node's file of just this block.
-fn replica(node: &Node, block: &BlockLocation) -> Option<PathBuf> {
-    let name = format!("{}_{}_{}.block", block.id, block.generation, block.length);
-    let shards = fs::read_dir(node.dir.join("datanode")).unwrap().flatten();
-    shards.map(|shard| shard.path().join(&name)).find(|path| path.exists())
+fn replica(node: &Node, block: &BlockLocation) -> Option<StoredReplica> {
+    node.replica(block.id, block.generation, block.length)
 }
 
 fn damage(node: &Node, block: &BlockLocation, offset: u64) {
-    let file = fs::File::options().write(true).open(replica(node, block).unwrap()).unwrap();
-    file.write_all_at(b"damage", 4096 + offset).unwrap();
+    replica(node, block).unwrap().damage(offset);
 }
 
 /// A file whose only replica is damaged.
@@ -99,8 +93,8 @@ async fn two_damaged_replicas_of_three_are_read_around_and_repaired() {
 
     assert!(files.read("/f").await.unwrap() == contents);
     let is_whole = |node| {
-        let stored = replica(node, block).and_then(|path| fs::read(path).ok());
-        stored.is_some_and(|stored| stored.ends_with(&contents))
+        let stored = replica(node, block).and_then(|it| it.read(BLOCK));
+        stored.is_some_and(|stored| stored == contents)
     };
     eventually("both are repaired", async || cluster.nodes.iter().all(is_whole).then_some(()))
         .await;
@@ -251,7 +245,7 @@ async fn a_name_node_that_restarts_and_leads_misses_nothing_and_copies_nothing()
         let copies = cluster.nodes[3..]
             .iter()
             .flat_map(|node| blocks.iter().flat_map(|block| replica(node, block)));
-        copies.map(|path| (fs::metadata(&path).unwrap().modified().unwrap(), path)).collect()
+        copies.map(|it| (fs::metadata(&it.path).unwrap().modified().unwrap(), it.path)).collect()
     };
     let before = placed(&cluster, &blocks(&files, "/f").await);
 

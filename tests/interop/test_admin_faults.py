@@ -24,18 +24,15 @@ def test_missing_and_corrupt_blocks_are_found_by_every_tool(start_cluster, tmp_p
             options = [f"-Ddfs.replication={replicas}", "-Ddfs.blocksize=512"]
             java("shell", *options, "-put", tmp_path / name, f"/d/{name}")
 
-        def stored(host, size):
-            return [it for it in cluster.replicas(host) if it.name.endswith(f"_{size}.block")]
-
         java("shell", "-mkdir", "/d")
         put("short", 100, 3)
         put("spread", 30 * 512, 1)
-        victim = max(cluster.hosts[1:], key=lambda host: len(stored(host, 512)))
-        lost = len(stored(victim, 512))
+        victim = max(cluster.hosts[1:], key=lambda host: len(cluster.replicas(host, 512)))
+        lost = len(cluster.replicas(victim, 512))
         assert lost > 0
         put("rotten", 300, 3)
-        for [replica] in (stored(host, 300) for host in cluster.hosts):
-            replica.write_bytes(replica.read_bytes()[:-3] + b"rot")
+        for [replica] in (cluster.replicas(host, 300) for host in cluster.hosts):
+            replica.damage()
         with pytest.raises(subprocess.CalledProcessError):
             cluster.cli("fs", "fsck", "--verify", "/d/rotten")
         cluster.kill(victim)

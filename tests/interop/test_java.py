@@ -114,18 +114,15 @@ def test_a_reader_passes_over_damaged_replicas_and_has_them_repaired(start_clust
     text = "0123456789" * 500
     with start_cluster(3) as cluster, java_client(f"fs.defaultFS={cluster.uri}") as java:
         write(java, "create", "/f", text)
-
-        def stored(host):
-            return [path for path in cluster.replicas(host) if path.name.endswith("_5000.block")]
-
         for host in java("holders", "/f")[:2]:
-            [replica] = stored(host)
-            replica.write_bytes(replica.read_bytes()[:-10] + b"damaged...")
+            [replica] = cluster.replicas(host, 5000)
+            assert replica.path.suffix == ".pack"
+            replica.damage()
         assert java("read", "/f") == text
         eventually(
             "the replicas are repaired",
             lambda: all(
-                any(path.read_bytes().endswith(text.encode()) for path in stored(host))
+                any(it.read() == text.encode() for it in cluster.replicas(host, 5000))
                 for host in cluster.hosts
             ),
         )

@@ -40,6 +40,8 @@ struct State {
 struct Inode {
     /// Every name since the last sync of its directory, the synced one first.
     names: Vec<Option<String>>,
+    /// Another file has been renamed over it.
+    is_replaced: bool,
     /// Every size since the last sync of the file, the synced one first.
     sizes: Vec<usize>,
     cached: Vec<u8>,
@@ -90,7 +92,10 @@ impl FaultInjectionDisk {
         dirs.retain(|_, synced| *synced || rng.random());
         dirs.values_mut().for_each(|synced| *synced = true);
         let survival = [0.0, 0.5, 0.9, 0.99][rng.random_range(0..4)];
-        for file in files {
+        let replaced = files.iter().enumerate().filter(|(_, file)| file.is_replaced);
+        let replaced: Vec<_> =
+            replaced.filter_map(|(at, it)| Some((at, it.names[0].clone()?))).collect();
+        for file in files.iter_mut() {
             let mut pick = |choices: usize| match rng.random_bool(survival) {
                 true => choices - 1,
                 false => rng.random_range(0..choices),
@@ -103,6 +108,12 @@ impl FaultInjectionDisk {
                 pick(versions.len() + 1).checked_sub(1).map(|version| versions.swap_remove(version))
             });
             file.cached = file.synced.clone();
+        }
+        // A rename over a file is atomic, so exactly one of the two has the name.
+        for (at, name) in replaced {
+            files[at].names = vec![None];
+            let is_taken = files.iter().any(|file| file.name() == Some(&name));
+            (files[at].names, files[at].is_replaced) = (vec![(!is_taken).then_some(name)], false);
         }
     }
 
@@ -127,6 +138,7 @@ impl FaultInjectionDisk {
             name.and_then(|name| state.find(name).ok()).filter(|at| *at != inode)
         {
             state.files[replaced].names.push(None);
+            state.files[replaced].is_replaced = true;
         }
         state.files[inode].names.push(name.map(str::to_owned));
         Ok(())
@@ -183,6 +195,7 @@ impl Disk for FaultInjectionDisk {
         let (names, sizes) = (vec![None, Some(path.to_owned())], vec![0]);
         state.files.push(Inode {
             names,
+            is_replaced: false,
             sizes,
             cached: vec![],
             synced: vec![],

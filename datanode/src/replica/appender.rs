@@ -30,11 +30,7 @@ pub struct Appender {
 
 impl Appender {
     pub fn create(file: Box<dyn File>, block: i64, incoming: Checksum) -> Result<Self> {
-        // Recovery depends on checksums, so a writer that sends none gets them made here.
-        let stored = match incoming.algorithm() {
-            Algorithm::Null => incoming.with_algorithm(Algorithm::Crc32c),
-            _ => incoming,
-        };
+        let stored = stored_checksum(incoming);
         format::write_header(&*file, block, stored)?;
         Ok(Self {
             file: Some(file),
@@ -93,26 +89,10 @@ impl Appender {
 
     /// Verifies `packet`, stores whatever it adds, and syncs if it asks for that or ends the block.
     pub fn append(&mut self, packet: &Packet) -> Result<()> {
-        let verified = self.incoming.verified_length(packet.data, packet.sums);
-        if verified < packet.data.len() {
-            bail!(Corrupt, "a checksum is wrong at offset {}", packet.offset + verified as u64);
-        }
-        let Some(known) = self.length.checked_sub(packet.offset) else {
-            bail!(
-                InvalidArgument,
-                "a packet at offset {} leaves a gap at {}",
-                packet.offset,
-                self.length
-            );
-        };
-        // libhdfs3 does not count a partial chunk in the offset of its empty last packet.
-        let is_in_last_chunk = packet.data.is_empty() && known < self.incoming.chunk_bytes() as u64;
-        if packet.last && known > packet.data.len() as u64 && !is_in_last_chunk {
-            bail!(InvalidArgument, "the block is ended before the {} bytes it has", self.length);
-        }
-        let adds = known < packet.data.len() as u64;
+        let known = known_bytes(packet, self.incoming, self.length)?;
+        let adds = known < packet.data.len();
         if adds {
-            self.store(packet, known as usize)?;
+            self.store(packet, known)?;
         }
         match (packet.sync || packet.last, adds) {
             (true, _) => self.sync(),
@@ -184,4 +164,29 @@ impl Appender {
     fn slot(&self) -> Slot {
         Slot { commit: self.commit(), synced: self.synced.unwrap_or(0) }
     }
+}
+
+/// Recovery depends on checksums, so a writer that sends none gets them made here.
+pub(super) fn stored_checksum(incoming: Checksum) -> Checksum {
+    match incoming.algorithm() {
+        Algorithm::Null => incoming.with_algorithm(Algorithm::Crc32c),
+        _ => incoming,
+    }
+}
+
+/// Verifies a packet for a replica of `length`, and returns how many of its bytes that has already.
+pub fn known_bytes(packet: &Packet, incoming: Checksum, length: u64) -> Result<usize> {
+    let verified = incoming.verified_length(packet.data, packet.sums);
+    if verified < packet.data.len() {
+        bail!(Corrupt, "a checksum is wrong at offset {}", packet.offset + verified as u64);
+    }
+    let Some(known) = length.checked_sub(packet.offset) else {
+        bail!(InvalidArgument, "a packet at offset {} leaves a gap at {length}", packet.offset);
+    };
+    // libhdfs3 does not count a partial chunk in the offset of its empty last packet.
+    let is_in_last_chunk = packet.data.is_empty() && known < incoming.chunk_bytes() as u64;
+    if packet.last && known > packet.data.len() as u64 && !is_in_last_chunk {
+        bail!(InvalidArgument, "the block is ended before the {length} bytes it has");
+    }
+    Ok(known.min(packet.data.len() as u64) as usize)
 }

@@ -133,19 +133,19 @@ impl Head {
 }
 
 /// Returns `fields` followed by their CRC-32.
-fn guarded(fields: &[&[u8]]) -> Vec<u8> {
+pub fn guarded(fields: &[&[u8]]) -> Vec<u8> {
     let mut record = fields.concat();
     record.extend(crc32fast::hash(&record).to_be_bytes());
     record
 }
 
-fn is_intact(record: &[u8]) -> bool {
+pub fn is_intact(record: &[u8]) -> bool {
     record
         .split_last_chunk()
         .is_some_and(|(fields, sum)| crc32fast::hash(fields).to_be_bytes() == *sum)
 }
 
-fn field<const N: usize>(record: &[u8], at: usize) -> [u8; N] {
+pub fn field<const N: usize>(record: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|index| record[at + index])
 }
 

@@ -2,11 +2,13 @@
 //! `docs/formats/replica.md` gives the layout and the reasoning.
 
 mod appender;
+mod contents;
 mod format;
 mod reader;
 mod recovery;
 
-pub use appender::Appender;
-pub use format::{Commit, Span};
+pub use appender::{Appender, known_bytes};
+pub use contents::Contents;
+pub use format::{Commit, Span, field, guarded, is_intact};
 pub use reader::Reader;
 pub use recovery::{Remains, recover, settle, shorten, trim, verify};

@@ -1,5 +1,5 @@
-//! A replica that arrives from another node. Until it is whole and synced it has a name of its own
-//! and is not in the index, so no reader, report or recovery can take it for a replica.
+//! A replica that arrives from another node. Until it is whole and synced it is in memory or has a
+//! name of its own, and is not in the index, so no reader, report or recovery can take it for a replica.
 
 use std::sync::Arc;
 
@@ -8,9 +8,10 @@ use basalt_proto::transfer::{Checksum, Packet};
 use basalt_proto::{Result, bail};
 
 use super::index::Entry;
-use super::names::{Name, dir_of};
+use super::names::Name;
 use super::{OpenReplica, Owner, Store, Volume, about};
-use crate::replica::{Appender, Remains};
+use crate::pack::State;
+use crate::replica::{Appender, Contents, Remains};
 
 /// A copy in progress. Dropping it unfinished removes its file.
 pub struct PendingCopy<'a> {
@@ -18,17 +19,30 @@ pub struct PendingCopy<'a> {
     block: Block,
     owner: Owner,
     volume: Arc<Volume>,
-    name: Name,
-    appender: Appender,
+    draft: Draft,
+}
+
+enum Draft {
+    File(Name, Appender),
+    /// It is to go into a pack, and its packets have this kind of checksum.
+    Small(Checksum, Contents),
 }
 
 impl Store {
     /// Starts a copy of exactly `block`, which will replace a replica that is [worse](Self::replaceable).
     pub fn copy(&self, block: Block, checksum: Checksum, owner: Owner) -> Result<PendingCopy<'_>> {
         self.replaceable(block)?;
-        let name = Name::Copy { id: block.id, number: rand::random() };
-        let (volume, appender) = self.start_file(block.id, name, checksum, owner)?;
-        Ok(PendingCopy { store: self, block, owner, volume, name, appender })
+        let (volume, draft) = if self.packs_for(owner) && Contents::fits(checksum, block.length) {
+            (
+                self.volume_to_pack(block.id, owner)?,
+                Draft::Small(checksum, Contents::empty(checksum)),
+            )
+        } else {
+            let name = Name::Copy { id: block.id, number: rand::random() };
+            let (volume, appender) = self.start_file(block.id, name, checksum, owner, None)?;
+            (volume, Draft::File(name, appender))
+        };
+        Ok(PendingCopy { store: self, block, owner, volume, draft })
     }
 
     /// Fails if a copy of `block` would be refused.
@@ -54,15 +68,30 @@ impl Store {
 impl PendingCopy<'_> {
     /// Appends a packet. After a failure the copy must be dropped.
     pub fn write(&mut self, packet: &Packet) -> Result<()> {
-        let length = self.appender.commit().length;
-        self.store.check_room_for(packet, length, &self.volume, self.owner)?;
-        let written = self.appender.append(packet).map_err(about(self.block.id));
-        written.inspect_err(|cause| self.volume.doubt(cause))
+        let Block { id, length, .. } = self.block;
+        match &mut self.draft {
+            Draft::File(_, appender) => {
+                let length = appender.commit().length;
+                self.store.check_room_for(packet, length, &self.volume, self.owner)?;
+                let written = appender.append(packet).map_err(about(id));
+                written.inspect_err(|cause| self.volume.doubt(cause))
+            }
+            Draft::Small(..) if packet.offset + packet.data.len() as u64 > length => {
+                bail!(InvalidArgument, "a copy of block {id} has more than its {length} bytes")
+            }
+            Draft::Small(checksum, contents) => {
+                contents.append(packet, *checksum).map_err(about(id))
+            }
+        }
     }
 
     /// Durably makes it the block's replica.
     pub fn finish(mut self, finalized: bool) -> Result<()> {
-        let (Block { id, gen_stamp, length }, commit) = (self.block, self.appender.commit());
+        let Block { id, gen_stamp, length } = self.block;
+        let commit = match &self.draft {
+            Draft::File(_, appender) => appender.commit(),
+            Draft::Small(_, contents) => contents.commit(),
+        };
         if commit.length != length {
             bail!(
                 InvalidArgument,
@@ -70,7 +99,9 @@ impl PendingCopy<'_> {
                 commit.length
             );
         }
-        self.appender.sync().map_err(about(id)).inspect_err(|cause| self.volume.doubt(cause))?;
+        if let Draft::File(_, appender) = &mut self.draft {
+            appender.sync().map_err(about(id)).inspect_err(|cause| self.volume.doubt(cause))?;
+        }
         let entry = match finalized {
             true => Entry::finalized(&self.volume, self.block),
             false => {
@@ -84,17 +115,26 @@ impl PendingCopy<'_> {
         if let Some(former) = &former {
             former.stop_writer();
         }
-        let is_overwritten = |former: &Entry| {
-            Arc::ptr_eq(&former.volume, &self.volume) && former.name(id) == entry.name(id)
-        };
-        let former = former.filter(|former| !is_overwritten(former));
-        self.store.rename(id, self.name, entry)?;
-        if let Some(former) = former {
-            former.volume.remove(former.name(id))?;
-            if former.gen_stamp() == gen_stamp {
-                // If a crash brought the old file back, both would have the same generation stamp.
-                former.volume.disk.sync_dir(&dir_of(id))?;
+        let former = match &self.draft {
+            Draft::File(name, _) => {
+                let is_overwritten = |former: &Entry| {
+                    let is_alike = former.place().is_none() && former.name(id) == entry.name(id);
+                    is_alike && Arc::ptr_eq(&former.volume, &self.volume)
+                };
+                let former = former.filter(|former| !is_overwritten(former));
+                self.store.rename(id, *name, entry)?;
+                former
             }
+            Draft::Small(_, contents) => {
+                let state = if finalized { State::Finalized } else { State::Synced };
+                let place = self.volume.install(&[(state, self.block, contents.clone())])?.pop();
+                self.store.publish(id, entry.at(place))?;
+                former
+            }
+        };
+        if let Some(former) = former {
+            // If a crash brought it back, nothing would tell it from a copy of the same stamp.
+            former.erase(id, former.gen_stamp() == gen_stamp)?;
         }
         self.store.remove_fence(id)
     }
@@ -102,7 +142,9 @@ impl PendingCopy<'_> {
 
 impl Drop for PendingCopy<'_> {
     fn drop(&mut self) {
-        // If this fails, the next start removes the file.
-        let _ = self.volume.remove(self.name);
+        if let Draft::File(name, _) = self.draft {
+            // If this fails, the next start removes the file.
+            let _ = self.volume.remove(name);
+        }
     }
 }

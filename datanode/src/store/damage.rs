@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::index::Entry;
-use super::names::dir_of;
+use super::names::{Name, dir_of};
 use super::volume::is_fault;
 use super::{Store, about};
+use crate::disk::Disk;
 use crate::replica;
 
 /// How much is verified between pauses.
@@ -89,17 +90,12 @@ impl Store {
     }
 
     fn mark_damaged(&self, entry: &Entry, block: Block) {
-        let (id, disk, damaged) =
-            (block.id, &entry.volume.disk, Entry::damaged(&entry.volume, block));
-        let path = damaged.name(id).path();
-        let renamed = match disk.rename(&entry.name(id).path(), &path) {
-            // If the replica's file is missing, an empty file records the loss.
-            Err(gone) if gone.kind() == io::ErrorKind::NotFound => {
-                disk.make_dir(&dir_of(id)).and_then(|()| disk.create(&path).map(drop))
-            }
-            renamed => renamed,
+        let (id, damaged) = (block.id, Entry::damaged(&entry.volume, block).at(entry.place()));
+        let recorded = match entry.place() {
+            Some(place) => entry.mark_slot_damaged(block, place),
+            None => mark_file_damaged(&*entry.volume.disk, block),
         };
-        if let Err(failure) = renamed.and_then(|()| disk.sync_dir(&dir_of(id))) {
+        if let Err(failure) = recorded {
             tracing::warn!("cannot record the damage to block {id}: {failure}");
         }
         if let Some(fence) = self.index.lock().fences.get_mut(&id) {
@@ -121,11 +117,32 @@ impl Store {
     }
 
     fn verify_on_disk(&self, id: i64, entry: &Entry, range: Range<u64>) -> Result<()> {
-        let mut file = entry.volume.disk.open(&entry.name(id).path()).map_err(Error::from);
-        file.iter_mut().for_each(|file| file.bypass_cache());
-        let reader = file.and_then(|file| replica::Reader::finalized(file, id, entry.length()));
-        reader.and_then(|reader| replica::verify(&reader, range)).map_err(about(id))
+        let read = || {
+            let mut file = match entry.place() {
+                Some(place) => entry.volume.open_pack(place.pack())?,
+                None => entry.volume.disk.open(&entry.name(id).path())?,
+            };
+            file.bypass_cache();
+            match entry.place() {
+                Some(place) => Ok(entry.load_from(id, place, &*file)?.1.into_reader()),
+                None => replica::Reader::finalized(file, id, entry.length()),
+            }
+        };
+        read().and_then(|reader| replica::verify(&reader, range)).map_err(about(id))
     }
+}
+
+fn mark_file_damaged(disk: &dyn Disk, block: Block) -> Result<()> {
+    let (dir, path) = (dir_of(block.id), Name::Damaged(block).path());
+    match disk.rename(&Name::Finalized(block).path(), &path) {
+        // If the replica's file is missing, an empty file records the loss.
+        Err(gone) if gone.kind() == io::ErrorKind::NotFound => {
+            disk.make_dir(&dir)?;
+            disk.create(&path)?;
+        }
+        renamed => renamed?,
+    }
+    Ok(disk.sync_dir(&dir)?)
 }
 
 pub fn known_damage(id: i64) -> Error {

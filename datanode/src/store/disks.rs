@@ -25,10 +25,10 @@ impl Store {
         let opening = |mount: &Mount| format!("cannot open {}", mount.path);
         let at_home = |cause: Error| cause.context(opening(&home));
         let (own, former) = open_home(node, &home).map_err(at_home)?;
-        let (mut volumes, mut index) = (Vec::new(), Index::default());
+        let (mut volumes, mut index, mut has_lost) = (Vec::new(), Index::default(), false);
         for mount in disks {
             let taken = take(mount, &own, &former, &volumes).and_then(|volume| {
-                load::replicas(&volume, &mut index)?;
+                has_lost |= load::replicas(&volume, &mut index)?;
                 Ok(volume)
             });
             match taken {
@@ -43,6 +43,10 @@ impl Store {
 
         let mut manifest = updated_manifest(&former, disks, &volumes);
         manifest.highest_id = manifest.highest_id.max(index.highest_id());
+        if has_lost {
+            // A damaged slot does not say which block it described.
+            manifest.highest_lost_id = manifest.highest_lost_id.max(manifest.highest_id);
+        }
         if manifest != former {
             manifest.save(&*own.disk).map_err(at_home)?;
         }
@@ -53,7 +57,9 @@ impl Store {
             listed: disks.len(),
             reserves,
             starting: Default::default(),
+            may_pack: Default::default(),
             manifest: Mutex::new(manifest),
+            stride: Default::default(),
             index: Mutex::new(index),
             turns: std::array::from_fn(|_| Mutex::new(())),
             cuts: std::array::from_fn(|_| Default::default()),
@@ -64,14 +70,17 @@ impl Store {
         Ok(store)
     }
 
-    /// Records the exact highest block id in the manifest. Call it once no more replicas can come.
+    /// Closes the packs, and records the exact highest block id in the manifest. Call it once no
+    /// more replicas can come.
     pub fn close(&self) -> Result<()> {
+        self.working().for_each(|volume| volume.packs.retire_current());
+        let closed = self.working().map(|volume| volume.close_packs()).fold(Ok(()), Result::and);
         let (mut manifest, highest_id) = (self.manifest.lock(), self.index.lock().highest_id());
         if manifest.highest_id == highest_id {
-            return Ok(());
+            return closed;
         }
         manifest.highest_id = highest_id;
-        self.save(&mut manifest)
+        self.save(&mut manifest).and(closed)
     }
 
     pub fn working(&self) -> impl Iterator<Item = &Arc<Volume>> {
@@ -182,7 +191,7 @@ fn take(
         }
         None => {
             disk.make_dir("")?;
-            if disk.list("")?.iter().any(|name| names::is_dir(name)) {
+            if disk.list("")?.iter().any(|name| names::is_dir(name) || name == names::PACKS) {
                 bail!(InvalidArgument, "it has directories of replicas, and no label");
             }
             Label::attach(disk, node)?

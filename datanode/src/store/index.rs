@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use super::Volume;
 use super::names::Name;
 use super::open::OpenReplica;
+use super::packs::Place;
 
 /// A name node that falls further behind than this gets a full block report instead.
 const MAX_PENDING_CHANGES: usize = 100_000;
@@ -22,27 +23,50 @@ pub struct Entry {
     pub form: Form,
 }
 
+/// A replica with no place has a file of its own.
 #[derive(Clone)]
 pub enum Form {
-    Open(Arc<OpenReplica>),
-    Finalized { gen_stamp: u64, length: u64, damaged: bool },
+    Open { open: Arc<OpenReplica>, place: Option<Place> },
+    Finalized { gen_stamp: u64, length: u64, damaged: bool, place: Option<Place> },
 }
 
 impl Entry {
     pub fn unfinished(volume: &Arc<Volume>, open: Arc<OpenReplica>) -> Self {
-        Self { volume: volume.clone(), form: Form::Open(open) }
+        Self { volume: volume.clone(), form: Form::Open { open, place: None } }
     }
 
     pub fn finalized(volume: &Arc<Volume>, Block { gen_stamp, length, .. }: Block) -> Self {
-        Self { volume: volume.clone(), form: Form::Finalized { gen_stamp, length, damaged: false } }
+        Self {
+            volume: volume.clone(),
+            form: Form::Finalized { gen_stamp, length, damaged: false, place: None },
+        }
     }
 
     pub fn damaged(volume: &Arc<Volume>, Block { gen_stamp, length, .. }: Block) -> Self {
-        Self { volume: volume.clone(), form: Form::Finalized { gen_stamp, length, damaged: true } }
+        Self {
+            volume: volume.clone(),
+            form: Form::Finalized { gen_stamp, length, damaged: true, place: None },
+        }
+    }
+
+    /// The same replica, in a pack or in a file.
+    pub fn at(mut self, place: Option<Place>) -> Self {
+        *self.place_mut() = place;
+        self
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        let (Form::Open { place, .. } | Form::Finalized { place, .. }) = &self.form;
+        *place
+    }
+
+    fn place_mut(&mut self) -> &mut Option<Place> {
+        let (Form::Open { place, .. } | Form::Finalized { place, .. }) = &mut self.form;
+        place
     }
 
     pub fn open(&self) -> Option<&Arc<OpenReplica>> {
-        if let Form::Open(open) = &self.form { Some(open) } else { None }
+        if let Form::Open { open, .. } = &self.form { Some(open) } else { None }
     }
 
     /// The replica's block if it is finalized, whether or not it is corrupt.
@@ -52,14 +76,15 @@ impl Entry {
 
     pub fn gen_stamp(&self) -> u64 {
         match &self.form {
-            Form::Open(open) => open.gen_stamp,
+            Form::Open { open, .. } => open.gen_stamp,
             Form::Finalized { gen_stamp, .. } => *gen_stamp,
         }
     }
 
+    /// The name of the replica's file, or the name that it would have outside its pack.
     pub fn name(&self, id: i64) -> Name {
         match &self.form {
-            Form::Open(open) => Name::Open { id, gen_stamp: open.gen_stamp },
+            Form::Open { open, .. } => Name::Open { id, gen_stamp: open.gen_stamp },
             Form::Finalized { damaged: false, .. } => Name::Finalized(self.block(id)),
             Form::Finalized { damaged: true, .. } => Name::Damaged(self.block(id)),
         }
@@ -100,13 +125,13 @@ impl Entry {
         }
     }
 
-    fn block(&self, id: i64) -> Block {
+    pub fn block(&self, id: i64) -> Block {
         Block { id, gen_stamp: self.gen_stamp(), length: self.length() }
     }
 
     fn progress(&self) -> (ReplicaState, u64) {
         match &self.form {
-            Form::Open(open) => open.describe(),
+            Form::Open { open, .. } => open.describe(),
             Form::Finalized { length, damaged: false, .. } => (ReplicaState::Finalized, *length),
             Form::Finalized { length, damaged: true, .. } => (ReplicaState::Damaged, *length),
         }
@@ -161,6 +186,11 @@ impl Index {
         };
         self.finalized_bytes -= former.as_ref().map_or(0, Entry::finalized_bytes);
         self.announce(id, urgent);
+    }
+
+    /// Notes that a packed replica has moved, which no name node need hear. Returns where it was.
+    pub fn relocate(&mut self, id: i64, place: Place) -> Option<Place> {
+        self.entries.get_mut(&id)?.place_mut().replace(place)
     }
 
     /// Queues the replica for the next block report to each name node.

@@ -3,7 +3,11 @@
 //! Block ids only grow. So a bound on the ids that the disks hold, kept in the node's own directory,
 //! tells the blocks that may have been on a lost disk from those that came later.
 
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
 use basalt_proto::{ErrorKind, Result};
+use parking_lot::Mutex;
 
 use super::Volume;
 use super::record::Record;
@@ -12,7 +16,20 @@ use crate::disk::Disk;
 /// The volume manifest is called the roster on the disk and in messages.
 const PREFIX: &str = "roster.";
 /// How far `highest_id` is raised at a time, so that a new replica seldom waits for a save.
-const STRIDE: i64 = 256;
+const STRIDES: RangeInclusive<i64> = 256..=16_384;
+const OFTEN: Duration = Duration::from_secs(1);
+
+/// The last raise of `highest_id`, and when it was. It doubles while blocks come fast.
+#[derive(Default)]
+pub struct Stride(Mutex<Option<(i64, Instant)>>);
+
+impl Stride {
+    fn next(&self) -> i64 {
+        let mut last = self.0.lock();
+        let doubled = last.filter(|(_, at)| at.elapsed() < OFTEN).map_or(0, |(ids, _)| 2 * ids);
+        last.insert((doubled.clamp(*STRIDES.start(), *STRIDES.end()), Instant::now())).0
+    }
+}
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct VolumeManifest {
@@ -68,9 +85,10 @@ impl VolumeManifest {
     }
 
     /// Durably raises `highest_id` to cover block `id`, if it does not already.
-    pub fn reach(&mut self, home: &Volume, id: i64) -> Result<()> {
+    pub fn reach(&mut self, home: &Volume, id: i64, stride: &Stride) -> Result<()> {
         if self.highest_id < Some(id) {
-            let mut raised = Self { highest_id: Some(id.saturating_add(STRIDE)), ..self.clone() };
+            let mut raised =
+                Self { highest_id: Some(id.saturating_add(stride.next())), ..self.clone() };
             home.check_label()?;
             raised.save(&*home.disk).inspect_err(|cause| home.doubt(cause))?;
             *self = raised;

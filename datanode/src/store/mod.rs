@@ -1,5 +1,6 @@
 //! The replicas on a node's disks, and the rules by which they change state.
 
+mod compaction;
 mod copy;
 mod cuts;
 mod damage;
@@ -9,6 +10,8 @@ mod load;
 mod manifest;
 mod names;
 mod open;
+mod packed;
+mod packs;
 mod record;
 mod recovery;
 mod removal;
@@ -21,7 +24,7 @@ mod volume;
 mod writer;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use basalt_proto::block::{Block, Replica};
@@ -34,13 +37,13 @@ use self::damage::Suspects;
 pub use self::disks::Mount;
 pub use self::index::ChangeFeed;
 use self::index::{Entry, Form, Index};
-use self::manifest::VolumeManifest;
+use self::manifest::{Stride, VolumeManifest};
 use self::names::{Name, dir_of};
 pub use self::open::OpenReplica;
 pub use self::space::{Owner, Reserves};
 pub use self::volume::Volume;
+use self::writer::Sink;
 pub use self::writer::Writer;
-use crate::disk::File;
 use crate::replica::{Appender, Commit, Reader};
 
 const TURNS: usize = 256;
@@ -58,7 +61,9 @@ pub struct Store {
     reserves: Reserves,
     /// How many files are being started, whose inodes the disks may still count as free.
     starting: AtomicU64,
+    may_pack: AtomicBool,
     manifest: Mutex<VolumeManifest>,
+    stride: Stride,
     /// The index of replicas. Its lock is never held during disk I/O.
     index: Mutex<Index>,
     /// The block locks, striped by block id. Whoever changes a block's files holds its lock.
@@ -86,11 +91,16 @@ impl Store {
             }
             _ => bail!(Fenced, "block {id} has been taken from its writer"),
         }
-        let (volume, appender) =
-            self.start_file(id, Name::Open { id, gen_stamp }, checksum, owner)?;
         let open = Arc::new(OpenReplica::being_written(gen_stamp, Commit::default(), 0));
-        self.publish(id, Entry::unfinished(&volume, open.clone()))?;
-        Ok(Writer::new(self, id, volume, open, appender, owner))
+        let (entry, sink) = if self.packs_for(owner) {
+            (self.start_packed(block, checksum, &open)?, Sink::Pack(checksum))
+        } else {
+            let name = Name::Open { id, gen_stamp };
+            let (volume, appender) = self.start_file(id, name, checksum, owner, None)?;
+            (Entry::unfinished(&volume, open.clone()), Sink::File(appender.into()))
+        };
+        self.publish(id, entry.clone())?;
+        Ok(Writer::new(self, id, entry.volume, open, sink, owner))
     }
 
     /// Opens a replica of `block`'s generation stamp or a later one, which must reach offset `end`.
@@ -98,7 +108,7 @@ impl Store {
         let id = block.id;
         let first_try = self.reader(id, &self.current(block)?, end);
         let reader = first_try.or_else(|_| {
-            // It may have been renamed since it was looked up.
+            // It may have been renamed or moved since it was looked up.
             let _turn = self.turn(id);
             self.reader(id, &self.current(block)?, 0).inspect_err(|cause| self.suspect(id, cause))
         })?;
@@ -174,26 +184,39 @@ impl Store {
 
     /// Gives an open replica a moment to reach `wanted` bytes.
     fn reader(&self, id: i64, entry: &Entry, wanted: u64) -> Result<Reader> {
-        let read = |file: Box<dyn File>| match &entry.form {
-            Form::Open(open) => Reader::at_commit(file, id, open.commit(wanted, READ_TIMEOUT)?),
-            Form::Finalized { length, .. } => Reader::finalized(file, id, *length),
+        let file = || entry.volume.disk.open(&entry.name(id).path());
+        let read = || match (&entry.form, entry.place()) {
+            (_, Some(place)) => {
+                entry.open().map(|open| open.commit(wanted, READ_TIMEOUT)).transpose()?;
+                Ok(entry.load(id, place)?.1.into_reader())
+            }
+            (Form::Open { open, .. }, None) => {
+                Reader::at_commit(file()?, id, open.commit(wanted, READ_TIMEOUT)?)
+            }
+            (Form::Finalized { length, .. }, None) => Reader::finalized(file()?, id, *length),
         };
-        let file = entry.volume.disk.open(&entry.name(id).path());
-        file.map_err(Error::from).and_then(read).map_err(about(id))
+        read().map_err(about(id))
     }
 
+    /// Starts a replica's file on any disk that has room, or `only` on one.
     fn start_file(
         &self,
         id: i64,
         name: Name,
         checksum: Checksum,
         owner: Owner,
+        only: Option<&Arc<Volume>>,
     ) -> Result<(Arc<Volume>, Appender)> {
         self.starting.fetch_add(1, Relaxed);
         let started =
-            self.choose_volume(owner).and_then(|it| self.start_on(it, id, name, checksum));
+            self.choose_volume(owner, only).and_then(|it| self.start_on(it, id, name, checksum));
         self.starting.fetch_sub(1, Relaxed);
         started
+    }
+
+    /// Has the manifest cover a block that is about to get a replica.
+    fn reach(&self, id: i64) -> Result<()> {
+        self.manifest.lock().reach(&self.home, id, &self.stride)
     }
 
     fn start_on(
@@ -203,7 +226,7 @@ impl Store {
         name: Name,
         checksum: Checksum,
     ) -> Result<(Arc<Volume>, Appender)> {
-        self.manifest.lock().reach(&self.home, id)?;
+        self.reach(id)?;
         let started = volume.make_dir(id).and_then(|()| {
             Appender::create(volume.disk.create(&name.path())?, id, checksum)
                 .inspect_err(|_| drop(volume.remove(name)))

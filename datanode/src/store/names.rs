@@ -2,6 +2,9 @@
 
 use basalt_proto::block::Block;
 
+/// The directory of a disk's packs.
+pub const PACKS: &str = "packs";
+
 const SHARDS: i64 = 64;
 /// Neighbouring ids share a directory, so a small node has few.
 const RUN: i64 = 256;
@@ -62,4 +65,13 @@ pub fn dir_of(id: i64) -> String {
 
 pub fn is_dir(name: &str) -> bool {
     (0..SHARDS).any(|shard| dir_of(shard * RUN) == name)
+}
+
+pub fn pack_path(name: u64) -> String {
+    format!("{PACKS}/{name:016x}.pack")
+}
+
+pub fn parse_pack(file: &str) -> Option<u64> {
+    let name = u64::from_str_radix(file.strip_suffix(".pack")?, 16).ok()?;
+    (pack_path(name) == format!("{PACKS}/{file}")).then_some(name)
 }

@@ -107,6 +107,10 @@ impl Store {
             if held < length {
                 bail!(InvalidArgument, "block {id} has {held} bytes here, not {length}");
             }
+            if let Some(place) = entry.place() {
+                self.seal_packed(block, &entry, place)?;
+                return self.remove_fence(id);
+            }
             // Any corruption must lie in the truncated part, even if it was found after the fence.
             while entry.is_damaged() && !self.verify_further(id, &entry, length)? {}
             if entry.open().is_some() {

@@ -50,7 +50,7 @@ impl Store {
         let _turn = self.turn(id);
         let Some(entry) = self.find(id).0.filter(is_doomed) else { return Ok(()) };
         entry.stop_writer();
-        entry.volume.remove(entry.name(id))?;
+        entry.erase(id, false)?;
         self.index.lock().set(id, None);
         self.remove_fence(id)
     }

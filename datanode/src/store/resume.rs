@@ -9,7 +9,7 @@ use basalt_proto::{Result, bail};
 
 use super::damage::known_damage;
 use super::index::Entry;
-use super::{OpenReplica, Owner, Store, Writer, about};
+use super::{OpenReplica, Owner, Sink, Store, Writer, about};
 use crate::replica::{self, Appender};
 
 impl Store {
@@ -56,18 +56,23 @@ impl Store {
         let (least, most) = (*lengths.start(), *lengths.end());
         let visible = entry.visible_length()?.max(least);
         entry.stop_writer();
-        let reader = self.reader(id, entry, 0).inspect_err(|cause| self.suspect(id, cause))?;
+        let suspect = |cause: &_| self.suspect(id, cause);
+        let mut reader = self.reader(id, entry, 0).inspect_err(suspect)?;
         let held = reader.length();
         if !lengths.contains(&held) {
             bail!(InvalidArgument, "block {id} has {held} bytes here, not {least} to {most}");
         }
-        if entry.open().is_some() {
+        if let Some(place) = entry.place() {
+            let unpacked = self.unpack(id, entry, place, owner).map_err(about(id));
+            reader = unpacked.and_then(|it| self.reader(id, &it, 0)).inspect_err(suspect)?;
+        } else if entry.open().is_some() {
             replica::settle(&reader, id).map_err(about(id))?;
         }
         let resumed = Appender::resume(reader, checksum).map_err(about(id));
-        let appender = resumed.inspect_err(|cause| self.suspect(id, cause))?;
+        let appender = resumed.inspect_err(suspect)?;
         let open = Arc::new(OpenReplica::being_written(gen_stamp, appender.commit(), visible));
         self.rename(id, entry.name(id), Entry::unfinished(&entry.volume, open.clone()))?;
-        Ok(Writer::new(self, id, entry.volume.clone(), open, appender, owner).succeeding(entry))
+        let sink = Sink::File(appender.into());
+        Ok(Writer::new(self, id, entry.volume.clone(), open, sink, owner).succeeding(entry))
     }
 }

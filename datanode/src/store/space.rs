@@ -101,14 +101,19 @@ impl Store {
 
     /// Picks a disk at random, weighted by free space, so that the disks fill together and a new
     /// one is not swamped.
-    pub(super) fn choose_volume(&self, owner: Owner) -> Result<Arc<Volume>> {
+    pub(super) fn choose_volume(
+        &self,
+        owner: Owner,
+        only: Option<&Arc<Volume>>,
+    ) -> Result<Arc<Volume>> {
         let (others, mut lacks_inodes) = (self.starting.load(Relaxed).saturating_sub(1), false);
         let room = |(volume, space): (_, Space)| {
             let space = Space { free_inodes: space.free_inodes.saturating_sub(others), ..space };
             lacks_inodes |= self.reserves.lacks_inodes(space, owner);
             (volume, self.reserves.room_for_new(space, owner))
         };
-        let mut rooms: Vec<_> = self.spaces().map(room).collect();
+        let allowed = self.working().filter(|it| only.is_none_or(|only| Arc::ptr_eq(it, only)));
+        let mut rooms: Vec<_> = allowed.filter_map(with_space).map(room).collect();
         let Some(most) = rooms.iter().map(|(_, room)| *room).max() else {
             bail!(Io, "the data node has no working disk");
         };
@@ -132,6 +137,11 @@ impl Store {
         if is_due { self.check_room(volume, owner) } else { Ok(()) }
     }
 
+    /// Whether the disk is so full that even a little garbage is worth collecting.
+    pub(super) fn is_short(&self, volume: &Volume) -> bool {
+        volume.space().is_ok_and(|space| self.reserves.room(space, Owner::User) < AMPLE_BYTES)
+    }
+
     fn check_room(&self, volume: &Volume, owner: Owner) -> Result<()> {
         match self.reserves.room(volume.space()?, owner) {
             0 => Err(self.reserves.refusal(owner)),
@@ -139,10 +149,14 @@ impl Store {
         }
     }
 
-    /// A disk that cannot tell its free space offers none.
     fn spaces(&self) -> impl Iterator<Item = (&Arc<Volume>, Space)> {
-        self.working().filter_map(|volume| Some((volume, volume.space().ok()?)))
+        self.working().filter_map(with_space)
     }
+}
+
+/// A disk that cannot tell its free space offers none.
+fn with_space(volume: &Arc<Volume>) -> Option<(&Arc<Volume>, Space)> {
+    Some((volume, volume.space().ok()?))
 }
 
 #[cfg(test)]

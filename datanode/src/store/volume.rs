@@ -10,12 +10,15 @@ use parking_lot::Mutex;
 
 use super::Mount;
 use super::names::{Name, dir_of};
+use super::packs::Packs;
 use super::record::Record;
 use crate::disk::{Disk, Space};
 
 const LABEL: &str = "label";
 const NEW_LABEL: &str = "label.new";
 const PROBE: &str = "probe";
+/// The label's version on a disk that may have packs. The first release refuses such a disk.
+const WITH_PACKS: u32 = 2;
 
 /// The ids of a disk and its node, written once when the node first uses the disk.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -28,6 +31,7 @@ pub struct Label {
 
 impl Record for Label {
     const MAGIC: [u8; 8] = *b"BASALTdk";
+    const NEWEST: u32 = WITH_PACKS;
 }
 
 impl Label {
@@ -38,10 +42,22 @@ impl Label {
     pub fn attach(disk: &dyn Disk, node: u64) -> Result<Self> {
         let label = Self { node, disk: rand::random() };
         label.write(disk, NEW_LABEL)?.sync()?;
-        disk.rename(NEW_LABEL, LABEL)?;
-        disk.sync_dir("")?;
-        Ok(label)
+        put_label_in_place(disk).map(|()| label)
     }
+
+    /// Durably raises the label's version, so that no program overlooks the disk's packs.
+    pub fn admit_packs(self, disk: &dyn Disk) -> Result<()> {
+        if Self::read_with_version(disk, LABEL)? == Some((self, WITH_PACKS)) {
+            return Ok(disk.sync_dir("")?);
+        }
+        self.write_as(WITH_PACKS, disk, NEW_LABEL)?.sync()?;
+        put_label_in_place(disk)
+    }
+}
+
+fn put_label_in_place(disk: &dyn Disk) -> Result<()> {
+    disk.rename(NEW_LABEL, LABEL)?;
+    Ok(disk.sync_dir("")?)
 }
 
 pub struct Volume {
@@ -50,6 +66,7 @@ pub struct Volume {
     pub(super) label: Label,
     /// The directories that are known to be on the disk.
     pub(super) dirs: Mutex<HashSet<String>>,
+    pub(super) packs: Packs,
     /// Whether the disk has failed. It is set under the index's lock, and never cleared.
     failed: AtomicBool,
     /// An operation has failed since the last probe.
@@ -59,8 +76,8 @@ pub struct Volume {
 
 impl Volume {
     pub(super) fn new(Mount { path, disk }: Mount, label: Label) -> Self {
-        let (dirs, failed, doubted, probing) = Default::default();
-        Self { path, disk, label, dirs, failed, doubted, probing }
+        let (dirs, packs, failed, doubted, probing) = Default::default();
+        Self { path, disk, label, dirs, packs, failed, doubted, probing }
     }
 
     pub fn has_failed(&self) -> bool {

@@ -3,14 +3,22 @@
 use std::sync::Arc;
 
 use basalt_proto::block::Block;
-use basalt_proto::transfer::Packet;
+use basalt_proto::transfer::{Checksum, Packet};
 use basalt_proto::{Result, bail};
 
 use super::index::Entry;
 use super::names::{Name, dir_of};
 use super::open::OpenReplica;
+use super::packed::Packed;
 use super::{Owner, Store, Volume, about};
 use crate::replica::Appender;
+
+/// Where a writer's packets go.
+pub(super) enum Sink {
+    File(Box<Appender>),
+    /// The replica is in a pack, and its writer sends this kind of checksum.
+    Pack(Checksum),
+}
 
 pub struct Writer<'a> {
     store: &'a Store,
@@ -20,7 +28,7 @@ pub struct Writer<'a> {
     replica: Arc<OpenReplica>,
     /// `None` after the last packet, and after any failure: a disk that has failed one sync may
     /// pass the next without having written anything.
-    appender: Option<Appender>,
+    sink: Option<Sink>,
     length: u64,
     name_is_synced: bool,
     /// The replica was finalized under this same generation stamp, and has had no packet since.
@@ -33,12 +41,12 @@ impl<'a> Writer<'a> {
         id: i64,
         volume: Arc<Volume>,
         replica: Arc<OpenReplica>,
-        appender: Appender,
+        sink: Sink,
         owner: Owner,
     ) -> Self {
         Self {
-            length: appender.commit().length,
-            appender: Some(appender),
+            length: replica.describe().1,
+            sink: Some(sink),
             name_is_synced: false,
             is_untouched: false,
             store,
@@ -69,20 +77,22 @@ impl<'a> Writer<'a> {
         self.try_write(packet).map_err(about(self.id)).inspect_err(|cause| self.volume.doubt(cause))
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.appender.as_ref().is_none_or(Appender::is_synced)
+    /// Whether closing the replica's file would take a sync.
+    pub fn has_unsynced_file(&self) -> bool {
+        matches!(&self.sink, Some(Sink::File(appender)) if !appender.is_synced())
     }
 
     /// Syncs the file and closes it, until the next packet.
     pub fn close_file(&mut self) -> Result<()> {
-        let Some(mut appender) = self.appender.take() else { return Ok(()) };
+        let file = self.sink.take_if(|sink| matches!(sink, Sink::File(_)));
+        let Some(Sink::File(mut appender)) = file else { return Ok(()) };
         let synced = self.replica.write(|| appender.sync().map(|()| appender.commit()));
         // A writer that has been barred hears of that with its next packet.
         if self.replica.has_writer() {
             synced.map_err(about(self.id)).inspect_err(|cause| self.volume.doubt(cause))?;
         }
         appender.close();
-        self.appender = Some(appender);
+        self.sink = Some(Sink::File(appender));
         Ok(())
     }
 
@@ -98,8 +108,19 @@ impl<'a> Writer<'a> {
     }
 
     fn try_write(&mut self, packet: &Packet) -> Result<()> {
-        let Some(mut appender) = self.appender.take() else {
-            bail!(Io, "it takes no more packets");
+        let mut appender = match self.sink.take() {
+            None => bail!(Io, "it takes no more packets"),
+            Some(Sink::File(appender)) => appender,
+            Some(Sink::Pack(checksum)) => {
+                match self.store.write_packed(self.id, &self.replica, checksum, packet)? {
+                    Packed::Outgrown(appender) => appender,
+                    Packed::Stored => {
+                        self.length = self.replica.describe().1;
+                        self.sink = (!packet.last).then_some(Sink::Pack(checksum));
+                        return Ok(());
+                    }
+                }
+            }
         };
         self.store.check_room_for(packet, self.length, &self.volume, self.owner)?;
         self.is_untouched = false;
@@ -117,7 +138,7 @@ impl<'a> Writer<'a> {
             self.volume.disk.sync_dir(&dir_of(self.id))?;
             self.name_is_synced = true;
         }
-        self.appender = Some(appender);
+        self.sink = Some(Sink::File(appender));
         Ok(())
     }
 

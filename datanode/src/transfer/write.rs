@@ -164,7 +164,7 @@ impl Receiver<'_, '_, '_> {
     /// Keeps little but the sockets until the next packet comes.
     async fn park(&mut self) -> Result<()> {
         // Closing would take a sync that the writer has not asked for.
-        if self.writer.is_synced() || !self.claim.keep_file() {
+        if !self.writer.has_unsynced_file() || !self.claim.keep_file() {
             self.writer.close_file()?;
         }
         self.batch.shrink();

@@ -76,6 +76,7 @@ impl Cluster {
             transfer,
             advertised: None,
             may_delete: tokio::sync::watch::channel(true).1,
+            known: tokio::sync::watch::channel(node::Cluster::default()).1,
             rpc_port: 1,
             http_port: 2,
         };

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use basalt_client::{ErrorKind, FileSystem};
+use basalt_harness::Node;
 use basalt_proto::layout::{LOG_DIR, SYSTEM_DIR};
 use futures::TryStreamExt;
 use serde::Deserialize;
@@ -118,6 +119,9 @@ async fn nothing_leaked(lab: &mut Lab) -> Result<()> {
                 ensure!(is_needed, "node {node} still has {}", path.display());
             }
         }
+        for replica in lab.cluster.nodes.iter().flat_map(Node::replicas) {
+            ensure!(blocks.contains(&replica.id), "{replica:?} is left");
+        }
         Ok(())
     })
     .await
@@ -142,4 +146,8 @@ async fn files_below(files: &FileSystem, top: &str) -> Result<Vec<String>> {
 pub fn block_of(path: &Path) -> Option<i64> {
     let name = path.strip_prefix("data/datanode").ok()?.file_name()?.to_str()?;
     name.split_once('_').filter(|_| !name.ends_with(".fence"))?.0.parse().ok()
+}
+
+pub fn holds_replicas(path: &Path) -> bool {
+    block_of(path).is_some() || path.starts_with("data/datanode/packs")
 }

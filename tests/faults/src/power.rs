@@ -147,6 +147,7 @@ impl Sweep {
                 for promise in [Call::Sync, Call::Sync, Call::Close] {
                     books.streams.extend(file, client, promise, random).await;
                 }
+                books.small_files.take_turn(&self.lab.observer.files(), random).await;
                 self.load.progress(&mut self.lab).await?;
             }
             Flush => table.flush().await?,

@@ -227,7 +227,7 @@ impl Fault {
                 lab.disks[node].set_condition(Condition::Failing(odds));
             }
             FlipsInReplicas => {
-                note!("{:?}", lab.disks[node].flip_bits(20, |path| audit::block_of(path).is_some()))
+                note!("{:?}", lab.disks[node].flip_bits(20, audit::holds_replicas))
             }
             EarlierImage => lab.disks[node].take_image(),
             CutMetadata | FlipsInMetadata => {
@@ -278,7 +278,7 @@ impl Fault {
 
 fn is_read_at_a_start(path: &Path) -> bool {
     let unread = [".left-", ".damaged/", "/OPTIONS-", "/LOCK", "/LOG", ".fence", "/spare-inodes/"];
-    audit::block_of(path).is_none() && !unread.iter().any(|it| path.to_string_lossy().contains(it))
+    !audit::holds_replicas(path) && !unread.iter().any(|it| path.to_string_lossy().contains(it))
 }
 
 fn is_metadata(path: &Path) -> bool {

@@ -55,6 +55,7 @@ static SERVERS: LazyLock<Servers> = LazyLock::new(|| {
     let for_data_node = basalt_datanode::Options {
         authenticator: authenticator(),
         advertised: None,
+        known: tokio::sync::watch::channel(Default::default()).1,
         may_delete: tokio::sync::watch::channel(true).1,
         cluster: CLUSTER,
         me: Member { id: 1, address: "127.0.0.1:1".into() },

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use basalt_datanode::{Config, DataNode, Options};
 use basalt_proto::block::{Block, LocatedBlock};
-use basalt_proto::node::Member;
+use basalt_proto::node::{Cluster, Member};
 use basalt_proto::transfer::*;
+use basalt_proto::version::NEWEST;
 use tempfile::TempDir;
 
 use crate::protobuf::varint;
@@ -33,6 +34,7 @@ impl Node {
         let options = Options {
             authenticator: Default::default(),
             advertised: None,
+            known: tokio::sync::watch::channel(Cluster::default().raised_to(NEWEST)).1,
             may_delete: tokio::sync::watch::channel(true).1,
             cluster: CLUSTER,
             me: Member { id: 1, address: "127.0.0.1:1".into() },

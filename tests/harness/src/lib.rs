@@ -20,6 +20,7 @@ mod example;
 mod mount;
 mod node;
 mod process;
+mod replicas;
 mod wait;
 
 pub use authority::Authority;
@@ -30,4 +31,5 @@ pub use example::{blocking_example, example};
 pub use mount::Mount;
 pub use node::Node;
 pub use process::{binary, in_network, raise_open_files_limit, spawn};
+pub use replicas::StoredReplica;
 pub use wait::{TIMEOUT, eventually};

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from .replicas import Replica, finalized
 from .tools import dialogue, java
 
 PATIENCE_SECONDS = 60
@@ -108,8 +109,8 @@ class Basalt(Endpoint):
         process.kill()
         process.wait()
 
-    def replicas(self, host: str) -> list[Path]:
-        return sorted((self._directory / host).glob("datanode/*/*.block"))
+    def replicas(self, host: str, length: int) -> list[Replica]:
+        return [it for it in finalized(self._directory / host / "datanode") if it.length == length]
 
     def audit(self) -> list[dict[str, str]]:
         """The lines of all nodes' audit logs."""

@@ -10,6 +10,8 @@ const MOST_BYTES: usize = 16_000;
 
 struct Trial {
     seed: u64,
+    /// Whether small replicas go into packs, which are compacted now and then.
+    packs: bool,
     rng: StdRng,
     disk: FaultInjectionDisk,
     bytes: Vec<u8>,
@@ -27,9 +29,19 @@ struct Trial {
 
 #[test]
 fn no_crash_loses_what_was_acknowledged() {
-    for seed in 0..1500 {
+    endure_all(0..1500, false);
+}
+
+#[test]
+fn nor_does_one_of_a_replica_that_starts_in_a_pack() {
+    endure_all(0..500, true);
+}
+
+fn endure_all(seeds: Range<u64>, packs: bool) {
+    for seed in seeds {
         let mut trial = Trial {
             seed,
+            packs,
             rng: StdRng::seed_from_u64(seed),
             disk: FaultInjectionDisk::default(),
             bytes: vec![],
@@ -87,7 +99,7 @@ impl Trial {
         let mask = if self.rng.random_bool(0.3) { 0 } else { u8::MAX };
         self.bytes.extend(more.iter().map(|byte| byte & mask));
 
-        let mut store = self.endure(open(&self.disk), first, 50);
+        let mut store = self.endure(self.open(), first, 50);
         for _ in 0..self.rng.random_range(0..3) {
             store = self.endure(store, Self::recover_pipeline, 50);
         }
@@ -105,22 +117,28 @@ impl Trial {
     fn endure(&mut self, mut store: Store, step: Step, within: usize) -> Store {
         let fault = if self.rng.random() { Fault::Error } else { Fault::Death };
         self.disk.plan(Some((self.rng.random_range(0..within), fault)));
-        if let Err(failure) = step(self, &store) {
+        let compacts = self.packs && self.rng.random_bool(0.3);
+        let compact = |()| if compacts { compact_all(&store, 1) } else { Ok(()) };
+        if let Err(failure) = step(self, &store).and_then(compact) {
             assert_eq!(failure.kind(), ErrorKind::Io, "seed {}: {failure}", self.seed);
         }
         let is_alive = self.disk.make_dir("00").is_ok();
         self.disk.plan(None);
         match self.rng.random_range(0..3) {
             0 if is_alive => {}
-            0 | 1 => store = open(&self.disk),
+            0 | 1 => store = self.open(),
             _ => {
                 self.disk.cut_power(&mut self.rng);
                 self.flushed = self.synced;
-                store = open(&self.disk);
+                store = self.open();
             }
         }
         self.check(&store);
         store
+    }
+
+    fn open(&self) -> Store {
+        if self.packs { open_packing(&self.disk) } else { open(&self.disk) }
     }
 
     fn create(&mut self, store: &Store) -> Result<()> {
@@ -148,7 +166,7 @@ impl Trial {
     }
 
     fn write(&mut self, mut writer: Writer, checksum: Checksum) -> Result<()> {
-        for _ in 0..self.rng.random_range(0..8) {
+        for _ in 0..self.rng.random_range(0..if self.packs { 4 } else { 8 }) {
             let length = writer.length();
             // Java resends a partial chunk and may replay packets; Go carries on from mid-chunk.
             let replay = checksum.chunk_start(self.rng.random_range(0..=length));

@@ -1,5 +1,7 @@
 mod crashes;
 mod disks;
+mod pack_crashes;
+mod packs;
 mod repair;
 mod rules;
 
@@ -14,12 +16,28 @@ use rand::{Rng, SeedableRng};
 use super::*;
 use crate::disk::Disk;
 use crate::disk::fault_injection::{Fault, FaultInjectionDisk};
+use crate::replica::Contents;
 
 const NODE: u64 = 1;
 const BLOCK: Block = Block { id: 300, gen_stamp: 5, length: 0 };
 
 fn open(disk: &FaultInjectionDisk) -> Store {
     try_open(disk, Reserves::default()).unwrap()
+}
+
+fn open_packing(disk: &FaultInjectionDisk) -> Store {
+    let store = open(disk);
+    store.allow_packs();
+    store
+}
+
+/// Moves every packed replica to a new pack, `at_once` at a time.
+fn compact_all(store: &Store, at_once: usize) -> Result<()> {
+    let volume = &store.home;
+    volume.packs.retire_current();
+    volume.close_packs()?;
+    let mut closed = volume.packs.closed().into_iter();
+    closed.try_for_each(|pack| store.compact(volume, pack, at_once, |_| Ok(())))
 }
 
 fn try_open(disk: &FaultInjectionDisk, reserves: Reserves) -> Result<Store> {

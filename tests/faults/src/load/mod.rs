@@ -3,6 +3,7 @@
 mod history;
 mod names;
 mod registers;
+mod small_files;
 mod streams;
 mod ways_back;
 mod write_once;
@@ -22,6 +23,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use self::history::Histories;
+use self::small_files::SmallFiles;
 use self::streams::Streams;
 use self::write_once::WriteOnce;
 use crate::clients::{Client, Java, Sdk, TABLE};
@@ -48,6 +50,7 @@ enum Job {
     ChangeNames,
     WriteStreams,
     ReadStreams,
+    WriteSmallFiles,
     TakeBack,
 }
 
@@ -64,6 +67,7 @@ pub struct Books {
     directories: Histories,
     write_once: WriteOnce,
     pub streams: Streams,
+    pub small_files: SmallFiles,
 }
 
 pub struct Load {
@@ -94,6 +98,7 @@ impl Load {
             directories: Histories::default(),
             write_once: WriteOnce::default(),
             streams: Streams::default(),
+            small_files: SmallFiles::default(),
         };
         names::prepare(&lab.observer.files()).await?;
         let pace = watch::Sender::new(Pace::Going);
@@ -113,6 +118,8 @@ impl Load {
             let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
             load.hire(job, "outside", client, &Handle::current(), &mut lab.random);
         }
+        let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
+        load.hire(WriteSmallFiles, "outside", client, &Handle::current(), &mut lab.random);
         if let Some(class_path) = class_path {
             let node = lab.random.random_range(0..NODES);
             let program = Java::start(&lab.cluster, class_path, node).await?;
@@ -174,10 +181,11 @@ impl Load {
         for Worker { name, task, .. } in self.workers {
             timeout(TIMEOUT, task).await.with_context(|| format!("{name} hangs"))??;
         }
-        let (Books { rows, directories, write_once, streams }, client) =
+        let (Books { rows, directories, write_once, streams, small_files }, client) =
             (&*self.books, &mut observer(lab));
         write_once.read_back(client).await?;
         streams.read_back(client).await?;
+        small_files.read_back(&lab.observer.files()).await?;
         registers::read_back(rows, client).await?;
         names::read_back(directories, client).await?;
         rows.judge(lab.cluster.scratch())?;
@@ -192,7 +200,7 @@ pub fn observer(lab: &Lab) -> Client {
 impl Job {
     /// Whether it got through.
     async fn work(self, books: &Books, who: u32, client: &mut Client, random: &mut StdRng) -> bool {
-        let Books { rows, directories, write_once, streams } = books;
+        let Books { rows, directories, write_once, streams, small_files } = books;
         match self {
             Self::ChangeRegisters => registers::change(rows, who, client, random).await,
             Self::ReadRegisters => registers::read(rows, who, client, random).await,
@@ -201,6 +209,10 @@ impl Job {
             Self::ChangeNames => names::change(directories, who, client, random).await,
             Self::WriteStreams => streams.write(client, random).await,
             Self::ReadStreams => streams.read_any(client, random).await,
+            Self::WriteSmallFiles => match client {
+                Client::Sdk(sdk) => small_files.take_turn(&sdk.client.files(), random).await,
+                Client::Java { .. } => unreachable!("only the SDK is given this job"),
+            },
             Self::TakeBack => match client {
                 Client::Sdk(sdk) => ways_back::take_turn(&sdk.client, random).await,
                 Client::Java { .. } => unreachable!("only the SDK is given this job"),
@@ -213,7 +225,7 @@ impl Job {
             Self::ChangeRegisters => 30,
             Self::ReadRegisters => 60,
             Self::Insert | Self::ReadStreams => 150,
-            Self::ChangeNames | Self::WriteStreams => 400,
+            Self::ChangeNames | Self::WriteStreams | Self::WriteSmallFiles => 400,
             Self::Scan | Self::TakeBack => 1000,
         })
     }
