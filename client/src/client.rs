@@ -57,6 +57,7 @@ pub(crate) struct Shared {
     pub locality: crate::block::Locality,
     pub reports: crate::block::Reports,
     pub lease: crate::files::Lease,
+    pub batches: crate::files::Batches,
 }
 
 impl Client {
@@ -199,6 +200,7 @@ impl Client {
             locality: crate::block::Locality::new(local.id),
             reports: Default::default(),
             lease: Default::default(),
+            batches: Default::default(),
         };
         Self {
             shared: Arc::new(shared),

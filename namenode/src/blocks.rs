@@ -47,7 +47,7 @@ impl Blocks {
         self.journal.edit(call, commands::AddBlock { file, holder, previous, pipeline }).await
     }
 
-    async fn place(&self, demand: &Demand<'_>, deadline: Instant) -> Result<Vec<DataNodeInfo>> {
+    pub async fn place(&self, demand: &Demand<'_>, deadline: Instant) -> Result<Vec<DataNodeInfo>> {
         let waits = [(STRAGGLER_WAIT, demand.replication as usize), (self.config.dead_after, 1)];
         for (timeout, enough) in waits {
             let ready = |nodes: &Registry, now| {

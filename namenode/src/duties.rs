@@ -27,6 +27,7 @@ const SCHEDULE_CHECK: Duration = Duration::from_millis(500);
 const SCHEDULES_AT_ONCE: usize = 32;
 pub const CHECKS_PER_LEASE: u32 = 20;
 pub const EXPIRIES_AT_ONCE: usize = 64;
+const PREALLOCATION_CHECK: Duration = Duration::from_secs(2);
 const REGISTRATION_CHECK: Duration = Duration::from_secs(60);
 
 /// Runs every duty whenever this member leads, until the Raft group stops.
@@ -44,6 +45,7 @@ pub async fn run(
             recoverer.run(),
             repairer.run(),
             expire_leases(&journal, &leases, &config),
+            end_preallocations(&journal),
             locks.expire_sessions(&journal, &config),
             trash::run(&journal, config.trash),
             evictions.run(&journal, &data_nodes, &config),
@@ -70,6 +72,16 @@ async fn expire_leases(journal: &Journal, leases: &Leases, config: &Config) {
         stream::iter(leases.review(Instant::now(), config.lease, config.lease_limit))
             .for_each_concurrent(EXPIRIES_AT_ONCE, expire)
             .await;
+    }
+}
+
+async fn end_preallocations(journal: &Journal) {
+    loop {
+        let expired = journal.read(|it| it.expired_preallocations(basalt_clock::now_ms(), 1)).await;
+        let is_due = expired.is_ok_and(|expired| !expired.is_empty());
+        if !is_due || journal.edit_as_leader(crate::commands::EndPreallocations {}).await.is_err() {
+            sleep(PREALLOCATION_CHECK).await;
+        }
     }
 }
 

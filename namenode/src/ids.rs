@@ -56,6 +56,11 @@ pub fn accept_loss(state: &mut dyn Edit, spare_until_ms: i64) -> Result<()> {
         counters.first_lost_block = counters.first_lost_block.min(skipped.start);
         state.delete(keys::skipped_ids(skipped.end));
     }
+    // Files of the lost history may have taken these blocks.
+    for (end, preallocation) in Namespace(state).preallocations_after(0, usize::MAX)? {
+        counters.first_lost_block = counters.first_lost_block.min(preallocation.first);
+        state.delete(keys::preallocation(end));
+    }
     counters.next_inode += ID_GAP;
     counters.next_stamp += ID_GAP;
     counters.next_block += ID_GAP as i64;

@@ -184,6 +184,7 @@ pub fn obsolete(namespace: Namespace, replicas: &[Block]) -> Result<Vec<Obsolete
         let Block { id, gen_stamp, length } = replica;
         obsolete.extend(match namespace.block(id)? {
             None if spares_lost && lost.contains(&id) => None,
+            None if namespace.preallocation_of(id)?.is_some() => None,
             None => namespace.has_issued(id)?.then_some(Obsolete::UpTo { id, gen_stamp: u64::MAX }),
             Some(block) if gen_stamp < block.gen_stamp => {
                 Some(Obsolete::UpTo { id, gen_stamp: block.gen_stamp - 1 })

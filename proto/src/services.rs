@@ -100,6 +100,9 @@ pub mod namenode {
         MakeLink -> FileStatus;
         Create -> FileStatus;
         AddBlock -> LocatedBlock;
+        Preallocate -> Preallocated;
+        WriteFile -> FileStatus;
+        AdoptBlock -> Empty;
         AbandonBlock -> Empty;
         Complete -> FileStatus;
         Abandon -> Empty;

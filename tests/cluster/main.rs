@@ -38,6 +38,7 @@ mod secure_listeners;
 mod selections;
 mod shell;
 mod shell_filters;
+mod small_files;
 mod switches;
 mod table_admin;
 mod table_model;

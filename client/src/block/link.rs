@@ -20,6 +20,8 @@ const LOOK_AHEAD: usize = 256;
 pub(super) struct Link {
     pub socket: Socket,
     pub inbox: Inbox,
+    /// The node takes another operation after the write that is under way.
+    pub stays_open: bool,
 }
 
 impl Link {
@@ -29,7 +31,7 @@ impl Link {
     }
 
     pub fn over(socket: Socket) -> Self {
-        Self { socket, inbox: Inbox::default() }
+        Self { socket, inbox: Inbox::default(), stays_open: false }
     }
 
     /// Sends `request` and takes the first message back, with up to `expected` bytes that follow it.

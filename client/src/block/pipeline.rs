@@ -171,6 +171,27 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Sends what is queued and takes no acks, so that every packet can still go to another block.
+    /// Returns whether there is room for more. It is cancel-safe, and leaves a failure for
+    /// [`Self::wait`] to find.
+    pub async fn send_ahead(&mut self) -> bool {
+        while !self.unsent.is_empty() {
+            let slices: Vec<_> = self.unsent.iter().map(|piece| IoSlice::new(piece)).collect();
+            let Ok(sent @ 1..) = self.link.socket.write_vectored(&slices).await else {
+                return false;
+            };
+            self.advance(sent);
+        }
+        self.has_reached(Until::Room)
+    }
+
+    /// Keeps the connection of a block whose end has been acknowledged, and returns the block.
+    pub fn release(self) -> Block {
+        let block = self.block();
+        self.link.keep_after_write(&self.client, &self.located.nodes[0].transfer_address);
+        block
+    }
+
     /// Takes acks and keeps the pipeline alive, until it fails. It is cancel-safe.
     pub async fn idle(&mut self) -> Fault {
         loop {
@@ -291,7 +312,7 @@ impl Pipeline {
     /// Reads the remaining acks, the last of which may blame a node further down.
     async fn hear_out(&mut self) -> Result<(), Fault> {
         loop {
-            let Link { socket, inbox } = &mut self.link;
+            let Link { socket, inbox, .. } = &mut self.link;
             match within(LAST_WORDS, inbox.message::<PipelineAckProto>(socket, 0)).await {
                 Ok(ack) => self.acknowledge(&ack)?,
                 Err(_) => return Ok(()),

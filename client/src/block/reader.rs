@@ -104,8 +104,8 @@ impl BlockReader {
         self.time_limit = RELEASE_TIMEOUT;
         let Ok(frame) = self.frame().await else { return };
         let ended = Packet::parse(&frame, self.checksum).is_ok_and(|packet| packet.last);
-        if ended && self.link.inbox.is_empty() {
-            client.shared.block_pool.put(self.address, self.link.socket);
+        if ended {
+            self.link.keep_after_read(client, self.address);
         }
     }
 
@@ -124,18 +124,7 @@ async fn request(
         length @ ..=SHORT_READ => length as usize * 129 / 128 + 1024,
         _ => 0,
     };
-    // The previous read's outcome travels with this request, which saves it a write and a wake-up.
     let mut bytes = Vec::with_capacity(160);
-    put_message(&ClientReadStatusProto { status: Status::ChecksumOk.into() }, &mut bytes);
-    let outcome_length = bytes.len();
     Op::Read.put(read, &mut bytes);
-
-    if let Some(mut link) = client.shared.block_pool.take(address).map(Link::over)
-        && let Ok(response) = link.ask(&bytes, expected).await
-    {
-        return Ok((link, response));
-    }
-    let mut link = Link::connect(client, address).await?;
-    let response = link.ask(&bytes[outcome_length..], expected).await?;
-    Ok((link, response))
+    Link::start(client, address, &bytes, expected).await
 }

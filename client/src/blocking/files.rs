@@ -33,6 +33,7 @@ impl FileSystem {
         fn set_mode(&self, path: &str, mode: u32) -> Result<()>;
         fn read(&self, path: &str) -> Result<Bytes>;
         fn write(&self, path: &str, contents: impl Into<Bytes>) -> Result<()>;
+        fn write_with(&self, path: &str, contents: impl Into<Bytes>, options: CreateOptions) -> Result<FileStatus>;
         fn block_locations(&self, path: &str, range: Range<u64>) -> Result<Vec<BlockLocation>>;
     }
 

@@ -16,6 +16,7 @@ mod reservation;
 mod snapshots;
 mod status;
 mod trash;
+mod whole;
 mod writer;
 mod xattrs;
 
@@ -47,6 +48,7 @@ pub use snapshots::{
 pub(crate) use status::time_of;
 pub use status::{FileStatus, Listing, Summary};
 use tokio::time::Instant;
+pub(crate) use whole::Batches;
 pub use writer::FileWriter;
 pub use xattrs::{XattrEncoding, XattrWrite};
 
@@ -273,15 +275,5 @@ impl FileSystem {
         let length = usize::try_from(reader.len())
             .map_err(|_| error!(InvalidArgument, "{path} is too large to hold in memory"))?;
         reader.read_at(0, length).await
-    }
-
-    /// Makes `contents` the file at `path`, durably and in one step: a reader sees the former file
-    /// or all of the new one, which inherits its permissions. Missing parents are made.
-    pub async fn write(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
-        let contents = contents.into();
-        let options = CreateOptions::new().overwrite(true).atomic(true);
-        let mut writer = self.create_with(path, options).await?;
-        writer.write_bytes(contents).await?;
-        writer.close().await
     }
 }

@@ -1,5 +1,6 @@
 //! The caller's end of a file being written. It gathers bytes into packets for a [`Streamer`].
 
+mod handover;
 mod recovery;
 mod streamer;
 

@@ -36,6 +36,7 @@ use object_store::{
 use self::errors::{AtPath, generic, not_an_object, not_implemented};
 use self::upload::Upload;
 
+const JOINED_BYTES: usize = 64 << 10;
 const DELETES_AT_ONCE: usize = 64;
 
 /// Each file under a directory is an object. Puts, copies and renames are atomic and durable.
@@ -99,8 +100,13 @@ impl ObjectStore for BasaltStore {
             PutMode::Create => false,
             PutMode::Update(_) => return Err(not_implemented("`PutMode::Update`")),
         };
-        let mut upload =
-            self.upload(to, CreateOptions::new().overwrite(overwrite), &options.attributes).await?;
+        let create = CreateOptions::new().overwrite(overwrite);
+        // Joining the pieces of a large payload would copy it.
+        if data.content_length() <= JOINED_BYTES && options.attributes.is_empty() {
+            let status = self.files.write_with(&self.path(to), data, create).await.making(to)?;
+            return Ok(upload::result_of(&status));
+        }
+        let mut upload = self.upload(to, create, &options.attributes).await?;
         upload.put_part(data).await?;
         upload.complete().await
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use basalt_client::FileWriter;
+use basalt_client::{FileStatus, FileWriter};
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{MultipartUpload, PutPayload, PutResult, Result, UploadPart};
@@ -56,7 +56,7 @@ impl MultipartUpload for Upload {
         self.0.write_queued().await?;
         let writer = self.0.writer.lock().await.take().ok_or_else(ended)?;
         let status = writer.finish().await.making(&self.0.location)?;
-        Ok(PutResult { e_tag: Some(e_tag(&status)), version: None, extensions: Default::default() })
+        Ok(result_of(&status))
     }
 
     async fn abort(&mut self) -> Result<()> {
@@ -65,6 +65,10 @@ impl MultipartUpload for Upload {
         }
         Ok(())
     }
+}
+
+pub fn result_of(status: &FileStatus) -> PutResult {
+    PutResult { e_tag: Some(e_tag(status)), version: None, extensions: Default::default() }
 }
 
 fn ended() -> object_store::Error {

@@ -29,6 +29,14 @@ impl<'a> Acks<'a> {
         Self { upstream, replica, unsent: Vec::new() }
     }
 
+    /// Queues the answer that the pipeline is set up. HDFS names the bad node even when there is
+    /// none, and older Go clients wait for all five bytes of that.
+    pub fn accept(&mut self, stays_open: bool) {
+        let (bad_node, stays_open) = (Some(String::new()), stays_open.then_some(true));
+        let response = BlockOpResponseProto { bad_node, stays_open, ..Default::default() };
+        put_message(&response, &mut self.unsent);
+    }
+
     /// Queues `ack` unless the replica has been fenced. Region servers' read leases rest on this.
     pub fn approve(&mut self, stored: &Stored, ack: &PipelineAckProto) -> Result<()> {
         self.replica.acknowledge(stored.end).map_err(|fenced| self.blame(0, fenced))?;

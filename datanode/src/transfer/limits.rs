@@ -91,6 +91,7 @@ pub struct Admission<'a> {
     has_begun: bool,
     /// Whom the transfer counts against, or `None` for the cluster's own transfers.
     holder: Option<Holder>,
+    user: String,
     thread: Option<ConnectionPermit>,
     sockets: (usize, Option<ConnectionPermit>),
     /// The number of downstream nodes in a writer's pipeline.
@@ -121,6 +122,7 @@ impl<'a> Admission<'a> {
             is_certified_node: is_believed && authenticator.is_secure(),
             has_begun,
             holder,
+            user: String::new(),
             thread,
             sockets,
             nodes_below: 0,
@@ -171,6 +173,16 @@ impl<'a> Admission<'a> {
         self.occupant.hold(sockets + WORKING_DESCRIPTORS)
     }
 
+    /// Gives back what a writer held. Its connection stays, and may be closed for another.
+    pub fn end_write(&mut self) -> Result<()> {
+        (self.has_begun, self.thread, self.sockets, self.file) = Default::default();
+        if self.holder.is_some() {
+            self.occupant.belongs_to(&self.user);
+        }
+        self.occupant.note_use();
+        self.occupant.hold(WORKING_DESCRIPTORS)
+    }
+
     /// Admits a transfer, and sets in `caller` the user whom the next node is to count it against.
     fn begin(&mut self, caller: &mut ClientOperationHeaderProto) -> Result<()> {
         (self.has_begun, self.holder, self.thread) = (true, None, None);
@@ -182,6 +194,7 @@ impl<'a> Admission<'a> {
         let user = self.certified.as_deref().map(str::to_owned).or(named);
         let user = caller.user.insert(user.unwrap_or_else(|| self.occupant.address.to_string()));
         self.occupant.belongs_to(user);
+        self.user.clone_from(user);
         let holder = *self.holder.insert(Holder::new(user, &caller.name));
         let (allowed, fitting) = (self.limits.max_connections, self.limits.room().1 * 3 / 4);
         let limit = allowed.min(fitting);

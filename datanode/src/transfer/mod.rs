@@ -5,6 +5,7 @@
 mod acks;
 mod batch;
 mod copy;
+mod dial;
 mod digest;
 mod limits;
 mod peer;
@@ -18,7 +19,6 @@ mod write;
 
 use std::collections::HashMap;
 use std::net::{Shutdown, TcpStream};
-use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -27,25 +27,23 @@ use std::time::Duration;
 use basalt_proto::block::Block;
 use basalt_proto::transfer::{
     BaseHeaderProto, BlockOpResponseProto, ClientOperationHeaderProto, ClientReadStatusProto,
-    DatanodeInfoProto, IDLE_TIMEOUT, Op,
+    IDLE_TIMEOUT, Op,
 };
 use basalt_proto::{ErrorKind, Result, bail};
-use basalt_rpc::net::Slot;
-use basalt_rpc::security::{Authenticator, BlockRight, audit_refusal};
+use basalt_rpc::net::{Pool, Slot};
+use basalt_rpc::security::{Authenticator, BlockRight, PeerIdentity, audit_refusal};
 use parking_lot::Mutex;
-use prost::Message;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
 use self::limits::{Admission, Limits};
-use self::peer::{Peer, STALL_TIMEOUT, broken, send_message};
+use self::peer::{Peer, STALL_TIMEOUT, send_message};
 pub use self::pull::{Repairs, catch_up};
 use self::threads::{Parking, Threads};
 use self::wire::Wire;
 use crate::store::Store;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// The pause after a failed accept, which gives descriptors a chance to come free.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -59,6 +57,8 @@ pub struct Server {
     limits: Limits,
     /// Every socket that a thread may be blocked on; `None` once stopped.
     sockets: Mutex<Option<HashMap<RawFd, Arc<TcpStream>>>>,
+    /// Connections to other nodes, between one block and the next.
+    idle: Pool<Wire>,
     threads: Arc<Threads>,
     conversations: TaskTracker,
 }
@@ -81,6 +81,7 @@ impl Server {
             store,
             limits,
             sockets,
+            idle: Pool::default(),
             threads,
             conversations,
         }
@@ -110,6 +111,7 @@ impl Server {
     /// Waits until, after an interruption, no thread can touch the disk.
     pub async fn finished(&self) {
         self.conversations.wait().await;
+        self.idle.clear();
     }
 
     async fn accept(self: &Arc<Self>, listener: &TcpListener) -> Result<()> {
@@ -137,14 +139,14 @@ impl Server {
     }
 
     async fn converse(&self, socket: Arc<TcpStream>, slot: Slot, parking: Parking) -> Result<()> {
-        let tracked = self.track(socket)?;
+        let tracked = self.prepare(socket)?;
         tracked.socket.set_read_timeout(Some(IDLE_TIMEOUT))?;
         let (wire, peer_identity) = Wire::accept(&self.authenticator, tracked.socket.clone())?;
         let mut peer = Peer::new(&wire);
         let mut claim =
             Admission::new(&self.limits, &slot, parking, &self.authenticator, &peer_identity);
         let served = match refuse(&wire, self.authenticator.check_transfer(&peer_identity)) {
-            Ok(()) => self.serve(&mut peer, &mut claim).await,
+            Ok(()) => self.serve(&mut peer, &mut claim, &peer_identity).await,
             refused => refused,
         };
         served.inspect_err(|cause| {
@@ -165,11 +167,25 @@ impl Server {
         self.granted(&caller.access, BlockRight::to_write_as(&caller.name))
     }
 
-    async fn serve(&self, peer: &mut Peer<'_>, claim: &mut Admission<'_>) -> Result<()> {
+    async fn serve(
+        &self,
+        peer: &mut Peer<'_>,
+        claim: &mut Admission<'_>,
+        identity: &PeerIdentity,
+    ) -> Result<()> {
         peer.set_timeout(IDLE_TIMEOUT)?;
         while peer.has_more() {
             match refuse(peer.wire, Op::parse(peer.array()?))? {
-                Op::Write => return write::serve(self, peer, claim).await,
+                Op::Write => {
+                    // The peer's certificate may have been revoked since the connection was made.
+                    refuse(peer.wire, self.authenticator.check_transfer(identity))?;
+                    if !write::serve(self, peer, claim).await? {
+                        return Ok(());
+                    }
+                    claim.end_write()?;
+                    peer.set_timeout(IDLE_TIMEOUT)?;
+                    continue;
+                }
                 Op::Digest => return digest::serve(self, peer, claim),
                 Op::Transfer => return copy::serve_transfer(self, peer, claim),
                 Op::Read => read::serve(self, peer, claim)?,
@@ -182,25 +198,14 @@ impl Server {
         Ok(())
     }
 
-    /// Starts an operation on another node.
-    fn dial(
-        &self,
-        node: &DatanodeInfoProto,
-        op: Op,
-        message: &impl Message,
-    ) -> Result<Dialled<'_>> {
-        let socket =
-            TcpStream::connect_timeout(&node.address()?, CONNECT_TIMEOUT).map_err(broken)?;
-        let (tracked, mut request) = (self.track(Arc::new(socket))?, Vec::new());
-        let wire = Wire::open(&self.authenticator.dialer(), tracked.socket.clone())?;
-        op.put(message, &mut request);
-        wire.send(&request)?;
-        Ok(Dialled { wire, _tracked: tracked })
+    /// Sets a new socket's options, and tracks it.
+    fn prepare(&self, socket: Arc<TcpStream>) -> Result<Tracked<'_>> {
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(STALL_TIMEOUT))?;
+        self.track(socket)
     }
 
     fn track(&self, socket: Arc<TcpStream>) -> Result<Tracked<'_>> {
-        socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(STALL_TIMEOUT))?;
         match &mut *self.sockets.lock() {
             Some(sockets) => sockets.insert(socket.as_raw_fd(), socket.clone()),
             None => bail!(Unavailable, "the data node is stopping"),
@@ -213,19 +218,6 @@ impl Server {
 struct Tracked<'a> {
     server: &'a Server,
     socket: Arc<TcpStream>,
-}
-
-struct Dialled<'a> {
-    wire: Wire,
-    _tracked: Tracked<'a>,
-}
-
-impl Deref for Dialled<'_> {
-    type Target = Wire;
-
-    fn deref(&self) -> &Wire {
-        &self.wire
-    }
 }
 
 impl Drop for Tracked<'_> {

@@ -20,11 +20,12 @@ const MAX_NODES: usize = 512;
 /// A user's writer that pauses for so long is parked.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 
+/// Returns whether the connection takes another operation.
 pub async fn serve(
     server: &Server,
     upstream: &mut Peer<'_>,
     claim: &mut Admission<'_>,
-) -> Result<()> {
+) -> Result<bool> {
     let wire = upstream.wire;
     let mut write: OpWriteBlockProto = refuse(wire, upstream.message())?;
     let stage = Stage::try_from(write.stage)
@@ -32,14 +33,21 @@ pub async fn serve(
     let stage = refuse(wire, stage)?;
     if let Stage::CopyOpen | Stage::CopyFinalized = stage {
         refuse(wire, copy::receive(server, upstream, claim, write))?;
-        return send_message(wire, &BlockOpResponseProto::default());
+        return send_message(wire, &BlockOpResponseProto::default()).map(|()| false);
     }
     refuse(wire, claim.begin_write(&mut write.caller, write.targets.len()))?;
     let (writer, checksum) = refuse(wire, open(server, &write, stage))?;
     let has_packets = stage != Stage::CloseRecovery;
     upstream.set_timeout(STALL_TIMEOUT)?;
     let replica = writer.replica();
-    let acks = Acks::new(wire, &replica);
+    let mut acks = Acks::new(wire, &replica);
+    let stays_open = has_packets && write.keep_open();
+    // A writer that has sent its packet unasked gets the answer with the ack, and wakes only once.
+    let is_waiting = !stays_open || !upstream.has_buffered();
+    let accept = |acks: &mut Acks| {
+        acks.accept(stays_open);
+        if is_waiting { acks.send() } else { Ok(()) }
+    };
     let receiver = Receiver {
         upstream,
         writer,
@@ -49,8 +57,11 @@ pub async fn serve(
     };
 
     if write.targets.is_empty() {
-        accept(wire)?;
-        return if has_packets { receiver.run_as_last(acks).await } else { Ok(()) };
+        accept(&mut acks)?;
+        if has_packets {
+            receiver.run_as_last(acks).await?;
+        }
+        return Ok(stays_open);
     }
 
     let nodes_below = write.targets.len();
@@ -59,21 +70,19 @@ pub async fn serve(
         receiver.writer.give_back();
         refuse_for(wire, &next, cause, bad_node)
     };
-    let below = server.dial(&next, Op::Write, &write).map_err(|cause| blame(cause, ""))?;
-    let mut downstream = Peer::new(&below);
     let timeout = if stage == Stage::Create { setup_timeout } else { resume_timeout };
-    downstream.set_timeout(timeout(nodes_below))?;
-    let response: BlockOpResponseProto = downstream.message().map_err(|cause| blame(cause, ""))?;
+    write.keep_open = Some(true);
+    let extended = server.extend_pipeline(&next, &write, timeout(nodes_below));
+    let (below, response) = extended.map_err(|cause| blame(cause, ""))?;
     response.check().map_err(|cause| blame(cause, response.bad_node()))?;
-    accept(wire)?;
-    if has_packets { receiver.run(Relay::new(acks, downstream, nodes_below)).await } else { Ok(()) }
-}
-
-/// Tells the writer that its pipeline is set up. HDFS names the bad node even when there is none,
-/// and older Go clients wait for all five bytes of that.
-fn accept(upstream: &Wire) -> Result<()> {
-    let bad_node = Some(String::new());
-    send_message(upstream, &BlockOpResponseProto { bad_node, ..BlockOpResponseProto::default() })
+    accept(&mut acks)?;
+    if has_packets {
+        receiver.run(Relay::new(acks, Peer::new(&below), nodes_below)).await?;
+    }
+    if response.stays_open() {
+        server.keep(&next, below);
+    }
+    Ok(stays_open)
 }
 
 /// Tells the writer that the `next` node failed, or `bad_node` further down.

@@ -22,8 +22,20 @@ pub fn check_count(count: u64) -> Result<()> {
 pub fn open(change: &mut Change, file: u64, pipeline: Vec<DataNodeInfo>) -> OpenBlock {
     let id = change.counters.next_block;
     change.counters.next_block += 1;
+    let block = Block { id, gen_stamp: change.new_stamp(), length: 0 };
+    open_as(change, file, block, pipeline)
+}
+
+/// Opens a block whose id and generation stamp have been issued already.
+pub fn open_as(
+    change: &mut Change,
+    file: u64,
+    block: Block,
+    pipeline: Vec<DataNodeInfo>,
+) -> OpenBlock {
+    let Block { id, gen_stamp, .. } = block;
     change.put(keys::block(id), &BlockRecord { file, ..BlockRecord::default() });
-    OpenBlock { id, gen_stamp: change.new_stamp(), pipeline, ..OpenBlock::default() }
+    OpenBlock { id, gen_stamp, pipeline, ..OpenBlock::default() }
 }
 
 /// Adds `block`, which is not empty, to the end of a file.

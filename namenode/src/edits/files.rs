@@ -12,7 +12,7 @@ use crate::commands::{
     NewStamp, SetOpenLength, StartRecovery, UpdatePipeline,
 };
 use crate::records::inode::Kind;
-use crate::records::{Destination, File, Inode, OpenFile, Totals};
+use crate::records::{Destination, File, Inode, OpenBlock, OpenFile, Totals};
 use crate::state::{Walk, keys};
 
 pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
@@ -41,7 +41,11 @@ pub fn create(change: &mut Change, op: Create) -> Result<FileStatus> {
 }
 
 /// The walk to a destination, if the caller may put a file of `totals` there.
-fn walk_to_free(change: &Change, destination: &Destination, totals: Totals) -> Result<Walk> {
+pub(super) fn walk_to_free(
+    change: &Change,
+    destination: &Destination,
+    totals: Totals,
+) -> Result<Walk> {
     let walk = change.walk(&destination.path)?;
     change.caller.require_to_link(&walk)?;
     match walk.target {
@@ -142,16 +146,27 @@ pub fn append(change: &mut Change, op: Append) -> Result<Appending> {
 }
 
 pub fn add_block(change: &mut Change, op: AddBlock) -> Result<LocatedBlock> {
-    let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
+    let writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
     if let Some(added) = writing.block_after(change.read(), op.previous)? {
         return Ok(added);
     }
-    if op.previous.is_some_and(|previous| previous.length == 0) {
+    let next = blocks::open(change, op.file, op.pipeline);
+    follow_with(change, writing, op.previous, next)
+}
+
+/// Finishes a file's last block as `previous`, and makes `next` its open block.
+pub(super) fn follow_with(
+    change: &mut Change,
+    mut writing: Writing,
+    previous: Option<Block>,
+    next: OpenBlock,
+) -> Result<LocatedBlock> {
+    if previous.is_some_and(|previous| previous.length == 0) {
         bail!(InvalidArgument, "an empty block must be abandoned before another is added");
     }
-    writing.finish_block(change, op.previous)?;
+    writing.finish_block(change, previous)?;
     blocks::check_count(u64::from(writing.file.blocks) + 1)?;
-    writing.start_block(blocks::open(change, op.file, op.pipeline));
+    writing.start_block(next);
     writing.check_quotas(change)?;
     let located = writing.located().unwrap_or_default();
     writing.save(change)?;

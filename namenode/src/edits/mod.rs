@@ -14,6 +14,7 @@ mod locks;
 mod migration;
 mod nodes;
 mod owners;
+mod preallocation;
 mod reclaim;
 mod reservations;
 mod reshape;
@@ -116,6 +117,10 @@ fn dispatch(change: &mut Change, op: Op) -> Result<Reply> {
         Op::Create(op) => files::create(change, op).map(Reply::of),
         Op::CopyFile(op) => contents::copy(change, op).map(Reply::of),
         Op::AddBlock(op) => files::add_block(change, op).map(Reply::of),
+        Op::Preallocate(op) => Ok(Reply::of(preallocation::preallocate(change, op))),
+        Op::EndPreallocations(op) => preallocation::end(change, op).map(done),
+        Op::WriteFile(op) => preallocation::write_file(change, op).map(Reply::of),
+        Op::AdoptBlock(op) => preallocation::adopt_block(change, op).map(done),
         Op::AbandonBlock(op) => files::abandon_block(change, op).map(done),
         Op::Complete(op) => files::complete(change, op).map(Reply::of),
         Op::Abandon(op) => files::abandon(change, op).map(done),

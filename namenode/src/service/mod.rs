@@ -8,6 +8,7 @@ mod inventory;
 mod listings;
 mod locks;
 mod nodes;
+mod preallocation;
 mod reads;
 mod snapshots;
 mod takeover;
@@ -187,6 +188,9 @@ impl NameNode {
             Op::Append(op) => self.append(call, op).await,
             Op::Truncate(op) => self.truncate(call, op).await,
             Op::AddBlock(op) => blocks.add(call, op).await,
+            Op::Preallocate(op) => self.preallocate(call, op).await,
+            Op::WriteFile(op) => self.write_file(call, op).await,
+            Op::AdoptBlock(op) => self.adopt_block(call, op).await,
             Op::AbandonBlock(namenode::AbandonBlock { file, holder, block }) => {
                 let holder = admit::holder(holder)?;
                 journal.edit(call, commands::AbandonBlock { file, holder, block }).await

@@ -53,7 +53,7 @@ impl NameNode {
 
     /// Makes an edit that needs a closed file. If it meets an open one, it waits for any recovery,
     /// starting one if the lease has lapsed, and tries once more.
-    async fn once_closed<F: Future<Output: Into<Op> + Send>>(
+    pub(super) async fn once_closed<F: Future<Output: Into<Op> + Send>>(
         &self,
         call: &Call,
         path: &str,

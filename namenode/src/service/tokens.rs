@@ -12,6 +12,7 @@ pub fn grant(authenticator: &Authenticator, right: BlockRight, reply: &mut Reply
     match &mut reply.value {
         Some(Value::LocatedBlock(located)) => sign(located),
         Some(Value::Appending(appending)) => appending.reopened.iter_mut().for_each(sign),
+        Some(Value::Preallocated(issued)) => issued.blocks.iter_mut().for_each(sign),
         Some(Value::FileBlocks(page)) => {
             page.blocks.iter_mut().chain(&mut page.open_block).for_each(sign)
         }

@@ -20,6 +20,7 @@
 //! | `m` session, file | empty | the files on which each session has locks |
 //! | `c`, or `c` 0, user | `LockUsage` | the cluster's sessions and locks, or a user's, counted |
 //! | `u` end | `SkippedIds` | the ranges of block ids that were never issued |
+//! | `p` end | `Preallocation` | the blocks that are issued to writers before a file has them |
 //! | `t` token | `DelegationToken` | the delegation tokens, until they are cancelled or swept away |
 //! | `v` expiry, token | empty | the same, in the order in which they expire |
 //! | `h`, or `h` 0, user | `TokenCount` | the cluster's tokens, or a user's, counted |
@@ -60,6 +61,7 @@ const GARBAGE: u8 = b'g';
 const DATA_NODE: u8 = b'n';
 const DRAIN: u8 = b'd';
 const SKIPPED_IDS: u8 = b'u';
+const PREALLOCATION: u8 = b'p';
 const LOCK_SESSION: u8 = b'k';
 const FILE_LOCKS: u8 = b'l';
 const LOCKED_FILE: u8 = b'm';
@@ -172,6 +174,15 @@ pub fn block(id: i64) -> Key {
 
 pub fn blocks_from(id: i64) -> Range<Key> {
     block(id)..all(BLOCK).end
+}
+
+pub fn preallocation(end: i64) -> Key {
+    key(PREALLOCATION, end.cast_unsigned(), &[])
+}
+
+/// The preallocations that end after block `id`.
+pub fn preallocations_after(id: i64) -> Range<Key> {
+    preallocation(id.max(0).saturating_add(1))..all(PREALLOCATION).end
 }
 
 pub fn open_file(file: u64) -> Key {

@@ -5,6 +5,7 @@ mod history;
 mod inode;
 pub mod keys;
 pub mod locks;
+mod preallocation;
 mod snapshots;
 mod walk;
 

@@ -10,6 +10,8 @@ pub struct AuditEvent {
     pub subject: Subject,
     pub detail: Option<String>,
     pub is_audited: bool,
+    /// The name under which the call is logged, if it is another call's shortcut.
+    pub alias: Option<&'static str>,
 }
 
 pub enum Subject {
@@ -36,7 +38,7 @@ fn cut(text: &str) -> String {
 }
 
 fn routine(name: &str) -> AuditEvent {
-    AuditEvent { subject: Subject::Name(cut(name)), detail: None, is_audited: false }
+    AuditEvent { subject: Subject::Name(cut(name)), detail: None, is_audited: false, alias: None }
 }
 
 fn audited(name: &str) -> AuditEvent {
@@ -93,6 +95,16 @@ fn of_files(_: &namenode::Request, op: &namenode::Op) -> AuditEvent {
         MakeDirectory(op) => audited(&op.path),
         MakeLink(op) => detailed(&op.path, &op.target),
         Create(op) => audited(&op.path),
+        WriteFile(op) => AuditEvent {
+            alias: Some("Create"),
+            ..audited(op.file.as_ref().map_or("", |file| &file.path))
+        },
+        Preallocate(op) => match &op.like {
+            Some(namenode::preallocate::Like::NewFile(file)) => routine(&file.path),
+            Some(namenode::preallocate::Like::OpenFile(id)) => of_file(*id),
+            None => routine(""),
+        },
+        AdoptBlock(op) => of_file(op.file),
         Append(op) => audited(&op.path),
         Truncate(op) => detailed(&op.path, format!("to {} bytes", op.length)),
         Concat(op) => detailed(&op.target, op.sources.join(" ")),
@@ -203,7 +215,7 @@ fn of_tables(_: &master::Request, op: &master::Op) -> AuditEvent {
 fn of_rows(request: &regionserver::Request, op: &regionserver::Op) -> AuditEvent {
     use regionserver::Op::{Compact, Flush, Split};
     let is_audited = matches!(op, Flush(_) | Compact(_) | Split(_));
-    AuditEvent { subject: Subject::Region(request.region), detail: None, is_audited }
+    AuditEvent { subject: Subject::Region(request.region), detail: None, is_audited, alias: None }
 }
 
 fn of_quorums(_: &node::Request, op: &node::Op) -> AuditEvent {

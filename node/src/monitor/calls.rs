@@ -37,7 +37,8 @@ impl<P: Audited> Service<P> for Observed<P> {
         let (took, failure) = (started.elapsed(), outcome.as_ref().err());
         monitor.calls.count(P::LABEL, call, took, failure);
 
-        let Some((user, origin, login, AuditEvent { subject, detail, is_audited })) = by_user
+        let Some((user, origin, login, AuditEvent { subject, detail, is_audited, alias })) =
+            by_user
         else {
             return outcome;
         };
@@ -50,7 +51,7 @@ impl<P: Audited> Service<P> for Observed<P> {
             let subject = outcome.as_ref().ok().and_then(P::subject_made).unwrap_or(subject);
             let (from, subject) = (origin.escape_ascii(), monitor.spell(subject));
             let result = failure.map_or("Ok".into(), |it| format!("{:?}", it.kind()));
-            let cause = failure.map(tracing::field::display);
+            let (call, cause) = (alias.unwrap_or(call), failure.map(tracing::field::display));
             if is_audited {
                 let login = login.unwrap_or_default();
                 let (auth, credential, real_user) = audited(&login);

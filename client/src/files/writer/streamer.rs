@@ -16,6 +16,7 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::handover::{self, Finished, Handover};
 use super::{OpenFile, recovery};
 use crate::block::{Chain, ExcludedNodes, Fault, Pipeline, Until};
 use crate::files::lease::{Lease, Renewal};
@@ -54,12 +55,14 @@ struct Excluded {
 }
 
 pub(super) struct Streamer {
-    file: OpenFile,
+    file: Arc<OpenFile>,
     /// The last block that was finished.
     previous: Option<Block>,
     /// The partly filled block that an append found, until there is something to add to it.
     reopened: Option<LocatedBlock>,
     pipeline: Option<Pipeline>,
+    /// While this is present, `previous` lags, and the file does not have the pipeline's block yet.
+    handover: Option<Handover>,
     growth_checked: Instant,
     _renewal: Renewal,
 }
@@ -70,9 +73,10 @@ impl Streamer {
             previous: reopened.as_ref().map_or(last, |reopened| reopened.block),
             reopened,
             pipeline: None,
+            handover: None,
             growth_checked: Instant::now(),
             _renewal: Lease::hold(&file.client, file.id),
-            file,
+            file: file.into(),
         }
     }
 
@@ -102,7 +106,7 @@ impl Streamer {
     }
 
     async fn abandon(mut self) {
-        self.pipeline = None;
+        (self.pipeline, self.handover) = (None, None);
         let abandon = Abandon { file: self.file.id, holder: self.holder() };
         if let Err(failure) = self.file.client.change(abandon).await {
             tracing::debug!("file {} is left to its lease: {failure}", self.file.id);
@@ -116,9 +120,17 @@ impl Streamer {
         waiter: &mut Option<Pass>,
     ) -> Result<FileStatus> {
         loop {
-            let order = match &mut self.pipeline {
-                None => orders.recv().await,
-                Some(pipeline) => tokio::select! {
+            let order = match (&mut self.handover, &mut self.pipeline) {
+                (None, None) => orders.recv().await,
+                (Some(handover), _) => tokio::select! {
+                    biased;
+                    order = orders.recv() => order,
+                    finished = handover.finished() => {
+                        self.end_handover(finished).await?;
+                        continue;
+                    }
+                },
+                (None, Some(pipeline)) => tokio::select! {
                     biased;
                     order = orders.recv() => order,
                     fault = pipeline.idle() => {
@@ -135,9 +147,13 @@ impl Streamer {
                 barrier
             });
             if barrier.is_some() {
+                self.await_handover().await?;
                 self.follow_growth().await?;
             }
             self.write(data, barrier == Some(Barrier::Sync)).await?;
+            if barrier.is_some() {
+                self.await_handover().await?;
+            }
             match barrier {
                 Some(Barrier::Close) => return self.close().await,
                 Some(Barrier::Heartbeat) => self.pipeline().await?.queue_heartbeat(),
@@ -207,7 +223,11 @@ impl Streamer {
             pipeline.queue(packet, sync && data.is_empty());
             let is_full = pipeline.block().length >= block_size;
             self.wait(Until::Room).await?;
-            if is_full {
+            if is_full && Handover::suits(&self.file) {
+                self.await_handover().await?;
+                let begin = |full| Handover::begin(self.file.clone(), full);
+                self.handover = self.pipeline.take().map(begin);
+            } else if is_full {
                 self.finish_block().await?;
             }
         }
@@ -216,6 +236,15 @@ impl Streamer {
 
     /// With no block open there is nothing to wait for: every byte is in a finished one, on disk.
     async fn wait(&mut self, until: Until) -> Result<()> {
+        if let (Some(handover), Some(pipeline), Until::Room) =
+            (&mut self.handover, &mut self.pipeline, until)
+        {
+            tokio::select! {
+                biased;
+                finished = handover.finished() => self.end_handover(finished).await?,
+                true = pipeline.send_ahead() => return Ok(()),
+            }
+        }
         while let Some(pipeline) = &mut self.pipeline
             && let Err(fault) = pipeline.wait(until).await
         {
@@ -229,13 +258,26 @@ impl Streamer {
         Box::pin(recovery::recover(&self.file, pipeline, fault)).await
     }
 
-    /// The name node trusts a block's reported length, so it is told only once the block is
-    /// durable.
+    async fn await_handover(&mut self) -> Result<()> {
+        let Some(handover) = &mut self.handover else { return Ok(()) };
+        let finished = handover.finished().await;
+        self.end_handover(finished).await
+    }
+
+    async fn end_handover(&mut self, finished: Result<Finished>) -> Result<()> {
+        self.handover = None;
+        let Finished { block, is_next_refused } = finished?;
+        self.previous = Some(block);
+        if let Some(mut pipeline) = self.pipeline.take_if(|_| is_next_refused) {
+            pipeline.resume(Box::pin(self.open_block()).await?);
+            self.pipeline = Some(pipeline);
+        }
+        Ok(())
+    }
+
     async fn finish_block(&mut self) -> Result<()> {
-        if let Some(pipeline) = &mut self.pipeline {
-            pipeline.queue_end();
-            self.wait(Until::Acknowledged).await?;
-            self.previous = self.pipeline.take().map(|finished| finished.block());
+        if let Some(pipeline) = self.pipeline.take() {
+            self.previous = Some(handover::finish(&self.file, pipeline).await?);
         }
         Ok(())
     }
@@ -253,12 +295,27 @@ impl Streamer {
         let pipeline = match (self.pipeline.take(), self.reopened.take()) {
             (Some(pipeline), _) => pipeline,
             (None, Some(located)) => Box::pin(recovery::reopen(&self.file, &located)).await?,
-            (None, None) => self.open_block().await?,
+            (None, None) => {
+                let chain = self.next_block().await?;
+                Pipeline::new(&self.file.client, chain, 0)
+            }
         };
         Ok(self.pipeline.insert(pipeline))
     }
 
-    async fn open_block(&self) -> Result<Pipeline> {
+    async fn next_block(&mut self) -> Result<Chain> {
+        if let Some(handover) = &self.handover
+            && let Some(chain) = Box::pin(handover.open_next(&self.file)).await?
+        {
+            let next = chain.located.block.unwrap_or_default();
+            self.handover = self.handover.take().map(|it| it.then_adopt(self.file.clone(), next));
+            return Ok(chain);
+        }
+        self.await_handover().await?;
+        self.open_block().await
+    }
+
+    async fn open_block(&self) -> Result<Chain> {
         let (client, started, mut backoff) =
             (&self.file.client, Instant::now(), Backoff::default());
         let local_node = client.shared.locality.local_node(client).await?;
@@ -282,7 +339,7 @@ impl Streamer {
                 Ok(_) if now_ms() - asked > FENCE_LIFETIME.as_millis() as i64 / 2 => {
                     bail!(Fenced, "the writer was stopped for too long to trust its lease");
                 }
-                Ok(chain) => return Ok(Pipeline::new(client, chain, 0)),
+                Ok(chain) => return Ok(chain),
                 Err(fault) => fault,
             };
             if fault.cause.kind() == ErrorKind::Fenced || started.elapsed() >= client.timeout() {

@@ -52,7 +52,7 @@ impl Descriptors {
         (self.0 / 64).max(32)
     }
 
-    /// How many idle connections to data nodes each client keeps.
+    /// How many idle connections to data nodes each client, and each data node, keeps.
     pub fn for_a_pool(self) -> usize {
         (self.0 / 64).min(64)
     }

@@ -3,6 +3,7 @@
 mod connection_limit;
 mod descriptors;
 mod networks;
+mod pool;
 mod port;
 mod request_budget;
 mod table;
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::connection_limit::{ConnectionLimit, ConnectionPermit, Holder};
 pub use self::descriptors::Descriptors;
 pub use self::networks::{IpNet, Listener, Networks};
+pub use self::pool::Pool;
 pub use self::port::{Occupant, Port, Slot};
 pub use self::request_budget::{MemoryBudget, RequestMemory, read_in_steps};
 use crate::security::audit_refusal;

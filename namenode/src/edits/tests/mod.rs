@@ -5,6 +5,7 @@ mod credentials;
 mod files;
 mod locks;
 mod model;
+mod preallocation;
 mod reopening;
 mod rights;
 mod tree;
