@@ -160,8 +160,15 @@ impl Store {
         let (volume, held, state) = (&entry.volume, entry.block(id), state_after(packet));
         let added =
             volume.add_packed((held.length == 0).then_some(former), state, held, contents)?;
-        if state != State::Flushed {
-            added.tail.sync()?;
+        if state != State::Flushed
+            && let Err(failure) = added.tail.sync()
+        {
+            // No entry of the index leads to a new slot, so nothing else would free it.
+            if added.place != former {
+                let _ =
+                    volume.free(added.place, Block { length: contents.length(), ..held }, false);
+            }
+            return Err(failure);
         }
         if added.place != former {
             // If this fails, the index must not lead to a slot that may be free.

@@ -77,6 +77,7 @@ async fn check(files: &FileSystem, number: usize, fate: Fate) -> Result<()> {
     match files.read(path).await {
         Ok(read) => assert!(read == contents(number) && fate != Fate::Absent, "{path} is {fate:?}"),
         Err(gone) if gone.kind() == ErrorKind::NotFound => {
+            ensure!(files.stat(path).await.is_err_and(|it| it.kind() == gone.kind()), "{gone}");
             assert_ne!(fate, Fate::Present, "{path} is lost: {gone}");
         }
         Err(cause) => return Err(cause.into()),
