@@ -6,6 +6,7 @@ mod files;
 mod histories;
 mod locks;
 mod model;
+mod preallocation;
 mod reopening;
 mod rights;
 mod snapshots;

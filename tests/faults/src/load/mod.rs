@@ -4,6 +4,7 @@ mod history;
 mod names;
 mod registers;
 mod snapshots;
+mod small_files;
 mod streams;
 mod ways_back;
 mod write_once;
@@ -24,6 +25,7 @@ use tokio::time::{sleep, timeout};
 
 use self::history::Histories;
 use self::snapshots::Snapshots;
+use self::small_files::SmallFiles;
 use self::streams::Streams;
 use self::write_once::WriteOnce;
 use crate::clients::{Client, Java, Sdk, TABLE};
@@ -50,6 +52,7 @@ enum Job {
     ChangeNames,
     WriteStreams,
     ReadStreams,
+    WriteSmallFiles,
     TakeBack,
     TakeSnapshots,
 }
@@ -68,6 +71,7 @@ pub struct Books {
     write_once: WriteOnce,
     snapshots: Snapshots,
     pub streams: Streams,
+    pub small_files: SmallFiles,
 }
 
 pub struct Load {
@@ -99,6 +103,7 @@ impl Load {
             write_once: WriteOnce::default(),
             snapshots: Snapshots::default(),
             streams: Streams::default(),
+            small_files: SmallFiles::default(),
         };
         names::prepare(&lab.observer.files()).await?;
         let pace = watch::Sender::new(Pace::Going);
@@ -120,6 +125,8 @@ impl Load {
             let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
             load.hire(job, "outside", client, &Handle::current(), &mut lab.random);
         }
+        let client = Client::Sdk(Box::new(Sdk::new(&lab.observer.with_timeout(PATIENT)?)));
+        load.hire(WriteSmallFiles, "outside", client, &Handle::current(), &mut lab.random);
         if let Some(class_path) = class_path {
             let node = lab.random.random_range(0..NODES);
             let program = Java::start(&lab.cluster, class_path, node).await?;
@@ -181,11 +188,12 @@ impl Load {
         for Worker { name, task, .. } in self.workers {
             timeout(TIMEOUT, task).await.with_context(|| format!("{name} hangs"))??;
         }
-        let (Books { rows, directories, write_once, snapshots, streams }, client) =
+        let (Books { rows, directories, write_once, snapshots, streams, small_files }, client) =
             (&*self.books, &mut observer(lab));
         write_once.read_back(client).await?;
         streams.read_back(client).await?;
         snapshots.read_back(&lab.observer.files()).await?;
+        small_files.read_back(&lab.observer.files()).await?;
         registers::read_back(rows, client).await?;
         names::read_back(directories, client).await?;
         rows.judge(lab.cluster.scratch())?;
@@ -200,7 +208,7 @@ pub fn observer(lab: &Lab) -> Client {
 impl Job {
     /// Whether it got through.
     async fn work(self, books: &Books, who: u32, client: &mut Client, random: &mut StdRng) -> bool {
-        let Books { rows, directories, write_once, snapshots, streams } = books;
+        let Books { rows, directories, write_once, snapshots, streams, small_files } = books;
         match self {
             Self::ChangeRegisters => registers::change(rows, who, client, random).await,
             Self::ReadRegisters => registers::read(rows, who, client, random).await,
@@ -211,6 +219,10 @@ impl Job {
             Self::ReadStreams => streams.read_any(client, random).await,
             Self::TakeSnapshots => match client {
                 Client::Sdk(sdk) => snapshots.take_turn(&sdk.client.files(), random).await,
+                Client::Java { .. } => unreachable!("only the SDK is given this job"),
+            },
+            Self::WriteSmallFiles => match client {
+                Client::Sdk(sdk) => small_files.take_turn(&sdk.client.files(), random).await,
                 Client::Java { .. } => unreachable!("only the SDK is given this job"),
             },
             Self::TakeBack => match client {
@@ -225,7 +237,7 @@ impl Job {
             Self::ChangeRegisters => 30,
             Self::ReadRegisters => 60,
             Self::Insert | Self::ReadStreams => 150,
-            Self::ChangeNames | Self::WriteStreams | Self::TakeSnapshots => 400,
+            Self::ChangeNames | Self::WriteStreams | Self::TakeSnapshots | Self::WriteSmallFiles => 400,
             Self::Scan | Self::TakeBack => 1000,
         })
     }
