@@ -226,5 +226,6 @@ pub mod regionserver {
         Compact -> Empty;
         Split -> Empty;
         ListRegions -> Regions;
+        AdvanceCut -> CutProgress;
     });
 }

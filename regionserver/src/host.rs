@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use basalt_client::Client;
 use basalt_clock::Backoff;
@@ -31,6 +31,8 @@ pub struct ServerContext {
     pub requests: Requests,
     /// Counts reads and writes, so that compaction can tell when it is in their way.
     pub calls: AtomicU64,
+    /// Whether a cut keeps new writes waiting.
+    pub holds_writes: AtomicBool,
     pub room: Arc<DiskSpaceGuard>,
     pub flushes: Semaphore,
     pub compactions: Semaphore,
@@ -51,6 +53,7 @@ impl ServerContext {
             memory: Memory::new(config.memstore_bytes()),
             requests: Requests::new(config.request_bytes()),
             calls: AtomicU64::new(0),
+            holds_writes: AtomicBool::new(false),
             room: Arc::new(room),
             flushes: Semaphore::new(CONCURRENT_FLUSHES),
             compactions: Semaphore::new(cores.div_ceil(2)),

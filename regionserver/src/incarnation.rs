@@ -15,6 +15,7 @@ use basalt_proto::{Error, ErrorKind, Result, error};
 use parking_lot::RwLock;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::cut::Cuts;
 use crate::host::ServerContext;
 use crate::hosted::HostedRegion;
 use crate::region::{Recovery, Region};
@@ -32,6 +33,7 @@ pub struct Incarnation {
     pub host: Arc<ServerContext>,
     pub recovery: Recovery,
     pub scanners: Scanners,
+    pub cuts: Cuts,
     /// Prompts a heartbeat.
     pub changed: Notify,
     /// The latest assignment of each region, by region id.
@@ -63,6 +65,7 @@ impl Incarnation {
             host: Arc::new(ServerContext::new(config.clone(), client.clone(), files.clone(), room)),
             recovery: Recovery::new(client.files()),
             scanners: Scanners::new(config.scanner_bytes()),
+            cuts: Cuts::default(),
             changed: Notify::new(),
             hosted_regions: RwLock::default(),
             leaving: AtomicBool::new(false),
@@ -72,6 +75,7 @@ impl Incarnation {
         server.spawn(async |server| server.recovery.run().await);
         server.spawn(async |server| housekeeping::run(&server).await);
         server.spawn(async |server| server.host.room.keep_measuring(&server.host.client).await);
+        server.spawn(async |server| server.cuts.supervise().await);
         server.spawn(async |server| server.keep_in_touch().await);
         Ok(server)
     }

@@ -4,6 +4,7 @@
 //! incarnation drops every region and the next one starts empty.
 
 mod config;
+mod cut;
 mod host;
 mod hosted;
 mod housekeeping;

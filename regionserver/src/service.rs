@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use basalt_budget::meter::{self, Terms};
-use basalt_proto::regionserver::{self, Op, Regions, Reply, Request, TooLarge, Value};
+use basalt_proto::regionserver::{self, CutProgress, Op, Regions, Reply, Request, TooLarge, Value};
 use basalt_proto::rights::{ADMIN, ANY, READ, WRITE, require};
 use basalt_proto::rpc::{Empty, Header, Service, known};
 use basalt_proto::table::{Change, ChangeKind, Mutation};
@@ -79,6 +79,11 @@ impl RegionServer {
                 let calls = server.host.calls.load(Ordering::Relaxed);
                 return Ok(Reply::of(Regions { regions, calls }));
             }
+            Op::AdvanceCut(advance) => {
+                self.authorizer.require_superuser(&header.principal, "back up tables").await?;
+                let is_done = server.cuts.advance(&server, &advance).await?;
+                return Ok(Reply::of(CutProgress { is_done }));
+            }
             Op::CloseScanner(close) => server.scanners.close(close.scanner),
             // With nothing to commit, only the lease shows that no successor has unflushed writes.
             Op::Flush(_) => {
@@ -128,5 +133,7 @@ fn rights_for(op: &Op) -> Option<u32> {
         Op::Flush(_) | Op::Compact(_) | Op::Split(_) => Some(ADMIN),
         // A list has only the caller's own tables, and a scanner's id is known only to its user.
         Op::ListRegions(_) | Op::CloseScanner(_) => None,
+        // No grant is enough for this, which needs a superuser.
+        Op::AdvanceCut(_) => None,
     }
 }

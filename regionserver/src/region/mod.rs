@@ -24,6 +24,7 @@ use basalt_proto::table::{KeyRange, NONCE_FAMILY, Schema, Sequence};
 use basalt_proto::{Error, Result, bail, error};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+pub use persist::FlushLock;
 pub use recovery::Recovery;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -58,7 +59,7 @@ pub struct Region {
     discarded: CancellationToken,
     flush_due: Notify,
     compaction_due: Notify,
-    flushing: tokio::sync::Mutex<()>,
+    flushing: Arc<tokio::sync::Mutex<()>>,
     compacting: tokio::sync::Mutex<()>,
     compacting_fully: tokio::sync::Mutex<()>,
     /// The number of major compactions that are queued or running.
@@ -218,6 +219,11 @@ impl Region {
         self.close();
         self.departing.cancel();
         self.discarded.cancel();
+    }
+
+    /// Whether the region has begun to close.
+    pub fn is_departing(&self) -> bool {
+        self.departing.is_cancelled()
     }
 
     pub fn check_open(&self) -> Result<()> {

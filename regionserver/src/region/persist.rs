@@ -8,6 +8,7 @@ use basalt_lsm::{Frozen, StoreFileRef};
 use basalt_proto::master::{Checkpoint, CommitFiles};
 use basalt_proto::table::{Family, FileId, FileRef};
 use basalt_proto::{ErrorKind, Result};
+use tokio::sync::OwnedMutexGuard;
 
 use super::{Region, Unflushed};
 use crate::host::ended;
@@ -16,6 +17,41 @@ use crate::wal::Position;
 
 /// A new store file, as the catalog and the engine each know it.
 type Written = (FileRef, StoreFileRef);
+
+/// A frozen memstore, and what its flush needs.
+struct Flush {
+    frozen: Frozen,
+    checkpoint: Checkpoint,
+    logged: Position,
+}
+
+/// While this exists, the region starts no flush by itself, and so cannot close in good order.
+pub struct FlushLock {
+    pub region: Arc<Region>,
+    _guard: OwnedMutexGuard<()>,
+}
+
+impl FlushLock {
+    /// Waits for the flushes that are running or queued.
+    pub async fn take(region: Arc<Region>) -> Self {
+        Self { _guard: region.flushing.clone().lock_owned().await, region }
+    }
+
+    /// Freezes the memstore before it returns, and flushes that in a task, which keeps the lock.
+    pub fn flush(self: Arc<Self>) -> impl Future<Output = Result<()>> + use<> {
+        let (flush, host) = (self.region.freeze(), self.region.host.clone());
+        host.spawn(async move {
+            let lock = self;
+            let (region, Some(flush)) = (&lock.region, flush?) else { return Ok(()) };
+            let write = async {
+                let _slot = region.host.flushes.acquire().await;
+                region.write_out(flush).await
+            };
+            let flushed = region.discarded.run_until_cancelled(write).await;
+            flushed.unwrap_or_else(|| Err(region.moving()))
+        })
+    }
+}
 
 impl Region {
     /// The state of the active memstore, or `None` if there is nothing in it to flush.
@@ -60,23 +96,30 @@ impl Region {
     async fn flush_now(self: &Arc<Self>) -> Result<()> {
         let _alone = self.flushing.lock().await;
         let _slot = self.host.flushes.acquire().await;
-        let (frozen, checkpoint, logged) = {
-            let mut sequencer = self.sequencer.lock();
-            // An earlier flush failed, and a checkpoint now would claim its writes.
-            if sequencer.frozen.is_some() {
-                return Err(ended());
-            }
-            let Some(active) = sequencer.active.take() else { return Ok(()) };
-            sequencer.frozen = Some(active);
-            let (flushed, now_ms) = (Some(sequencer.latest), self.now_ms());
-            let clock_ms = self.clock.advance(now_ms).max(sequencer.row_clocks.latest_ms());
-            let checkpoint = Checkpoint {
-                flushed,
-                clock_ms,
-                retry_cache: sequencer.retry_cache.save(steady_ms()),
-            };
-            (self.store.freeze(now_ms), checkpoint, sequencer.logged)
-        };
+        match self.freeze()? {
+            Some(flush) => self.write_out(flush).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Starts a new memstore, unless there is nothing to flush. The caller must hold `flushing`.
+    fn freeze(&self) -> Result<Option<Flush>> {
+        let mut sequencer = self.sequencer.lock();
+        // An earlier flush failed, and a checkpoint now would claim its writes.
+        if sequencer.frozen.is_some() {
+            return Err(ended());
+        }
+        let Some(active) = sequencer.active.take() else { return Ok(None) };
+        sequencer.frozen = Some(active);
+        let (flushed, now_ms) = (Some(sequencer.latest), self.now_ms());
+        let clock_ms = self.clock.advance(now_ms).max(sequencer.row_clocks.latest_ms());
+        let retry_cache = sequencer.retry_cache.save(steady_ms());
+        let checkpoint = Checkpoint { flushed, clock_ms, retry_cache };
+        Ok(Some(Flush { frozen: self.store.freeze(now_ms), checkpoint, logged: sequencer.logged }))
+    }
+
+    async fn write_out(self: &Arc<Self>, flush: Flush) -> Result<()> {
+        let Flush { frozen, checkpoint, logged } = flush;
         // The files keep only what the newest read point needs, so advance the read point first.
         self.publish(checkpoint.flushed.unwrap_or_default(), logged).await?;
 

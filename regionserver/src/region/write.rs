@@ -164,6 +164,9 @@ impl Region {
     /// What a write must wait for, if anything.
     fn shortage(&self, call: Option<Call>) -> Result<Option<&'static str>> {
         let host = &self.host;
+        if host.holds_writes.load(Ordering::SeqCst) {
+            return Ok(Some("a backup"));
+        }
         // A call that has taken effect must not be told that it was refused.
         let is_repeat = |call| !matches!(self.sequencer.lock().retry_cache.find(call), Ok(None));
         match host.room.admits_write(host.memory.used()) {
@@ -172,11 +175,16 @@ impl Region {
             Ok(false) => return Ok(Some("disk space")),
             Err(full) => return Err(full),
         }
-        let bytes = self.sequencer.lock().active.map_or(0, |active| active.bytes);
-        if host.memory.is_full() || bytes >= 2 * host.config.flush_bytes() {
+        if self.is_full() {
             return Ok(Some("flushes"));
         }
         Ok((self.store.most_files() >= BLOCKING_FILES).then_some("compaction"))
+    }
+
+    /// Whether writes must wait for a flush.
+    pub fn is_full(&self) -> bool {
+        let bytes = self.sequencer.lock().active.map_or(0, |active| active.bytes);
+        self.host.memory.is_full() || bytes >= 2 * self.host.config.flush_bytes()
     }
 
     fn sequence(
