@@ -18,7 +18,10 @@ status --wait 30
 status --healthy --wait 300
 backup /backups/basalt --keep 7
 backup /backups/basalt --check
+backup s3://offsite/basalt --quick --keep 30
 restore /backups/basalt
+restore /backups/basalt --path /data/2026 --to /data/2026-restored
+restore /backups/basalt --table people --number 12 --force
 shell --cluster a,b,c
 completions bash
 mount ~/basalt

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
-use basalt_client::{Mutation, Rights, Scan};
+use basalt_client::{FileSystem, Mutation, Rights, Scan};
 use basalt_harness::{Cluster, eventually};
 use futures::TryStreamExt;
 use tokio_util::sync::CancellationToken;
@@ -12,18 +13,18 @@ use crate::attributes::pattern;
 use crate::holdings::{describe, describe_files, fill};
 use crate::repair::write_rotten;
 
-fn shelf(cluster: &Cluster) -> String {
+pub fn shelf(cluster: &Cluster) -> String {
     cluster.scratch().join("backups").display().to_string()
 }
 
-fn chunks(shelf: &str) -> Vec<PathBuf> {
+pub fn chunks(shelf: &str) -> Vec<PathBuf> {
     let files =
         walkdir::WalkDir::new(Path::new(shelf).join("chunks")).min_depth(2).sort_by_file_name();
     files.into_iter().map(|file| file.unwrap().into_path()).collect()
 }
 
 /// Runs `meanwhile` while a command waits to read the only chunk on a shelf.
-async fn holding_up_a_read<T>(
+pub async fn holding_up_a_read<T>(
     shelf: &str,
     command: impl Future<Output = T>,
     meanwhile: impl Future<Output = ()>,
@@ -41,7 +42,7 @@ async fn holding_up_a_read<T>(
     tokio::join!(command, hold).0
 }
 
-async fn secure() -> Cluster {
+pub async fn secure() -> Cluster {
     let mut cluster = Cluster::plan(1, &[]).secured();
     cluster.start_all().await;
     cluster
@@ -232,7 +233,7 @@ async fn a_damaged_backup_is_refused_by_name_and_the_next_run_mends_it() {
 }
 
 #[tokio::test]
-async fn a_log_that_is_rotated_during_a_backup_is_in_it_and_a_restore_adopts_no_strangers_file() {
+async fn the_files_are_of_one_instant_and_a_restore_adopts_no_strangers_file() {
     let (source, target) = tokio::join!(Cluster::start(1), Cluster::start(1));
     let (files, shelf) = (source.client().await.files(), shelf(&source));
     let (back_up, restore) = (format!("backup {shelf}"), format!("restore {shelf}"));
@@ -242,19 +243,112 @@ async fn a_log_that_is_rotated_during_a_backup_is_in_it_and_a_restore_adopts_no_
     holding_up_a_read(&shelf, target.fails(&restore, "only into an empty cluster"), intrude).await;
     target.ok("fs rm --skip-trash /first").await;
 
-    // More than are copied at once, so that the log has to wait too.
+    // More than are copied at once, so that what follows them has to wait too.
     for number in 0..40 {
         files.mkdir(&format!("/in-between-{number}")).await.unwrap();
     }
-    files.write("/log", "lines").await.unwrap();
-    let rotate = async {
+    for path in ["/log", "/output/part-0", "/swapped"] {
+        files.write(path, path).await.unwrap();
+    }
+    let before = describe_files(&source.client().await, "/").await;
+    let change = async {
         source.fails(&back_up, "in use").await;
-        files.write("/log.1", "lines").await.unwrap();
+        files.write("/log.1", "/log").await.unwrap();
         files.truncate("/log", 0).await.unwrap();
+        files.remove_all("/output").await.unwrap();
+        files.write("/output/part-1", "again").await.unwrap();
+        files.write("/swapped", "another").await.unwrap();
     };
-    holding_up_a_read(&shelf, source.ok(&back_up), rotate).await;
+    let told = holding_up_a_read(&shelf, source.ok(&back_up), change).await;
+    assert!(!told.contains("without") && files.snapshots("/").await.unwrap().is_empty(), "{told}");
     target.ok(&restore).await;
-    assert_eq!(target.ok("fs cat /first /log /log.1").await, "ourslines");
+    assert_eq!(describe_files(&target.client().await, "/").await, before);
+}
+
+#[tokio::test]
+async fn an_open_file_is_kept_as_far_as_it_was_flushed_and_never_with_later_bytes_in_its_place() {
+    let cluster = Cluster::start(1).await;
+    let (files, shelf) = (cluster.client().await.files(), shelf(&cluster));
+    let mut log = files.create("/log").await.unwrap();
+    for piece in ["one ", "two ", "three"] {
+        log.write_bytes(piece.into()).await.unwrap();
+        log.flush().await.unwrap();
+    }
+    let back_up = format!("backup {shelf} --keep 1");
+    assert!(!cluster.ok(&back_up).await.contains("without"));
+    cluster.ok(&format!("restore {shelf} --path /log --to /whole")).await;
+    assert_eq!(files.read("/whole").await.unwrap(), "one two three");
+    files.remove("/whole").await.unwrap();
+
+    let rotate = async {
+        log.close().await.unwrap();
+        files.truncate("/log", 0).await.unwrap();
+        let mut log = files.append("/log").await.unwrap();
+        log.write_bytes("the next day's lines".into()).await.unwrap();
+        log.close().await.unwrap();
+    };
+    let told = holding_up_a_read(&shelf, cluster.ok(&back_up), rotate).await;
+    assert!(told.contains("without the end of 1 open file"), "{told}");
+    assert_eq!(cluster.ok(&format!("backup {shelf} --list")).await.lines().count(), 2);
+    let restored = cluster.cli(["restore", &shelf, "--path", "/log", "--to", "/part"]).await;
+    assert!(restored.stderr.contains("/log was being written"), "{}", restored.stderr);
+    assert!(b"one two three".starts_with(&files.read("/part").await.unwrap()));
+}
+
+#[tokio::test]
+async fn a_run_drops_the_snapshot_of_a_killed_one_and_not_that_of_one_into_another_place() {
+    let cluster = Cluster::start(1).await;
+    let (files, shelf) = (cluster.client().await.files(), shelf(&cluster));
+    let (back_up, snapshots) =
+        (format!("backup {shelf}"), async || files.snapshots("/").await.unwrap());
+    files.write("/file", "bytes").await.unwrap();
+    cluster.ok(&back_up).await;
+    let elsewhere = async {
+        let running = snapshots().await;
+        assert!(!cluster.ok("backup elsewhere").await.contains("without"));
+        assert!(running.len() == 1 && snapshots().await == running);
+    };
+    holding_up_a_read(&shelf, cluster.ok(&back_up), elsewhere).await;
+
+    let drop_it = async { files.drop_snapshot("/", &snapshots().await[0].name).await.unwrap() };
+    holding_up_a_read(&shelf, cluster.fails(&back_up, "has been dropped"), drop_it).await;
+
+    let [chunk] = <[_; 1]>::try_from(chunks(&shelf)).unwrap();
+    std::fs::remove_file(&chunk).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &chunk, rustix::fs::Mode::RWXU).unwrap();
+    let mut killed = cluster.command(["backup", &shelf]).spawn().unwrap();
+    eventually("it has its snapshot", async || snapshots().await.pop()).await;
+    killed.kill().await.unwrap();
+    std::fs::remove_file(&chunk).unwrap();
+    cluster.ok(&back_up).await;
+    assert_eq!(snapshots().await, []);
+}
+
+#[tokio::test]
+async fn schedules_come_back_and_the_contents_of_snapshots_are_said_not_to() {
+    let (source, target) = tokio::join!(Cluster::start(1), Cluster::start(1));
+    let (old, new) = (source.client().await.files(), target.client().await.files());
+    for path in ["/allowed/file", "/scheduled/file"] {
+        old.write(path, path).await.unwrap();
+    }
+    old.allow_snapshots("/allowed", true).await.unwrap();
+    old.schedule_snapshots("/scheduled", "yearly", Duration::from_hours(24 * 365), 7)
+        .await
+        .unwrap();
+    eventually("the schedule has begun", async || old.snapshots("/scheduled").await.unwrap().pop())
+        .await;
+    old.create_snapshot("/allowed", "mine").await.unwrap();
+    let told = source.ok(&format!("backup {}", shelf(&source))).await;
+    assert!(told.contains("without the contents of 2 directory snapshots"), "{told}");
+
+    let restored = target.cli(["restore", &shelf(&source)]).await;
+    assert!(restored.stderr.contains("/allowed had snapshots"), "{}", restored.stderr);
+    let settings = async |files: &FileSystem| {
+        let roots = files.snapshot_roots().await.unwrap().into_iter();
+        Vec::from_iter(roots.map(|root| (root.path, root.is_allowed, root.schedules)))
+    };
+    assert_eq!(settings(&new).await.len(), 2);
+    assert_eq!(settings(&new).await, settings(&old).await);
 }
 
 #[tokio::test]

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use basalt_harness::{Cluster, eventually};
+use basalt_proto::version;
 
 use crate::credentials::{issue_token, look_up_token};
-use crate::holdings::{LASTING_UNDO, describe, fill};
+use crate::holdings::{LASTING_UNDO, describe, describe_files, describe_tables, fill};
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
@@ -86,6 +87,32 @@ async fn every_fixture_opens_whole() {
             .map(|it| format!("{}\n", it["path"]));
         assert_eq!(paths.collect::<String>(), listed, "{archive:?}");
     }
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_held_at_the_first_version_is_backed_up() {
+    let (mut old, mut new) = (plan(&[]), plan(&[]));
+    tar(&old, "-xzf", &fixtures().join("format-1.tgz"), &[]);
+    // The version cannot rise while no master runs.
+    old.nodes[0].args.push("--roles=namenode,datanode".into());
+    old.nodes[0].start();
+    basalt_node::upgrade::hold(&old.client().await, version::FIRST).await.unwrap();
+    old.nodes[0].kill();
+    old.nodes[0].args.pop();
+    tokio::join!(old.start_all(), new.start_all());
+
+    let client = old.client().await;
+    client.files().recover_lease("/open").await.unwrap();
+    let made = old.cli(["backup", "held"]).await;
+    assert!(made.stderr.contains("not of one instant"), "{}", made.stderr);
+    new.ok(&format!("restore {}", old.scratch().join("held").display())).await;
+    assert_eq!(new.ok("fs cat /open").await, "synced");
+    let restored = new.client().await;
+    assert_eq!(
+        describe_files(&restored, "/data/deep").await,
+        describe_files(&client, "/data/deep").await
+    );
+    assert_eq!(describe_tables(&restored).await, describe_tables(&client).await);
 }
 
 #[tokio::test]

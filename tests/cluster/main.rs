@@ -3,6 +3,9 @@
 mod append;
 mod attributes;
 mod backup;
+mod backup_cuts;
+mod backup_parts;
+mod backup_remote;
 mod bench;
 mod clocks;
 mod closed_pipes;

@@ -49,9 +49,9 @@ pub enum ClientCommand {
     Import(import::ImportArgs),
     /// Write a table's rows as CSV, TSV, JSON Lines or Parquet
     Export(export::ExportArgs),
-    /// Copy all files and tables into a local directory, while the cluster serves
+    /// Copy all files and tables to a directory, another cluster or S3, while the cluster serves
     Backup(backup::BackupArgs),
-    /// Fill an empty cluster from a backup
+    /// Fill an empty cluster from a backup, or bring back one path or table
     Restore(backup::RestoreArgs),
     /// Print Basalt's settings, or those that other systems' clients need
     #[command(subcommand)]

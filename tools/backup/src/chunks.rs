@@ -1,36 +1,64 @@
-//! The bytes of a backup, in files that are named by their SHA-256.
+//! The bytes of a backup, in pieces that are named by their SHA-256.
 
-use std::collections::HashSet;
-use std::fs;
+use std::collections::{HashMap, HashSet};
 use std::future::ready;
-use std::io::Write;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use basalt_client::FileReader;
+use basalt_local::output::{note, progress_in_bytes};
 use basalt_proto::text::Hex;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use ring::digest::{SHA256, digest};
-use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
-use walkdir::WalkDir;
 
-use crate::manifest::{Chunk, Manifest};
-use basalt_local::output::{note, progress_in_bytes};
+use crate::manifest::{Chunk, Item};
+use crate::repository::Backup;
+use crate::store::{CHUNKS, Store};
 
-const CHUNK_BYTES: usize = 4 << 20;
+pub const CHUNK_BYTES: usize = 4 << 20;
 /// How many chunks of one file are in flight at once.
 const CHUNKS_AT_ONCE: usize = 3;
 const CHECKS_AT_ONCE: usize = 8;
+const DELETES_AT_ONCE: usize = 1000;
+
+impl Chunk {
+    /// Tells stored chunks apart, in less memory than their names take.
+    pub fn identity(&self) -> u128 {
+        self.half_hash() ^ u128::from(self.generation)
+    }
+
+    fn half_hash(&self) -> u128 {
+        self.sha256.first_chunk().copied().map_or(0, u128::from_be_bytes)
+    }
+
+    fn key(&self) -> String {
+        let name = Hex(&self.sha256).to_string();
+        let key = format!("{CHUNKS}/{}/{name}", name.get(..2).unwrap_or_default());
+        if self.generation == 0 { key } else { format!("{key}-{}", self.generation) }
+    }
+}
+
+/// Returns the identity and the generation of the chunk that has this key, if any has.
+fn parse_key(key: &str) -> Option<(u128, u64)> {
+    let name = key.rsplit('/').next()?;
+    let (hash, generation) = name.split_once('-').unwrap_or((name, "0"));
+    let half = u128::from_str_radix(hash.get(..32).filter(|_| hash.len() == 64)?, 16).ok()?;
+    let generation = generation.parse::<u64>().ok()?;
+    Some((half ^ u128::from(generation), generation))
+}
+
+async fn describe(bytes: &Bytes, generation: u64) -> Result<Chunk> {
+    let (bytes, length) = (bytes.clone(), bytes.len() as u64);
+    let sha256 = spawn_blocking(move || digest(&SHA256, &bytes)).await?.as_ref().into();
+    Ok(Chunk { sha256, length, generation })
+}
 
 #[derive(Clone)]
-pub struct Chunks {
-    pub dir: PathBuf,
-    pub drafts: PathBuf,
-}
+pub struct Chunks(pub Arc<dyn Store>);
 
 impl Chunks {
     /// Reads chunks in order, and verifies each.
@@ -39,28 +67,27 @@ impl Chunks {
     }
 
     async fn read_one(&self, chunk: Chunk) -> Result<Bytes> {
-        let path = self.path(&chunk);
-        let read = spawn_blocking(move || {
-            let bytes =
-                fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(chunk == Self::describe(&bytes), "{} fails its checksum", path.display());
-            Ok(bytes.into())
-        });
-        read.await?
+        let bytes = self.0.get(&chunk.key()).await?;
+        let is_sound = chunk == describe(&bytes, chunk.generation).await?;
+        ensure!(is_sound, "{} fails its checksum", self.0.name(&chunk.key()));
+        Ok(bytes)
     }
 
-    /// Verifies a manifest's chunks. `verified` holds those already verified, which are skipped.
-    pub async fn verify(&self, manifest: Manifest, verified: &mut HashSet<u128>) -> Result<()> {
+    /// Verifies the items' chunks. `verified` holds those already verified, which are skipped.
+    pub async fn verify(
+        &self,
+        items: impl Iterator<Item = Result<(Item, Vec<Chunk>)>>,
+        verified: &mut HashSet<u128>,
+    ) -> Result<()> {
         let (progress, mut seen) = (progress_in_bytes(None), HashSet::new());
-        let chunks = manifest.flat_map(|entry| match entry.and_then(|entry| entry.into_parts()) {
+        let chunks = items.flat_map(|item| match item {
             Ok((item, chunks)) => {
                 chunks.into_iter().map(|chunk| Ok((item.to_string(), chunk))).collect()
             }
             Err(cause) => vec![Err(cause)],
         });
         let is_new = |(_, chunk): &(String, Chunk)| {
-            let name = Self::short_name(chunk);
-            ready(!verified.contains(&name) && seen.insert(name))
+            ready(!verified.contains(&chunk.identity()) && seen.insert(chunk.identity()))
         };
         let check = async |(owner, chunk)| {
             let bytes = self.read_one(chunk).await.with_context(|| format!("in {owner}"))?;
@@ -75,55 +102,27 @@ impl Chunks {
         Ok(())
     }
 
-    /// Returns the first half of the hash, which is enough to tell chunks apart in half the memory.
-    pub fn short_name(chunk: &Chunk) -> u128 {
-        chunk.sha256.first_chunk().copied().map_or(0, u128::from_be_bytes)
-    }
-
-    pub fn keep_only(&self, needed: &HashSet<u128>) -> Result<()> {
-        for file in WalkDir::new(&self.dir).min_depth(2) {
-            let file = file?;
-            let name = file.file_name().to_str().filter(|name| name.len() == 64);
-            let name = name.and_then(|name| u128::from_str_radix(name.get(..32)?, 16).ok());
-            if name.is_some_and(|name| !needed.contains(&name)) {
-                fs::remove_file(file.path())?;
-            }
+    /// Deletes the chunks that are not `needed`, apart from those of backups after the `latest`.
+    pub async fn keep_only(&self, needed: &HashSet<u128>, latest: u64) -> Result<()> {
+        let is_garbage =
+            |(identity, generation)| generation <= latest && !needed.contains(&identity);
+        let keys = self.0.list(CHUNKS).map_ok(|(key, _)| key);
+        let garbage = keys.try_filter(|key| ready(parse_key(key).is_some_and(is_garbage)));
+        let mut batches = garbage.chunks(DELETES_AT_ONCE);
+        while let Some(batch) = batches.next().await {
+            self.0.delete(batch.into_iter().collect::<Result<_>>()?).await?;
         }
         Ok(())
-    }
-
-    /// Stores a chunk, and returns whether it was new. An existing file may be torn or corrupt, so
-    /// its bytes are compared.
-    fn put(&self, bytes: &[u8]) -> Result<(Chunk, bool)> {
-        let chunk = Self::describe(bytes);
-        let path = self.path(&chunk);
-        if fs::read(&path).is_ok_and(|present| present == bytes) {
-            return Ok((chunk, false));
-        }
-        let write = || {
-            let mut draft = NamedTempFile::new_in(&self.drafts)?;
-            draft.write_all(bytes)?;
-            // On a network file system, only the sync reports a failed write.
-            draft.as_file().sync_data()?;
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            anyhow::Ok(draft.persist(&path)?)
-        };
-        write().with_context(|| format!("cannot write {}", path.display())).map(|_| (chunk, true))
-    }
-
-    fn describe(bytes: &[u8]) -> Chunk {
-        Chunk { sha256: digest(&SHA256, bytes).as_ref().into(), length: bytes.len() as u64 }
-    }
-
-    fn path(&self, chunk: &Chunk) -> PathBuf {
-        let name = Hex(&chunk.sha256).to_string();
-        self.dir.join(name.get(..2).unwrap_or_default()).join(name)
     }
 }
 
 /// Copies data into chunks for one backup run.
 pub struct Copier {
     chunks: Chunks,
+    /// The generation of new chunks.
+    generation: u64,
+    /// The generations of the latest backup's chunks, by half of their hashes.
+    generations: HashMap<u128, u64>,
     /// Whether a chunk from an earlier run is assumed to be intact if its length is right.
     pub trusts: bool,
     added: AtomicU64,
@@ -131,8 +130,20 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn new(chunks: Chunks, trusts: bool) -> Self {
-        Self { chunks, trusts, added: AtomicU64::new(0), progress: progress_in_bytes(None) }
+    pub fn new(chunks: Chunks, generation: u64, trusts: bool) -> Self {
+        let (generations, added) = Default::default();
+        Self { chunks, generation, generations, trusts, added, progress: progress_in_bytes(None) }
+    }
+
+    /// Lets the run share the chunks of the `latest` backup, where names have generations. Those of
+    /// any older backup may be about to be deleted.
+    pub fn build_on(&mut self, latest: &Backup) -> Result<()> {
+        if self.generation != 0 {
+            for item in latest.items()? {
+                self.generations.extend(item?.1.iter().map(|it| (it.half_hash(), it.generation)));
+            }
+        }
+        Ok(())
     }
 
     pub fn added(&self) -> u64 {
@@ -140,24 +151,32 @@ impl Copier {
     }
 
     pub async fn copy(&self, reader: &FileReader) -> Result<Vec<Chunk>> {
-        let copy = async |offset| {
-            let (bytes, chunks) = (reader.read_at(offset, CHUNK_BYTES).await?, self.chunks.clone());
-            let (chunk, is_new) = spawn_blocking(move || chunks.put(&bytes)).await??;
-            self.added.fetch_add(if is_new { chunk.length } else { 0 }, Relaxed);
-            self.progress.inc(chunk.length);
-            Ok(chunk)
-        };
+        let copy = async |offset| self.put(reader.read_at(offset, CHUNK_BYTES).await?).await;
         let offsets = (0..reader.len()).step_by(CHUNK_BYTES);
         stream::iter(offsets).map(copy).buffered(CHUNKS_AT_ONCE).try_collect().await
+    }
+
+    /// Stores a chunk. One that is there may be torn or corrupt, so its bytes are compared.
+    pub async fn put(&self, bytes: Bytes) -> Result<Chunk> {
+        let (store, mut chunk) = (&self.chunks.0, describe(&bytes, self.generation).await?);
+        if let Some(&earlier) = self.generations.get(&chunk.half_hash()) {
+            chunk.generation = earlier;
+        }
+        if !store.get(&chunk.key()).await.is_ok_and(|present| present == bytes) {
+            store.put(&chunk.key(), bytes).await?;
+            self.added.fetch_add(chunk.length, Relaxed);
+        }
+        self.progress.inc(chunk.length);
+        Ok(chunk)
     }
 
     /// Whether the chunks that an earlier run stored can be reused.
     pub async fn still_has(&self, chunks: &[Chunk]) -> bool {
         if self.trusts {
-            let has_length = |it: &Chunk| {
-                self.chunks.path(it).metadata().is_ok_and(|file| file.len() == it.length)
+            let has_length = async |chunk: &Chunk| {
+                self.chunks.0.length(&chunk.key()).await.is_ok_and(|it| it == chunk.length)
             };
-            return chunks.iter().all(has_length);
+            return stream::iter(chunks).map(has_length).buffered(CHECKS_AT_ONCE).all(ready).await;
         }
         let verified = self.chunks.read(chunks.into()).try_for_each(|bytes| {
             self.progress.inc(bytes.len() as u64);

@@ -21,29 +21,34 @@ impl Record for ImageEntry {
 }
 
 /// Saves an image to `file`, which must be empty and not a pipe.
-pub async fn save(client: &Client, mut file: &File) -> Result<()> {
+pub async fn save(client: &Client, file: &File) -> Result<()> {
+    save_from(client, 0, file).await
+}
+
+/// Saves an image of a snapshot, or of the namespace as it is if `snapshot` is 0.
+pub(crate) async fn save_from(client: &Client, snapshot: u64, mut file: &File) -> Result<()> {
     let is_lost = |failure: &anyhow::Error| {
         failure
             .downcast_ref::<basalt_client::Error>()
             .is_some_and(|it| it.kind() == ErrorKind::Expired)
     };
     for _ in 1..ATTEMPTS {
-        match attempt(client, file).await {
+        match attempt(client, snapshot, file).await {
             Err(failure) if is_lost(&failure) => file.set_len(0).and_then(|()| file.rewind())?,
             outcome => return outcome,
         }
     }
-    attempt(client, file).await
+    attempt(client, snapshot, file).await
 }
 
-async fn attempt(client: &Client, file: &File) -> Result<()> {
+async fn attempt(client: &Client, snapshot: u64, file: &File) -> Result<()> {
     let mut writer =
         Writer::new(file.try_clone()?, Head { cluster: client.cluster(), time_ms: now_ms() })?;
-    let mut next = ReadImage::default();
+    let mut next = ReadImage { snapshot, ..ReadImage::default() };
     loop {
         let page = client.ask(next).await?;
         page.entries.iter().try_for_each(|entry| writer.add(entry))?;
         let Some(last) = page.entries.last() else { return writer.finish().map(drop) };
-        next = ReadImage { image: page.image, after: last.path.clone(), snapshot: 0 };
+        next = ReadImage { image: page.image, after: last.path.clone(), snapshot };
     }
 }

@@ -1,161 +1,214 @@
-//! A directory of backups, which share their chunks.
+//! A series of numbered backups, which share their chunks.
 
 use std::collections::HashSet;
-use std::fs::{self, DirBuilder, DirEntry, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
 use tempfile::NamedTempFile;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::chunks::Chunks;
-use crate::manifest::Manifest;
-use crate::tables::SNAPSHOT_PREFIX;
-
-const MANIFESTS: &str = "manifests";
-const CHUNKS: &str = "chunks";
-/// The directory for temporary files, which each run empties.
-const DRAFTS: &str = "drafts";
-/// The lock is on a file, since NFS does not share a directory's lock between machines.
-const LOCK: &str = "lock";
+use crate::chunks::{CHUNK_BYTES, Chunks, Copier};
+use crate::manifest::{Chunk, Entry, Item, Manifest, Totals};
+use crate::records::{Head, Reader, Record, Writer};
+use crate::store::{Access, Address, LocalFile, MANIFESTS, Store, TOMBSTONE};
 
 pub struct Repository {
-    dir: PathBuf,
-    _lock: Option<File>,
-    /// Distinguishes this repository's runs from those of any other, on any machine.
-    id: u64,
+    store: Arc<dyn Store>,
+    /// The backups' numbers when it was opened, oldest first.
+    numbers: Vec<u64>,
+    /// The number of the backup that this run may add.
+    next: u64,
+}
+
+/// One backup, whose manifest has been verified and is on this machine.
+pub struct Backup {
+    pub number: u64,
+    pub head: Head,
+    pub(crate) chunks: Chunks,
+    manifest: LocalFile,
+    /// The chunks that hold the manifest itself, if any do.
+    index: Vec<Chunk>,
 }
 
 impl Repository {
-    /// Opens the repository read-only, under a shared lock.
-    pub fn open(dir: &Path) -> Result<Self> {
-        ensure!(dir.join(MANIFESTS).is_dir(), "{} holds no backups", dir.display());
-        // A copy of the directory may lack the lock file, and be on a read-only disk.
-        let lock = dir.join(LOCK).exists().then(|| File::open(dir.join(LOCK))).transpose()?;
-        Self::lock(dir, lock, File::try_lock_shared)
-    }
-
-    pub fn open_to_add(dir: &Path) -> Result<Self> {
-        let unwritable = || format!("cannot write {}", dir.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(unwritable)?;
-        let is_harmless = |it: DirEntry| it.file_name() == "lost+found" || it.file_name() == LOCK;
-        let is_empty = fs::read_dir(dir)?.all(|entry| entry.is_ok_and(is_harmless));
-        ensure!(
-            is_empty || dir.join(MANIFESTS).is_dir(),
-            "{} holds no backups, and is not empty",
-            dir.display()
-        );
-        let lock = File::options().create(true).append(true).open(dir.join(LOCK));
-        let repository = Self::lock(dir, Some(lock.with_context(unwritable)?), File::try_lock)?;
-        if dir.join(DRAFTS).exists() {
-            fs::remove_dir_all(dir.join(DRAFTS)).with_context(unwritable)?;
-        }
-        for part in [MANIFESTS, CHUNKS, DRAFTS] {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(dir.join(part))
-                .with_context(unwritable)?;
-        }
-        Ok(repository)
-    }
-
-    fn lock(
-        dir: &Path,
-        file: Option<File>,
-        lock: fn(&File) -> Result<(), TryLockError>,
-    ) -> Result<Self> {
-        match file.iter().try_for_each(lock) {
-            Err(TryLockError::WouldBlock) => {
-                bail!("{} is in use by another backup or restore", dir.display())
+    /// Opens and locks a repository. Follow it with [`close`](Self::close).
+    pub async fn open(address: &Address, access: Access) -> Result<Self> {
+        let store = address.open(access).await?;
+        match list(&*store).await {
+            Ok((numbers, last)) => Ok(Self { store, numbers, next: last.saturating_add(1) }),
+            Err(cause) => {
+                store.unlock().await;
+                Err(cause)
             }
-            other => other?,
         }
-        let place = (
-            rustix::system::uname().nodename().to_owned(),
-            dir.canonicalize()?,
-            dir.metadata()?.ino(),
-        );
-        Ok(Self { dir: dir.to_owned(), _lock: file, id: xxh3_64(format!("{place:?}").as_bytes()) })
     }
 
-    pub fn snapshot_prefix(&self) -> String {
-        format!("{SNAPSHOT_PREFIX}{:016x}-", self.id)
+    pub async fn close(self) {
+        self.store.unlock().await;
     }
 
-    pub fn chunks(&self) -> Chunks {
-        Chunks { dir: self.dir.join(CHUNKS), drafts: self.dir.join(DRAFTS) }
+    /// Returns the backups' numbers as they were when it was opened, oldest first.
+    pub fn numbers(&self) -> &[u64] {
+        &self.numbers
     }
 
-    /// Returns the backups' numbers, oldest first.
-    pub fn numbers(&self) -> Result<Vec<u64>> {
-        let mut numbers = Vec::new();
-        for entry in fs::read_dir(self.dir.join(MANIFESTS))? {
-            numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
-        }
-        numbers.sort();
-        Ok(numbers)
-    }
-
-    pub fn choose(&self, wanted: Option<u64>) -> Result<u64> {
-        // The latest backup may be of an empty cluster that replaced a lost one.
-        let cluster = |number| Some(self.read(number).ok()?.head.cluster);
-        if wanted.is_none()
-            && HashSet::<_>::from_iter(self.numbers()?.into_iter().filter_map(cluster)).len() > 1
-        {
-            bail!(
-                "{} has backups of several clusters: choose one from `basalt backup --list` with --number",
-                self.dir.display()
+    pub async fn choose(&self, wanted: Option<u64>) -> Result<u64> {
+        let name = self.store.name("");
+        if wanted.is_none() {
+            // The latest backup may be of an empty cluster that replaced a lost one.
+            let mut clusters = HashSet::new();
+            for &number in &self.numbers {
+                clusters.extend(self.head(number).await.ok().map(|head| head.cluster));
+            }
+            ensure!(
+                clusters.len() <= 1,
+                "{name} has backups of several clusters: choose one from `basalt backup --list` with --number"
             );
         }
-        let found =
-            self.numbers()?.into_iter().rfind(|&number| wanted.is_none_or(|it| it == number));
+        let found = self.numbers.iter().rfind(|&&number| wanted.is_none_or(|it| it == number));
         let which = wanted.map_or("finished backup".into(), |number| format!("backup {number}"));
-        found.with_context(|| format!("{} has no {which}", self.dir.display()))
+        found.copied().with_context(|| format!("{name} has no {which}"))
     }
 
-    pub fn read(&self, number: u64) -> Result<Manifest> {
-        Manifest::open(&self.manifest(number))
+    pub async fn read(&self, number: u64) -> Result<Backup> {
+        match self.load(number).await {
+            // The cause would name only a temporary copy.
+            Err(cause) if self.store.is_remote() => {
+                Err(cause.context(self.store.name(&key(number))))
+            }
+            loaded => loaded,
+        }
     }
 
-    pub fn draft(&self) -> Result<NamedTempFile> {
-        Ok(NamedTempFile::new_in(self.dir.join(DRAFTS))?)
+    async fn load(&self, number: u64) -> Result<Backup> {
+        let (mut manifest, mut index) = (self.store.fetch(&key(number)).await?, Vec::new());
+        let chunks = Chunks(self.store.clone());
+        if is_index(manifest.path()) {
+            index = Reader::<Chunk>::open(manifest.path())?.collect::<Result<_>>()?;
+            let (mut whole, mut pieces) = (NamedTempFile::new()?, chunks.read(index.clone()));
+            while let Some(piece) = pieces.try_next().await.context("in its manifest")? {
+                whole.write_all(&piece)?;
+            }
+            manifest = LocalFile::Copy(whole);
+        }
+        let head = Manifest::open(manifest.path())?.head;
+        Ok(Backup { number, head, chunks, manifest, index })
     }
 
-    /// A backup exists once its manifest has its name, and by then all its chunks are on the disk.
-    pub fn commit(&self, manifest: NamedTempFile) -> Result<u64> {
-        let number = self.numbers()?.last().map_or(1, |last| last + 1);
-        let commit = || {
-            rustix::fs::syncfs(File::open(&self.dir)?)?;
-            manifest.as_file().sync_all()?;
-            manifest.persist(self.manifest(number))?;
-            File::open(self.dir.join(MANIFESTS))?.sync_all()
-        };
-        commit().with_context(|| format!("cannot write {}", self.dir.display())).map(|()| number)
+    async fn head(&self, number: u64) -> Result<Head> {
+        let file = self.store.fetch(&key(number)).await?;
+        Ok(match is_index(file.path()) {
+            true => Reader::<Chunk>::open(file.path())?.head,
+            false => Manifest::open(file.path())?.head,
+        })
     }
 
     /// Deletes all but the latest `keep` backups of `cluster`. Other clusters' backups stay, since
     /// they may be all that is left of them. Nothing is deleted unless every manifest can be read.
-    pub fn prune(&self, cluster: u64, keep: usize) -> Result<()> {
+    pub async fn prune(&self, cluster: u64, keep: usize) -> Result<()> {
         let (mut own, mut kept, mut needed) = (Vec::new(), Vec::new(), HashSet::new());
-        for number in self.numbers()? {
-            let is_own =
-                self.read(number).context("no backup has been deleted")?.head.cluster == cluster;
-            if is_own { &mut own } else { &mut kept }.push(number);
+        let (numbers, last) = list(&*self.store).await?;
+        for number in numbers {
+            let head = self.head(number).await.context("no backup has been deleted")?;
+            if head.cluster == cluster { &mut own } else { &mut kept }.push(number);
         }
         let (old, latest) = own.split_at(own.len().saturating_sub(keep));
         for &number in kept.iter().chain(latest) {
-            for entry in self.read(number)? {
-                needed.extend(entry?.into_parts()?.1.iter().map(Chunks::short_name));
+            let backup = self.read(number).await.context("no backup has been deleted")?;
+            needed.extend(backup.index.iter().map(Chunk::identity));
+            for item in backup.items()? {
+                needed.extend(item?.1.iter().map(Chunk::identity));
             }
         }
-        old.iter().try_for_each(|&number| fs::remove_file(self.manifest(number)))?;
-        File::open(self.dir.join(MANIFESTS))?.sync_all()?;
-        self.chunks().keep_only(&needed)
+        self.store.retire(old.iter().copied().map(key).collect()).await?;
+        Chunks(self.store.clone()).keep_only(&needed, last).await
     }
 
-    fn manifest(&self, number: u64) -> PathBuf {
-        self.dir.join(format!("{MANIFESTS}/{number:06}"))
+    /// The backup just before the one that this run adds, which no other run deletes.
+    pub(crate) async fn latest(&self) -> Result<Option<Backup>> {
+        match self.numbers.last() {
+            Some(&number) if number == self.next - 1 => self.read(number).await.map(Some),
+            _ => Ok(None),
+        }
     }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.store.id()
+    }
+
+    pub(crate) fn draft(&self) -> Result<NamedTempFile> {
+        self.store.draft()
+    }
+
+    pub(crate) fn copier(&self, trusts: bool) -> Copier {
+        let generation = if self.store.is_remote() { self.next } else { 0 };
+        Copier::new(Chunks(self.store.clone()), generation, trusts)
+    }
+
+    /// A backup exists once its manifest has its name, and by then all its chunks are durable.
+    pub(crate) async fn commit(&self, mut manifest: NamedTempFile, head: Head) -> Result<u64> {
+        if self.store.is_remote() {
+            manifest = self.index(manifest.reopen()?, head).await?;
+        }
+        self.store.publish(&key(self.next), manifest).await.map(|()| self.next)
+    }
+
+    /// Stores a manifest as chunks, and gives their index, which is small enough for one
+    /// conditional put.
+    async fn index(&self, manifest: File, head: Head) -> Result<NamedTempFile> {
+        let (copier, draft) = (self.copier(false), self.draft()?);
+        let mut index = Writer::<Chunk>::new(draft.reopen()?, head)?;
+        loop {
+            let mut piece = Vec::new();
+            if (&manifest).take(CHUNK_BYTES as u64).read_to_end(&mut piece)? == 0 {
+                return index.finish().map(|_| draft);
+            }
+            index.add(&copier.put(piece.into()).await?)?;
+        }
+    }
+}
+
+impl Backup {
+    pub fn totals(&self) -> Result<Totals> {
+        Totals::of(self.items()?)
+    }
+
+    /// Verifies every byte. `verified` holds the chunks already verified, which are skipped.
+    pub async fn verify(&self, verified: &mut HashSet<u128>) -> Result<()> {
+        self.chunks.verify(self.items()?, verified).await
+    }
+
+    pub(crate) fn manifest(&self) -> Result<Reader<Entry>> {
+        Manifest::open(self.manifest.path())
+    }
+
+    pub(crate) fn items(&self) -> Result<impl Iterator<Item = Result<(Item, Vec<Chunk>)>> + use<>> {
+        Ok(self.manifest()?.map(|entry| entry?.into_parts()))
+    }
+}
+
+/// Returns the backups' numbers in order, and the last number that has been used.
+async fn list(store: &dyn Store) -> Result<(Vec<u64>, u64)> {
+    let (mut found, mut numbers, mut last) = (store.list(MANIFESTS), Vec::new(), 0);
+    while let Some((key, length)) = found.try_next().await? {
+        if let Some(number) = key.split_once('/').and_then(|(_, name)| name.parse::<u64>().ok()) {
+            numbers.extend((length != TOMBSTONE.len() as u64).then_some(number));
+            last = last.max(number);
+        }
+    }
+    numbers.sort();
+    Ok((numbers, last))
+}
+
+fn key(number: u64) -> String {
+    format!("{MANIFESTS}/{number:06}")
+}
+
+fn is_index(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && &magic == Chunk::MAGIC
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use basalt_client::{Client, ErrorKind, Schema, Snapshot};
+use basalt_client::{ErrorKind, Schema};
 use basalt_proto::layout::store_file;
 use basalt_proto::master::{DescribeNamespace, Export, ExportSnapshot};
 use basalt_proto::table::{FileId, FileRef};
@@ -11,23 +11,32 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::manifest::{Chunk, Entry, Item, Manifest, StoreFile};
 use crate::run::{Run, unless};
-use crate::{FILES_AT_ONCE, ROUNDS};
+use crate::temporary::is_temporary;
+use crate::{FILES_AT_ONCE, ROUNDS, cut};
 use basalt_local::output::note;
 
-/// The name prefix of the snapshots that backups and restores make for their own use.
-pub const SNAPSHOT_PREFIX: &str = "basalt-backup-";
-const TABLES_AT_ONCE: usize = 4;
+pub const TABLES_AT_ONCE: usize = 4;
+
+/// For each table, the name of its snapshot, or why it has none.
+pub type Taken = BTreeMap<String, basalt_client::Result<String>>;
+
+/// Snapshots every table. Gives `None` for a cluster that has no masters.
+pub async fn snapshot(run: &Run<'_>) -> Result<Option<Taken>> {
+    match unless(ErrorKind::Unsupported, run.client.list_namespaces().await)? {
+        None => Ok(None),
+        Some(_) if run.is_of_one_instant => cut::take(run).await.map(Some),
+        Some(_) => snapshot_each(run).await.map(Some),
+    }
+}
 
 /// Gives the part of a manifest that comes before the files.
-pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry>> {
-    let (client, prefix) = (run.client, &run.repository.snapshot_prefix());
-    if unless(ErrorKind::Unsupported, client.list_namespaces().await)?.is_none() {
-        return Ok(Vec::new());
-    }
-    let mut stock = Stock::after(run, previous)?;
-    drop_snapshots(client, prefix).await?;
-    let taken = take_snapshots(client, prefix).await?;
-
+pub async fn copy(
+    run: &Run<'_>,
+    taken: Option<Taken>,
+    previous: Option<Manifest>,
+) -> Result<Vec<Entry>> {
+    let Some(taken) = taken else { return Ok(Vec::new()) };
+    let (client, mut stock) = (run.client, Stock::after(run, previous)?);
     let mut entries = Vec::new();
     for name in client.list_namespaces().await? {
         let namespace =
@@ -36,7 +45,7 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
     }
     for (table, snapshot) in taken {
         let copy = async {
-            let name = snapshot?.name().to_owned();
+            let name = snapshot?;
             let export = client.ask(ExportSnapshot { name: name.clone() }).await?;
             stock.take_in(&export).await?;
             client.drop_snapshot(&name).await?;
@@ -67,35 +76,20 @@ pub async fn copy(run: &Run<'_>, previous: Option<Manifest>) -> Result<Vec<Entry
     Ok(stock.copied.into_values().chain(entries).collect())
 }
 
-/// Whether it has just the form of the names that backups and restores give their own snapshots.
-fn is_temporary(snapshot: &str) -> bool {
-    let is_number = |part: &str| part.parse::<usize>().is_ok();
-    match Vec::from_iter(snapshot.strip_prefix(SNAPSHOT_PREFIX).unwrap_or("").split('-'))[..] {
-        ["restored", table] => is_number(table),
-        [repository, round, table] => {
-            let is_id = repository.len() == 16 && u64::from_str_radix(repository, 16).is_ok();
-            is_id && is_number(round) && is_number(table)
-        }
-        _ => false,
-    }
-}
-
-/// Snapshots every table. A table is renamed by cloning and dropping it, so if one has vanished,
-/// the tables are listed again.
-async fn take_snapshots(
-    client: &Client,
-    prefix: &str,
-) -> Result<BTreeMap<String, basalt_client::Result<Snapshot>>> {
-    let mut taken = BTreeMap::new();
-    for round in 0..ROUNDS {
-        let take = async |(number, table): (usize, Schema)| {
-            let name = format!("{prefix}{round}-{number}");
-            (table.name().to_owned(), client.table(table.name()).snapshot(&name).await)
+/// Snapshots the tables one by one, for a cluster at version 1. A table is renamed by cloning and
+/// dropping it, so if one has vanished, the tables are listed again.
+async fn snapshot_each(run: &Run<'_>) -> Result<Taken> {
+    let (client, mut taken) = (run.client, Taken::new());
+    for _ in 0..ROUNDS {
+        let take = async |table: Schema| {
+            let name = run.names.next();
+            let snapshot = client.table(table.name()).snapshot(&name).await;
+            (table.name().to_owned(), snapshot.map(|_| name))
         };
         let mut tables = client.list_tables().await?;
         tables.retain(|table| !taken.contains_key(table.name()));
         let expected = taken.len() + tables.len();
-        let takes = stream::iter(tables.into_iter().enumerate()).map(take).buffered(TABLES_AT_ONCE);
+        let takes = stream::iter(tables).map(take).buffered(TABLES_AT_ONCE);
         taken.extend(takes.collect::<Vec<_>>().await);
         taken.retain(|_, it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::TableNotFound));
         if taken.len() == expected {
@@ -108,16 +102,6 @@ async fn take_snapshots(
 fn or_left_out(run: &Run, what: String, copy: Result<Entry>) -> Result<Entry> {
     copy.or_else(|cause| run.leave_out(what.clone(), cause))
         .with_context(|| format!("cannot back up {what}"))
-}
-
-pub async fn drop_snapshots(client: &Client, prefix: &str) -> Result<()> {
-    let snapshots =
-        unless(ErrorKind::Unsupported, client.list_snapshots().await)?.unwrap_or_default();
-    let names = snapshots.iter().map(Snapshot::name);
-    for name in names.filter(|name| name.starts_with(prefix) && is_temporary(name)) {
-        client.drop_snapshot(name).await?;
-    }
-    Ok(())
 }
 
 pub fn file_refs(export: &Export) -> impl Iterator<Item = &FileRef> {

@@ -18,14 +18,15 @@ use super::Restore;
 use crate::FILES_AT_ONCE;
 use crate::manifest::{Chunk, Item};
 use crate::run::unless;
-use crate::tables::{SNAPSHOT_PREFIX, drop_snapshots, file_refs};
+use crate::tables::file_refs;
+use crate::temporary::{drop_restored, restored};
 use basalt_local::output::note;
 
 impl Restore<'_> {
     pub(super) async fn tables(&self) -> Result<()> {
-        let (client, prefix) = (self.client, format!("{SNAPSHOT_PREFIX}restored-"));
+        let client = self.client;
         let (mut contents, mut tables, mut snapshots) = (HashMap::new(), Vec::new(), Vec::new());
-        for item in self.items()? {
+        for item in self.backup.items()? {
             match item? {
                 (Item::Namespace(namespace), _) => self.namespace(namespace).await?,
                 (Item::StoreFile(file), chunks) => drop(contents.insert(file.id, chunks)),
@@ -34,7 +35,7 @@ impl Restore<'_> {
                     snapshots.extend(is_current(&export).then_some(export))
                 }
                 (Item::Unreadable(_), _) => {}
-                (Item::File(_) | Item::Vanished(_), _) => break,
+                (Item::File(_) | Item::Vanished(_) | Item::SnapshotRoot(_), _) => break,
             }
         }
         if tables.is_empty() && snapshots.is_empty() {
@@ -42,7 +43,7 @@ impl Restore<'_> {
         }
 
         // An earlier attempt may have got part of the way.
-        drop_snapshots(client, &prefix).await?;
+        drop_restored(client).await?;
         let (has_tables, has_snapshots) =
             (client.list_tables().await?, client.list_snapshots().await?);
         // A snapshot that matches only by name is someone else's, and makes the import fail.
@@ -52,8 +53,8 @@ impl Restore<'_> {
             has_snapshots.iter().all(|it| (it.name(), it.taken()) != (&name, taken))
         });
         let (schemas, mut clones) = (Vec::from_iter(tables.iter().map(schema)), Vec::new());
-        for (number, mut export) in tables.into_iter().enumerate() {
-            let (table, snapshot) = (schema(&export).name, format!("{prefix}{number}"));
+        for (number, mut export) in (0..).zip(tables) {
+            let (table, snapshot) = (schema(&export).name, restored(number));
             if has_tables.iter().any(|it| it.name() == table) {
                 ensure!(
                     self.has_reached(&snapshot).await?,
@@ -77,7 +78,7 @@ impl Restore<'_> {
             }
             cloned?;
         }
-        drop_snapshots(client, &prefix).await?;
+        drop_restored(client).await?;
         for schema in schemas {
             self.finish_table(&schema)
                 .await
@@ -86,7 +87,7 @@ impl Restore<'_> {
         Ok(())
     }
 
-    async fn namespace(&self, Namespace { name, attributes }: Namespace) -> Result<()> {
+    pub(super) async fn namespace(&self, Namespace { name, attributes }: Namespace) -> Result<()> {
         if name != DEFAULT_NAMESPACE {
             let create = CreateNamespace { name: name.clone(), attributes: Vec::new() };
             unless(ErrorKind::AlreadyExists, self.client.change(create).await)?;
@@ -98,7 +99,7 @@ impl Restore<'_> {
     }
 
     /// Imports all the snapshots at once, since they may share store files.
-    async fn import(
+    pub(super) async fn import(
         &self,
         exports: Vec<Export>,
         contents: &HashMap<FileId, Vec<Chunk>>,
@@ -148,6 +149,6 @@ fn is_current(export: &Export) -> bool {
     expires_ms == 0 || expires_ms > now_ms()
 }
 
-fn schema(export: &Export) -> Schema {
+pub(super) fn schema(export: &Export) -> Schema {
     export.snapshot.as_ref().and_then(|snapshot| snapshot.schema.clone()).unwrap_or_default()
 }
