@@ -229,5 +229,6 @@ pub mod regionserver {
         Compact -> Empty;
         Split -> Empty;
         ListRegions -> Regions;
+        AdvanceCut -> CutProgress;
     });
 }

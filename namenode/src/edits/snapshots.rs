@@ -35,8 +35,8 @@ pub fn allow(change: &mut Change, op: AllowSnapshots) -> Result<()> {
 /// The walk to a directory whose snapshots the caller may manage.
 pub fn walk_to_own(change: &Change, path: &str, must_be_allowed: bool) -> Result<Walk> {
     let walk = change.walk(path)?;
-    let root = change.read().snapshot_root(walk.require_directory()?.id)?;
     change.caller.require_owner(&walk)?;
+    let root = change.read().snapshot_root(walk.require_directory()?.id)?;
     if !root.is_allowed && (must_be_allowed || !change.caller.is_superuser) {
         bail!(
             SnapshotConflict,

@@ -83,6 +83,7 @@ impl NameNode {
     /// Says whether the file is closed.
     pub(super) async fn recover_lease(&self, call: &Call, op: RecoverLease) -> Result<bool> {
         let look = self.journal.look(call, &op.path, |_, caller, walk| {
+            walk.require_live()?;
             let allowed = caller.require_outside_system(walk.path.is_system());
             allowed.map_err(|error| error.context(&walk.path))?;
             if !walk.file()?.open {
