@@ -3,8 +3,8 @@
 mod history;
 mod names;
 mod registers;
-mod snapshots;
 mod small_files;
+mod snapshots;
 mod streams;
 mod ways_back;
 mod write_once;
@@ -24,8 +24,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use self::history::Histories;
-use self::snapshots::Snapshots;
 use self::small_files::SmallFiles;
+use self::snapshots::Snapshots;
 use self::streams::Streams;
 use self::write_once::WriteOnce;
 use crate::clients::{Client, Java, Sdk, TABLE};
@@ -237,7 +237,10 @@ impl Job {
             Self::ChangeRegisters => 30,
             Self::ReadRegisters => 60,
             Self::Insert | Self::ReadStreams => 150,
-            Self::ChangeNames | Self::WriteStreams | Self::TakeSnapshots | Self::WriteSmallFiles => 400,
+            Self::ChangeNames
+            | Self::WriteStreams
+            | Self::TakeSnapshots
+            | Self::WriteSmallFiles => 400,
             Self::Scan | Self::TakeBack => 1000,
         })
     }
