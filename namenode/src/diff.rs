@@ -121,8 +121,10 @@ impl Diff<'_> {
             let Some((earlier, later)) = next.take() else { break };
             self.enter(&earlier, &later, name)?;
             if let Some(child) = self.earlier.child(earlier.id, name)?.filter(Inode::is_directory) {
-                let later = self.later.descent(self.root, child.id)?.and_then(|mut it| it.pop());
-                next = later.map(|later| (child, later));
+                // Only a directory that was entered has a name after it.
+                if self.levels.len() < names.len() {
+                    next = self.follow(child.id)?.pop().map(|later| (child, later));
+                }
             }
         }
         Ok(())
@@ -170,18 +172,26 @@ impl Diff<'_> {
     }
 
     fn left(&mut self, inode: &Inode) -> Result<()> {
-        let descent = self.later.descent(self.root, inode.id)?.unwrap_or_default();
-        let Some((moved, above)) = descent.split_last() else {
+        let descent = self.follow(inode.id)?;
+        let Some(moved) = descent.last() else {
             self.report(DifferenceKind::Deleted, inode, String::new());
             return Ok(());
         };
         let names = Vec::from_iter(descent.iter().map(|inode| &*inode.name));
-        for (depth, directory) in above.iter().enumerate() {
-            let path = || Path::of(self.top.names().chain(names[..=depth].iter().copied()));
-            self.caller.require(READ | EXECUTE, directory, path)?;
-        }
         self.report(DifferenceKind::Renamed, inode, names.join("/"));
         self.compare(inode, moved)
+    }
+
+    /// The way to an inode in the later tree, which is empty if it has gone. The caller must be
+    /// able to list every directory on it.
+    fn follow(&self, id: u64) -> Result<Vec<Inode>> {
+        let descent = self.later.descent(self.root, id)?.unwrap_or_default();
+        for depth in 1..descent.len() {
+            let names = descent[..depth].iter().map(|inode| &*inode.name);
+            let path = || Path::of(self.top.names().chain(names));
+            self.caller.require(READ | EXECUTE, &descent[depth - 1], path)?;
+        }
+        Ok(descent)
     }
 
     fn compare(&mut self, earlier: &Inode, later: &Inode) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Paths: their syntax and their limits.
 
 use std::fmt::{self, Write};
+use std::num::NonZeroU64;
 
 use basalt_proto::layout::{BY_ID, MAX_NAME_BYTES, SNAPSHOTS_DIR, SYSTEM_DIR};
 use basalt_proto::{Result, bail};
@@ -67,8 +68,12 @@ impl Path {
     pub fn by_id(&self) -> Option<(u64, u64, &str)> {
         let rest = self.text.strip_prefix(BY_ID)?;
         let (id, rest) = rest.split_once('/').unwrap_or((rest, ""));
-        let (id, snapshot) = id.split_once('@').unwrap_or((id, "0"));
-        Some((id.parse().ok()?, snapshot.parse().ok()?, rest))
+        // The first release takes `ID@0` for an ordinary name, and members must agree.
+        let (id, snapshot) = match id.split_once('@') {
+            Some((id, snapshot)) => (id, snapshot.parse::<NonZeroU64>().ok()?.get()),
+            None => (id, 0),
+        };
+        Some((id.parse().ok()?, snapshot, rest))
     }
 
     /// Whether the path leads into a snapshot, if anywhere.
@@ -191,6 +196,9 @@ mod tests {
     #[test]
     fn only_whole_names_make_a_prefix() {
         assert!(path("/a/b").is_within(&path("/a")) && path("/a").is_within(&path("/")));
+        let ids =
+            ["7", "7@2", "7@0"].map(|ids| path(&format!("{BY_ID}{ids}")).by_id().map(|it| it.1));
+        assert_eq!(ids, [Some(0), Some(2), None]);
         assert!(!path("/ab").is_within(&path("/a")));
         assert!(path("//.basalt/").is_system() && !path("/.basalt2").is_system());
     }

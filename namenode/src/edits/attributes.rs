@@ -48,7 +48,12 @@ pub fn set(change: &mut Change, op: SetAttributes) -> Result<()> {
             UsageDelta { before: inode.totals(), after: file.totals() }.check(&walk, 0)?;
             let before = walk.file()?.replication;
             if before != replication {
-                for (_, extent) in change.read().extents_from(inode.id, 0, usize::MAX)? {
+                for (start, extent) in change.read().extents_from(inode.id, 0, usize::MAX)? {
+                    // A snapshot that has the extent becomes an owner, and so keeps its replicas.
+                    let key = keys::file_block(inode.id, start + extent.length());
+                    if replication < before && change.is_in_snapshot(inode.id, &key)? {
+                        change.put_versioned(inode.id, key, &extent)?;
+                    }
                     owners::replace(change, extent.id, before, inode.id, replication)?;
                 }
             }

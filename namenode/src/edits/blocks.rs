@@ -66,6 +66,7 @@ pub fn finish(
 /// Makes an extent a file's last. The caller counts the file as an owner of the block.
 pub fn attach(change: &mut Change, id: u64, file: &mut File, extent: Extent) {
     file.length += extent.length();
+    file.slack += extent.block_length - extent.length();
     file.blocks += 1;
     change.add_versioned(keys::file_block(id, file.length), &extent);
 }
@@ -74,6 +75,7 @@ pub fn attach(change: &mut Change, id: u64, file: &mut File, extent: Extent) {
 pub fn detach(change: &mut Change, id: u64, file: &mut File, last: Extent) -> Result<()> {
     change.delete_versioned(id, keys::file_block(id, file.length))?;
     file.length -= last.length();
+    file.slack -= last.block_length - last.length();
     file.blocks -= 1;
     Ok(())
 }

@@ -46,7 +46,7 @@ pub fn walk_to_rewrite(
     if file.version != version {
         bail!(Fenced, "{} has been changed by another writer", walk.path);
     }
-    UsageDelta { before: file.totals(), after: File { length, ..file }.totals() }
+    UsageDelta { before: file.totals(), after: File { length, slack: 0, ..file }.totals() }
         .check_replacing(&walk)?;
     Ok(walk)
 }

@@ -176,7 +176,7 @@ pub(super) fn follow_with(
 pub fn abandon_block(change: &mut Change, op: AbandonBlock) -> Result<()> {
     let mut writing = Writing::held(change.read(), op.file, &op.holder, change.caller)?;
     if let Some(open) = writing.take_block().filter(|open| open.id == op.block) {
-        writing.check_length(&open, 0)?;
+        writing.check_final_length(change, &open, 0)?;
         blocks::remove(change, open.id, open.members());
         writing.save(change)?;
     } else if change.read().block(op.block)?.is_some() {

@@ -108,7 +108,9 @@ impl Change<'_> {
         let Coverage { mut spans, replication } = self.coverage(owner)?;
         spans.retain(|span| born < span.until);
         let (block, length) = match keys::versioned(key) {
-            Some(Versioned::Extent) => Extent::decode(&*value).map(|it| (it.id, it.length()))?,
+            Some(Versioned::Extent) => {
+                Extent::decode(&*value).map(|it| (it.id, it.block_length))?
+            }
             Some(Versioned::OpenFile) => {
                 (OpenFile::decode(&*value)?.block.map_or(0, |it| it.id), 0)
             }

@@ -59,7 +59,7 @@ fn dismantle_or_queue(change: &mut Change, inode: Inode, budget: &mut usize) -> 
 }
 
 /// Whether a snapshot may have some bytes of the block that a file has open.
-fn has_snapshot_bytes(change: &mut Change, inode: &Inode, block: i64) -> Result<bool> {
+pub fn has_snapshot_bytes(change: &mut Change, inode: &Inode, block: i64) -> Result<bool> {
     Ok(inode.file().is_some_and(|file| file.open_length > Some(0))
         && (change.read().block(block)?.is_some_and(|record| record.is_shared())
             || change.is_in_snapshot(inode.id, &keys::open_file(inode.id))?))

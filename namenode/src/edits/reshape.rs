@@ -115,7 +115,9 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
     let sources = op.sources.iter().map(|path| source(change, path, &target));
     let sources: Vec<Walk> = sources.collect::<Result<_>>()?;
     let (mut ids, mut before, mut count) = (HashSet::new(), Totals::default(), 0);
+    let mut slack = 0;
     for walk in sources.iter().chain([&target]) {
+        slack += walk.file()?.slack;
         before = before.plus(walk.existing()?.totals());
         count += u64::from(walk.file()?.blocks);
         if !ids.insert(walk.existing()?.id) {
@@ -123,7 +125,7 @@ pub fn concat(change: &mut Change, op: Concat) -> Result<()> {
         }
     }
     blocks::check_count(count)?;
-    UsageDelta { before, after: File { length: before.length, ..file }.totals() }
+    UsageDelta { before, after: File { length: before.length, slack, ..file }.totals() }
         .check(&target, 0)?;
 
     let id = target.existing()?.id;

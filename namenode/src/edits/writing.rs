@@ -138,7 +138,7 @@ impl Writing {
             }
             _ => bail!(InvalidArgument, "the writer did not name the file's last block"),
         };
-        self.check_length(&open, last.length)?;
+        self.check_final_length(change, &open, last.length)?;
         if last.length == 0 {
             blocks::remove(change, last.id, open.members());
             return Ok(());
@@ -148,6 +148,24 @@ impl Writing {
             blocks::retire(change, last.id, last.gen_stamp - 1, Vec::new());
         }
         Ok(())
+    }
+
+    /// Like `check_length`. Nor may a writer take back flushed bytes that a snapshot has.
+    pub(super) fn check_final_length(
+        &self,
+        change: &mut Change,
+        open: &OpenBlock,
+        length: u64,
+    ) -> Result<()> {
+        let flushed = self.inode.file().map_or(0, File::open_length);
+        if length < flushed && reclaim::has_snapshot_bytes(change, &self.inode, open.id)? {
+            bail!(
+                InvalidArgument,
+                "block {} cannot shrink to {length}: a snapshot has more of it",
+                open.id
+            );
+        }
+        self.check_length(open, length)
     }
 
     pub(super) fn check_length(&self, open: &OpenBlock, length: u64) -> Result<()> {

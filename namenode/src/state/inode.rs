@@ -173,7 +173,7 @@ impl File {
 
     pub fn totals(&self) -> Totals {
         let reserved = self.length + self.open_length.map_or(0, |_| self.block_size);
-        let reserved = reserved.max(self.reserved.unwrap_or(0));
+        let reserved = reserved.max(self.reserved.unwrap_or(0)).wrapping_add(self.slack);
         Totals {
             files: 1,
             length: self.length + self.open_length.unwrap_or(0),

@@ -282,3 +282,60 @@ fn a_migration_changes_nothing_that_can_be_seen() {
     }
     assert!(paths.iter().chain(&["/a", "/a/b"]).all(|path| is_migrated(&fs, path)));
 }
+
+#[test]
+fn nothing_that_a_writer_does_weakens_a_snapshot() {
+    let mut fs = Sandbox::default();
+    let closed = fs.write("/d/closed", &[10]);
+    let (file, holder) = (fs.open(create("/d/open")).unwrap(), || HOLDER.to_owned());
+    let block = fs.add_block(file, None, 100).unwrap();
+    fs.edit(SetOpenLength { file, holder: holder(), length: 100, block: 0 }).unwrap();
+    fs.snapshot("/d", "s");
+    let abandon = AbandonBlock { file, holder: holder(), block: block.id };
+    assert_refused(fs.edit(abandon), InvalidArgument, "a snapshot has more");
+    let shorter = Some(Block { length: 99, ..block });
+    assert_refused(fs.complete(file, shorter), InvalidArgument, "a snapshot has more");
+    fs.complete(file, Some(block)).unwrap();
+
+    fs.edit(SetAttributes { path: "/d/closed".into(), replication: Some(1), ..<_>::default() })
+        .unwrap();
+    let id = fs.locate(closed, 0).unwrap().blocks[0].block.unwrap().id;
+    let replication = |fs: &Sandbox| fs.read().block(id).unwrap().unwrap().replication;
+    assert_eq!(replication(&fs), 3);
+    fs.edit(drop_snapshot("/d", "s")).unwrap();
+    fs.reclaim_all(100);
+    assert_eq!(replication(&fs), 1);
+}
+
+#[test]
+fn a_file_that_is_cut_inside_a_shared_block_is_charged_for_all_of_it() {
+    let mut fs = Sandbox::default();
+    fs.write("/f", &[BLOCK_SIZE]);
+    fs.edit(CopyFile { from: "/f".into(), destination: create("/g").destination, replication: 1 })
+        .unwrap();
+    fs.edit(Truncate { path: "/g".into(), length: 1, location_hint: None }).unwrap();
+    fs.edit(delete("/f", false)).unwrap();
+    assert_eq!((fs.totals("/").length, fs.totals("/").space), (1, BLOCK_SIZE));
+    fs.edit(Truncate { path: "/g".into(), length: 0, location_hint: None }).unwrap();
+    assert_eq!((fs.totals("/").space, fs.count_keys(b'b')), (0, 0));
+}
+
+#[test]
+fn a_made_up_cursor_does_not_lead_into_a_closed_directory() {
+    let mut fs = Sandbox::default();
+    fs.mkdirs("/d/moved");
+    fs.snapshot("/d", "s");
+    fs.mkdirs("/d/private");
+    fs.edit(SetAttributes { path: "/d/private".into(), mode: Some(0o700), ..<_>::default() })
+        .unwrap();
+    fs.edit(rename("/d/moved", "/d/private/moved", false)).unwrap();
+    let cursor = crate::records::DiffCursor {
+        from: 1,
+        to: u64::MAX,
+        names: vec!["moved".into(), String::new()],
+    };
+    let call =
+        DiffSnapshots { from: "s".into(), cursor: cursor.encode_to_vec().into(), ..<_>::default() };
+    let page = crate::diff::page(fs.read(), &bob(), fs.walk("/d").unwrap(), &call);
+    assert_refused(page, PermissionDenied, "/d/private");
+}
