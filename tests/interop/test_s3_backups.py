@@ -181,6 +181,7 @@ def test_credentials_come_from_the_environment_and_are_never_shown(s3, source):
         s3.fails("needs AWS_SECRET_ACCESS_KEY", source, "backup", **unset)
         s3.fails("AWS_SESSION_TOKEN has a character", source, "backup", AWS_SESSION_TOKEN="a\nb")
         s3.fails("AWS_ENDPOINT_URL must be", source, "backup", AWS_ENDPOINT_URL="127.0.0.1:1")
+        s3.fails("AWS_REGION must be", source, "backup", AWS_REGION="a\nb")
         inline = f"s3://{KEYS['AWS_ACCESS_KEY_ID']}:{KEYS['AWS_SECRET_ACCESS_KEY']}@{s3.bucket}/x"
         s3.fails("come from the environment", source, "backup", url=inline)
     assert seen == []

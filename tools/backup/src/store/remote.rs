@@ -46,6 +46,9 @@ impl Remote {
         let (prefix, secrets) = (Path::parse(prefix)?, credentials()?);
 
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+        // The library panics on a region that cannot go into a header.
+        let region = builder.get_config_value(&Key::Region).unwrap_or_default();
+        ensure!(region.chars().all(is_plain), "AWS_REGION must be a name like us-east-1");
         let endpoint =
             [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
         if let Some(endpoint) = endpoint {
