@@ -69,7 +69,7 @@ async fn small_files_go_on_when_a_node_dies_and_are_copied_when_it_is_back() {
 
 #[tokio::test]
 async fn a_refused_small_file_leaves_nothing_behind() {
-    let cluster = Cluster::start(1).await;
+    let cluster = Cluster::start_with(1, &["namenode.permissions=true"]).await;
     let files = cluster.client().await.files();
     let status = files.write_with("/f", "first", CreateOptions::new().mode(0o600)).await.unwrap();
     assert_eq!((status.len(), status.mode(), status.is_open()), (5, 0o600, false));
@@ -80,7 +80,8 @@ async fn a_refused_small_file_leaves_nothing_behind() {
     eventually("its block is deleted", async || (!is_left()).then_some(())).await;
     assert_eq!(files.read("/f").await.unwrap(), "first");
 
-    let stranger = cluster.client_as("stranger").await;
+    files.set_mode("/", 0o755).await.unwrap();
+    let stranger = cluster.client().await.with_user("stranger").unwrap();
     let file = Create { path: "/g".into(), holder: "it".into(), ..Create::default() };
     let ask = async |client: &Client, count| {
         let (holder, like) = ("it".into(), Some(Like::NewFile(file.clone())));

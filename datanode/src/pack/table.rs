@@ -19,7 +19,8 @@ impl Table {
     pub fn read(file: &dyn File) -> Result<Self> {
         let bytes = read_around_faults(file)?;
         let (header, cells) = bytes.split_at(SLOT_BYTES);
-        let Header { mut synced, is_closed } = Header::decode(header)?.unwrap_or_default();
+        let header = Header::decode(header)?;
+        let Header { mut synced, is_closed } = header.unwrap_or_default();
         let cells = cells.as_chunks::<SLOT_BYTES>().0;
         let is_blank = |cell: &[u8; SLOT_BYTES]| *cell == [0; SLOT_BYTES];
         let cells = if is_closed { &cells[..synced.slots.into()] } else { cells };
@@ -36,6 +37,11 @@ impl Table {
             if is_blank(cell) {
                 *slot = Some(Slot::bare(State::Free, Block::default()));
             }
+        }
+        // The header is durable before any record is written, so these records have lost their slots.
+        if header.is_none() && slots.is_empty() && !matches!(file.read_at(&mut [0], DATA_AT), Ok(0))
+        {
+            slots.push(None);
         }
         Ok(Self { slots, synced, is_closed })
     }
@@ -59,6 +65,12 @@ impl Table {
                     let state = if was_promised { State::Doubtful } else { State::Flushed };
                     *slot = Slot { state, block: Block { length: 0, ..slot.block }, ..*slot };
                 }
+                // The record may be whole, so it stays, and its replica counts as corrupt.
+                Err(unread) if unread.kind() == ErrorKind::Io => {
+                    if slot.state == State::Finalized {
+                        slot.state = State::Damaged;
+                    }
+                }
                 verified => verified?,
             }
         }
@@ -71,13 +83,21 @@ impl Table {
         let mut whole = Extent { slots: self.slots.len() as u16, ..self.synced };
         for (number, slot) in self.slots() {
             if is_unsynced(&slot, self.synced) {
-                slot.write_record(file, &slot.contents(file)?)?;
+                match slot.contents(file) {
+                    Err(unread) if unread.kind() == ErrorKind::Io => {}
+                    contents => slot.write_record(file, &contents?)?,
+                }
             }
             slot.write(file, number, self.synced)?;
             whole.bytes = whole.bytes.max(slot.end());
         }
         file.sync()?;
-        Header { synced: whole, is_closed: true }.write(file)
+        // A pack whose header cannot be written is only settled again at the next start.
+        let header = Header { synced: whole, is_closed: true };
+        if let Err(failure) = header.write(file) {
+            tracing::warn!("cannot close a pack: {failure}");
+        }
+        Ok(())
     }
 }
 

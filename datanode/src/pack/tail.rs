@@ -35,6 +35,7 @@ struct Progress {
 impl Tail {
     pub fn create(file: Box<dyn File>) -> Result<Self> {
         Header::default().write(&*file)?;
+        file.sync()?;
         Ok(Self { file, progress: Mutex::default(), sync_ended: Condvar::new() })
     }
 

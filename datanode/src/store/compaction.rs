@@ -146,6 +146,9 @@ impl Store {
                     }
                     Err(other) => return Err(other),
                 }
+            } else if volume.packs.had_damaged_slots(pack) {
+                // The slot may only have been unreadable for a while, so the next start judges it.
+                continue;
             }
             vacated.push((number, block));
         }

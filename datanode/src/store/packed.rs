@@ -200,18 +200,13 @@ impl Store {
         entry.erase(id, is_synced).map(|()| appender)
     }
 
-    /// Durably moves a replica that has no writer to a file, and changes nothing else about it.
-    pub(super) fn unpack(
-        &self,
-        id: i64,
-        entry: &Entry,
-        place: Place,
-        owner: Owner,
-    ) -> Result<Entry> {
+    /// Durably moves a replica that has no writer to a file, and changes nothing else about it. It
+    /// may use the tables' reserve, so that a pipeline can be recovered on a full disk.
+    pub(super) fn unpack(&self, id: i64, entry: &Entry, place: Place) -> Result<Entry> {
         let (volume, (_, contents)) = (&entry.volume, entry.load(id, place)?);
         let (name, unpacked) = (Name::Copy { id, number: rand::random() }, entry.clone().at(None));
         let (_, mut appender) =
-            self.start_file(id, name, contents.checksum(), owner, Some(volume))?;
+            self.start_file(id, name, contents.checksum(), Owner::System, Some(volume))?;
         let filled = appender.append(&contents.as_packet(true));
         let moved = filled.and_then(|()| self.rename(id, name, unpacked.clone()));
         moved.inspect_err(|_| drop(volume.remove(name)))?;

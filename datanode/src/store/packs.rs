@@ -146,6 +146,11 @@ impl Packs {
         self.tally(id, |pack| pack.stuck_at = Some(pack.dead));
     }
 
+    /// Whether the start could not read some of the pack's slots, so that the index may lack them.
+    pub fn had_damaged_slots(&self, id: PackId) -> bool {
+        self.set.lock().all.get(&id).is_some_and(|pack| pack.has_damaged_slots)
+    }
+
     pub fn forget(&self, id: PackId) {
         self.set.lock().all.remove(&id);
     }

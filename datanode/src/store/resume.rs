@@ -63,7 +63,7 @@ impl Store {
             bail!(InvalidArgument, "block {id} has {held} bytes here, not {least} to {most}");
         }
         if let Some(place) = entry.place() {
-            let unpacked = self.unpack(id, entry, place, owner).map_err(about(id));
+            let unpacked = self.unpack(id, entry, place).map_err(about(id));
             reader = unpacked.and_then(|it| self.reader(id, &it, 0)).inspect_err(suspect)?;
         } else if entry.open().is_some() {
             replica::settle(&reader, id).map_err(about(id))?;

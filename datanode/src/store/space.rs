@@ -96,7 +96,12 @@ impl Store {
 
     /// Fails if the disk that has the block's replica is full.
     pub fn check_room_to_append(&self, block: Block, owner: Owner) -> Result<()> {
-        self.check_room(&self.current(block)?.volume, owner)
+        let entry = self.current(block)?;
+        if entry.place().is_some() {
+            // It will need an inode too.
+            return self.choose_volume(owner, Some(&entry.volume)).map(drop);
+        }
+        self.check_room(&entry.volume, owner)
     }
 
     /// Picks a disk at random, weighted by free space, so that the disks fill together and a new

@@ -128,7 +128,8 @@ fn damage_to_a_record_is_told_from_a_torn_one_and_spares_the_others() {
     assert_eq!(read(&store, second), noise(0, 1000));
 
     compact_all(&store, 1).unwrap();
-    assert_eq!(state(&open(&disk), first.id), Some(Damaged));
+    let store = open_packing(&disk);
+    assert_eq!(state(&store, first.id), Some(Damaged));
     assert_eq!(kind(store.visible_length(Block { id: last.id, ..BLOCK })), Some(Unavailable));
     let mut copy = store.copy(first, Checksum::default(), Owner::User).unwrap();
     with_packet(Checksum::default(), &noise(0, 1000), 0..1000, Then::Flush, |it| copy.write(it))
@@ -223,4 +224,38 @@ fn packs_respect_the_reserves_and_the_list_of_disks() {
     let refusal =
         Store::open(NODE, mount("home", &disk), &other, Reserves::default()).err().unwrap();
     assert!(refusal.to_string().contains("datanode.disks must list it"), "{refusal}");
+}
+
+#[test]
+fn a_slot_that_was_unreadable_only_at_the_start_is_not_taken_for_garbage() {
+    let disk = FaultInjectionDisk::default();
+    let store = open_packing(&disk);
+    let blocks = [1, 2].map(|id| finished(&store, id, 1000));
+    store.close().unwrap();
+    overwrite(&disk, 64, &[1]);
+    let store = open(&disk);
+    overwrite(&disk, 64, &[0]);
+    tend(&store);
+    assert!(blocks.iter().all(|block| read(&open(&disk), *block) == noise(0, 1000)));
+}
+
+#[test]
+fn a_pack_whose_first_page_is_wiped_is_not_taken_for_an_empty_one() {
+    let disk = FaultInjectionDisk::default();
+    finished(&open_packing(&disk), 1, 1000);
+    overwrite(&disk, 0, &[0; 4096]);
+    let store = open(&disk);
+    tend(&store);
+    assert_eq!(kind(store.fence(1, 6, None)), Some(Corrupt));
+    assert!(packs(&disk)[0].ends_with(".damaged"));
+}
+
+#[test]
+fn a_pipeline_is_set_up_again_on_a_disk_that_has_no_room_for_users() {
+    let disk = FaultInjectionDisk::default();
+    written(&open_packing(&disk), &[Then::Sync]);
+    let store = try_open(&disk, Reserves { for_raft: 0, for_tables: 1 << 30 }).unwrap();
+    assert_eq!(kind(store.check_room_to_append(BLOCK, Owner::User)), Some(NoSpace));
+    let resumed = store.resume(BLOCK, 6, 1000..=1000, Checksum::default(), Owner::User);
+    assert_eq!(kind(resumed), None);
 }
