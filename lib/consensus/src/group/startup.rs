@@ -74,12 +74,14 @@ impl RaftGroup {
         let following = Arc::<Mutex<Following>>::default();
         let exposed = state.exposed().clone();
         let peers = Peers::new(options.cluster, name, dialer.clone(), following.clone(), exposed);
-        let raft = Raft::new(options.me.id, config, peers.clone(), log.clone(), applier).await;
+        let raft =
+            Raft::new(options.me.id, config, peers.clone(), log.clone(), applier.clone()).await;
         let raft = raft.map_err(|cause| {
             let cause = fault.get().unwrap_or_else(|| error!(Corrupt, "{cause}"));
             cause.context(options.dir.display())
         })?;
 
+        applier.allow_inline();
         let (read_indexes, readers) = ReadIndexes::open();
         let inner = Inner {
             name,

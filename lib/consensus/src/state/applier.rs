@@ -49,6 +49,7 @@ struct Core {
     watermarks: Arc<Watermarks>,
     /// Nothing in the retry cache expires before this.
     next_expiry_ms: i64,
+    is_on_workers: bool,
     was_slow: bool,
 }
 
@@ -60,7 +61,14 @@ impl Applier {
         fault: Fault,
     ) -> Result<Self> {
         let progress = Progress::default();
-        let mut core = Core { machine, progress, watermarks, next_expiry_ms: 0, was_slow: false };
+        let mut core = Core {
+            machine,
+            progress,
+            watermarks,
+            next_expiry_ms: 0,
+            is_on_workers: false,
+            was_slow: false,
+        };
         core.restore(&state)?;
         Ok(Self { state, core: Arc::new(Mutex::new(core)), fault })
     }
@@ -74,10 +82,16 @@ impl Applier {
         result.map_err(|error| self.fault.record(error))
     }
 
+    /// Notes that Raft's own task applies from now on. The replay at startup runs in the opener's,
+    /// which may be in a `LocalSet`, where a worker cannot be handed to another thread.
+    pub fn allow_inline(&self) {
+        let flavor = Handle::current().runtime_flavor();
+        self.core.lock().is_on_workers = flavor == RuntimeFlavor::MultiThread;
+    }
+
     fn may_apply_inline(&self, bytes: usize) -> bool {
-        bytes <= INLINE_BYTES
-            && !self.core.lock().was_slow
-            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+        let core = self.core.lock();
+        bytes <= INLINE_BYTES && core.is_on_workers && !core.was_slow
     }
 
     fn snapshot(&self) -> Snapshot {

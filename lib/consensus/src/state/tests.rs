@@ -107,6 +107,7 @@ struct Member {
 impl Member {
     fn open(dir: &Path, seed: u64) -> Self {
         let (state, applier) = open_with(dir, Shuffler);
+        applier.allow_inline();
         Self { state, applier, seed }
     }
 
