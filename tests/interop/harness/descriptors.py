@@ -14,6 +14,10 @@ from .tools import HERE
 FIRST_OF_OUR_OWN = 1000
 # Java reads these as signed, so some of ours are declared so.
 SAME_ON_THE_WIRE = {Field.TYPE_UINT64: Field.TYPE_INT64, Field.TYPE_UINT32: Field.TYPE_INT32}
+# These are declared as bytes, and hold a message that is encoded a piece at a time.
+ENCODED_AHEAD = {
+    "basalt.hadoop.GetListingResponseProto.listing": "basalt.hadoop.DirectoryListingProto"
+}
 
 
 def load(path: Path) -> DescriptorPool:
@@ -50,8 +54,10 @@ class Comparison:
         for field in ours.fields:
             if real := theirs.fields_by_number.get(field.number):
                 self.fields.add((field, real))
-                if field.message_type and real.message_type:
-                    self._pair(field.message_type, real.message_type, sent)
+                held = ENCODED_AHEAD.get(field.full_name)
+                message = self._ours.FindMessageTypeByName(held) if held else field.message_type
+                if message and real.message_type:
+                    self._pair(message, real.message_type, sent)
             elif field.number < FIRST_OF_OUR_OWN:
                 self._absent.add(field)
 
@@ -70,7 +76,8 @@ class Comparison:
         """Fields whose type is not theirs, or whose number they never use."""
 
         def shape(field: Field) -> tuple[int, bool]:
-            return SAME_ON_THE_WIRE.get(field.type, field.type), field.is_repeated
+            kind = Field.TYPE_MESSAGE if field.full_name in ENCODED_AHEAD else field.type
+            return SAME_ON_THE_WIRE.get(kind, kind), field.is_repeated
 
         unlike = (pair for pair in self.fields if shape(pair[0]) != shape(pair[1]))
         unused = [field.full_name for field in self._absent - {ours for ours, _ in self.fields}]
