@@ -28,6 +28,7 @@ pub async fn run(release: &Path) -> Result<()> {
     let node = &mut cluster.nodes[0];
     node.kill();
     node.binary = new;
+    node.args.push("--set=log.level=info".into());
     for percent in KILLS {
         node.start();
         let reached = async || progress(node).pop().filter(|&it| it >= percent);
